@@ -1,0 +1,3 @@
+//! The `tagwire` program.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The eager and rendezvous protocols.

@@ -1,0 +1,1 @@
+//! The point-to-point messaging core of an MPI runtime.

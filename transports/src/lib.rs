@@ -1,0 +1,7 @@
+//! What carries tagwire's frames between endpoints, and the credits that pace them.
+//!
+//! This crate is a part of `tagwire` and has no stable interface of its own.
+
+mod transport;
+
+pub use transport::*;

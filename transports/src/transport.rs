@@ -1,0 +1,162 @@
+//! The contract between the protocols and whatever carries their frames.
+//!
+//! A transport delivers each peer's frames exactly once and in order, or reports that peer lost.
+//! It never blocks and never queues a frame for lack of credit: it refuses, and the caller tries
+//! again after a poll. A receiver always drains, so a refusal lasts only until the peer polls.
+
+use std::ops::ControlFlow;
+
+/// A payload of this many bytes fits one frame on every transport.
+pub const MIN_FRAME: usize = 128;
+/// The longest endpoint address that a transport passes on in an introduction.
+pub const MAX_ADDRESS: usize = 120;
+
+/// An endpoint's own number for a peer. Numbers are dense and never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct PeerId(pub u32);
+
+/// A transport's number for its way to one peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct LinkId(pub u32);
+
+/// What a frame carries besides its payload. Transports pass it on without reading it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Header {
+    /// The record type, below [`Header::RESERVED`].
+    pub kind: u8,
+    /// The runtime's word in a message; an argument in any other record.
+    pub word: u32,
+    /// The match bits in a message; an argument in any other record.
+    pub bits: u64,
+}
+
+impl Header {
+    /// Kinds from this one up are a transport's own, and never reach a [`Sink`].
+    pub const RESERVED: u8 = 0x80;
+}
+
+/// Which room a frame may take. Both lanes share one order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    /// Messages and their data. Each frame takes one credit.
+    Data,
+    /// Credits and acknowledgements, which may also take a little room that data may not.
+    Control,
+}
+
+/// A new link, and what the protocols need to know of it.
+#[derive(Clone, Copy, Debug)]
+pub struct Link {
+    /// Names the link in later calls.
+    pub id: LinkId,
+    /// The largest message that is better sent at once than offered and fetched.
+    pub eager_limit: u32,
+    /// How many endpoints connected to the peer before this one, if the transport can tell without
+    /// the peer's help. No two get the same number, so it can be turned into a first eager credit.
+    pub arrival: Option<u32>,
+}
+
+/// Names an exposed buffer to the peer. Only the transport that made it reads it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Handle(pub [u8; 16]);
+
+/// Why a peer can no longer be reached.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    /// The peer closed its endpoint.
+    #[error("it has closed its endpoint")]
+    Closed,
+    /// The peer's process is gone.
+    #[error("its process ended without closing its endpoint; look for a crash or a kill there")]
+    Died,
+    /// The peer sent something that no tagwire endpoint sends.
+    #[error("it sent {0}; look for a stray write in either process")]
+    Corrupt(&'static str),
+    /// Anything else, as a sentence that gives the cause and what to check.
+    #[error("{0}")]
+    Other(String),
+}
+
+/// Takes what a [`Transport::poll`] finds.
+pub trait Sink {
+    /// Names the peer whose whole endpoint address this is, which may be a new one. A transport
+    /// asks before the first frame of a peer that it cannot name itself. `None` refuses the peer.
+    fn introduce(&mut self, address: &[u8]) -> Option<PeerId>;
+
+    /// Takes the next frame of a peer. `Break` says that the caller has what it waited for: the
+    /// transport may leave further frames to a later poll.
+    fn frame(&mut self, from: PeerId, header: Header, payload: &[u8]) -> ControlFlow<()>;
+
+    /// Ends a [`Transport::fetch`]; the transport no longer touches its buffer. If it is not
+    /// `complete`, the contents are undefined and the data has to come in frames.
+    fn fetched(&mut self, token: u32, complete: bool);
+
+    /// Says, once, that a peer is gone. Its frames that had arrived were delivered before, its
+    /// fetches have ended, and no more come.
+    fn lost(&mut self, peer: PeerId, fault: Fault);
+}
+
+/// One way of carrying frames. See the module's description for what each must guarantee.
+pub trait Transport {
+    /// Tells the transport the whole address of its endpoint, at most [`MAX_ADDRESS`] bytes, with
+    /// which it introduces itself to peers. Called once, before any `connect` or `poll`.
+    fn set_introduction(&mut self, address: &[u8]);
+
+    /// Opens the link to a peer, given this transport's part of its address. Called at most once
+    /// per peer, before or after that peer's first frame. From here on the peer is watched; one
+    /// that turns out to be gone, now or later, is reported by [`Sink::lost`].
+    fn connect(&mut self, peer: PeerId, address: &[u8]) -> Link;
+
+    /// Sends one frame that `fill` writes in place, or returns false, without calling it, for lack
+    /// of room or credit. `fill` gets at most `want` bytes and at least the lesser of `want` and
+    /// [`MIN_FRAME`]; it returns the header and how many it used.
+    fn send_with(
+        &mut self,
+        link: LinkId,
+        lane: Lane,
+        want: usize,
+        fill: impl FnOnce(&mut [u8]) -> (Header, usize),
+    ) -> bool;
+
+    /// Sends `payload` whole in one data frame, or returns false if it cannot do so now. This is
+    /// the path of a small message: no allocation, system call, lock or atomic read-modify-write.
+    fn send(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool;
+
+    /// Lets the peer fetch from a buffer; `None` if frames would be better. Pairs with `retract`.
+    ///
+    /// # Safety
+    /// The buffer stays readable and unchanged until `retract`, `disconnect` or `shut_down`.
+    unsafe fn expose(&mut self, link: LinkId, data: *const u8, len: usize) -> Option<Handle>;
+
+    /// Ends an `expose`, once the peer has finished with the buffer, will not fetch it, or is lost.
+    fn retract(&mut self, link: LinkId, handle: Handle);
+
+    /// Starts moving the first `len` bytes (at least one) of a buffer that the peer exposed. Pairs
+    /// with [`Sink::fetched`]. Returns false, having done nothing, if it cannot.
+    ///
+    /// # Safety
+    /// The buffer stays writable and otherwise unused until `fetched`, or `shut_down`.
+    unsafe fn fetch(
+        &mut self,
+        link: LinkId,
+        from: Handle,
+        into: *mut u8,
+        len: usize,
+        token: u32,
+    ) -> bool;
+
+    /// Does a bounded amount of the work that is due, and says whether there was any.
+    fn poll(&mut self, sink: &mut impl Sink) -> bool;
+
+    /// Gives up on a peer. A later poll reports it lost with this fault.
+    fn disconnect(&mut self, link: LinkId, fault: Fault);
+
+    /// Starts or continues an orderly close, between polls. True once every frame sent will reach
+    /// its peer, if that lives, without any further call.
+    fn finish(&mut self) -> bool;
+
+    /// Ends everything at once; peers see [`Fault::Closed`]. On return neither side touches a
+    /// buffer given to `fetch`, and no peer completes a fetch from an exposed one. Only `drop`
+    /// and another `shut_down` may follow.
+    fn shut_down(&mut self);
+}
