@@ -1,1 +1,26 @@
-//! The eager and rendezvous protocols.
+//! The eager and rendezvous protocols: how a message becomes frames, and frames a completion.
+//!
+//! A small message goes at once, paid for with eager credit. Any other is offered: its envelope
+//! travels alone, and its data follows once it is matched, fetched by the transport or streamed in
+//! frames. Nothing here matches, blocks or does I/O of its own; [`Protocol`] takes events and
+//! writes straight into a transport.
+//!
+//! This crate is a part of `tagwire` and has no stable interface of its own.
+
+mod buffer;
+mod channel;
+mod completion;
+mod message;
+mod outbox;
+mod protocol;
+mod receiver;
+mod reception;
+mod wire;
+
+pub use buffer::{PackFn, Source, Target, UnpackFn};
+pub use channel::Counts;
+pub use completion::{Completion, Outcome};
+pub use message::{Message, Receive};
+pub use outbox::Send;
+pub use protocol::{Config, Protocol};
+pub use receiver::Matcher;

@@ -2,6 +2,11 @@
 //!
 //! This crate is a part of `tagwire` and has no stable interface of its own.
 
+pub mod batch;
+pub mod bytes;
+pub mod credit;
+pub mod loopback;
+pub mod shm;
 mod transport;
 
 pub use transport::*;

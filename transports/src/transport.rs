@@ -69,6 +69,9 @@ pub enum Fault {
     /// The peer's process is gone.
     #[error("its process ended without closing its endpoint; look for a crash or a kill there")]
     Died,
+    /// The peer was gone before the first contact, so how it ended is unknown.
+    #[error("it had closed its endpoint, or its process had ended, before the first contact")]
+    Gone,
     /// The peer sent something that no tagwire endpoint sends.
     #[error("it sent {0}; look for a stray write in either process")]
     Corrupt(&'static str),

@@ -1,0 +1,127 @@
+//! The user's memory: where a message comes from, and where it goes.
+//!
+//! Making a buffer is the unsafe step. It vouches for the memory until the operation that it is
+//! given to completes, so using it is safe; and no access goes past its length.
+
+use std::ffi::{c_int, c_void};
+use std::slice;
+
+use tagwire_transports::bytes;
+
+/// Writes the `len` bytes of a message that start at `offset` to `out`. Returns 0, or else fails
+/// the message. Calls come in order of offset, with no gap, and may split the data anywhere.
+pub type PackFn =
+    unsafe extern "C" fn(context: *mut c_void, offset: usize, out: *mut u8, len: usize) -> c_int;
+
+/// Takes the `len` bytes of a message that start at `offset`, on the same terms as [`PackFn`].
+pub type UnpackFn =
+    unsafe extern "C" fn(context: *mut c_void, offset: usize, data: *const u8, len: usize) -> c_int;
+
+/// The data of a send.
+#[derive(Clone, Copy, Debug)]
+pub struct Source {
+    data: *mut u8,
+    len: usize,
+    pack: Option<PackFn>,
+}
+
+// SAFETY: `new` requires that any thread may use the buffer.
+unsafe impl Send for Source {}
+
+impl Source {
+    /// The `len` bytes at `data`; or, with `pack`, those that it gives for the context `data`.
+    ///
+    /// # Safety
+    /// Until the send completes, any thread may read those bytes, which do not change, or may call
+    /// `pack`. Without `pack`, `data` may be null if `len` is zero.
+    #[inline(always)]
+    pub unsafe fn new(data: *const u8, len: usize, pack: Option<PackFn>) -> Self {
+        Self { data: data.cast_mut(), len, pack }
+    }
+
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The data, if it is contiguous.
+    #[inline(always)]
+    pub fn bytes(&self) -> Option<&[u8]> {
+        self.pack.is_none().then(|| match self.len {
+            0 => &[][..],
+            // SAFETY: as promised to `new`.
+            len => unsafe { slice::from_raw_parts(self.data, len) },
+        })
+    }
+
+    /// Fills `out` from `offset` on; false if the callback fails.
+    #[inline]
+    pub(crate) fn read(&self, offset: usize, out: &mut [u8]) -> bool {
+        assert!(offset + out.len() <= self.len);
+        match (self.bytes(), self.pack) {
+            (Some(data), _) => bytes::copy(out, &data[offset..][..out.len()]),
+            (_, Some(pack)) if !out.is_empty() => {
+                // SAFETY: as promised to `new`.
+                return unsafe { pack(self.data.cast(), offset, out.as_mut_ptr(), out.len()) } == 0;
+            }
+            _ => {}
+        }
+        true
+    }
+}
+
+/// The room of a receive.
+#[derive(Debug)]
+pub struct Target {
+    data: *mut u8,
+    capacity: usize,
+    unpack: Option<UnpackFn>,
+}
+
+// SAFETY: `new` requires that any thread may use the buffer.
+unsafe impl Send for Target {}
+
+impl Target {
+    /// The `capacity` bytes at `data`; or, with `unpack`, as many for it and the context `data`.
+    ///
+    /// # Safety
+    /// Until the receive completes, any thread may write those bytes, which nothing else uses, or
+    /// may call `unpack`. Without `unpack`, `data` may be null if `capacity` is zero.
+    #[inline(always)]
+    pub unsafe fn new(data: *mut u8, capacity: usize, unpack: Option<UnpackFn>) -> Self {
+        Self { data, capacity, unpack }
+    }
+
+    /// Room for nothing.
+    pub fn empty() -> Self {
+        Self { data: std::ptr::null_mut(), capacity: 0, unpack: None }
+    }
+
+    /// How many bytes it takes.
+    #[inline(always)]
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    /// The start of the room, if it is contiguous.
+    pub(crate) fn start(&self) -> Option<*mut u8> {
+        self.unpack.is_none().then_some(self.data)
+    }
+
+    /// Stores as much of `data` at `offset` as fits; false if the callback fails.
+    #[inline(always)]
+    pub(crate) fn write(&mut self, offset: usize, data: &[u8]) -> bool {
+        let len = data.len().min(self.capacity.saturating_sub(offset));
+        match self.unpack {
+            _ if len == 0 => true,
+            None => {
+                // SAFETY: as promised to `new`, and `len` keeps within the capacity.
+                let room = unsafe { slice::from_raw_parts_mut(self.data.add(offset), len) };
+                bytes::copy(room, &data[..len]);
+                true
+            }
+            // SAFETY: as promised to `new`.
+            Some(unpack) => unsafe { unpack(self.data.cast(), offset, data.as_ptr(), len) == 0 },
+        }
+    }
+}

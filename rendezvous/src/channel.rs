@@ -1,0 +1,152 @@
+//! All protocol state for one peer, and the table of them.
+//!
+//! A peer has no channel until it is first used, and then keeps it. Only channels with something
+//! to write are visited by a flush, so the cost of progress does not grow with the peer count.
+
+use tagwire_transports::PeerId;
+use tagwire_transports::credit::{Cost, Share};
+
+use crate::outbox::Outbox;
+use crate::reception::Reception;
+use crate::wire::{Control, Violation};
+
+/// The traffic with one peer.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counts {
+    /// Messages sent to it.
+    pub sent: u64,
+    /// Their bytes.
+    pub sent_bytes: u64,
+    /// The data frames that carried them.
+    pub frames: u64,
+    /// How many of them shared a frame.
+    pub coalesced: u64,
+    /// Messages that came from it.
+    pub received: u64,
+    /// Their bytes.
+    pub received_bytes: u64,
+    /// How many of those came as offers.
+    pub offered: u64,
+    /// How many offers the transport fetched straight from the sender's buffer.
+    pub fetched: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Status {
+    Open,
+    /// It broke the protocol. Its frames are ignored until the transport reports it lost.
+    Condemned,
+    Lost,
+}
+
+pub(crate) struct Channel {
+    pub status: Status,
+    pub outbox: Outbox,
+    pub reception: Reception,
+    pub share: Share,
+    pub counts: Counts,
+    /// It is in `Channels::due`.
+    due: bool,
+}
+
+impl Channel {
+    #[inline(always)]
+    pub fn count_sent(&mut self, len: usize) {
+        self.counts.sent += 1;
+        self.counts.sent_bytes = self.counts.sent_bytes.wrapping_add(len as u64);
+    }
+
+    /// Checks and counts a new message of `len` bytes: an eager one at its `cost`, or an offer.
+    #[inline(always)]
+    pub fn admit(&mut self, len: usize, cost: Option<Cost>) -> Result<(), Violation> {
+        if self.status != Status::Open || self.reception.is_assembling() {
+            return Err("a message within another");
+        }
+        match cost {
+            Some(cost) if !self.share.charge(cost) => return Err("a message that it had no credit for"),
+            Some(_) => {}
+            None => self.counts.offered += 1,
+        }
+        self.counts.received += 1;
+        self.counts.received_bytes = self.counts.received_bytes.wrapping_add(len as u64);
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Channels {
+    by_peer: Vec<Option<Box<Channel>>>,
+    due: Vec<PeerId>,
+}
+
+impl Channels {
+    #[inline(always)]
+    pub fn get(&self, peer: PeerId) -> Option<&Channel> {
+        self.by_peer.get(peer.0 as usize)?.as_deref()
+    }
+
+    #[inline(always)]
+    pub fn get_mut(&mut self, peer: PeerId) -> Option<&mut Channel> {
+        self.by_peer.get_mut(peer.0 as usize)?.as_deref_mut()
+    }
+
+    /// A peer's channel, made if it has none.
+    #[inline(always)]
+    pub fn of(&mut self, peer: PeerId) -> &mut Channel {
+        if self.get(peer).is_none() {
+            self.create(peer);
+        }
+        self.get_mut(peer).expect("the channel was just made")
+    }
+
+    #[cold]
+    fn create(&mut self, peer: PeerId) {
+        let index = peer.0 as usize;
+        self.by_peer.resize_with(self.by_peer.len().max(index + 1), || None);
+        self.by_peer[index] = Some(Box::new(Channel {
+            status: Status::Open,
+            outbox: Outbox::new(),
+            reception: Reception::default(),
+            share: Share::default(),
+            counts: Counts::default(),
+            due: true,
+        }));
+        self.due.push(peer);
+    }
+
+    /// A peer's channel, which the next flush will visit.
+    #[inline]
+    pub fn wake(&mut self, peer: PeerId) -> &mut Channel {
+        if !std::mem::replace(&mut self.of(peer).due, true) {
+            self.due.push(peer);
+        }
+        self.of(peer)
+    }
+
+    /// Queues a control record, unless the peer is lost.
+    pub fn tell(&mut self, peer: PeerId, control: Control) {
+        if self.of(peer).status != Status::Lost {
+            self.wake(peer).outbox.tell(control);
+        }
+    }
+
+    #[inline(always)]
+    pub fn any_due(&self) -> bool {
+        !self.due.is_empty()
+    }
+
+    /// Visits each channel that is due; those for which `visit` is true stay so.
+    #[inline]
+    pub fn visit_due(&mut self, mut visit: impl FnMut(PeerId, &mut Channel) -> bool) {
+        self.due.retain(|&peer| {
+            self.by_peer[peer.0 as usize].as_deref_mut().is_some_and(|channel| {
+                channel.due = visit(peer, channel);
+                channel.due
+            })
+        });
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (PeerId, &Channel)> {
+        (0..).map(PeerId).zip(&self.by_peer).filter_map(|(peer, it)| Some((peer, it.as_deref()?)))
+    }
+}

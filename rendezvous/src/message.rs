@@ -1,0 +1,135 @@
+//! The two things that wait to be matched: a receive, and a message that came before its receive.
+
+use tagwire_transports::{PeerId, bytes};
+
+use crate::wire::{Offer, SendId};
+use crate::{Completion, Outcome, Target};
+
+/// A receive that has not met its message.
+#[derive(Debug)]
+pub struct Receive {
+    /// Where the message goes.
+    pub target: Target,
+    /// Comes back in the completion.
+    pub token: u64,
+}
+
+/// All that a receiver learns of a message besides its data.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Label {
+    pub peer: PeerId,
+    pub word: u32,
+    pub bits: u64,
+    pub len: usize,
+}
+
+impl Label {
+    #[inline(always)]
+    pub fn completion(self, token: u64, outcome: Outcome) -> Completion {
+        let Self { peer, word, bits, len } = self;
+        Completion { token, bits, len, peer: peer.0, word, outcome }
+    }
+}
+
+impl Receive {
+    /// Stores a whole message.
+    #[inline(always)]
+    pub(crate) fn fill(mut self, label: Label, data: &[u8]) -> Completion {
+        let stored = self.target.write(0, data);
+        self.finish(label, stored)
+    }
+
+    /// Ends a receive that was given all of its message that fits.
+    #[inline(always)]
+    pub(crate) fn finish(self, label: Label, stored: bool) -> Completion {
+        let outcome = match stored {
+            false => Outcome::CallbackFailed,
+            true if label.len > self.target.capacity() => Outcome::Truncated,
+            true => Outcome::Done,
+        };
+        label.completion(self.token, outcome)
+    }
+}
+
+const INLINE: usize = 26;
+
+#[derive(Debug)]
+pub(crate) enum Body {
+    Inline { word: u32, len: u8, bytes: [u8; INLINE] },
+    Buffered { word: u32, data: Vec<u8>, confirm: Option<SendId> },
+    Offered { word: u32, offer: Offer },
+}
+
+/// A message that has not met its receive. It holds eager credit or a sender until it is given to
+/// [`Protocol::deliver`](crate::Protocol::deliver) or [`Protocol::decline`](crate::Protocol::decline).
+#[derive(Debug)]
+#[must_use]
+pub struct Message(pub(crate) Body);
+
+impl Message {
+    #[inline]
+    pub(crate) fn copy_of(word: u32, data: &[u8], pool: &mut Pool) -> Self {
+        if data.len() <= INLINE {
+            let mut bytes = [0; INLINE];
+            bytes::copy(&mut bytes, data);
+            return Self(Body::Inline { word, len: data.len() as u8, bytes });
+        }
+        let mut buffer = pool.take(data.len());
+        buffer.extend_from_slice(data);
+        Self(Body::Buffered { word, data: buffer, confirm: None })
+    }
+
+    /// The word that its sender gave with it.
+    pub fn word(&self) -> u32 {
+        let (Body::Inline { word, .. } | Body::Buffered { word, .. } | Body::Offered { word, .. }) =
+            self.0;
+        word
+    }
+
+    /// Its length in bytes.
+    pub fn size(&self) -> usize {
+        match &self.0 {
+            Body::Inline { len, .. } => (*len).into(),
+            Body::Buffered { data, .. } => data.len(),
+            Body::Offered { offer, .. } => offer.len,
+        }
+    }
+}
+
+/// Buffers for unexpected payload. Small ones are kept for reuse, up to a total.
+pub(crate) struct Pool {
+    /// By capacity, in steps.
+    spare: Vec<Vec<Vec<u8>>>,
+    room: usize,
+}
+
+impl Pool {
+    const STEP: usize = 64;
+    const LARGEST: usize = 4096;
+
+    pub fn new(total: usize) -> Self {
+        Self { spare: Vec::new(), room: total }
+    }
+
+    /// An empty buffer for `len` bytes. Pairs with `give`.
+    pub fn take(&mut self, len: usize) -> Vec<u8> {
+        let class = len.div_ceil(Self::STEP);
+        let spare = self.spare.get_mut(class).and_then(Vec::pop);
+        spare
+            .inspect(|buffer| self.room += buffer.capacity())
+            .unwrap_or_else(|| Vec::with_capacity(class * Self::STEP))
+    }
+
+    pub fn give(&mut self, mut buffer: Vec<u8>) {
+        if (1..=Self::LARGEST.min(self.room)).contains(&buffer.capacity()) {
+            let class = buffer.capacity() / Self::STEP;
+            self.spare.resize_with(self.spare.len().max(class + 1), Vec::new);
+            self.room -= buffer.capacity();
+            buffer.clear();
+            self.spare[class].push(buffer);
+        }
+    }
+}
+
+// An envelope that waits costs a few dozen bytes.
+const _: () = assert!(size_of::<Message>() <= 40 && size_of::<Receive>() <= 32);

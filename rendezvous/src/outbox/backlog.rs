@@ -1,0 +1,191 @@
+//! One peer's messages that have not left yet, in order, and those that await an answer.
+//!
+//! Only the first message is ever under way. It is paid for or turned into an offer, and then
+//! written as one record after another into whatever room it is given.
+
+use std::collections::VecDeque;
+
+use slab::Slab;
+use tagwire_transports::credit::{Allowance, Cost, Request, Spend};
+use tagwire_transports::{Handle, Header};
+use zerocopy::IntoBytes;
+
+use super::Send;
+use crate::completion::Completions;
+use crate::wire::{self, Control, Offer, SendId, Trailer, Violation};
+use crate::Outcome;
+
+/// Pieces after the first start at a multiple of this, which keeps copies aligned.
+const LINE: usize = 64;
+
+/// How far the first message has come.
+#[derive(Clone, Copy, Default)]
+enum Stage {
+    #[default]
+    Fresh,
+    Paid,
+    /// Its `BEGIN` and so many bytes have gone. If `confirm`, it is in `awaiting` too.
+    Begun { sent: usize, confirm: Option<SendId> },
+    /// It is to be offered; whether the transport exposes it has not been asked.
+    Unexposed,
+    Offer(Option<Handle>),
+}
+
+/// What the first message needs next.
+pub(super) enum Step {
+    /// Room for a record with a payload of this size.
+    Write(usize),
+    /// An `ASK` for this much credit.
+    Ask(Cost),
+    /// A call of `exposed`.
+    Expose(*const u8, usize),
+    Nothing,
+}
+
+pub(super) struct Awaiting {
+    pub send: Send,
+    /// `None` if its data has gone already.
+    pub offer: Option<Option<Handle>>,
+}
+
+#[derive(Default)]
+pub(super) struct Backlog {
+    queue: VecDeque<Send>,
+    stage: Stage,
+    awaiting: Slab<Awaiting>,
+}
+
+impl Backlog {
+    /// Messages up to this size are coalesced, and are never worth exposing.
+    pub const SMALL: usize = 1024;
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
+
+    pub fn awaits_answers(&self) -> bool {
+        !self.awaiting.is_empty()
+    }
+
+    #[inline]
+    pub fn push(&mut self, send: Send) {
+        self.queue.push_back(send);
+    }
+
+    /// The lengths of the messages that wait, up to the first that is not small.
+    pub fn small_lengths(&self) -> impl Iterator<Item = usize> {
+        self.queue.iter().map(|send| send.source.len()).take_while(|&len| len <= Self::SMALL)
+    }
+
+    /// Decides how the first message goes, if that is still open.
+    #[inline]
+    pub fn step(&mut self, allowance: &mut Allowance, eager_limit: usize) -> Step {
+        let Some(send) = self.queue.front() else { return Step::Nothing };
+        let len = send.source.len();
+        if let Stage::Fresh = self.stage {
+            let spend = if len <= eager_limit { allowance.spend(Cost::of(len)) } else { Spend::Offer };
+            self.stage = match spend {
+                Spend::Paid => Stage::Paid,
+                Spend::Offer => Stage::Unexposed,
+                Spend::Ask => return Step::Ask(Cost::of(len)),
+                Spend::Wait => return Step::Nothing,
+            };
+        }
+        match (self.stage, send.source.bytes()) {
+            (Stage::Unexposed, Some(data)) if len > Self::SMALL => Step::Expose(data.as_ptr(), len),
+            (Stage::Unexposed | Stage::Offer(_), _) => Step::Write(Offer::SIZE),
+            (Stage::Begun { sent, .. }, _) => Step::Write(len - sent),
+            _ if send.synchronous => Step::Write(len + size_of::<Trailer>()),
+            _ => Step::Write(len),
+        }
+    }
+
+    pub fn exposed(&mut self, handle: Option<Handle>) {
+        self.stage = Stage::Offer(handle);
+    }
+
+    /// Writes the record that `step` asked room for. With less room than that, but at least
+    /// [`MIN_FRAME`](tagwire_transports::MIN_FRAME), it writes a piece.
+    #[inline]
+    pub fn write(&mut self, room: &mut [u8], done: &mut Completions) -> (Header, usize) {
+        let send = self.queue[0];
+        let len = send.source.len();
+        let header = |kind| Header { kind, word: send.word, bits: send.bits };
+        let (kind, sent, piece, confirm) = match self.stage {
+            Stage::Paid if !send.synchronous && len <= room.len() => (wire::WHOLE, 0, len, None),
+            Stage::Fresh | Stage::Paid => {
+                let fits = room.len() - size_of::<Trailer>();
+                let confirm = send.synchronous.then(|| self.await_answer(send, None));
+                (wire::BEGIN, 0, if len <= fits { len } else { fits / LINE * LINE }, confirm)
+            }
+            Stage::Begun { sent, confirm } => (wire::MORE, sent, room.len().min(len - sent), confirm),
+            Stage::Unexposed => return (header(wire::OFFER), self.write_offer(None, room)),
+            Stage::Offer(handle) => return (header(wire::OFFER), self.write_offer(handle, room)),
+        };
+
+        if !send.source.read(sent, &mut room[..piece]) {
+            confirm.map(|id| self.awaiting.remove(id.0 as usize));
+            done.push_back(send.completion(Outcome::CallbackFailed));
+            self.advance();
+            // A message that never began leaves no trace, and its credit goes back.
+            let repay = Control::Request(Request::Repay(Cost::of(len))).header();
+            return (if kind == wire::MORE { header(wire::ABANDON_MORE) } else { repay }, 0);
+        }
+        if sent + piece < len {
+            self.stage = Stage::Begun { sent: sent + piece, confirm };
+        } else {
+            done.extend(confirm.is_none().then(|| send.completion(Outcome::Done)));
+            self.advance();
+        }
+        if kind != wire::BEGIN {
+            return (header(kind), piece);
+        }
+        let end = piece + size_of::<Trailer>();
+        room[piece..end].copy_from_slice(Trailer::new(len, confirm).as_bytes());
+        (header(kind), end)
+    }
+
+    fn write_offer(&mut self, handle: Option<Handle>, room: &mut [u8]) -> usize {
+        let send = self.queue[0];
+        let id = self.await_answer(send, Some(handle));
+        room[..Offer::SIZE].copy_from_slice(&Offer { len: send.source.len(), id, handle }.encode());
+        self.advance();
+        Offer::SIZE
+    }
+
+    fn await_answer(&mut self, send: Send, offer: Option<Option<Handle>>) -> SendId {
+        SendId(self.awaiting.insert(Awaiting { send, offer }) as u32)
+    }
+
+    #[inline]
+    fn advance(&mut self) {
+        self.queue.pop_front();
+        self.stage = Stage::Fresh;
+    }
+
+    /// Takes the send that the peer answers, if `fits` the answer.
+    pub fn answered(
+        &mut self,
+        id: SendId,
+        fits: impl FnOnce(&Awaiting) -> bool,
+    ) -> Result<Awaiting, Violation> {
+        let unfinished = matches!(self.stage, Stage::Begun { confirm: Some(it), .. } if it == id);
+        match self.awaiting.get(id.0 as usize) {
+            Some(it) if !unfinished && fits(it) => Ok(self.awaiting.remove(id.0 as usize)),
+            _ => Err("an answer that fits no send"),
+        }
+    }
+
+    /// Empties itself, and gives each send once, with its handle if it was exposed.
+    pub fn drain(&mut self) -> impl Iterator<Item = (Send, Option<Handle>)> {
+        let Self { mut queue, stage, awaiting } = std::mem::take(self);
+        let first = match stage {
+            Stage::Begun { confirm: Some(_), .. } => queue.pop_front().and(None),
+            Stage::Offer(handle) => queue.pop_front().map(|send| (send, handle)),
+            _ => None,
+        };
+        let awaiting = awaiting.into_iter().map(|(_, it)| (it.send, it.offer.flatten()));
+        awaiting.chain(first).chain(queue.into_iter().map(|send| (send, None)))
+    }
+}

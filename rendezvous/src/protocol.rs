@@ -1,0 +1,273 @@
+//! The protocol as a whole: operations and frames go in, frames and completions come out.
+//!
+//! Events that come from a transport's poll only change state. What they have to send is written
+//! by the next [`Protocol::flush`], which the caller runs before it returns to its user.
+
+use tagwire_transports::{Fault, Header, Link, PeerId, Transport, batch};
+
+use crate::channel::{Channels, Status};
+use crate::completion::Completions;
+use crate::message::Label;
+use crate::receiver::{Effects, Receiver};
+use crate::wire::{self, Control, Record, Violation};
+use crate::{Completion, Counts, Matcher, Message, Outcome, Receive, Send};
+
+/// What the user may choose.
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    /// The most bytes that unmatched messages may hold.
+    pub unexpected_limit: usize,
+    /// Whether records that have had to wait share frames.
+    pub coalesce: bool,
+}
+
+/// One endpoint's side of the protocol with all its peers.
+pub struct Protocol {
+    channels: Channels,
+    done: Completions,
+    receiver: Receiver,
+    /// Peers that the transport has yet to be told to drop.
+    condemned: Vec<(PeerId, Violation)>,
+    coalesce: bool,
+}
+
+impl Protocol {
+    /// A protocol with no peer.
+    pub fn new(config: Config) -> Self {
+        Self {
+            channels: Channels::default(),
+            done: Completions::with_capacity(128),
+            receiver: Receiver::new(config.unexpected_limit),
+            condemned: Vec::new(),
+            coalesce: config.coalesce,
+        }
+    }
+
+    #[inline(always)]
+    fn split(&mut self) -> (&mut Receiver, Effects<'_>) {
+        (&mut self.receiver, Effects { channels: &mut self.channels, done: &mut self.done })
+    }
+
+    /// Whether a peer is in use, and not lost.
+    #[inline(always)]
+    pub fn is_open(&self, peer: PeerId) -> bool {
+        self.channels.get(peer).is_some_and(|channel| channel.status != Status::Lost)
+    }
+
+    /// Starts using a peer: the next flush connects to it, so that its loss will be noticed.
+    pub fn open(&mut self, peer: PeerId) {
+        self.channels.of(peer);
+    }
+
+    /// Sends a small message to an open peer at once, or returns false having done nothing.
+    #[inline(always)]
+    pub fn send_now(
+        &mut self,
+        via: &mut impl Transport,
+        peer: PeerId,
+        bits: u64,
+        word: u32,
+        data: &[u8],
+    ) -> bool {
+        let Some(channel) = self.channels.get_mut(peer) else { return false };
+        let sent = channel.outbox.send_now(via, bits, word, data);
+        if sent {
+            channel.count_sent(data.len());
+            channel.counts.frames += 1;
+        }
+        sent
+    }
+
+    /// Queues a message for the next flush.
+    #[inline]
+    pub fn send(&mut self, send: Send) {
+        let channel = self.channels.wake(send.peer);
+        channel.count_sent(send.source.len());
+        channel.outbox.push(send);
+    }
+
+    /// Gives a message that was kept to the receive that matches it.
+    #[inline]
+    pub fn deliver(&mut self, from: PeerId, bits: u64, message: Message, receive: Receive) {
+        let (receiver, mut fx) = self.split();
+        receiver.deliver(from, bits, message, receive, &mut fx);
+    }
+
+    /// Drops a message that will never be received. A sender that waits for that learns of it.
+    pub fn decline(&mut self, from: PeerId, message: Message) {
+        self.receiver.decline(from, message, &mut self.channels);
+    }
+
+    /// Takes a frame from a transport. A peer that breaks the protocol is disconnected.
+    #[inline(always)]
+    pub fn on_frame(
+        &mut self,
+        peer: PeerId,
+        header: Header,
+        payload: &[u8],
+        matcher: &mut impl Matcher,
+    ) {
+        let result = if header.kind == wire::WHOLE {
+            let label = Label { peer, word: header.word, bits: header.bits, len: payload.len() };
+            let (receiver, mut fx) = self.split();
+            receiver.on_whole(label, payload, matcher, &mut fx)
+        } else {
+            self.on_record(peer, header, payload, matcher)
+        };
+        if let Err(violation) = result {
+            self.condemn(peer, violation);
+        }
+    }
+
+    #[inline(never)]
+    fn on_record(
+        &mut self,
+        peer: PeerId,
+        header: Header,
+        payload: &[u8],
+        matcher: &mut impl Matcher,
+    ) -> Result<(), Violation> {
+        let (receiver, ref mut fx) = self.split();
+        if fx.channels.of(peer).status != Status::Open {
+            return Ok(());
+        }
+        let label = |len| Label { peer, word: header.word, bits: header.bits, len };
+        match Record::parse(header, payload)? {
+            Record::Whole(data) => receiver.on_whole(label(data.len()), data, matcher, fx)?,
+            Record::Begin { data, len, confirm } => {
+                receiver.on_begin(label(len), confirm, matcher, fx)?;
+                receiver.on_more(peer, data, matcher, fx)?;
+            }
+            Record::More(Some(data)) => receiver.on_more(peer, data, matcher, fx)?,
+            Record::More(None) => receiver.abandon(peer, Outcome::SenderFailed, fx),
+            Record::Offer(offer) => receiver.on_offer(label(offer.len), offer, matcher, fx)?,
+            Record::Data(id, data) => fx.done.extend(fx.channels.of(peer).reception.data(id, data)?),
+            Record::Control(control) => self.on_control(peer, control)?,
+            Record::Batch(mut records) => {
+                while !records.is_empty() {
+                    let record = batch::pop(&mut records).filter(|it| it.0.kind != wire::BATCH);
+                    let (header, payload) = record.ok_or("a damaged batch")?;
+                    self.on_record(peer, header, payload, matcher)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn on_control(&mut self, peer: PeerId, control: Control) -> Result<(), Violation> {
+        if let Control::Request(request) = control {
+            return self.receiver.on_credit(peer, request, &mut self.channels);
+        }
+        let outbox = &mut self.channels.wake(peer).outbox;
+        match control {
+            Control::Accept(id, len) => outbox.on_accept(id, len)?,
+            Control::Done(id) => outbox.on_done(id, Outcome::Done, &mut self.done)?,
+            Control::Decline(id) => outbox.on_done(id, Outcome::Declined, &mut self.done)?,
+            Control::Credit(notice) => outbox.on_credit(notice),
+            Control::Request(_) => {}
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn condemn(&mut self, peer: PeerId, violation: Violation) {
+        let channel = self.channels.wake(peer);
+        if channel.status == Status::Open {
+            channel.status = Status::Condemned;
+            self.condemned.push((peer, violation));
+        }
+    }
+
+    /// Takes the end of a transport's fetch.
+    pub fn on_fetched(&mut self, token: u32, complete: bool) {
+        let (receiver, mut fx) = self.split();
+        receiver.on_fetched(token, complete, &mut fx);
+    }
+
+    /// Fails all that is under way with a peer. What it sent eagerly can still be received.
+    pub fn on_lost(&mut self, peer: PeerId) {
+        self.channels.wake(peer).status = Status::Lost;
+        let (receiver, mut fx) = self.split();
+        receiver.on_lost(peer, &mut fx);
+    }
+
+    /// Whether `flush` has anything to do.
+    #[inline(always)]
+    pub fn wants_flush(&self) -> bool {
+        self.channels.any_due() || self.receiver.has_unstarted()
+    }
+
+    /// Writes all that the transport takes. `connect` opens the link to a peer on its first use,
+    /// and also gives that peer's limit on unexpected payload.
+    #[inline(never)]
+    pub fn flush<T: Transport>(
+        &mut self,
+        via: &mut T,
+        mut connect: impl FnMut(&mut T, PeerId) -> (Link, u64),
+    ) {
+        loop {
+            self.channels.visit_due(|peer, channel| {
+                if channel.status == Status::Lost {
+                    channel.outbox.fail(via, &mut self.done);
+                    return false;
+                }
+                if channel.outbox.link().is_none() {
+                    let (link, peer_limit) = connect(via, peer);
+                    channel.outbox.set_link(link, peer_limit);
+                }
+                channel.outbox.flush(via, self.coalesce, &mut channel.counts, &mut self.done);
+                channel.outbox.has_work()
+            });
+            if !self.receiver.has_unstarted() {
+                break;
+            }
+            // A fetch needs its link, and one that is refused has an `ACCEPT` to send.
+            let (receiver, mut fx) = self.split();
+            receiver.start_fetches(via, &mut fx);
+        }
+        while let Some((peer, violation)) = self.condemned.pop() {
+            if let Some(link) = self.channels.of(peer).outbox.link() {
+                via.disconnect(link, Fault::Corrupt(violation));
+            }
+        }
+    }
+
+    /// Records the end of an operation that never reached the protocol.
+    pub fn complete(&mut self, completion: Completion) {
+        self.done.push_back(completion);
+    }
+
+    /// The oldest completion that has not been taken.
+    #[inline(always)]
+    pub fn pop_completion(&mut self) -> Option<Completion> {
+        self.done.pop_front()
+    }
+
+    /// The newest completion, if it is of this token: for an operation that may just have ended.
+    #[inline(always)]
+    pub fn pop_completion_of(&mut self, token: u64) -> Option<Completion> {
+        self.done.pop_back_if(|completion| completion.token == token)
+    }
+
+    /// Whether any completion waits to be taken.
+    #[inline(always)]
+    pub fn has_completions(&self) -> bool {
+        !self.done.is_empty()
+    }
+
+    /// Whether every send has completed, and no matched receive is still being filled.
+    pub fn is_quiet(&self) -> bool {
+        !self.receiver.is_fetching()
+            && self.channels.iter().all(|(_, it)| it.outbox.is_quiet() && it.reception.is_quiet())
+    }
+
+    /// The traffic with each peer that was ever used.
+    pub fn counts(&self) -> impl Iterator<Item = (PeerId, Counts)> {
+        self.channels.iter().map(|(peer, channel)| (peer, channel.counts))
+    }
+
+    /// The most bytes that unmatched messages have held at once, envelopes included.
+    pub fn unexpected_peak(&self) -> u64 {
+        self.receiver.peak()
+    }
+}

@@ -1,0 +1,118 @@
+//! The receiving half of a channel: one peer's messages whose data is arriving in pieces.
+//!
+//! At most one eager message is in pieces at a time, and no envelope of that peer comes until it
+//! ends. Accepted offers are streamed one after another, in the order of acceptance.
+
+use std::collections::VecDeque;
+
+use crate::message::Label;
+use crate::wire::{SendId, Violation};
+use crate::{Completion, Outcome, Receive};
+
+/// A receive that is being filled piece by piece.
+pub(crate) struct Filling {
+    receive: Receive,
+    label: Label,
+    got: usize,
+    /// How many bytes will come, which for a stream is no more than fit.
+    due: usize,
+    stored: bool,
+}
+
+impl Filling {
+    pub fn new(receive: Receive, label: Label, due: usize) -> Self {
+        Self { receive, label, got: 0, due, stored: true }
+    }
+
+    /// Takes the next piece; true if it was the last.
+    fn add(&mut self, data: &[u8]) -> Result<bool, Violation> {
+        if data.len() > self.due - self.got {
+            return Err("more data than its message has");
+        }
+        // After a failure the rest is dropped, which keeps the next message intact.
+        self.stored = self.stored && self.receive.target.write(self.got, data);
+        self.got += data.len();
+        Ok(self.got == self.due)
+    }
+
+    pub fn finish(self) -> Completion {
+        self.receive.finish(self.label, self.stored)
+    }
+
+    pub fn fail(self, outcome: Outcome) -> Completion {
+        self.label.completion(self.receive.token, outcome)
+    }
+}
+
+/// Where the pieces of an eager message go.
+pub(crate) enum Destination {
+    Receive(Filling),
+    /// It had no receive when it began, and is matched when it is whole.
+    Buffer(Label, Vec<u8>),
+}
+
+pub(crate) struct Assembly {
+    pub into: Destination,
+    pub confirm: Option<SendId>,
+}
+
+#[derive(Default)]
+pub(crate) struct Reception {
+    assembly: Option<Assembly>,
+    streams: VecDeque<(SendId, Filling)>,
+}
+
+impl Reception {
+    #[inline(always)]
+    pub fn is_assembling(&self) -> bool {
+        self.assembly.is_some()
+    }
+
+    pub fn begin(&mut self, assembly: Assembly) {
+        self.assembly = Some(assembly);
+    }
+
+    /// Takes a piece of the eager message, and returns that if it is now whole.
+    pub fn more(&mut self, data: &[u8]) -> Result<Option<Assembly>, Violation> {
+        let whole = match &mut self.assembly.as_mut().ok_or("a piece of no message")?.into {
+            Destination::Receive(filling) => filling.add(data)?,
+            Destination::Buffer(label, buffer) if data.len() <= label.len - buffer.len() => {
+                buffer.extend_from_slice(data);
+                buffer.len() == label.len
+            }
+            Destination::Buffer(..) => return Err("more data than its message has"),
+        };
+        Ok(self.assembly.take_if(|_| whole))
+    }
+
+    /// Ends the eager message before it is whole.
+    pub fn abandon(&mut self) -> Option<Assembly> {
+        self.assembly.take()
+    }
+
+    /// Awaits the stream of an offer that is being accepted.
+    pub fn accept(&mut self, id: SendId, filling: Filling) {
+        self.streams.push_back((id, filling));
+    }
+
+    /// Takes a piece of the oldest stream, or the news that none will come.
+    pub fn data(&mut self, id: SendId, data: Option<&[u8]>) -> Result<Option<Completion>, Violation> {
+        let oldest = self.streams.front_mut().filter(|stream| stream.0 == id);
+        let (_, filling) = oldest.ok_or("data that was not asked for")?;
+        let ended = data.map_or(Ok(true), |data| filling.add(data))?;
+        Ok(self.streams.pop_front_if(|_| ended).map(|(_, filling)| match data {
+            Some(_) => filling.finish(),
+            None => filling.fail(Outcome::SenderFailed),
+        }))
+    }
+
+    pub fn drain_streams(&mut self) -> impl Iterator<Item = Filling> {
+        self.streams.drain(..).map(|(_, filling)| filling)
+    }
+
+    /// Whether no receive is being filled.
+    pub fn is_quiet(&self) -> bool {
+        let filling = |it: &Assembly| matches!(it.into, Destination::Receive(_));
+        self.streams.is_empty() && !self.assembly.as_ref().is_some_and(filling)
+    }
+}

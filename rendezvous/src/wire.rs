@@ -1,0 +1,163 @@
+//! The records that endpoints exchange, each a [`Header`] and a payload.
+//!
+//! A frame holds one record, or a batch of them. `docs/architecture.md` has the table.
+
+use tagwire_transports::credit::{Cost, Notice, Request};
+use tagwire_transports::{Handle, Header};
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+pub(crate) const WHOLE: u8 = 1;
+pub(crate) const BEGIN: u8 = 2;
+pub(crate) const MORE: u8 = 3;
+pub(crate) const OFFER: u8 = 4;
+pub(crate) const DATA: u8 = 5;
+pub(crate) const ABANDON_MORE: u8 = 6;
+pub(crate) const ABANDON_DATA: u8 = 7;
+pub(crate) const BATCH: u8 = 8;
+const ACCEPT: u8 = 16;
+const DONE: u8 = 17;
+const DECLINE: u8 = 18;
+const CLAIM: u8 = 19;
+const ASK: u8 = 20;
+const REPAY: u8 = 21;
+const GRANT: u8 = 22;
+const REFUSE: u8 = 23;
+const RECALL: u8 = 24;
+
+/// What a peer sent that no endpoint sends, as the end of the sentence "it sent ...".
+pub(crate) type Violation = &'static str;
+
+/// A sender's number for a send that awaits an answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct SendId(pub u32);
+
+const NO_SEND: u32 = u32::MAX;
+
+/// Follows the data of a `BEGIN`, which leaves that aligned.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct Trailer {
+    len: U32,
+    confirm: U32,
+}
+
+impl Trailer {
+    pub fn new(len: usize, confirm: Option<SendId>) -> Self {
+        Self { len: (len as u32).into(), confirm: confirm.map_or(NO_SEND, |id| id.0).into() }
+    }
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct OfferBody {
+    len: U64,
+    id: U32,
+    has_handle: U32,
+    handle: [u8; 16],
+}
+
+/// A message whose data has stayed with its sender.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Offer {
+    pub len: usize,
+    pub id: SendId,
+    pub handle: Option<Handle>,
+}
+
+impl Offer {
+    pub const SIZE: usize = size_of::<OfferBody>();
+
+    pub fn encode(&self) -> [u8; Self::SIZE] {
+        zerocopy::transmute!(OfferBody {
+            len: (self.len as u64).into(),
+            id: self.id.0.into(),
+            has_handle: u32::from(self.handle.is_some()).into(),
+            handle: self.handle.map_or([0; 16], |handle| handle.0),
+        })
+    }
+}
+
+/// A record with no payload.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Control {
+    /// Stream so many bytes of an offered message.
+    Accept(SendId, usize),
+    /// The receiver has no more use for the send's buffer.
+    Done(SendId),
+    /// The receiver is closing, and will never match the message.
+    Decline(SendId),
+    Request(Request),
+    Credit(Notice),
+}
+
+impl Control {
+    pub fn header(self) -> Header {
+        let (kind, word, bits) = match self {
+            Self::Accept(id, len) => (ACCEPT, id.0, len as u64),
+            Self::Done(id) => (DONE, id.0, 0),
+            Self::Decline(id) => (DECLINE, id.0, 0),
+            Self::Request(Request::Claim(arrival)) => (CLAIM, arrival, 0),
+            Self::Request(Request::Ask(need)) => (ASK, 0, need.0),
+            Self::Request(Request::Repay(credit)) => (REPAY, 0, credit.0),
+            Self::Credit(Notice::Grant(total)) => (GRANT, 0, total),
+            Self::Credit(Notice::Refuse) => (REFUSE, 0, 0),
+            Self::Credit(Notice::Recall) => (RECALL, 0, 0),
+        };
+        Header { kind, word, bits }
+    }
+}
+
+/// A checked record. A message's envelope is in its header.
+#[derive(Debug)]
+pub(crate) enum Record<'a> {
+    /// An eager message in one piece.
+    Whole(&'a [u8]),
+    /// The start of an eager message that is in pieces, or whose match must be confirmed.
+    Begin { data: &'a [u8], len: usize, confirm: Option<SendId> },
+    /// The next piece of that message; `None` if its sender could not pack it.
+    More(Option<&'a [u8]>),
+    Offer(Offer),
+    /// The next piece of the oldest accepted offer; `None` if its sender could not pack it.
+    Data(SendId, Option<&'a [u8]>),
+    Batch(&'a [u8]),
+    Control(Control),
+}
+
+impl<'a> Record<'a> {
+    #[inline]
+    pub fn parse(header: Header, payload: &'a [u8]) -> Result<Self, Violation> {
+        let Header { kind, word, bits } = header;
+        let length = |len: u64| usize::try_from(len).or(Err("a length beyond the address space"));
+        Ok(match kind {
+            WHOLE => Self::Whole(payload),
+            BEGIN => match Trailer::read_from_suffix(payload) {
+                Ok((data, Trailer { len, confirm })) if data.len() <= len.get() as usize => {
+                    let confirm = (confirm != NO_SEND).then_some(SendId(confirm.get()));
+                    Self::Begin { data, len: len.get() as usize, confirm }
+                }
+                _ => return Err("the start of a message with a wrong length"),
+            },
+            MORE => Self::More(Some(payload)),
+            ABANDON_MORE => Self::More(None),
+            OFFER => {
+                let body = OfferBody::read_from_bytes(payload).or(Err("an offer of a wrong size"))?;
+                let handle = (body.has_handle != 0).then_some(Handle(body.handle));
+                Self::Offer(Offer { len: length(body.len.get())?, id: SendId(body.id.get()), handle })
+            }
+            DATA => Self::Data(SendId(word), Some(payload)),
+            ABANDON_DATA => Self::Data(SendId(word), None),
+            BATCH => Self::Batch(payload),
+            ACCEPT => Self::Control(Control::Accept(SendId(word), length(bits)?)),
+            DONE => Self::Control(Control::Done(SendId(word))),
+            DECLINE => Self::Control(Control::Decline(SendId(word))),
+            CLAIM => Self::Control(Control::Request(Request::Claim(word))),
+            ASK => Self::Control(Control::Request(Request::Ask(Cost(bits)))),
+            REPAY => Self::Control(Control::Request(Request::Repay(Cost(bits)))),
+            GRANT => Self::Control(Control::Credit(Notice::Grant(bits))),
+            REFUSE => Self::Control(Control::Credit(Notice::Refuse)),
+            RECALL => Self::Control(Control::Credit(Notice::Recall)),
+            _ => return Err("a record of an unknown kind"),
+        })
+    }
+}

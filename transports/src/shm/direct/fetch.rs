@@ -1,0 +1,156 @@
+//! The receiver's side of a direct copy.
+//!
+//! A fetch that has a slot ends only when its sender has no chunk in hand or is dead, whatever
+//! else went wrong: until then the sender may write to the buffer.
+
+use std::collections::VecDeque;
+
+use zerocopy::IntoBytes;
+
+use super::claim::Plan;
+use super::{Exposure, Request, cross_copy, is_lasting};
+use crate::shm::frame::ASSIST;
+use crate::shm::inbox::Inbox;
+use crate::shm::layout::{Lobby, TRANSFERS};
+use crate::shm::links::Links;
+use crate::{Handle, Header, Lane, LinkId};
+
+struct Fetch {
+    link: LinkId,
+    from: Exposure,
+    into: usize,
+    len: usize,
+    token: u32,
+}
+
+struct Running {
+    fetch: Fetch,
+    plan: Plan,
+    slot: usize,
+    /// How many units were read, all from the front and without a gap; `None` after a failure.
+    read: Option<u16>,
+}
+
+pub struct Fetcher {
+    running: VecDeque<Running>,
+    waiting: VecDeque<Fetch>,
+    free_slots: Vec<usize>,
+    generation: u32,
+}
+
+impl Fetcher {
+    pub fn new() -> Self {
+        let (running, waiting) = (VecDeque::new(), VecDeque::new());
+        Self { running, waiting, free_slots: (0..TRANSFERS).collect(), generation: 0 }
+    }
+
+    /// Queues a fetch. Pairs with its report by `work`.
+    ///
+    /// # Safety
+    /// The buffer stays writable and otherwise unused until then.
+    pub unsafe fn add(&mut self, link: LinkId, from: Handle, into: *mut u8, len: usize, token: u32) {
+        let (from, into) = (zerocopy::transmute!(from.0), into.expose_provenance());
+        self.waiting.push_back(Fetch { link, from, into, len, token });
+    }
+
+    /// Gives waiting fetches the free slots, and asks their senders to help.
+    pub fn start(&mut self, lobby: &Lobby, links: &mut Links) {
+        while let Some(&slot) = self.free_slots.last()
+            && let Some(fetch) = self.waiting.pop_front()
+        {
+            self.free_slots.pop();
+            self.generation = self.generation.wrapping_add(1);
+            let plan = Plan::new(self.generation, fetch.len);
+            plan.open(&lobby.transfers[slot].0);
+            let request = Request {
+                key: fetch.from.key,
+                into: fetch.into as u64,
+                len: fetch.len as u64,
+                slot: slot as u32,
+                generation: plan.generation,
+            };
+            // If the ring is full the sender is not polling, and would not help anyway.
+            if let Some(outbound) = links.outbound(fetch.link) {
+                outbound.send_with(Lane::Control, size_of::<Request>(), |room| {
+                    room.copy_from_slice(request.as_bytes());
+                    (Header { kind: ASSIST, ..Header::default() }, room.len())
+                });
+            }
+            self.running.push_back(Running { fetch, plan, slot, read: Some(0) });
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_idle(&self) -> bool {
+        // A fetch waits only while every slot is taken.
+        self.running.is_empty()
+    }
+
+    pub fn uses(&self, link: LinkId) -> bool {
+        let running = self.running.iter().map(|running| &running.fetch);
+        running.chain(&self.waiting).any(|fetch| fetch.link == link)
+    }
+
+    /// Reads at most one chunk and reports the fetches that have ended; true if it did either.
+    pub fn work(
+        &mut self,
+        inbox: &Inbox,
+        links: &mut Links,
+        mut report: impl FnMut(u32, bool),
+    ) -> bool {
+        let (mut copied, mut ended, mut index) = (false, false, 0);
+        while !copied && let Some(running) = self.running.get_mut(index) {
+            copied = running.read_chunk(inbox.lobby(), links);
+            match running.outcome(inbox, links) {
+                Some(complete) => {
+                    report(running.fetch.token, complete);
+                    self.free_slots.push(running.slot);
+                    self.running.remove(index);
+                    ended = true;
+                }
+                None => index += 1,
+            }
+        }
+        self.start(inbox.lobby(), links);
+        copied || ended
+    }
+}
+
+impl Running {
+    fn read_chunk(&mut self, lobby: &Lobby, links: &mut Links) -> bool {
+        let (shared, remote) = (&lobby.transfers[self.slot].0, &mut links[self.fetch.link]);
+        // After a failure the rest is claimed and not read, which keeps the sender from it.
+        while let Some(claim) = self.plan.claim_front(shared) {
+            if self.read.take() != Some(claim.start) || !remote.may_read {
+                continue;
+            }
+            let bytes = self.plan.bytes(&claim);
+            let into = self.fetch.into + bytes.start;
+            let from = self.fetch.from.address.wrapping_add(bytes.start as u64);
+            // SAFETY: the plan keeps the claim within the buffer that `add` was given.
+            match unsafe {
+                cross_copy(libc::process_vm_readv, remote.pid(), into, from, bytes.len())
+            } {
+                Ok(()) => self.read = Some(claim.end),
+                Err(error) => {
+                    log::debug!("process_vm_readv from process {} failed: {error}", remote.pid());
+                    remote.may_read = !is_lasting(&error);
+                }
+            }
+            return true;
+        }
+        false
+    }
+
+    /// Whether the data is all there, once nobody writes to the buffer any more.
+    fn outcome(&self, inbox: &Inbox, links: &Links) -> Option<bool> {
+        let remote = &links[self.fetch.link];
+        match self.plan.meeting(&inbox.lobby().transfers[self.slot].0) {
+            // A sender that hung up during the copy may have reused its buffer.
+            Some(met) => {
+                Some(self.read.map(u32::from) == Some(met) && !inbox.has_hung_up(remote.peer))
+            }
+            None => remote.has_stopped().then_some(false),
+        }
+    }
+}

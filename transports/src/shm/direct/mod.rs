@@ -1,0 +1,74 @@
+//! Copying a large message straight between two processes' buffers, on both cores.
+//!
+//! The receiver reads from the front (`fetch`), and asks the sender to write from the back
+//! (`assist`). They claim chunks through one shared word (`claim`), so either can do all of it: a
+//! side that is busy, or that the kernel refuses, just claims nothing.
+
+pub(super) mod assist;
+mod claim;
+pub(super) mod fetch;
+
+use std::io;
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// The contents of a [`Handle`](crate::Handle).
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Exposure {
+    address: u64,
+    key: u64,
+}
+
+/// The payload of an `ASSIST` frame.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Request {
+    key: u64,
+    into: u64,
+    len: u64,
+    slot: u32,
+    generation: u32,
+}
+
+type CrossCopy = unsafe extern "C" fn(
+    libc::pid_t,
+    *const libc::iovec,
+    libc::c_ulong,
+    *const libc::iovec,
+    libc::c_ulong,
+    libc::c_ulong,
+) -> libc::ssize_t;
+
+/// Moves `len` bytes between this process and another, in the direction of `call`.
+///
+/// # Safety
+/// `local` is valid for `len` bytes of the access that `call` makes.
+unsafe fn cross_copy(
+    call: CrossCopy,
+    pid: u32,
+    local: usize,
+    remote: u64,
+    len: usize,
+) -> io::Result<()> {
+    let range = |start: usize| libc::iovec { iov_base: start as *mut _, iov_len: len };
+    // SAFETY: the caller vouches for the local range, and the kernel checks the remote one.
+    match unsafe { call(pid as libc::pid_t, &range(local), 1, &range(remote as usize), 1, 0) } {
+        ..0 => Err(io::Error::last_os_error()),
+        moved if moved as usize == len => Ok(()),
+        _ => Err(io::Error::from_raw_os_error(libc::EFAULT)),
+    }
+}
+
+/// Whether an error will recur with every buffer. A fault is one mapping's: the kernel cannot pin
+/// device memory, for one.
+fn is_lasting(error: &io::Error) -> bool {
+    !matches!(error.raw_os_error(), Some(libc::EFAULT | libc::ENOMEM))
+}
+
+/// Under Yama, lets the launcher's other descendants reach this process. Elsewhere the call fails,
+/// and is not needed.
+pub(super) fn admit_siblings() {
+    // SAFETY: a system call with no pointer.
+    unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::getppid() as libc::c_ulong, 0, 0, 0) };
+}

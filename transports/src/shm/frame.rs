@@ -1,0 +1,101 @@
+//! How a frame lies in a ring.
+//!
+//! ```text
+//! stamp u32 (lap 2, aligned 1, length 21, kind 8) | word u32 | bits u64 | payload
+//! ```
+//! The payload follows the header at once, or starts on the next line if the frame is `aligned`.
+
+use std::slice;
+
+use super::layout::LINE;
+use super::ring::Words;
+use super::segment::Ring;
+use crate::Header;
+
+const HEADER: usize = 16;
+const ALIGNED: u32 = 1 << 29;
+/// From this size up a payload is aligned: one more line costs less than a misaligned copy.
+const ALIGN_FROM: usize = 1024;
+
+/// Moves the pair to the ring that the length field names: a large one plus one, or zero.
+pub(super) const JUMP: u8 = Header::RESERVED;
+/// Asks the sender of an offer to help with the copy.
+pub(super) const ASSIST: u8 = Header::RESERVED + 1;
+
+/// The part of a stamp that describes the frame.
+#[derive(Clone, Copy)]
+pub(super) struct Tag(pub u32);
+
+impl Tag {
+    /// The tag of a frame whose payload was given `room` bytes and took `len`.
+    #[inline(always)]
+    pub fn new(kind: u8, room: usize, len: usize) -> Self {
+        Self(if room >= ALIGN_FROM { ALIGNED } else { 0 } | (len as u32) << 8 | u32::from(kind))
+    }
+
+    /// The most payload that fits so many lines.
+    pub fn capacity(lines: u32) -> usize {
+        (lines as usize - 1) * LINE
+    }
+
+    #[inline(always)]
+    pub fn kind(self) -> u8 {
+        self.0 as u8
+    }
+
+    #[inline(always)]
+    pub fn len(self) -> usize {
+        ((self.0 & !ALIGNED) >> 8) as usize
+    }
+
+    #[inline(always)]
+    fn offset(self) -> usize {
+        if self.0 & ALIGNED == 0 { HEADER } else { LINE }
+    }
+
+    #[inline(always)]
+    pub fn lines(self) -> u32 {
+        (self.offset() + self.len()).div_ceil(LINE) as u32
+    }
+}
+
+/// Lets `fill` write a frame at `line`, all but its stamp, and returns the tag for that.
+///
+/// # Safety
+/// The caller has reserved, at `line`, the lines of a payload of `room` bytes.
+#[inline(always)]
+pub(super) unsafe fn write(
+    ring: &Ring,
+    line: u32,
+    room: usize,
+    fill: impl FnOnce(&mut [u8]) -> (Header, usize),
+) -> Tag {
+    let start = ring.line(line);
+    // SAFETY: the lines are reserved, so they lie in the ring and the consumer reads at most the
+    // first stamp, which is left alone.
+    unsafe {
+        let payload = start.add(Tag::new(0, room, 0).offset());
+        let (header, len) = fill(slice::from_raw_parts_mut(payload, room));
+        start.add(4).cast::<u32>().write(header.word);
+        start.add(8).cast::<u64>().write(header.bits);
+        Tag::new(header.kind, room, len.min(room))
+    }
+}
+
+/// The frame at `line`, or `None` if its tag claims lines beyond the ring.
+///
+/// # Safety
+/// The frame is published, and is not released while the payload is in use.
+#[inline(always)]
+pub(super) unsafe fn read(ring: &Ring, line: u32, tag: Tag) -> Option<(Header, &[u8])> {
+    if line + tag.lines() > ring.lines() {
+        return None;
+    }
+    let start = ring.line(line);
+    // SAFETY: the lines lie in the ring, and the producer leaves them alone until their release.
+    unsafe {
+        let (word, bits) = (start.add(4).cast::<u32>().read(), start.add(8).cast::<u64>().read());
+        let payload = slice::from_raw_parts(start.add(tag.offset()), tag.len());
+        Some((Header { kind: tag.kind(), word, bits }, payload))
+    }
+}

@@ -1,0 +1,260 @@
+//! The receiving side: the senders seated in this endpoint's segment, and which of them to poll.
+//!
+//! A poll costs the same however many senders there are. A few seats are polled directly; the
+//! rest are parked, and their senders ring a bell. One parked seat is also looked at in each poll,
+//! which finds a frame whose sender missed the parking.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+
+use hashbrown::HashMap;
+
+use super::frame::{self, JUMP, Tag};
+use super::layout::{LARGE_RINGS, Lobby, SEATS, seat};
+use super::ring::Consumer;
+use super::segment::{Ring, Segment};
+use crate::{Header, MAX_ADDRESS, PeerId, Sink};
+
+/// How many idle seats are polled directly.
+const POLLED: usize = 16;
+/// How many frames one sender delivers before the next gets its turn.
+const TURN: usize = 64;
+
+/// Takes what the inbox finds besides frames for the [`Sink`].
+pub(super) trait Events {
+    /// A frame of a kind that is the transport's own.
+    fn own_frame(&mut self, from: PeerId, header: Header, payload: &[u8]);
+    /// The sender's ring makes no sense, and is no longer read.
+    fn corrupt(&mut self, from: PeerId, what: &'static str);
+}
+
+struct Sender {
+    consumer: Consumer<Ring>,
+    peer: PeerId,
+    seat: usize,
+    large_ring: Option<usize>,
+    broken: bool,
+}
+
+enum Drained {
+    Nothing,
+    Some,
+    /// The sink asked for no more.
+    Enough,
+}
+
+impl Sender {
+    #[inline(always)]
+    fn drain(&mut self, sink: &mut impl Sink, events: &mut impl Events) -> Drained {
+        let mut drained = Drained::Nothing;
+        for _ in 0..TURN {
+            let Some((line, tag)) = self.consumer.peek() else { break };
+            let tag = Tag(tag);
+            // SAFETY: `peek` found the frame, and the payload is last used before `release`.
+            match unsafe { frame::read(self.consumer.words(), line, tag) } {
+                Some((header, payload)) if header.kind < Header::RESERVED => {
+                    let flow = sink.frame(self.peer, header, payload);
+                    self.consumer.release(tag.lines());
+                    if flow.is_break() {
+                        return Drained::Enough;
+                    }
+                }
+                _ => match self.take_own(line, tag, events) {
+                    Break(()) => break,
+                    Continue(()) => {}
+                },
+            }
+            drained = Drained::Some;
+        }
+        drained
+    }
+
+    /// Handles a frame that is not for the sink. `Break` if the ring is unusable.
+    #[inline(never)]
+    fn take_own(&mut self, line: u32, tag: Tag, events: &mut impl Events) -> ControlFlow<()> {
+        let ring = self.consumer.words();
+        let fault = if tag.kind() == JUMP {
+            let (segment, to) = (ring.segment().clone(), tag.len().checked_sub(1));
+            let owners = &segment.lobby().large_rings;
+            let mine = |ring: usize| ring < LARGE_RINGS && owners[ring].load(Relaxed) == self.owner();
+            if to.is_some() != self.large_ring.is_some() && to.is_none_or(mine) {
+                self.consumer.jump(segment.ring(self.seat, to));
+                if let Some(left) = std::mem::replace(&mut self.large_ring, to) {
+                    owners[left].store(0, Release);
+                }
+                return Continue(());
+            }
+            "a jump to a ring that it does not hold"
+        // SAFETY: as in `drain`, which found this frame and has not released it.
+        } else if let Some((header, payload)) = unsafe { frame::read(ring, line, tag) } {
+            events.own_frame(self.peer, header, payload);
+            self.consumer.release(tag.lines());
+            return Continue(());
+        } else {
+            "a frame that runs past the end of its ring"
+        };
+        if !std::mem::replace(&mut self.broken, true) {
+            events.corrupt(self.peer, fault);
+        }
+        Break(())
+    }
+
+    /// This sender's entry in [`Lobby::large_rings`].
+    fn owner(&self) -> u32 {
+        self.seat as u32 + 1
+    }
+
+    fn set_parked(&self, parked: bool) {
+        self.consumer.words().seat().parked.store(parked.into(), SeqCst);
+    }
+}
+
+pub(super) struct Inbox {
+    segment: Arc<Segment>,
+    polled: Vec<Sender>,
+    /// The entry of `polled` whose turn is next.
+    turn: usize,
+    /// By seat.
+    parked: Vec<Option<Sender>>,
+    /// The entry of `parked` that was last looked at.
+    swept: usize,
+    seats: HashMap<PeerId, usize>,
+    /// Per seat: its sender is in `polled` or `parked`.
+    seated: Vec<bool>,
+}
+
+impl Inbox {
+    pub fn new(segment: Arc<Segment>) -> Self {
+        let (polled, parked, seated) = (Vec::with_capacity(POLLED), Vec::new(), vec![false; SEATS]);
+        Self { segment, polled, turn: 0, parked, swept: 0, seats: HashMap::new(), seated }
+    }
+
+    #[inline(always)]
+    pub fn lobby(&self) -> &Lobby {
+        self.segment.lobby()
+    }
+
+    /// Delivers waiting frames, and says whether there were any.
+    #[inline(always)]
+    pub fn poll(&mut self, sink: &mut impl Sink, events: &mut impl Events) -> bool {
+        if self.lobby().bell.0.load(Relaxed) != 0 {
+            self.answer_bells(sink);
+        }
+        if !self.parked.is_empty() || self.polled.len() > POLLED {
+            self.sweep();
+        }
+        let mut any = false;
+        for _ in 0..self.polled.len() {
+            let turn = if self.turn < self.polled.len() { self.turn } else { 0 };
+            self.turn = turn + 1;
+            match self.polled[turn].drain(sink, events) {
+                Drained::Nothing => {}
+                Drained::Some => any = true,
+                Drained::Enough => return true,
+            }
+        }
+        any
+    }
+
+    #[cold]
+    fn answer_bells(&mut self, sink: &mut impl Sink) {
+        self.lobby().bell.0.swap(0, SeqCst);
+        for seat in 0..self.seats_used() {
+            let bell = &self.lobby().bells[seat];
+            if bell.load(Relaxed) != 0 && bell.swap(0, SeqCst) != 0 {
+                self.welcome(seat, sink);
+                self.unpark(seat);
+            }
+        }
+    }
+
+    fn seats_used(&self) -> usize {
+        (self.lobby().seats_used.load(Acquire) as usize).min(SEATS)
+    }
+
+    /// Starts polling a seat if a new sender has opened it.
+    fn welcome(&mut self, seat: usize, sink: &mut impl Sink) {
+        if self.seated[seat] || self.lobby().seats[seat].load(Acquire) != seat::OPEN {
+            return;
+        }
+        let ring = self.segment.ring(seat, None);
+        let address: [u8; MAX_ADDRESS] = ring.seat().address.each_ref().map(|b| b.load(Relaxed));
+        let address = address.get(..ring.seat().address_len.load(Relaxed) as usize);
+        match address.and_then(|address| sink.introduce(address)) {
+            Some(peer) if !self.seats.contains_key(&peer) => {
+                let credits = ring.seat().credits.load(Relaxed);
+                let consumer = Consumer::new(ring, credits);
+                self.polled.push(Sender { consumer, peer, seat, large_ring: None, broken: false });
+                self.seats.insert(peer, seat);
+                self.seated[seat] = true;
+            }
+            _ => self.lobby().seats[seat].store(seat::REFUSED, Release),
+        }
+    }
+
+    fn unpark(&mut self, seat: usize) {
+        if let Some(sender) = self.parked.get_mut(seat).and_then(Option::take) {
+            sender.set_parked(false);
+            self.polled.push(sender);
+        }
+    }
+
+    /// Parks idle senders while too many are polled, and looks at one that is parked.
+    #[inline(never)]
+    fn sweep(&mut self) {
+        let mut index = 0;
+        while self.polled.len() > POLLED && index < self.polled.len() {
+            if self.polled[index].consumer.peek().is_some() {
+                index += 1;
+                continue;
+            }
+            // Taking from the front parks the one that has been polled for longest.
+            let mut sender = self.polled.remove(index);
+            sender.set_parked(true);
+            let (seat, late) = (sender.seat, sender.consumer.peek().is_some());
+            self.parked.resize_with(self.parked.len().max(seat + 1), || None);
+            self.parked[seat] = Some(sender);
+            if late {
+                self.unpark(seat);
+            }
+        }
+        self.swept = if self.swept + 1 < self.parked.len() { self.swept + 1 } else { 0 };
+        let sender = self.parked.get_mut(self.swept).and_then(Option::as_mut);
+        if sender.is_some_and(|sender| sender.consumer.peek().is_some()) {
+            self.unpark(self.swept);
+        }
+    }
+
+    /// Whether a peer has given up on this endpoint.
+    pub fn has_hung_up(&self, peer: PeerId) -> bool {
+        let hung_up = |&seat| self.segment.ring(seat, None).seat().hung_up.load(SeqCst) != 0;
+        self.seats.get(&peer).is_some_and(hung_up)
+    }
+
+    /// Stops reading a peer. If it has `stopped` writing, what it sent is delivered first, and its
+    /// seat and ring are freed for others.
+    pub fn dismiss(
+        &mut self,
+        peer: PeerId,
+        stopped: bool,
+        sink: &mut impl Sink,
+        events: &mut impl Events,
+    ) {
+        // A peer that was killed may have opened a seat and not rung.
+        (0..self.seats_used()).for_each(|seat| self.welcome(seat, sink));
+        let Some(seat) = self.seats.remove(&peer) else { return };
+        self.unpark(seat);
+        let Some(index) = self.polled.iter().position(|sender| sender.seat == seat) else { return };
+        let mut sender = self.polled.swap_remove(index);
+        self.seated[seat] = false;
+        if !stopped {
+            return self.lobby().seats[seat].store(seat::REFUSED, Release);
+        }
+        while !matches!(sender.drain(sink, events), Drained::Nothing) {}
+        for owner in &self.lobby().large_rings {
+            let _ = owner.compare_exchange(sender.owner(), 0, Release, Relaxed);
+        }
+        self.lobby().seats[seat].store(seat::FREE, Release);
+    }
+}

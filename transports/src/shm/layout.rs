@@ -1,0 +1,88 @@
+//! What an endpoint's shared segment holds, byte for byte.
+//!
+//! The segment belongs to the receiver, so frames outlive their sender. It is a lobby, a few large
+//! rings that busy senders take in turn, and one seat with a small ring for each sender. Every
+//! field is atomic and valid for any bits: another process may write anything at any time.
+
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+
+use crate::MAX_ADDRESS;
+
+/// "tagwire" and the version of this layout.
+pub(super) const MAGIC: u64 = u64::from_le_bytes(*b"tagwire1");
+
+pub(super) const LINE: usize = 64;
+/// How many endpoints can send to one at a time.
+pub(super) const SEATS: usize = 4096;
+pub(super) const SEAT_BYTES: usize = 8 << 10;
+pub(super) const LARGE_RINGS: usize = 14;
+pub(super) const LARGE_RING_BYTES: usize = 128 << 10;
+/// How many incoming transfers can have their sender's help at a time.
+pub(super) const TRANSFERS: usize = 32;
+
+pub(super) const LARGE_RINGS_AT: usize = 16 << 10;
+pub(super) const SEATS_AT: usize = LARGE_RINGS_AT + LARGE_RINGS * LARGE_RING_BYTES;
+pub(super) const SEGMENT_BYTES: usize = SEATS_AT + SEATS * SEAT_BYTES;
+
+/// A seat's state, in [`Lobby::seats`].
+pub(super) mod seat {
+    pub const FREE: u8 = 0;
+    /// A sender is setting it up.
+    pub const CLAIMED: u8 = 1;
+    pub const OPEN: u8 = 2;
+    /// The owner will not read it, and its sender may still write.
+    pub const REFUSED: u8 = 3;
+}
+
+/// Keeps a value off its neighbours' cache lines, also where lines are fetched in pairs.
+#[repr(C, align(128))]
+pub(super) struct Apart<T>(pub T);
+
+#[repr(C)]
+pub(super) struct Lobby {
+    pub magic: AtomicU64,
+    /// Non-zero once the owner has shut down.
+    pub closed: AtomicU32,
+    /// How many senders ever connected.
+    pub arrivals: AtomicU32,
+    /// No seat from this one up was ever claimed.
+    pub seats_used: AtomicU32,
+    /// Non-zero while some sender could use a large ring and found none.
+    pub large_ring_wanted: AtomicU32,
+    /// Per large ring: its sender's seat plus one, or zero. The owner of the segment frees it.
+    pub large_rings: [AtomicU32; LARGE_RINGS],
+    /// Non-zero when some entry of `bells` may be.
+    pub bell: Apart<AtomicU32>,
+    pub transfers: [Apart<Transfer>; TRANSFERS],
+    pub seats: [AtomicU8; SEATS],
+    /// Per seat: it is new, or got a frame while parked.
+    pub bells: [AtomicU8; SEATS],
+}
+
+/// How the two sides of a direct copy divide it.
+#[repr(C)]
+pub(super) struct Transfer {
+    /// A generation and the range of units that nobody has claimed.
+    pub unclaimed: AtomicU64,
+    /// How many units the sender has finished writing.
+    pub helped: AtomicU32,
+}
+
+/// The head of a seat; its small ring follows.
+#[repr(C)]
+pub(super) struct Seat {
+    /// The consumer's position, in whichever ring the pair uses.
+    pub position: Apart<AtomicU64>,
+    /// Non-zero while the owner does not poll this seat, and wants the bell rung.
+    pub parked: AtomicU32,
+    /// Non-zero once the sender has given up on the owner.
+    pub hung_up: AtomicU32,
+    pub credits: AtomicU32,
+    pub address_len: AtomicU32,
+    /// The sender's endpoint address.
+    pub address: [AtomicU8; MAX_ADDRESS],
+}
+
+const _: () = assert!(size_of::<Lobby>() <= LARGE_RINGS_AT && size_of::<Seat>() == 6 * LINE);
+// 256 ranks on a host, all sending to all, take at most 4 MiB each.
+const _: () = assert!(SEATS_AT + 256 * SEAT_BYTES <= 4 << 20);

@@ -1,0 +1,275 @@
+//! The transport between processes of one host.
+//!
+//! Each endpoint owns one segment (`layout`), in which every sender takes a seat (`outbound`)
+//! with a ring (`ring`) that the owner polls (`inbox`). Large messages bypass the rings (`direct`).
+
+mod address;
+mod direct;
+mod frame;
+mod inbox;
+mod layout;
+mod links;
+mod outbound;
+mod ring;
+mod segment;
+#[cfg(test)]
+mod tests;
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::Ordering::SeqCst;
+
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
+
+use self::address::{Address, Host};
+use self::direct::assist::Assistant;
+use self::direct::fetch::Fetcher;
+use self::inbox::{Events, Inbox};
+use self::links::Links;
+use self::outbound::Outbound;
+use self::segment::Segment;
+use crate::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
+
+/// How often the peers are checked for life, in milliseconds.
+const CHECK_EVERY: u64 = 200;
+
+#[inline(always)]
+pub(crate) fn tune(name: &'static str, default: usize) -> usize {
+    use std::sync::OnceLock;
+    static V: [OnceLock<usize>; 4] = [const { OnceLock::new() }; 4];
+    let i = match name { "TW_FRAG" => 0, "TW_CHUNK" => 1, "TW_EAGER" => 2, _ => 3 };
+    *V[i].get_or_init(|| std::env::var(name).map_or(default, |v| v.parse().unwrap()))
+}
+
+/// What the user may choose.
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    /// The most data frames in flight to one peer.
+    pub credits: u32,
+    /// Whether to use `process_vm_readv` and `process_vm_writev`.
+    pub single_copy: bool,
+}
+
+/// The shared-memory transport of one endpoint.
+pub struct Shm {
+    inbox: Inbox,
+    links: Links,
+    fetcher: Fetcher,
+    mail: Mail,
+    polls: u8,
+    next_check: u64,
+    config: Config,
+    address: Address,
+    introduction: Box<[u8]>,
+    /// Peers find the segment through this descriptor, and take its absence for death.
+    _segment_file: File,
+}
+
+/// Takes what the inbox finds that is for the transport itself.
+#[derive(Default)]
+struct Mail {
+    assistant: Assistant,
+    corrupt: Vec<(PeerId, &'static str)>,
+}
+
+impl Events for Mail {
+    fn own_frame(&mut self, from: PeerId, header: Header, payload: &[u8]) {
+        if header.kind != frame::ASSIST || !self.assistant.accept(from, payload) {
+            self.corrupt(from, "a request for a buffer that was not offered to it");
+        }
+    }
+
+    fn corrupt(&mut self, from: PeerId, what: &'static str) {
+        self.corrupt.push((from, what));
+    }
+}
+
+fn given_up() -> Fault {
+    Fault::Other("it has given up on this endpoint; its own error says why".into())
+}
+
+/// Milliseconds on a clock that costs no system call and a few nanoseconds.
+#[inline(always)]
+fn coarse_now() -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a local of the right type.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut time) };
+    time.tv_sec as u64 * 1000 + time.tv_nsec as u64 / 1_000_000
+}
+
+impl Shm {
+    /// Makes this endpoint's segment.
+    pub fn open(config: Config) -> io::Result<Self> {
+        let (file, segment) = Segment::create()?;
+        let address = Address {
+            host: Host::this()?,
+            pid: std::process::id().into(),
+            fd: (file.as_raw_fd() as u32).into(),
+            inode: (file.metadata()?.ino() as u32).into(),
+        };
+        if config.single_copy {
+            direct::admit_siblings();
+        }
+        Ok(Self {
+            inbox: Inbox::new(segment),
+            links: Links::default(),
+            fetcher: Fetcher::new(),
+            mail: Mail::default(),
+            polls: 0,
+            next_check: coarse_now() + CHECK_EVERY,
+            config,
+            address,
+            introduction: Box::default(),
+            _segment_file: file,
+        })
+    }
+
+    /// This transport's part of the endpoint's address.
+    pub fn address(&self) -> &[u8] {
+        self.address.as_bytes()
+    }
+
+    /// The process behind an address, or why this transport cannot reach it.
+    pub fn reach(&self, address: &[u8]) -> Result<u32, &'static str> {
+        let address = Address::read_from_bytes(address).or(Err("the peer's address is damaged"))?;
+        self.address.host.obstacle(&address.host).map_or(Ok(address.pid.get()), Err)
+    }
+
+    #[inline(always)]
+    fn check_if_due(&mut self) {
+        let now = coarse_now();
+        if now >= self.next_check {
+            self.next_check = now + CHECK_EVERY;
+            self.links.check(&self.inbox);
+        }
+    }
+
+    /// Copies one chunk: a fetch's if there is one, since the peer then has its own to do.
+    #[inline(never)]
+    fn copy(&mut self, sink: &mut impl Sink) -> bool {
+        // The number of a process that died long ago may be another's by now.
+        self.check_if_due();
+        let report = |token, complete| sink.fetched(token, complete);
+        self.fetcher.work(&self.inbox, &mut self.links, report)
+            || self.mail.assistant.work(&mut self.links)
+    }
+
+    #[cold]
+    fn report_losses(&mut self, sink: &mut impl Sink) {
+        for (peer, what) in std::mem::take(&mut self.mail.corrupt) {
+            match self.links.find(peer) {
+                Some(link) => self.links.fail(link, Fault::Corrupt(what)),
+                None => {
+                    let failed = Err(Fault::Corrupt(what));
+                    self.links.add(peer, Address::new_zeroed(), failed, false);
+                }
+            }
+        }
+        while let Some((link, fault)) = self.links.next_lost(|link| self.fetcher.uses(link)) {
+            let remote = &self.links[link];
+            let ended = matches!(fault, Fault::Closed | Fault::Died | Fault::Gone);
+            self.inbox.dismiss(remote.peer, ended, sink, &mut self.mail);
+            sink.lost(remote.peer, fault);
+        }
+    }
+}
+
+impl Transport for Shm {
+    fn set_introduction(&mut self, address: &[u8]) {
+        self.introduction = address.into();
+    }
+
+    fn connect(&mut self, peer: PeerId, address: &[u8]) -> Link {
+        let reached = self.reach(address).map_err(|why| Fault::Other(why.into()));
+        let address = Address::read_from_bytes(address).unwrap_or(Address::new_zeroed());
+        let opened =
+            reached.and_then(|_| Outbound::open(&address, &self.introduction, self.config.credits));
+        let arrival = opened.as_ref().ok().map(|outbound| outbound.arrival);
+        let id = self.links.add(peer, address, opened, self.config.single_copy);
+        Link { id, eager_limit: tune("TW_EAGER", 32768) as u32, arrival }
+    }
+
+    #[inline]
+    fn send_with(
+        &mut self,
+        link: LinkId,
+        lane: Lane,
+        want: usize,
+        fill: impl FnOnce(&mut [u8]) -> (Header, usize),
+    ) -> bool {
+        self.links.outbound(link).is_some_and(|outbound| outbound.send_with(lane, want, fill))
+    }
+
+    #[inline(always)]
+    fn send(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
+        match self.links.outbound(link) {
+            Some(outbound) => outbound.send(header, payload),
+            None => false,
+        }
+    }
+
+    unsafe fn expose(&mut self, link: LinkId, data: *const u8, len: usize) -> Option<Handle> {
+        let worthwhile = self.config.single_copy && len > tune("TW_EAGER", 32768);
+        let peer = self.links[link].peer;
+        // SAFETY: the caller keeps the buffer until `retract`, or until the link has failed.
+        worthwhile.then(|| unsafe { self.mail.assistant.expose(link, peer, data, len) })
+    }
+
+    fn retract(&mut self, _: LinkId, handle: Handle) {
+        self.mail.assistant.retract(handle);
+    }
+
+    unsafe fn fetch(
+        &mut self,
+        link: LinkId,
+        from: Handle,
+        into: *mut u8,
+        len: usize,
+        token: u32,
+    ) -> bool {
+        let possible = self.links[link].may_read && self.links[link].outbound().is_some();
+        if possible {
+            // SAFETY: the caller keeps the buffer until it is reported, which `shut_down` awaits.
+            unsafe { self.fetcher.add(link, from, into, len, token) };
+            self.fetcher.start(self.inbox.lobby(), &mut self.links);
+        }
+        possible
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        let mut worked = self.inbox.poll(sink, &mut self.mail);
+        self.polls = self.polls.wrapping_add(1);
+        if !self.fetcher.is_idle() || !self.mail.assistant.is_idle() {
+            worked |= self.copy(sink);
+        } else if !worked || self.polls == 0 {
+            self.check_if_due();
+        }
+        if self.links.any_failing() || !self.mail.corrupt.is_empty() {
+            self.report_losses(sink);
+        }
+        worked
+    }
+
+    fn disconnect(&mut self, link: LinkId, fault: Fault) {
+        self.links.fail(link, fault);
+    }
+
+    fn finish(&mut self) -> bool {
+        // A published frame lies in the receiver's own memory.
+        true
+    }
+
+    fn shut_down(&mut self) {
+        self.inbox.lobby().closed.store(1, SeqCst);
+        self.links.fail_all();
+        while !self.fetcher.is_idle() {
+            if !self.fetcher.work(&self.inbox, &mut self.links, |_, _| ()) {
+                std::thread::yield_now();
+                self.check_if_due();
+            }
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! The sending side of a pair: a seat in the peer's segment, and the ring that goes with it.
+
+use std::fs::File;
+use std::io;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+
+use super::address::Address;
+use super::frame::{self, JUMP, Tag};
+use super::layout::{Lobby, SEATS, seat};
+use super::ring::Producer;
+use super::segment::{Ring, Segment};
+use crate::{Fault, Header, Lane, bytes};
+
+/// The most that [`Outbound::send`] takes: it fits every ring.
+const SMALL: usize = 1536;
+
+pub(super) struct Outbound {
+    producer: Producer<Ring>,
+    seat: usize,
+    in_large_ring: bool,
+    /// The count of frames when `tidy` last ran.
+    frames_seen: u32,
+    /// How many senders connected to this peer before.
+    pub arrival: u32,
+}
+
+impl Outbound {
+    /// Takes a seat in a peer's segment. The peer need not be polling.
+    pub fn open(address: &Address, introduction: &[u8], credits: u32) -> Result<Self, Fault> {
+        let failed = |error: io::Error| match address.exists() {
+            Ok(false) => Fault::Gone,
+            _ => Fault::Other(format!(
+                "its shared memory at {} cannot be used: {error}; both processes must run as the \
+                 same user, and neither may be set-uid or undumpable",
+                address.path()
+            )),
+        };
+        if !address.exists().map_err(failed)? {
+            return Err(Fault::Gone);
+        }
+        let file = File::options().read(true).write(true).open(address.path()).map_err(failed)?;
+        let segment = Segment::attach(&file).map_err(failed)?;
+        let lobby = segment.lobby();
+        if lobby.closed.load(Acquire) != 0 {
+            return Err(Fault::Closed);
+        }
+        let index = claim_seat(lobby).ok_or_else(|| {
+            Fault::Other(format!("it already has the limit of {SEATS} senders on its host"))
+        })?;
+        Segment::allocate_seat(&file, index).map_err(|error| {
+            lobby.seats[index].store(seat::FREE, Release);
+            Fault::Other(format!("no memory is left for a ring to it: {error}"))
+        })?;
+
+        let producer = Producer::new(segment.ring(index, None), credits);
+        let head = producer.words().seat();
+        head.parked.store(0, Relaxed);
+        head.hung_up.store(0, Relaxed);
+        head.credits.store(credits, Relaxed);
+        head.address_len.store(introduction.len() as u32, Relaxed);
+        head.address.iter().zip(introduction).for_each(|(cell, &byte)| cell.store(byte, Relaxed));
+        lobby.seats[index].store(seat::OPEN, Release);
+        lobby.seats_used.fetch_max(index as u32 + 1, AcqRel);
+        let arrival = lobby.arrivals.fetch_add(1, Relaxed);
+        let link = Self { producer, seat: index, in_large_ring: false, frames_seen: 0, arrival };
+        link.ring_bell();
+        Ok(link)
+    }
+
+    pub fn lobby(&self) -> &Lobby {
+        self.producer.words().segment().lobby()
+    }
+
+    /// Sends a short payload if there is known to be room.
+    #[inline(always)]
+    pub fn send(&mut self, header: Header, payload: &[u8]) -> bool {
+        let len = payload.len();
+        if len > SMALL {
+            return false;
+        }
+        let lines = Tag::new(0, len, len).lines();
+        let Some(line) = self.producer.reserve_known(lines).or_else(|| self.reserve_data(lines))
+        else {
+            return false;
+        };
+        self.write(line, len, |room| {
+            bytes::copy(room, payload);
+            (header, len)
+        });
+        true
+    }
+
+    pub fn send_with(
+        &mut self,
+        lane: Lane,
+        want: usize,
+        fill: impl FnOnce(&mut [u8]) -> (Header, usize),
+    ) -> bool {
+        if want > SMALL {
+            self.grow();
+        }
+        let room = want.min(Tag::capacity(self.producer.max_lines())).min(super::tune("TW_FRAG", 16384));
+        let lines = Tag::new(0, room, room).lines();
+        let line = self.producer.reserve_known(lines).or_else(|| match lane {
+            Lane::Data => self.reserve_data(lines),
+            Lane::Control => self.producer.reserve(lines, lane),
+        });
+        line.map(|line| self.write(line, room, fill)).is_some()
+    }
+
+    /// Publishes a frame in the lines just reserved for `room` bytes.
+    #[inline(always)]
+    fn write(&mut self, line: u32, room: usize, fill: impl FnOnce(&mut [u8]) -> (Header, usize)) {
+        // SAFETY: both callers have reserved those lines.
+        let tag = unsafe { frame::write(self.producer.words(), line, room, fill) };
+        self.producer.publish(tag.lines(), tag.0);
+        // Without a fence this can miss a consumer that is just parking; its sweep finds the frame.
+        if self.producer.words().seat().parked.load(Relaxed) != 0 {
+            self.ring_bell();
+        }
+    }
+
+    #[inline(never)]
+    fn reserve_data(&mut self, lines: u32) -> Option<u32> {
+        if self.producer.frames().wrapping_sub(self.frames_seen) > self.producer.max_lines() {
+            self.grow();
+        }
+        self.producer.reserve(lines, Lane::Data)
+    }
+
+    #[cold]
+    fn ring_bell(&self) {
+        self.lobby().bells[self.seat].store(1, Release);
+        self.lobby().bell.0.store(1, Release);
+    }
+
+    /// Moves to a large ring if one is free.
+    fn grow(&mut self) {
+        if self.in_large_ring {
+            return;
+        }
+        let (lobby, mine) = (self.lobby(), self.seat as u32 + 1);
+        let ring = lobby.large_rings.iter().position(|owner| {
+            owner.load(Relaxed) == 0 && owner.compare_exchange(0, mine, Acquire, Relaxed).is_ok()
+        });
+        // Every sender reads this line, so it is written only when it changes.
+        if lobby.large_ring_wanted.load(Relaxed) != u32::from(ring.is_none()) {
+            lobby.large_ring_wanted.store(ring.is_none().into(), Relaxed);
+        }
+        if ring.is_some() {
+            self.jump(ring);
+        }
+    }
+
+    fn jump(&mut self, large: Option<usize>) {
+        let to = self.producer.words().segment().ring(self.seat, large);
+        self.producer.jump(Tag::new(JUMP, 0, large.map_or(0, |ring| ring + 1)).0, to);
+        self.in_large_ring = large.is_some();
+        self.ring_bell();
+    }
+
+    /// Gives up a large ring that was idle since the last call, if another sender wants one.
+    pub fn tidy(&mut self) {
+        if self.in_large_ring
+            && self.producer.frames() == self.frames_seen
+            && self.lobby().large_ring_wanted.load(Relaxed) != 0
+            && self.producer.consumer_has_entered()
+        {
+            self.jump(None);
+        }
+        self.frames_seen = self.producer.frames();
+    }
+
+    /// What the peer's segment says against going on.
+    pub fn refusal(&self) -> Option<Fault> {
+        if self.lobby().closed.load(Acquire) != 0 {
+            Some(Fault::Closed)
+        } else {
+            (self.lobby().seats[self.seat].load(Relaxed) == seat::REFUSED).then(super::given_up)
+        }
+    }
+
+    /// Tells the peer that nothing more comes, and that exposed buffers may be gone.
+    pub fn hang_up(&self) {
+        self.producer.words().seat().hung_up.store(1, SeqCst);
+    }
+}
+
+fn claim_seat(lobby: &Lobby) -> Option<usize> {
+    lobby.seats.iter().position(|state| {
+        state.load(Relaxed) == seat::FREE
+            && state.compare_exchange(seat::FREE, seat::CLAIMED, Acquire, Relaxed).is_ok()
+    })
+}

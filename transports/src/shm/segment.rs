@@ -1,0 +1,181 @@
+//! A mapped segment, and the checked views into it.
+//!
+//! Segments are unnamed and sealed against resizing, and each part is allocated before it is
+//! touched: a kill leaves no file, and neither a peer nor a full `/dev/shm` can cause a SIGBUS.
+
+use std::fs::{File, Permissions};
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::unix::fs::PermissionsExt;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{self, Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use super::layout::*;
+use super::ring::Words;
+
+const SEALS: i32 = libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_SEAL;
+
+fn checked(result: i32) -> io::Result<i32> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+fn allocate(file: &File, at: usize, len: usize) -> io::Result<()> {
+    loop {
+        // SAFETY: a system call on an open descriptor, with no pointer.
+        match checked(unsafe { libc::fallocate(file.as_raw_fd(), 0, at as _, len as _) }) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            result => return result.map(drop),
+        }
+    }
+}
+
+pub(super) struct Segment(NonNull<u8>);
+
+// SAFETY: a segment gives out only atomics, and lines whose use the ring protocol orders.
+unsafe impl Send for Segment {}
+// SAFETY: as above.
+unsafe impl Sync for Segment {}
+
+impl Segment {
+    /// Makes an endpoint's own segment. Peers can reach it for as long as the file is open.
+    pub fn create() -> io::Result<(File, Arc<Self>)> {
+        let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
+        // SAFETY: the name is a C string, and the new descriptor has no other owner.
+        let file =
+            unsafe { File::from_raw_fd(checked(libc::memfd_create(c"tagwire".as_ptr(), flags))?) };
+        file.set_permissions(Permissions::from_mode(0o600))?;
+        file.set_len(SEGMENT_BYTES as u64)?;
+        // SAFETY: a system call on an open descriptor, with no pointer.
+        checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, SEALS) })?;
+        allocate(&file, 0, SEATS_AT)?;
+        let segment = Self::map(&file)?;
+        segment.lobby().magic.store(MAGIC, Relaxed);
+        Ok((file, segment))
+    }
+
+    /// Maps a peer's segment, having checked that it is one.
+    pub fn attach(file: &File) -> io::Result<Arc<Self>> {
+        let foreign = || io::Error::other("it is not a segment of this version of tagwire");
+        // SAFETY: a system call on an open descriptor, with no pointer.
+        let seals = unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GET_SEALS) };
+        if seals < 0 || seals & SEALS != SEALS || file.metadata()?.len() != SEGMENT_BYTES as u64 {
+            return Err(foreign());
+        }
+        let segment = Self::map(file)?;
+        if segment.lobby().magic.load(Relaxed) == MAGIC { Ok(segment) } else { Err(foreign()) }
+    }
+
+    fn map(file: &File) -> io::Result<Arc<Self>> {
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: a new mapping at an address of the kernel's choice. `drop` unmaps it.
+        let base = unsafe {
+            libc::mmap(ptr::null_mut(), SEGMENT_BYTES, access, libc::MAP_SHARED, file.as_raw_fd(), 0)
+        };
+        match NonNull::new(base.cast()) {
+            Some(start) if base != libc::MAP_FAILED => {
+                // A core dump would otherwise allocate, and write out, every unused seat.
+                // SAFETY: advice on the mapping just made, which changes none of its contents.
+                unsafe { libc::madvise(base, SEGMENT_BYTES, libc::MADV_DONTDUMP) };
+                Ok(Arc::new(Self(start)))
+            }
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
+    /// Allocates the memory of a seat, before its first use.
+    pub fn allocate_seat(file: &File, seat: usize) -> io::Result<()> {
+        allocate(file, SEATS_AT + seat * SEAT_BYTES, SEAT_BYTES)
+    }
+
+    #[inline(always)]
+    pub fn lobby(&self) -> &Lobby {
+        // SAFETY: the mapping starts with a lobby, is page-aligned, and any bits are a valid one.
+        unsafe { self.0.cast().as_ref() }
+    }
+
+    /// The lines that a seat's sender writes: those of a large ring, or else the seat's own.
+    pub fn ring(self: &Arc<Self>, seat: usize, large: Option<usize>) -> Ring {
+        assert!(seat < SEATS && large.is_none_or(|ring| ring < LARGE_RINGS));
+        let seat_at = SEATS_AT + seat * SEAT_BYTES;
+        let (at, len) = match large {
+            Some(ring) => (LARGE_RINGS_AT + ring * LARGE_RING_BYTES, LARGE_RING_BYTES),
+            None => (seat_at + size_of::<Seat>(), SEAT_BYTES - size_of::<Seat>()),
+        };
+        // SAFETY: the assertion keeps both offsets, and what follows them, within the mapping.
+        let (seat, start) = unsafe { (self.0.add(seat_at).cast(), self.0.add(at)) };
+        Ring { start, lines: (len / LINE) as u32, seat, segment: self.clone() }
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        // SAFETY: every view holds the segment, so none is left.
+        unsafe { libc::munmap(self.0.as_ptr().cast(), SEGMENT_BYTES) };
+    }
+}
+
+/// One pair's current lines, and its seat.
+pub(super) struct Ring {
+    start: NonNull<u8>,
+    lines: u32,
+    seat: NonNull<Seat>,
+    segment: Arc<Segment>,
+}
+
+// SAFETY: the pointers lead into `segment`, which any thread may use.
+unsafe impl Send for Ring {}
+
+impl Ring {
+    pub fn segment(&self) -> &Arc<Segment> {
+        &self.segment
+    }
+
+    #[inline(always)]
+    pub fn seat(&self) -> &Seat {
+        // SAFETY: it lies in the mapping, aligned, and any bits are a valid seat.
+        unsafe { self.seat.as_ref() }
+    }
+
+    /// Where a line starts. The ring protocol says who may use it.
+    #[inline(always)]
+    pub fn line(&self, line: u32) -> *mut u8 {
+        debug_assert!(line < self.lines);
+        self.start.as_ptr().wrapping_add(line as usize * LINE)
+    }
+
+    #[inline(always)]
+    fn stamp(&self, line: u32) -> &AtomicU32 {
+        // SAFETY: both ends of a ring keep their place below `lines`, and lines are aligned.
+        unsafe { AtomicU32::from_ptr(self.line(line).cast()) }
+    }
+
+    #[inline(always)]
+    fn position(&self) -> &AtomicU64 {
+        &self.seat().position.0
+    }
+}
+
+impl Words for Ring {
+    #[inline(always)]
+    fn lines(&self) -> u32 {
+        self.lines
+    }
+    #[inline(always)]
+    fn load_stamp(&self, line: u32, order: Ordering) -> u32 {
+        self.stamp(line).load(order)
+    }
+    #[inline(always)]
+    fn store_stamp(&self, line: u32, stamp: u32, order: Ordering) {
+        self.stamp(line).store(stamp, order);
+    }
+    #[inline(always)]
+    fn load_position(&self, order: Ordering) -> u64 {
+        self.position().load(order)
+    }
+    #[inline(always)]
+    fn store_position(&self, position: u64, order: Ordering) {
+        self.position().store(position, order);
+    }
+}
