@@ -1,0 +1,210 @@
+//! Every setting, declared once.
+//!
+//! Defaults, [`Settings::set`], the environment, [`Settings::describe`] and the table in
+//! `docs/settings.md` all come from the `settings!` list below. A default is text, and goes through
+//! the same parser as a user's value.
+
+mod error;
+mod kinds;
+#[cfg(test)]
+mod tests;
+mod transports;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::sync::Once;
+
+pub use self::error::SettingsError;
+use self::kinds::{Count, Kind, OrAuto, Size, Switch};
+use self::transports::ListOf;
+pub(crate) use self::transports::{TransportName, TransportSet};
+
+const PREFIX: &str = "TAGWIRE_";
+
+/// One setting, with its type erased.
+struct Declaration {
+    name: &'static str,
+    default: &'static str,
+    help: &'static str,
+    accepts: fn() -> String,
+    show: fn(&Settings) -> String,
+    /// Gives `None`, and changes nothing, if the text is not a valid value.
+    store: fn(&mut Settings, &str) -> Option<()>,
+}
+
+macro_rules! settings {
+    ($($field:ident: $type:ty = $name:literal, $default:literal, $kind:expr, $help:literal;)*) => {
+        /// How an endpoint is tuned. [`describe`](Self::describe) lists the settings.
+        ///
+        /// ```
+        /// let settings = tagwire::Settings::from_env()?.set("unexpected-limit", "64 MiB")?;
+        /// # Ok::<(), tagwire::SettingsError>(())
+        /// ```
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        pub struct Settings {
+            $(#[doc = $help] pub(crate) $field: $type,)*
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self { $($field: $kind.parse($default).expect("a declared default is valid"),)* }
+            }
+        }
+
+        const DECLARATIONS: &[Declaration] = &[$(Declaration {
+            name: $name,
+            default: $default,
+            help: $help,
+            accepts: || Kind::<$type>::accepts(&$kind),
+            show: |settings| $kind.show(&settings.$field),
+            store: |settings, text| $kind.parse(text).map(|value| settings.$field = value),
+        },)*];
+    };
+}
+
+// field: type = variable, default, kind of value, help;
+settings! {
+    transports: TransportSet = "TAGWIRE_TRANSPORTS", "all", ListOf(&TransportName::ALL),
+        "Transports that may carry messages. Sends to oneself always work.";
+    unexpected_limit: usize = "TAGWIRE_UNEXPECTED_LIMIT", "16 MiB", Size(0..=1 << 40),
+        "Most bytes of unmatched payload that a process holds.";
+    eager_limit: Option<u32> = "TAGWIRE_EAGER_LIMIT", "auto", OrAuto(Size(0..=1 << 20)),
+        "Largest message sent without waiting for its receive. With auto, the transport chooses.";
+    credits: u32 = "TAGWIRE_CREDITS", "2048", Count(1..=65536),
+        "Most frames in flight to one peer.";
+    coalesce: bool = "TAGWIRE_COALESCE", "on", Switch,
+        "Pack messages that wait for credit into one frame.";
+    single_copy: bool = "TAGWIRE_SINGLE_COPY", "on", Switch,
+        "Move large messages straight between the two buffers where the transport can.";
+    report: bool = "TAGWIRE_REPORT", "off", Switch,
+        "Print each peer's transport and counts to stderr at close.";
+}
+
+/// One setting and its value, from [`Settings::describe`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SettingInfo {
+    /// The environment variable, such as `TAGWIRE_CREDITS`.
+    pub name: &'static str,
+    /// The value in force, in a form that [`Settings::set`] takes.
+    pub value: String,
+    /// The value when none is given.
+    pub default: &'static str,
+    /// What the setting does.
+    pub help: &'static str,
+}
+
+impl Settings {
+    /// The defaults, changed by the `TAGWIRE_*` environment variables.
+    ///
+    /// A `TAGWIRE_*` variable that is not a setting gets a warning on stderr, once per process.
+    ///
+    /// # Errors
+    ///
+    /// If a setting's value is not valid, or not UTF-8.
+    pub fn from_env() -> Result<Self, SettingsError> {
+        static WARN: Once = Once::new();
+        let mut unknown = Vec::new();
+        let settings = Self::from_variables(std::env::vars_os(), &mut unknown);
+        if !unknown.is_empty() {
+            WARN.call_once(|| {
+                for error in unknown {
+                    // One write keeps the lines of different ranks apart, and a closed stderr is no
+                    // reason to fail.
+                    let line = format!("tagwire: warning: {error}\n");
+                    let _ = std::io::stderr().write_all(line.as_bytes());
+                }
+            });
+        }
+        settings
+    }
+
+    fn from_variables(
+        variables: impl IntoIterator<Item = (OsString, OsString)>,
+        unknown: &mut Vec<SettingsError>,
+    ) -> Result<Self, SettingsError> {
+        let mut known = Vec::new();
+        for (name, value) in variables {
+            let name = name.to_string_lossy();
+            if normal_name(&name).starts_with(PREFIX) {
+                match Declaration::named(&name) {
+                    Ok(declaration) => known.push((name == declaration.name, declaration, value)),
+                    Err(error) => unknown.push(error),
+                }
+            }
+        }
+        // Of two spellings of one name, the documented one is applied last and wins.
+        known.sort_by_key(|&(exact, ..)| exact);
+        known.into_iter().try_fold(Self::default(), |settings, (_, declaration, value)| {
+            let value = value.to_str().ok_or(SettingsError::NotUtf8 { name: declaration.name })?;
+            declaration.apply(settings, value)
+        })
+    }
+
+    /// Changes one setting. An empty `value` means the default.
+    ///
+    /// `name` may leave out `TAGWIRE_`, and have `-` for `_`. Case, spacing and surrounding quotes
+    /// don't matter in either argument.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such setting, or `value` is not valid for it.
+    pub fn set(self, name: &str, value: &str) -> Result<Self, SettingsError> {
+        Declaration::named(name)?.apply(self, value)
+    }
+
+    /// Every setting, with its value, default and help.
+    pub fn describe(&self) -> Vec<SettingInfo> {
+        let describe = |&Declaration { name, default, help, show, .. }| SettingInfo {
+            name,
+            value: show(self),
+            default,
+            help,
+        };
+        DECLARATIONS.iter().map(describe).collect()
+    }
+}
+
+impl Declaration {
+    fn named(name: &str) -> Result<&'static Self, SettingsError> {
+        let normal = normal_name(name);
+        let short = normal.strip_prefix(PREFIX).unwrap_or(&normal);
+        let likeness = |other: &Self| strsim::jaro_winkler(short, other.short_name());
+        let nearest = DECLARATIONS
+            .iter()
+            .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+            .expect("there are settings");
+        if nearest.short_name() == short {
+            Ok(nearest)
+        } else {
+            Err(SettingsError::UnknownName { name: name.to_owned(), nearest: nearest.name })
+        }
+    }
+
+    fn short_name(&self) -> &'static str {
+        &self.name[PREFIX.len()..]
+    }
+
+    fn apply(&self, mut settings: Settings, value: &str) -> Result<Settings, SettingsError> {
+        let text = match unquote(value) {
+            "" => self.default,
+            text => text,
+        };
+        (self.store)(&mut settings, text).ok_or_else(|| SettingsError::InvalidValue {
+            name: self.name,
+            value: value.to_owned(),
+            expected: (self.accepts)(),
+        })?;
+        Ok(settings)
+    }
+}
+
+fn normal_name(name: &str) -> String {
+    let words = unquote(name).split(|c: char| c == '-' || c == '_' || c.is_whitespace());
+    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_").to_ascii_uppercase()
+}
+
+/// Job scripts and environment files often pass on quotes that a shell would have removed.
+fn unquote(text: &str) -> &str {
+    text.trim_matches(|c: char| c == '"' || c == '\'' || c.is_whitespace())
+}

@@ -1,0 +1,119 @@
+//! The kinds of value that settings take: switches, counts and sizes.
+//!
+//! What a kind shows, it parses back to the same value.
+
+use std::ops::RangeInclusive;
+
+/// How values of `T` are read and written.
+pub(super) trait Kind<T> {
+    /// Reads trimmed text in any case. `None` if it is malformed or out of range.
+    fn parse(&self, text: &str) -> Option<T>;
+
+    fn show(&self, value: &T) -> String;
+
+    /// The valid values, worded to follow "it takes".
+    fn accepts(&self) -> String;
+}
+
+pub(super) struct Switch;
+
+impl Kind<bool> for Switch {
+    fn parse(&self, text: &str) -> Option<bool> {
+        match text.to_ascii_lowercase().as_str() {
+            "on" | "1" | "yes" | "true" => Some(true),
+            "off" | "0" | "no" | "false" => Some(false),
+            _ => None,
+        }
+    }
+
+    fn show(&self, value: &bool) -> String {
+        if *value { "on" } else { "off" }.to_owned()
+    }
+
+    fn accepts(&self) -> String {
+        "on/off, 1/0, yes/no or true/false".to_owned()
+    }
+}
+
+pub(super) struct Count(pub(super) RangeInclusive<u32>);
+
+impl Kind<u32> for Count {
+    fn parse(&self, text: &str) -> Option<u32> {
+        text.parse().ok().filter(|count| self.0.contains(count))
+    }
+
+    fn show(&self, value: &u32) -> String {
+        value.to_string()
+    }
+
+    fn accepts(&self) -> String {
+        format!("a whole number from {} to {}", self.0.start(), self.0.end())
+    }
+}
+
+/// A number of bytes. Units are binary however they are spelled.
+pub(super) struct Size(pub(super) RangeInclusive<u64>);
+
+impl<T: Copy + TryFrom<u64> + TryInto<u64>> Kind<T> for Size {
+    fn parse(&self, text: &str) -> Option<T> {
+        parse_size(text).filter(|bytes| self.0.contains(bytes))?.try_into().ok()
+    }
+
+    fn show(&self, value: &T) -> String {
+        show_size((*value).try_into().unwrap_or(u64::MAX))
+    }
+
+    fn accepts(&self) -> String {
+        format!("a size from {} to {}", show_size(*self.0.start()), show_size(*self.0.end()))
+    }
+}
+
+/// Each unit's letter and its power of two, largest first.
+const UNITS: [(char, u32); 4] = [('T', 40), ('G', 30), ('M', 20), ('K', 10)];
+
+fn parse_size(text: &str) -> Option<u64> {
+    let end = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
+    let (number, unit) = text.split_at(end);
+    let shift = unit_shift(&unit.trim_start().to_ascii_uppercase())?;
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    // Without a unit, "16.384" is more likely a thousands separator than a part of a byte.
+    if shift == 0 && !fraction.is_empty() {
+        return None;
+    }
+    let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
+    let scale = 10u128.checked_pow(fraction.len().try_into().ok()?)?;
+    (digits.checked_mul(1 << shift)? / scale).try_into().ok()
+}
+
+fn unit_shift(unit: &str) -> Option<u32> {
+    if matches!(unit, "" | "B") {
+        return Some(0);
+    }
+    UNITS.into_iter().find_map(|(letter, shift)| {
+        matches!(unit.strip_prefix(letter)?, "" | "B" | "I" | "IB").then_some(shift)
+    })
+}
+
+fn show_size(bytes: u64) -> String {
+    match UNITS.into_iter().find(|&(_, shift)| bytes != 0 && bytes.trailing_zeros() >= shift) {
+        Some((letter, shift)) => format!("{} {letter}iB", bytes >> shift),
+        None => bytes.to_string(),
+    }
+}
+
+/// A value of another kind, or `auto` for `None`.
+pub(super) struct OrAuto<K>(pub(super) K);
+
+impl<T, K: Kind<T>> Kind<Option<T>> for OrAuto<K> {
+    fn parse(&self, text: &str) -> Option<Option<T>> {
+        if text.eq_ignore_ascii_case("auto") { Some(None) } else { self.0.parse(text).map(Some) }
+    }
+
+    fn show(&self, value: &Option<T>) -> String {
+        value.as_ref().map_or_else(|| "auto".to_owned(), |value| self.0.show(value))
+    }
+
+    fn accepts(&self) -> String {
+        format!("auto, or {}", self.0.accepts())
+    }
+}

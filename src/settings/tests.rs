@@ -1,0 +1,179 @@
+//! Settings as users type them. No test changes the process's environment.
+
+use std::os::unix::ffi::OsStringExt;
+
+use super::*;
+
+fn with(name: &str, value: &str) -> Settings {
+    Settings::default().set(name, value).unwrap()
+}
+
+fn refusal(name: &str, value: &str) -> String {
+    Settings::default().set(name, value).expect_err(value).to_string()
+}
+
+fn from_pairs(pairs: &[(&str, &[u8])]) -> (Result<Settings, SettingsError>, Vec<String>) {
+    let pairs = pairs.iter().map(|&(name, value)| (name.into(), OsString::from_vec(value.into())));
+    let mut unknown = Vec::new();
+    let settings = Settings::from_variables(pairs, &mut unknown);
+    (settings, unknown.iter().map(ToString::to_string).collect())
+}
+
+#[test]
+fn the_docs_table_matches_the_declarations() {
+    let mut table = String::from("| Variable | Default | Values | Meaning |\n|---|---|---|---|\n");
+    for Declaration { name, default, help, accepts, .. } in DECLARATIONS {
+        table += &format!("| `{name}` | `{default}` | {} | {help} |\n", accepts());
+    }
+    assert!(
+        include_str!("../../docs/settings.md").contains(&format!("\n\n{table}\n")),
+        "the table in docs/settings.md should be:\n\n{table}"
+    );
+}
+
+#[test]
+fn defaults_are_shown_as_declared() {
+    for info in Settings::default().describe() {
+        assert!(info.name.starts_with(PREFIX), "{}", info.name);
+        assert_eq!(info.value, info.default, "{}", info.name);
+    }
+}
+
+#[test]
+fn described_values_parse_back() {
+    let changes = [("transports", "^ud"), ("unexpected_limit", "1.5m"), ("eager_limit", "1025")];
+    for (name, value) in changes {
+        let settings = with(name, value);
+        let set = |copy: Settings, info: &SettingInfo| copy.set(info.name, &info.value);
+        assert_ne!(settings, Settings::default());
+        assert_eq!(settings.describe().iter().try_fold(Settings::default(), set), Ok(settings));
+    }
+}
+
+#[test]
+fn a_name_means_the_same_in_any_spelling() {
+    for name in ["TAGWIRE_EAGER_LIMIT", "eager_limit", "Tagwire-Eager-Limit", " 'eager  limit' "] {
+        assert_eq!(with(name, "4k").eager_limit, Some(4096), "{name}");
+    }
+}
+
+#[test]
+fn an_unknown_name_is_refused_with_the_nearest() {
+    assert_eq!(
+        refusal("credit", "1"),
+        "\"credit\" is not a setting; the nearest is TAGWIRE_CREDITS"
+    );
+    assert!(refusal("eager", "1").ends_with("TAGWIRE_EAGER_LIMIT"));
+    assert!(refusal("TAGWIRE_UNEXPECTED", "1").ends_with("TAGWIRE_UNEXPECTED_LIMIT"));
+    for name in ["", "TAGWIRE_", "é"] {
+        assert!(refusal(name, "1").contains("is not a setting"), "{name}");
+    }
+}
+
+#[test]
+fn a_size_means_the_same_in_any_spelling() {
+    for text in ["16M", "16 MiB", "16MB", "16777216", "16777216 b", " \"16m\" ", "'16384 Ki'"] {
+        assert_eq!(with("unexpected_limit", text).unexpected_limit, 16 << 20, "{text}");
+    }
+    for (text, bytes) in
+        [("0", 0), ("1.5M", 3 << 19), (".5k", 512), ("1.1K", 1126), ("1T", 1 << 40)]
+    {
+        assert_eq!(with("unexpected_limit", text).unexpected_limit, bytes, "{text}");
+    }
+}
+
+#[test]
+fn a_bad_size_is_refused_with_the_range() {
+    let huge = "9".repeat(38) + "T";
+    let too_large = ["1099511627777", "1.01T", "18446744073709551616", "16777216T", &huge];
+    let malformed =
+        ["-1", "-1M", "M", ".", ".K", "1.5", "1.2.3K", "1,5M", "1 6M", "1e3", "4X", "4é"];
+    for text in too_large.into_iter().chain(malformed) {
+        assert_eq!(
+            refusal("unexpected_limit", text),
+            format!("TAGWIRE_UNEXPECTED_LIMIT cannot be {text:?}: it takes a size from 0 to 1 TiB")
+        );
+    }
+}
+
+#[test]
+fn the_eager_limit_is_auto_or_a_size() {
+    assert_eq!(with("eager_limit", "AUTO").eager_limit, None);
+    assert_eq!(with("eager_limit", "0").eager_limit, Some(0));
+    assert_eq!(with("eager_limit", "1M").eager_limit, Some(1 << 20));
+    assert!(refusal("eager_limit", "1048577").ends_with("auto, or a size from 0 to 1 MiB"));
+}
+
+#[test]
+fn credits_stay_in_range() {
+    assert_eq!(with("credits", "1").credits, 1);
+    assert_eq!(with("credits", "65536").credits, 65536);
+    for text in ["0", "65537", "-1", "4294967297", "many"] {
+        assert!(refusal("credits", text).ends_with("from 1 to 65536"), "{text}");
+    }
+}
+
+#[test]
+fn a_switch_takes_the_usual_words() {
+    for (on, off) in [("1", "0"), ("ON", "Off"), ("yes", "NO"), ("True", "false")] {
+        assert!(with("report", on).report, "{on}");
+        assert!(!with("coalesce", off).coalesce, "{off}");
+    }
+    assert!(refusal("single_copy", "2").ends_with("on/off, 1/0, yes/no or true/false"));
+}
+
+#[test]
+fn transports_are_listed_or_left_out() {
+    for text in ["rc,ud", "RC, UD", "ud rc", "rc,,ud,rc,", "^shm,xrc,udp", "^ shm, ^XRC, ^udp"] {
+        let set = with("transports", text).transports;
+        assert_eq!(set.to_string(), "rc,ud", "{text}");
+        assert!(set.allows(TransportName::Ud) && !set.allows(TransportName::Udp), "{text}");
+    }
+    assert_eq!(with("transports", "shm,rc,xrc,ud,udp"), with("transports", "ALL"));
+}
+
+#[test]
+fn an_unclear_or_empty_transport_list_is_refused_with_the_names() {
+    for text in ["tcp", "rc,tcp", "^tcp", "rc,^ud", "^", ",", "^shm,rc,xrc,ud,udp"] {
+        assert!(refusal("transports", text).contains("a list from shm,rc,xrc,ud,udp"), "{text}");
+    }
+}
+
+#[test]
+fn an_empty_value_restores_the_default() {
+    for text in ["", "  ", "\"\""] {
+        assert_eq!(with("credits", "2").set("credits", text), Ok(Settings::default()));
+    }
+}
+
+#[test]
+fn the_environment_sets_known_names_and_warns_of_unknown_ones() {
+    let (settings, warnings) = from_pairs(&[
+        ("CREDITS", b"\xff"),
+        ("TAGWIRE_TRANSPORT", b"shm"),
+        ("tagwire_credits", b"2"),
+        ("TAGWIRE_REPORT", b""),
+    ]);
+    assert_eq!(settings, Ok(with("credits", "2")));
+    assert_eq!(
+        warnings,
+        ["\"TAGWIRE_TRANSPORT\" is not a setting; the nearest is TAGWIRE_TRANSPORTS"]
+    );
+}
+
+#[test]
+fn the_documented_spelling_of_a_variable_wins() {
+    let (exact, other) = (("TAGWIRE_CREDITS", &b"2"[..]), ("tagwire_credits", &b"3"[..]));
+    for pairs in [[exact, other], [other, exact]] {
+        assert_eq!(from_pairs(&pairs).0, Ok(with("credits", "2")));
+    }
+}
+
+#[test]
+fn a_bad_variable_fails_without_hiding_warnings() {
+    let (settings, warnings) = from_pairs(&[("TAGWIRE_CREDITS", b"\xff"), ("TAGWIRE_X", b"1")]);
+    assert_eq!(settings, Err(SettingsError::NotUtf8 { name: "TAGWIRE_CREDITS" }));
+    assert_eq!(warnings.len(), 1);
+    let (settings, _) = from_pairs(&[("TAGWIRE_CREDITS", b"0")]);
+    assert!(matches!(settings, Err(SettingsError::InvalidValue { name: "TAGWIRE_CREDITS", .. })));
+}

@@ -1,0 +1,85 @@
+//! The names of the transports, and the set of them that may carry messages, which is never empty.
+
+use std::fmt;
+
+use super::kinds::Kind;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TransportName {
+    Shm,
+    Rc,
+    Xrc,
+    Ud,
+    Udp,
+}
+
+impl TransportName {
+    pub(crate) const ALL: [Self; 5] = [Self::Shm, Self::Rc, Self::Xrc, Self::Ud, Self::Udp];
+
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Shm => "shm",
+            Self::Rc => "rc",
+            Self::Xrc => "xrc",
+            Self::Ud => "ud",
+            Self::Udp => "udp",
+        }
+    }
+
+    fn bit(self) -> u8 {
+        1 << self as u8
+    }
+}
+
+impl fmt::Display for TransportName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct TransportSet(u8);
+
+impl TransportSet {
+    pub(crate) fn allows(self, name: TransportName) -> bool {
+        self.0 & name.bit() != 0
+    }
+}
+
+impl fmt::Display for TransportSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let allowed = TransportName::ALL.into_iter().filter(|&name| self.allows(name));
+        let names: Vec<_> = allowed.map(TransportName::as_str).collect();
+        if names.len() == TransportName::ALL.len() { f.pad("all") } else { f.pad(&names.join(",")) }
+    }
+}
+
+/// Some of these transports: `all`, a list, or `^` and a list to leave out.
+pub(super) struct ListOf(pub(super) &'static [TransportName]);
+
+impl Kind<TransportSet> for ListOf {
+    fn parse(&self, text: &str) -> Option<TransportSet> {
+        let all = self.0.iter().fold(0, |bits, name| bits | name.bit());
+        if text.eq_ignore_ascii_case("all") {
+            return Some(TransportSet(all));
+        }
+        // `^rc,^ud` can mean only one thing. `rc,^ud` is unclear, and fails as an unknown name.
+        let leave_out = text.starts_with('^');
+        let words = text.split(|c: char| c == ',' || c.is_whitespace() || (leave_out && c == '^'));
+        let mut listed = 0;
+        for word in words.filter(|word| !word.is_empty()) {
+            listed |= self.0.iter().find(|name| word.eq_ignore_ascii_case(name.as_str()))?.bit();
+        }
+        let allowed = if leave_out { all & !listed } else { listed };
+        (listed != 0 && allowed != 0).then_some(TransportSet(allowed))
+    }
+
+    fn show(&self, value: &TransportSet) -> String {
+        value.to_string()
+    }
+
+    fn accepts(&self) -> String {
+        let names: Vec<_> = self.0.iter().map(|name| name.as_str()).collect();
+        format!("all, a list from {}, or ^ and some of them to leave out", names.join(","))
+    }
+}
