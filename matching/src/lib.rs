@@ -37,6 +37,8 @@ mod class;
 mod fifo;
 mod pattern;
 mod posted;
+#[cfg(test)]
+mod tests;
 mod unexpected;
 mod work;
 
