@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use criterion::{Bencher, BenchmarkId, Criterion, criterion_group, criterion_main};
+use criterion::{Bencher, BenchmarkId, Criterion};
 use tagwire_matching::{Envelope, Pattern, PostedQueue, UnexpectedQueue};
 
 const DEPTHS: [u32; 7] = [1, 4, 16, 64, 1 << 10, 1 << 14, 1_000_000];
@@ -124,18 +124,14 @@ fn bench<Q: Queue>(criterion: &mut Criterion, name: &str, deepest: u32) {
     group.finish();
 }
 
-fn matching(criterion: &mut Criterion) {
-    bench::<PostedQueue<Value>>(criterion, "posted", u32::MAX);
-    bench::<UnexpectedQueue<Value>>(criterion, "unexpected", u32::MAX);
-    bench::<List>(criterion, "list", DEEPEST_LIST);
-}
-
-criterion_group! {
-    name = benches;
-    config = Criterion::default()
+fn main() {
+    let mut criterion = Criterion::default()
         .sample_size(10)
         .warm_up_time(Duration::from_millis(200))
-        .measurement_time(Duration::from_millis(500));
-    targets = matching
+        .measurement_time(Duration::from_millis(500))
+        .configure_from_args();
+    bench::<PostedQueue<Value>>(&mut criterion, "posted", u32::MAX);
+    bench::<UnexpectedQueue<Value>>(&mut criterion, "unexpected", u32::MAX);
+    bench::<List>(&mut criterion, "list", DEEPEST_LIST);
+    criterion.final_summary();
 }
-criterion_main!(benches);
