@@ -63,7 +63,9 @@ impl Channel {
             return Err("a message within another");
         }
         match cost {
-            Some(cost) if !self.share.charge(cost) => return Err("a message that it had no credit for"),
+            Some(cost) if !self.share.charge(cost) => {
+                return Err("a message that it had no credit for");
+            }
             Some(_) => {}
             None => self.counts.offered += 1,
         }

@@ -141,7 +141,9 @@ impl Protocol {
             Record::More(Some(data)) => receiver.on_more(peer, data, matcher, fx)?,
             Record::More(None) => receiver.abandon(peer, Outcome::SenderFailed, fx),
             Record::Offer(offer) => receiver.on_offer(label(offer.len), offer, matcher, fx)?,
-            Record::Data(id, data) => fx.done.extend(fx.channels.of(peer).reception.data(id, data)?),
+            Record::Data(id, data) => {
+                fx.done.extend(fx.channels.of(peer).reception.data(id, data)?)
+            }
             Record::Control(control) => self.on_control(peer, control)?,
             Record::Batch(mut records) => {
                 while !records.is_empty() {

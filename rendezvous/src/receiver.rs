@@ -93,7 +93,11 @@ impl Receiver {
             }
             None => {
                 self.budget.hold(&mut channel.share, cost);
-                matcher.keep(label.peer, label.bits, Message::copy_of(label.word, data, &mut self.pool));
+                matcher.keep(
+                    label.peer,
+                    label.bits,
+                    Message::copy_of(label.word, data, &mut self.pool),
+                );
             }
         }
         if channel.share.is_low() {
@@ -200,7 +204,9 @@ impl Receiver {
     ) {
         let label = Label { peer, word: message.word(), bits, len: message.size() };
         match message.0 {
-            Body::Inline { bytes, .. } => fx.done.push_back(receive.fill(label, &bytes[..label.len])),
+            Body::Inline { bytes, .. } => {
+                fx.done.push_back(receive.fill(label, &bytes[..label.len]))
+            }
             Body::Buffered { data, confirm, .. } => {
                 fx.done.push_back(receive.fill(label, &data));
                 confirm.into_iter().for_each(|id| fx.channels.tell(peer, Control::Done(id)));
@@ -246,7 +252,9 @@ impl Receiver {
             let channel = fx.channels.of(fetch.label.peer);
             let link = channel.outbox.link().filter(|_| channel.status == Status::Open);
             // SAFETY: the target is the receive's, which completes only after `on_fetched`.
-            if !link.is_some_and(|link| unsafe { via.fetch(link, handle, into, fetch.len(), key as u32) }) {
+            if !link.is_some_and(|link| unsafe {
+                via.fetch(link, handle, into, fetch.len(), key as u32)
+            }) {
                 self.fetches.remove(key).stream(fx);
             }
         }

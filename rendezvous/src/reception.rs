@@ -96,7 +96,11 @@ impl Reception {
     }
 
     /// Takes a piece of the oldest stream, or the news that none will come.
-    pub fn data(&mut self, id: SendId, data: Option<&[u8]>) -> Result<Option<Completion>, Violation> {
+    pub fn data(
+        &mut self,
+        id: SendId,
+        data: Option<&[u8]>,
+    ) -> Result<Option<Completion>, Violation> {
         let oldest = self.streams.front_mut().filter(|stream| stream.0 == id);
         let (_, filling) = oldest.ok_or("data that was not asked for")?;
         let ended = data.map_or(Ok(true), |data| filling.add(data))?;

@@ -114,7 +114,11 @@ pub(crate) enum Record<'a> {
     /// An eager message in one piece.
     Whole(&'a [u8]),
     /// The start of an eager message that is in pieces, or whose match must be confirmed.
-    Begin { data: &'a [u8], len: usize, confirm: Option<SendId> },
+    Begin {
+        data: &'a [u8],
+        len: usize,
+        confirm: Option<SendId>,
+    },
     /// The next piece of that message; `None` if its sender could not pack it.
     More(Option<&'a [u8]>),
     Offer(Offer),
@@ -141,9 +145,14 @@ impl<'a> Record<'a> {
             MORE => Self::More(Some(payload)),
             ABANDON_MORE => Self::More(None),
             OFFER => {
-                let body = OfferBody::read_from_bytes(payload).or(Err("an offer of a wrong size"))?;
+                let body =
+                    OfferBody::read_from_bytes(payload).or(Err("an offer of a wrong size"))?;
                 let handle = (body.has_handle != 0).then_some(Handle(body.handle));
-                Self::Offer(Offer { len: length(body.len.get())?, id: SendId(body.id.get()), handle })
+                Self::Offer(Offer {
+                    len: length(body.len.get())?,
+                    id: SendId(body.id.get()),
+                    handle,
+                })
             }
             DATA => Self::Data(SendId(word), Some(payload)),
             ABANDON_DATA => Self::Data(SendId(word), None),

@@ -41,6 +41,15 @@ impl fmt::Display for TransportName {
 pub(crate) struct TransportSet(u8);
 
 impl TransportSet {
+    /// Its form in an address.
+    pub(crate) fn to_bits(self) -> u8 {
+        self.0
+    }
+
+    pub(crate) fn from_bits(bits: u8) -> Self {
+        Self(bits)
+    }
+
     pub(crate) fn allows(self, name: TransportName) -> bool {
         self.0 & name.bit() != 0
     }

@@ -11,9 +11,9 @@ use tagwire_transports::{Handle, Header};
 use zerocopy::IntoBytes;
 
 use super::Send;
+use crate::Outcome;
 use crate::completion::Completions;
 use crate::wire::{self, Control, Offer, SendId, Trailer, Violation};
-use crate::Outcome;
 
 /// Pieces after the first start at a multiple of this, which keeps copies aligned.
 const LINE: usize = 64;
@@ -25,7 +25,10 @@ enum Stage {
     Fresh,
     Paid,
     /// Its `BEGIN` and so many bytes have gone. If `confirm`, it is in `awaiting` too.
-    Begun { sent: usize, confirm: Option<SendId> },
+    Begun {
+        sent: usize,
+        confirm: Option<SendId>,
+    },
     /// It is to be offered; whether the transport exposes it has not been asked.
     Unexposed,
     Offer(Option<Handle>),
@@ -84,7 +87,8 @@ impl Backlog {
         let Some(send) = self.queue.front() else { return Step::Nothing };
         let len = send.source.len();
         if let Stage::Fresh = self.stage {
-            let spend = if len <= eager_limit { allowance.spend(Cost::of(len)) } else { Spend::Offer };
+            let spend =
+                if len <= eager_limit { allowance.spend(Cost::of(len)) } else { Spend::Offer };
             self.stage = match spend {
                 Spend::Paid => Stage::Paid,
                 Spend::Offer => Stage::Unexposed,
@@ -119,7 +123,9 @@ impl Backlog {
                 let confirm = send.synchronous.then(|| self.await_answer(send, None));
                 (wire::BEGIN, 0, if len <= fits { len } else { fits / LINE * LINE }, confirm)
             }
-            Stage::Begun { sent, confirm } => (wire::MORE, sent, room.len().min(len - sent), confirm),
+            Stage::Begun { sent, confirm } => {
+                (wire::MORE, sent, room.len().min(len - sent), confirm)
+            }
             Stage::Unexposed => return (header(wire::OFFER), self.write_offer(None, room)),
             Stage::Offer(handle) => return (header(wire::OFFER), self.write_offer(handle, room)),
         };

@@ -42,8 +42,9 @@ pub struct Send {
 }
 
 impl Send {
+    /// Its end.
     #[inline]
-    pub(crate) fn completion(&self, outcome: Outcome) -> Completion {
+    pub fn completion(&self, outcome: Outcome) -> Completion {
         let Self { token, bits, word, .. } = *self;
         Completion { token, bits, len: self.source.len(), peer: self.peer.0, word, outcome }
     }
@@ -97,7 +98,13 @@ impl Outbox {
 
     /// Sends a message in one frame now, or returns false having done nothing.
     #[inline(always)]
-    pub fn send_now(&mut self, via: &mut impl Transport, bits: u64, word: u32, data: &[u8]) -> bool {
+    pub fn send_now(
+        &mut self,
+        via: &mut impl Transport,
+        bits: u64,
+        word: u32,
+        data: &[u8],
+    ) -> bool {
         let cost = Cost::of(data.len());
         let sent = self.backlog.is_empty()
             && self.controls.is_empty()
@@ -241,7 +248,8 @@ impl Outbox {
         counts: &mut Counts,
         done: &mut Completions,
     ) -> bool {
-        let record = |len: usize| batch::OVERHEAD + Offer::SIZE.max(len + size_of::<wire::Trailer>());
+        let record =
+            |len: usize| batch::OVERHEAD + Offer::SIZE.max(len + size_of::<wire::Trailer>());
         let want = self.backlog.small_lengths().try_fold(0, |sum, len| {
             let sum = sum + record(len);
             (sum < BATCH_BYTES).then_some(sum)
@@ -268,14 +276,20 @@ impl Outbox {
         })
     }
 
-    fn flush_streams(&mut self, via: &mut impl Transport, counts: &mut Counts, done: &mut Completions) {
+    fn flush_streams(
+        &mut self,
+        via: &mut impl Transport,
+        counts: &mut Counts,
+        done: &mut Completions,
+    ) {
         for _ in 0..STREAM_TURN {
             let Some(stream) = self.streams.front_mut() else { break };
             let mut packed = true;
             let sent = via.send_with(self.link, Lane::Data, stream.len - stream.sent, |room| {
                 packed = stream.send.source.read(stream.sent, room);
                 stream.sent += room.len();
-                let (kind, len) = if packed { (wire::DATA, room.len()) } else { (wire::ABANDON_DATA, 0) };
+                let (kind, len) =
+                    if packed { (wire::DATA, room.len()) } else { (wire::ABANDON_DATA, 0) };
                 (Header { kind, word: stream.id.0, bits: 0 }, len)
             });
             if !sent {

@@ -1,0 +1,298 @@
+//! Sending, receiving and probing, in MPI's words.
+//!
+//! The 64 match bits are the context above the tag. "Any tag" ignores only the low 31, so that it
+//! never takes a message with a negative tag.
+
+use std::marker::PhantomData;
+
+use tagwire_matching::Pattern;
+use tagwire_rendezvous::{Completion, Outcome, Receive, Send, Source, Target};
+
+use crate::engine::{Claim, Found};
+use crate::operations::{Depth, Operations};
+use crate::request::{self, Progress};
+use crate::{Endpoint, Peer, RecvBuffer, Request, Result, SendBuffer, Status};
+
+/// In place of a peer: a message from anyone matches.
+pub const ANY_SOURCE: Option<Peer> = None;
+/// In place of a tag: a message with any tag from 0 to `i32::MAX` matches.
+pub const ANY_TAG: Option<i32> = None;
+
+/// A space of messages on an endpoint, as an MPI communicator has.
+///
+/// A message goes to the oldest receive that matches it, and a receive gets the oldest such
+/// message; two from one peer never overtake each other. Negative tags are for a runtime's own
+/// use: only a receive that names one gets it.
+///
+/// The buffers of its requests outlive `'b`, which is `'static` outside a [`scope`](Self::scope).
+#[derive(Clone, Copy, Debug)]
+pub struct Context<'e, 'b> {
+    endpoint: &'e Endpoint,
+    id: u32,
+    word: u32,
+    scope: Depth,
+    /// Invariant, or a shorter `'b` could be had for the asking.
+    buffers: PhantomData<fn(&'b ()) -> &'b ()>,
+}
+
+impl<'e> Context<'e, 'static> {
+    pub(crate) fn new(endpoint: &'e Endpoint, id: u32) -> Self {
+        Self { endpoint, id, word: 0, scope: 0, buffers: PhantomData }
+    }
+}
+
+impl<'e, 'b> Context<'e, 'b> {
+    /// The same context, sending this word with each message: a runtime's place for the sender's
+    /// rank in its communicator. It takes no part in matching.
+    pub fn with_word(self, word: u32) -> Self {
+        Self { word, ..self }
+    }
+
+    /// Runs `body` with this context made able to borrow buffers for its requests. At the end,
+    /// receives that have not matched are cancelled and all else is waited for. If `body` panics
+    /// with a transfer under way, the endpoint is shut down instead.
+    ///
+    /// ```
+    /// # let endpoint = tagwire::Endpoint::open()?;
+    /// # let peer = endpoint.add_peer(endpoint.address())?;
+    /// let (out, mut back) = ([1.5f64; 4], [0.0f64; 4]);
+    /// endpoint.context(0).scope(|world| {
+    ///     let mut receive = world.irecv(peer, 3, &mut back)?;
+    ///     world.isend(peer, 3, &out)?.wait()?;
+    ///     receive.wait()
+    /// })?;
+    /// assert_eq!(back, out);
+    /// # Ok::<(), tagwire::Error>(())
+    /// ```
+    ///
+    /// A buffer cannot be freed under a transfer, even if the request is forgotten:
+    ///
+    /// ```compile_fail,E0597
+    /// # let endpoint = tagwire::Endpoint::open().unwrap();
+    /// endpoint.context(0).scope(|world| {
+    ///     let mut short_lived = [0u8; 8];
+    ///     std::mem::forget(world.irecv(tagwire::ANY_SOURCE, 3, &mut short_lived));
+    /// });
+    /// ```
+    pub fn scope<'env, R>(self, body: impl for<'s> FnOnce(Context<'s, 'env>) -> R) -> R {
+        let Self { endpoint, id, word, .. } = self;
+        endpoint.scope(|scope| body(Context { endpoint, id, word, scope, buffers: PhantomData }))
+    }
+
+    /// Sends a message, and returns when its buffer is free. A large one waits for its receive.
+    #[inline]
+    pub fn send(self, to: Peer, tag: i32, data: impl SendBuffer) -> Result<()> {
+        self.send_and_wait(to, tag, data, false)
+    }
+
+    /// Sends a message, and returns only when a receive has matched it.
+    pub fn ssend(self, to: Peer, tag: i32, data: impl SendBuffer) -> Result<()> {
+        self.send_and_wait(to, tag, data, true)
+    }
+
+    /// Starts a [`send`](Self::send).
+    #[inline]
+    pub fn isend<B: SendBuffer + 'b>(self, to: Peer, tag: i32, data: B) -> Result<Request<'e, B>> {
+        // SAFETY: `B` outlives this context's scope, and the request keeps it untouched.
+        unsafe {
+            Request::start(self.endpoint, data, |it| self.start_send(to, tag, it.source(), false))
+        }
+    }
+
+    /// Starts an [`ssend`](Self::ssend).
+    pub fn issend<B: SendBuffer + 'b>(self, to: Peer, tag: i32, data: B) -> Result<Request<'e, B>> {
+        // SAFETY: as in `isend`.
+        unsafe {
+            Request::start(self.endpoint, data, |it| self.start_send(to, tag, it.source(), true))
+        }
+    }
+
+    /// Receives a message from a peer or [`ANY_SOURCE`], with a tag or [`ANY_TAG`].
+    #[inline]
+    pub fn recv(
+        self,
+        from: impl Into<Option<Peer>>,
+        tag: impl Into<Option<i32>>,
+        mut room: impl RecvBuffer,
+    ) -> Result<Status> {
+        let pattern = self.pattern(from, tag);
+        // SAFETY: `room` is left alone until the wait returns, at which point the engine has let go.
+        let (mut progress, capacity) = self.start_recv(pattern, unsafe { room.target() })?;
+        request::wait(self.endpoint, &mut progress, capacity)
+    }
+
+    /// Starts a [`recv`](Self::recv).
+    #[inline]
+    pub fn irecv<B: RecvBuffer + 'b>(
+        self,
+        from: impl Into<Option<Peer>>,
+        tag: impl Into<Option<i32>>,
+        room: B,
+    ) -> Result<Request<'e, B>> {
+        let pattern = self.pattern(from, tag);
+        // SAFETY: as in `isend`.
+        unsafe { Request::start(self.endpoint, room, |it| self.start_recv(pattern, it.target())) }
+    }
+
+    /// Waits for a message that a [`recv`](Self::recv) would get, and leaves it to be received.
+    pub fn probe(
+        self,
+        from: impl Into<Option<Peer>>,
+        tag: impl Into<Option<i32>>,
+    ) -> Result<Status> {
+        let pattern = self.pattern(from, tag);
+        self.endpoint.wait_for(|it| it.engine.probe(pattern)).map(status)
+    }
+
+    /// A [`probe`](Self::probe) that makes progress once and does not wait.
+    pub fn iprobe(
+        self,
+        from: impl Into<Option<Peer>>,
+        tag: impl Into<Option<i32>>,
+    ) -> Result<Option<Status>> {
+        let pattern = self.pattern(from, tag);
+        Ok(self.after_progress(|it| it.engine.probe(pattern))?.map(status))
+    }
+
+    /// Waits for a message and takes it out of matching, so that no other receive can get it.
+    pub fn mprobe(
+        self,
+        from: impl Into<Option<Peer>>,
+        tag: impl Into<Option<i32>>,
+    ) -> Result<Message<'e, 'b>> {
+        let pattern = self.pattern(from, tag);
+        self.endpoint.wait_for(|it| it.engine.claim(pattern)).map(|it| self.message(it))
+    }
+
+    /// An [`mprobe`](Self::mprobe) that makes progress once and does not wait.
+    pub fn improbe(
+        self,
+        from: impl Into<Option<Peer>>,
+        tag: impl Into<Option<i32>>,
+    ) -> Result<Option<Message<'e, 'b>>> {
+        let pattern = self.pattern(from, tag);
+        Ok(self.after_progress(|it| it.engine.claim(pattern))?.map(|it| self.message(it)))
+    }
+
+    fn after_progress<T>(self, look: impl FnOnce(&mut Operations) -> Result<T>) -> Result<T> {
+        self.endpoint.progress();
+        self.endpoint.with(look)
+    }
+
+    fn message(self, (found, claim): (Found, Claim)) -> Message<'e, 'b> {
+        Message { context: self, status: status(found), claim: Some(claim) }
+    }
+
+    #[inline(always)]
+    fn bits(self, tag: i32) -> u64 {
+        u64::from(self.id) << 32 | u64::from(tag as u32)
+    }
+
+    #[inline(always)]
+    fn pattern(self, from: impl Into<Option<Peer>>, tag: impl Into<Option<i32>>) -> Pattern {
+        let (source, tag) = (from.into().map(|peer| peer.0.0), tag.into());
+        let ignore = if tag.is_some() { 0 } else { i32::MAX as u64 };
+        Pattern { source, bits: self.bits(tag.unwrap_or(0)), ignore }
+    }
+
+    #[inline(always)]
+    fn send_and_wait(
+        self,
+        to: Peer,
+        tag: i32,
+        mut data: impl SendBuffer,
+        synchronous: bool,
+    ) -> Result<()> {
+        // SAFETY: `data` is left alone until the wait returns, at which point the engine has let go.
+        match self.start_send(to, tag, unsafe { data.source() }, synchronous)? {
+            (Progress::Done(Completion { outcome: Outcome::Done, .. }), _) => Ok(()),
+            (mut progress, len) => request::wait(self.endpoint, &mut progress, len).map(drop),
+        }
+    }
+
+    #[inline(always)]
+    fn start_send(
+        self,
+        to: Peer,
+        tag: i32,
+        source: Source,
+        synchronous: bool,
+    ) -> Result<(Progress, usize)> {
+        self.endpoint.with(|operations| {
+            let (peer, bits, word, token) =
+                (to.0, self.bits(tag), self.word, operations.next_token());
+            let send = Send { source, bits, token, peer, word, synchronous };
+            let at_once = source.bytes().filter(|_| !synchronous);
+            let completion =
+                if at_once.is_some_and(|it| operations.engine.send_now(peer, bits, word, it)) {
+                    Some(send.completion(Outcome::Done))
+                } else {
+                    operations.engine.send(send)?
+                };
+            let running = || Progress::Running(operations.started(None, self.scope));
+            Ok((completion.map_or_else(running, Progress::Done), usize::MAX))
+        })
+    }
+
+    #[inline(always)]
+    fn start_recv(self, pattern: Pattern, target: Target) -> Result<(Progress, usize)> {
+        self.endpoint.with(|operations| {
+            let (capacity, token) = (target.capacity(), operations.next_token());
+            let ticket = operations.engine.recv(pattern, Receive { target, token })?;
+            Ok((Progress::Running(operations.started(ticket, self.scope)), capacity))
+        })
+    }
+}
+
+fn status(found: Found) -> Status {
+    Status::new(found.peer, found.bits, found.len, found.word)
+}
+
+/// A message that a matched probe has taken. Dropping it discards the message; its send completes.
+#[derive(Debug)]
+#[must_use = "dropping a message discards it"]
+pub struct Message<'e, 'b> {
+    context: Context<'e, 'b>,
+    status: Status,
+    claim: Option<Claim>,
+}
+
+impl<'e, 'b> Message<'e, 'b> {
+    /// Its source, tag and length.
+    pub fn status(&self) -> Status {
+        self.status
+    }
+
+    /// Receives it.
+    pub fn recv(mut self, mut room: impl RecvBuffer) -> Result<Status> {
+        // SAFETY: `room` is left alone until the wait returns, at which point the engine has let go.
+        let (mut progress, capacity) = self.start(unsafe { room.target() })?;
+        request::wait(self.context.endpoint, &mut progress, capacity)
+    }
+
+    /// Starts receiving it.
+    pub fn irecv<B: RecvBuffer + 'b>(mut self, room: B) -> Result<Request<'e, B>> {
+        // SAFETY: `B` outlives the context's scope, and the request keeps it untouched.
+        unsafe { Request::start(self.context.endpoint, room, |it| self.start(it.target())) }
+    }
+
+    fn start(&mut self, target: Target) -> Result<(Progress, usize)> {
+        let claim = self.claim.take().expect("a message is received once");
+        self.context.endpoint.with(|operations| {
+            let (capacity, token) = (target.capacity(), operations.next_token());
+            operations.engine.recv_claimed(claim, Receive { target, token });
+            Ok((Progress::Running(operations.started(None, self.context.scope)), capacity))
+        })
+    }
+}
+
+impl Drop for Message<'_, '_> {
+    fn drop(&mut self) {
+        // A receive with no room ends at once.
+        if self.claim.is_some()
+            && let Ok((mut progress, _)) = self.start(Target::empty())
+        {
+            let _ = request::wait(self.context.endpoint, &mut progress, 0);
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! What a poll finds, on its way to the protocol and the matching queues.
+
+use std::ops::ControlFlow;
+
+use tagwire_matching::{Envelope, PostedQueue, UnexpectedQueue};
+use tagwire_rendezvous::{Completion, Matcher, Message, Outcome, Protocol, Receive};
+use tagwire_transports::{Fault, Header, PeerId, Sink};
+
+use super::directory::Directory;
+
+#[derive(Default)]
+pub(super) struct Queues {
+    pub posted: PostedQueue<Receive>,
+    pub unexpected: UnexpectedQueue<Message>,
+}
+
+impl Matcher for Queues {
+    #[inline(always)]
+    fn take(&mut self, from: PeerId, bits: u64) -> Option<Receive> {
+        self.posted.take(Envelope { source: from.0, bits })
+    }
+
+    #[inline]
+    fn keep(&mut self, from: PeerId, bits: u64, message: Message) {
+        self.unexpected.push(Envelope { source: from.0, bits }, message);
+    }
+}
+
+/// All of an engine but its transports, which call into this while they poll.
+pub(super) struct Arrivals {
+    pub protocol: Protocol,
+    pub queues: Queues,
+    pub directory: Directory,
+}
+
+impl Sink for Arrivals {
+    fn introduce(&mut self, address: &[u8]) -> Option<PeerId> {
+        let peer = self.directory.add(address, |_| Ok(())).ok()?;
+        self.protocol.open(peer);
+        self.protocol.is_open(peer).then_some(peer)
+    }
+
+    #[inline(always)]
+    fn frame(&mut self, from: PeerId, header: Header, payload: &[u8]) -> ControlFlow<()> {
+        self.protocol.on_frame(from, header, payload, &mut self.queues);
+        // Looking further would delay this completion by a cache miss, only to find a message
+        // that has no receive yet.
+        if self.queues.posted.is_empty() && self.protocol.has_completions() {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
+    }
+
+    fn fetched(&mut self, token: u32, complete: bool) {
+        self.protocol.on_fetched(token, complete);
+    }
+
+    fn lost(&mut self, peer: PeerId, fault: Fault) {
+        log::debug!("peer {} is lost: {fault}", peer.0);
+        self.directory.set_fault(peer, fault);
+        self.protocol.on_lost(peer);
+        for receive in self.queues.posted.take_where(|pattern, _| pattern.source == Some(peer.0)) {
+            self.protocol.complete(Completion::unmatched(receive.token, peer.0, Outcome::PeerLost));
+        }
+    }
+}

@@ -1,0 +1,277 @@
+//! The engine: matching, protocol and transports, wired together for one thread at a time.
+//!
+//! Nothing here blocks but `close`. An operation is started with a token, and ends in exactly one
+//! [`Completion`] with that token. The engine never calls back, except to pack and unpack, so the
+//! taker of a completion may start new operations at once.
+
+mod arrivals;
+mod backoff;
+mod directory;
+mod explain;
+mod routes;
+
+use std::io::Write;
+
+use slab::Slab;
+use tagwire_matching::{Envelope, Pattern, Ticket};
+use tagwire_rendezvous::{Completion, Config, Message, Outcome, Protocol, Receive, Send};
+use tagwire_transports::{PeerId, Transport};
+
+use self::arrivals::{Arrivals, Queues};
+pub use self::backoff::Backoff;
+use self::directory::Directory;
+use self::explain::Explainer;
+use self::routes::Routes;
+use crate::{Error, Result, Settings, Status};
+
+/// A message that a probe found.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Found {
+    /// Its match bits.
+    pub bits: u64,
+    /// Its length in bytes.
+    pub len: usize,
+    /// Its sender's number.
+    pub peer: u32,
+    /// The word that its sender gave with it.
+    pub word: u32,
+}
+
+impl Found {
+    fn new(envelope: Envelope, message: &Message) -> Self {
+        Self {
+            bits: envelope.bits,
+            len: message.size(),
+            peer: envelope.source,
+            word: message.word(),
+        }
+    }
+}
+
+/// A message that a matched probe has taken out of the queue.
+#[derive(Clone, Copy, Debug)]
+pub struct Claim(pub usize);
+
+/// One endpoint's state. Nothing may be called after `close` or `shut_down` but those two.
+pub struct Engine {
+    routes: Routes,
+    arrivals: Arrivals,
+    claimed: Slab<(Envelope, Message)>,
+    address: Box<[u8]>,
+    report: bool,
+    /// The process that may speak for the endpoint, until it is shut down. A forked child may not.
+    owner: Option<u32>,
+}
+
+impl Engine {
+    /// Opens an endpoint.
+    pub fn open(settings: &Settings) -> Result<Self> {
+        let (routes, address) = Routes::open(settings)?;
+        let Settings { unexpected_limit, coalesce, report, .. } = *settings;
+        let protocol = Protocol::new(Config { unexpected_limit, coalesce });
+        let arrivals =
+            Arrivals { protocol, queues: Queues::default(), directory: Directory::default() };
+        let owner = Some(std::process::id());
+        Ok(Self { routes, arrivals, claimed: Slab::new(), address, report, owner })
+    }
+
+    /// What peers need to reach this endpoint.
+    pub fn address(&self) -> &[u8] {
+        &self.address
+    }
+
+    /// The peer with this address. Nothing is connected until it is used.
+    pub fn add_peer(&mut self, address: &[u8]) -> Result<PeerId> {
+        self.arrivals.directory.add(address, |address| self.routes.choose(address).map(drop))
+    }
+
+    /// Sends a small message at once, with no completion; or returns false, and `send` is needed.
+    #[inline(always)]
+    pub fn send_now(&mut self, peer: PeerId, bits: u64, word: u32, data: &[u8]) -> bool {
+        self.arrivals.protocol.send_now(&mut self.routes, peer, bits, word, data)
+    }
+
+    /// Starts a send. If it ends at once, its completion is returned instead of queued.
+    pub fn send(&mut self, send: Send) -> Result<Option<Completion>> {
+        self.arrivals.directory.check(send.peer)?;
+        self.arrivals.protocol.send(send);
+        self.flush();
+        let completion = self.arrivals.protocol.pop_completion_of(send.token);
+        if completion.is_none() && self.arrivals.protocol.wants_flush() {
+            // The credit that it waits for may have arrived already.
+            self.progress();
+        }
+        Ok(completion)
+    }
+
+    /// Starts a receive. The ticket, if it has to wait for its message, can cancel it.
+    #[inline(always)]
+    pub fn recv(&mut self, pattern: Pattern, receive: Receive) -> Result<Option<Ticket>> {
+        let Arrivals { protocol, queues, .. } = &mut self.arrivals;
+        if queues.unexpected.is_empty()
+            && pattern.source.is_none_or(|it| protocol.is_open(PeerId(it)))
+        {
+            return Ok(Some(queues.posted.push(pattern, receive)));
+        }
+        self.recv_searching(pattern, receive)
+    }
+
+    #[inline(never)]
+    fn recv_searching(&mut self, pattern: Pattern, receive: Receive) -> Result<Option<Ticket>> {
+        if let Some((envelope, message)) = self.arrivals.queues.unexpected.take(&pattern) {
+            self.deliver(envelope, message, receive);
+            return Ok(None);
+        }
+        self.await_source(pattern)?;
+        Ok(Some(self.arrivals.queues.posted.push(pattern, receive)))
+    }
+
+    /// Makes sure that a wait for this pattern's source ends if that is lost.
+    #[inline]
+    fn await_source(&mut self, pattern: Pattern) -> Result<()> {
+        let source = pattern.source.map(PeerId);
+        if let Some(peer) = source.filter(|&peer| !self.arrivals.protocol.is_open(peer)) {
+            self.arrivals.directory.check(peer)?;
+            self.arrivals.protocol.open(peer);
+            if !self.arrivals.protocol.is_open(peer) {
+                return Err(self.explainer().lost(peer));
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn deliver(&mut self, envelope: Envelope, message: Message, receive: Receive) {
+        self.arrivals.protocol.deliver(PeerId(envelope.source), envelope.bits, message, receive);
+        self.flush();
+    }
+
+    /// Ends a receive that has not matched; false if it has.
+    pub fn cancel(&mut self, ticket: Ticket) -> bool {
+        let cancelled =
+            |receive: Receive| Completion::unmatched(receive.token, 0, Outcome::Cancelled);
+        let completion = self.arrivals.queues.posted.cancel(ticket).map(cancelled);
+        completion.map(|completion| self.arrivals.protocol.complete(completion)).is_some()
+    }
+
+    /// The message that a receive of this pattern would get now.
+    pub fn probe(&mut self, pattern: Pattern) -> Result<Option<Found>> {
+        match self.arrivals.queues.unexpected.peek(&pattern) {
+            Some((envelope, message)) => Ok(Some(Found::new(envelope, message))),
+            None => self.await_source(pattern).map(|()| None),
+        }
+    }
+
+    /// Takes that message out of matching. Pairs with `recv_claimed`.
+    pub fn claim(&mut self, pattern: Pattern) -> Result<Option<(Found, Claim)>> {
+        match self.arrivals.queues.unexpected.take(&pattern) {
+            Some(it) => Ok(Some((Found::new(it.0, &it.1), Claim(self.claimed.insert(it))))),
+            None => self.await_source(pattern).map(|()| None),
+        }
+    }
+
+    /// Starts the receive of a claimed message; false if there is no such claim.
+    pub fn recv_claimed(&mut self, claim: Claim, receive: Receive) -> bool {
+        let claimed = self.claimed.try_remove(claim.0);
+        claimed.map(|(envelope, message)| self.deliver(envelope, message, receive)).is_some()
+    }
+
+    /// Does a bounded amount of whatever is due, and says whether anything happened.
+    #[inline(always)]
+    pub fn progress(&mut self) -> bool {
+        let worked = self.routes.poll(&mut self.arrivals);
+        self.flush();
+        worked || self.has_completions()
+    }
+
+    #[inline(always)]
+    fn flush(&mut self) {
+        let Arrivals { protocol, directory, .. } = &mut self.arrivals;
+        if protocol.wants_flush() {
+            protocol.flush(&mut self.routes, |routes, peer| {
+                let address = directory.address(peer);
+                (routes.connect(peer, address.bytes), address.unexpected_limit)
+            });
+        }
+    }
+
+    /// Whether `pop_completion` has anything to give.
+    #[inline(always)]
+    pub fn has_completions(&self) -> bool {
+        self.arrivals.protocol.has_completions()
+    }
+
+    /// The oldest completion that has not been taken.
+    #[inline(always)]
+    pub fn pop_completion(&mut self) -> Option<Completion> {
+        self.arrivals.protocol.pop_completion()
+    }
+
+    /// What a completion means, for an operation whose buffer had this capacity.
+    #[inline]
+    pub fn result(&self, completion: &Completion, capacity: usize) -> Result<Status> {
+        match *completion {
+            Completion { outcome: Outcome::Done, peer, bits, len, word, .. } => {
+                Ok(Status::new(peer, bits, len, word))
+            }
+            _ => self.explainer().result(completion, capacity),
+        }
+    }
+
+    fn explainer(&self) -> Explainer<'_> {
+        Explainer { routes: &self.routes, arrivals: &self.arrivals }
+    }
+
+    /// Refuses further use of an engine that is shut down.
+    #[inline(always)]
+    pub fn check_open(&self) -> Result<()> {
+        self.owner.map(drop).ok_or(Error::Closed)
+    }
+
+    /// Cancels waiting receives, declines waiting messages, and waits until every send has gone or
+    /// failed. The completions can still be taken afterwards.
+    pub fn close(&mut self) {
+        if self.owner != Some(std::process::id()) {
+            return self.shut_down();
+        }
+        let Arrivals { protocol, queues, .. } = &mut self.arrivals;
+        for receive in queues.posted.take_where(|_, _| true) {
+            protocol.complete(Completion::unmatched(receive.token, 0, Outcome::Cancelled));
+        }
+        let mut backoff = Backoff::default();
+        loop {
+            let worked = self.routes.poll(&mut self.arrivals);
+            let Arrivals { protocol, queues, .. } = &mut self.arrivals;
+            let unwanted = queues.unexpected.take_where(|_, _| true);
+            for (envelope, message) in unwanted.into_iter().chain(self.claimed.drain()) {
+                protocol.decline(PeerId(envelope.source), message);
+            }
+            self.flush();
+            if self.arrivals.protocol.is_quiet() && self.routes.finish() {
+                break;
+            }
+            backoff.after(worked);
+        }
+        if self.report {
+            // One write for each line keeps those of different ranks apart.
+            for line in self.explainer().report().split_inclusive('\n') {
+                let _ = std::io::stderr().write_all(line.as_bytes());
+            }
+        }
+        self.shut_down();
+    }
+
+    /// Ends everything at once. On return no buffer is in use, and no further completion comes.
+    pub fn shut_down(&mut self) {
+        if self.owner.take() == Some(std::process::id()) {
+            self.routes.shut_down();
+        }
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.shut_down();
+    }
+}

@@ -1,0 +1,159 @@
+//! The safe API's table of operations that the engine has not finished, or whose result has not
+//! been taken. An operation's key here is its token in the engine.
+
+use slab::Slab;
+use tagwire_matching::Ticket;
+use tagwire_rendezvous::{Completion, Outcome};
+
+use crate::engine::Engine;
+use crate::{Error, Result};
+
+/// How deeply a scope is nested; 0 is the endpoint's own, which ends at its close.
+pub(crate) type Depth = u32;
+
+enum State {
+    Running,
+    /// Its request was dropped, and has left the buffer here.
+    Orphaned {
+        _buffer: Box<dyn Send>,
+    },
+    Done(Completion),
+}
+
+struct Operation {
+    state: State,
+    ticket: Option<Ticket>,
+    scope: Depth,
+}
+
+pub(crate) struct Operations {
+    pub engine: Engine,
+    table: Slab<Operation>,
+    /// Per open scope: how many entries of the table are its.
+    scopes: Vec<usize>,
+    /// The first failure that no request was left to report.
+    unreported: Option<Error>,
+}
+
+impl Operations {
+    pub fn new(engine: Engine) -> Self {
+        Self { engine, table: Slab::with_capacity(64), scopes: vec![0], unreported: None }
+    }
+
+    /// The token for an operation that is about to start. If that goes on, `started` follows.
+    #[inline]
+    pub fn next_token(&self) -> u64 {
+        self.table.vacant_key() as u64
+    }
+
+    /// Pairs with `take` or `orphan`.
+    #[inline]
+    pub fn started(&mut self, ticket: Option<Ticket>, scope: Depth) -> usize {
+        self.scopes[scope as usize] += 1;
+        self.table.insert(Operation { state: State::Running, ticket, scope })
+    }
+
+    #[inline]
+    fn remove(&mut self, key: usize) -> Operation {
+        let operation = self.table.remove(key);
+        self.scopes[operation.scope as usize] -= 1;
+        operation
+    }
+
+    /// Polls, and files the completions; true if anything happened.
+    #[inline]
+    pub fn progress(&mut self) -> bool {
+        let worked = self.engine.progress();
+        self.collect();
+        worked
+    }
+
+    #[inline]
+    fn collect(&mut self) {
+        while let Some(completion) = self.engine.pop_completion() {
+            let key = completion.token as usize;
+            match self.table[key].state {
+                State::Orphaned { .. } => self.discard(key, completion),
+                _ => self.table[key].state = State::Done(completion),
+            }
+        }
+    }
+
+    /// Ends an operation whose result nobody will ask for.
+    #[cold]
+    fn discard(&mut self, key: usize, completion: Completion) {
+        if matches!(
+            completion.outcome,
+            Outcome::PeerLost | Outcome::Declined | Outcome::CallbackFailed
+        ) && self.unreported.is_none()
+        {
+            self.unreported = self.engine.result(&completion, 0).err();
+        }
+        self.remove(key);
+    }
+
+    /// Ends an operation if it has completed.
+    #[inline]
+    pub fn take(&mut self, key: usize) -> Option<Completion> {
+        self.collect();
+        let State::Done(completion) = self.table[key].state else { return None };
+        self.remove(key);
+        Some(completion)
+    }
+
+    pub fn cancel(&mut self, key: usize) -> bool {
+        self.table[key].ticket.take().is_some_and(|ticket| self.engine.cancel(ticket))
+    }
+
+    /// Cancels an operation if it can, or else lets it run on, keeping its buffer until it ends.
+    pub fn orphan(&mut self, key: usize, buffer: Box<dyn Send>) {
+        self.cancel(key);
+        self.collect();
+        match self.table[key].state {
+            State::Done(completion) => self.discard(key, completion),
+            _ => self.table[key].state = State::Orphaned { _buffer: buffer },
+        }
+    }
+
+    /// Pairs with `leave_scope`.
+    pub fn enter_scope(&mut self) -> Depth {
+        self.scopes.push(0);
+        self.scopes.len() as Depth - 1
+    }
+
+    /// Orphans the operations of a scope whose requests were forgotten.
+    pub fn orphan_forgotten(&mut self, scope: Depth) {
+        if self.scope_is_busy(scope) {
+            let keys: Vec<_> =
+                self.table.iter().filter(|it| it.1.scope == scope).map(|it| it.0).collect();
+            for key in keys {
+                if self.table.get(key).is_some_and(|it| !matches!(it.state, State::Orphaned { .. }))
+                {
+                    self.orphan(key, Box::new(()));
+                }
+            }
+        }
+    }
+
+    pub fn scope_is_busy(&self, scope: Depth) -> bool {
+        self.scopes[scope as usize] > 0
+    }
+
+    /// Ends the innermost scope. If it is still busy, that takes a shutdown of the engine.
+    pub fn leave_scope(&mut self, scope: Depth) {
+        if self.scope_is_busy(scope) {
+            self.engine.shut_down();
+            self.table.retain(|_, operation| operation.scope != scope);
+        }
+        self.scopes.pop();
+    }
+
+    /// Closes the engine, and gives the first failure that nobody has seen.
+    pub fn close(&mut self) -> Result<()> {
+        self.engine.check_open()?;
+        self.orphan_forgotten(0);
+        self.engine.close();
+        self.collect();
+        self.unreported.take().map_or(Ok(()), Err)
+    }
+}

@@ -1,0 +1,213 @@
+//! Operations that are under way, and waiting for them.
+
+use std::fmt;
+use std::mem::{ManuallyDrop, MaybeUninit};
+
+use tagwire_rendezvous::Completion;
+
+use crate::engine::Backoff;
+use crate::{Endpoint, Error, Result, Status};
+
+/// An operation, without its buffer.
+#[derive(Clone, Copy)]
+pub(crate) enum Progress {
+    /// With its key in the endpoint's table.
+    Running(usize),
+    Done(Completion),
+}
+
+/// A send or receive that owns its buffer `B` until it ends.
+///
+/// Dropping it cancels a receive that has not matched; anything else runs on, and the endpoint
+/// keeps the buffer meanwhile.
+#[must_use = "dropping a receive cancels it, and dropping a send hides its result"]
+pub struct Request<'e, B: Send> {
+    endpoint: &'e Endpoint,
+    progress: Progress,
+    capacity: usize,
+    /// Whether a wait or a test has given its result.
+    reported: bool,
+    /// Always initialised. The wrapper keeps a move from asserting that nobody else has a pointer.
+    buffer: MaybeUninit<B>,
+}
+
+impl<'e, B: Send> Request<'e, B> {
+    /// Makes a request of what `start` does with the buffer, which gives its capacity too.
+    ///
+    /// # Safety
+    /// `B` outlives the scope that `start` files the operation under.
+    #[inline(always)]
+    pub(crate) unsafe fn start(
+        endpoint: &'e Endpoint,
+        buffer: B,
+        start: impl FnOnce(&mut B) -> Result<(Progress, usize)>,
+    ) -> Result<Self> {
+        let mut buffer = MaybeUninit::new(buffer);
+        // SAFETY: it was just initialised.
+        match start(unsafe { buffer.assume_init_mut() }) {
+            Ok((progress, capacity)) => {
+                Ok(Self { endpoint, progress, capacity, reported: false, buffer })
+            }
+            Err(error) => {
+                // SAFETY: it is initialised, and an operation that failed to start does not use it.
+                unsafe { buffer.assume_init_drop() };
+                Err(error)
+            }
+        }
+    }
+
+    /// Waits for the end. Once there is a result, every call gives it again.
+    #[inline]
+    pub fn wait(&mut self) -> Result<Status> {
+        self.reported = true;
+        wait(self.endpoint, &mut self.progress, self.capacity)
+    }
+
+    /// Makes progress once, and gives the result if there is one.
+    pub fn test(&mut self) -> Result<Option<Status>> {
+        if !self.has_ended() {
+            self.endpoint.progress();
+        }
+        self.has_ended().then(|| self.wait()).transpose()
+    }
+
+    /// Cancels a receive that has not matched, whose result is then [`Error::Cancelled`]. Returns
+    /// false for any other request, which goes on.
+    pub fn cancel(&mut self) -> bool {
+        let Progress::Running(key) = self.progress else { return false };
+        self.endpoint.with(|it| Ok(it.cancel(key))).unwrap_or(false)
+    }
+
+    /// Waits for the end, if that has not come, and gives the buffer back.
+    pub fn into_buffer(mut self) -> B {
+        // A wait returns early only if the engine is shut down, which frees the buffer too.
+        let _ = self.wait();
+        // SAFETY: it is initialised, and is not dropped a second time.
+        unsafe { ManuallyDrop::new(self).buffer.assume_init_read() }
+    }
+
+    fn has_ended(&mut self) -> bool {
+        let Progress::Running(key) = self.progress else { return true };
+        match self.endpoint.with(|it| Ok(it.take(key))) {
+            Ok(None) => return false,
+            Ok(Some(completion)) => self.progress = Progress::Done(completion),
+            Err(_) => {}
+        }
+        true
+    }
+}
+
+/// Waits for an operation whose buffer has this capacity.
+#[inline]
+pub(crate) fn wait(
+    endpoint: &Endpoint,
+    progress: &mut Progress,
+    capacity: usize,
+) -> Result<Status> {
+    endpoint.wait_for(|operations| {
+        let completion = match *progress {
+            Progress::Done(completion) => Some(completion),
+            Progress::Running(key) => operations.take(key),
+        };
+        let Some(completion) = completion else { return Ok(None) };
+        *progress = Progress::Done(completion);
+        operations.engine.result(&completion, capacity).map(Some)
+    })
+}
+
+impl<B: Send> Drop for Request<'_, B> {
+    #[inline]
+    fn drop(&mut self) {
+        let Progress::Running(key) = self.progress else {
+            // SAFETY: it is initialised, and the engine has finished with it.
+            return unsafe { self.buffer.assume_init_drop() };
+        };
+        let kept: Box<dyn Send + '_> =
+            Box::new(Kept(std::mem::replace(&mut self.buffer, MaybeUninit::uninit())));
+        // SAFETY: an orphan is dropped before its scope ends, and `B` outlives that.
+        let kept = unsafe { std::mem::transmute::<Box<dyn Send + '_>, Box<dyn Send>>(kept) };
+        let _: Result<(), Error> = self.endpoint.with(|operations| {
+            operations.orphan(key, kept);
+            Ok(())
+        });
+    }
+}
+
+/// The buffer of a request that was dropped.
+struct Kept<B>(MaybeUninit<B>);
+
+impl<B> Drop for Kept<B> {
+    fn drop(&mut self) {
+        // SAFETY: it came from a request, initialised, and is dropped once its operation has ended.
+        unsafe { self.0.assume_init_drop() };
+    }
+}
+
+impl<B: Send> fmt::Debug for Request<'_, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request").finish_non_exhaustive()
+    }
+}
+
+mod sealed {
+    use crate::{Endpoint, Result, Status};
+
+    pub trait Sealed {
+        /// Its endpoint, unless its result has been given.
+        fn unreported(&self) -> Option<&Endpoint>;
+        /// Its result, waiting for that only if `block`.
+        fn result(&mut self, block: bool) -> Option<Result<Status>>;
+    }
+}
+
+/// A [`Request`] or a reference to one. Requests with different buffers can be waited for together
+/// as `&mut dyn Wait`.
+pub trait Wait: sealed::Sealed {}
+
+impl<B: Send> Wait for Request<'_, B> {}
+impl<W: Wait + ?Sized> Wait for &mut W {}
+
+impl<B: Send> sealed::Sealed for Request<'_, B> {
+    fn unreported(&self) -> Option<&Endpoint> {
+        (!self.reported).then_some(self.endpoint)
+    }
+
+    #[inline]
+    fn result(&mut self, block: bool) -> Option<Result<Status>> {
+        (block || self.has_ended()).then(|| self.wait())
+    }
+}
+
+impl<W: Wait + ?Sized> sealed::Sealed for &mut W {
+    fn unreported(&self) -> Option<&Endpoint> {
+        (**self).unreported()
+    }
+
+    fn result(&mut self, block: bool) -> Option<Result<Status>> {
+        (**self).result(block)
+    }
+}
+
+/// Waits for all of one endpoint's `requests`, and gives the first error among them. Each one's
+/// own result is then at hand from [`Request::wait`].
+pub fn wait_all(requests: &mut [impl Wait]) -> Result<()> {
+    let errors = requests.iter_mut().filter_map(|request| request.result(true)?.err());
+    errors.reduce(|first, _| first).map_or(Ok(()), Err)
+}
+
+/// Waits for one of an endpoint's `requests` whose result has not been given yet, and gives its
+/// index and that result; `None` if none is left.
+pub fn wait_any(requests: &mut [impl Wait]) -> Option<(usize, Result<Status>)> {
+    let mut backoff = Backoff::default();
+    loop {
+        for (index, request) in requests.iter_mut().enumerate() {
+            if request.unreported().is_some()
+                && let Some(result) = request.result(false)
+            {
+                return Some((index, result));
+            }
+        }
+        let endpoint = requests.iter().find_map(|request| request.unreported())?;
+        backoff.after(endpoint.progress());
+    }
+}
