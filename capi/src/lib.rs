@@ -1,1 +1,249 @@
-//! The C interface.
+//! The C interface of tagwire. `include/tagwire.h` declares it and states each call's contract,
+//! which is what makes the call safe.
+
+mod guard;
+
+use std::ffi::{c_char, c_int};
+use std::mem::MaybeUninit;
+use std::slice;
+
+use tagwire::Settings;
+use tagwire::raw::{
+    Claim, Completion, Engine, Found, PackFn, Pattern, PeerId, Receive, Send, Source, Target,
+    Ticket, UnpackFn,
+};
+
+use self::guard::{Endpoint, LAST_ERROR, OK, PENDING, fail, status_of};
+
+const ANY_SOURCE: u32 = u32::MAX;
+
+/// Where a call stores a result.
+type Out<'a, T> = &'a mut MaybeUninit<T>;
+
+#[repr(C)]
+struct SendArgs {
+    data: *const u8,
+    len: usize,
+    pack: Option<PackFn>,
+    token: u64,
+    bits: u64,
+    peer: u32,
+    word: u32,
+    synchronous: bool,
+}
+
+#[repr(C)]
+struct RecvArgs {
+    data: *mut u8,
+    capacity: usize,
+    unpack: Option<UnpackFn>,
+    token: u64,
+}
+
+impl RecvArgs {
+    /// # Safety
+    /// The room is the library's until the completion.
+    #[inline(always)]
+    unsafe fn receive(&self) -> Receive {
+        // SAFETY: the caller's promise is passed on.
+        let target = unsafe { Target::new(self.data, self.capacity, self.unpack) };
+        Receive { target, token: self.token }
+    }
+}
+
+#[inline(always)]
+fn pattern(source: u32, bits: u64, ignore: u64) -> Pattern {
+    Pattern { source: (source != ANY_SOURCE).then_some(source), bits, ignore }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tagwire_last_error() -> *const c_char {
+    LAST_ERROR.try_with(|last| last.borrow().as_ptr()).unwrap_or(c"".as_ptr())
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tagwire_open(threads: bool, endpoint: Out<Box<Endpoint>>) -> c_int {
+    status_of(|| {
+        endpoint.write(Box::new(Endpoint::new(Engine::open(&Settings::from_env()?)?, threads)));
+        Ok(OK)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tagwire_close(endpoint: Box<Endpoint>) -> c_int {
+    let close = |engine: &mut Engine| {
+        engine.close();
+        Ok(OK)
+    };
+    // SAFETY: the box is the only way to the endpoint.
+    unsafe { endpoint.with(close) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tagwire_address(
+    endpoint: &Endpoint,
+    address: Out<*const u8>,
+    len: Out<usize>,
+) -> c_int {
+    // SAFETY: the header's contract. The address lives as long as the endpoint.
+    unsafe {
+        endpoint.with(|engine| {
+            address.write(engine.address().as_ptr());
+            len.write(engine.address().len());
+            Ok(OK)
+        })
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tagwire_add_peer(
+    endpoint: &Endpoint,
+    address: *const u8,
+    len: usize,
+    peer: Out<u32>,
+) -> c_int {
+    // SAFETY: the header's contract.
+    unsafe {
+        endpoint.with(|engine| {
+            peer.write(engine.add_peer(slice::from_raw_parts(address, len))?.0);
+            Ok(OK)
+        })
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tagwire_send_now(
+    endpoint: &Endpoint,
+    peer: u32,
+    bits: u64,
+    word: u32,
+    data: *const u8,
+    len: usize,
+) -> bool {
+    // SAFETY: the header's contract. An empty message may have no data.
+    let status = unsafe {
+        let data = if len == 0 { &[] } else { slice::from_raw_parts(data, len) };
+        endpoint.with(|engine| {
+            Ok(if engine.send_now(PeerId(peer), bits, word, data) { OK } else { PENDING })
+        })
+    };
+    status == OK
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tagwire_send(
+    endpoint: &Endpoint,
+    args: &SendArgs,
+    completion: Out<Completion>,
+) -> c_int {
+    let &SendArgs { data, len, pack, token, bits, peer, word, synchronous } = args;
+    // SAFETY: the header's contract.
+    unsafe {
+        let source = Source::new(data, len, pack);
+        let send = Send { source, bits, token, peer: PeerId(peer), word, synchronous };
+        endpoint.with(|engine| {
+            Ok(engine.send(send)?.map(|it| completion.write(it)).map_or(PENDING, |_| OK))
+        })
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tagwire_recv(
+    endpoint: &Endpoint,
+    source: u32,
+    bits: u64,
+    ignore: u64,
+    args: &RecvArgs,
+    ticket: *mut u64,
+) -> c_int {
+    // SAFETY: the header's contract. The ticket is stored under the lock, since another thread may
+    // take the completion, and reuse the ticket's memory, as soon as that is released.
+    unsafe {
+        endpoint.with(|engine| {
+            let posted = engine.recv(pattern(source, bits, ignore), args.receive())?;
+            ticket.write(posted.map_or(0, Ticket::to_bits));
+            Ok(OK)
+        })
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tagwire_cancel(endpoint: &Endpoint, ticket: u64) -> c_int {
+    // SAFETY: the header's contract.
+    unsafe {
+        endpoint.with(|engine| {
+            engine.cancel(Ticket::from_bits(ticket));
+            Ok(OK)
+        })
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tagwire_probe(
+    endpoint: &Endpoint,
+    source: u32,
+    bits: u64,
+    ignore: u64,
+    found: Out<Found>,
+    claim: Option<Out<usize>>,
+) -> c_int {
+    let probe = |engine: &mut Engine| {
+        let pattern = pattern(source, bits, ignore);
+        engine.progress();
+        let message = match claim {
+            None => engine.probe(pattern)?,
+            Some(claim) => engine.claim(pattern)?.map(|(message, Claim(key))| {
+                claim.write(key);
+                message
+            }),
+        };
+        Ok(message.map(|it| found.write(it)).map_or(PENDING, |_| OK))
+    };
+    // SAFETY: the header's contract.
+    unsafe { endpoint.with(probe) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tagwire_recv_claimed(
+    endpoint: &Endpoint,
+    claim: usize,
+    args: &RecvArgs,
+) -> c_int {
+    // SAFETY: the header's contract.
+    unsafe {
+        endpoint.with(|engine| match engine.recv_claimed(Claim(claim), args.receive()) {
+            true => Ok(OK),
+            false => Ok(fail("the message was not claimed by a probe, or has been received")),
+        })
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tagwire_progress(
+    endpoint: &Endpoint,
+    completions: *mut Completion,
+    capacity: c_int,
+) -> c_int {
+    // SAFETY: the header's contract; `count` stays below the capacity.
+    unsafe {
+        endpoint.with(|engine| {
+            if !engine.has_completions() {
+                engine.progress();
+            }
+            let mut count = 0;
+            while count < capacity
+                && let Some(completion) = engine.pop_completion()
+            {
+                completions.add(count as usize).write(completion);
+                count += 1;
+            }
+            Ok(count)
+        })
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tagwire_explain(endpoint: &Endpoint, completion: &Completion) -> c_int {
+    // SAFETY: the header's contract; the completion is one that the library gave.
+    unsafe { endpoint.with(|engine| engine.result(completion, completion.len).map(|_| OK)) }
+}

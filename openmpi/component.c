@@ -1,0 +1,81 @@
+/* What Open MPI loads: the component, its table of entry points, and the endpoint's life. */
+#include "request.h"
+
+#include "opal/runtime/opal_progress.h"
+
+/* Below ob1's, so that tagwire is used only when it is asked for. */
+enum { PRIORITY = 5 };
+
+tagwire_endpoint *tw_endpoint;
+
+int tw_report_failure(void) {
+    opal_output(0, "tagwire: %s", tagwire_last_error());
+    return MPI_ERR_OTHER;
+}
+
+static int enable(bool on) {
+    return on ? opal_progress_register(tw_progress) : opal_progress_unregister(tw_progress);
+}
+
+static int dump(ompi_communicator_t *comm, int verbosity) {
+    (void)comm, (void)verbosity;
+    return OMPI_ERR_NOT_SUPPORTED;
+}
+
+static mca_pml_base_module_t module = {
+    .pml_add_procs = tw_add_procs,
+    .pml_del_procs = tw_del_procs,
+    .pml_enable = enable,
+    .pml_add_comm = tw_add_comm,
+    .pml_del_comm = tw_del_comm,
+    .pml_irecv_init = tw_irecv_init,
+    .pml_irecv = tw_irecv,
+    .pml_recv = tw_recv,
+    .pml_isend_init = tw_isend_init,
+    .pml_isend = tw_isend,
+    .pml_send = tw_send,
+    .pml_iprobe = tw_iprobe,
+    .pml_probe = tw_probe,
+    .pml_start = tw_start_all,
+    .pml_improbe = tw_improbe,
+    .pml_mprobe = tw_mprobe,
+    .pml_imrecv = tw_imrecv,
+    .pml_mrecv = tw_mrecv,
+    .pml_dump = dump,
+    .pml_max_contextid = INT32_MAX,
+    .pml_max_tag = INT32_MAX,
+};
+
+static int finalize(void) {
+    opal_progress_unregister(tw_progress);
+    tagwire_status status = tw_endpoint ? tagwire_close(tw_endpoint) : TAGWIRE_OK;
+    tw_endpoint = NULL;
+    tw_free_all_requests();
+    return status == TAGWIRE_OK ? OMPI_SUCCESS : tw_report_failure();
+}
+
+static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mpi_threads) {
+    *priority = PRIORITY;
+    if (tagwire_open(progress_threads || mpi_threads, &tw_endpoint) != TAGWIRE_OK) {
+        tw_report_failure();
+        return NULL;
+    }
+    if (tw_publish_address() == OPAL_SUCCESS) return &module;
+    finalize();
+    return NULL;
+}
+
+__attribute__((visibility("default"))) mca_pml_base_component_t mca_pml_tagwire_component = {
+    .pmlm_version =
+        {
+            TW_PML_VERSION,
+            .mca_component_name = "tagwire",
+            MCA_BASE_MAKE_VERSION(component, OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION,
+                                  OMPI_RELEASE_VERSION),
+        },
+    .pmlm_data = {.param_field = MCA_BASE_METADATA_PARAM_NONE},
+    .pmlm_init = init,
+    .pmlm_finalize = finalize,
+};
+
+const mca_base_component_t *const tw_component_version = &mca_pml_tagwire_component.pmlm_version;

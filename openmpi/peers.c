@@ -1,0 +1,64 @@
+/* From Open MPI's processes and ranks to the library's peers. Addresses travel by the modex. */
+#include "pml.h"
+
+#include "ompi/mca/pml/base/base.h"
+#include "opal/mca/pmix/pmix.h"
+
+int tw_publish_address(void) {
+    const uint8_t *address;
+    size_t len;
+    int result;
+    if (tagwire_address(tw_endpoint, &address, &len) != TAGWIRE_OK) return tw_report_failure();
+    OPAL_MODEX_SEND(result, OPAL_PMIX_GLOBAL, tw_component_version, address, len);
+    return result;
+}
+
+/* A process's peer number plus one, or zero after saying why it has none. */
+static uint32_t peer_of(ompi_proc_t *proc) {
+    void **known = &proc->proc_endpoints[OMPI_PROC_ENDPOINT_TAG_PML];
+    if (*known) return (uint32_t)(uintptr_t)*known;
+
+    uint8_t *address = NULL;
+    size_t len = 0;
+    int result;
+    uint32_t peer;
+    OPAL_MODEX_RECV(result, tw_component_version, &proc->super.proc_name, (void **)&address, &len);
+    const char *problem = NULL;
+    if (result != OPAL_SUCCESS || !address)
+        problem = "it published no address; every process must run with --mca pml tagwire";
+    else if (tagwire_add_peer(tw_endpoint, address, len, &peer) != TAGWIRE_OK)
+        problem = tagwire_last_error();
+    else
+        *known = (void *)(uintptr_t)(peer + 1);
+    if (problem) opal_output(0, "tagwire: process %s: %s", OMPI_NAME_PRINT(&proc->super.proc_name), problem);
+    free(address);
+    return (uint32_t)(uintptr_t)*known;
+}
+
+int tw_resolve_peer(ompi_communicator_t *comm, int rank) {
+    tw_peer_table(comm)[rank] = peer_of(ompi_comm_peer_lookup(comm, rank));
+    return tw_peer_table(comm)[rank] ? MPI_SUCCESS : MPI_ERR_OTHER;
+}
+
+int tw_add_procs(ompi_proc_t **procs, size_t count) {
+    int result = mca_pml_base_pml_check_selected("tagwire", procs, count);
+    for (size_t i = 0; i < count && result == OMPI_SUCCESS; i++)
+        if (!peer_of(procs[i])) result = OMPI_ERR_UNREACH;
+    return result;
+}
+
+int tw_del_procs(ompi_proc_t **procs, size_t count) {
+    for (size_t i = 0; i < count; i++) procs[i]->proc_endpoints[OMPI_PROC_ENDPOINT_TAG_PML] = NULL;
+    return OMPI_SUCCESS;
+}
+
+int tw_add_comm(ompi_communicator_t *comm) {
+    comm->c_pml_comm = calloc((size_t)comm->c_remote_group->grp_proc_count + 1, sizeof(uint32_t));
+    return comm->c_pml_comm ? OMPI_SUCCESS : OMPI_ERR_OUT_OF_RESOURCE;
+}
+
+int tw_del_comm(ompi_communicator_t *comm) {
+    free(comm->c_pml_comm);
+    comm->c_pml_comm = NULL;
+    return OMPI_SUCCESS;
+}

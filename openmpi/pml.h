@@ -1,0 +1,125 @@
+/* The Open MPI PML over tagwire: what its files share. */
+#ifndef PML_TAGWIRE_H
+#define PML_TAGWIRE_H
+
+#include "compat.h"
+#include "tagwire.h"
+
+#include "ompi/datatype/ompi_datatype.h"
+#include "ompi/message/message.h"
+
+#pragma GCC visibility push(hidden)
+
+/* component.c */
+
+extern tagwire_endpoint *tw_endpoint;
+extern const mca_base_component_t *const tw_component_version;
+
+/* Prints why the library's last call failed, and returns the MPI error for that. */
+int tw_report_failure(void) __attribute__((cold));
+
+/* peers.c */
+
+/* A communicator's `c_pml_comm` is an array with each remote rank's peer number plus one, or zero
+ * until that rank is first used. */
+static inline uint32_t *tw_peer_table(ompi_communicator_t *comm) {
+    return (uint32_t *)comm->c_pml_comm;
+}
+
+int tw_publish_address(void);
+int tw_resolve_peer(ompi_communicator_t *comm, int rank) __attribute__((cold));
+int tw_add_procs(ompi_proc_t **procs, size_t count);
+int tw_del_procs(ompi_proc_t **procs, size_t count);
+int tw_add_comm(ompi_communicator_t *comm);
+int tw_del_comm(ompi_communicator_t *comm);
+
+static inline int tw_peer(ompi_communicator_t *comm, int rank, uint32_t *peer) {
+    int error = OPAL_LIKELY(tw_peer_table(comm)[rank]) ? MPI_SUCCESS : tw_resolve_peer(comm, rank);
+    *peer = tw_peer_table(comm)[rank] - 1;
+    return error;
+}
+
+/* The context above the tag. Collectives use negative tags, which "any tag" must not match, so it
+ * ignores only the low 31 bits. */
+static inline uint64_t tw_bits(const ompi_communicator_t *comm, int tag) {
+    return (uint64_t)tw_context_id(comm) << 32 | (uint32_t)tag;
+}
+
+typedef struct {
+    uint64_t bits, ignore;
+    uint32_t source;
+} tw_pattern;
+
+static inline int tw_make_pattern(ompi_communicator_t *comm, int rank, int tag, tw_pattern *to) {
+    to->bits = tw_bits(comm, tag == MPI_ANY_TAG ? 0 : tag);
+    to->ignore = tag == MPI_ANY_TAG ? INT32_MAX : 0;
+    to->source = TAGWIRE_ANY_SOURCE;
+    return rank == MPI_ANY_SOURCE ? MPI_SUCCESS : tw_peer(comm, rank, &to->source);
+}
+
+/* packer.c */
+
+/* An MPI buffer. */
+typedef struct {
+    void *base;
+    size_t count;
+    ompi_datatype_t *type;
+} tw_buffer;
+
+static inline size_t tw_size(tw_buffer buffer) { return buffer.count * buffer.type->super.size; }
+
+static inline bool tw_is_contiguous(tw_buffer buffer) {
+    uint16_t flags = buffer.type->super.flags;
+    return OPAL_LIKELY(flags & OPAL_DATATYPE_FLAG_NO_GAPS) || tw_size(buffer) == 0 ||
+           (buffer.count == 1 && (flags & OPAL_DATATYPE_FLAG_CONTIGUOUS));
+}
+
+/* The first byte of a contiguous buffer. The base is null for MPI_BOTTOM. */
+static inline void *tw_start(tw_buffer buffer) {
+    return (void *)((uintptr_t)buffer.base + (uintptr_t)buffer.type->super.true_lb);
+}
+
+/* The state of one pass over a buffer that is not contiguous. It holds the datatype. */
+typedef struct tw_packer tw_packer;
+
+/* Null if there is no memory. Pairs with tw_packer_free. */
+tw_packer *tw_packer_new(tw_buffer buffer, bool sending);
+void tw_packer_free(tw_packer *packer);
+int tw_pack(void *packer, size_t offset, uint8_t *out, size_t len);
+int tw_unpack(void *packer, size_t offset, const uint8_t *data, size_t len);
+
+/* The entry points of send.c, recv.c and probe.c */
+
+typedef mca_pml_base_send_mode_t tw_mode;
+
+int tw_send(const void *base, size_t count, ompi_datatype_t *type, int rank, int tag, tw_mode mode,
+            ompi_communicator_t *comm);
+int tw_isend(const void *base, size_t count, ompi_datatype_t *type, int rank, int tag, tw_mode mode,
+             ompi_communicator_t *comm, ompi_request_t **out);
+int tw_recv(void *base, size_t count, ompi_datatype_t *type, int rank, int tag,
+            ompi_communicator_t *comm, ompi_status_public_t *status);
+int tw_irecv(void *base, size_t count, ompi_datatype_t *type, int rank, int tag,
+             ompi_communicator_t *comm, ompi_request_t **out);
+int tw_mrecv(void *base, size_t count, ompi_datatype_t *type, ompi_message_t **message,
+             ompi_status_public_t *status);
+int tw_imrecv(void *base, size_t count, ompi_datatype_t *type, ompi_message_t **message,
+              ompi_request_t **out);
+int tw_probe(int rank, int tag, ompi_communicator_t *comm, ompi_status_public_t *status);
+int tw_iprobe(int rank, int tag, ompi_communicator_t *comm, int *found,
+              ompi_status_public_t *status);
+int tw_mprobe(int rank, int tag, ompi_communicator_t *comm, ompi_message_t **message,
+              ompi_status_public_t *status);
+int tw_improbe(int rank, int tag, ompi_communicator_t *comm, int *found, ompi_message_t **message,
+               ompi_status_public_t *status);
+
+/* persistent.c */
+
+int tw_isend_init(const void *base, size_t count, ompi_datatype_t *type, int rank, int tag,
+                  tw_mode mode, ompi_communicator_t *comm, ompi_request_t **out);
+int tw_irecv_init(void *base, size_t count, ompi_datatype_t *type, int rank, int tag,
+                  ompi_communicator_t *comm, ompi_request_t **out);
+int tw_start_all(size_t count, ompi_request_t **requests);
+
+#pragma GCC visibility pop
+
+#endif

@@ -1,0 +1,61 @@
+/* Probes, plain and matched. */
+#include "request.h"
+
+#include "opal/runtime/opal_progress.h"
+
+/* Looks once. With `message`, a message that is found is taken out of matching. */
+static int look(int rank, int tag, ompi_communicator_t *comm, int *found, ompi_message_t **message,
+                ompi_status_public_t *status) {
+    tw_pattern pattern;
+    tagwire_found seen;
+    size_t claim;
+    *found = false;
+    if (message) *message = MPI_MESSAGE_NULL;
+    int error = tw_make_pattern(comm, rank, tag, &pattern);
+    if (error != MPI_SUCCESS) return error;
+    tagwire_status result = tagwire_probe(tw_endpoint, pattern.source, pattern.bits, pattern.ignore,
+                                          &seen, message ? &claim : NULL);
+    if (result == TAGWIRE_FAILED) return tw_report_failure();
+    if (result == TAGWIRE_PENDING) {
+        /* The message may come only once something else of this process has moved. */
+        opal_progress();
+        return MPI_SUCCESS;
+    }
+
+    *found = true;
+    if (status != MPI_STATUS_IGNORE) {
+        status->MPI_SOURCE = (int)seen.word;
+        status->MPI_TAG = (int)seen.bits;
+        status->_ucount = seen.len;
+        status->_cancelled = false;
+    }
+    if (!message) return MPI_SUCCESS;
+    if (!(*message = ompi_message_alloc())) return MPI_ERR_NO_MEM;
+    OBJ_RETAIN(comm);
+    (*message)->comm = comm;
+    (*message)->req_ptr = (void *)claim;
+    (*message)->peer = (int)seen.word;
+    (*message)->count = seen.len;
+    return MPI_SUCCESS;
+}
+
+int tw_iprobe(int rank, int tag, ompi_communicator_t *comm, int *found,
+              ompi_status_public_t *status) {
+    return look(rank, tag, comm, found, NULL, status);
+}
+
+int tw_improbe(int rank, int tag, ompi_communicator_t *comm, int *found, ompi_message_t **message,
+               ompi_status_public_t *status) {
+    return look(rank, tag, comm, found, message, status);
+}
+
+int tw_mprobe(int rank, int tag, ompi_communicator_t *comm, ompi_message_t **message,
+              ompi_status_public_t *status) {
+    int found = false, error = MPI_SUCCESS;
+    while (!found && error == MPI_SUCCESS) error = look(rank, tag, comm, &found, message, status);
+    return error;
+}
+
+int tw_probe(int rank, int tag, ompi_communicator_t *comm, ompi_status_public_t *status) {
+    return tw_mprobe(rank, tag, comm, NULL, status);
+}

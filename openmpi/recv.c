@@ -1,0 +1,81 @@
+/* Receives: of a pattern, and of a message that a matched probe took. */
+#include "request.h"
+
+static inline int prepare(tw_operation *operation, tw_buffer buffer, tagwire_recv_args *args) {
+    operation->capacity = tw_size(buffer);
+    *args = (tagwire_recv_args){tw_start(buffer), operation->capacity, NULL, (uintptr_t)operation};
+    if (OPAL_LIKELY(tw_is_contiguous(buffer))) return MPI_SUCCESS;
+    args->data = operation->packer = tw_packer_new(buffer, false);
+    args->unpack = tw_unpack;
+    return operation->packer ? MPI_SUCCESS : MPI_ERR_NO_MEM;
+}
+
+static inline __attribute__((always_inline)) int start(tw_operation *operation, const tw_call *call,
+                                                       uint64_t *ticket) {
+    tw_pattern pattern;
+    tagwire_recv_args args;
+    int error = tw_make_pattern(call->comm, call->rank, call->tag, &pattern);
+    if (OPAL_LIKELY(error == MPI_SUCCESS)) error = prepare(operation, call->buffer, &args);
+    if (OPAL_UNLIKELY(error != MPI_SUCCESS)) return error;
+    if (tagwire_recv(tw_endpoint, pattern.source, pattern.bits, pattern.ignore, &args, ticket))
+        tw_end(operation, tw_report_failure());
+    return MPI_SUCCESS;
+}
+
+int tw_start_recv(tw_operation *operation, const tw_call *call, uint64_t *ticket) {
+    return start(operation, call, ticket);
+}
+
+static int start_claimed(tw_operation *operation, tw_buffer buffer, ompi_message_t **message) {
+    tagwire_recv_args args;
+    int error = prepare(operation, buffer, &args);
+    if (error != MPI_SUCCESS) return error;
+    if (tagwire_recv_claimed(tw_endpoint, (size_t)(*message)->req_ptr, &args))
+        tw_end(operation, tw_report_failure());
+    OBJ_RELEASE((*message)->comm);
+    ompi_message_return(*message);
+    *message = MPI_MESSAGE_NULL;
+    return MPI_SUCCESS;
+}
+
+/* Ends a blocking receive whose start gave `error`, and whose waiter is `result`. */
+static inline int await(tw_operation *operation, int error, const ompi_status_public_t *result,
+                        ompi_status_public_t *status) {
+    if (OPAL_UNLIKELY(error != MPI_SUCCESS)) return error;
+    tw_wait(operation);
+    if (status != MPI_STATUS_IGNORE) OMPI_COPY_STATUS(status, *result, false);
+    return result->MPI_ERROR;
+}
+
+int tw_recv(void *base, size_t count, ompi_datatype_t *type, int rank, int tag,
+            ompi_communicator_t *comm, ompi_status_public_t *status) {
+    tw_call call = {{base, count, type}, comm, rank, tag, 0};
+    ompi_status_public_t result;
+    tw_operation operation = {.waiter = &result};
+    uint64_t ticket;
+    return await(&operation, start(&operation, &call, &ticket), &result, status);
+}
+
+int tw_irecv(void *base, size_t count, ompi_datatype_t *type, int rank, int tag,
+             ompi_communicator_t *comm, ompi_request_t **out) {
+    tw_call call = {{base, count, type}, comm, rank, tag, 0};
+    tw_request *request = tw_request_new(comm, 2);
+    if (OPAL_UNLIKELY(!request)) return MPI_ERR_NO_MEM;
+    return tw_request_hand_over(request, start(&request->operation, &call, &request->ticket), out);
+}
+
+int tw_mrecv(void *base, size_t count, ompi_datatype_t *type, ompi_message_t **message,
+             ompi_status_public_t *status) {
+    ompi_status_public_t result;
+    tw_operation operation = {.waiter = &result};
+    int error = start_claimed(&operation, (tw_buffer){base, count, type}, message);
+    return await(&operation, error, &result, status);
+}
+
+int tw_imrecv(void *base, size_t count, ompi_datatype_t *type, ompi_message_t **message,
+              ompi_request_t **out) {
+    tw_request *request = tw_request_new((*message)->comm, 2);
+    if (!request) return MPI_ERR_NO_MEM;
+    int error = start_claimed(&request->operation, (tw_buffer){base, count, type}, message);
+    return tw_request_hand_over(request, error, out);
+}

@@ -1,0 +1,99 @@
+/* Sends, in all four modes. A ready send is a standard one. */
+#include "request.h"
+
+#include "ompi/mca/pml/base/pml_base_bsend.h"
+
+/* Sends a small message at once, if that needs no operation. */
+static inline bool send_now(const tw_call *call) {
+    uint32_t known = tw_peer_table(call->comm)[call->rank];
+    return known && call->mode != MCA_PML_BASE_SEND_SYNCHRONOUS && tw_is_contiguous(call->buffer) &&
+           tagwire_send_now(tw_endpoint, known - 1, tw_bits(call->comm, call->tag),
+                            (uint32_t)call->comm->c_my_rank, tw_start(call->buffer),
+                            tw_size(call->buffer));
+}
+
+static int start_unbuffered(tw_operation *operation, const tw_call *call) {
+    tagwire_send_args args = {
+        .data = tw_start(call->buffer),
+        .len = tw_size(call->buffer),
+        .token = (uintptr_t)operation,
+        .bits = tw_bits(call->comm, call->tag),
+        .word = (uint32_t)call->comm->c_my_rank,
+        .synchronous = call->mode == MCA_PML_BASE_SEND_SYNCHRONOUS,
+    };
+    int error = tw_peer(call->comm, call->rank, &args.peer);
+    if (error != MPI_SUCCESS) return error;
+    if (!tw_is_contiguous(call->buffer)) {
+        if (!(operation->packer = tw_packer_new(call->buffer, true))) return MPI_ERR_NO_MEM;
+        args.data = operation->packer;
+        args.pack = tw_pack;
+    }
+    tagwire_completion completion;
+    tagwire_status status = tagwire_send(tw_endpoint, &args, &completion);
+    if (status == TAGWIRE_OK) tw_complete(&completion);
+    if (status == TAGWIRE_FAILED) tw_end(operation, tw_report_failure());
+    return MPI_SUCCESS;
+}
+
+/* Copies the message to the attached buffer, and sends it from there by a request of its own. */
+static int send_copy(const tw_call *call) {
+    size_t size = tw_size(call->buffer);
+    tw_request *request = tw_request_new(call->comm, 1);
+    if (!request) return MPI_ERR_NO_MEM;
+    request->super.req_state = OMPI_REQUEST_INVALID;
+
+    int error = MPI_SUCCESS;
+    if (size > 0) {
+        tw_packer *packer = tw_packer_new(call->buffer, true);
+        request->attached = mca_pml_base_bsend_request_alloc_buf(size);
+        /* A refusal makes progress, which may have freed the room. */
+        if (!request->attached) request->attached = mca_pml_base_bsend_request_alloc_buf(size);
+        if (!request->attached) error = MPI_ERR_BUFFER;
+        else if (!packer) error = MPI_ERR_NO_MEM;
+        else if (tw_pack(packer, 0, request->attached, size) != 0) error = MPI_ERR_TYPE;
+        if (packer) tw_packer_free(packer);
+    }
+    tw_call copy = *call;
+    copy.buffer = (tw_buffer){request->attached, size, MPI_BYTE};
+    if (error == MPI_SUCCESS) error = start_unbuffered(&request->operation, &copy);
+    if (error != MPI_SUCCESS) tw_end(&request->operation, error);
+    return error;
+}
+
+static int start(tw_operation *operation, const tw_call *call) {
+    if (call->mode != MCA_PML_BASE_SEND_BUFFERED) return start_unbuffered(operation, call);
+    int error = send_copy(call);
+    if (error == MPI_SUCCESS) tw_end(operation, MPI_SUCCESS);
+    return error;
+}
+
+int tw_start_send(tw_operation *operation, const tw_call *call) {
+    if (!send_now(call)) return start(operation, call);
+    tw_end(operation, MPI_SUCCESS);
+    return MPI_SUCCESS;
+}
+
+int tw_send(const void *base, size_t count, ompi_datatype_t *type, int rank, int tag, tw_mode mode,
+            ompi_communicator_t *comm) {
+    tw_call call = {{(void *)base, count, type}, comm, rank, tag, mode};
+    if (OPAL_LIKELY(send_now(&call))) return MPI_SUCCESS;
+
+    ompi_status_public_t status;
+    tw_operation operation = {.waiter = &status};
+    int error = start(&operation, &call);
+    if (error != MPI_SUCCESS) return error;
+    tw_wait(&operation);
+    return status.MPI_ERROR;
+}
+
+int tw_isend(const void *base, size_t count, ompi_datatype_t *type, int rank, int tag, tw_mode mode,
+             ompi_communicator_t *comm, ompi_request_t **out) {
+    tw_call call = {{(void *)base, count, type}, comm, rank, tag, mode};
+    if (OPAL_LIKELY(send_now(&call))) {
+        *out = &ompi_request_empty;
+        return MPI_SUCCESS;
+    }
+    tw_request *request = tw_request_new(comm, 2);
+    if (!request) return MPI_ERR_NO_MEM;
+    return tw_request_hand_over(request, start(&request->operation, &call), out);
+}
