@@ -1,0 +1,102 @@
+# make run                  build, then show latency and bandwidth
+# make test                 every check; each one in CHECKS is also a target
+# make install PREFIX=DIR   the program and the Open MPI component; honours DESTDIR
+# make stage                the same under target/stage, where the MPI tests look for it
+#
+# Each installs the Debian or Ubuntu packages that it lacks.
+
+PREFIX ?= /usr/local
+CARGO ?= cargo
+CFLAGS ?= -O2
+# Debian's plain mpicc may be MPICH's. The build scripts of the MPI tests read this too.
+export MPICC ?= mpicc.openmpi
+# Seconds for each check, with its build.
+TIMEOUT ?= 1800
+
+BUILD_PACKAGES := gcc libc6-dev
+MPI_PACKAGES := libopenmpi-dev openmpi-bin
+TEST_PACKAGES := hpcc libclang-dev netpipe-openmpi pkg-config shellcheck
+
+CHECKS := check-format check-shell check-c check-clippy check-doc test-rust test-loom test-mpi
+
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+RELEASE := $(TARGET)/release
+COMPONENT := $(RELEASE)/mca_pml_tagwire.so
+WARNINGS := -Wall -Wextra -Werror
+# As system headers, because Open MPI's internal ones don't pass WARNINGS.
+MPI_CFLAGS = $(patsubst -I%,-isystem %,$(shell $(MPICC) --showme:compile))
+COMPONENT_CFLAGS = $(CFLAGS) $(WARNINGS) -mcx16 -fPIC -fvisibility=hidden -Icapi/include $(MPI_CFLAGS)
+LIMITED := timeout --verbose --kill-after=10 $(TIMEOUT)
+
+.PHONY: all run test install stage program component clean $(CHECKS)
+.PHONY: build-packages mpi-packages test-packages
+# cargo is parallel already, and apt takes one caller at a time.
+.NOTPARALLEL:
+
+all: program component
+
+run: program
+	"$(RELEASE)/tagwire" bench latency
+	"$(RELEASE)/tagwire" bench bw
+
+test: $(CHECKS)
+
+program: build-packages
+	$(CARGO) build --locked --release -p tagwire-cli
+
+# No MPI link flags: the process that loads the component has Open MPI's symbols already.
+component: mpi-packages
+	$(CARGO) build --locked --release -p tagwire-capi
+	$(CC) $(COMPONENT_CFLAGS) -shared -o "$(COMPONENT)" openmpi/*.c "$(RELEASE)/libtagwire_capi.a" \
+		-Wl,--exclude-libs,ALL -Wl,--gc-sections $(LDFLAGS) -pthread -ldl -lm
+
+define install-under
+install -D -m 755 "$(RELEASE)/tagwire" "$(1)/bin/tagwire"
+install -D -m 644 "$(COMPONENT)" "$(1)/lib/openmpi/mca_pml_tagwire.so"
+endef
+
+install: all
+	$(call install-under,$(DESTDIR)$(PREFIX))
+
+stage: all
+	$(call install-under,$(TARGET)/stage)
+
+check-format: test-packages
+	$(LIMITED) $(CARGO) fmt --all --check
+
+check-shell: test-packages
+	$(LIMITED) shellcheck .ci/run scripts/*
+
+check-c: test-packages
+	$(LIMITED) $(CC) $(COMPONENT_CFLAGS) -fsyntax-only openmpi/*.c tests/mpi/directed/*.c
+
+check-clippy: test-packages
+	$(LIMITED) $(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+
+check-doc: test-packages
+	RUSTDOCFLAGS="-D warnings" $(LIMITED) $(CARGO) doc --locked --workspace --no-deps
+
+test-rust: build-packages
+	$(LIMITED) $(CARGO) test --locked --workspace --exclude tagwire-mpi-tests
+
+# Its own directory, or the flag would rebuild everything else twice.
+test-loom: build-packages
+	RUSTFLAGS="--cfg loom" $(LIMITED) $(CARGO) test --locked --target-dir "$(TARGET)/loom" \
+		-p tagwire-transports --lib loom
+
+test-mpi: test-packages stage
+	$(LIMITED) $(CARGO) test --locked -p tagwire-mpi-tests --no-fail-fast
+
+build-packages:
+	@scripts/install-packages $(BUILD_PACKAGES)
+
+mpi-packages:
+	@scripts/install-packages $(BUILD_PACKAGES) $(MPI_PACKAGES)
+
+test-packages:
+	@scripts/install-packages $(BUILD_PACKAGES) $(MPI_PACKAGES) $(TEST_PACKAGES)
+	@{ $(CARGO) fmt --version && $(CARGO) clippy --version; } >/dev/null 2>&1 || \
+		rustup component add rustfmt clippy
+
+clean:
+	$(CARGO) clean
