@@ -25,7 +25,8 @@ COMPONENT := $(RELEASE)/mca_pml_tagwire.so
 WARNINGS := -Wall -Wextra -Werror
 # As system headers, because Open MPI's internal ones don't pass WARNINGS.
 MPI_CFLAGS = $(patsubst -I%,-isystem %,$(shell $(MPICC) --showme:compile))
-COMPONENT_CFLAGS = $(CFLAGS) $(WARNINGS) -mcx16 -fPIC -fvisibility=hidden -Icapi/include $(MPI_CFLAGS)
+COMPONENT_CFLAGS = $(CFLAGS) $(WARNINGS) -mcx16 -fPIC -fvisibility=hidden \
+	-Icapi/include $(MPI_CFLAGS)
 LIMITED := timeout --verbose --kill-after=10 $(TIMEOUT)
 
 .PHONY: all run test install stage program component clean $(CHECKS)

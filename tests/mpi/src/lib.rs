@@ -1,1 +1,24 @@
-//! Tests of tagwire under Open MPI.
+//! Tests of tagwire under Open MPI, with Open MPI's own layer, ob1, as the reference.
+//!
+//! `make test-mpi` stages the release build and runs them. After `make stage`, so does
+//! `cargo test -p tagwire-mpi-tests`. Jobs inherit `TAGWIRE_*` settings from the environment.
+//!
+//! | variable | meaning | default |
+//! |---|---|---|
+//! | `MPI_TEST_ROUNDS` | length of each random program | 150 |
+//! | `MPI_TEST_SEED` | added to each random program's seed | 0 |
+//! | `MPI_TEST_TIMEOUT` | seconds after which a job counts as hung | 240 |
+
+mod job;
+pub mod plan;
+mod report;
+
+pub use job::{Finished, Job, Layer};
+pub use report::Traffic;
+
+/// The number in the environment variable `name`, or `default`.
+pub fn parameter(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| {
+        value.trim().parse().unwrap_or_else(|_| panic!("{name}={value} is not a whole number"))
+    })
+}

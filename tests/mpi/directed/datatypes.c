@@ -1,0 +1,205 @@
+/* Derived datatypes. Odd element sizes make fragments end inside an element.
+ *
+ * MPI_Pack and MPI_Unpack, which involve no messaging layer, say what a receive must produce. */
+#include "check.h"
+
+#include <stddef.h>
+
+/* Zeroed or patterned memory for `count` items, with a margin on both sides. */
+struct region {
+    char *memory, *origin;
+    size_t bytes;
+};
+
+static struct region region_for(MPI_Datatype type, int count) {
+    MPI_Aint lower, extent, true_lower, true_extent;
+    MPI_Type_get_extent(type, &lower, &extent);
+    MPI_Type_get_true_extent(type, &true_lower, &true_extent);
+    size_t reach = count * labs(extent), margin = labs(true_lower) + true_extent + 64;
+    struct region region = {.bytes = reach + 2 * margin};
+    region.memory = blank(region.bytes);
+    region.origin = region.memory + margin + (extent < 0 ? reach : 0);
+    return region;
+}
+
+static void transfer(int from, MPI_Datatype send_type, int send_count, MPI_Datatype receive_type,
+                     int receive_count) {
+    struct region source = region_for(send_type, send_count);
+    fill(source.memory, source.bytes, 1);
+    MPI_Request request = MPI_REQUEST_NULL;
+    if (rank == from) MPI_Isend(source.origin, send_count, send_type, 1, 0, comm, &request);
+    if (rank == 1) {
+        struct region got = region_for(receive_type, receive_count);
+        struct region expected = region_for(receive_type, receive_count);
+        int send_size, receive_size, packed_at = 0, unpacked_at = 0;
+        MPI_Type_size(send_type, &send_size);
+        MPI_Type_size(receive_type, &receive_size);
+        /* Zeros follow the message, so that the rest of a partial receive unpacks as blank. */
+        int room = receive_size * receive_count;
+        char *packed = blank(room);
+        MPI_Pack(source.origin, send_count, send_type, packed, room, &packed_at, comm);
+        if (room)
+            MPI_Unpack(packed, room, &unpacked_at, expected.origin, receive_count, receive_type,
+                       comm);
+
+        MPI_Status status;
+        MPI_Recv(got.origin, receive_count, receive_type, from, 0, comm, &status);
+        CHECK(status_is(&status, from, 0, send_size * send_count));
+        CHECK(!memcmp(got.memory, expected.memory, got.bytes));
+    }
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+/* About `bytes` bytes of `type` on either side or both, from a peer and from oneself. Frees it. */
+static void exercise(MPI_Datatype type, int bytes) {
+    int size;
+    MPI_Type_commit(&type);
+    MPI_Type_size(type, &size);
+    int count = size ? 1 + bytes / size : 3;
+    for (int from = 0; from < 2; from++) {
+        transfer(from, type, count, type, count);
+        transfer(from, type, count, MPI_PACKED, count * size);
+        transfer(from, MPI_PACKED, count * size, type, count);
+    }
+    transfer(0, type, count, type, 2 * count);
+    transfer(0, type, 0, type, count);
+    transfer(0, type, 0, type, 0);
+    MPI_Type_free(&type);
+}
+
+static MPI_Datatype resized(MPI_Datatype type, MPI_Aint lower, MPI_Aint extent) {
+    MPI_Datatype result;
+    MPI_Type_create_resized(type, lower, extent, &result);
+    return result;
+}
+
+static MPI_Datatype pair(MPI_Datatype first, MPI_Aint first_at, MPI_Datatype second,
+                         MPI_Aint second_at) {
+    MPI_Datatype result;
+    MPI_Type_create_struct(2, (int[]){1, 1}, (MPI_Aint[]){first_at, second_at},
+                           (MPI_Datatype[]){first, second}, &result);
+    return result;
+}
+
+static void struct_with_a_long_double(int bytes) {
+    struct item {
+        short narrow;
+        long double wide;
+    };
+    exercise(pair(MPI_SHORT, 0, MPI_LONG_DOUBLE, offsetof(struct item, wide)), bytes);
+}
+
+static void struct_of_char_and_double(int bytes) {
+    exercise(pair(MPI_CHAR, 0, MPI_DOUBLE, 8), bytes);
+}
+
+static void fields_in_reverse_order_with_no_gap(int bytes) {
+    exercise(pair(MPI_INT, 4, MPI_FLOAT, 0), bytes);
+}
+
+static void negative_lower_bound(int bytes) {
+    exercise(pair(MPI_DOUBLE, -24, MPI_CHAR, -3), bytes);
+}
+
+static void negative_extent(int bytes) { exercise(resized(MPI_DOUBLE, 0, -8), bytes); }
+
+static void contiguous_items_with_padding_between(int bytes) {
+    exercise(resized(MPI_INT, -4, 12), bytes);
+}
+
+static void contiguous_data_away_from_the_origin(int bytes) {
+    exercise(pair(MPI_INT, 40, MPI_INT, 44), bytes);
+    exercise(pair(MPI_INT, -40, MPI_INT, -36), bytes);
+}
+
+static void predefined_types_with_padding(int bytes) {
+    MPI_Datatype padded[] = {MPI_DOUBLE_INT, MPI_SHORT_INT, MPI_LONG_DOUBLE_INT};
+    for (int i = 0; i < LENGTH(padded); i++) {
+        transfer(0, padded[i], 1, padded[i], 1);
+        transfer(0, padded[i], bytes / 8, padded[i], bytes / 8);
+    }
+}
+
+static void type_of_no_size(void) {
+    MPI_Datatype empty;
+    MPI_Type_contiguous(0, MPI_INT, &empty);
+    exercise(empty, 0);
+}
+
+static void large_vectors_of_different_shapes(void) {
+    enum { DOUBLES = 3 * 7 * 50000 };
+    MPI_Datatype narrow, wide;
+    MPI_Type_vector(DOUBLES / 3, 3, 4, MPI_DOUBLE, &narrow);
+    MPI_Type_vector(7, DOUBLES / 7, DOUBLES / 7 + 1, MPI_DOUBLE, &wide);
+    MPI_Type_commit(&narrow);
+    MPI_Type_commit(&wide);
+    transfer(0, narrow, 1, wide, 1);
+    transfer(0, wide, 1, narrow, 1);
+    MPI_Type_free(&narrow);
+    MPI_Type_free(&wide);
+}
+
+static void message_that_ends_inside_an_item(int bytes) {
+    MPI_Datatype blocks;
+    MPI_Type_vector(5, 3, 4, MPI_INT, &blocks);
+    MPI_Type_commit(&blocks);
+    transfer(0, MPI_INT, bytes / 60 * 15 + 7, blocks, bytes / 60 + 2);
+    MPI_Type_free(&blocks);
+}
+
+static void absolute_addresses_from_mpi_bottom(int bytes) {
+    /* One piece is contiguous, which tempts a layer to use the buffer argument as it is. */
+    for (int pieces = 1; pieces <= 2; pieces++) {
+        char *data[2];
+        MPI_Aint addresses[2];
+        MPI_Datatype type;
+        for (int i = 0; i < pieces; i++) {
+            data[i] = rank == 0 ? pattern(bytes, i) : blank(bytes);
+            MPI_Get_address(data[i], &addresses[i]);
+        }
+        MPI_Type_create_hindexed_block(pieces, bytes, addresses, MPI_BYTE, &type);
+        MPI_Type_commit(&type);
+        if (rank == 0)
+            MPI_Send(MPI_BOTTOM, 1, type, 1, 0, comm);
+        else
+            MPI_Recv(MPI_BOTTOM, 1, type, 0, 0, comm, MPI_STATUS_IGNORE);
+        for (int i = 0; i < pieces; i++) CHECK(holds(data[i], bytes, i));
+        MPI_Type_free(&type);
+    }
+}
+
+static void persistent_requests_repack_on_each_start(int bytes) {
+    MPI_Datatype alternate = resized(MPI_BYTE, 0, 2);
+    MPI_Request request;
+    char *sent = blank(2 * bytes), *got = blank(2 * bytes);
+    MPI_Type_commit(&alternate);
+    if (rank == 0)
+        MPI_Send_init(sent, bytes, alternate, 1, 0, comm, &request);
+    else
+        MPI_Recv_init(got, bytes, alternate, 0, 0, comm, &request);
+    for (int turn = 0; turn < 3; turn++) {
+        fill(sent, 2 * bytes, turn);
+        MPI_Start(&request);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        for (int i = 0; rank == 1 && i < 2 * bytes; i++) CHECK(got[i] == (i % 2 ? 0 : sent[i]));
+    }
+    MPI_Request_free(&request);
+    MPI_Type_free(&alternate);
+}
+
+const struct test_case datatype_cases[] = {
+    SIZED(struct_with_a_long_double),
+    SIZED(struct_of_char_and_double),
+    SIZED(fields_in_reverse_order_with_no_gap),
+    SIZED(negative_lower_bound),
+    SIZED(negative_extent),
+    SIZED(contiguous_items_with_padding_between),
+    SIZED(contiguous_data_away_from_the_origin),
+    SIZED(predefined_types_with_padding),
+    ONCE(type_of_no_size),
+    ONCE(large_vectors_of_different_shapes),
+    SIZED(message_that_ends_inside_an_item),
+    SIZED(absolute_addresses_from_mpi_bottom),
+    SIZED(persistent_requests_repack_on_each_start),
+    END,
+};

@@ -1,0 +1,36 @@
+/* Programs that deadlock on a layer whose flow control stops the stream or buffers too little. */
+#include "check.h"
+
+/* MPI does not promise this, but many programs count on it. */
+static void both_ranks_send_a_kibibyte_before_receiving(void) {
+    for (int turn = 0; turn < 100; turn++) {
+        send_pattern(1024, 1 - rank, turn, comm);
+        receive_pattern(1024, 1 - rank, turn, comm);
+    }
+}
+
+static void last_of_100000_pending_sends_is_received_first(void) {
+    /* Together they exceed the default budget for unexpected payload. */
+    enum { MESSAGES = 100000, BYTES = 200, LAST = MESSAGES - 1 };
+    char *data = rank == 0 ? pattern(MESSAGES * BYTES, 1) : blank(MESSAGES * BYTES);
+    if (rank == 0) {
+        MPI_Request *requests = blank(MESSAGES * sizeof *requests);
+        for (int i = 0; i < MESSAGES; i++)
+            MPI_Isend(data + i * BYTES, BYTES, MPI_BYTE, 1, i, comm, &requests[i]);
+        MPI_Waitall(MESSAGES, requests, MPI_STATUSES_IGNORE);
+        return;
+    }
+    MPI_Recv(data + LAST * BYTES, BYTES, MPI_BYTE, 0, LAST, comm, MPI_STATUS_IGNORE);
+    for (int i = 0; i < LAST; i++) {
+        MPI_Status status;
+        MPI_Recv(data + i * BYTES, BYTES, MPI_BYTE, 0, MPI_ANY_TAG, comm, &status);
+        CHECK(status_is(&status, 0, i, BYTES));
+    }
+    CHECK(holds(data, MESSAGES * BYTES, 1));
+}
+
+const struct test_case flow_cases[] = {
+    ONCE(both_ranks_send_a_kibibyte_before_receiving),
+    ONCE(last_of_100000_pending_sends_is_received_first),
+    END,
+};

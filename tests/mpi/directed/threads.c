@@ -1,0 +1,92 @@
+/* MPI_THREAD_MULTIPLE: threads that block in the layer at the same time. */
+#include "check.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+enum { THREADS = 3, TURNS = 20 };
+
+struct worker {
+    pthread_t thread;
+    int number, bytes;
+    char *out, *in;
+};
+
+static void run_workers(void *(*work)(void *), int bytes) {
+    struct worker workers[THREADS];
+    for (int i = 0; i < THREADS; i++) {
+        workers[i] =
+            (struct worker){.number = i, .bytes = bytes, .out = blank(bytes), .in = blank(bytes)};
+        CHECK(!pthread_create(&workers[i].thread, NULL, work, &workers[i]));
+    }
+    for (int i = 0; i < THREADS; i++) CHECK(!pthread_join(workers[i].thread, NULL));
+}
+
+static void *pass_around(void *argument) {
+    struct worker *self = argument;
+    int left = (rank + ranks - 1) % ranks, tag = self->number;
+    for (int turn = 0; turn < TURNS; turn++) {
+        MPI_Status status;
+        fill(self->out, self->bytes, turn * THREADS + tag);
+        MPI_Sendrecv(self->out, self->bytes, MPI_BYTE, (rank + 1) % ranks, tag, self->in,
+                     self->bytes, MPI_BYTE, left, tag, comm, &status);
+        CHECK(status_is(&status, left, tag, self->bytes));
+        CHECK(holds(self->in, self->bytes, turn * THREADS + tag));
+    }
+    return NULL;
+}
+
+static void each_thread_keeps_its_own_order(int bytes) { run_workers(pass_around, bytes); }
+
+static void *talk_to_thread_zero(void *argument) {
+    struct worker *self = argument;
+    for (int turn = 0; turn < TURNS; turn++) {
+        if (self->number != 0) {
+            fill(self->out, self->bytes, turn);
+            MPI_Ssend(self->out, self->bytes, MPI_BYTE, rank, self->number, comm);
+            continue;
+        }
+        for (int sender = 1; sender < THREADS; sender++) {
+            MPI_Recv(self->in, self->bytes, MPI_BYTE, rank, sender, comm, MPI_STATUS_IGNORE);
+            CHECK(holds(self->in, self->bytes, turn));
+        }
+    }
+    return NULL;
+}
+
+static void blocked_thread_lets_the_others_in(int bytes) {
+    run_workers(talk_to_thread_zero, bytes);
+}
+
+static atomic_int times_received[THREADS * TURNS];
+
+static void *take_whatever_comes(void *argument) {
+    struct worker *self = argument;
+    for (int turn = 0; turn < TURNS; turn++) {
+        int tag = turn * THREADS + self->number;
+        MPI_Request request;
+        MPI_Message message;
+        MPI_Status status;
+        fill(self->out, self->bytes, tag);
+        MPI_Isend(self->out, self->bytes, MPI_BYTE, (rank + 1) % ranks, tag, comm, &request);
+        MPI_Mprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, comm, &message, &status);
+        MPI_Mrecv(self->in, self->bytes, MPI_BYTE, &message, MPI_STATUS_IGNORE);
+        CHECK(status.MPI_TAG < THREADS * TURNS && holds(self->in, self->bytes, status.MPI_TAG));
+        times_received[status.MPI_TAG]++;
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+    }
+    return NULL;
+}
+
+static void matched_probes_give_each_message_to_one_thread(int bytes) {
+    run_workers(take_whatever_comes, bytes);
+    for (int tag = 0; tag < THREADS * TURNS; tag++)
+        CHECK(atomic_exchange(&times_received[tag], 0) == 1);
+}
+
+const struct test_case thread_cases[] = {
+    SIZED(each_thread_keeps_its_own_order),
+    SIZED(blocked_thread_lets_the_others_in),
+    SIZED(matched_probes_give_each_message_to_one_thread),
+    END,
+};
