@@ -96,7 +96,7 @@ impl Job {
         };
         let log = String::from_utf8_lossy(&fs::read(log_path).expect("the log")).into_owned();
         match status.code() {
-            None | Some(124) => panic!("the job hung or was killed ({status}):\n{log}"),
+            None | Some(124 | 137) => panic!("the job hung or was killed ({status}):\n{log}"),
             Some(code) => (code, Finished { job: self, log }),
         }
     }
