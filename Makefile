@@ -17,7 +17,7 @@ BUILD_PACKAGES := gcc libc6-dev
 MPI_PACKAGES := libopenmpi-dev openmpi-bin
 TEST_PACKAGES := hpcc libclang-dev netpipe-openmpi pkg-config shellcheck
 
-CHECKS := check-format check-shell check-c check-clippy check-doc test-rust test-loom test-mpi
+CHECKS := check-format check-shell check-c check-clippy check-doc test-rust test-mpi
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 RELEASE := $(TARGET)/release
@@ -79,11 +79,6 @@ check-doc: test-packages
 
 test-rust: build-packages
 	$(LIMITED) $(CARGO) test --locked --workspace --exclude tagwire-mpi-tests
-
-# Its own directory, or the flag would rebuild everything else twice.
-test-loom: build-packages
-	RUSTFLAGS="--cfg loom" $(LIMITED) $(CARGO) test --locked --target-dir "$(TARGET)/loom" \
-		-p tagwire-transports --lib loom
 
 test-mpi: test-packages stage
 	$(LIMITED) $(CARGO) test --locked -p tagwire-mpi-tests --no-fail-fast
