@@ -1,0 +1,26 @@
+//! The conformance suite over shared memory.
+
+mod conformance;
+
+use tagwire_transports::shm::{Config, Shm};
+
+#[derive(Default)]
+struct Host;
+
+impl conformance::Rig for Host {
+    type Transport = Shm;
+
+    fn open(&mut self, credits: u32) -> (Shm, Vec<u8>) {
+        let shm = Shm::open(Config { credits, single_copy: true }).unwrap();
+        let address = shm.address().to_vec();
+        (shm, address)
+    }
+
+    fn step(&mut self, idle: bool) {
+        if idle {
+            std::thread::yield_now();
+        }
+    }
+}
+
+conformance!(Host);
