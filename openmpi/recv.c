@@ -56,12 +56,27 @@ int tw_recv(void *base, size_t count, ompi_datatype_t *type, int rank, int tag,
     return await(&operation, start(&operation, &call, &ticket), &result, status);
 }
 
+static inline __attribute__((always_inline)) int irecv(const tw_call *call, ompi_request_t **out) {
+    tw_request *request = tw_request_new(call->comm, 2);
+    if (OPAL_UNLIKELY(!request)) return MPI_ERR_NO_MEM;
+    *out = &request->super;
+    return tw_request_keep_if(start(&request->operation, call, &request->ticket), out);
+}
+
+static __attribute__((noinline)) int irecv_any(void *base, size_t count, ompi_datatype_t *type,
+                                               int rank, int tag, ompi_communicator_t *comm,
+                                               ompi_request_t **out) {
+    return irecv(&(tw_call){{base, count, type}, comm, rank, tag, 0}, out);
+}
+
 int tw_irecv(void *base, size_t count, ompi_datatype_t *type, int rank, int tag,
              ompi_communicator_t *comm, ompi_request_t **out) {
-    tw_call call = {{base, count, type}, comm, rank, tag, 0};
-    tw_request *request = tw_request_new(comm, 2);
-    if (OPAL_UNLIKELY(!request)) return MPI_ERR_NO_MEM;
-    return tw_request_hand_over(request, start(&request->operation, &call, &request->ticket), out);
+    /* Knowing all this, the compiler leaves out every call but the library's. */
+    if (OPAL_LIKELY(!opal_using_threads() && tw_free_requests &&
+                    (type->super.flags & OPAL_DATATYPE_FLAG_NO_GAPS) &&
+                    (rank == MPI_ANY_SOURCE || tw_peer_table(comm)[rank])))
+        return irecv(&(tw_call){{base, count, type}, comm, rank, tag, 0}, out);
+    return irecv_any(base, count, type, rank, tag, comm, out);
 }
 
 int tw_mrecv(void *base, size_t count, ompi_datatype_t *type, ompi_message_t **message,
@@ -76,6 +91,7 @@ int tw_imrecv(void *base, size_t count, ompi_datatype_t *type, ompi_message_t **
               ompi_request_t **out) {
     tw_request *request = tw_request_new((*message)->comm, 2);
     if (!request) return MPI_ERR_NO_MEM;
-    int error = start_claimed(&request->operation, (tw_buffer){base, count, type}, message);
-    return tw_request_hand_over(request, error, out);
+    *out = &request->super;
+    tw_buffer buffer = {base, count, type};
+    return tw_request_keep_if(start_claimed(&request->operation, buffer, message), out);
 }

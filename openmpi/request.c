@@ -10,27 +10,43 @@ enum { BATCH = 64, SPINS_PER_RELAX = 256 };
 tw_request *tw_free_requests;
 static opal_mutex_t free_requests_lock = OPAL_MUTEX_STATIC_INIT;
 
-static inline void release(tw_request *request) {
+static inline void recycle(tw_request *request) {
+    request->super.req_complete_cb = NULL;
+    request->next_free = tw_free_requests;
+    tw_free_requests = request;
+}
+
+void tw_request_release(tw_request *request) {
     if (OPAL_THREAD_ADD_FETCH32(&request->references, -1) != 0) return;
     if (OPAL_UNLIKELY(request->super.req_persistent)) {
         OMPI_DATATYPE_RELEASE(request->call.buffer.type);
         request->super.req_persistent = false;
     }
     OBJ_RELEASE(request->super.req_mpi_object.comm);
-    request->super.req_complete_cb = NULL;
     OPAL_THREAD_LOCK(&free_requests_lock);
-    request->next_free = tw_free_requests;
-    tw_free_requests = request;
+    recycle(request);
     OPAL_THREAD_UNLOCK(&free_requests_lock);
 }
 
-void tw_request_release(tw_request *request) { release(request); }
+static __attribute__((noinline)) int free_any_request(tw_request *request) {
+    OMPI_REQUEST_FINI(&request->super);
+    tw_request_release(request);
+    return OMPI_SUCCESS;
+}
 
 static int free_request(ompi_request_t **handle) {
-    ompi_request_t *request = *handle;
+    tw_request *request = (tw_request *)*handle;
+    opal_object_t *comm = (opal_object_t *)request->super.req_mpi_object.comm;
     *handle = MPI_REQUEST_NULL;
-    OMPI_REQUEST_FINI(request);
-    release((tw_request *)request);
+    /* The common case: it has completed, on the only thread, and nothing else ends with it. */
+    int32_t holders = comm->obj_reference_count;
+    if (OPAL_UNLIKELY(opal_using_threads() || request->references != 1 || holders == 1 ||
+                      request->super.req_persistent ||
+                      request->super.req_f_to_c_index != MPI_UNDEFINED))
+        return free_any_request(request);
+    comm->obj_reference_count = holders - 1;
+    request->super.req_state = OMPI_REQUEST_INVALID;
+    recycle(request);
     return OMPI_SUCCESS;
 }
 
@@ -74,7 +90,7 @@ static inline ompi_status_public_t *status_of(tw_operation *operation) {
 }
 
 /* Tells whoever waits that the operation's status is final. */
-static inline void finish(tw_operation *operation) {
+static inline __attribute__((always_inline)) void finish(tw_operation *operation) {
     if (OPAL_UNLIKELY(operation->packer != NULL)) {
         tw_packer_free(operation->packer);
         operation->packer = NULL;
@@ -90,7 +106,8 @@ static inline void finish(tw_operation *operation) {
     }
     if (OPAL_LIKELY(request->super.req_state != OMPI_REQUEST_INVALID))
         ompi_request_complete(&request->super, true);
-    release(request);
+    if (OPAL_LIKELY(!opal_using_threads() && request->references > 1)) request->references--;
+    else tw_request_release(request);
 }
 
 void tw_end(tw_operation *operation, int error) {
@@ -114,7 +131,7 @@ static __attribute__((cold)) void set_failure(ompi_status_public_t *status, size
     }
 }
 
-static inline void complete(const tagwire_completion *completion) {
+static inline __attribute__((always_inline)) void complete(const tagwire_completion *completion) {
     tw_operation *operation = (tw_operation *)(uintptr_t)completion->token;
     ompi_status_public_t *status = status_of(operation);
     *status = (ompi_status_public_t){.MPI_SOURCE = (int)completion->word,

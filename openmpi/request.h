@@ -55,13 +55,11 @@ static inline tw_request *tw_request_new(ompi_communicator_t *comm, int32_t refe
     return request;
 }
 
-/* Gives the caller a new request whose start had this result, or frees it. */
-static inline int tw_request_hand_over(tw_request *request, int error, ompi_request_t **out) {
-    if (OPAL_LIKELY(error == MPI_SUCCESS)) {
-        *out = &request->super;
-    } else {
-        request->references = 1;
-        tw_request_release(request);
+/* Passes on the result of a new request's start, and frees the request if that is an error. */
+static inline int tw_request_keep_if(int error, ompi_request_t **handle) {
+    if (OPAL_UNLIKELY(error != MPI_SUCCESS)) {
+        ((tw_request *)*handle)->references = 1;
+        ompi_request_free(handle);
     }
     return error;
 }

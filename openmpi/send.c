@@ -86,14 +86,17 @@ int tw_send(const void *base, size_t count, ompi_datatype_t *type, int rank, int
     return status.MPI_ERROR;
 }
 
+static __attribute__((noinline)) int isend_later(tw_call call, ompi_request_t **out) {
+    tw_request *request = tw_request_new(call.comm, 2);
+    if (!request) return MPI_ERR_NO_MEM;
+    *out = &request->super;
+    return tw_request_keep_if(start(&request->operation, &call), out);
+}
+
 int tw_isend(const void *base, size_t count, ompi_datatype_t *type, int rank, int tag, tw_mode mode,
              ompi_communicator_t *comm, ompi_request_t **out) {
     tw_call call = {{(void *)base, count, type}, comm, rank, tag, mode};
-    if (OPAL_LIKELY(send_now(&call))) {
-        *out = &ompi_request_empty;
-        return MPI_SUCCESS;
-    }
-    tw_request *request = tw_request_new(comm, 2);
-    if (!request) return MPI_ERR_NO_MEM;
-    return tw_request_hand_over(request, start(&request->operation, &call), out);
+    if (OPAL_UNLIKELY(!send_now(&call))) return isend_later(call, out);
+    *out = &ompi_request_empty;
+    return MPI_SUCCESS;
 }

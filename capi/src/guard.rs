@@ -4,14 +4,16 @@ use std::cell::{RefCell, UnsafeCell};
 use std::ffi::{CString, c_int};
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
-use tagwire::Result;
 use tagwire::raw::Engine;
+use tagwire::{Error, Result};
 
 pub const FAILED: c_int = -1;
 pub const OK: c_int = 0;
 pub const PENDING: c_int = 1;
+
+const PANICKED: &str = "an internal error, whose cause is on stderr";
 
 thread_local! {
     pub static LAST_ERROR: RefCell<CString> = RefCell::default();
@@ -30,22 +32,13 @@ pub fn fail(error: impl Display) -> c_int {
 #[inline(always)]
 pub fn status_of(call: impl FnOnce() -> Result<c_int>) -> c_int {
     catch_unwind(AssertUnwindSafe(|| call().unwrap_or_else(fail)))
-        .unwrap_or_else(|_| fail("an internal error, whose cause is on stderr"))
+        .unwrap_or_else(|_| fail(PANICKED))
 }
 
 /// An engine, and a lock if calls may overlap.
 pub struct Endpoint {
     engine: UnsafeCell<Engine>,
     lock: Option<Mutex<()>>,
-}
-
-/// Shuts the engine down unless it is forgotten: after a panic, its state cannot be trusted.
-struct ShutDownOnUnwind<'a>(&'a mut Engine);
-
-impl Drop for ShutDownOnUnwind<'_> {
-    fn drop(&mut self) {
-        self.0.shut_down();
-    }
 }
 
 impl Endpoint {
@@ -59,19 +52,49 @@ impl Endpoint {
     /// Unless it was opened for threads, no other call on this endpoint is under way.
     #[inline(always)]
     pub unsafe fn with(&self, call: impl FnOnce(&mut Engine) -> Result<c_int>) -> c_int {
-        status_of(|| {
-            let _lock = self.lock.as_ref().map(acquire);
-            // SAFETY: the lock or the caller's promise makes this the only reference.
-            let guard = ShutDownOnUnwind(unsafe { &mut *self.engine.get() });
-            let result = guard.0.check_open().and_then(|()| call(guard.0));
-            std::mem::forget(guard);
-            result
-        })
+        match &self.lock {
+            // SAFETY: the caller's promise.
+            None => unsafe { self.run::<false>(call) },
+            // The tuple is a copy made in this arm alone, so the other keeps its values in registers.
+            Some(lock) => self.with_lock(lock, (call,)),
+        }
     }
-}
 
-#[inline(never)]
-fn acquire(lock: &Mutex<()>) -> MutexGuard<'_, ()> {
-    // An engine that has seen a panic is shut down, and says so itself.
-    lock.lock().unwrap_or_else(PoisonError::into_inner)
+    #[inline(never)]
+    fn with_lock(
+        &self,
+        lock: &Mutex<()>,
+        call: (impl FnOnce(&mut Engine) -> Result<c_int>,),
+    ) -> c_int {
+        let _held = lock.lock();
+        // SAFETY: the lock is held. No panic gets past `run`, so it is never poisoned.
+        unsafe { self.run::<true>(call.0) }
+    }
+
+    /// `LOCKED` gives each caller a `catch_unwind` of its own, which is what gets that inlined.
+    ///
+    /// # Safety
+    /// No other call uses the engine.
+    #[inline(always)]
+    unsafe fn run<const LOCKED: bool>(
+        &self,
+        call: impl FnOnce(&mut Engine) -> Result<c_int>,
+    ) -> c_int {
+        // SAFETY: the caller's promise.
+        let engine = unsafe { &mut *self.engine.get() };
+        if engine.check_open().is_err() {
+            return fail(&Error::Closed);
+        }
+        match catch_unwind(AssertUnwindSafe(
+            #[inline(always)]
+            || call(engine).unwrap_or_else(fail),
+        )) {
+            Ok(status) => status,
+            Err(_) => {
+                // Its state cannot be trusted any more.
+                let _ = catch_unwind(AssertUnwindSafe(|| engine.shut_down()));
+                fail(PANICKED)
+            }
+        }
+    }
 }

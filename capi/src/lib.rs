@@ -46,9 +46,18 @@ impl RecvArgs {
     #[inline(always)]
     unsafe fn receive(&self) -> Receive {
         // SAFETY: the caller's promise is passed on.
-        let target = unsafe { Target::new(self.data, self.capacity, self.unpack) };
-        Receive { target, token: self.token }
+        let target =
+            unsafe { Target::new(word(&self.data), word(&self.capacity), word(&self.unpack)) };
+        Receive { target, token: word(&self.token) }
     }
+}
+
+/// Reads a field that the caller has just stored. Merged with its neighbour, the load could not be
+/// forwarded, and would wait for every earlier store, a ring's cache miss among them.
+#[inline(always)]
+fn word<T: Copy>(field: &T) -> T {
+    // SAFETY: it is a reference.
+    unsafe { std::ptr::read_volatile(field) }
 }
 
 #[inline(always)]
@@ -123,9 +132,12 @@ unsafe extern "C" fn tagwire_send_now(
     // SAFETY: the header's contract. An empty message may have no data.
     let status = unsafe {
         let data = if len == 0 { &[] } else { slice::from_raw_parts(data, len) };
-        endpoint.with(|engine| {
-            Ok(if engine.send_now(PeerId(peer), bits, word, data) { OK } else { PENDING })
-        })
+        endpoint.with(
+            #[inline(always)]
+            move |engine| {
+                Ok(if engine.send_now(PeerId(peer), bits, word, data) { OK } else { PENDING })
+            },
+        )
     };
     status == OK
 }
@@ -159,11 +171,14 @@ unsafe extern "C" fn tagwire_recv(
     // SAFETY: the header's contract. The ticket is stored under the lock, since another thread may
     // take the completion, and reuse the ticket's memory, as soon as that is released.
     unsafe {
-        endpoint.with(|engine| {
-            let posted = engine.recv(pattern(source, bits, ignore), args.receive())?;
-            ticket.write(posted.map_or(0, Ticket::to_bits));
-            Ok(OK)
-        })
+        endpoint.with(
+            #[inline(always)]
+            move |engine| {
+                let posted = engine.recv(pattern(source, bits, ignore), args.receive())?;
+                ticket.write(posted.map_or(0, Ticket::to_bits));
+                Ok(OK)
+            },
+        )
     }
 }
 
@@ -226,19 +241,22 @@ unsafe extern "C" fn tagwire_progress(
 ) -> c_int {
     // SAFETY: the header's contract; `count` stays below the capacity.
     unsafe {
-        endpoint.with(|engine| {
-            if !engine.has_completions() {
-                engine.progress();
-            }
-            let mut count = 0;
-            while count < capacity
-                && let Some(completion) = engine.pop_completion()
-            {
-                completions.add(count as usize).write(completion);
-                count += 1;
-            }
-            Ok(count)
-        })
+        endpoint.with(
+            #[inline(always)]
+            move |engine| {
+                if !engine.has_completions() {
+                    engine.progress();
+                }
+                let mut count = 0;
+                while count < capacity
+                    && let Some(completion) = engine.pop_completion()
+                {
+                    completions.add(count as usize).write(completion);
+                    count += 1;
+                }
+                Ok(count)
+            },
+        )
     }
 }
 

@@ -63,10 +63,15 @@ impl<T> PostedQueue<T> {
     /// Removes the oldest receive that accepts `envelope`.
     #[inline]
     pub fn take(&mut self, envelope: Envelope) -> Option<T> {
-        if self.index.is_empty() && self.fifo.front()?.pattern.matches(envelope) {
-            return self.fifo.pop_front().map(|receive| receive.value);
-        }
-        self.search_and_take(envelope)
+        self.take_oldest(envelope).or_else(|| self.search_and_take(envelope))
+    }
+
+    /// The same, if that receive is the oldest of all and no search is needed to know it.
+    #[inline(always)]
+    pub fn take_oldest(&mut self, envelope: Envelope) -> Option<T> {
+        let wanted =
+            |receive: &mut Receive<T>| self.index.is_empty() && receive.pattern.matches(envelope);
+        self.fifo.pop_front_if(wanted).map(|receive| receive.value)
     }
 
     #[inline(never)]

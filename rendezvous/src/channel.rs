@@ -56,10 +56,21 @@ impl Channel {
         self.counts.sent_bytes = self.counts.sent_bytes.wrapping_add(len as u64);
     }
 
+    #[inline(always)]
+    pub fn count_received(&mut self, len: usize) {
+        self.counts.received += 1;
+        self.counts.received_bytes = self.counts.received_bytes.wrapping_add(len as u64);
+    }
+
+    #[inline(always)]
+    pub fn expects_message(&self) -> bool {
+        self.status == Status::Open && !self.reception.is_assembling()
+    }
+
     /// Checks and counts a new message of `len` bytes: an eager one at its `cost`, or an offer.
     #[inline(always)]
     pub fn admit(&mut self, len: usize, cost: Option<Cost>) -> Result<(), Violation> {
-        if self.status != Status::Open || self.reception.is_assembling() {
+        if !self.expects_message() {
             return Err("a message within another");
         }
         match cost {
@@ -69,8 +80,7 @@ impl Channel {
             Some(_) => {}
             None => self.counts.offered += 1,
         }
-        self.counts.received += 1;
-        self.counts.received_bytes = self.counts.received_bytes.wrapping_add(len as u64);
+        self.count_received(len);
         Ok(())
     }
 }

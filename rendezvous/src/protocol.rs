@@ -107,19 +107,27 @@ impl Protocol {
         payload: &[u8],
         matcher: &mut impl Matcher,
     ) {
-        let result = if header.kind == wire::WHOLE {
-            let label = Label { peer, word: header.word, bits: header.bits, len: payload.len() };
-            let (receiver, mut fx) = self.split();
-            receiver.on_whole(label, payload, matcher, &mut fx)
-        } else {
-            self.on_record(peer, header, payload, matcher)
-        };
-        if let Err(violation) = result {
-            self.condemn(peer, violation);
+        let Header { kind, word, bits } = header;
+        let label = Label { peer, word, bits, len: payload.len() };
+        let (receiver, mut fx) = self.split();
+        if kind != wire::WHOLE || !receiver.on_awaited(label, payload, matcher, &mut fx) {
+            self.on_any_frame(peer, Header { kind, word, bits }, payload, matcher);
         }
     }
 
     #[inline(never)]
+    fn on_any_frame(
+        &mut self,
+        peer: PeerId,
+        header: Header,
+        payload: &[u8],
+        matcher: &mut impl Matcher,
+    ) {
+        if let Err(violation) = self.on_record(peer, header, payload, matcher) {
+            self.condemn(peer, violation);
+        }
+    }
+
     fn on_record(
         &mut self,
         peer: PeerId,

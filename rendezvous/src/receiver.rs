@@ -15,6 +15,8 @@ use crate::{Message, Outcome, Receive};
 pub trait Matcher {
     /// Takes the receive that a message with this envelope matches.
     fn take(&mut self, from: PeerId, bits: u64) -> Option<Receive>;
+    /// The same, or `None` if finding that receive takes a search.
+    fn take_oldest(&mut self, from: PeerId, bits: u64) -> Option<Receive>;
     /// Keeps a message that matched none.
     fn keep(&mut self, from: PeerId, bits: u64, message: Message);
 }
@@ -75,8 +77,33 @@ impl Receiver {
         self.budget.peak()
     }
 
-    /// An eager message in one piece.
+    /// The common case of `on_whole`: all is in order, no credit is due, and the oldest receive
+    /// wants the message. In any other, it returns false having done nothing.
     #[inline(always)]
+    pub fn on_awaited(
+        &mut self,
+        label: Label,
+        data: &[u8],
+        matcher: &mut impl Matcher,
+        fx: &mut Effects,
+    ) -> bool {
+        let cost = Cost::of(label.len);
+        if let Some(channel) = fx.channels.get_mut(label.peer)
+            && channel.expects_message()
+            && channel.share.is_ample(cost)
+            && let Some(receive) = matcher.take_oldest(label.peer, label.bits)
+        {
+            channel.share.charge(cost);
+            channel.count_received(label.len);
+            self.budget.consume(cost);
+            fx.done.push_back(receive.fill(label, data));
+            return true;
+        }
+        false
+    }
+
+    /// An eager message in one piece.
+    #[inline]
     pub fn on_whole(
         &mut self,
         label: Label,

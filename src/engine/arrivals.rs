@@ -16,6 +16,11 @@ pub(super) struct Queues {
 
 impl Matcher for Queues {
     #[inline(always)]
+    fn take_oldest(&mut self, from: PeerId, bits: u64) -> Option<Receive> {
+        self.posted.take_oldest(Envelope { source: from.0, bits })
+    }
+
+    #[inline]
     fn take(&mut self, from: PeerId, bits: u64) -> Option<Receive> {
         self.posted.take(Envelope { source: from.0, bits })
     }

@@ -114,11 +114,12 @@ impl Engine {
         {
             return Ok(Some(queues.posted.push(pattern, receive)));
         }
-        self.recv_searching(pattern, receive)
+        // The tuple is a copy made here alone, so the path above keeps its values in registers.
+        self.recv_searching((pattern, receive))
     }
 
     #[inline(never)]
-    fn recv_searching(&mut self, pattern: Pattern, receive: Receive) -> Result<Option<Ticket>> {
+    fn recv_searching(&mut self, (pattern, receive): (Pattern, Receive)) -> Result<Option<Ticket>> {
         if let Some((envelope, message)) = self.arrivals.queues.unexpected.take(&pattern) {
             self.deliver(envelope, message, receive);
             return Ok(None);
@@ -226,7 +227,7 @@ impl Engine {
     /// Refuses further use of an engine that is shut down.
     #[inline(always)]
     pub fn check_open(&self) -> Result<()> {
-        self.owner.map(drop).ok_or(Error::Closed)
+        if self.owner.is_some() { Ok(()) } else { Err(Error::Closed) }
     }
 
     /// Cancels waiting receives, declines waiting messages, and waits until every send has gone or

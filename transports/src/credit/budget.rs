@@ -37,6 +37,12 @@ impl Share {
         self.lent.checked_sub(cost.0).map(|lent| self.lent = lent).is_some()
     }
 
+    /// Whether this cost can be charged without making a top-up due.
+    #[inline(always)]
+    pub fn is_ample(&self, cost: Cost) -> bool {
+        self.lent.checked_sub(cost.0).is_some_and(|left| left >= self.low)
+    }
+
     /// Whether [`Budget::top_up`] is due.
     #[inline(always)]
     pub fn is_low(&self) -> bool {

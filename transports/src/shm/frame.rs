@@ -13,6 +13,8 @@ use super::segment::Ring;
 use crate::Header;
 
 const HEADER: usize = 16;
+/// The most payload that shares a line with its header.
+pub(super) const ONE_LINE: usize = LINE - HEADER;
 const ALIGNED: u32 = 1 << 29;
 /// From this size up a payload is aligned: one more line costs less than a misaligned copy.
 const ALIGN_FROM: usize = 1024;
@@ -46,6 +48,12 @@ impl Tag {
     #[inline(always)]
     pub fn len(self) -> usize {
         ((self.0 & !ALIGNED) >> 8) as usize
+    }
+
+    /// Whether the frame is one line long, and for the sink.
+    #[inline(always)]
+    pub fn is_short(self) -> bool {
+        self.0 >> 8 <= ONE_LINE as u32 && self.kind() < Header::RESERVED
     }
 
     #[inline(always)]
@@ -88,14 +96,28 @@ pub(super) unsafe fn write(
 /// The frame is published, and is not released while the payload is in use.
 #[inline(always)]
 pub(super) unsafe fn read(ring: &Ring, line: u32, tag: Tag) -> Option<(Header, &[u8])> {
-    if line + tag.lines() > ring.lines() {
-        return None;
-    }
-    let start = ring.line(line);
-    // SAFETY: the lines lie in the ring, and the producer leaves them alone until their release.
+    // SAFETY: the lines lie in the ring, and the caller vouches for the rest.
+    (line + tag.lines() <= ring.lines())
+        .then(|| unsafe { view(ring.line(line), tag, tag.offset(), tag.len()) })
+}
+
+/// The same for a frame that [is short](Tag::is_short), which cannot leave the ring.
+///
+/// # Safety
+/// As for [`read`].
+#[inline(always)]
+pub(super) unsafe fn read_short(ring: &Ring, line: u32, tag: Tag) -> (Header, &[u8]) {
+    // SAFETY: the frame is this one line, and the caller vouches for the rest.
+    unsafe { view(ring.line(line), tag, HEADER, (tag.0 >> 8) as usize) }
+}
+
+/// # Safety
+/// The `offset + len` bytes at `start`, which is a line's, do not change during `'a`.
+#[inline(always)]
+unsafe fn view<'a>(start: *const u8, tag: Tag, offset: usize, len: usize) -> (Header, &'a [u8]) {
+    // SAFETY: the caller's promise.
     unsafe {
         let (word, bits) = (start.add(4).cast::<u32>().read(), start.add(8).cast::<u64>().read());
-        let payload = slice::from_raw_parts(start.add(tag.offset()), tag.len());
-        Some((Header { kind: tag.kind(), word, bits }, payload))
+        (Header { kind: tag.kind(), word, bits }, slice::from_raw_parts(start.add(offset), len))
     }
 }

@@ -4,7 +4,7 @@
 //! rest are parked, and their senders ring a bell. One parked seat is also looked at in each poll,
 //! which finds a frame whose sender missed the parking.
 
-use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::ControlFlow::{self, Continue};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
@@ -44,6 +44,13 @@ enum Drained {
     Enough,
 }
 
+impl Drained {
+    #[inline(always)]
+    fn after(flow: ControlFlow<()>) -> Self {
+        if flow.is_break() { Self::Enough } else { Self::Some }
+    }
+}
+
 impl Sender {
     #[inline(always)]
     fn drain(&mut self, sink: &mut impl Sink, events: &mut impl Events) -> Drained {
@@ -51,28 +58,34 @@ impl Sender {
         for _ in 0..TURN {
             let Some((line, tag)) = self.consumer.peek() else { break };
             let tag = Tag(tag);
-            // SAFETY: `peek` found the frame, and the payload is last used before `release`.
-            match unsafe { frame::read(self.consumer.words(), line, tag) } {
-                Some((header, payload)) if header.kind < Header::RESERVED => {
-                    let flow = sink.frame(self.peer, header, payload);
-                    self.consumer.release(tag.lines());
-                    if flow.is_break() {
-                        return Drained::Enough;
-                    }
-                }
-                _ => match self.take_own(line, tag, events) {
-                    Break(()) => break,
-                    Continue(()) => {}
-                },
+            let taken = if tag.is_short() {
+                // SAFETY: `peek` found the frame, and the payload is last used before `release`.
+                let (header, payload) =
+                    unsafe { frame::read_short(self.consumer.words(), line, tag) };
+                let flow = sink.frame(self.peer, header, payload);
+                self.consumer.release(1);
+                Drained::after(flow)
+            } else {
+                self.take_any(line, tag, sink, events)
+            };
+            match taken {
+                Drained::Nothing => break,
+                Drained::Some => drained = Drained::Some,
+                Drained::Enough => return Drained::Enough,
             }
-            drained = Drained::Some;
         }
         drained
     }
 
-    /// Handles a frame that is not for the sink. `Break` if the ring is unusable.
+    /// Takes the frame that `peek` found, of whatever kind, unless the ring is unusable.
     #[inline(never)]
-    fn take_own(&mut self, line: u32, tag: Tag, events: &mut impl Events) -> ControlFlow<()> {
+    fn take_any(
+        &mut self,
+        line: u32,
+        tag: Tag,
+        sink: &mut impl Sink,
+        events: &mut impl Events,
+    ) -> Drained {
         let ring = self.consumer.words();
         let fault = if tag.kind() == JUMP {
             let (segment, to) = (ring.segment().clone(), tag.len().checked_sub(1));
@@ -84,21 +97,25 @@ impl Sender {
                 if let Some(left) = std::mem::replace(&mut self.large_ring, to) {
                     owners[left].store(0, Release);
                 }
-                return Continue(());
+                return Drained::Some;
             }
             "a jump to a ring that it does not hold"
         // SAFETY: as in `drain`, which found this frame and has not released it.
         } else if let Some((header, payload)) = unsafe { frame::read(ring, line, tag) } {
-            events.own_frame(self.peer, header, payload);
+            let mut flow = Continue(());
+            match header.kind {
+                ..Header::RESERVED => flow = sink.frame(self.peer, header, payload),
+                _ => events.own_frame(self.peer, header, payload),
+            }
             self.consumer.release(tag.lines());
-            return Continue(());
+            return Drained::after(flow);
         } else {
             "a frame that runs past the end of its ring"
         };
         if !std::mem::replace(&mut self.broken, true) {
             events.corrupt(self.peer, fault);
         }
-        Break(())
+        Drained::Nothing
     }
 
     /// This sender's entry in [`Lobby::large_rings`].

@@ -10,6 +10,7 @@ mod inbox;
 mod layout;
 mod links;
 mod outbound;
+mod pulse;
 mod ring;
 mod segment;
 #[cfg(test)]
@@ -29,11 +30,9 @@ use self::direct::fetch::Fetcher;
 use self::inbox::{Events, Inbox};
 use self::links::Links;
 use self::outbound::Outbound;
+use self::pulse::Pulse;
 use self::segment::Segment;
 use crate::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
-
-/// How often the peers are checked for life, in milliseconds.
-const CHECK_EVERY: u64 = 200;
 
 #[inline(always)]
 pub(crate) fn tune(name: &'static str, default: usize) -> usize {
@@ -63,8 +62,7 @@ pub struct Shm {
     links: Links,
     fetcher: Fetcher,
     mail: Mail,
-    polls: u8,
-    next_check: u64,
+    pulse: Pulse,
     config: Config,
     address: Address,
     introduction: Box<[u8]>,
@@ -95,15 +93,6 @@ fn given_up() -> Fault {
     Fault::Other("it has given up on this endpoint; its own error says why".into())
 }
 
-/// Milliseconds on a clock that costs no system call and a few nanoseconds.
-#[inline(always)]
-fn coarse_now() -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the pointer is to a local of the right type.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut time) };
-    time.tv_sec as u64 * 1000 + time.tv_nsec as u64 / 1_000_000
-}
-
 impl Shm {
     /// Makes this endpoint's segment.
     pub fn open(config: Config) -> io::Result<Self> {
@@ -122,8 +111,7 @@ impl Shm {
             links: Links::default(),
             fetcher: Fetcher::new(),
             mail: Mail::default(),
-            polls: 0,
-            next_check: coarse_now() + CHECK_EVERY,
+            pulse: Pulse::new(),
             config,
             address,
             introduction: Box::default(),
@@ -144,9 +132,7 @@ impl Shm {
 
     #[inline(always)]
     fn check_if_due(&mut self) {
-        let now = coarse_now();
-        if now >= self.next_check {
-            self.next_check = now + CHECK_EVERY;
+        if self.pulse.is_due_now() {
             self.links.check(&self.inbox);
         }
     }
@@ -246,11 +232,10 @@ impl Transport for Shm {
     #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         let mut worked = self.inbox.poll(sink, &mut self.mail);
-        self.polls = self.polls.wrapping_add(1);
         if !self.fetcher.is_idle() || !self.mail.assistant.is_idle() {
             worked |= self.copy(sink);
-        } else if !worked || self.polls == 0 {
-            self.check_if_due();
+        } else if self.pulse.is_due() {
+            self.links.check(&self.inbox);
         }
         if self.links.any_failing() || !self.mail.corrupt.is_empty() {
             self.report_losses(sink);

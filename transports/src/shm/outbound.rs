@@ -11,8 +11,9 @@ use super::ring::Producer;
 use super::segment::{Ring, Segment};
 use crate::{Fault, Header, Lane, bytes};
 
-/// The most that [`Outbound::send`] takes: it fits every ring.
-const SMALL: usize = 1536;
+/// How many lines ahead of a short frame the producer asks for ownership. A burst of frames would
+/// otherwise take its cache misses one after another.
+const AHEAD: u32 = 8;
 
 pub(super) struct Outbound {
     producer: Producer<Ring>,
@@ -71,23 +72,41 @@ impl Outbound {
         self.producer.words().segment().lobby()
     }
 
-    /// Sends a short payload if there is known to be room.
+    /// Sends a payload in one frame, if it is short enough and there is room.
     #[inline(always)]
     pub fn send(&mut self, header: Header, payload: &[u8]) -> bool {
+        if payload.len() <= frame::ONE_LINE
+            && let Some(line) = self.producer.reserve_known(1)
+        {
+            self.write_copy(line, header, payload);
+            self.producer.words().prepare_to_write(line + AHEAD);
+            return true;
+        }
+        self.send_any(header.kind, header.word, header.bits, payload)
+    }
+
+    #[inline(never)]
+    fn send_any(&mut self, kind: u8, word: u32, bits: u64, payload: &[u8]) -> bool {
         let len = payload.len();
-        if len > SMALL {
+        if len > Tag::capacity(self.producer.max_lines()).min(super::tune("TW_FRAG", 16384)) {
             return false;
         }
         let lines = Tag::new(0, len, len).lines();
-        let Some(line) = self.producer.reserve_known(lines).or_else(|| self.reserve_data(lines))
-        else {
-            return false;
-        };
-        self.write(line, len, |room| {
-            bytes::copy(room, payload);
-            (header, len)
-        });
-        true
+        let line = self.producer.reserve_known(lines).or_else(|| self.reserve_data(lines));
+        line.map(|line| self.write_copy(line, Header { kind, word, bits }, payload)).is_some()
+    }
+
+    #[inline(always)]
+    fn write_copy(&mut self, line: u32, header: Header, payload: &[u8]) {
+        self.write(
+            line,
+            payload.len(),
+            #[inline(always)]
+            |room| {
+                bytes::copy(room, payload);
+                (header, payload.len())
+            },
+        );
     }
 
     pub fn send_with(
@@ -96,7 +115,7 @@ impl Outbound {
         want: usize,
         fill: impl FnOnce(&mut [u8]) -> (Header, usize),
     ) -> bool {
-        if want > SMALL {
+        if want > Tag::capacity(self.producer.max_lines()) {
             self.grow();
         }
         let room =
@@ -112,7 +131,7 @@ impl Outbound {
     /// Publishes a frame in the lines just reserved for `room` bytes.
     #[inline(always)]
     fn write(&mut self, line: u32, room: usize, fill: impl FnOnce(&mut [u8]) -> (Header, usize)) {
-        // SAFETY: both callers have reserved those lines.
+        // SAFETY: every caller has reserved those lines.
         let tag = unsafe { frame::write(self.producer.words(), line, room, fill) };
         self.producer.publish(tag.lines(), tag.0);
         // Without a fence this can miss a consumer that is just parking; its sweep finds the frame.

@@ -152,6 +152,18 @@ impl Ring {
         self.start.as_ptr().wrapping_add(line as usize * LINE)
     }
 
+    /// Hints that a line, if the ring has it, is about to be written.
+    #[inline(always)]
+    pub fn prepare_to_write(&self, line: u32) {
+        #[cfg(target_arch = "x86_64")]
+        if line < self.lines {
+            // SAFETY: a prefetch changes no memory, and a processor without it ignores it.
+            unsafe {
+                std::arch::asm!("prefetchw [{}]", in(reg) self.line(line), options(nostack, preserves_flags, readonly));
+            }
+        }
+    }
+
     #[inline(always)]
     fn stamp(&self, line: u32) -> &AtomicU32 {
         // SAFETY: both ends of a ring keep their place below `lines`, and lines are aligned.

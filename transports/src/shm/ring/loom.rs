@@ -84,7 +84,7 @@ fn produce(producer: &mut Producer<Model>, number: usize, lines: u32) {
         line.body.with_mut(|body| unsafe { *body = number });
         if index > 0 {
             // The worst payload: a valid stamp of the next lap.
-            line.stamp.store((producer.lap ^ LAP_MASK) | PAYLOAD, Relaxed);
+            line.stamp.store((producer.cursor.lap ^ LAP_MASK) | PAYLOAD, Relaxed);
         }
     }
     producer.publish(lines, lines);

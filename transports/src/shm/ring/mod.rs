@@ -39,7 +39,7 @@ pub(super) trait Words {
 }
 
 /// Lines and frames since the pair began. Both wrap.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Position {
     lines: u32,
     frames: u32,
@@ -53,24 +53,48 @@ impl Position {
     fn unpack(packed: u64) -> Self {
         Self { lines: packed as u32, frames: (packed >> 32) as u32 }
     }
+}
+
+/// Where one end stands.
+struct Cursor {
+    at: u32,
+    lap: u32,
+    frames: u32,
+    /// The lines that went before this lap.
+    base: u32,
+}
+
+impl Cursor {
+    const START: Self = Self { at: 0, lap: FIRST_LAP, frames: 0, base: 0 };
+
+    fn position(&self) -> Position {
+        Position { lines: self.base.wrapping_add(self.at), frames: self.frames }
+    }
 
     #[inline(always)]
     fn advance(&mut self, lines: u32) {
-        self.lines = self.lines.wrapping_add(lines);
+        self.at += lines;
         self.frames = self.frames.wrapping_add(1);
+    }
+
+    /// Goes to the first line of a ring of so many, skipping any that are left.
+    fn wrap(&mut self, lines: u32) {
+        (self.at, self.lap, self.base) = (0, self.lap ^ LAP_MASK, self.base.wrapping_add(lines));
+    }
+
+    /// Passes a jump, to the first line of another ring.
+    fn jump(&mut self) {
+        self.advance(1);
+        (self.base, self.at, self.lap) = (self.position().lines, 0, FIRST_LAP);
     }
 }
 
 /// The writing end.
 pub(super) struct Producer<W> {
     words: W,
-    at: u32,
-    lap: u32,
-    sent: Position,
-    /// A data frame that ends at or before this line needs no look at the consumer.
+    cursor: Cursor,
+    /// A data frame that ends at or before this line is known to have room and credit.
     clear_until: u32,
-    /// The value of `sent.frames` at which the known credit ends.
-    credit_until: u32,
     credits: u32,
     /// Where the pair stood on entering this ring, until the consumer is seen to have entered too.
     entered: Option<u32>,
@@ -83,17 +107,8 @@ impl<W: Words> Producer<W> {
     pub fn new(words: W, credits: u32) -> Self {
         words.store_position(0, Relaxed);
         words.store_stamp(0, 0, Relaxed);
-        Self {
-            at: 0,
-            lap: FIRST_LAP,
-            sent: Position::default(),
-            clear_until: 0,
-            credit_until: 0,
-            credits,
-            entered: None,
-            began_frame: vec![false; words.lines() as usize].into(),
-            words,
-        }
+        let began_frame = vec![false; words.lines() as usize].into();
+        Self { words, cursor: Cursor::START, clear_until: 0, credits, entered: None, began_frame }
     }
 
     #[inline(always)]
@@ -108,68 +123,68 @@ impl<W: Words> Producer<W> {
 
     /// How many frames were published, wrapping.
     pub fn frames(&self) -> u32 {
-        self.sent.frames
+        self.cursor.frames
     }
 
     /// The first line of room for a data frame, if that is known without touching shared memory.
     #[inline(always)]
     pub fn reserve_known(&self, lines: u32) -> Option<u32> {
-        let credit = self.credit_until.wrapping_sub(self.sent.frames) as i32;
-        (self.at + lines <= self.clear_until && credit > 0).then_some(self.at)
+        (self.cursor.at + lines <= self.clear_until).then_some(self.cursor.at)
     }
 
     /// The first line of room for a frame of at most `max_lines`. Pairs with `publish`.
     pub fn reserve(&mut self, lines: u32, lane: Lane) -> Option<u32> {
-        let mut free = self.look();
-        let has_credit = self.credit_until.wrapping_sub(self.sent.frames) as i32 > 0;
+        let (mut free, credit) = self.look();
         let spare = match lane {
-            Lane::Data if !has_credit => return None,
+            Lane::Data if credit == 0 => return None,
             Lane::Data => JUMP_LINES + CONTROL_LINES,
             Lane::Control => JUMP_LINES,
         };
-        let to_end = self.words.lines() - self.at;
+        let to_end = self.words.lines() - self.cursor.at;
         let skipped = if lines > to_end { to_end } else { 0 };
         if skipped + lines + spare > free {
             return None;
         }
         if skipped > 0 {
             self.commit(skipped, SKIP);
-            self.sent.lines = self.sent.lines.wrapping_add(skipped);
             free -= skipped;
         }
-        let data = free.saturating_sub(JUMP_LINES + CONTROL_LINES);
-        self.clear_until = (self.at + data).min(self.words.lines());
-        Some(self.at)
+        // A frame has at least one line, so a credit for each is enough.
+        let clear = free.saturating_sub(JUMP_LINES + CONTROL_LINES).min(credit);
+        self.clear_until = (self.cursor.at + clear).min(self.words.lines());
+        Some(self.cursor.at)
     }
 
-    /// Reads the consumer's position, and returns how many lines are free.
-    fn look(&mut self) -> u32 {
-        let drained = Position::unpack(self.words.load_position(Acquire));
-        self.credit_until = drained.frames.wrapping_add(self.credits);
+    /// Reads the consumer's position, and returns how many lines are free and credits are left.
+    fn look(&mut self) -> (u32, u32) {
+        let (sent, drained) =
+            (self.cursor.position(), Position::unpack(self.words.load_position(Acquire)));
         self.entered.take_if(|entered| drained.lines.wrapping_sub(*entered) as i32 >= 0);
-        let used = self.sent.lines.wrapping_sub(self.entered.unwrap_or(drained.lines));
-        self.words.lines().saturating_sub(used)
+        let used = sent.lines.wrapping_sub(self.entered.unwrap_or(drained.lines));
+        let in_flight = sent.frames.wrapping_sub(drained.frames);
+        (self.words.lines().saturating_sub(used), self.credits.saturating_sub(in_flight))
     }
 
     /// Hands reserved lines to the consumer, with 30 bits of `tag` that are not all ones.
     #[inline(always)]
     pub fn publish(&mut self, lines: u32, tag: u32) {
+        self.cursor.frames = self.cursor.frames.wrapping_add(1);
         self.commit(lines, tag);
-        self.sent.advance(lines);
     }
 
     #[inline(always)]
     fn commit(&mut self, lines: u32, tag: u32) {
-        let (first, next) = (self.at, self.at + lines);
-        let stamp = self.lap | tag;
+        let (first, next) = (self.cursor.at, self.cursor.at + lines);
+        let stamp = self.cursor.lap | tag;
+        self.cursor.at = next;
         match self.began_frame.get(next as usize) {
-            Some(true) => self.at = next,
-            Some(false) => {
-                self.words.store_stamp(next, 0, Relaxed);
-                self.at = next;
-            }
+            Some(true) => {}
+            Some(false) => self.words.store_stamp(next, 0, Relaxed),
             // The first line begins a frame on every lap.
-            None => (self.at, self.clear_until, self.lap) = (0, 0, self.lap ^ LAP_MASK),
+            None => {
+                self.cursor.wrap(next);
+                self.clear_until = 0;
+            }
         }
         self.words.store_stamp(first, stamp, Release);
         self.began_frame[first as usize] = true;
@@ -187,30 +202,27 @@ impl<W: Words> Producer<W> {
     /// Moves the pair to an unused ring, telling the consumer by a one-line frame with this tag.
     pub fn jump(&mut self, tag: u32, to: W) {
         to.store_stamp(0, 0, Relaxed);
-        self.words.store_stamp(self.at, self.lap | tag, Release);
-        self.sent.advance(1);
+        self.words.store_stamp(self.cursor.at, self.cursor.lap | tag, Release);
+        self.cursor.jump();
         self.began_frame = vec![false; to.lines() as usize].into();
-        self.entered = Some(self.sent.lines);
-        (self.words, self.at, self.clear_until, self.lap) = (to, 0, 0, FIRST_LAP);
+        (self.words, self.clear_until, self.entered) = (to, 0, Some(self.cursor.base));
     }
 }
 
 /// The reading end.
 pub(super) struct Consumer<W> {
     words: W,
-    at: u32,
-    lap: u32,
-    drained: Position,
-    told: Position,
-    /// The producer is told of this many frames at a time: half its credits.
-    batch: u32,
+    cursor: Cursor,
+    /// On reaching this line it publishes its position: within an eighth of the ring and half the
+    /// credits, so a producer whose frames are all drained can always go on.
+    tell_at: u32,
+    credits: u32,
 }
 
 impl<W: Words> Consumer<W> {
     /// Joins a producer that was started with these `credits`.
     pub fn new(words: W, credits: u32) -> Self {
-        let start = Position::default();
-        Self { words, at: 0, lap: FIRST_LAP, drained: start, told: start, batch: credits / 2 }
+        Self { words, cursor: Cursor::START, tell_at: 0, credits }
     }
 
     #[inline(always)]
@@ -222,15 +234,11 @@ impl<W: Words> Consumer<W> {
     #[inline(always)]
     pub fn peek(&mut self) -> Option<(u32, u32)> {
         loop {
-            let tag = self.words.load_stamp(self.at, Acquire) ^ self.lap;
-            if tag < SKIP {
-                return Some((self.at, tag));
+            let tag = self.words.load_stamp(self.cursor.at, Acquire) ^ self.cursor.lap;
+            if tag != SKIP {
+                return (tag < SKIP).then_some((self.cursor.at, tag));
             }
-            if tag > SKIP {
-                return None;
-            }
-            self.drained.lines = self.drained.lines.wrapping_add(self.words.lines() - self.at);
-            (self.at, self.lap) = (0, self.lap ^ LAP_MASK);
+            self.cursor.at = self.words.lines();
             self.tell();
         }
     }
@@ -238,28 +246,26 @@ impl<W: Words> Consumer<W> {
     /// Gives back the frame that `peek` found, whose `lines` lie within the ring.
     #[inline(always)]
     pub fn release(&mut self, lines: u32) {
-        self.at += lines;
-        if self.at >= self.words.lines() {
-            (self.at, self.lap) = (0, self.lap ^ LAP_MASK);
-        }
-        self.drained.advance(lines);
-        if self.drained.lines.wrapping_sub(self.told.lines) >= self.words.lines() / 8
-            || self.drained.frames.wrapping_sub(self.told.frames) >= self.batch
-        {
+        self.cursor.advance(lines);
+        if self.cursor.at >= self.tell_at {
             self.tell();
         }
     }
 
     /// Follows the jump that `peek` found.
     pub fn jump(&mut self, to: W) {
-        self.drained.advance(1);
-        (self.words, self.at, self.lap) = (to, 0, FIRST_LAP);
+        self.cursor.jump();
+        self.words = to;
         self.tell();
     }
 
-    #[inline(always)]
+    #[cold]
     fn tell(&mut self) {
-        self.told = self.drained;
-        self.words.store_position(self.drained.pack(), Release);
+        let lines = self.words.lines();
+        if self.cursor.at >= lines {
+            self.cursor.wrap(lines);
+        }
+        self.tell_at = (self.cursor.at + (lines / 8).min(self.credits / 2)).min(lines);
+        self.words.store_position(self.cursor.position().pack(), Release);
     }
 }

@@ -1,0 +1,52 @@
+//! When it is time to check on the peers, at almost no cost to a poll.
+//!
+//! A loop that spins reads the clock once in many polls. A program that polls now and then sees
+//! the clock move between reads, and so reads it every time.
+
+/// Milliseconds between checks.
+const PERIOD: u64 = 200;
+const MOST_POLLS_PER_READ: u8 = 32;
+
+pub(super) struct Pulse {
+    polls_left: u8,
+    polls_per_read: u8,
+    last_read: u64,
+    next: u64,
+}
+
+impl Pulse {
+    pub fn new() -> Self {
+        let now = coarse_now();
+        Self { polls_left: 1, polls_per_read: 1, last_read: now, next: now + PERIOD }
+    }
+
+    /// Counts a poll, and says whether a check is due.
+    #[inline(always)]
+    pub fn is_due(&mut self) -> bool {
+        self.polls_left -= 1;
+        self.polls_left == 0 && self.is_due_now()
+    }
+
+    /// The same, reading the clock in any case.
+    #[inline(never)]
+    pub fn is_due_now(&mut self) -> bool {
+        let now = coarse_now();
+        let spinning = std::mem::replace(&mut self.last_read, now) == now;
+        self.polls_per_read =
+            if spinning { (self.polls_per_read * 2).min(MOST_POLLS_PER_READ) } else { 1 };
+        self.polls_left = self.polls_per_read;
+        let due = now >= self.next;
+        if due {
+            self.next = now + PERIOD;
+        }
+        due
+    }
+}
+
+/// Milliseconds on a clock that costs no system call.
+fn coarse_now() -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a local of the right type.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut time) };
+    time.tv_sec as u64 * 1000 + time.tv_nsec as u64 / 1_000_000
+}
