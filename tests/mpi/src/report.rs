@@ -22,7 +22,8 @@ impl Traffic {
     /// Sums the peers that were reached over one of the comma-separated `transports`.
     pub(crate) fn reported(stderr: &str, transports: &str) -> Self {
         let mut total = Self::default();
-        for line in stderr.lines().filter(|line| line.starts_with("tagwire: pid=")) {
+        let report = stderr.lines().filter(|line| line.starts_with("tagwire: pid="));
+        for line in report.filter(|line| line.contains(" peer=")) {
             let field = |name: &str| {
                 line.split(' ')
                     .find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
