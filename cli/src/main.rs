@@ -1,3 +1,37 @@
-//! The `tagwire` program.
+//! The `tagwire` program: one module per command.
 
-fn main() {}
+mod mpirun;
+mod run;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// A command's errors are only ever shown, never matched on.
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// Starts and measures jobs that pass messages over tagwire.
+#[derive(Parser)]
+#[command(name = "tagwire", version, after_help = "Example:\n  tagwire bench latency")]
+enum Command {
+    Run(run::Args),
+    Mpirun(mpirun::Args),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Run(args) => run::main(&args),
+        Command::Mpirun(_) => mpirun::main(),
+    };
+    outcome.unwrap_or_else(|error| {
+        complain(error);
+        ExitCode::FAILURE
+    })
+}
+
+/// Reports in one write, so that ranks' lines don't mix, and without a panic if stderr is gone.
+fn complain(message: impl Display) {
+    let _ = io::stderr().write_all(format!("tagwire: {message}\n").as_bytes());
+}

@@ -1,0 +1,102 @@
+//! `tagwire run`: starts a job on this host and sees it to its end.
+//!
+//! The launcher is two processes, so that either can clean up when the other is killed. The one
+//! that the user started only relays signals. Its child, the supervisor, is the ranks' parent.
+//! All stay in the caller's process group, so the terminal treats the job as one command: rank 0
+//! can read from it, and Ctrl-C and Ctrl-Z reach everyone.
+
+mod bind;
+mod pmi_server;
+mod rank;
+mod signals;
+mod supervisor;
+mod tree;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use nix::sys::prctl;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::{ForkResult, Pid, fork};
+
+pub use self::bind::Bind;
+use self::signals::{Event, Signals};
+use crate::Result;
+
+const MAX_RANKS: usize = 1024;
+
+/// Start N copies of a program on this host, as one job.
+///
+/// Rank 0 gets standard input. When a rank fails, the others are ended and its status is the
+/// job's. No process that a rank started outlives the job.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  tagwire run -n 4 ./halo")]
+pub struct Args {
+    /// How many ranks to start, from 1 to 1024
+    #[arg(short = 'n', long, value_name = "N", value_parser = parse_ranks)]
+    pub ranks: usize,
+    /// Where ranks may run [default: core if there are enough cores, else none]
+    #[arg(long, ignore_case = true)]
+    pub bind: Option<Bind>,
+    /// The program and its arguments
+    #[arg(value_name = "PROG", required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+pub fn parse_ranks(text: &str) -> std::result::Result<usize, String> {
+    let ranks = text.trim().parse().ok().filter(|ranks| (1..=MAX_RANKS).contains(ranks));
+    ranks.ok_or_else(|| format!("a job has from 1 to {MAX_RANKS} ranks"))
+}
+
+/// Runs the job. The process must not have started a thread.
+pub fn main(args: &Args) -> Result<ExitCode> {
+    let cores = bind::plan(args.bind, args.ranks)?;
+    allow_sockets(args.ranks)?;
+    let signals = Signals::catch()?;
+    // A shell that runs this program by `exec` hands over its own children, which are not ours.
+    let strangers = tree::descendants(&[]);
+    let launcher = Pid::this();
+    prctl::set_child_subreaper(true)?;
+    // SAFETY: there is only one thread, so the child inherits no lock that another holds.
+    match unsafe { fork() }? {
+        ForkResult::Parent { child } => relay(child, &signals, &strangers),
+        ForkResult::Child => {
+            prctl::set_child_subreaper(true)?;
+            rank::die_with(launcher, Signal::SIGTERM)?;
+            supervisor::supervise(args, &cores, &signals).map(ExitCode::from)
+        }
+    }
+}
+
+fn relay(supervisor: Pid, signals: &Signals, strangers: &[Pid]) -> Result<ExitCode> {
+    loop {
+        match signals.wait()? {
+            Event::Stop { signal, typed: false } => kill(supervisor, signal)?,
+            Event::Stop { typed: true, .. } => {}
+            Event::Child(_) => match waitpid(supervisor, Some(WaitPidFlag::WNOHANG))? {
+                WaitStatus::Exited(_, status) => return Ok(ExitCode::from(status as u8)),
+                WaitStatus::Signaled(_, signal, _) => {
+                    tree::kill_all(strangers);
+                    crate::complain(format_args!("the job's supervisor was killed by {signal}"));
+                    return Ok(ExitCode::from(128 + signal as u8));
+                }
+                _ => {}
+            },
+        }
+    }
+}
+
+/// The supervisor holds one socket for each rank.
+fn allow_sockets(ranks: usize) -> Result<()> {
+    let needed = ranks as libc::rlim_t + 32;
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    if hard < needed {
+        return Err(format!(
+            "{ranks} ranks need {needed} open files, but the limit is {hard}; raise `ulimit -Hn`"
+        )
+        .into());
+    }
+    Ok(setrlimit(Resource::RLIMIT_NOFILE, soft.max(needed), hard)?)
+}

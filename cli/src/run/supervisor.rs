@@ -1,0 +1,155 @@
+//! Starts the ranks, serves them until the job succeeds or fails, then ends what is left.
+//!
+//! The first failure decides the job's status; those that follow from it are not reported.
+
+use std::collections::HashMap;
+use std::io::ErrorKind;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sched::CpuSet;
+use nix::sys::signal::Signal;
+use nix::unistd::Pid;
+
+use super::pmi_server::PmiServer;
+use super::signals::{Event, Signals};
+use super::tree::{self, ANY_CHILD, Reaped};
+use super::{Args, rank};
+use crate::{Result, complain};
+
+/// How long processes have to end by themselves once they are told to.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// Why a job ends before all its ranks have succeeded.
+pub enum Abort {
+    Failed { status: u8, reason: String },
+    Stopped { signal: Signal, typed: bool },
+}
+
+impl From<Errno> for Abort {
+    fn from(error: Errno) -> Abort {
+        Abort::Failed { status: 1, reason: format!("cannot watch the ranks: {error}") }
+    }
+}
+
+/// Gives the job's exit status. No descendant is left when it returns.
+pub fn supervise(args: &Args, cores: &[CpuSet], signals: &Signals) -> Result<u8> {
+    let mut job = Job { running: HashMap::new(), pmi: PmiServer::new(args.ranks), signals };
+    let (status, signal) = match job.run(args, cores) {
+        Ok(()) => (0, Some(Signal::SIGTERM)),
+        Err(Abort::Stopped { signal, typed }) => (128 + signal as u8, (!typed).then_some(signal)),
+        Err(Abort::Failed { status, reason }) => {
+            complain(reason);
+            (status, Some(Signal::SIGTERM))
+        }
+    };
+    if let Some(signal) = signal {
+        tree::signal_all(signal, &[]);
+    }
+    // The PMI sockets are still open here, or each waiting rank would report their loss.
+    let waited = wait_for_children(signals, Instant::now() + GRACE);
+    tree::kill_all(&[]);
+    waited.map(|()| status)
+}
+
+struct Job<'a> {
+    /// The rank of each process that has been started and not yet reaped.
+    running: HashMap<Pid, usize>,
+    pmi: PmiServer,
+    signals: &'a Signals,
+}
+
+impl Job<'_> {
+    fn run(&mut self, args: &Args, cores: &[CpuSet]) -> std::result::Result<(), Abort> {
+        for rank in 0..args.ranks {
+            let (pid, socket) =
+                rank::start(args, rank, cores.get(rank).copied()).map_err(|error| {
+                    let program = args.command[0].display();
+                    // The statuses that a shell gives.
+                    let status = if error.kind() == ErrorKind::NotFound { 127 } else { 126 };
+                    let reason = format!("cannot start `{program}` as rank {rank}: {error}");
+                    Abort::Failed { status, reason }
+                })?;
+            self.running.insert(pid, rank);
+            self.pmi.add(socket);
+            self.step(PollTimeout::ZERO)?;
+        }
+        while !self.running.is_empty() {
+            self.step(PollTimeout::NONE)?;
+        }
+        Ok(())
+    }
+
+    fn step(&mut self, timeout: PollTimeout) -> std::result::Result<(), Abort> {
+        let (ranks, mut fds): (Vec<usize>, Vec<BorrowedFd>) = self.pmi.sockets().unzip();
+        fds.push(self.signals.as_fd());
+        let ready = readable(&fds, timeout)?;
+        for (&rank, _) in ranks.iter().zip(&ready).filter(|(_, ready)| **ready) {
+            self.pmi.serve(rank)?;
+        }
+        if ready[ranks.len()] {
+            // Signals are read lowest first, so Ctrl-C is seen before the deaths that it causes.
+            match self.signals.wait()? {
+                Event::Stop { signal, typed } => return Err(Abort::Stopped { signal, typed }),
+                Event::Child(first) => {
+                    // `waitpid` alone would go by age, and blame a rank that only followed.
+                    self.reap(first)?;
+                    self.reap(ANY_CHILD)?;
+                }
+            }
+        }
+        self.pmi.check_barrier()
+    }
+
+    fn reap(&mut self, child: Pid) -> std::result::Result<(), Abort> {
+        while let Reaped::Child(pid, status) = tree::reap(child) {
+            match self.running.remove(&pid) {
+                Some(rank) if status.success() => self.pmi.rank_exited(rank),
+                Some(rank) => return Err(failure(rank, status)),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+fn failure(rank: usize, exit: ExitStatus) -> Abort {
+    let (status, how) = match exit.signal() {
+        Some(number) => {
+            let name = Signal::try_from(number).map_or("real-time", Signal::as_str);
+            (128 + number, format!("was killed by signal {number} ({name})"))
+        }
+        None => {
+            let code = exit.code().unwrap_or(1);
+            (code, format!("exited with status {code}"))
+        }
+    };
+    Abort::Failed { status: status as u8, reason: format!("rank {rank} {how}") }
+}
+
+fn wait_for_children(signals: &Signals, deadline: Instant) -> Result<()> {
+    while let Some(left) = deadline.checked_duration_since(Instant::now()) {
+        match tree::reap(ANY_CHILD) {
+            Reaped::NoChildren => break,
+            Reaped::Child(..) => {}
+            Reaped::StillRunning => {
+                if readable(&[signals.as_fd()], left.try_into()?)?[0] {
+                    signals.wait()?;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn readable(fds: &[BorrowedFd], timeout: PollTimeout) -> nix::Result<Vec<bool>> {
+    let mut polls: Vec<_> = fds.iter().map(|&fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+    match poll(&mut polls, timeout) {
+        Ok(_) | Err(Errno::EINTR) => Ok(polls.iter().map(|fd| fd.any() == Some(true)).collect()),
+        Err(error) => Err(error),
+    }
+}

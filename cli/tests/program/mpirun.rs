@@ -1,0 +1,91 @@
+//! `tagwire mpirun`, installed in a scratch prefix beside scripts that stand in for launchers.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::support::{TAGWIRE, command, run};
+
+const OPEN_MPI: &str = "mpirun (Open MPI) 4.1.4";
+const MPICH: &str = "HYDRA build details:";
+
+struct Prefix(TempDir);
+
+impl Prefix {
+    fn new() -> Prefix {
+        let prefix = Prefix(TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+        fs::create_dir_all(prefix.path("lib/openmpi")).unwrap();
+        fs::write(prefix.path("lib/openmpi/mca_pml_tagwire.so"), "").unwrap();
+        prefix.install(TAGWIRE.into(), "tagwire");
+        prefix
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().canonicalize().unwrap().join(name)
+    }
+
+    /// Another process does the writing: a file that this one held open while another test forked
+    /// could not be executed.
+    fn install(&self, from: PathBuf, name: &str) {
+        run(command("install").arg("-D").arg(from).arg(self.path("bin").join(name))).ok();
+    }
+
+    /// Adds a launcher that prints its name and arguments, a line each, and exits with status 3.
+    fn launcher(&self, name: &str, version: &str) {
+        let script = format!(
+            "#!/bin/sh\n[ \"$1\" = --version ] && echo '{version}' && exit\n\
+             printf '%s\\n' {name} \"$@\"; exit 3\n"
+        );
+        fs::write(self.path("script"), script).unwrap();
+        self.install(self.path("script"), name);
+    }
+
+    fn mpirun(&self, args: &[&str]) -> Command {
+        let mut command = command(self.path("bin/tagwire"));
+        command.env("PATH", self.path("bin")).arg("mpirun").args(args);
+        command
+    }
+}
+
+#[test]
+fn selects_the_component_and_passes_on_arguments_and_status() {
+    let prefix = Prefix::new();
+    prefix.launcher("mpirun", OPEN_MPI);
+    let search = format!("{}:SYSTEM_DEFAULT:USER_DEFAULT", prefix.path("lib/openmpi").display());
+    let ours = ["mpirun", "--mca", "mca_base_component_path", &search, "--mca", "pml", "tagwire"];
+    for args in [&["-host", "a", "-np", "2", "prog", "--help", "", "a b"][..], &["--", "prog"]] {
+        let finished = run(&mut prefix.mpirun(args));
+        assert_eq!(finished.status, Some(3));
+        assert_eq!(finished.stdout.lines().collect::<Vec<_>>(), [&ours, args].concat());
+    }
+}
+
+#[test]
+fn exports_settings_to_every_program_of_the_job() {
+    let prefix = Prefix::new();
+    prefix.launcher("mpirun", OPEN_MPI);
+    let output = run(prefix.mpirun(&["a", ":", "b"]).env("TAGWIRE_REPORT", "1")).stdout;
+    assert!(output.ends_with("-x\nTAGWIRE_REPORT\na\n:\n-x\nTAGWIRE_REPORT\nb\n"), "{output}");
+}
+
+#[test]
+fn takes_the_mpirun_on_the_path_only_if_it_is_open_mpis() {
+    let prefix = Prefix::new();
+    prefix.launcher("mpirun", MPICH);
+    run(&mut prefix.mpirun(&["prog"])).fails(1, "apt install openmpi-bin");
+    prefix.launcher("mpirun.openmpi", "mpirun.openmpi (OpenRTE) 4.1.4");
+    assert!(run(&mut prefix.mpirun(&["prog"])).stdout.starts_with("mpirun.openmpi\n"));
+    prefix.launcher("mpirun", OPEN_MPI);
+    assert!(run(&mut prefix.mpirun(&["prog"])).stdout.starts_with("mpirun\n"));
+}
+
+#[test]
+fn says_where_a_missing_component_belongs() {
+    let prefix = Prefix::new();
+    prefix.launcher("mpirun", OPEN_MPI);
+    let component = prefix.path("lib/openmpi/mca_pml_tagwire.so");
+    fs::remove_file(&component).unwrap();
+    run(&mut prefix.mpirun(&["prog"])).fails(1, &format!("{} is missing", component.display()));
+}
