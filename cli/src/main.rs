@@ -1,5 +1,7 @@
 //! The `tagwire` program: one module per command.
 
+mod bench;
+mod info;
 mod mpirun;
 mod run;
 
@@ -18,12 +20,16 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 enum Command {
     Run(run::Args),
     Mpirun(mpirun::Args),
+    Bench(bench::Args),
+    Info(info::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(args) => run::main(&args),
         Command::Mpirun(_) => mpirun::main(),
+        Command::Bench(args) => bench::main(&args),
+        Command::Info(_) => info::main(),
     };
     outcome.unwrap_or_else(|error| {
         complain(error);
@@ -34,4 +40,14 @@ fn main() -> ExitCode {
 /// Reports in one write, so that ranks' lines don't mix, and without a panic if stderr is gone.
 fn complain(message: impl Display) {
     let _ = io::stderr().write_all(format!("tagwire: {message}\n").as_bytes());
+}
+
+/// Writes to stdout, and tells whether anyone still reads it: `| head` is not an error.
+fn print(text: &str) -> Result<bool> {
+    let mut stdout = io::stdout();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        Err(error) => Err(format!("cannot write the output: {error}").into()),
+    }
 }

@@ -1,0 +1,154 @@
+//! One direction of the traffic between a pair of ranks: its buffer, and its messages in flight.
+//!
+//! As in OSU, all the messages of a window share one buffer. When they are validated each has its
+//! own, or only the last could be checked.
+
+use tagwire::{Context, Peer, RawBuffer, Request};
+
+use super::payload::Message;
+use super::team::Team;
+use crate::Result;
+
+const TAG: i32 = 1;
+const PAGE: usize = 4096;
+
+pub struct Link<'a> {
+    context: Context<'a, 'static>,
+    partner: Peer,
+    /// Declared before `slots`, so that transfers end before their memory is freed.
+    in_flight: Vec<Request<'a, RawBuffer>>,
+    slots: Slots,
+    window: usize,
+    /// The message that comes next, if messages are validated.
+    next: Option<Message>,
+}
+
+impl<'a> Link<'a> {
+    pub fn outgoing(team: &Team<'a>, size: usize, window: usize, validate: bool) -> Result<Self> {
+        Link::new(team, size, window, validate.then_some(team.rank()))
+    }
+
+    pub fn incoming(team: &Team<'a>, size: usize, window: usize, validate: bool) -> Result<Self> {
+        Link::new(team, size, window, validate.then_some(team.partner()?.index()))
+    }
+
+    fn new(team: &Team<'a>, size: usize, window: usize, sender: Option<usize>) -> Result<Self> {
+        Ok(Link {
+            context: team.context(0),
+            partner: team.partner()?,
+            in_flight: Vec::with_capacity(window),
+            slots: Slots::new(size, if sender.is_some() { window } else { 1 })?,
+            window,
+            next: sender.map(|sender| Message { sender, number: 0 }),
+        })
+    }
+
+    /// Sends one message and waits.
+    pub fn send(&mut self) -> Result<()> {
+        self.prepare(Message::fill);
+        self.context.send(self.partner, TAG, &*self.slots.get(0))?;
+        self.advance();
+        Ok(())
+    }
+
+    /// Receives one message.
+    pub fn receive(&mut self) -> Result<()> {
+        self.prepare(Message::spoil);
+        let status = self.context.recv(self.partner, TAG, self.slots.get(0))?;
+        if let Some(message) = self.next {
+            message.check(self.slots.get(0), status.len)?;
+        }
+        self.advance();
+        Ok(())
+    }
+
+    /// Sends a window of messages and waits.
+    pub fn send_window(&mut self) -> Result<()> {
+        self.prepare(Message::fill);
+        for index in 0..self.window {
+            // SAFETY: the slots are not touched or freed until `in_flight` has been emptied.
+            let buffer = unsafe { self.slots.raw(index) };
+            self.in_flight.push(self.context.isend(self.partner, TAG, buffer)?);
+        }
+        tagwire::wait_all(&mut self.in_flight)?;
+        self.in_flight.clear();
+        self.advance();
+        Ok(())
+    }
+
+    /// Posts a window of receives, runs `meanwhile`, and waits for them.
+    pub fn receive_window(&mut self, meanwhile: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.prepare(Message::spoil);
+        for index in 0..self.window {
+            // SAFETY: as in `send_window`. Where receives overlap, nobody reads what they wrote.
+            let buffer = unsafe { self.slots.raw(index) };
+            self.in_flight.push(self.context.irecv(self.partner, TAG, buffer)?);
+        }
+        meanwhile()?;
+        match self.next {
+            None => tagwire::wait_all(&mut self.in_flight)?,
+            Some(first) => {
+                let statuses = self.in_flight.iter_mut().map(Request::wait);
+                let statuses = statuses.collect::<std::result::Result<Vec<_>, _>>()?;
+                for (index, status) in statuses.iter().enumerate() {
+                    first.plus(index).check(self.slots.get(index), status.len)?;
+                }
+            }
+        }
+        self.in_flight.clear();
+        self.advance();
+        Ok(())
+    }
+
+    fn prepare(&mut self, write: fn(Message, &mut [u8])) {
+        // Only an earlier error can have left any.
+        self.in_flight.clear();
+        if let Some(first) = self.next {
+            (0..self.window).for_each(|index| write(first.plus(index), self.slots.get(index)));
+        }
+    }
+
+    fn advance(&mut self) {
+        self.next = self.next.map(|first| first.plus(self.window));
+    }
+}
+
+/// Message buffers side by side from a page boundary. A lone one stands for every index.
+struct Slots {
+    memory: Vec<u8>,
+    start: usize,
+    size: usize,
+    stride: usize,
+}
+
+impl Slots {
+    fn new(size: usize, count: usize) -> Result<Slots> {
+        let bytes = size * count + PAGE;
+        let mut memory: Vec<u8> = Vec::new();
+        memory
+            .try_reserve_exact(bytes)
+            .map_err(|_| format!("no memory for {count} x {size} bytes; lower --sizes"))?;
+        // Not zero, which could leave every page mapped to the same one.
+        memory.resize(bytes, b'a');
+        let start = memory.as_ptr().addr().wrapping_neg() % PAGE;
+        Ok(Slots { memory, start, size, stride: if count == 1 { 0 } else { size } })
+    }
+
+    fn get(&mut self, index: usize) -> &mut [u8] {
+        &mut self.memory[self.start + index * self.stride..][..self.size]
+    }
+
+    /// # Safety
+    ///
+    /// `index` must be in the window, and `self` must not be dropped, nor `get` called, while a
+    /// transfer uses the buffer.
+    unsafe fn raw(&mut self, index: usize) -> RawBuffer {
+        // SAFETY: the slot lies within `memory`, and the caller keeps it alive and unborrowed.
+        unsafe {
+            RawBuffer::new(
+                self.memory.as_mut_ptr().add(self.start + index * self.stride),
+                self.size,
+            )
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! `tagwire bench`: measurements by the method of the OSU micro-benchmarks.
+//!
+//! Every rank runs the loop in `measure`, and rank 0 prints. Without a launcher, the command
+//! starts a job whose ranks run the same command line.
+
+mod link;
+mod matching;
+mod pairs;
+mod payload;
+mod report;
+mod sizes;
+mod team;
+
+use std::env;
+use std::process::ExitCode;
+
+use tagwire::{Job, Settings};
+
+use self::report::Report;
+use self::sizes::Sizes;
+use self::team::Team;
+use crate::{Result, run};
+
+/// Measure latency, bandwidth, message rate or matching cost.
+///
+/// Starts its own ranks on this host, unless a launcher has started it.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  tagwire bench latency --sizes 8,4K,1M")]
+pub struct Args {
+    #[command(subcommand)]
+    benchmark: Benchmark,
+    /// Message sizes, or queue depths for `matching`: 1,8,4K,1MiB, or 1:4M for each doubling
+    /// [default: 1:4M; for `matching`, 1:64K]
+    #[arg(long, global = true, value_name = "LIST")]
+    sizes: Option<Sizes>,
+    /// Timed iterations for each size [default: as in OSU, fewer above 8 KiB]
+    #[arg(long, global = true, value_name = "N", value_parser = parse_iterations)]
+    iterations: Option<u32>,
+    /// How many ranks to start: 2, or any even number for `mbw-mr` and `multi-lat` [default: 2]
+    #[arg(short = 'n', long, global = true, value_name = "N", value_parser = run::parse_ranks)]
+    ranks: Option<usize>,
+    /// Check every byte of every message; the figures then include the checking
+    #[arg(long, global = true)]
+    validate: bool,
+    /// Print one JSON object instead of a table
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, clap::Subcommand)]
+enum Benchmark {
+    /// One-way latency: half of a ping-pong
+    #[command(after_help = "Example:\n  tagwire bench latency --sizes 0:64K")]
+    Latency,
+    /// Bandwidth in one direction, 64 messages at a time
+    #[command(after_help = "Example:\n  tagwire bench bw --sizes 1MiB --json")]
+    Bw,
+    /// Bandwidth in both directions at once, summed
+    #[command(after_help = "Example:\n  tagwire bench bibw --validate")]
+    Bibw,
+    /// Bandwidth and message rate, summed over pairs of ranks
+    #[command(after_help = "Example:\n  tagwire bench mbw-mr -n 8 --sizes 8")]
+    MbwMr,
+    /// One-way latency, averaged over pairs of ranks that run at once
+    #[command(after_help = "Example:\n  tagwire bench multi-lat -n 8")]
+    MultiLat,
+    /// Time per message against the depth of a matching queue
+    #[command(
+        after_help = "Example:\n  tagwire bench matching --queue unexpected --wildcard source"
+    )]
+    Matching(matching::Options),
+}
+
+/// How often to repeat a measurement's step.
+#[derive(Clone, Copy)]
+struct Rounds {
+    warm_up: u32,
+    timed: u32,
+}
+
+impl Benchmark {
+    fn name(self) -> &'static str {
+        match self {
+            Benchmark::Latency => "latency",
+            Benchmark::Bw => "bw",
+            Benchmark::Bibw => "bibw",
+            Benchmark::MbwMr => "mbw-mr",
+            Benchmark::MultiLat => "multi-lat",
+            Benchmark::Matching(_) => "matching",
+        }
+    }
+
+    fn check_ranks(self, ranks: usize) -> Result<()> {
+        let (fits, needed) = match self {
+            Benchmark::MbwMr | Benchmark::MultiLat => (ranks % 2 == 0, "an even number of"),
+            _ => (ranks == 2, "exactly 2"),
+        };
+        if fits {
+            Ok(())
+        } else {
+            Err(format!("{} needs {needed} ranks, not {ranks}", self.name()).into())
+        }
+    }
+
+    fn rounds(self, size: usize, iterations: Option<u32>) -> Rounds {
+        let (warm_up, timed) = match (self, size > 8192) {
+            (Benchmark::Latency | Benchmark::MultiLat, false) => (100, 10_000),
+            (Benchmark::Latency | Benchmark::MultiLat, true) => (10, 1000),
+            (Benchmark::Bw | Benchmark::Bibw | Benchmark::MbwMr, false) => (10, 100),
+            (Benchmark::Bw | Benchmark::Bibw | Benchmark::MbwMr, true) => (2, 20),
+            (Benchmark::Matching(_), _) => {
+                let timed = (200_000 / size).clamp(3, 10_000) as u32;
+                (timed.div_ceil(10), timed)
+            }
+        };
+        let timed = iterations.unwrap_or(timed);
+        Rounds { warm_up: warm_up.min(timed), timed }
+    }
+}
+
+impl Args {
+    fn sizes(&self) -> Result<Vec<usize>> {
+        let is_matching = matches!(self.benchmark, Benchmark::Matching(_));
+        let default = if is_matching { "1:64K" } else { "1:4M" };
+        let Sizes(sizes) = self.sizes.clone().map_or_else(|| default.parse(), Ok)?;
+        if is_matching {
+            sizes.iter().try_for_each(|&depth| matching::check_depth(depth))?;
+        }
+        Ok(sizes)
+    }
+}
+
+fn parse_iterations(text: &str) -> std::result::Result<u32, String> {
+    let count = text.trim().parse().ok().filter(|&count| count > 0);
+    count.ok_or_else(|| format!("give a whole number from 1 to {}", u32::MAX))
+}
+
+pub fn main(args: &Args) -> Result<ExitCode> {
+    let sizes = args.sizes()?;
+    if env::var_os("PMI_FD").is_none() {
+        return launch(args);
+    }
+    let job = Job::join()?;
+    if let Some(ranks) = args.ranks.filter(|&ranks| ranks != job.size()) {
+        return Err(
+            format!("-n is {ranks}, but the launcher started {}; drop -n", job.size()).into()
+        );
+    }
+    args.benchmark.check_ranks(job.size())?;
+    measure(args, &sizes, &Team::new(&job))
+        .map_err(|error| format!("rank {}: {error}", job.rank()))?;
+    job.close()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn launch(args: &Args) -> Result<ExitCode> {
+    // Each of such a launcher's ranks would start a job of its own, and spoil the others' figures.
+    if ["PMIX_RANK", "PMI_RANK", "PMI_PORT"].iter().any(|name| env::var_os(name).is_some()) {
+        return Err("this launcher sets no PMI_FD; run `tagwire bench` by itself, \
+                    or under `tagwire run`, mpiexec.hydra or `srun --mpi=pmi2`"
+            .into());
+    }
+    let ranks = args.ranks.unwrap_or(2);
+    args.benchmark.check_ranks(ranks)?;
+    // A bad setting is reported once here, and not by every rank.
+    Settings::from_env()?;
+    let command = [env::current_exe()?.into()].into_iter().chain(env::args_os().skip(1)).collect();
+    run::main(&run::Args { ranks, bind: None, command })
+}
+
+fn measure(args: &Args, sizes: &[usize], team: &Team) -> Result<()> {
+    let mut report = Report::new(args, team.size());
+    let mut has_reader = !team.is_root() || crate::print(&report.header())?;
+    for &size in sizes {
+        if !team.agree(has_reader)? {
+            return Ok(());
+        }
+        let rounds = args.benchmark.rounds(size, args.iterations);
+        let value = match args.benchmark {
+            Benchmark::Latency | Benchmark::MultiLat => {
+                pairs::latency(team, size, rounds, args.validate)
+            }
+            Benchmark::Bw | Benchmark::MbwMr => pairs::rate(team, size, rounds, args.validate),
+            Benchmark::Bibw => pairs::two_way_rate(team, size, rounds, args.validate),
+            Benchmark::Matching(options) => {
+                matching::time(team, options, size, rounds, args.validate)
+            }
+        }?;
+        if team.is_root() {
+            has_reader = crate::print(&report.row(size, rounds.timed, value))?;
+        }
+    }
+    if team.is_root() {
+        crate::print(&report.footer())?;
+    }
+    Ok(())
+}

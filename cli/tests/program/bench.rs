@@ -1,0 +1,111 @@
+//! `tagwire bench`: its tables and JSON, its validation, and what it refuses.
+
+use serde_json::Value;
+
+use crate::support::{TAGWIRE, job, run, tagwire};
+
+const NAMES: [&str; 6] = ["latency", "bw", "bibw", "mbw-mr", "multi-lat", "matching"];
+
+/// Checks the layout of a table, and gives its first column.
+fn sizes(table: &str, columns: usize) -> Vec<usize> {
+    assert!(table.starts_with('#'), "{table}");
+    let rows = table.lines().skip_while(|line| line.starts_with('#'));
+    rows.map(|row| {
+        let cells: Vec<_> = row.split_whitespace().collect();
+        assert_eq!(cells.len(), columns, "{table}");
+        assert!(cells.iter().all(|cell| cell.parse::<f64>().unwrap().is_finite()), "{table}");
+        cells[0].parse().unwrap()
+    })
+    .collect()
+}
+
+#[test]
+fn every_benchmark_prints_a_row_for_each_size() {
+    for name in NAMES {
+        let mut bench = tagwire(&format!("bench {name} --iterations 2 --sizes"));
+        let table = run(bench.arg("1:4, 1 kib")).ok();
+        assert_eq!(sizes(&table, if name == "mbw-mr" { 3 } else { 2 }), [1, 2, 4, 1024]);
+    }
+}
+
+#[test]
+fn messages_of_all_sizes_pass_validation() {
+    for name in ["latency", "bw", "bibw", "multi-lat -n 4", "mbw-mr -n 6"] {
+        let args = format!("bench {name} --validate --iterations 2 --sizes 0,1,13,4K,70001,1M");
+        assert_eq!(run(&mut tagwire(&args)).ok().lines().count(), 2 + 6);
+    }
+}
+
+#[test]
+fn matching_passes_validation_in_both_queues_under_every_wildcard() {
+    for queue in ["posted", "Unexpected"] {
+        for wildcard in ["none", "source", "TAG", "both"] {
+            let options = format!("--queue {queue} --wildcard {wildcard} --sizes 1,5000");
+            let args = format!("bench matching --validate --iterations 2 {options}");
+            assert_eq!(sizes(&run(&mut tagwire(&args)).ok(), 2), [1, 5000]);
+        }
+    }
+}
+
+#[test]
+fn validation_fails_when_the_sender_does_not_write_the_pattern() {
+    for name in NAMES {
+        let receiver = if name == "matching" { 0 } else { 1 };
+        let script = format!(
+            "[ $PMI_RANK = {receiver} ] && check=--validate
+             exec \"$0\" bench {name} --sizes 100 --iterations 2 $check"
+        );
+        run(job(2, &script).arg(TAGWIRE)).fails(1, "validation failed: message 0 of");
+    }
+}
+
+#[test]
+fn json_has_osus_iteration_counts_and_megabytes() {
+    let output = run(&mut tagwire("bench mbw-mr --sizes 8K,8193 --json")).ok();
+    let report: Value = serde_json::from_str(&output).unwrap();
+    assert_eq!((&report["benchmark"], &report["window"]), (&"mbw-mr".into(), &64.into()));
+    assert_eq!(report["results"].as_array().unwrap().len(), 2);
+    for (row, expected) in [(8192.0, 100.0), (8193.0, 20.0)].into_iter().enumerate() {
+        let number = |key: &str| report["results"][row][key].as_f64().unwrap();
+        assert_eq!((number("size"), number("iterations")), expected);
+        let megabyte = number("messages_per_s") * number("size") / number("bandwidth_mb_s");
+        assert_eq!(megabyte.round(), 1e6);
+    }
+}
+
+#[test]
+fn under_a_launcher_it_uses_the_ranks_that_it_is_given() {
+    let launched = |ranks: usize, args: &str| {
+        run(tagwire(&format!("run -n {ranks}")).arg(TAGWIRE).args(args.split(' ')))
+    };
+    let table = launched(4, "bench multi-lat --sizes 8 --iterations 5").ok();
+    assert!(table.contains("ranks: 4"), "{table}");
+    assert_eq!(sizes(&table, 2), [8]);
+    launched(3, "bench latency").fails(1, "exactly 2 ranks, not 3");
+    launched(2, "bench mbw-mr -n 4").fails(1, "the launcher started 2");
+}
+
+#[test]
+fn a_closed_pipe_ends_a_command_quietly() {
+    for args in ["bench bw --sizes 8", "bench latency --sizes 8 --iterations 5 --json", "info"] {
+        let (_, writer) = std::io::pipe().unwrap();
+        run(tagwire(args).stdout(writer)).ok();
+    }
+}
+
+#[test]
+fn bad_options_are_refused_before_any_rank_starts() {
+    for (args, status, complaint) in [
+        ("latency --sizes 4X", 2, "`4X` is not a size"),
+        ("latency --iterations 0", 2, "from 1 to"),
+        ("latency -n 4", 1, "exactly 2 ranks"),
+        ("mbw-mr -n 3", 1, "even number"),
+        ("matching --sizes 0", 1, "from 1 to 1M"),
+        ("matching --sizes 2M", 1, "from 1 to 1M"),
+    ] {
+        let finished = run(&mut tagwire(&format!("bench {args}")));
+        finished.fails(status, complaint);
+        assert_eq!(finished.stderr.matches(complaint).count(), 1);
+    }
+    run(tagwire("bench latency").env("PMIX_RANK", "0")).fails(1, "sets no PMI_FD");
+}
