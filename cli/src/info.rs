@@ -16,7 +16,7 @@ pub fn main() -> Result<ExitCode> {
     for setting in Settings::from_env()?.describe() {
         rows.push([
             setting.name.to_string(),
-            setting.value.to_string(),
+            setting.value,
             setting.default.to_string(),
             setting.help.to_string(),
         ]);

@@ -5,6 +5,7 @@ mod info;
 mod mpirun;
 mod run;
 
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -25,7 +26,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Command::parse() {
+    let outcome = match Command::parse_from(arguments()) {
         Command::Run(args) => run::main(&args),
         Command::Mpirun(_) => mpirun::main(),
         Command::Bench(args) => bench::main(&args),
@@ -35,6 +36,18 @@ fn main() -> ExitCode {
         complain(error);
         ExitCode::FAILURE
     })
+}
+
+/// The command line with the command's name in lower case, since clap matches it exactly.
+fn arguments() -> Vec<OsString> {
+    let mut args: Vec<_> = std::env::args_os().collect();
+    let words =
+        if args.get(1).is_some_and(|name| name.eq_ignore_ascii_case("bench")) { 2 } else { 1 };
+    let names = args.iter_mut().skip(1).take(words);
+    names
+        .filter(|name| !name.as_encoded_bytes().starts_with(b"-"))
+        .for_each(|name| name.make_ascii_lowercase());
+    args
 }
 
 /// Reports in one write, so that ranks' lines don't mix, and without a panic if stderr is gone.

@@ -15,7 +15,7 @@ const PAGE: usize = 4096;
 pub struct Link<'a> {
     context: Context<'a, 'static>,
     partner: Peer,
-    /// Declared before `slots`, so that transfers end before their memory is freed.
+    /// Empty between calls, unless one has failed.
     in_flight: Vec<Request<'a, RawBuffer>>,
     slots: Slots,
     window: usize,
@@ -101,8 +101,7 @@ impl<'a> Link<'a> {
     }
 
     fn prepare(&mut self, write: fn(Message, &mut [u8])) {
-        // Only an earlier error can have left any.
-        self.in_flight.clear();
+        assert!(self.in_flight.is_empty(), "a link is not used again after an error");
         if let Some(first) = self.next {
             (0..self.window).for_each(|index| write(first.plus(index), self.slots.get(index)));
         }
@@ -110,6 +109,15 @@ impl<'a> Link<'a> {
 
     fn advance(&mut self) {
         self.next = self.next.map(|first| first.plus(self.window));
+    }
+}
+
+impl Drop for Link<'_> {
+    fn drop(&mut self) {
+        // A dropped request runs on, and waiting for a partner that has failed might never end.
+        if !self.in_flight.is_empty() {
+            std::mem::take(&mut self.slots.memory).leak();
+        }
     }
 }
 

@@ -12,6 +12,7 @@ mod sizes;
 mod team;
 
 use std::env;
+use std::mem::ManuallyDrop;
 use std::process::ExitCode;
 
 use tagwire::{Job, Settings};
@@ -92,7 +93,9 @@ impl Benchmark {
 
     fn check_ranks(self, ranks: usize) -> Result<()> {
         let (fits, needed) = match self {
-            Benchmark::MbwMr | Benchmark::MultiLat => (ranks % 2 == 0, "an even number of"),
+            Benchmark::MbwMr | Benchmark::MultiLat => {
+                (ranks.is_multiple_of(2), "an even number of")
+            }
             _ => (ranks == 2, "exactly 2"),
         };
         if fits {
@@ -140,7 +143,8 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     if env::var_os("PMI_FD").is_none() {
         return launch(args);
     }
-    let job = Job::join()?;
+    // After an error the job stays open, or the partner could fail first and hide the cause.
+    let job = ManuallyDrop::new(Job::join()?);
     if let Some(ranks) = args.ranks.filter(|&ranks| ranks != job.size()) {
         return Err(
             format!("-n is {ranks}, but the launcher started {}; drop -n", job.size()).into()
@@ -149,7 +153,7 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     args.benchmark.check_ranks(job.size())?;
     measure(args, &sizes, &Team::new(&job))
         .map_err(|error| format!("rank {}: {error}", job.rank()))?;
-    job.close()?;
+    ManuallyDrop::into_inner(job).close()?;
     Ok(ExitCode::SUCCESS)
 }
 

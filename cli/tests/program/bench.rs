@@ -30,7 +30,7 @@ fn every_benchmark_prints_a_row_for_each_size() {
 
 #[test]
 fn messages_of_all_sizes_pass_validation() {
-    for name in ["latency", "bw", "bibw", "multi-lat -n 4", "mbw-mr -n 6"] {
+    for name in ["latency", "bw", "BiBW", "multi-lat -n 4", "mbw-mr -n 6"] {
         let args = format!("bench {name} --validate --iterations 2 --sizes 0,1,13,4K,70001,1M");
         assert_eq!(run(&mut tagwire(&args)).ok().lines().count(), 2 + 6);
     }

@@ -7,7 +7,9 @@ use crate::support::{command, run, tagwire};
 /// Builds an example, since Cargo does so only for the package under test, and gives its path.
 fn example(name: &str) -> String {
     let mut cargo = command(env!("CARGO"));
-    cargo.args(["build", "--offline", "--message-format=json", "-p", "tagwire", "--example", name]);
+    cargo.args(["build", "--offline", "--message-format=json", "--example", name]);
+    // From the workspace's root, the features are those that `cargo test` has built already.
+    cargo.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
     // Not `run`: waiting for another build's lock can take any time.
     let built = cargo.output().unwrap();
     assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
