@@ -14,6 +14,7 @@ int tw_report_failure(void) {
 }
 
 static int enable(bool on) {
+    tw_take_over_waits(on);
     return on ? opal_progress_register(tw_progress) : opal_progress_unregister(tw_progress);
 }
 
@@ -47,7 +48,7 @@ static mca_pml_base_module_t module = {
 };
 
 static int finalize(void) {
-    opal_progress_unregister(tw_progress);
+    enable(false);
     tagwire_status status = tw_endpoint ? tagwire_close(tw_endpoint) : TAGWIRE_OK;
     tw_endpoint = NULL;
     tw_free_all_requests();

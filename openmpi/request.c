@@ -2,19 +2,12 @@
 #include "request.h"
 
 #include "ompi/mca/pml/base/pml_base_bsend.h"
-#include "opal/runtime/opal_progress.h"
 
-enum { BATCH = 64, SPINS_PER_RELAX = 256 };
+enum { BATCH = 64 };
 
 /* A free request is as a non-persistent one starts, so taking one costs few stores. */
 tw_request *tw_free_requests;
 static opal_mutex_t free_requests_lock = OPAL_MUTEX_STATIC_INIT;
-
-static inline void recycle(tw_request *request) {
-    request->super.req_complete_cb = NULL;
-    request->next_free = tw_free_requests;
-    tw_free_requests = request;
-}
 
 void tw_request_release(tw_request *request) {
     if (OPAL_THREAD_ADD_FETCH32(&request->references, -1) != 0) return;
@@ -24,29 +17,16 @@ void tw_request_release(tw_request *request) {
     }
     OBJ_RELEASE(request->super.req_mpi_object.comm);
     OPAL_THREAD_LOCK(&free_requests_lock);
-    recycle(request);
+    tw_request_recycle(request);
     OPAL_THREAD_UNLOCK(&free_requests_lock);
 }
 
-static __attribute__((noinline)) int free_any_request(tw_request *request) {
+int tw_request_free(ompi_request_t **handle) {
+    tw_request *request = (tw_request *)*handle;
+    *handle = MPI_REQUEST_NULL;
+    if (OPAL_LIKELY(!opal_using_threads() && tw_request_free_plain(request))) return OMPI_SUCCESS;
     OMPI_REQUEST_FINI(&request->super);
     tw_request_release(request);
-    return OMPI_SUCCESS;
-}
-
-static int free_request(ompi_request_t **handle) {
-    tw_request *request = (tw_request *)*handle;
-    opal_object_t *comm = (opal_object_t *)request->super.req_mpi_object.comm;
-    *handle = MPI_REQUEST_NULL;
-    /* The common case: it has completed, on the only thread, and nothing else ends with it. */
-    int32_t holders = comm->obj_reference_count;
-    if (OPAL_UNLIKELY(opal_using_threads() || request->references != 1 || holders == 1 ||
-                      request->super.req_persistent ||
-                      request->super.req_f_to_c_index != MPI_UNDEFINED))
-        return free_any_request(request);
-    comm->obj_reference_count = holders - 1;
-    request->super.req_state = OMPI_REQUEST_INVALID;
-    recycle(request);
     return OMPI_SUCCESS;
 }
 
@@ -69,7 +49,7 @@ tw_request *tw_request_take_slowly(void) {
     OMPI_REQUEST_INIT(&request->super, false);
     request->super.req_type = OMPI_REQUEST_PML;
     request->super.req_start = tw_start_all;
-    request->super.req_free = free_request;
+    request->super.req_free = tw_request_free;
     request->super.req_cancel = cancel_request;
     return request;
 }
@@ -90,7 +70,7 @@ static inline ompi_status_public_t *status_of(tw_operation *operation) {
 }
 
 /* Tells whoever waits that the operation's status is final. */
-static inline __attribute__((always_inline)) void finish(tw_operation *operation) {
+static void finish(tw_operation *operation) {
     if (OPAL_UNLIKELY(operation->packer != NULL)) {
         tw_packer_free(operation->packer);
         operation->packer = NULL;
@@ -131,18 +111,39 @@ static __attribute__((cold)) void set_failure(ompi_status_public_t *status, size
     }
 }
 
-static inline __attribute__((always_inline)) void complete(const tagwire_completion *completion) {
-    tw_operation *operation = (tw_operation *)(uintptr_t)completion->token;
-    ompi_status_public_t *status = status_of(operation);
+static inline void set_status(ompi_status_public_t *status, const tagwire_completion *completion) {
     *status = (ompi_status_public_t){.MPI_SOURCE = (int)completion->word,
                                      .MPI_TAG = (int)completion->bits,
                                      ._ucount = completion->len};
+}
+
+void tw_complete(const tagwire_completion *completion) {
+    tw_operation *operation = (tw_operation *)(uintptr_t)completion->token;
+    ompi_status_public_t *status = status_of(operation);
+    set_status(status, completion);
     if (OPAL_UNLIKELY(completion->outcome != TAGWIRE_DONE))
         set_failure(status, operation->capacity, completion);
     finish(operation);
 }
 
-void tw_complete(const tagwire_completion *completion) { complete(completion); }
+/* The common case on the only thread: all went well, and only a flag says so. */
+static inline bool complete_plain(const tagwire_completion *completion) {
+    tw_operation *operation = (tw_operation *)(uintptr_t)completion->token;
+    if (completion->outcome != TAGWIRE_DONE || operation->packer) return false;
+    if (operation->waiter) {
+        set_status(operation->waiter, completion);
+        operation->waiter = NULL;
+        return true;
+    }
+    tw_request *request = request_of(operation);
+    if (request->references != 2 || request->super.req_complete_cb ||
+        request->super.req_complete != REQUEST_PENDING)
+        return false;
+    set_status(&request->super.req_status, completion);
+    request->super.req_complete = REQUEST_COMPLETED;
+    request->references = 1;
+    return true;
+}
 
 int tw_progress(void) {
     tagwire_completion completions[BATCH];
@@ -151,17 +152,11 @@ int tw_progress(void) {
         count = tagwire_progress(tw_endpoint, completions, BATCH);
         /* No request could ever end after this. */
         if (OPAL_UNLIKELY(count < 0)) ompi_rte_abort(tw_report_failure(), NULL);
-        for (int i = 0; i < count; i++) complete(&completions[i]);
+        bool threads = opal_using_threads();
+        for (int i = 0; i < count; i++)
+            if (OPAL_UNLIKELY(threads || !complete_plain(&completions[i])))
+                tw_complete(&completions[i]);
         total += count;
     } while (count == BATCH && total < BATCH * BATCH);
     return total;
-}
-
-void tw_relax(unsigned spins) {
-    if (spins % SPINS_PER_RELAX == 0 || opal_progress_yield_when_idle) opal_progress();
-}
-
-void tw_wait(tw_operation *operation) {
-    for (unsigned spins = 1; __atomic_load_n(&operation->waiter, __ATOMIC_ACQUIRE); spins++)
-        if (tw_progress() == 0) tw_relax(spins);
 }

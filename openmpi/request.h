@@ -40,7 +40,27 @@ extern tw_request *tw_free_requests;
 
 tw_request *tw_request_take_slowly(void);
 void tw_request_release(tw_request *request);
+int tw_request_free(ompi_request_t **handle);
 void tw_free_all_requests(void);
+
+static inline void tw_request_recycle(tw_request *request) {
+    request->super.req_complete_cb = NULL;
+    request->next_free = tw_free_requests;
+    tw_free_requests = request;
+}
+
+/* Frees a request on the only thread, if it has completed and nothing else ends with it. */
+static inline bool tw_request_free_plain(tw_request *request) {
+    opal_object_t *comm = (opal_object_t *)request->super.req_mpi_object.comm;
+    int32_t holders = comm->obj_reference_count;
+    if (OPAL_UNLIKELY(request->references != 1 || holders == 1 || request->super.req_persistent ||
+                      request->super.req_f_to_c_index != MPI_UNDEFINED))
+        return false;
+    comm->obj_reference_count = holders - 1;
+    request->super.req_state = OMPI_REQUEST_INVALID;
+    tw_request_recycle(request);
+    return true;
+}
 
 /* An active request with `references`, or null if there is no memory. */
 static inline tw_request *tw_request_new(ompi_communicator_t *comm, int32_t references) {
@@ -70,10 +90,13 @@ void tw_complete(const tagwire_completion *completion);
 void tw_end(tw_operation *operation, int error);
 
 int tw_progress(void);
-/* Lets the rest of Open MPI move now and then; `spins` counts the turns of a blocking loop. */
-void tw_relax(unsigned spins);
+
+/* wait.c */
+
 /* Waits for a blocking call's operation. */
 void tw_wait(tw_operation *operation);
+/* Puts this component's waits in the place of Open MPI's, or puts those back. */
+void tw_take_over_waits(bool on);
 
 /* Each starts an operation, which ends in tw_complete or tw_end unless an error is returned. */
 int tw_start_send(tw_operation *operation, const tw_call *call);

@@ -5,7 +5,7 @@ use std::fmt;
 
 use crate::engine::{Backoff, Engine};
 use crate::operations::{Depth, Operations};
-use crate::{Context, Peer, Result, Settings};
+use crate::{Context, Error, Peer, Result, Settings};
 
 /// One participant's end of all its conversations.
 ///
@@ -87,7 +87,9 @@ impl Endpoint {
     #[inline(always)]
     pub(crate) fn with<T>(&self, action: impl FnOnce(&mut Operations) -> Result<T>) -> Result<T> {
         let mut operations = self.operations.borrow_mut();
-        operations.engine.check_open()?;
+        if !operations.engine.is_open() {
+            return Err(Error::Closed);
+        }
         let guard = ShutDownOnUnwind(&mut operations);
         let result = action(guard.0);
         std::mem::forget(guard);

@@ -150,7 +150,9 @@ impl Operations {
 
     /// Closes the engine, and gives the first failure that nobody has seen.
     pub fn close(&mut self) -> Result<()> {
-        self.engine.check_open()?;
+        if !self.engine.is_open() {
+            return Err(Error::Closed);
+        }
         self.orphan_forgotten(0);
         self.engine.close();
         self.collect();

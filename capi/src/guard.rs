@@ -82,7 +82,7 @@ impl Endpoint {
     ) -> c_int {
         // SAFETY: the caller's promise.
         let engine = unsafe { &mut *self.engine.get() };
-        if engine.check_open().is_err() {
+        if !engine.is_open() {
             return fail(&Error::Closed);
         }
         match catch_unwind(AssertUnwindSafe(

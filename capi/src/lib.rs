@@ -236,10 +236,10 @@ unsafe extern "C" fn tagwire_recv_claimed(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn tagwire_progress(
     endpoint: &Endpoint,
-    completions: *mut Completion,
+    completions: *mut MaybeUninit<Completion>,
     capacity: c_int,
 ) -> c_int {
-    // SAFETY: the header's contract; `count` stays below the capacity.
+    // SAFETY: the header's contract.
     unsafe {
         endpoint.with(
             #[inline(always)]
@@ -247,14 +247,10 @@ unsafe extern "C" fn tagwire_progress(
                 if !engine.has_completions() {
                     engine.progress();
                 }
-                let mut count = 0;
-                while count < capacity
-                    && let Some(completion) = engine.pop_completion()
-                {
-                    completions.add(count as usize).write(completion);
-                    count += 1;
-                }
-                Ok(count)
+                Ok(engine.take_completions(slice::from_raw_parts_mut(
+                    completions,
+                    capacity.max(0) as usize,
+                )) as c_int)
             },
         )
     }

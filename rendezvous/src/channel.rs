@@ -11,21 +11,22 @@ use crate::reception::Reception;
 use crate::wire::{Control, Violation};
 
 /// The traffic with one peer.
+// Counts that change together lie apart, or they are added as a vector at three times the cost.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Counts {
     /// Messages sent to it.
     pub sent: u64,
-    /// Their bytes.
-    pub sent_bytes: u64,
-    /// The data frames that carried them.
-    pub frames: u64,
-    /// How many of them shared a frame.
-    pub coalesced: u64,
     /// Messages that came from it.
     pub received: u64,
-    /// Their bytes.
+    /// The bytes of those sent.
+    pub sent_bytes: u64,
+    /// The bytes of those received.
     pub received_bytes: u64,
-    /// How many of those came as offers.
+    /// The data frames that carried those sent.
+    pub frames: u64,
+    /// How many of those sent shared a frame.
+    pub coalesced: u64,
+    /// How many of those received came as offers.
     pub offered: u64,
     /// How many offers the transport fetched straight from the sender's buffer.
     pub fetched: u64,

@@ -1,6 +1,6 @@
 //! How an operation ended.
 
-use std::collections::VecDeque;
+use std::mem::MaybeUninit;
 
 /// Whether an operation did what was asked, or why not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +47,67 @@ impl Completion {
     }
 }
 
-pub(crate) type Completions = VecDeque<Completion>;
+/// Completions that have not been taken, oldest first. Takers empty it, which resets it, so it
+/// needs none of a ring's arithmetic.
+pub(crate) struct Completions {
+    items: Vec<Completion>,
+    /// Less than the length of `items`, or both are zero.
+    taken: usize,
+}
+
+impl Completions {
+    pub fn new() -> Self {
+        Self { items: Vec::with_capacity(128), taken: 0 }
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.items.is_empty()
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, completion: Completion) {
+        self.items.push(completion);
+    }
+
+    pub fn extend(&mut self, completions: impl IntoIterator<Item = Completion>) {
+        self.items.extend(completions);
+    }
+
+    #[inline(always)]
+    pub fn pop(&mut self) -> Option<Completion> {
+        let oldest = *self.items.get(self.taken)?;
+        self.advance(1);
+        Some(oldest)
+    }
+
+    pub fn pop_newest_of(&mut self, token: u64) -> Option<Completion> {
+        let newest = self.items.pop_if(|completion| completion.token == token);
+        self.advance(0);
+        newest
+    }
+
+    #[inline(always)]
+    pub fn take(&mut self, into: &mut [MaybeUninit<Completion>]) -> usize {
+        if self.is_empty() {
+            return 0;
+        }
+        let count = into.len().min(self.items.len() - self.taken);
+        for (slot, &completion) in into.iter_mut().zip(&self.items[self.taken..]) {
+            slot.write(completion);
+        }
+        self.advance(count);
+        count
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, count: usize) {
+        self.taken += count;
+        if self.taken == self.items.len() {
+            self.items.clear();
+            self.taken = 0;
+        }
+    }
+}
 
 const _: () = assert!(size_of::<Completion>() <= 40);

@@ -3,6 +3,8 @@
 //! Events that come from a transport's poll only change state. What they have to send is written
 //! by the next [`Protocol::flush`], which the caller runs before it returns to its user.
 
+use std::mem::MaybeUninit;
+
 use tagwire_transports::{Fault, Header, Link, PeerId, Transport, batch};
 
 use crate::channel::{Channels, Status};
@@ -36,7 +38,7 @@ impl Protocol {
     pub fn new(config: Config) -> Self {
         Self {
             channels: Channels::default(),
-            done: Completions::with_capacity(128),
+            done: Completions::new(),
             receiver: Receiver::new(config.unexpected_limit),
             condemned: Vec::new(),
             coalesce: config.coalesce,
@@ -244,19 +246,25 @@ impl Protocol {
 
     /// Records the end of an operation that never reached the protocol.
     pub fn complete(&mut self, completion: Completion) {
-        self.done.push_back(completion);
+        self.done.push(completion);
     }
 
     /// The oldest completion that has not been taken.
     #[inline(always)]
     pub fn pop_completion(&mut self) -> Option<Completion> {
-        self.done.pop_front()
+        self.done.pop()
+    }
+
+    /// Takes the oldest completions, as many as fit, and says how many.
+    #[inline(always)]
+    pub fn take_completions(&mut self, into: &mut [MaybeUninit<Completion>]) -> usize {
+        self.done.take(into)
     }
 
     /// The newest completion, if it is of this token: for an operation that may just have ended.
     #[inline(always)]
     pub fn pop_completion_of(&mut self, token: u64) -> Option<Completion> {
-        self.done.pop_back_if(|completion| completion.token == token)
+        self.done.pop_newest_of(token)
     }
 
     /// Whether any completion waits to be taken.

@@ -44,7 +44,7 @@ impl Fetch {
         let (peer, len) = (self.label.peer, self.len());
         let filling = Filling::new(self.receive, self.label, len);
         if fx.channels.of(peer).status == Status::Lost {
-            return fx.done.push_back(filling.fail(Outcome::PeerLost));
+            return fx.done.push(filling.fail(Outcome::PeerLost));
         }
         fx.channels.of(peer).reception.accept(self.id, filling);
         fx.channels.tell(peer, Control::Accept(self.id, len));
@@ -52,7 +52,7 @@ impl Fetch {
 
     fn finish(self, fx: &mut Effects) {
         fx.channels.tell(self.label.peer, Control::Done(self.id));
-        fx.done.push_back(self.receive.finish(self.label, true));
+        fx.done.push(self.receive.finish(self.label, true));
     }
 }
 
@@ -93,10 +93,9 @@ impl Receiver {
             && channel.share.is_ample(cost)
             && let Some(receive) = matcher.take_oldest(label.peer, label.bits)
         {
-            channel.share.charge(cost);
+            self.budget.pass(&mut channel.share, cost);
             channel.count_received(label.len);
-            self.budget.consume(cost);
-            fx.done.push_back(receive.fill(label, data));
+            fx.done.push(receive.fill(label, data));
             return true;
         }
         false
@@ -116,7 +115,7 @@ impl Receiver {
         match matcher.take(label.peer, label.bits) {
             Some(receive) => {
                 self.budget.consume(cost);
-                fx.done.push_back(receive.fill(label, data));
+                fx.done.push(receive.fill(label, data));
             }
             None => {
                 self.budget.hold(&mut channel.share, cost);
@@ -173,7 +172,7 @@ impl Receiver {
         match into {
             Destination::Receive(filling) => {
                 confirm.into_iter().for_each(|id| fx.channels.tell(peer, Control::Done(id)));
-                fx.done.push_back(filling.finish());
+                fx.done.push(filling.finish());
             }
             Destination::Buffer(label, data) => {
                 let message = Message(Body::Buffered { word: label.word, data, confirm });
@@ -186,7 +185,7 @@ impl Receiver {
     /// Ends the eager message that is in pieces, if there is one.
     pub fn abandon(&mut self, peer: PeerId, outcome: Outcome, fx: &mut Effects) {
         match fx.channels.of(peer).reception.abandon().map(|assembly| assembly.into) {
-            Some(Destination::Receive(filling)) => fx.done.push_back(filling.fail(outcome)),
+            Some(Destination::Receive(filling)) => fx.done.push(filling.fail(outcome)),
             Some(Destination::Buffer(label, _)) => self.release(peer, label.len, fx.channels),
             None => {}
         }
@@ -231,11 +230,9 @@ impl Receiver {
     ) {
         let label = Label { peer, word: message.word(), bits, len: message.size() };
         match message.0 {
-            Body::Inline { bytes, .. } => {
-                fx.done.push_back(receive.fill(label, &bytes[..label.len]))
-            }
+            Body::Inline { bytes, .. } => fx.done.push(receive.fill(label, &bytes[..label.len])),
             Body::Buffered { data, confirm, .. } => {
-                fx.done.push_back(receive.fill(label, &data));
+                fx.done.push(receive.fill(label, &data));
                 confirm.into_iter().for_each(|id| fx.channels.tell(peer, Control::Done(id)));
                 self.pool.give(data);
             }

@@ -11,6 +11,7 @@ mod explain;
 mod routes;
 
 use std::io::Write;
+use std::mem::MaybeUninit;
 
 use slab::Slab;
 use tagwire_matching::{Envelope, Pattern, Ticket};
@@ -22,7 +23,7 @@ pub use self::backoff::Backoff;
 use self::directory::Directory;
 use self::explain::Explainer;
 use self::routes::Routes;
-use crate::{Error, Result, Settings, Status};
+use crate::{Result, Settings, Status};
 
 /// A message that a probe found.
 #[derive(Clone, Copy, Debug)]
@@ -209,6 +210,12 @@ impl Engine {
         self.arrivals.protocol.pop_completion()
     }
 
+    /// Takes the oldest completions, as many as fit, and says how many.
+    #[inline(always)]
+    pub fn take_completions(&mut self, into: &mut [MaybeUninit<Completion>]) -> usize {
+        self.arrivals.protocol.take_completions(into)
+    }
+
     /// What a completion means, for an operation whose buffer had this capacity.
     #[inline]
     pub fn result(&self, completion: &Completion, capacity: usize) -> Result<Status> {
@@ -224,10 +231,10 @@ impl Engine {
         Explainer { routes: &self.routes, arrivals: &self.arrivals }
     }
 
-    /// Refuses further use of an engine that is shut down.
+    /// Whether it may still be used.
     #[inline(always)]
-    pub fn check_open(&self) -> Result<()> {
-        if self.owner.is_some() { Ok(()) } else { Err(Error::Closed) }
+    pub fn is_open(&self) -> bool {
+        self.owner.is_some()
     }
 
     /// Cancels waiting receives, declines waiting messages, and waits until every send has gone or

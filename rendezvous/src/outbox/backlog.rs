@@ -132,7 +132,7 @@ impl Backlog {
 
         if !send.source.read(sent, &mut room[..piece]) {
             confirm.map(|id| self.awaiting.remove(id.0 as usize));
-            done.push_back(send.completion(Outcome::CallbackFailed));
+            done.push(send.completion(Outcome::CallbackFailed));
             self.advance();
             // A message that never began leaves no trace, and its credit goes back.
             let repay = Control::Request(Request::Repay(Cost::of(len))).header();

@@ -157,7 +157,7 @@ impl Outbox {
         let completion = answered.send.completion(outcome);
         match answered.offer.flatten() {
             Some(handle) => self.retractions.push((handle, Some(completion))),
-            None => done.push_back(completion),
+            None => done.push(completion),
         }
         Ok(())
     }
@@ -298,7 +298,7 @@ impl Outbox {
             counts.frames += 1;
             if !packed || stream.sent == stream.len {
                 let outcome = if packed { Outcome::Done } else { Outcome::CallbackFailed };
-                done.push_back(stream.send.completion(outcome));
+                done.push(stream.send.completion(outcome));
                 self.streams.pop_front();
             }
         }
@@ -310,7 +310,7 @@ impl Outbox {
         for (send, handle) in self.backlog.drain() {
             match handle {
                 Some(handle) => self.retractions.push((handle, Some(lost(send)))),
-                None => done.push_back(lost(send)),
+                None => done.push(lost(send)),
             }
         }
         done.extend(self.streams.drain(..).map(|stream| lost(stream.send)));

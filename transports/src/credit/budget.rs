@@ -117,6 +117,13 @@ impl Budget {
         self.free += cost.0;
     }
 
+    /// Charges and consumes a cost for which the share [is ample](Share::is_ample).
+    #[inline(always)]
+    pub fn pass(&mut self, share: &mut Share, cost: Cost) {
+        share.lent -= cost.0;
+        self.consume(cost);
+    }
+
     /// A charged message waits for its receive. Pairs with `release`.
     #[inline]
     pub fn hold(&mut self, share: &mut Share, cost: Cost) {

@@ -79,7 +79,9 @@ impl Outbound {
             && let Some(line) = self.producer.reserve_known(1)
         {
             self.write_copy(line, header, payload);
-            self.producer.words().prepare_to_write(line + AHEAD);
+            self.producer
+                .words()
+                .prepare_to_write(line + super::tune("TW_AHEAD", AHEAD as usize) as u32);
             return true;
         }
         self.send_any(header.kind, header.word, header.bits, payload)
