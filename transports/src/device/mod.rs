@@ -1,0 +1,154 @@
+//! One RDMA port, as the RC, XRC and UD transports see it.
+//!
+//! [`Device`] is the part of the verbs interface that they use. Its contract is that of the
+//! strictest adapter: code that keeps to it runs on all of them.
+
+mod address;
+mod completion;
+mod error;
+mod request;
+mod resource;
+
+use std::time::Duration;
+
+pub use address::*;
+pub use completion::*;
+pub use error::*;
+pub use request::*;
+pub use resource::*;
+
+/// One opened port with its protection domain.
+///
+/// A handle is valid on the device that made it until it is destroyed; after that its value, and
+/// a queue pair's number, may be given out again. Dropping the device frees all that is left, and
+/// from then on no buffer is touched: drop it before the memory that it has registered.
+pub trait Device: Send {
+    /// The device and port, for messages: `mlx5_0:1`.
+    fn name(&self) -> &str;
+
+    /// What the device can do.
+    fn limits(&self) -> &Limits;
+
+    /// How peers reach this port. Ranks that open the same port have the same address.
+    fn address(&self) -> PortAddress;
+
+    /// Monotonic time since some fixed moment; virtual on the simulated fabric.
+    fn now(&self) -> Duration;
+
+    /// Pins `len` bytes (at least one). The keys reach the pages that are mapped now, whatever is
+    /// mapped there later. Every registration counts its whole pages against the memlock limit,
+    /// even where registrations overlap; past it the error is [`Error::Memlock`].
+    ///
+    /// # Safety
+    /// The range is mapped. While it is registered, a peer that has the key may read or write it
+    /// at any time, as far as `access` allows.
+    unsafe fn register(&mut self, data: *const u8, len: usize, access: Access) -> Result<Region>;
+
+    /// Ends a registration. A request that still uses it, here or at a peer, fails.
+    fn deregister(&mut self, mr: Mr) -> Result<()>;
+
+    /// Makes a completion queue. Letting more than `depth` completions wait in it is fatal, and
+    /// every request completes when its queue pair fails, signalled or not: size it for that.
+    fn create_cq(&mut self, depth: u32) -> Result<Cq>;
+
+    /// Destroys a completion queue that no queue pair or XRC receive queue uses.
+    fn destroy_cq(&mut self, cq: Cq) -> Result<()>;
+
+    /// Makes a shared receive queue for RC and UD: `depth` requests of up to `sges` pieces.
+    fn create_srq(&mut self, depth: u32, sges: u32) -> Result<Srq>;
+
+    /// Joins the XRC domain that this user's ranks of `job` share on this adapter, making it if
+    /// there is none. It lasts until its last member is dropped or killed, and leaves no file.
+    /// Comes before every other XRC call; a device joins one domain, once.
+    ///
+    /// Ranks that cannot see each other, as in separate containers, get separate domains: two
+    /// ranks share one exactly if both the result and their [`address`](Self::address) are equal.
+    fn join_xrc_domain(&mut self, job: u64) -> Result<XrcDomain>;
+
+    /// Makes a shared receive queue in the XRC domain. Any receive queue pair of the domain
+    /// delivers to it, and completes on `cq`, the sends that name its number.
+    fn create_xrc_srq(&mut self, cq: Cq, depth: u32, sges: u32) -> Result<(Srq, SrqNum)>;
+
+    /// Destroys a shared receive queue that no RC or UD queue pair uses. Its requests never
+    /// complete. A later XRC request that names it fails, and so do both its queue pairs.
+    fn destroy_srq(&mut self, srq: Srq) -> Result<()>;
+
+    /// Makes a queue pair. One for UD is ready at once. The others take receives, but carry
+    /// nothing before [`connect`](Self::connect). A device may refuse with [`Error::Exhausted`]
+    /// well below [`Limits::max_qps`].
+    fn create_qp(&mut self, spec: &QpSpec) -> Result<QueuePair>;
+
+    /// Takes a reference to an XRC receive queue pair that a member of the domain made, so that it
+    /// outlives that member. [`Error::NoSuchQp`] if it is gone.
+    fn open_xrc_recv(&mut self, number: QpNum) -> Result<Qp>;
+
+    /// Points a new RC or XRC queue pair at its peer and makes it ready, once. Nothing is sent.
+    /// What arrives before this call is dropped, and uses up the sender's retries.
+    fn connect(&mut self, qp: Qp, to: &Connection) -> Result<()>;
+
+    /// Moves a queue pair to the error state, as a failed request does. Its outstanding and later
+    /// requests complete with [`Status::Flushed`]. Those on a shared receive queue stay there, and
+    /// an RC or UD queue pair that uses one raises [`Event::LastWqe`]. The peer is not told.
+    fn set_error(&mut self, qp: Qp) -> Result<()>;
+
+    /// Empties a UD queue pair in any state and makes it ready again, under the same number, for
+    /// datagrams with `qkey`. Requests are dropped as by [`destroy_qp`](Self::destroy_qp).
+    fn reset_ud(&mut self, qp: Qp, qkey: QKey) -> Result<()>;
+
+    /// Destroys a queue pair; for an XRC receive queue pair, drops this reference to it. Its
+    /// outstanding requests never complete and their buffers are not touched again. Completions
+    /// that were not yet polled may or may not appear: to get every shared receive buffer back,
+    /// first call `set_error`, wait for [`Event::LastWqe`], and poll the queue empty.
+    fn destroy_qp(&mut self, qp: Qp) -> Result<()>;
+
+    /// Makes an address handle for datagrams to a port. This may take a system call, and on RoCE
+    /// a neighbour look-up: keep one per port, not per peer.
+    fn create_ah(&mut self, to: &PortAddress) -> Result<Ah>;
+
+    /// Makes an address handle for answering a datagram, given its completion and the first
+    /// [`GRH_LEN`] bytes of its buffer.
+    fn create_reply_ah(&mut self, received: &Completion, grh: &[u8; GRH_LEN]) -> Result<Ah> {
+        let source = PortAddress::of_sender(self.address().link, received, grh);
+        self.create_ah(&source.ok_or(Error::Invalid("the datagram does not name its sender"))?)
+    }
+
+    /// Destroys an address handle, once the sends that use it are known to have completed.
+    fn destroy_ah(&mut self, ah: Ah) -> Result<()>;
+
+    /// Posts requests in order, without allocating. Each holds a slot of the send queue until its
+    /// own completion, or that of a later request of the queue pair, has been *polled*. The caller
+    /// counts slots and keeps within the limits; not every device reports a breach.
+    ///
+    /// # Safety
+    /// The pieces of an inline request are readable during the call. Those of any other stay
+    /// valid, and unchanged (for a read: unused), until its slot is free or the queue pair is
+    /// reset or destroyed.
+    unsafe fn post_send(&mut self, qp: Qp, requests: &[SendRequest<'_>]) -> Result<(), PostError>;
+
+    /// Posts buffers to a queue pair's own receive queue, without allocating. They are filled in
+    /// order, one per message. With none posted a datagram is dropped, and a reliable sender
+    /// retries as [`Retry`] says.
+    ///
+    /// # Safety
+    /// The pieces stay valid and unused until the request's completion is polled, or its queue is
+    /// reset or destroyed.
+    unsafe fn post_recv(&mut self, qp: Qp, requests: &[RecvRequest<'_>]) -> Result<(), PostError>;
+
+    /// Posts buffers to a shared receive queue, without allocating. They may complete in any order.
+    ///
+    /// # Safety
+    /// As for [`post_recv`](Self::post_recv).
+    unsafe fn post_srq_recv(
+        &mut self,
+        srq: Srq,
+        requests: &[RecvRequest<'_>],
+    ) -> Result<(), PostError>;
+
+    /// Moves the oldest completions to the front of `into` and counts them, without allocating or
+    /// waiting. A queue pair's sends complete in order, and so do its receives.
+    fn poll(&mut self, cq: Cq, into: &mut [Completion]) -> Result<usize>;
+
+    /// Takes the next asynchronous event without waiting. It costs a system call, so ask now and
+    /// then, not on every poll. A queue pair's events end when it is destroyed.
+    fn next_event(&mut self) -> Option<Event>;
+}
