@@ -2,6 +2,7 @@
 //!
 //! This crate is a part of `tagwire` and has no stable interface of its own.
 
+pub mod pins;
 mod transport;
 
 pub use transport::*;
