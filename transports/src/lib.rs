@@ -4,6 +4,7 @@
 
 pub mod device;
 pub mod pins;
+pub mod reliable;
 mod transport;
 
 pub use transport::*;

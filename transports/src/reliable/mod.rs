@@ -1,0 +1,279 @@
+//! Exactly-once, in-order packets over a network that loses, repeats and reorders them.
+//!
+//! This is a pure state machine: it has no device and no clock. The caller puts what it returns on
+//! the wire, hands it what arrives, and calls [`Reliable::poll`] with the time. Only channels with
+//! something due are visited, so the cost of a poll does not depend on how many there are.
+
+#![forbid(unsafe_code)]
+
+mod header;
+mod path;
+mod receiver;
+mod sender;
+mod store;
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+
+pub use header::{PacketHeader, Seq};
+use receiver::Receiver;
+use sender::{Emit, Sender};
+use store::Store;
+
+/// Nanoseconds, as a span or since any fixed moment.
+pub type Nanos = u64;
+/// The time of something that is not going to happen.
+pub const NEVER: Nanos = Nanos::MAX;
+
+/// The most packets between the oldest unacknowledged one and the newest: the bits of a `sack`.
+const MAX_WINDOW: u8 = 64;
+/// How long an acknowledgement waits for a packet to ride on.
+const ACK_DELAY: Nanos = 50_000;
+
+/// Names the two streams between this side and one peer. Numbers are dense and never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ChannelId(pub u32);
+
+/// A packet to put on the wire: the header, then the body.
+#[derive(Debug)]
+pub struct Transmit<'a> {
+    /// Whom it is for.
+    pub to: ChannelId,
+    /// To be given to the peer's [`Reliable::receive`].
+    pub header: PacketHeader,
+    /// Empty in an acknowledgement or a probe.
+    pub body: &'a [u8],
+}
+
+/// What [`Reliable::poll`] found to be due.
+#[derive(Debug)]
+pub enum Output<'a> {
+    /// Send this.
+    Transmit(Transmit<'a>),
+    /// The peer has answered nothing for the channel's patience. Probes go on until it is closed.
+    Silent(ChannelId),
+}
+
+/// What a packet turned out to be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arrival {
+    /// Its body is the next of the stream. Deliver it, then whatever [`Reliable::release`] has.
+    Next,
+    /// It had no body, came early, or came again.
+    Nothing,
+    /// No correct peer sends it, and it was ignored.
+    Malformed,
+}
+
+/// One channel's counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    /// Packets with a body, sent for the first time.
+    pub packets: u64,
+    /// Packets sent again, because they were lost on the way to the peer.
+    pub resends: u64,
+    /// Requests for an acknowledgement, after a timeout or a ping.
+    pub probes: u64,
+    /// Packets of any kind that were lost on the way from the peer.
+    pub drops: u64,
+    /// Packets that came from the peer more than once.
+    pub duplicates: u64,
+    /// How many packets may now be in flight.
+    pub window: u8,
+}
+
+struct Channel {
+    sender: Sender,
+    receiver: Receiver,
+    /// When the channel will next be looked at: zero while it is in `due`, or else the time of its
+    /// live entry in `timers`. It is never later than what the channel waits for.
+    wake_at: Nanos,
+}
+
+/// Every channel of one endpoint.
+#[derive(Default)]
+pub struct Reliable {
+    channels: Vec<Channel>,
+    store: Store,
+    due: VecDeque<ChannelId>,
+    timers: BinaryHeap<Reverse<(Nanos, ChannelId)>>,
+}
+
+impl Reliable {
+    /// Adds a channel whose peer is reported silent after at most `patience`.
+    pub fn open(&mut self, patience: Nanos, now: Nanos) -> ChannelId {
+        if self.channels.len() == self.channels.capacity() {
+            // Doubling would double what a peer costs.
+            self.channels.reserve_exact(self.channels.len() / 16 + 1);
+        }
+        let sender = Sender::new(patience, now);
+        self.channels.push(Channel { sender, receiver: Receiver::default(), wake_at: NEVER });
+        ChannelId(self.channels.len() as u32 - 1)
+    }
+
+    /// Drops all that a channel holds and stops its timers. Its counts stay.
+    pub fn close(&mut self, id: ChannelId) {
+        let channel = &mut self.channels[id.0 as usize];
+        channel.sender.clear(&mut self.store);
+        channel.receiver.clear(&mut self.store);
+    }
+
+    /// Whether [`send`](Self::send) may be called. An `urgent` packet may exceed the window a little.
+    #[inline]
+    pub fn has_room(&self, id: ChannelId, urgent: bool) -> bool {
+        self.channels[id.0 as usize].sender.has_room(&self.store, urgent)
+    }
+
+    /// Sends the body, of at least one byte, that `fill` writes into `room` bytes and measures.
+    /// `now` is called about once per round trip.
+    #[inline]
+    pub fn send(
+        &mut self,
+        id: ChannelId,
+        room: usize,
+        fill: impl FnOnce(&mut [u8]) -> usize,
+        now: impl FnOnce() -> Nanos,
+    ) -> Transmit<'_> {
+        debug_assert!(self.has_room(id, true));
+        let packet = self.store.make(room, fill);
+        let emit = self.channels[id.0 as usize].sender.launch(&mut self.store, packet, now);
+        self.schedule(id);
+        self.transmit(id, emit)
+    }
+
+    /// Adds a body, given in parts, to the stream whatever the window. A later poll sends it.
+    pub fn enqueue(&mut self, id: ChannelId, parts: &[&[u8]]) {
+        let len = parts.iter().map(|part| part.len()).sum();
+        let packet = self.store.make(len, |room| {
+            parts.iter().fold(0, |at, part| {
+                room[at..at + part.len()].copy_from_slice(part);
+                at + part.len()
+            })
+        });
+        self.channels[id.0 as usize].sender.enqueue(&mut self.store, packet);
+        self.schedule(id);
+    }
+
+    /// Takes a packet from the wire.
+    #[inline]
+    pub fn receive(
+        &mut self,
+        id: ChannelId,
+        header: &PacketHeader,
+        body: &[u8],
+        now: Nanos,
+    ) -> Arrival {
+        let Channel { sender, receiver, .. } = &mut self.channels[id.0 as usize];
+        if !sender.admits(header) || !(body.is_empty() || receiver.admits(header)) {
+            return Arrival::Malformed;
+        }
+        sender.acknowledge(&mut self.store, header, now);
+        let arrival = receiver.receive(&mut self.store, header, body, now);
+        self.schedule(id);
+        arrival
+    }
+
+    /// Moves the next body of the stream to `into`, if it came early and its turn has come.
+    #[inline]
+    pub fn release(&mut self, id: ChannelId, into: &mut Vec<u8>) -> bool {
+        let packet = self.channels[id.0 as usize].receiver.release(&mut self.store);
+        packet.map(|packet| self.store.take(packet, into)).is_some()
+    }
+
+    /// Has the next poll acknowledge what has arrived.
+    pub fn hasten_ack(&mut self, id: ChannelId) {
+        self.channels[id.0 as usize].receiver.ack_at = 0;
+        self.schedule(id);
+    }
+
+    /// Probes the peer until it is heard or found silent.
+    pub fn ping(&mut self, id: ChannelId, now: Nanos) {
+        self.channels[id.0 as usize].sender.ping(now);
+        self.schedule(id);
+    }
+
+    /// Lowers the time for which the peer may be silent.
+    pub fn limit_patience(&mut self, id: ChannelId, patience: Nanos) {
+        let sender = &mut self.channels[id.0 as usize].sender;
+        sender.patience = sender.patience.min(patience);
+    }
+
+    /// The next thing that is due. Call it when there is room on the wire, until it gives `None`.
+    #[inline]
+    pub fn poll(&mut self, now: Nanos) -> Option<Output<'_>> {
+        if self.deadline() > now { None } else { self.work(now) }
+    }
+
+    fn work(&mut self, now: Nanos) -> Option<Output<'_>> {
+        while let Some(&Reverse((at, id))) = self.timers.peek().filter(|top| top.0.0 <= now) {
+            self.timers.pop();
+            let channel = &mut self.channels[id.0 as usize];
+            if channel.wake_at == at {
+                channel.wake_at = 0;
+                self.due.push_back(id);
+            }
+        }
+        while let Some(&id) = self.due.front() {
+            let Channel { sender, receiver, wake_at } = &mut self.channels[id.0 as usize];
+            if sender.gives_up(now) {
+                return Some(Output::Silent(id));
+            }
+            let emit = sender.due(&mut self.store, now);
+            if let Some(emit) = emit.or_else(|| (receiver.ack_at <= now).then(|| sender.empty(0))) {
+                return Some(Output::Transmit(self.transmit(id, emit)));
+            }
+            *wake_at = NEVER;
+            self.due.pop_front();
+            self.schedule(id);
+        }
+        None
+    }
+
+    /// No poll before this time has anything to do, unless another call comes first.
+    #[inline]
+    pub fn deadline(&self) -> Nanos {
+        if self.due.is_empty() { self.timers.peek().map_or(NEVER, |top| top.0.0) } else { 0 }
+    }
+
+    /// Whether the peer has acknowledged everything.
+    pub fn is_flushed(&self, id: ChannelId) -> bool {
+        self.channels[id.0 as usize].sender.is_flushed()
+    }
+
+    /// How many packets all channels hold, to resend them or to put them in order.
+    pub fn packets_held(&self) -> usize {
+        self.store.in_use()
+    }
+
+    /// A channel's counts so far.
+    pub fn counts(&self, id: ChannelId) -> Counts {
+        let Channel { sender, receiver, .. } = &self.channels[id.0 as usize];
+        Counts {
+            packets: sender.packets,
+            resends: sender.resends,
+            probes: sender.probes,
+            drops: receiver.drops,
+            duplicates: receiver.duplicates,
+            window: sender.window(),
+        }
+    }
+
+    #[inline]
+    fn transmit(&mut self, to: ChannelId, emit: Emit) -> Transmit<'_> {
+        let packet = emit.packet.map(|id| &self.store[id]);
+        let (seq, body) = packet.map_or((Seq(0), &[][..]), |packet| (packet.seq, packet.body()));
+        let header = self.channels[to.0 as usize].receiver.header(emit.flags, emit.serial, seq);
+        Transmit { to, header, body }
+    }
+
+    /// A deadline that moves later leaves its timer alone, so steady traffic rarely touches the heap.
+    #[inline]
+    fn schedule(&mut self, id: ChannelId) {
+        let channel = &mut self.channels[id.0 as usize];
+        let at = channel.sender.deadline(&self.store).min(channel.receiver.ack_at);
+        if at < channel.wake_at {
+            channel.wake_at = at;
+            if at == 0 { self.due.push_back(id) } else { self.timers.push(Reverse((at, id))) }
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! The receiving half of a channel: puts packets in order and decides when to acknowledge them.
+//!
+//! A packet that has been acknowledged selectively is never dropped again.
+
+use super::store::{List, PacketId, Store};
+use super::{ACK_DELAY, Arrival, MAX_WINDOW, NEVER, Nanos, PacketHeader, Seq};
+
+pub(super) struct Receiver {
+    expected: Seq,
+    /// Bit `n` says that `expected + n` is in `held`.
+    present: u64,
+    held: List,
+    newest_serial: Seq,
+    /// Bit `n` says that `newest_serial - n` has arrived.
+    serials: u64,
+    saw_needless_resend: bool,
+    pub ack_at: Nanos,
+    pub drops: u64,
+    pub duplicates: u64,
+}
+
+impl Default for Receiver {
+    fn default() -> Self {
+        Self {
+            expected: Seq::FIRST,
+            present: 0,
+            held: List::default(),
+            newest_serial: Seq::FIRST.previous(),
+            serials: u64::MAX,
+            saw_needless_resend: false,
+            ack_at: NEVER,
+            drops: 0,
+            duplicates: 0,
+        }
+    }
+}
+
+impl Receiver {
+    /// Whether a sender that keeps to the window could have sent this body.
+    pub fn admits(&self, header: &PacketHeader) -> bool {
+        Seq(header.seq.get()).since(self.expected) < MAX_WINDOW.into()
+    }
+
+    #[inline]
+    pub fn receive(
+        &mut self,
+        store: &mut Store,
+        header: &PacketHeader,
+        body: &[u8],
+        now: Nanos,
+    ) -> Arrival {
+        let repeated = self.note_serial(Seq(header.serial.get()));
+        if header.flags & PacketHeader::ACK_NOW != 0 {
+            self.ack_at = 0;
+        }
+        if body.is_empty() {
+            self.duplicates += u64::from(repeated);
+            return Arrival::Nothing;
+        }
+        let seq = Seq(header.seq.get());
+        let ahead = seq.since(self.expected);
+        if ahead == 0 && self.present & 1 == 0 {
+            let filled_gap = self.present != 0;
+            self.ack_at = self.ack_at.min(if filled_gap { 0 } else { now + ACK_DELAY });
+            self.step();
+            return Arrival::Next;
+        }
+        self.ack_at = 0;
+        if ahead < 0 || self.present >> ahead & 1 != 0 {
+            self.duplicates += 1;
+            self.saw_needless_resend |= !repeated;
+        } else {
+            self.present |= 1 << ahead;
+            self.hold(store, seq, body);
+        }
+        Arrival::Nothing
+    }
+
+    /// Counts the gaps in the serials, and says whether the network delivered this one before.
+    fn note_serial(&mut self, serial: Seq) -> bool {
+        let ahead = serial.since(self.newest_serial);
+        if ahead > 0 {
+            self.drops += ahead as u64 - 1;
+            self.serials = self.serials.unbounded_shl(ahead as u32) | 1;
+            self.newest_serial = serial;
+            return false;
+        }
+        let bit = 1u64.unbounded_shl(ahead.unsigned_abs());
+        let repeated = self.serials & bit != 0;
+        self.serials |= bit;
+        self.drops = self.drops.saturating_sub(u64::from(!repeated));
+        repeated
+    }
+
+    fn hold(&mut self, store: &mut Store, seq: Seq, body: &[u8]) {
+        let id = store.make(body.len(), |room| {
+            room.copy_from_slice(body);
+            body.len()
+        });
+        store[id].seq = seq;
+        let after = store.iter(self.held).take_while(|&held| store[held].seq.since(seq) < 0).last();
+        store.insert(&mut self.held, after, id);
+    }
+
+    fn step(&mut self) {
+        self.expected.advance();
+        self.present >>= 1;
+    }
+
+    /// The held packet whose turn has come, if any.
+    #[inline]
+    pub fn release(&mut self, store: &mut Store) -> Option<PacketId> {
+        if self.present & 1 == 0 {
+            return None;
+        }
+        self.step();
+        store.pop(&mut self.held)
+    }
+
+    /// Completes an outgoing header with what has arrived, which pays any acknowledgement owed.
+    #[inline]
+    pub fn header(&mut self, mut flags: u8, serial: Seq, seq: Seq) -> PacketHeader {
+        if std::mem::take(&mut self.saw_needless_resend) {
+            flags |= PacketHeader::NEEDLESS;
+        }
+        self.ack_at = NEVER;
+        PacketHeader {
+            flags,
+            serial: serial.0.into(),
+            echo: self.newest_serial.0.into(),
+            seq: seq.0.into(),
+            ack: self.expected.0.into(),
+            sack: self.present.into(),
+        }
+    }
+
+    pub fn clear(&mut self, store: &mut Store) {
+        store.retain(&mut self.held, |_| false);
+        (self.present, self.ack_at) = (0, NEVER);
+    }
+}

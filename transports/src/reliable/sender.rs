@@ -1,0 +1,273 @@
+//! The sending half of a channel: keeps packets until they are acknowledged, and repairs losses.
+//!
+//! A packet is resent only on evidence: the peer has echoed a later transmission, lacks this one,
+//! and the usual disorder has passed. A timeout sends an empty probe to draw out that evidence, so
+//! a peer that is merely not polling is sent nothing twice.
+
+use super::path::{Delay, Window};
+use super::store::{List, PacketId, Store};
+use super::{MAX_WINDOW, NEVER, Nanos, PacketHeader, Seq};
+
+/// Packets beyond the window that urgent senders may take.
+const RESERVE: u8 = 4;
+const MAX_PROBE_INTERVAL: Nanos = 1_000_000_000;
+
+/// A transmission whose round trip is being measured.
+#[derive(Clone, Copy)]
+struct Timed {
+    serial: Seq,
+    sent: Nanos,
+}
+
+/// What to put on the wire next.
+pub(super) struct Emit {
+    pub flags: u8,
+    pub serial: Seq,
+    pub packet: Option<PacketId>,
+}
+
+pub(super) struct Sender {
+    next_seq: Seq,
+    next_serial: Seq,
+    /// Sent and not acknowledged, in order of sequence.
+    flight: List,
+    in_flight: u8,
+    /// Waiting for the window.
+    backlog: List,
+    window: Window,
+    delay: Delay,
+    timed: Option<Timed>,
+    /// The latest probe since `timed`, which may have been lost.
+    probed: Option<Timed>,
+    repair_at: Nanos,
+    probe_at: Nanos,
+    /// Probes since the peer was last heard.
+    unanswered: u16,
+    /// Whether the peer has ever answered. Until then it may have no channel to answer from.
+    acquainted: bool,
+    /// The time that those probes were given. Our own pauses between polls are not in it.
+    waited: Nanos,
+    last_heard: Nanos,
+    pub patience: Nanos,
+    pub packets: u64,
+    pub resends: u64,
+    pub probes: u64,
+}
+
+impl Sender {
+    pub fn new(patience: Nanos, now: Nanos) -> Self {
+        Self {
+            next_seq: Seq::FIRST,
+            next_serial: Seq::FIRST,
+            flight: List::default(),
+            in_flight: 0,
+            backlog: List::default(),
+            window: Window::default(),
+            delay: Delay::default(),
+            timed: None,
+            probed: None,
+            repair_at: NEVER,
+            probe_at: NEVER,
+            unanswered: 0,
+            acquainted: false,
+            waited: 0,
+            last_heard: now,
+            patience,
+            packets: 0,
+            resends: 0,
+            probes: 0,
+        }
+    }
+
+    pub fn is_flushed(&self) -> bool {
+        self.flight.is_empty() && self.backlog.is_empty()
+    }
+
+    pub fn window(&self) -> u8 {
+        self.window.size()
+    }
+
+    /// Whether a new packet could go at once.
+    #[inline]
+    pub fn has_room(&self, store: &Store, urgent: bool) -> bool {
+        self.backlog.is_empty() && self.room(store, urgent) > 0
+    }
+
+    #[inline]
+    fn room(&self, store: &Store, urgent: bool) -> i32 {
+        let span = self.flight.first().map_or(0, |id| self.next_seq.since(store[id].seq));
+        let by_window = i32::from(self.window.size()) - i32::from(self.in_flight);
+        let by_span = i32::from(MAX_WINDOW - RESERVE) - span;
+        by_window.min(by_span) + if urgent { RESERVE.into() } else { 0 }
+    }
+
+    pub fn enqueue(&mut self, store: &mut Store, id: PacketId) {
+        store.push(&mut self.backlog, id);
+    }
+
+    /// Sends a packet for the first time. The clock is read about once per round trip.
+    #[inline]
+    pub fn launch(&mut self, store: &mut Store, id: PacketId, now: impl FnOnce() -> Nanos) -> Emit {
+        let serial = self.next_serial.advance();
+        let packet = &mut store[id];
+        (packet.seq, packet.serial, packet.overtaken) = (self.next_seq.advance(), serial, NEVER);
+        store.push(&mut self.flight, id);
+        self.in_flight += 1;
+        self.packets += 1;
+        if self.timed.is_none() || self.probe_at == NEVER {
+            let sent = now();
+            (self.timed, self.probed) = (Some(Timed { serial, sent }), None);
+            self.probe_at = self.probe_at.min(sent + self.interval());
+        }
+        let waiting = self.in_flight == self.window.size() / 2 || self.room(store, false) <= 0;
+        Emit { flags: if waiting { PacketHeader::ACK_NOW } else { 0 }, serial, packet: Some(id) }
+    }
+
+    /// Whether the header speaks only of what was really sent.
+    pub fn admits(&self, header: &PacketHeader) -> bool {
+        let sacked = (u64::BITS - header.sack.get().leading_zeros()) as i32;
+        self.next_seq.since(Seq(header.ack.get())) >= sacked
+            && self.next_serial.since(Seq(header.echo.get())) > 0
+    }
+
+    #[inline]
+    pub fn acknowledge(&mut self, store: &mut Store, header: &PacketHeader, now: Nanos) {
+        (self.acquainted, self.unanswered, self.waited, self.last_heard) = (true, 0, 0, now);
+        let (ack, echo) = (Seq(header.ack.get()), Seq(header.echo.get()));
+        if let Some(timed) = self.timed.take_if(|timed| echo.since(timed.serial) >= 0) {
+            let probed = self.probed.take().filter(|probed| echo.since(probed.serial) >= 0);
+            self.delay.sample(now.saturating_sub(probed.unwrap_or(timed).sent));
+        }
+        if header.flags & PacketHeader::NEEDLESS != 0 {
+            self.delay.saw_late(self.delay.grace());
+        }
+        let before = self.in_flight;
+        while let Some(id) = self.flight.first().filter(|&id| store[id].seq.since(ack) < 0) {
+            self.delivered(store[id].overtaken, now);
+            store.pop(&mut self.flight);
+            store.free(id);
+        }
+        let Some(oldest) = self.flight.first() else {
+            (self.probe_at, self.repair_at) = (NEVER, NEVER);
+            return;
+        };
+        if header.sack.get() != 0 || echo.since(store[oldest].serial) > 0 {
+            self.find_gaps(store, header, now);
+        }
+        let timeout = now + self.interval();
+        self.probe_at = if self.in_flight < before { timeout } else { self.probe_at.min(timeout) };
+    }
+
+    fn delivered(&mut self, overtaken: Nanos, now: Nanos) {
+        self.in_flight -= 1;
+        self.window.delivered();
+        if overtaken != NEVER {
+            self.delay.saw_late(now.saturating_sub(overtaken));
+        }
+    }
+
+    fn find_gaps(&mut self, store: &mut Store, header: &PacketHeader, now: Nanos) {
+        let (ack, echo) = (Seq(header.ack.get()), Seq(header.echo.get()));
+        let mut flight = self.flight;
+        store.retain(&mut flight, |packet| {
+            let arrived = header.sack.get().unbounded_shr(packet.seq.since(ack) as u32) & 1 != 0;
+            if arrived {
+                self.delivered(packet.overtaken, now);
+            } else if packet.overtaken == NEVER && echo.since(packet.serial) > 0 {
+                packet.overtaken = now;
+                self.repair_at = self.repair_at.min(now + self.delay.grace());
+            }
+            !arrived
+        });
+        self.flight = flight;
+    }
+
+    /// Starts probing, if nothing in flight does so already, until the peer is heard.
+    pub fn ping(&mut self, now: Nanos) {
+        if self.probe_at == NEVER {
+            self.probe_at = now;
+        }
+    }
+
+    fn interval(&self) -> Nanos {
+        // The first few come quickly, because on a lossy path a probe or its answer is often lost.
+        let backed_off = self.delay.timeout() << self.unanswered.saturating_sub(2).min(20);
+        backed_off.min(MAX_PROBE_INTERVAL).min(self.patience / 16).max(1)
+    }
+
+    /// True, once per spell of waiting, when the peer has used up its patience.
+    pub fn gives_up(&mut self, now: Nanos) -> bool {
+        let silent = self.probe_at <= now
+            && self.waited >= self.patience / 2
+            && now.saturating_sub(self.last_heard) >= self.patience - self.patience / 16;
+        if silent {
+            self.waited = 0;
+        }
+        silent
+    }
+
+    /// The next transmission that is due: a repair, the backlog, or a probe.
+    pub fn due(&mut self, store: &mut Store, now: Nanos) -> Option<Emit> {
+        if let Some(id) = self.lost_packet(store, now) {
+            self.window.lost(store[id].serial, self.next_serial);
+            self.delay.saw_loss();
+            self.probe_at = now + self.interval();
+            return Some(self.resend(store, id));
+        }
+        if self.backlog_may_go(store) {
+            let id = store.pop(&mut self.backlog)?;
+            return Some(self.launch(store, id, || now));
+        }
+        (self.probe_at <= now).then(|| self.probe(now))
+    }
+
+    fn backlog_may_go(&self, store: &Store) -> bool {
+        !self.backlog.is_empty() && self.room(store, true) > 0
+    }
+
+    fn lost_packet(&mut self, store: &Store, now: Nanos) -> Option<PacketId> {
+        if self.repair_at > now {
+            return None;
+        }
+        let oldest = store.iter(self.flight).min_by_key(|&id| store[id].overtaken);
+        let overtaken = oldest.map_or(NEVER, |id| store[id].overtaken);
+        self.repair_at = overtaken.saturating_add(self.delay.grace());
+        oldest.filter(|_| self.repair_at <= now)
+    }
+
+    fn resend(&mut self, store: &mut Store, id: PacketId) -> Emit {
+        let serial = self.next_serial.advance();
+        (store[id].serial, store[id].overtaken) = (serial, NEVER);
+        self.resends += 1;
+        Emit { flags: PacketHeader::ACK_NOW, serial, packet: Some(id) }
+    }
+
+    fn probe(&mut self, now: Nanos) -> Emit {
+        self.waited += self.interval();
+        self.unanswered = self.unanswered.saturating_add(1);
+        self.probe_at = now + self.interval();
+        self.probes += 1;
+        let mut emit = self.empty(PacketHeader::ACK_NOW);
+        self.probed = self.timed.and(Some(Timed { serial: emit.serial, sent: now }));
+        if !self.acquainted {
+            // Only the opening packet makes the peer open its end, so the probe has to carry it.
+            emit.packet = self.flight.first();
+        }
+        emit
+    }
+
+    pub fn empty(&mut self, flags: u8) -> Emit {
+        Emit { flags, serial: self.next_serial.advance(), packet: None }
+    }
+
+    #[inline]
+    pub fn deadline(&self, store: &Store) -> Nanos {
+        if self.backlog_may_go(store) { 0 } else { self.repair_at.min(self.probe_at) }
+    }
+
+    pub fn clear(&mut self, store: &mut Store) {
+        store.retain(&mut self.flight, |_| false);
+        store.retain(&mut self.backlog, |_| false);
+        (self.in_flight, self.repair_at, self.probe_at) = (0, NEVER, NEVER);
+    }
+}
