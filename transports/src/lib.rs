@@ -4,6 +4,7 @@
 
 pub mod device;
 pub mod pins;
+pub mod rdma;
 pub mod reliable;
 mod transport;
 

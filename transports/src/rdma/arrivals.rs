@@ -1,0 +1,146 @@
+//! Finds out whom a received packet is from, and passes on what is in it.
+//!
+//! Nothing in a packet is trusted before its tag or check has matched, and a packet that fails is
+//! counted and dropped.
+
+use zerocopy::FromBytes;
+
+use super::address::Address;
+use super::hub::Hub;
+use super::parts::Parts;
+use super::peer::{Change, Route, Slot, State};
+use super::wire::{Datagram, Envelope, Prefix, Record};
+use super::{Carrier, connected};
+use crate::device::GRH_LEN;
+use crate::reliable::{Arrival, PacketHeader, Seq};
+use crate::{Fault, Header, MAX_ADDRESS, Sink};
+
+#[derive(Default)]
+pub struct Arrivals {
+    /// Packets that belong to no peer.
+    pub foreign: u64,
+    pub malformed: u64,
+    /// Takes each body that the reliability layer had held back.
+    released: Vec<u8>,
+}
+
+impl Arrivals {
+    #[inline]
+    pub fn connected(
+        &mut self,
+        hub: &mut Hub,
+        carrier: Carrier,
+        bytes: &[u8],
+        sink: &mut impl Sink,
+    ) {
+        let Ok((prefix, frame)) = Prefix::ref_from_prefix(bytes) else {
+            self.malformed += 1;
+            return;
+        };
+        let slot = Slot(prefix.slot.get());
+        let check = hub.peers.get(slot).map(|peer| connected::check(hub.local.id, peer.address.id));
+        if check != Some(prefix.check.get()) {
+            self.foreign += 1;
+            return;
+        }
+        let peer = &mut hub.peers[slot];
+        peer.heard = true;
+        peer.order.credit(Seq(prefix.drained.get()));
+        if !frame.is_empty() && peer.state != State::Deaf {
+            hub.receive(slot, carrier, frame, sink);
+        }
+    }
+
+    #[inline]
+    pub fn datagram(
+        &mut self,
+        hub: &mut Hub,
+        parts: &mut Parts,
+        bytes: &[u8],
+        sink: &mut impl Sink,
+    ) {
+        let Some(Ok((envelope, rest))) = bytes.get(GRH_LEN..).map(Envelope::ref_from_prefix) else {
+            self.malformed += 1;
+            return;
+        };
+        if envelope.tag != hub.ud.tag(hub.local.id) {
+            self.foreign += 1;
+            return;
+        }
+        let Some(datagram) = Datagram::parse(envelope.kind, rest) else {
+            self.malformed += 1;
+            return;
+        };
+        let from = envelope.from.get();
+        let Some(slot) = hub.peers.find(from).or_else(|| welcome(hub, from, &datagram, sink))
+        else {
+            self.foreign += 1;
+            return;
+        };
+        match (datagram, hub.peers[slot].state) {
+            (Datagram::Stream(header, body), State::Live | State::Parting) => {
+                self.packet(hub, parts, (slot, Seq(envelope.drained.get())), header, body, sink);
+            }
+            (Datagram::Stream(..), State::Ending | State::Deaf) => {
+                let to = (slot, &hub.peers[slot]);
+                hub.ud.goodbye(&mut hub.nic, &mut hub.outbox, to, Envelope::GAVE_UP);
+            }
+            (Datagram::Goodbye { gave_up, next_frame }, State::Live) => {
+                let peer = &mut hub.peers[slot];
+                (peer.state, peer.route) = (State::Parting, Route::Blocked);
+                let why = "it has given up on this endpoint; look for the error there";
+                let fault = if gave_up { Fault::Other(why.into()) } else { Fault::Closed };
+                hub.peers.changes.push_back((slot, Change::Parting(fault, next_frame)));
+            }
+            (Datagram::Goodbye { .. }, _) => {}
+        }
+    }
+
+    #[inline]
+    fn packet(
+        &mut self,
+        hub: &mut Hub,
+        parts: &mut Parts,
+        (slot, drained): (Slot, Seq),
+        header: &PacketHeader,
+        body: &[u8],
+        sink: &mut impl Sink,
+    ) {
+        let arrival = hub.ud.reliable.receive(slot.channel(), header, body, hub.now);
+        let peer = &mut hub.peers[slot];
+        if arrival == Arrival::Malformed {
+            peer.tally.malformed += 1;
+            return;
+        }
+        peer.heard = true;
+        peer.order.credit(drained);
+        if arrival == Arrival::Next {
+            deliver(hub, parts, slot, body, sink);
+            while hub.ud.reliable.release(slot.channel(), &mut self.released) {
+                deliver(hub, parts, slot, &self.released, sink);
+            }
+        }
+    }
+}
+
+#[inline]
+fn deliver(hub: &mut Hub, parts: &mut Parts, slot: Slot, body: &[u8], sink: &mut impl Sink) {
+    match body.first() {
+        _ if hub.peers[slot].state == State::Deaf => {}
+        Some(..Header::RESERVED) => hub.receive(slot, Carrier::Ud, body, sink),
+        _ => parts.on_record(hub, slot, body),
+    }
+}
+
+/// Adds the sender of a `Hello`, if it is reachable and the sink will have it.
+#[cold]
+fn welcome(hub: &mut Hub, from: u64, datagram: &Datagram, sink: &mut impl Sink) -> Option<Slot> {
+    let &Datagram::Stream(header, body) = datagram else { return None };
+    let (Record::Hello {}, addresses) = Record::parse(body)? else { return None };
+    let (address, introduction) = addresses.split_at_checked(Address::LEN)?;
+    let met = hub.local.meet(address).ok()?;
+    if !header.opens_stream() || met.1.id != from || introduction.len() > MAX_ADDRESS {
+        return None;
+    }
+    Some(hub.add_peer(sink.introduce(introduction)?, met))
+}

@@ -1,0 +1,199 @@
+//! What all parts of the transport work on, and the two ends of a frame's way through it.
+
+use super::address::Address;
+use super::nic::Nic;
+use super::order::{EarlyFrames, Turn};
+use super::outbox::{MAX_INLINE, Outbox};
+use super::peer::{Change, Connected, Peers, Route, Slot, State};
+use super::ud::Ud;
+use super::wire::{self, FrameHead, Record};
+use super::{Carrier, Config, connected};
+use crate::device::{Connection, QpNum, Retry, SendQueue};
+use crate::reliable::{Nanos, Seq};
+use crate::{Fault, Header, Lane, PeerId, Sink};
+
+pub struct Hub {
+    pub nic: Nic,
+    pub outbox: Outbox,
+    pub ud: Ud,
+    pub peers: Peers,
+    pub early: EarlyFrames,
+    pub config: Config,
+    pub local: Address,
+    /// The time of the latest poll.
+    pub now: Nanos,
+}
+
+impl Hub {
+    /// The peer timeout, cut to a span that sums of times cannot overflow.
+    pub fn patience(&self) -> Nanos {
+        self.config.peer_timeout.as_nanos().min(1 << 60) as Nanos
+    }
+
+    /// Adds a peer that no packet will reach, to be reported lost.
+    pub fn add_unreachable(&mut self, name: PeerId, why: String) -> Slot {
+        let slot = self.add(name, self.local);
+        self.peers.end(slot, State::Deaf, Fault::Other(why));
+        slot
+    }
+
+    /// Adds a peer, given what [`Address::meet`] made of its address.
+    pub fn add_peer(&mut self, name: PeerId, (carrier, address): (Carrier, Address)) -> Slot {
+        let slot = self.add(name, address);
+        self.peers.index_by_id(slot);
+        match self.ud.handle(&mut self.nic, address.port) {
+            Ok(ah) => {
+                self.peers[slot].ah = Some(ah);
+                self.peers[slot].choose(carrier);
+            }
+            Err(error) => {
+                let (device, port) = (self.nic.device.name(), address.port);
+                let why = format!("{device} has no way to its port, {port}: {error}");
+                self.peers.end(slot, State::Deaf, Fault::Other(why));
+            }
+        }
+        slot
+    }
+
+    fn add(&mut self, name: PeerId, address: Address) -> Slot {
+        let slot = self.peers.add(name, address);
+        let channel = self.ud.reliable.open(self.patience(), self.nic.now());
+        debug_assert_eq!(channel, slot.channel());
+        slot
+    }
+
+    /// Sends a frame by the peer's route, if there is credit and room.
+    #[inline]
+    pub fn send(
+        &mut self,
+        slot: Slot,
+        lane: Lane,
+        want: usize,
+        fill: impl FnOnce(&mut [u8]) -> (Header, usize),
+    ) -> bool {
+        let (credits, peer) = (self.config.credits, &mut self.peers[slot]);
+        if !peer.order.has_credit(credits, lane) {
+            return false;
+        }
+        let sent = if matches!(peer.route, Route::Datagram) {
+            self.ud.send(&mut self.nic, &mut self.outbox, (slot, peer), (lane, credits, want), fill)
+        } else {
+            let route = self.peers.connection(slot);
+            route.is_some_and(|route| self.sender(slot, route).frame(credits, want, fill))
+        };
+        self.peers[slot].tally.frames_sent += u64::from(sent);
+        sent
+    }
+
+    #[inline]
+    pub fn sender(&mut self, slot: Slot, route: Connected) -> connected::Sender<'_> {
+        let (nic, outbox, peer) = (&mut self.nic, &mut self.outbox, &mut self.peers[slot]);
+        connected::Sender { nic, outbox, our_id: self.local.id, slot, peer, route }
+    }
+
+    /// Takes a frame that came by `carrier`, and delivers it and its successors in their turn.
+    #[inline]
+    pub fn receive(&mut self, slot: Slot, carrier: Carrier, bytes: &[u8], sink: &mut impl Sink) {
+        let peer = &self.peers[slot];
+        let allowed = peer.address.carriers.contains(carrier);
+        let Some((head, payload)) = wire::frame(bytes).filter(|_| allowed) else {
+            return self.peers.reject(slot, "a frame that is cut short or on the wrong transport");
+        };
+        let seq = Seq(head.seq.get());
+        match peer.order.turn(seq) {
+            Turn::Now => self.deliver(slot, carrier, head, payload, sink),
+            Turn::Early => return self.early.hold(slot, seq, bytes),
+            Turn::Past => return,
+            Turn::Impossible => return self.peers.reject(slot, "a frame beyond its credit"),
+        }
+        while let Some(held) = self.early.take(slot, self.peers[slot].order.expected) {
+            if let Some((head, payload)) = wire::frame(&held) {
+                // Its own packet may have been acknowledged long ago, so an ack would not do.
+                self.deliver(slot, Carrier::Rc, head, payload, sink);
+            }
+            self.early.recycle(held);
+        }
+    }
+
+    #[inline]
+    fn deliver(
+        &mut self,
+        slot: Slot,
+        carrier: Carrier,
+        head: &FrameHead,
+        payload: &[u8],
+        sink: &mut impl Sink,
+    ) {
+        let peer = &mut self.peers[slot];
+        peer.order.expected.advance();
+        peer.tally.frames_received += 1;
+        // A poll takes one short batch of completions, and finishes it even if the sink has enough.
+        let _ = sink.frame(peer.name, head.header(), payload);
+        if head.wants_credit != 0 {
+            self.peers.changes.push_back((slot, Change::OwedCredit(carrier)));
+        }
+    }
+
+    /// Tells a peer how far its frames have been drained, in a way that cannot get lost for good.
+    pub fn return_credit(&mut self, slot: Slot, asked_by: Carrier) {
+        let route = self.peers[slot].route;
+        match route {
+            // If this acknowledgement is lost, the peer asks for another.
+            _ if asked_by == Carrier::Ud => self.ud.reliable.hasten_ack(slot.channel()),
+            Route::Connected(route) if self.sender(slot, route).credit() => {}
+            _ => self.tell(slot, Record::Credit {}),
+        }
+    }
+
+    /// Queues a record for a live peer. The next `flush` sends it.
+    pub fn tell(&mut self, slot: Slot, record: Record) {
+        self.tell_with(slot, record, &[]);
+    }
+
+    pub fn tell_with(&mut self, slot: Slot, record: Record, tail: &[u8]) {
+        if self.peers[slot].is_live() {
+            self.ud.reliable.enqueue(slot.channel(), &[&record.to_bytes(), tail]);
+        }
+    }
+
+    /// Sends the datagrams that are due, and says whether there were any.
+    #[inline]
+    pub fn flush(&mut self) -> bool {
+        let timeout = self.config.peer_timeout;
+        self.ud.flush(&mut self.nic, &mut self.outbox, &mut self.peers, self.now, |peers, slot| {
+            // With a connection the peer's adapter vouches for it, however long it computes.
+            if peers[slot].is_leaving || !matches!(peers[slot].route, Route::Connected(_)) {
+                let why = format!(
+                    "it has not answered over UD for {timeout:?}; check that its process lives \
+                     and the link is up, or raise the peer timeout if it computes for that long"
+                );
+                peers.lose(slot, why);
+            }
+        })
+    }
+
+    /// Flushes from a call that is not a poll.
+    pub fn flush_now(&mut self) {
+        self.now = self.nic.now();
+        self.flush();
+    }
+
+    /// The sending half of a connected queue pair that takes this many frames at a time.
+    pub fn send_queue(&self, frames: u32, inline: bool) -> SendQueue {
+        let limits = self.nic.device.limits();
+        let depth = (frames.min(240) + 16).min(self.config.pools.requests).min(limits.max_qp_depth);
+        let inline = if inline { limits.max_inline.min(MAX_INLINE as u32) } else { 0 };
+        SendQueue { cq: self.nic.cq, depth, sges: 1, inline }
+    }
+
+    /// How to reach a peer's queue pair. Both ends derive the first packet number from `seed`,
+    /// so that packets of an earlier connection under the same numbers are unlikely to fit.
+    pub fn connection(&self, slot: Slot, qp: QpNum, seed: u64) -> Connection {
+        let Address { port, mtu, reads, .. } = self.peers[slot].address;
+        let psn = wire::mix(seed) as u32 & 0xff_ffff;
+        // Eight tries, each up to four times as long as asked, fit half of the peer timeout.
+        let timeout = (self.patience() / 64 / 4096).max(1).ilog2().clamp(8, 16) as u8;
+        let retry = Retry { timeout, retries: 7, rnr_retries: Retry::FOR_EVER, rnr_timer: 8 };
+        Connection { port, qp, send_psn: psn, recv_psn: psn, mtu, reads, retry }
+    }
+}

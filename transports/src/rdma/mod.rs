@@ -1,0 +1,296 @@
+//! The RDMA transport: RC, XRC and UD on one port, behind one choice for each peer.
+//!
+//! A frame goes out through `hub`, which takes a credit from `order` and hands it to `ud` or
+//! `connected`. It comes in through `arrivals` and `hub` again. All else is in `parts`: `rc` and
+//! `xrc` open routes, `exposures` and `reads` move buffers by RDMA read, and `outflow`, `intake`
+//! and `funnel` by zero-copy receive. `docs/rdma.md` describes the protocols.
+
+mod address;
+mod arrivals;
+mod closing;
+mod config;
+mod connected;
+mod exposures;
+mod funnel;
+mod hub;
+mod inbox;
+mod intake;
+mod nic;
+mod open;
+mod order;
+mod outbox;
+mod outflow;
+mod parts;
+mod peer;
+mod rc;
+mod reads;
+mod stats;
+mod ud;
+mod watch;
+mod wire;
+mod xrc;
+
+use std::time::Duration;
+
+pub use address::Unreachable;
+pub use config::{Carrier, Carriers, Config, OpenError, Pools};
+pub use open::lacks;
+pub use stats::{Counts, PeerStats};
+
+use self::address::Address;
+use self::arrivals::Arrivals;
+use self::closing::Closing;
+use self::hub::Hub;
+use self::inbox::Inbox;
+use self::nic::Request;
+use self::outbox::{BATCH, Owner};
+use self::parts::Parts;
+use self::peer::{Route, Slot, State};
+use self::wire::{Record, Ticket};
+use crate::device::{Completion, Device, Status};
+use crate::pins::{PinCache, PinStats, Span};
+use crate::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
+
+/// The largest message that is sent without an offer, on a connection and on UD.
+const EAGER_LIMITS: (u32, u32) = (16 << 10, 32 << 10);
+/// A buffer up to this size is better sent in frames.
+const NOT_WORTH_FETCHING: usize = 8 << 10;
+
+/// An endpoint's transport over one RDMA port. Dropping it shuts it down.
+pub struct Rdma {
+    hub: Hub,
+    inbox: Inbox,
+    arrivals: Arrivals,
+    parts: Parts,
+    /// `None` once it is shut down.
+    closing: Option<Closing>,
+    batch: [Completion; BATCH],
+    address: [u8; Address::LEN],
+    /// What follows a `Hello`.
+    greeting: Vec<u8>,
+    unusable: Vec<(Carrier, String)>,
+}
+
+impl Rdma {
+    /// Makes the fixed queues and buffers. Connections are made when a peer is first sent to.
+    pub fn open(
+        device: Box<dyn Device>,
+        pins: Box<dyn PinCache>,
+        config: Config,
+    ) -> Result<Self, OpenError> {
+        let open::Opened { hub, inbox, parts, unusable } = open::open(device, pins, config)?;
+        let address = hub.local.to_bytes();
+        let (arrivals, batch) = Default::default();
+        let (closing, greeting) = (Some(Closing::default()), address.to_vec());
+        Ok(Self { hub, inbox, arrivals, parts, closing, batch, address, greeting, unusable })
+    }
+
+    /// This transport's part of the endpoint's address: 47 bytes.
+    pub fn address(&self) -> &[u8] {
+        &self.address
+    }
+
+    /// The best carrier that both sides have, or why there is none. The peer finds the same.
+    pub fn reach(&self, address: &[u8]) -> Result<Carrier, Unreachable> {
+        self.hub.local.meet(address).map(|(carrier, _)| carrier)
+    }
+
+    /// The device and port, for messages.
+    pub fn device_name(&self) -> &str {
+        self.hub.nic.device.name()
+    }
+
+    /// Why a carrier takes no messages here; `None` if it may.
+    pub fn unusable(&self, carrier: Carrier) -> Option<&str> {
+        self.unusable.iter().find(|(other, _)| *other == carrier).map(|(_, why)| why.as_str())
+    }
+
+    /// When, on the device's clock, a poll next has work even if no packet comes.
+    pub fn deadline(&self) -> Duration {
+        let timers = self.hub.ud.reliable.deadline().min(self.parts.watch.deadline());
+        Duration::from_nanos(if self.parts.is_busy(&self.hub) { 0 } else { timers })
+    }
+
+    /// Each peer that this endpoint has dealt with.
+    pub fn peer_stats(&self) -> impl Iterator<Item = PeerStats> {
+        self.hub.peers.slots().map(|slot| {
+            PeerStats::new(&self.hub.peers[slot], self.hub.ud.reliable.counts(slot.channel()))
+        })
+    }
+
+    /// The sum over all peers, and the packets that belong to none.
+    pub fn total_stats(&self) -> Counts {
+        let Arrivals { foreign, malformed, .. } = self.arrivals;
+        let strays = Counts { foreign, malformed, ..Counts::default() };
+        self.peer_stats().fold(strays, |sum, peer| sum + peer.counts)
+    }
+
+    /// The pin cache's counts.
+    pub fn pin_stats(&self) -> PinStats {
+        self.hub.nic.pins.stats()
+    }
+
+    #[inline]
+    fn complete(&mut self, nth: usize, sink: &mut impl Sink) {
+        let (hub, done) = (&mut self.hub, &self.batch[nth]);
+        match Request::of(done.id()) {
+            Request::Receive { pool, buffer } => {
+                // SAFETY: both are from the completion that was just polled.
+                let (carrier, bytes) = unsafe { self.inbox.take(pool, buffer, done) };
+                match (carrier, done.status()) {
+                    (Carrier::Ud, Err(cause @ Status::Flushed)) => self.parts.fail(hub, &cause),
+                    (_, Err(Status::Flushed)) => {}
+                    (Carrier::Ud, _) => self.arrivals.datagram(hub, &mut self.parts, bytes, sink),
+                    _ => self.arrivals.connected(hub, carrier, bytes, sink),
+                }
+            }
+            Request::Send { queue, number } => hub.outbox.complete(queue, number, done.status()),
+            Request::Slice { funnel, round, place } => {
+                self.parts.intake.landed(funnel, round, place, done, hub);
+            }
+        }
+    }
+}
+
+impl Transport for Rdma {
+    fn set_introduction(&mut self, address: &[u8]) {
+        self.greeting = [&self.address, address].concat();
+    }
+
+    fn connect(&mut self, peer: PeerId, address: &[u8]) -> Link {
+        let hub = &mut self.hub;
+        let slot = match (hub.local.meet(address), &self.parts.failure) {
+            (Ok(met), failure) => match (hub.peers.find(met.1.id), failure) {
+                (Some(introduced), _) => introduced,
+                (None, Some(failure)) => hub.add_unreachable(peer, failure.clone()),
+                (None, None) => {
+                    let slot = hub.add_peer(peer, met);
+                    hub.tell_with(slot, Record::Hello {}, &self.greeting);
+                    hub.flush_now();
+                    slot
+                }
+            },
+            (Err(why), _) => hub.add_unreachable(peer, why.to_string()),
+        };
+        let on_ud = hub.peers[slot].carrier == Some(Carrier::Ud);
+        let eager_limit = if on_ud { EAGER_LIMITS.1 } else { EAGER_LIMITS.0 };
+        Link { id: LinkId(slot.0), eager_limit, arrival: None }
+    }
+
+    #[inline]
+    fn send_with(
+        &mut self,
+        link: LinkId,
+        lane: Lane,
+        want: usize,
+        fill: impl FnOnce(&mut [u8]) -> (Header, usize),
+    ) -> bool {
+        self.hub.send(Slot(link.0), lane, want, fill)
+    }
+
+    #[inline]
+    fn send(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
+        let peer = &self.hub.peers[Slot(link.0)];
+        let on_ud = matches!(peer.route, Route::Datagram);
+        let most = if on_ud { ud::max_frame(peer.address.mtu) } else { connected::MAX_FRAME };
+        payload.len() <= most
+            && self.send_with(link, Lane::Data, payload.len(), |room| {
+                room.copy_from_slice(payload);
+                (header, payload.len())
+            })
+    }
+
+    unsafe fn expose(&mut self, link: LinkId, data: *const u8, len: usize) -> Option<Handle> {
+        let (hub, slot) = (&mut self.hub, Slot(link.0));
+        if !hub.config.single_copy || len <= NOT_WORTH_FETCHING || !hub.peers[slot].is_live() {
+            return None;
+        }
+        let read = hub.peers[slot].carrier != Some(Carrier::Ud);
+        let ticket = self.parts.exposures.expose(&mut hub.nic, slot, Span::new(data, len), read);
+        Some(Handle(zerocopy::transmute!(ticket)))
+    }
+
+    fn retract(&mut self, link: LinkId, handle: Handle) {
+        let ticket: Ticket = zerocopy::transmute!(handle.0);
+        self.parts.exposures.retract(&mut self.hub, Slot(link.0), ticket.exposure.get());
+    }
+
+    unsafe fn fetch(
+        &mut self,
+        link: LinkId,
+        from: Handle,
+        into: *mut u8,
+        len: usize,
+        token: u32,
+    ) -> bool {
+        let (hub, slot, into) = (&mut self.hub, Slot(link.0), Span::new(into, len));
+        if !hub.config.single_copy || len == 0 || !hub.peers[slot].is_live() {
+            return false;
+        }
+        let ticket: Ticket = zerocopy::transmute!(from.0);
+        // SAFETY: the caller lends the buffer until `fetched` or `shut_down`, and `Parts` calls
+        // `fetched` only for tokens that these two have finished with.
+        let started = unsafe {
+            if hub.peers[slot].carrier == Some(Carrier::Ud) {
+                self.parts.intake.start(hub, (slot, ticket.exposure.get()), into, token)
+            } else {
+                self.parts.reads.start(hub, slot, ticket, into, token);
+                true
+            }
+        };
+        hub.flush_now();
+        started
+    }
+
+    #[inline]
+    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        let count = self.hub.nic.poll(&mut self.batch).unwrap_or_else(|error| {
+            self.parts.fail(&mut self.hub, &error);
+            0
+        });
+        self.hub.now = self.hub.nic.now();
+        (0..count).for_each(|nth| self.complete(nth, sink));
+        if self.parts.failure.is_none()
+            && let Err(error) = self.inbox.refill(&mut self.hub.nic)
+        {
+            self.parts.fail(&mut self.hub, &error);
+        }
+        let advanced = self.parts.is_due(&self.hub) && self.parts.advance(&mut self.hub, sink);
+        self.hub.flush() || advanced || count > 0
+    }
+
+    fn disconnect(&mut self, link: LinkId, fault: Fault) {
+        self.hub.peers.end(Slot(link.0), State::Deaf, fault);
+        self.parts.settle(&mut self.hub);
+    }
+
+    fn finish(&mut self) -> bool {
+        self.parts.settle(&mut self.hub);
+        let resent = |slot| self.parts.xrc.as_ref().is_none_or(|xrc| xrc.is_flushed(slot));
+        self.closing.as_mut().is_none_or(|closing| closing.finish(&mut self.hub, resent))
+    }
+
+    fn shut_down(&mut self) {
+        if self.closing.take().is_none() {
+            return;
+        }
+        let (hub, mut parts) = (&mut self.hub, std::mem::take(&mut self.parts));
+        hub.outbox.destroy(&mut hub.nic, |owner| owner != Owner::Ud);
+        parts.intake.abandon(&mut hub.nic);
+        closing::say_goodbye(hub);
+        hub.outbox.destroy(&mut hub.nic, |owner| owner == Owner::Ud);
+        self.inbox.close(&mut hub.nic);
+        parts.xrc.iter_mut().for_each(|xrc| xrc.release(&mut hub.nic));
+        hub.ud.close(&mut hub.nic);
+        parts.reads.abandon(&mut hub.nic);
+        parts.outflow.abandon(&mut hub.nic);
+        hub.peers.slots().for_each(|slot| parts.exposures.forget(hub, slot));
+        hub.nic.close();
+    }
+}
+
+impl Drop for Rdma {
+    fn drop(&mut self) {
+        self.shut_down();
+    }
+}

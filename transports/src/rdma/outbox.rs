@@ -1,0 +1,409 @@
+//! Every send queue and send buffer: counts slots, signals selectively, and retires queue pairs.
+//!
+//! Requests on all connected queues together are bounded, because a failure completes every one of
+//! them into the one completion queue. A queue takes only a share of what is free, so a stalled
+//! peer cannot starve the others; and once half is taken every request is signalled, so what idle
+//! queues hold unsignalled is never the last of it.
+
+use std::collections::VecDeque;
+
+use slab::Slab;
+use smallvec::SmallVec;
+
+use super::nic::{Block, Nic, Request, Sweep, note};
+use super::peer::Slot;
+use super::wire::CLASS_BYTES;
+use crate::device::{self, Op, QpNum, QpSpec, QueuePair, Remote, SendRequest, Sge, Status, Target};
+use crate::reliable::Nanos;
+
+/// The most bytes that are sent inline.
+pub const MAX_INLINE: usize = CLASS_BYTES[0];
+/// The most requests in one call to the device, and between two signalled ones.
+pub const BATCH: usize = 16;
+/// The pool of UD's buffers. Those before it are the size classes.
+pub const DATAGRAMS: usize = 2;
+/// How long a failed queue pair may take to say that it has let go of its shared queue.
+const LAST_WQE_WAIT: Nanos = 1_000_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QueueId(u32);
+
+/// Who answers for a queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    Ud,
+    Rc(Slot),
+    Xrc { node: u32 },
+}
+
+/// What the outbox has to tell.
+pub enum Notice {
+    /// A read has ended, and the device is done with its buffer.
+    Read { piece: u32, complete: bool },
+    /// A queue has failed and takes nothing more. Its owner must `retire` it.
+    Failed { owner: Owner, queue: QueueId, blamed: Option<Slot>, cause: Option<Status> },
+}
+
+#[derive(Clone, Copy)]
+enum Holds {
+    Nothing,
+    Buffer { pool: u8, index: u32, len: u16 },
+    Read { piece: u32 },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Open,
+    Failed,
+    /// In the error state, until it has let go of its shared queue or this time has come.
+    Flushing(Nanos),
+    /// Until the receive buffers that it took have been polled.
+    Draining(Sweep),
+    /// Until no completion can name it.
+    Destroyed(Sweep),
+}
+
+struct Queue {
+    pair: QueuePair,
+    owner: Owner,
+    state: State,
+    uses_shared_queue: bool,
+    depth: usize,
+    inline: usize,
+    /// Outstanding requests, oldest first.
+    requests: VecDeque<(Slot, Holds)>,
+    next_number: u32,
+    unsignalled: usize,
+    signal_every: usize,
+    buffers: [usize; 3],
+}
+
+impl Queue {
+    fn awaits_completion(&self) -> bool {
+        self.requests.len() > self.unsignalled
+    }
+
+    #[inline]
+    fn may_take(&self, held: usize, free: usize) -> bool {
+        held < free || (free > 0 && (self.owner == Owner::Ud || !self.awaits_completion()))
+    }
+}
+
+struct Pool {
+    block: Block,
+    free: Vec<u32>,
+}
+
+pub struct Outbox {
+    queues: Slab<Queue>,
+    pools: [Pool; 3],
+    budget: usize,
+    spare: usize,
+    retiring: Vec<QueueId>,
+    pub notices: VecDeque<Notice>,
+}
+
+impl Outbox {
+    pub fn new(blocks: [Block; 3], budget: u32) -> Self {
+        let pools = blocks.map(|block| Pool { free: (0..block.count()).collect(), block });
+        let (budget, notices) = (budget as usize, VecDeque::new());
+        Self { queues: Slab::new(), pools, budget, spare: budget, retiring: Vec::new(), notices }
+    }
+
+    /// Makes a queue pair that can send. Pairs with `retire`.
+    pub fn create(&mut self, nic: &mut Nic, owner: Owner, spec: QpSpec) -> device::Result<QueueId> {
+        let (QpSpec::Rc { send, .. } | QpSpec::Ud { send, .. } | QpSpec::XrcSend { send }) = spec
+        else {
+            return Err(device::Error::Invalid("the queue pair has no send queue"));
+        };
+        let queue = Queue {
+            pair: nic.device.create_qp(&spec)?,
+            owner,
+            state: State::Open,
+            uses_shared_queue: matches!(owner, Owner::Rc(_)),
+            depth: send.depth as usize,
+            inline: send.inline as usize,
+            requests: VecDeque::with_capacity(send.depth as usize),
+            next_number: 0,
+            unsignalled: 0,
+            signal_every: BATCH.min(send.depth as usize / 2),
+            buffers: [0; 3],
+        };
+        Ok(QueueId(self.queues.insert(queue) as u32))
+    }
+
+    pub fn pair(&self, id: QueueId) -> QueuePair {
+        self.queues[id.0 as usize].pair
+    }
+
+    /// How many requests the queue could take, buffers aside.
+    #[inline]
+    pub fn slots(&self, id: QueueId) -> usize {
+        let queue = &self.queues[id.0 as usize];
+        let in_budget =
+            queue.owner == Owner::Ud || queue.may_take(queue.requests.len(), self.spare);
+        if queue.state == State::Open && in_budget { queue.depth - queue.requests.len() } else { 0 }
+    }
+
+    /// Whether `send` may be called. On UD a slot is enough, since each has a buffer.
+    #[inline]
+    pub fn has_room(&self, id: QueueId, pool: usize) -> bool {
+        let queue = &self.queues[id.0 as usize];
+        self.slots(id) > 0 && queue.may_take(queue.buffers[pool], self.pools[pool].free.len())
+    }
+
+    /// Sends the bytes, at least one, that `fill` writes into `room` bytes and measures.
+    #[inline]
+    pub fn send(
+        &mut self,
+        nic: &mut Nic,
+        (id, pool): (QueueId, usize),
+        (peer, target): (Slot, Target),
+        room: usize,
+        fill: impl FnOnce(&mut [u8]) -> usize,
+    ) {
+        let buffers = &mut self.pools[pool];
+        let index = *buffers.free.last().expect("the caller has checked for room");
+        // SAFETY: a free buffer is in no request.
+        let len = fill(unsafe { buffers.block.get_mut(index, room) });
+        let sges = &[buffers.block.sge(index, len)];
+        let queue = &mut self.queues[id.0 as usize];
+        let inline = len <= queue.inline;
+        let (mut holds, mut signalled) = (Holds::Nothing, false);
+        // A frame on XRC is kept even if inline: another peer's failure may make us send it again.
+        if !inline || matches!(queue.owner, Owner::Xrc { .. }) {
+            buffers.free.pop();
+            queue.buffers[pool] += 1;
+            holds = Holds::Buffer { pool: pool as u8, index, len: len as u16 };
+            signalled = pool == 1 || 2 * buffers.free.len() <= buffers.block.count() as usize;
+        }
+        let (number, signalled) = self.enter(id, peer, holds, signalled);
+        let request = SendRequest { id: number, op: Op::Send, target, sges, signalled, inline };
+        // SAFETY: the buffer is copied inline, or stays out of the pool until the slot is free.
+        unsafe { self.post(nic, id, &[request]) };
+    }
+
+    /// Sends at most [`BATCH`] datagrams in one call. Each is what `fill` writes into a buffer of
+    /// `room` bytes and measures, followed by the piece that it names, if any.
+    ///
+    /// # Safety
+    /// The pieces stay pinned until the number that this returns [`has_passed`](Self::has_passed).
+    pub unsafe fn send_batch(
+        &mut self,
+        nic: &mut Nic,
+        id: QueueId,
+        (peer, target): (Slot, Target),
+        (count, room): (usize, usize),
+        mut fill: impl FnMut(&mut [u8]) -> (usize, Option<Sge>),
+    ) -> u32 {
+        let mut parts = SmallVec::<[_; BATCH]>::new();
+        for nth in 1..=count {
+            let buffers = &mut self.pools[DATAGRAMS];
+            let index = buffers.free.pop().expect("the caller has counted the slots");
+            // SAFETY: a free buffer is in no request.
+            let (len, piece) = fill(unsafe { buffers.block.get_mut(index, room) });
+            let sges = [buffers.block.sge(index, len), piece.unwrap_or_default()];
+            self.queues[id.0 as usize].buffers[DATAGRAMS] += 1;
+            let holds = Holds::Buffer { pool: DATAGRAMS as u8, index, len: len as u16 };
+            let used = 1 + usize::from(piece.is_some());
+            parts.push((self.enter(id, peer, holds, nth == count), sges, used));
+        }
+        let requests: SmallVec<[_; BATCH]> = (parts.iter())
+            .map(|&((id, signalled), ref sges, used)| {
+                let sges = &sges[..used];
+                SendRequest { id, op: Op::Send, target, sges, signalled, inline: false }
+            })
+            .collect();
+        // SAFETY: the buffers stay out of the pool, and the caller keeps the pieces.
+        unsafe { self.post(nic, id, &requests) };
+        self.queues[id.0 as usize].next_number
+    }
+
+    /// Reads into `local`, and reports that by a notice. With no `local` it reads nothing: that
+    /// shows that the peer's adapter still answers, and completes all earlier requests.
+    ///
+    /// # Safety
+    /// The piece stays pinned and unused until its notice.
+    pub unsafe fn read(
+        &mut self,
+        nic: &mut Nic,
+        id: QueueId,
+        (peer, target): (Slot, Target),
+        from: Remote,
+        local: Option<(u32, Sge)>,
+    ) {
+        let holds = local.map_or(Holds::Nothing, |(piece, _)| Holds::Read { piece });
+        let (number, signalled) = self.enter(id, peer, holds, true);
+        let sge = local.map(|(_, sge)| sge);
+        let (op, sges) = (Op::Read(from), sge.as_slice());
+        let request = SendRequest { id: number, op, target, sges, signalled, inline: false };
+        // SAFETY: the caller keeps the piece.
+        unsafe { self.post(nic, id, &[request]) };
+    }
+
+    /// Takes a slot. Gives the request's id, and whether to signal it.
+    #[inline]
+    fn enter(&mut self, id: QueueId, peer: Slot, holds: Holds, signalled: bool) -> (u64, bool) {
+        let queue = &mut self.queues[id.0 as usize];
+        let connected = queue.owner != Owner::Ud;
+        self.spare -= usize::from(connected);
+        let signalled = signalled
+            || queue.unsignalled + 1 >= queue.signal_every
+            || (connected && 2 * self.spare <= self.budget);
+        queue.unsignalled = if signalled { 0 } else { queue.unsignalled + 1 };
+        queue.requests.push_back((peer, holds));
+        queue.next_number = queue.next_number.wrapping_add(1);
+        (Request::Send { queue: id.0, number: queue.next_number }.id(), signalled)
+    }
+
+    #[inline]
+    unsafe fn post(&mut self, nic: &mut Nic, id: QueueId, requests: &[SendRequest]) {
+        let qp = self.queues[id.0 as usize].pair.qp;
+        // SAFETY: the callers keep the pieces valid.
+        if let Err(error) = unsafe { nic.device.post_send(qp, requests) } {
+            log::error!("{}: {error}", nic.device.name());
+            let newest = self.queues[id.0 as usize].requests.back().map(|request| request.0);
+            self.fail(id, newest, Some(Status::LocalOperation));
+        }
+    }
+
+    /// Takes a completion, which also stands for the unsignalled requests before it.
+    #[inline]
+    pub fn complete(&mut self, queue: u32, number: u32, status: Result<(), Status>) {
+        let id = QueueId(queue);
+        let Some(queue) = self.queues.get(id.0 as usize).filter(|q| q.state == State::Open) else {
+            return;
+        };
+        let later = queue.next_number.wrapping_sub(number) as usize;
+        let through = queue.requests.len().saturating_sub(later);
+        let Err(cause) = status else {
+            return self.release(id, through, true);
+        };
+        let blamed = through.checked_sub(1).map(|last| queue.requests[last].0);
+        self.fail(id, blamed, Some(cause));
+    }
+
+    #[inline]
+    fn release(&mut self, id: QueueId, count: usize, complete: bool) {
+        let queue = &mut self.queues[id.0 as usize];
+        self.spare += if queue.owner == Owner::Ud { 0 } else { count };
+        for (_, holds) in queue.requests.drain(..count) {
+            match holds {
+                Holds::Nothing => {}
+                Holds::Buffer { pool, index, .. } => {
+                    self.pools[usize::from(pool)].free.push(index);
+                    queue.buffers[usize::from(pool)] -= 1;
+                }
+                Holds::Read { piece } => self.notices.push_back(Notice::Read { piece, complete }),
+            }
+        }
+    }
+
+    #[cold]
+    fn fail(&mut self, id: QueueId, blamed: Option<Slot>, cause: Option<Status>) {
+        let queue = &mut self.queues[id.0 as usize];
+        if queue.state == State::Open {
+            queue.state = State::Failed;
+            self.notices.push_back(Notice::Failed { owner: queue.owner, queue: id, blamed, cause });
+        }
+    }
+
+    /// Takes an event that says a queue pair is in the error state.
+    pub fn stopped(&mut self, number: QpNum, last_wqe: bool) {
+        let found = self.queues.iter_mut().find(|(_, queue)| {
+            queue.pair.number == number && !matches!(queue.state, State::Destroyed(_))
+        });
+        if let Some((index, queue)) = found {
+            queue.uses_shared_queue &= !last_wqe;
+            self.fail(QueueId(index as u32), None, None);
+        }
+    }
+
+    pub fn signal_all(&mut self, id: QueueId) {
+        self.queues[id.0 as usize].signal_every = 1;
+    }
+
+    pub fn has_failed(&self, id: QueueId) -> bool {
+        self.queues[id.0 as usize].state != State::Open
+    }
+
+    /// Whether every request has completed.
+    pub fn is_idle(&self, id: QueueId) -> bool {
+        self.queues[id.0 as usize].requests.is_empty()
+    }
+
+    /// Whether a completion is on its way, which would also report a failure.
+    pub fn awaits_completion(&self, id: QueueId) -> bool {
+        self.queues[id.0 as usize].awaits_completion()
+    }
+
+    /// Whether the requests up to the one with this number have completed.
+    pub fn has_passed(&self, id: QueueId, number: u32) -> bool {
+        let queue = &self.queues[id.0 as usize];
+        queue.next_number.wrapping_sub(number) as usize >= queue.requests.len()
+    }
+
+    /// The messages in buffers that may not have arrived, and whom they were for.
+    pub fn unconfirmed(&self, id: QueueId) -> impl Iterator<Item = (Slot, &[u8])> {
+        self.queues[id.0 as usize].requests.iter().filter_map(|&(peer, holds)| {
+            let Holds::Buffer { pool, index, len } = holds else { return None };
+            // SAFETY: the device only reads send buffers.
+            Some((peer, unsafe { self.pools[usize::from(pool)].block.get(index, len.into()) }))
+        })
+    }
+
+    /// Stops a queue pair now, and destroys it once its shared receive buffers are back.
+    pub fn retire(&mut self, nic: &mut Nic, id: QueueId) {
+        let queue = &mut self.queues[id.0 as usize];
+        note(nic.device.set_error(queue.pair.qp));
+        queue.state = State::Flushing(nic.now() + LAST_WQE_WAIT);
+        self.retiring.push(id);
+    }
+
+    /// The owners of the queues that are being retired.
+    pub fn retiring(&self) -> impl Iterator<Item = Owner> {
+        self.retiring.iter().map(|id| self.queues[id.0 as usize].owner)
+    }
+
+    #[inline]
+    pub fn is_retiring(&self) -> bool {
+        !self.retiring.is_empty()
+    }
+
+    /// Takes each retiring queue one step on, if it can go.
+    pub fn advance(&mut self, nic: &mut Nic, now: Nanos) {
+        let mut retiring = std::mem::take(&mut self.retiring);
+        retiring.retain(|&id| {
+            let queue = &mut self.queues[id.0 as usize];
+            match queue.state {
+                State::Flushing(until) if !queue.uses_shared_queue || now >= until => {
+                    queue.state = State::Draining(nic.sweep());
+                }
+                State::Draining(sweep) if nic.has_swept(sweep) => {
+                    note(nic.device.destroy_qp(queue.pair.qp));
+                    queue.state = State::Destroyed(nic.sweep());
+                }
+                State::Destroyed(sweep) if nic.has_swept(sweep) => {
+                    let outstanding = queue.requests.len();
+                    self.release(id, outstanding, false);
+                    self.queues.remove(id.0 as usize);
+                    return false;
+                }
+                _ => {}
+            }
+            true
+        });
+        self.retiring = retiring;
+    }
+
+    /// Destroys at once every queue pair whose owner is `chosen`.
+    pub fn destroy(&mut self, nic: &mut Nic, chosen: impl Fn(Owner) -> bool) {
+        self.retiring.clear();
+        for (_, queue) in self.queues.iter_mut().filter(|(_, queue)| chosen(queue.owner)) {
+            if !matches!(queue.state, State::Destroyed(_)) {
+                note(nic.device.destroy_qp(queue.pair.qp));
+                queue.state = State::Destroyed(nic.sweep());
+            }
+        }
+    }
+}

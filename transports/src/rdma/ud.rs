@@ -1,0 +1,173 @@
+//! The UD carrier: the reliability layer on one queue pair, for frames and for all set-up.
+//!
+//! The layer keeps its own copy of what may need resending, so a send buffer is free as soon as the
+//! adapter has read it, and a peer that does not answer holds none.
+
+use hashbrown::HashMap;
+use zerocopy::IntoBytes;
+
+use super::Config;
+use super::nic::{Nic, note};
+use super::outbox::{BATCH, DATAGRAMS, Outbox, QueueId};
+use super::peer::{Peer, Peers, Slot};
+use super::wire::{self, DATAGRAM_HEAD, Envelope, FrameHead, QKEY};
+use crate::device::{self, Ah, Mtu, PortAddress, QpNum, Target};
+use crate::reliable::{Nanos, Output, Reliable, Transmit};
+use crate::{Header, Lane};
+
+/// The payload of the largest frame on a path.
+pub fn max_frame(mtu: Mtu) -> usize {
+    mtu.bytes() - DATAGRAM_HEAD - size_of::<FrameHead>()
+}
+
+/// The way to one of a peer's UD queue pairs.
+pub fn target(peer: &Peer, qp: QpNum) -> Option<Target> {
+    Some(Target::Datagram { ah: peer.ah?, qp, qkey: QKEY })
+}
+
+/// Puts datagrams in envelopes and posts them.
+#[derive(Clone, Copy)]
+struct Poster {
+    queue: QueueId,
+    id: u64,
+    /// The tag of an endpoint whose identity is zero.
+    job_tag: u64,
+}
+
+impl Poster {
+    #[inline]
+    fn post(
+        &self,
+        nic: &mut Nic,
+        outbox: &mut Outbox,
+        to: (Slot, &Peer),
+        kind: u8,
+        parts: [&[u8]; 2],
+    ) {
+        let (slot, peer) = to;
+        let Some(target) = target(peer, peer.address.qp) else { return };
+        let envelope = Envelope {
+            tag: (self.job_tag ^ peer.address.id).into(),
+            from: self.id.into(),
+            drained: peer.order.expected.0.into(),
+            kind,
+        };
+        let len = size_of::<Envelope>() + parts[0].len() + parts[1].len();
+        outbox.send(nic, (self.queue, DATAGRAMS), (slot, target), len, |room| {
+            let (head, rest) = room.split_at_mut(size_of::<Envelope>());
+            let (first, second) = rest.split_at_mut(parts[0].len());
+            head.copy_from_slice(envelope.as_bytes());
+            first.copy_from_slice(parts[0]);
+            second.copy_from_slice(parts[1]);
+            len
+        });
+    }
+
+    #[inline]
+    fn transmit(&self, nic: &mut Nic, outbox: &mut Outbox, peer: &Peer, packet: Transmit) {
+        let parts = [packet.header.as_bytes(), packet.body];
+        self.post(nic, outbox, (Slot(packet.to.0), peer), Envelope::STREAM, parts);
+    }
+}
+
+pub struct Ud {
+    pub reliable: Reliable,
+    poster: Poster,
+    /// One for each port, shared by its peers and kept to the end.
+    handles: HashMap<PortAddress, Ah>,
+}
+
+impl Ud {
+    pub fn new(queue: QueueId, config: &Config) -> Self {
+        let poster = Poster { queue, id: config.id, job_tag: wire::tag(config.job_key, 0) };
+        Self { reliable: Reliable::default(), poster, handles: HashMap::new() }
+    }
+
+    pub fn queue(&self) -> QueueId {
+        self.poster.queue
+    }
+
+    /// What opens every datagram for the endpoint with this identity.
+    #[inline]
+    pub fn tag(&self, id: u64) -> u64 {
+        self.poster.job_tag ^ id
+    }
+
+    pub fn handle(&mut self, nic: &mut Nic, port: PortAddress) -> device::Result<Ah> {
+        if let Some(&ah) = self.handles.get(&port) {
+            return Ok(ah);
+        }
+        let ah = nic.device.create_ah(&port)?;
+        self.handles.insert(port, ah);
+        Ok(ah)
+    }
+
+    /// Sends a frame of at most `want` bytes, if the window and the queue have room.
+    #[inline]
+    pub fn send(
+        &mut self,
+        nic: &mut Nic,
+        outbox: &mut Outbox,
+        (slot, peer): (Slot, &mut Peer),
+        (lane, credits, want): (Lane, u32, usize),
+        fill: impl FnOnce(&mut [u8]) -> (Header, usize),
+    ) -> bool {
+        // Data leaves a slot for acknowledgements and control.
+        let urgent = lane == Lane::Control;
+        if outbox.slots(self.queue()) <= usize::from(!urgent)
+            || !self.reliable.has_room(slot.channel(), urgent)
+        {
+            return false;
+        }
+        let room = size_of::<FrameHead>() + want.min(max_frame(peer.address.mtu));
+        let frame = |room: &mut [u8]| {
+            let (head, payload) = room.split_at_mut(size_of::<FrameHead>());
+            let (header, used) = fill(payload);
+            head.copy_from_slice(peer.order.stamp(header, credits).as_bytes());
+            head.len() + used
+        };
+        let packet = self.reliable.send(slot.channel(), room, frame, || nic.now());
+        self.poster.transmit(nic, outbox, peer, packet);
+        true
+    }
+
+    /// Sends what is due, within bounds, and says whether anything was. Peers that have used up
+    /// their time to answer go to `silent`.
+    #[inline]
+    pub fn flush(
+        &mut self,
+        nic: &mut Nic,
+        outbox: &mut Outbox,
+        peers: &mut Peers,
+        now: Nanos,
+        mut silent: impl FnMut(&mut Peers, Slot),
+    ) -> bool {
+        let mut done = 0;
+        while self.reliable.deadline() <= now && done < 4 * BATCH && outbox.slots(self.queue()) > 0
+        {
+            match self.reliable.poll(now) {
+                Some(Output::Transmit(packet)) => {
+                    self.poster.transmit(nic, outbox, &peers[Slot(packet.to.0)], packet);
+                }
+                Some(Output::Silent(channel)) => silent(peers, Slot(channel.0)),
+                None => break,
+            }
+            done += 1;
+        }
+        done > 0
+    }
+
+    /// Sends one unacknowledged goodbye of this kind, if the queue has room.
+    pub fn goodbye(&self, nic: &mut Nic, outbox: &mut Outbox, to: (Slot, &Peer), kind: u8) -> bool {
+        let has_room = outbox.slots(self.queue()) > 0;
+        if has_room {
+            self.poster.post(nic, outbox, to, kind, [&to.1.order.next_sent.0.to_le_bytes(), &[]]);
+        }
+        has_room
+    }
+
+    /// Destroys the address handles, once the queue pair is gone.
+    pub fn close(&mut self, nic: &mut Nic) {
+        self.handles.drain().for_each(|(_, ah)| note(nic.device.destroy_ah(ah)));
+    }
+}

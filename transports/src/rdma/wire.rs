@@ -1,0 +1,219 @@
+//! Every format that the transport puts on the wire. All numbers are little-endian.
+//!
+//! A parser takes any bytes and never panics. It checks form; what the numbers mean is checked by
+//! whoever acts on them.
+
+use smallvec::SmallVec;
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use crate::Header;
+use crate::device::{Mtu, QKey};
+use crate::reliable::{PacketHeader, Seq};
+
+/// The same in every job, so that a stray packet is counted here and not dropped by the adapter.
+pub const QKEY: QKey = QKey::new(0x7461_6777);
+/// The sizes of RC and XRC buffers.
+pub const CLASS_BYTES: [usize; 2] = [256, 8192 + 64];
+/// What precedes the body of a datagram in the reliable stream.
+pub const DATAGRAM_HEAD: usize = size_of::<Envelope>() + size_of::<PacketHeader>();
+/// What precedes the payload of a frame on RC or XRC.
+pub const CONNECTED_HEAD: usize = size_of::<Prefix>() + size_of::<FrameHead>();
+
+/// Scatters the bits of a word, as SplitMix64 does.
+pub fn mix(word: u64) -> u64 {
+    let word = (word ^ word >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let word = (word ^ word >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    word ^ word >> 31
+}
+
+/// Opens every datagram for an endpoint. Another job, or an earlier owner of the queue pair's
+/// number, has another.
+pub fn tag(job_key: u64, to: u64) -> u64 {
+    mix(job_key) ^ to
+}
+
+/// The payload of a zero-copy packet, which leaves room to send it again as a [`Record::Patch`].
+pub fn slice_len(mtu: Mtu) -> usize {
+    mtu.bytes() - 64
+}
+
+macro_rules! layouts {
+    ($($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+        #[repr(C)]
+        pub struct $name { $($(#[$field_doc])* pub $field: $type,)* }
+    )*};
+}
+
+layouts! {
+    /// Starts every datagram to an endpoint's main queue pair.
+    Envelope {
+        tag: U64,
+        from: U64,
+        /// The next frame that the sender expects, which returns the credits of all before it.
+        drained: U32,
+        kind: u8,
+    }
+
+    /// Starts every message on RC or XRC.
+    Prefix {
+        /// The receiver's own number for the sender.
+        slot: U32,
+        /// A digest of both identities, since XRC queue numbers are reused too.
+        check: U16,
+        drained: U32,
+    }
+
+    /// Starts every frame, whatever carries it.
+    FrameHead {
+        kind: u8,
+        /// Not zero if the sender is running out of credit.
+        wants_credit: u8,
+        seq: U32,
+        word: U32,
+        bits: U64,
+    }
+
+    /// Starts a zero-copy packet, and lands apart from its payload.
+    SliceHead {
+        tag: U64,
+        transfer: U32,
+        index: U32,
+    }
+}
+
+impl Envelope {
+    /// A packet of the reliable stream follows.
+    pub const STREAM: u8 = 0;
+    /// The sender has closed. The number of its next frame follows.
+    pub const CLOSED: u8 = 1;
+    /// The sender has given up on the receiver. The number of its next frame follows.
+    pub const GAVE_UP: u8 = 2;
+}
+
+impl FrameHead {
+    pub fn header(&self) -> Header {
+        Header { kind: self.kind, word: self.word.get(), bits: self.bits.get() }
+    }
+}
+
+/// What follows an envelope.
+pub enum Datagram<'a> {
+    Stream(&'a PacketHeader, &'a [u8]),
+    Goodbye { gave_up: bool, next_frame: Seq },
+}
+
+impl<'a> Datagram<'a> {
+    #[inline]
+    pub fn parse(kind: u8, bytes: &'a [u8]) -> Option<Self> {
+        match kind {
+            Envelope::STREAM => {
+                let (header, body) = PacketHeader::ref_from_prefix(bytes).ok()?;
+                Some(Self::Stream(header, body))
+            }
+            Envelope::CLOSED | Envelope::GAVE_UP => Some(Self::Goodbye {
+                gave_up: kind == Envelope::GAVE_UP,
+                next_frame: Seq(u32::from_le_bytes(bytes.try_into().ok()?)),
+            }),
+            _ => None,
+        }
+    }
+}
+
+/// Splits a frame into its head and its payload.
+#[inline]
+pub fn frame(bytes: &[u8]) -> Option<(&FrameHead, &[u8])> {
+    FrameHead::ref_from_prefix(bytes).ok().filter(|(head, _)| head.kind < Header::RESERVED)
+}
+
+macro_rules! records {
+    ($($(#[$doc:meta])* $kind:literal $name:ident { $($field:ident: $type:ty),* })*) => {
+        /// The transport's own messages. They travel in the reliable UD stream, so none is lost,
+        /// repeated or overtaken by another, and they take no credit.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Record { $($(#[$doc])* $name { $($field: $type),* },)* }
+
+        impl Record {
+            pub fn to_bytes(self) -> SmallVec<[u8; 32]> {
+                let mut bytes = SmallVec::new();
+                match self {$(Self::$name { $($field),* } => {
+                    bytes.push(Header::RESERVED + $kind);
+                    $(bytes.extend_from_slice(&$field.to_le_bytes());)*
+                })*}
+                bytes
+            }
+
+            /// Gives the record and the bytes that follow it.
+            pub fn parse(bytes: &[u8]) -> Option<(Self, &[u8])> {
+                let (kind, mut rest) = bytes.split_first()?;
+                let record = match kind.checked_sub(Header::RESERVED)? {
+                    $($kind => Self::$name {
+                        $($field: <$type>::from_le_bytes(take(&mut rest)?)),*
+                    },)*
+                    _ => return None,
+                };
+                Some((record, rest))
+            }
+        }
+    };
+}
+
+fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
+    let (field, rest) = bytes.split_first_chunk()?;
+    *bytes = rest;
+    Some(*field)
+}
+
+records! {
+    /// Opens the stream. The sender's RDMA address follows, then its whole endpoint address.
+    0 Hello {}
+    /// Nothing but its envelope, which returns credit.
+    1 Credit {}
+    /// The sender is closing: if it falls silent, it has closed.
+    2 Leaving {}
+
+    /// The sender's RC queue pairs, one for each size class.
+    3 RcOffer { generation: u32, slot: u32, small: u32, large: u32 }
+    /// The sender's queue pairs now take packets.
+    4 RcReady { generation: u32 }
+    /// The sender's device refused to make the connection.
+    5 RcRefuse { generation: u32 }
+    /// Asks for a receive queue pair connected to `send`, or, if `recv` is not zero, to hold that.
+    6 XrcJoin { generation: u32, send: u32, recv: u32 }
+    /// The receive queue pair that the sender holds, and its receive queues.
+    7 XrcAccept { generation: u32, slot: u32, recv: u32, small: u32, large: u32 }
+    /// The sender could not make or open the receive queue pair.
+    8 XrcRefuse { generation: u32 }
+
+    /// Asks that a part of an exposed buffer be made readable. Answered by `Grant` or `Deny`.
+    9 Pull { exposure: u32, piece: u32, offset: u64, len: u32 }
+    /// Where to read the piece. Pairs with `Release`.
+    10 Grant { piece: u32, addr: u64, rkey: u32 }
+    /// The piece cannot be pinned.
+    11 Deny { piece: u32 }
+    /// The piece is no longer needed.
+    12 Release { exposure: u32, piece: u32 }
+
+    /// Asks for `count` slices of an exposed buffer, to a queue pair that has room for just those.
+    13 Stream { exposure: u32, transfer: u32, qp: u32, first: u32, count: u32 }
+    /// The slices from `first` have been sent.
+    14 Streamed { transfer: u32, first: u32 }
+    /// Asks for a part of an exposed buffer in `Patch` records.
+    15 Repair { exposure: u32, transfer: u32, offset: u64, len: u32 }
+    /// Up to a slice of the buffer follows.
+    16 Patch { transfer: u32, offset: u64 }
+    /// The buffer is not exposed.
+    17 Withdrawn { transfer: u32 }
+}
+
+layouts! {
+    /// The meaning of a [`Handle`](crate::Handle).
+    Ticket {
+        /// Zero unless the whole buffer is registered, and may be read without asking.
+        addr: U64,
+        rkey: U32,
+        exposure: U32,
+    }
+}
