@@ -6,6 +6,11 @@ pub mod device;
 pub mod pins;
 pub mod rdma;
 pub mod reliable;
+pub mod batch;
+pub mod bytes;
+pub mod credit;
+pub mod loopback;
+pub mod shm;
 mod transport;
 
 pub use transport::*;
