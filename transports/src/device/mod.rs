@@ -8,6 +8,7 @@ mod completion;
 mod error;
 mod request;
 mod resource;
+pub mod sim;
 
 use std::time::Duration;
 
