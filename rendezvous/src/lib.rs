@@ -1,1 +1,3 @@
 //! The eager and rendezvous protocols.
+
+pub mod registration;
