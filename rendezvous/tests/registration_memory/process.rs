@@ -36,7 +36,7 @@ pub fn isolated<D: Device>(allocator: Allocator, body: impl FnOnce() + Send + 's
     let test = thread::current().name().unwrap().to_owned();
     if let Some(reason) = host_lacks::<D>() {
         // Past the harness, which would hide it.
-        return writeln!(io::stderr(), "skipped {test}: {reason}").unwrap();
+        return io::stderr().write_all(format!("skipped {test}: {reason}\n").as_bytes()).unwrap();
     }
     let mut command = Command::new(env::current_exe().unwrap());
     command.args(["--exact", &test, "--nocapture"]).env(INSIDE, "1");

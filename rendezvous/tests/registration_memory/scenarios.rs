@@ -114,10 +114,8 @@ fn fork<D: Device>(rig: &mut Rig<D>) -> Bytes {
     let before = fill(span);
     let fresh_in_child = in_fork(|| {
         // SAFETY: the scenario's own memory, which nothing writes meanwhile.
-        assert_eq!(
-            unsafe { std::slice::from_raw_parts(span.start as *const u8, span.len) },
-            before
-        );
+        let inherited = unsafe { std::slice::from_raw_parts(span.start as *const u8, span.len) };
+        assert_eq!(inherited, before);
         let written = fill(span);
         if let Lookup::Hit(pin) = rig.cache.lookup(&mut rig.device, span, Access::LocalRead) {
             return rig.device.read(pin.keys, span) == written;
