@@ -15,6 +15,7 @@ mod outbox;
 mod protocol;
 mod receiver;
 mod reception;
+pub mod registration;
 mod wire;
 
 pub use buffer::{PackFn, Source, Target, UnpackFn};
