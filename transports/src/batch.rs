@@ -75,7 +75,8 @@ mod tests {
             let mut writer = Writer::new(&mut room);
             let mut records = Vec::new();
             loop {
-                let header = Header { kind: random.u8(..), word: random.u32(..), bits: random.u64(..) };
+                let header =
+                    Header { kind: random.u8(..), word: random.u32(..), bits: random.u64(..) };
                 let payload = vec![random.u8(..); random.usize(..40)];
                 let fill = |room: &mut [u8]| {
                     room[..payload.len()].copy_from_slice(&payload);

@@ -2,14 +2,14 @@
 //!
 //! This crate is a part of `tagwire` and has no stable interface of its own.
 
-pub mod device;
-pub mod pins;
-pub mod rdma;
-pub mod reliable;
 pub mod batch;
 pub mod bytes;
 pub mod credit;
+pub mod device;
 pub mod loopback;
+pub mod pins;
+pub mod rdma;
+pub mod reliable;
 pub mod shm;
 mod transport;
 

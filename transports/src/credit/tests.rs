@@ -65,7 +65,9 @@ impl Job {
         match sender.down.pop_front() {
             Some(Notice::Grant(total)) => sender.allowance.grant(total),
             Some(Notice::Refuse) => sender.allowance.refuse(),
-            Some(Notice::Recall) => sender.up.push_back(Up::Request(Request::Repay(sender.allowance.recall()))),
+            Some(Notice::Recall) => {
+                sender.up.push_back(Up::Request(Request::Repay(sender.allowance.recall())))
+            }
             None => return false,
         }
         true
@@ -119,9 +121,8 @@ impl Job {
     /// Runs until nothing moves, at which point nobody may be waiting.
     fn settle(&mut self) {
         let step = |job: &mut Self, index| job.send(index) | job.arrive(index) | job.hear(index);
-        let idle = (0..1_000_000).any(|_| {
-            (0..self.senders.len()).filter(|&index| step(self, index)).count() == 0
-        });
+        let idle = (0..1_000_000)
+            .any(|_| (0..self.senders.len()).filter(|&index| step(self, index)).count() == 0);
         assert!(idle, "credit traffic never ends");
         assert!(self.senders.iter().all(|sender| sender.backlog.is_empty()), "a sender is stuck");
     }
@@ -157,7 +158,9 @@ fn held_payload_stays_within_the_limit_and_no_sender_is_stuck() {
 #[test]
 fn first_credits_sum_to_no_more_than_the_reserve() {
     for limit in [0, 1000, 16 << 20] {
-        assert!((0..5000).map(|arrival| first_credit(limit, arrival)).sum::<u64>() <= reserve(limit));
+        assert!(
+            (0..5000).map(|arrival| first_credit(limit, arrival)).sum::<u64>() <= reserve(limit)
+        );
     }
 }
 

@@ -17,12 +17,21 @@ pub const LEAVING_PATIENCE: Nanos = 2_000_000_000;
 /// How long we wait for peers to acknowledge that we are leaving. They may not be polling.
 const LINGER: Nanos = 20_000_000;
 const GOODBYE_COPIES: usize = 3;
-/// How long, and for how many polls, the adapter is given to send them.
-const GOODBYE_WAIT: (Nanos, u32) = (1_000_000_000, 1_000_000);
+/// How long the adapter is given to send them.
+const GOODBYE_WAIT: Nanos = 2_000_000_000;
+/// This many polls at one instant mean a simulated clock that nobody moves.
+const STANDSTILL: u32 = 256;
 
-#[derive(Default)]
 pub struct Closing {
     linger_until: Nanos,
+    /// Lets the adapter work during a call that waits for it.
+    pub pause: Box<dyn FnMut() + Send>,
+}
+
+impl Default for Closing {
+    fn default() -> Self {
+        Self { linger_until: 0, pause: Box::new(std::thread::yield_now) }
+    }
 }
 
 impl Closing {
@@ -52,39 +61,42 @@ impl Closing {
         hub.flush_now();
         delivered && (acknowledged || now >= self.linger_until)
     }
-}
 
-/// Says goodbye to every live peer, and waits a bounded time for the adapter to send that.
-/// Whatever else the completion queue holds is dropped.
-pub fn say_goodbye(hub: &mut Hub) {
-    let (queue, deadline) = (hub.ud.queue(), hub.nic.now() + GOODBYE_WAIT.0);
-    let live: Vec<_> = hub.peers.slots().filter(|&slot| hub.peers[slot].is_live()).collect();
-    let mut unsent = live.repeat(GOODBYE_COPIES);
-    let mut batch = [Completion::default(); BATCH];
-    // Any of them may be the last, and only a completion shows that it has left.
-    hub.outbox.signal_all(queue);
-    for _ in 0..GOODBYE_WAIT.1 {
-        while let Some(&slot) = unsent.last()
-            && hub.ud.goodbye(
-                &mut hub.nic,
-                &mut hub.outbox,
-                (slot, &hub.peers[slot]),
-                Envelope::CLOSED,
-            )
-        {
-            unsent.pop();
-        }
-        if !hub.outbox.awaits_completion(queue) || hub.outbox.has_failed(queue) {
-            return;
-        }
-        let Ok(count) = hub.nic.poll(&mut batch) else { return };
-        for done in &batch[..count] {
-            if let Request::Send { queue, number } = Request::of(done.id()) {
-                hub.outbox.complete(queue, number, done.status());
+    /// Says goodbye to every live peer, and waits a bounded time for the adapter to send that.
+    /// Whatever else the completion queue holds is dropped.
+    pub fn say_goodbye(mut self, hub: &mut Hub) {
+        let (queue, start) = (hub.ud.queue(), hub.nic.now());
+        let live: Vec<_> = hub.peers.slots().filter(|&slot| hub.peers[slot].is_live()).collect();
+        let mut unsent = live.repeat(GOODBYE_COPIES);
+        let mut batch = [Completion::default(); BATCH];
+        // Any of them may be the last, and only a completion shows that it has left.
+        hub.outbox.signal_all(queue);
+        let mut standstill = 0;
+        loop {
+            while let Some(&slot) = unsent.last() {
+                let to = (slot, &hub.peers[slot]);
+                if !hub.ud.goodbye(&mut hub.nic, &mut hub.outbox, to, Envelope::CLOSED) {
+                    break;
+                }
+                unsent.pop();
             }
-        }
-        if hub.nic.now() >= deadline {
-            return;
+            if !hub.outbox.awaits_completion(queue) || hub.outbox.has_failed(queue) {
+                return;
+            }
+            let Ok(count) = hub.nic.poll(&mut batch) else { return };
+            for done in &batch[..count] {
+                if let Request::Send { queue, number } = Request::of(done.id()) {
+                    hub.outbox.complete(queue, number, done.status());
+                }
+            }
+            if count == 0 {
+                (self.pause)();
+            }
+            let before = std::mem::replace(&mut hub.now, hub.nic.now());
+            standstill = if count == 0 && hub.now == before { standstill + 1 } else { 0 };
+            if standstill == STANDSTILL || hub.now - start >= GOODBYE_WAIT {
+                return;
+            }
         }
     }
 }

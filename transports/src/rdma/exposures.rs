@@ -50,7 +50,8 @@ impl Exposures {
     }
 
     fn pin_whole(&mut self, nic: &mut Nic, span: Span) -> Option<Pin> {
-        let (bytes, share) = (span.len.next_multiple_of(PAGE), nic.pins.budget() / 2);
+        let bytes = (span.start % PAGE + span.len).next_multiple_of(PAGE);
+        let share = nic.pins.budget() / 2;
         let fits = self.waiting_bytes + bytes <= share && self.waiting.len() < MAX_WAITING_PINS;
         let pin = match nic.pin_if_known(span, Access::RemoteRead) {
             Some(pin) => pin,

@@ -25,6 +25,8 @@ mod peer;
 mod rc;
 mod reads;
 mod stats;
+#[cfg(test)]
+mod tests;
 mod ud;
 mod watch;
 mod wire;
@@ -83,6 +85,14 @@ impl Rdma {
         let (arrivals, batch) = Default::default();
         let (closing, greeting) = (Some(Closing::default()), address.to_vec());
         Ok(Self { hub, inbox, arrivals, parts, closing, batch, address, greeting, unusable })
+    }
+
+    /// Sets what `shut_down` does while it waits for the device to send its goodbyes. By default it
+    /// yields. A simulated fabric moves only when told to, so there this has to step it.
+    pub fn set_pause(&mut self, pause: impl FnMut() + Send + 'static) {
+        if let Some(closing) = &mut self.closing {
+            closing.pause = Box::new(pause);
+        }
     }
 
     /// This transport's part of the endpoint's address: 47 bytes.
@@ -271,13 +281,11 @@ impl Transport for Rdma {
     }
 
     fn shut_down(&mut self) {
-        if self.closing.take().is_none() {
-            return;
-        }
+        let Some(closing) = self.closing.take() else { return };
         let (hub, mut parts) = (&mut self.hub, std::mem::take(&mut self.parts));
         hub.outbox.destroy(&mut hub.nic, |owner| owner != Owner::Ud);
         parts.intake.abandon(&mut hub.nic);
-        closing::say_goodbye(hub);
+        closing.say_goodbye(hub);
         hub.outbox.destroy(&mut hub.nic, |owner| owner == Owner::Ud);
         self.inbox.close(&mut hub.nic);
         parts.xrc.iter_mut().for_each(|xrc| xrc.release(&mut hub.nic));

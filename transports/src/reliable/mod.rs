@@ -27,6 +27,8 @@ pub const NEVER: Nanos = Nanos::MAX;
 
 /// The most packets between the oldest unacknowledged one and the newest: the bits of a `sack`.
 const MAX_WINDOW: u8 = 64;
+/// A count this far from the present one is taken for damage, not for delay.
+const HORIZON: i32 = 1 << 20;
 /// How long an acknowledgement waits for a packet to ride on.
 const ACK_DELAY: Nanos = 50_000;
 
@@ -164,7 +166,7 @@ impl Reliable {
         now: Nanos,
     ) -> Arrival {
         let Channel { sender, receiver, .. } = &mut self.channels[id.0 as usize];
-        if !sender.admits(header) || !(body.is_empty() || receiver.admits(header)) {
+        if !sender.admits(header) || !receiver.admits(header, body) {
             return Arrival::Malformed;
         }
         sender.acknowledge(&mut self.store, header, now);

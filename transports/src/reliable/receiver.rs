@@ -3,7 +3,7 @@
 //! A packet that has been acknowledged selectively is never dropped again.
 
 use super::store::{List, PacketId, Store};
-use super::{ACK_DELAY, Arrival, MAX_WINDOW, NEVER, Nanos, PacketHeader, Seq};
+use super::{ACK_DELAY, Arrival, HORIZON, MAX_WINDOW, NEVER, Nanos, PacketHeader, Seq};
 
 pub(super) struct Receiver {
     expected: Seq,
@@ -36,9 +36,12 @@ impl Default for Receiver {
 }
 
 impl Receiver {
-    /// Whether a sender that keeps to the window could have sent this body.
-    pub fn admits(&self, header: &PacketHeader) -> bool {
-        Seq(header.seq.get()).since(self.expected) < MAX_WINDOW.into()
+    /// Whether a sender that keeps to the window could have sent this lately.
+    #[inline]
+    pub fn admits(&self, header: &PacketHeader, body: &[u8]) -> bool {
+        let ahead = Seq(header.seq.get()).since(self.expected);
+        (-HORIZON..HORIZON).contains(&Seq(header.serial.get()).since(self.newest_serial))
+            && (body.is_empty() || (-HORIZON..MAX_WINDOW.into()).contains(&ahead))
     }
 
     #[inline]
@@ -49,7 +52,9 @@ impl Receiver {
         body: &[u8],
         now: Nanos,
     ) -> Arrival {
-        let repeated = self.note_serial(Seq(header.serial.get()));
+        let ahead = Seq(header.seq.get()).since(self.expected);
+        let is_new = !body.is_empty() && ahead >= 0 && self.present >> ahead & 1 == 0;
+        let repeated = self.note_serial(Seq(header.serial.get()), is_new);
         if header.flags & PacketHeader::ACK_NOW != 0 {
             self.ack_at = 0;
         }
@@ -57,27 +62,25 @@ impl Receiver {
             self.duplicates += u64::from(repeated);
             return Arrival::Nothing;
         }
-        let seq = Seq(header.seq.get());
-        let ahead = seq.since(self.expected);
-        if ahead == 0 && self.present & 1 == 0 {
+        if is_new && ahead == 0 {
             let filled_gap = self.present != 0;
             self.ack_at = self.ack_at.min(if filled_gap { 0 } else { now + ACK_DELAY });
             self.step();
             return Arrival::Next;
         }
         self.ack_at = 0;
-        if ahead < 0 || self.present >> ahead & 1 != 0 {
+        if is_new {
+            self.present |= 1 << ahead;
+            self.hold(store, Seq(header.seq.get()), body);
+        } else {
             self.duplicates += 1;
             self.saw_needless_resend |= !repeated;
-        } else {
-            self.present |= 1 << ahead;
-            self.hold(store, seq, body);
         }
         Arrival::Nothing
     }
 
     /// Counts the gaps in the serials, and says whether the network delivered this one before.
-    fn note_serial(&mut self, serial: Seq) -> bool {
+    fn note_serial(&mut self, serial: Seq, has_new_body: bool) -> bool {
         let ahead = serial.since(self.newest_serial);
         if ahead > 0 {
             self.drops += ahead as u64 - 1;
@@ -88,7 +91,9 @@ impl Receiver {
         let bit = 1u64.unbounded_shl(ahead.unsigned_abs());
         let repeated = self.serials & bit != 0;
         self.serials |= bit;
-        self.drops = self.drops.saturating_sub(u64::from(!repeated));
+        // Of one that is older than the mask, only its body can show that it is no repeat.
+        let was_only_late = if bit == 0 { has_new_body } else { !repeated };
+        self.drops = self.drops.saturating_sub(was_only_late.into());
         repeated
     }
 

@@ -6,7 +6,7 @@
 
 use super::path::{Delay, Window};
 use super::store::{List, PacketId, Store};
-use super::{MAX_WINDOW, NEVER, Nanos, PacketHeader, Seq};
+use super::{HORIZON, MAX_WINDOW, NEVER, Nanos, PacketHeader, Seq};
 
 /// Packets beyond the window that urgent senders may take.
 const RESERVE: u8 = 4;
@@ -123,11 +123,12 @@ impl Sender {
         Emit { flags: if waiting { PacketHeader::ACK_NOW } else { 0 }, serial, packet: Some(id) }
     }
 
-    /// Whether the header speaks only of what was really sent.
+    /// Whether the header speaks only of what was really sent, and lately.
+    #[inline]
     pub fn admits(&self, header: &PacketHeader) -> bool {
         let sacked = (u64::BITS - header.sack.get().leading_zeros()) as i32;
-        self.next_seq.since(Seq(header.ack.get())) >= sacked
-            && self.next_serial.since(Seq(header.echo.get())) > 0
+        (sacked..HORIZON).contains(&self.next_seq.since(Seq(header.ack.get())))
+            && (1..HORIZON).contains(&self.next_serial.since(Seq(header.echo.get())))
     }
 
     #[inline]

@@ -77,7 +77,8 @@ impl Sender {
         let fault = if tag.kind() == JUMP {
             let (segment, to) = (ring.segment().clone(), tag.len().checked_sub(1));
             let owners = &segment.lobby().large_rings;
-            let mine = |ring: usize| ring < LARGE_RINGS && owners[ring].load(Relaxed) == self.owner();
+            let mine =
+                |ring: usize| ring < LARGE_RINGS && owners[ring].load(Relaxed) == self.owner();
             if to.is_some() != self.large_ring.is_some() && to.is_none_or(mine) {
                 self.consumer.jump(segment.ring(self.seat, to));
                 if let Some(left) = std::mem::replace(&mut self.large_ring, to) {

@@ -39,7 +39,12 @@ const CHECK_EVERY: u64 = 200;
 pub(crate) fn tune(name: &'static str, default: usize) -> usize {
     use std::sync::OnceLock;
     static V: [OnceLock<usize>; 4] = [const { OnceLock::new() }; 4];
-    let i = match name { "TW_FRAG" => 0, "TW_CHUNK" => 1, "TW_EAGER" => 2, _ => 3 };
+    let i = match name {
+        "TW_FRAG" => 0,
+        "TW_CHUNK" => 1,
+        "TW_EAGER" => 2,
+        _ => 3,
+    };
     *V[i].get_or_init(|| std::env::var(name).map_or(default, |v| v.parse().unwrap()))
 }
 

@@ -99,7 +99,8 @@ impl Outbound {
         if want > SMALL {
             self.grow();
         }
-        let room = want.min(Tag::capacity(self.producer.max_lines())).min(super::tune("TW_FRAG", 16384));
+        let room =
+            want.min(Tag::capacity(self.producer.max_lines())).min(super::tune("TW_FRAG", 16384));
         let lines = Tag::new(0, room, room).lines();
         let line = self.producer.reserve_known(lines).or_else(|| match lane {
             Lane::Data => self.reserve_data(lines),

@@ -71,7 +71,14 @@ impl Segment {
         let access = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: a new mapping at an address of the kernel's choice. `drop` unmaps it.
         let base = unsafe {
-            libc::mmap(ptr::null_mut(), SEGMENT_BYTES, access, libc::MAP_SHARED, file.as_raw_fd(), 0)
+            libc::mmap(
+                ptr::null_mut(),
+                SEGMENT_BYTES,
+                access,
+                libc::MAP_SHARED,
+                file.as_raw_fd(),
+                0,
+            )
         };
         match NonNull::new(base.cast()) {
             Some(start) if base != libc::MAP_FAILED => {

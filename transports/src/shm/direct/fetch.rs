@@ -48,7 +48,14 @@ impl Fetcher {
     ///
     /// # Safety
     /// The buffer stays writable and otherwise unused until then.
-    pub unsafe fn add(&mut self, link: LinkId, from: Handle, into: *mut u8, len: usize, token: u32) {
+    pub unsafe fn add(
+        &mut self,
+        link: LinkId,
+        from: Handle,
+        into: *mut u8,
+        len: usize,
+        token: u32,
+    ) {
         let (from, into) = (zerocopy::transmute!(from.0), into.expose_provenance());
         self.waiting.push_back(Fetch { link, from, into, len, token });
     }

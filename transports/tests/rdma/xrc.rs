@@ -1,0 +1,85 @@
+//! What is particular to XRC: queue pairs shared by a node's ranks.
+
+use tagwire_transports::Fault;
+use tagwire_transports::device::QpNum;
+use tagwire_transports::device::sim::NodeConfig;
+use tagwire_transports::rdma::Carrier::Xrc;
+
+use crate::job::*;
+
+#[test]
+fn one_send_queue_pair_serves_a_whole_node() {
+    let mut job = Job::new(1, &[1, 8, 8], &Setup::only(Xrc));
+    (1..17).for_each(|to| job.queue(0, to, 100));
+    job.drain();
+    assert_eq!(job.fabric.usage(job.ranks[0].id).reliable_qps.peak, 2);
+    // Each rank's UD queue pair, and the one that they share.
+    assert_eq!(job.fabric.node_qps(job.node(1)), 8 + 1);
+}
+
+#[test]
+fn ranks_in_separate_containers_count_as_separate_nodes() {
+    let mut job = Job::new(1, &[1], &Setup::only(Xrc));
+    let node = job.fabric.add_node(NodeConfig::default());
+    for container in [1, 2] {
+        job.add(node, &Setup::only(Xrc).with(|setup| setup.rank.container = container)).unwrap();
+        job.exchange(0, container as usize, 100);
+    }
+    assert_eq!(job.fabric.usage(job.ranks[0].id).reliable_qps.peak, 2);
+}
+
+#[test]
+fn a_rank_that_does_not_answer_keeps_no_neighbour_from_joining() {
+    let mut job = Job::new(1, &[1, 2], &Setup::only(Xrc));
+    job.ranks[1].polls = false;
+    job.queue(0, 1, 10);
+    job.exchange(0, 2, 10);
+    job.ranks[1].polls = true;
+    job.drain();
+}
+
+#[test]
+fn a_rank_that_leaves_or_dies_mid_stream_costs_its_neighbours_nothing() {
+    for seed in 0..60 {
+        let mut job = Job::new(seed, &[2, 3], &Setup::only(Xrc));
+        job.fabric.set_faults(bad_network(0.05 * (seed % 2) as f64));
+        // The first to be asked makes the receive queue pair.
+        let (gone, killed) = (2 + seed as usize % 3, seed % 4 < 2);
+        job.exchange(0, 2, 1);
+        job.queue_all_to_all(400);
+        (0..seed * 3).for_each(|_| job.step());
+        if killed {
+            job.kill(gone)
+        } else {
+            job.shut_down(gone)
+        }
+        job.drain();
+        job.await_loss(0, gone);
+        assert!(job.ranks.iter().all(|rank| rank.log.lost.keys().all(|&lost| lost == gone)));
+    }
+}
+
+#[test]
+fn a_receive_queue_pair_whose_only_holder_died_is_replaced() {
+    let mut job = Job::new(1, &[1, 2], &Setup::only(Xrc));
+    job.exchange(0, 1, 1);
+    job.kill(1);
+    job.exchange(0, 2, 100);
+    assert!(matches!(job.await_loss(0, 1), Fault::Other(_)));
+}
+
+#[test]
+fn a_broken_shared_queue_pair_is_rebuilt_with_nothing_lost_or_repeated() {
+    let mut job = Job::new(1, &[1, 3], &Setup::only(Xrc));
+    let first_ranks_ud = job.fabric.node_qps(job.node(0));
+    (1..4).for_each(|to| job.queue(0, to, 3000));
+    let mut broken = 0;
+    for round in 1..=5 {
+        job.run_until(|job| job.received(3, 0) > round * 300);
+        // Numbers are given out from the bottom, so the send queue pair is one of the next few.
+        let mut numbers = (0..1024).map(QpNum).filter(|&number| number != job.ud_qp(0));
+        broken += u32::from(numbers.any(|number| job.fabric.break_qp(job.node(0), number)));
+    }
+    job.drain();
+    assert_eq!((broken, job.fabric.node_qps(job.node(0))), (5, first_ranks_ud + 1));
+}
