@@ -9,6 +9,7 @@ mod error;
 mod request;
 mod resource;
 pub mod sim;
+pub mod verbs;
 
 use std::time::Duration;
 

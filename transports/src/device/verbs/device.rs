@@ -1,0 +1,353 @@
+//! A port of a real adapter as a [`Device`].
+//!
+//! Every object here is made from this device's context and from others here. The library refuses
+//! to destroy one that is in use, and the fields are in the order in which they may be dropped.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::ptr::{null_mut, without_provenance_mut};
+use std::time::{Duration, Instant};
+
+use super::context::Context;
+use super::object::{Objects, Owned, check, page_bytes, queue_bytes, refusal};
+use super::port::Port;
+use super::post::{FastPath, invalid};
+use super::qp::{self, Transitions};
+use super::{domain, sys::*};
+use crate::device::*;
+
+/// A port opened by [`open`](super::open).
+pub struct VerbsDevice {
+    qps: Objects<ibv_qp>,
+    ahs: Objects<ibv_ah>,
+    srqs: Objects<ibv_srq>,
+    cqs: Objects<ibv_cq>,
+    mrs: Objects<ibv_mr>,
+    xrc: Option<(Owned<ibv_xrcd>, File)>,
+    pd: Owned<ibv_pd>,
+    context: Context,
+    fast: FastPath,
+    port: Port,
+    limits: Limits,
+    name: String,
+    opened: Instant,
+}
+
+impl VerbsDevice {
+    pub(super) fn open(context: Context, name: &str, port: u8, gid: Option<u8>) -> Result<Self> {
+        let (verbs, device) = (context.verbs, context.query_device()?);
+        let name = format!("{name}:{port}");
+        let unusable = |reason: &str| Error::Unsupported(format!("{name} is unusable: {reason}"));
+        if !(1..=device.phys_port_cnt).contains(&port) {
+            return Err(unusable(&format!("the ports run from 1 to {}", device.phys_port_cnt)));
+        }
+        let port = Port::query(&context, &device, port, gid)?;
+        port.info.usable.as_ref().map_err(|reason| unusable(reason))?;
+        let fast =
+            FastPath::new(&context).ok_or_else(|| unusable("its driver cannot post or poll"))?;
+        // SAFETY: the context is live, and outlives the domain.
+        let pd = unsafe { Owned::new(verbs.ibv_alloc_pd(context.as_ptr()), verbs.ibv_dealloc_pd) }
+            .map_err(|errno| refusal("ibv_alloc_pd", "protection domain", 0, errno))?;
+        let mut device = Self {
+            qps: Objects::new(),
+            ahs: Objects::new(),
+            srqs: Objects::new(),
+            cqs: Objects::new(),
+            mrs: Objects::new(),
+            xrc: None,
+            pd,
+            context,
+            fast,
+            limits: port.limits(&device),
+            port,
+            name,
+            opened: Instant::now(),
+        };
+        device.limits.max_inline = device.probe_inline()?;
+        Ok(device)
+    }
+
+    /// The only way to learn the inline size is to ask for less until queue pairs are granted.
+    fn probe_inline(&mut self) -> Result<u32> {
+        let cq = self.create_cq(2)?;
+        let sges = self.limits.max_sges.min(2);
+        let mut trial = |inline| {
+            let send = SendQueue { cq, depth: 1, sges, inline };
+            let recv = RecvQueue::Own { cq, depth: 1, sges: 1 };
+            let rc = QpSpec::Rc { send, recv, access: Access::NONE };
+            for spec in [rc, QpSpec::Ud { send, recv, qkey: QKey::new(0) }] {
+                let made = self.create_qp(&spec)?;
+                self.destroy_qp(made.qp)?;
+            }
+            Ok(inline)
+        };
+        let granted =
+            [512, 256, 192, 128, 96, 64, 32].into_iter().find_map(|size| trial(size).ok());
+        let granted = granted.map_or_else(|| trial(0), Ok::<_, Error>)?;
+        self.destroy_cq(cq).map(|()| granted)
+    }
+
+    fn xrc_domain(&self) -> Result<&Owned<ibv_xrcd>> {
+        self.limits.xrc.clone().map_err(Error::Unsupported)?;
+        let joined = self.xrc.as_ref().map(|(domain, _)| domain);
+        joined.ok_or(Error::Invalid("the device has joined no XRC domain"))
+    }
+
+    fn transitions<'a>(&'a self, qp: &'a Owned<ibv_qp>) -> Transitions<'a> {
+        Transitions { context: &self.context, port: &self.port, qp }
+    }
+
+    /// Makes a queue pair that has a send queue, and returns it with its inline size.
+    fn create_sender(
+        &self,
+        qp_type: ibv_qp_type,
+        send: SendQueue,
+        recv: Option<RecvQueue>,
+    ) -> Result<(Owned<ibv_qp>, u32)> {
+        let send_cq = self.cqs.get(send.cq.0)?.as_ptr();
+        let mut attributes = ibv_qp_init_attr { qp_type, send_cq, ..Default::default() };
+        let cap = &mut attributes.cap;
+        (cap.max_send_wr, cap.max_send_sge) = (send.depth, send.sges);
+        cap.max_inline_data = send.inline;
+        match recv {
+            Some(RecvQueue::Shared { cq, srq }) => {
+                attributes.recv_cq = self.cqs.get(cq.0)?.as_ptr();
+                attributes.srq = self.srqs.get(srq.0)?.as_ptr();
+            }
+            Some(RecvQueue::Own { cq, depth, sges }) => {
+                attributes.recv_cq = self.cqs.get(cq.0)?.as_ptr();
+                (cap.max_recv_wr, cap.max_recv_sge) = (depth, sges);
+            }
+            None => {}
+        }
+        // SAFETY: see the module's description.
+        let qp = unsafe { qp::create(&self.context, &self.pd, &mut attributes) }?;
+        Ok((qp, attributes.cap.max_inline_data))
+    }
+}
+
+/// What an event's object carries, so that the event can name it.
+fn user_context(handle: u32) -> *mut std::ffi::c_void {
+    without_provenance_mut(handle as usize)
+}
+
+impl Device for VerbsDevice {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    fn address(&self) -> PortAddress {
+        self.port.address()
+    }
+
+    fn now(&self) -> Duration {
+        self.opened.elapsed()
+    }
+
+    unsafe fn register(&mut self, data: *const u8, len: usize, access: Access) -> Result<Region> {
+        if len == 0 {
+            return Err(Error::Invalid("registered an empty range"));
+        }
+        let (verbs, start) = (self.context.verbs, data.cast_mut().cast());
+        // SAFETY: the caller vouches for the range; see also the module's description.
+        let mr = unsafe {
+            let mr = verbs.ibv_reg_mr(self.pd.as_ptr(), start, len, access.0.into());
+            Owned::new(mr, verbs.ibv_dereg_mr)
+        }
+        .map_err(|errno| {
+            refusal("ibv_reg_mr", "registration", page_bytes(data.addr(), len), errno)
+        })?;
+        // SAFETY: the registration is live.
+        let (lkey, rkey) = unsafe { ((*mr.as_ptr()).lkey, (*mr.as_ptr()).rkey) };
+        Ok(Region { mr: Mr(self.mrs.insert(mr)), lkey: LocalKey(lkey), rkey: RemoteKey(rkey) })
+    }
+
+    fn deregister(&mut self, mr: Mr) -> Result<()> {
+        self.mrs.destroy(mr.0, "ibv_dereg_mr")
+    }
+
+    fn create_cq(&mut self, depth: u32) -> Result<Cq> {
+        let (verbs, tag) = (self.context.verbs, user_context(self.cqs.next_handle()));
+        let entries = depth.try_into().unwrap_or(i32::MAX);
+        // SAFETY: see the module's description.
+        let cq = unsafe {
+            let cq = verbs.ibv_create_cq(self.context.as_ptr(), entries, tag, null_mut(), 0);
+            Owned::new(cq, verbs.ibv_destroy_cq)
+        }
+        .map_err(|errno| {
+            refusal("ibv_create_cq", "completion queue", queue_bytes(depth, 64), errno)
+        })?;
+        Ok(Cq(self.cqs.insert(cq)))
+    }
+
+    fn destroy_cq(&mut self, cq: Cq) -> Result<()> {
+        self.cqs.destroy(cq.0, "ibv_destroy_cq")
+    }
+
+    fn create_srq(&mut self, depth: u32, sges: u32) -> Result<Srq> {
+        let verbs = self.context.verbs;
+        let mut attributes = ibv_srq_init_attr {
+            srq_context: user_context(self.srqs.next_handle()),
+            attr: ibv_srq_attr { max_wr: depth, max_sge: sges, srq_limit: 0 },
+        };
+        // SAFETY: see the module's description.
+        let srq = unsafe {
+            Owned::new(
+                verbs.ibv_create_srq(self.pd.as_ptr(), &mut attributes),
+                verbs.ibv_destroy_srq,
+            )
+        }
+        .map_err(|errno| {
+            refusal("ibv_create_srq", "receive queue", queue_bytes(depth, 64), errno)
+        })?;
+        Ok(Srq(self.srqs.insert(srq)))
+    }
+
+    fn join_xrc_domain(&mut self, job: u64) -> Result<XrcDomain> {
+        self.limits.xrc.clone().map_err(Error::Unsupported)?;
+        if self.xrc.is_some() {
+            return Err(Error::Invalid("the device has already joined an XRC domain"));
+        }
+        let (open, close) = (self.context.open_xrcd()?, self.context.close_xrcd()?);
+        let (file, id) = domain::join(job).map_err(|error| Error::Os {
+            call: "making the XRC domain's file",
+            errno: error.raw_os_error().unwrap_or(libc::EIO),
+        })?;
+        let mut attributes = ibv_xrcd_init_attr {
+            comp_mask: IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
+            fd: file.as_raw_fd(),
+            oflags: libc::O_CREAT,
+        };
+        // SAFETY: see the module's description.
+        let domain = unsafe { Owned::new(open(self.context.as_ptr(), &mut attributes), close) }
+            .map_err(|errno| refusal("ibv_open_xrcd", "XRC domain", 0, errno))?;
+        self.xrc = Some((domain, file));
+        Ok(id)
+    }
+
+    fn create_xrc_srq(&mut self, cq: Cq, depth: u32, sges: u32) -> Result<(Srq, SrqNum)> {
+        let mut attributes = ibv_srq_init_attr_ex {
+            srq_context: user_context(self.srqs.next_handle()),
+            attr: ibv_srq_attr { max_wr: depth, max_sge: sges, srq_limit: 0 },
+            comp_mask: IBV_SRQ_INIT_ATTR_TYPE
+                | IBV_SRQ_INIT_ATTR_PD
+                | IBV_SRQ_INIT_ATTR_XRCD
+                | IBV_SRQ_INIT_ATTR_CQ,
+            srq_type: IBV_SRQT_XRC,
+            pd: self.pd.as_ptr(),
+            xrcd: self.xrc_domain()?.as_ptr(),
+            cq: self.cqs.get(cq.0)?.as_ptr(),
+            ..Default::default()
+        };
+        let context = &self.context;
+        let (create, get_number) = (context.create_srq_ex()?, context.get_srq_num()?);
+        // SAFETY: see the module's description.
+        let srq = unsafe {
+            Owned::new(create(context.as_ptr(), &mut attributes), context.verbs.ibv_destroy_srq)
+        }
+        .map_err(|errno| {
+            refusal("ibv_create_srq_ex", "receive queue", queue_bytes(depth, 64), errno)
+        })?;
+        let mut number = 0;
+        // SAFETY: the queue and the integer are live.
+        check("ibv_get_srq_num", unsafe { get_number(srq.as_ptr(), &mut number) })?;
+        Ok((Srq(self.srqs.insert(srq)), SrqNum(number)))
+    }
+
+    fn destroy_srq(&mut self, srq: Srq) -> Result<()> {
+        self.srqs.destroy(srq.0, "ibv_destroy_srq")
+    }
+
+    fn create_qp(&mut self, spec: &QpSpec) -> Result<QueuePair> {
+        let (qp, max_inline) = match *spec {
+            QpSpec::Rc { send, recv, .. } => self.create_sender(IBV_QPT_RC, send, Some(recv))?,
+            QpSpec::Ud { send, recv, .. } => self.create_sender(IBV_QPT_UD, send, Some(recv))?,
+            QpSpec::XrcSend { send } => {
+                self.xrc_domain()?;
+                self.create_sender(IBV_QPT_XRC_SEND, send, None)?
+            }
+            QpSpec::XrcRecv { .. } => {
+                // SAFETY: see the module's description.
+                (unsafe { qp::create_xrc_recv(&self.context, self.xrc_domain()?) }?, 0)
+            }
+        };
+        let transitions = self.transitions(&qp);
+        match *spec {
+            QpSpec::Rc { access, .. } | QpSpec::XrcRecv { access } => transitions.prepare(access),
+            QpSpec::XrcSend { .. } => transitions.prepare(Access::NONE),
+            QpSpec::Ud { qkey, .. } => transitions.start_ud(qkey),
+        }?;
+        Ok(QueuePair { number: qp::number(&qp), max_inline, qp: Qp(self.qps.insert(qp)) })
+    }
+
+    fn open_xrc_recv(&mut self, number: QpNum) -> Result<Qp> {
+        // SAFETY: see the module's description.
+        let qp = unsafe { qp::open_xrc_recv(&self.context, self.xrc_domain()?, number) }?;
+        Ok(Qp(self.qps.insert(qp)))
+    }
+
+    fn connect(&mut self, qp: Qp, to: &Connection) -> Result<()> {
+        self.transitions(self.qps.get(qp.0)?).connect(to)
+    }
+
+    fn set_error(&mut self, qp: Qp) -> Result<()> {
+        self.transitions(self.qps.get(qp.0)?).fail()
+    }
+
+    fn reset_ud(&mut self, qp: Qp, qkey: QKey) -> Result<()> {
+        self.transitions(self.qps.get(qp.0)?).reset_ud(qkey)
+    }
+
+    fn destroy_qp(&mut self, qp: Qp) -> Result<()> {
+        self.qps.destroy(qp.0, "ibv_destroy_qp")
+    }
+
+    fn create_ah(&mut self, to: &PortAddress) -> Result<Ah> {
+        let (verbs, mut path) = (self.context.verbs, self.port.path(to)?);
+        // SAFETY: see the module's description.
+        let ah = unsafe {
+            Owned::new(verbs.ibv_create_ah(self.pd.as_ptr(), &mut path), verbs.ibv_destroy_ah)
+        }
+        .map_err(|errno| refusal("ibv_create_ah", "address handle", 0, errno))?;
+        Ok(Ah(self.ahs.insert(ah)))
+    }
+
+    fn destroy_ah(&mut self, ah: Ah) -> Result<()> {
+        self.ahs.destroy(ah.0, "ibv_destroy_ah")
+    }
+
+    unsafe fn post_send(&mut self, qp: Qp, requests: &[SendRequest<'_>]) -> Result<(), PostError> {
+        let qp = self.qps.find(qp.0).ok_or_else(|| invalid(0))?;
+        // SAFETY: the caller vouches for the requests.
+        unsafe { self.fast.send(qp, &self.ahs, requests) }
+    }
+
+    unsafe fn post_recv(&mut self, qp: Qp, requests: &[RecvRequest<'_>]) -> Result<(), PostError> {
+        let qp = self.qps.find(qp.0).ok_or_else(|| invalid(0))?;
+        // SAFETY: the caller vouches for the requests.
+        unsafe { self.fast.recv(qp, requests) }
+    }
+
+    unsafe fn post_srq_recv(
+        &mut self,
+        srq: Srq,
+        requests: &[RecvRequest<'_>],
+    ) -> Result<(), PostError> {
+        let srq = self.srqs.find(srq.0).ok_or_else(|| invalid(0))?;
+        // SAFETY: the caller vouches for the requests.
+        unsafe { self.fast.srq_recv(srq, requests) }
+    }
+
+    fn poll(&mut self, cq: Cq, into: &mut [Completion]) -> Result<usize> {
+        // SAFETY: see the module's description.
+        unsafe { self.fast.poll(self.cqs.get(cq.0)?, into) }
+    }
+
+    fn next_event(&mut self) -> Option<Event> {
+        self.context.next_event(self.port.info.number)
+    }
+}

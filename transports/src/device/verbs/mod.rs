@@ -1,0 +1,134 @@
+//! Real adapters, through libibverbs.
+//!
+//! The library is loaded on first use, so a program starts on a host without it. It has to be from
+//! rdma-core 35 or later. Nothing here prints.
+//!
+//! # Fork
+//! From Linux 5.12 on, a child gets its own copy of registered pages. On an older kernel `open`
+//! calls `ibv_fork_init`, which keeps the parent's transfers right by leaving those pages out of
+//! the child. A child must not use an inherited device; dropping one there harms nothing.
+
+mod context;
+mod device;
+mod domain;
+mod object;
+mod port;
+mod post;
+mod qp;
+#[doc(hidden)]
+pub mod sys;
+
+use std::ffi::OsStr;
+use std::sync::OnceLock;
+
+pub use device::VerbsDevice;
+pub use port::{GidKind, PortGid, PortInfo, PortState};
+
+use super::{Error, Result};
+use context::{Context, DeviceList};
+
+/// Why a host has no RDMA at all. Neither case is a fault.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Absent {
+    /// The library is missing or too old; the text is the loader's.
+    #[error("libibverbs (rdma-core 35 or later) is not installed: {0}")]
+    NoLibrary(String),
+    /// The library finds no device that it has a driver for.
+    #[error("libibverbs finds no RDMA device")]
+    NoDevice,
+}
+
+/// An adapter of this host.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeviceInfo {
+    /// Its name, such as `mlx5_0`.
+    pub name: String,
+    /// Its ports, or why it cannot be opened.
+    pub ports: Result<Vec<PortInfo>>,
+}
+
+/// Lists the host's adapters and their ports, usable or not.
+pub fn list() -> Result<Vec<DeviceInfo>, Absent> {
+    Library::system()?.list()
+}
+
+/// Opens a port, counted from 1, with the GID that [`list`] shows.
+pub fn open(name: &str, port: u8) -> Result<VerbsDevice> {
+    Library::system()?.open(name, port, None)
+}
+
+/// Opens a port with the GID at an index of its table.
+pub fn open_with_gid(name: &str, port: u8, gid_index: u8) -> Result<VerbsDevice> {
+    Library::system()?.open(name, port, Some(gid_index))
+}
+
+impl From<Absent> for Error {
+    fn from(absent: Absent) -> Self {
+        Self::Unsupported(absent.to_string())
+    }
+}
+
+/// A loaded libibverbs. Tests load a stand-in by its path.
+#[doc(hidden)]
+#[derive(Clone, Copy)]
+pub struct Library(&'static sys::Functions);
+
+impl Library {
+    fn system() -> Result<Self, Absent> {
+        static SYSTEM: OnceLock<Result<Library, Absent>> = OnceLock::new();
+        // SAFETY: this is the name under which rdma-core keeps its interface stable.
+        let library = SYSTEM.get_or_init(|| unsafe { Self::load("libibverbs.so.1") }).clone()?;
+        // The library's start-up prints a warning about a low memlock limit, even with no device.
+        let mut devices = std::fs::read_dir("/sys/class/infiniband").into_iter().flatten();
+        devices.next().map(|_| library).ok_or(Absent::NoDevice)
+    }
+
+    /// Loads a library for good: the drivers that it loads in turn cannot be unloaded.
+    ///
+    /// # Safety
+    /// If it exists, it implements the functions of libibverbs that it exports.
+    pub unsafe fn load(path: impl AsRef<OsStr>) -> Result<Self, Absent> {
+        // SAFETY: the caller vouches for the library.
+        let functions = unsafe { sys::Functions::new(path) };
+        let functions = functions.map_err(|error| Absent::NoLibrary(error.to_string()))?;
+        Ok(Self(Box::leak(Box::new(functions))))
+    }
+
+    /// As [`list`].
+    pub fn list(self) -> Result<Vec<DeviceInfo>, Absent> {
+        let describe = |context: Context| {
+            let device = context.query_device()?;
+            (1..=device.phys_port_cnt)
+                .map(|number| Ok(port::Port::query(&context, &device, number, None)?.info))
+                .collect()
+        };
+        let devices = DeviceList::get(self.0).ok_or(Absent::NoDevice)?;
+        let info =
+            |(index, name)| DeviceInfo { name, ports: devices.open(index).and_then(describe) };
+        Ok(devices.names().into_iter().enumerate().map(info).collect())
+    }
+
+    /// As [`open`] and [`open_with_gid`].
+    pub fn open(self, name: &str, port: u8, gid_index: Option<u8>) -> Result<VerbsDevice> {
+        let devices = DeviceList::get(self.0).ok_or(Absent::NoDevice)?;
+        let (name, names) = (name.trim(), devices.names());
+        let index = names.iter().position(|known| known.eq_ignore_ascii_case(name));
+        let index = index.ok_or_else(|| {
+            let names = names.join(", ");
+            Error::Unsupported(format!("there is no RDMA device `{name}`; this host has {names}"))
+        })?;
+        self.make_fork_safe()?;
+        VerbsDevice::open(devices.open(index)?, &names[index], port, gid_index)
+    }
+
+    fn make_fork_safe(self) -> Result<()> {
+        // SAFETY: neither function has a precondition.
+        let safe = unsafe {
+            self.0.ibv_is_fork_initialized() != sys::IBV_FORK_DISABLED
+                || self.0.ibv_fork_init() == 0
+        };
+        let reason = "a fork would corrupt transfers, as this kernel does not copy pinned pages and \
+                      ibv_fork_init failed; set RDMAV_FORK_SAFE=1, or use Linux 5.12 or later";
+        if safe { Ok(()) } else { Err(Error::Unsupported(reason.into())) }
+    }
+}

@@ -1,0 +1,166 @@
+//! Queue pairs: what each kind is made from, and its way through the states.
+//!
+//! The kernel refuses a transition that lacks an attribute it needs or has one it does not take,
+//! and the sets differ between RC, XRC's two ends, and UD.
+
+use std::ptr::null_mut;
+
+use super::context::Context;
+use super::object::{Owned, check, queue_bytes, refusal};
+use super::port::Port;
+use super::sys::*;
+use crate::device::{Access, Connection, Error, QKey, QpNum, Result};
+
+const PSN_MASK: u32 = 0xff_ffff;
+
+/// One queue pair, with the port that it is on.
+pub(super) struct Transitions<'a> {
+    pub context: &'a Context,
+    pub port: &'a Port,
+    pub qp: &'a Owned<ibv_qp>,
+}
+
+pub(super) fn number(qp: &Owned<ibv_qp>) -> QpNum {
+    // SAFETY: the queue pair is live.
+    QpNum(unsafe { (*qp.as_ptr()).qp_num })
+}
+
+/// Makes an RC, UD or XRC send queue pair, and leaves in `attributes` what was granted.
+///
+/// # Safety
+/// The domain and queues are live, of this context, and outlive the result.
+pub(super) unsafe fn create(
+    context: &Context,
+    pd: &Owned<ibv_pd>,
+    attributes: &mut ibv_qp_init_attr,
+) -> Result<Owned<ibv_qp>> {
+    let (verbs, cap) = (context.verbs, attributes.cap);
+    // SAFETY: the caller vouches for the objects.
+    let qp =
+        unsafe { Owned::new(verbs.ibv_create_qp(pd.as_ptr(), attributes), verbs.ibv_destroy_qp) };
+    qp.map_err(|errno| {
+        let send = queue_bytes(cap.max_send_wr, cap.max_inline_data.saturating_add(128));
+        let need = send.saturating_add(queue_bytes(cap.max_recv_wr, 32));
+        refusal("ibv_create_qp", "queue pair", need, errno)
+    })
+}
+
+/// # Safety
+/// The domain is of this context, and outlives the result.
+pub(super) unsafe fn create_xrc_recv(
+    context: &Context,
+    domain: &Owned<ibv_xrcd>,
+) -> Result<Owned<ibv_qp>> {
+    let mut attributes = ibv_qp_init_attr_ex {
+        qp_type: IBV_QPT_XRC_RECV,
+        comp_mask: IBV_QP_INIT_ATTR_XRCD,
+        xrcd: domain.as_ptr(),
+        ..Default::default()
+    };
+    let create = context.create_qp_ex()?;
+    // SAFETY: the caller vouches for the domain.
+    unsafe { Owned::new(create(context.as_ptr(), &mut attributes), context.verbs.ibv_destroy_qp) }
+        .map_err(|errno| refusal("ibv_create_qp_ex", "queue pair", 0, errno))
+}
+
+/// # Safety
+/// The domain is of this context, and outlives the result.
+pub(super) unsafe fn open_xrc_recv(
+    context: &Context,
+    domain: &Owned<ibv_xrcd>,
+    number: QpNum,
+) -> Result<Owned<ibv_qp>> {
+    let mut attributes = ibv_qp_open_attr {
+        comp_mask: IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE,
+        qp_num: number.0,
+        xrcd: domain.as_ptr(),
+        qp_context: null_mut(),
+        qp_type: IBV_QPT_XRC_RECV,
+    };
+    let open = context.open_qp()?;
+    // SAFETY: the caller vouches for the domain.
+    unsafe { Owned::new(open(context.as_ptr(), &mut attributes), context.verbs.ibv_destroy_qp) }
+        .map_err(|errno| match errno {
+            libc::EINVAL => Error::NoSuchQp,
+            _ => refusal("ibv_open_qp", "queue pair", 0, errno),
+        })
+}
+
+impl Transitions<'_> {
+    fn kind(&self) -> ibv_qp_type {
+        // SAFETY: the queue pair is live.
+        unsafe { (*self.qp.as_ptr()).qp_type }
+    }
+
+    fn enter(&self, state: ibv_qp_state, mut attributes: ibv_qp_attr, mask: u32) -> Result<()> {
+        attributes.qp_state = state;
+        let mask = (mask | IBV_QP_STATE) as i32;
+        // SAFETY: the queue pair and the attributes are live.
+        let code =
+            unsafe { self.context.verbs.ibv_modify_qp(self.qp.as_ptr(), &mut attributes, mask) };
+        check("ibv_modify_qp", code)
+    }
+
+    /// From reset to where a reliable queue pair waits for `connect`.
+    pub fn prepare(&self, access: Access) -> Result<()> {
+        let attributes = ibv_qp_attr {
+            port_num: self.port.info.number,
+            qp_access_flags: u32::from(access.0)
+                & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE),
+            ..Default::default()
+        };
+        self.enter(IBV_QPS_INIT, attributes, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)
+    }
+
+    /// From reset to ready.
+    pub fn start_ud(&self, qkey: QKey) -> Result<()> {
+        let attributes =
+            ibv_qp_attr { port_num: self.port.info.number, qkey: qkey.get(), ..Default::default() };
+        self.enter(IBV_QPS_INIT, attributes, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY)?;
+        self.enter(IBV_QPS_RTR, Default::default(), 0)?;
+        self.enter(IBV_QPS_RTS, Default::default(), IBV_QP_SQ_PSN)
+    }
+
+    pub fn reset_ud(&self, qkey: QKey) -> Result<()> {
+        if self.kind() != IBV_QPT_UD {
+            return Err(Error::Invalid("only a UD queue pair can be reset"));
+        }
+        self.enter(IBV_QPS_RESET, Default::default(), 0)?;
+        self.start_ud(qkey)
+    }
+
+    pub fn connect(&self, to: &Connection) -> Result<()> {
+        let path = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+        let responder = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+        let start = IBV_QP_SQ_PSN | IBV_QP_TIMEOUT;
+        let requester = IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+        let (to_receive, to_send) = match self.kind() {
+            IBV_QPT_RC => (path | responder, start | requester),
+            IBV_QPT_XRC_SEND => (path, start | requester),
+            IBV_QPT_XRC_RECV => (path | responder, start),
+            _ => return Err(Error::Invalid("a UD queue pair cannot be connected")),
+        };
+        let attributes = || {
+            Ok::<_, Error>(ibv_qp_attr {
+                ah_attr: self.port.path(&to.port)?,
+                path_mtu: to.mtu.code().into(),
+                dest_qp_num: to.qp.0,
+                rq_psn: to.recv_psn & PSN_MASK,
+                max_dest_rd_atomic: to.reads,
+                min_rnr_timer: to.retry.rnr_timer,
+                sq_psn: to.send_psn & PSN_MASK,
+                timeout: to.retry.timeout,
+                retry_cnt: to.retry.retries,
+                rnr_retry: to.retry.rnr_retries,
+                max_rd_atomic: to.reads,
+                ..Default::default()
+            })
+        };
+        self.enter(IBV_QPS_RTR, attributes()?, to_receive)?;
+        self.enter(IBV_QPS_RTS, attributes()?, to_send)
+    }
+
+    pub fn fail(&self) -> Result<()> {
+        self.enter(IBV_QPS_ERR, Default::default(), 0)
+    }
+}
