@@ -90,7 +90,8 @@ pub enum Status {
     /// A piece was outside its registration, or lacked the right.
     #[error("a local buffer was not registered for this use")]
     LocalProtection,
-    /// The queue pair was in the error state; an earlier completion or an event has the cause.
+    /// The queue pair was in the error state. An earlier completion or an event usually has the
+    /// cause, but Soft-RoCE may report even the request that caused it this way.
     #[error("the request was cancelled because its queue pair had failed or was closing")]
     Flushed,
     /// The peer's buffer was too short, its XRC queue is gone, or its queue pair forbids this.

@@ -1,7 +1,8 @@
 //! One RDMA port, as the RC, XRC and UD transports see it.
 //!
 //! [`Device`] is the part of the verbs interface that they use. Its contract is that of the
-//! strictest adapter: code that keeps to it runs on all of them.
+//! strictest adapter: code that keeps to it runs on all of them. [`verbs`] drives real adapters,
+//! and [`sim`] is a simulated fabric that enforces the contract.
 
 mod address;
 mod completion;

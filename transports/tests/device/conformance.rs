@@ -106,17 +106,24 @@ fn a_datagram_follows_its_header_and_can_be_answered(a: &mut End, b: &mut End) {
 }
 
 fn a_datagram_with_another_key_or_no_buffer_is_dropped(a: &mut End, b: &mut End) {
-    let (qa, qb, target) = ud_pair(a, b);
-    let Target::Datagram { ah, qp, .. } = target else { unreachable!() };
-    let word =
-        |word, target| SendRequest { op: Op::SendWithImmediate(word), target, ..send(0, &[]) };
-    a.post(qa, word(1, target));
-    a.done(0);
-    b.stays_quiet();
-    b.recv(qb, 9, 0, 100);
-    a.post(qa, word(2, Target::Datagram { ah, qp, qkey: QKey::new(5) }));
-    a.post(qa, word(3, target));
-    assert_eq!(b.done(9).immediate(), Some(3));
+    let word = |word, target| SendRequest {
+        op: Op::SendWithImmediate(word),
+        target,
+        signalled: false,
+        ..send(0, &[])
+    };
+    // Nothing tells when a datagram has been dropped, so a slow one may find the buffer after all.
+    let mut first_to_arrive = (0..50).map(|_| {
+        let (qa, qb, target) = ud_pair(a, b);
+        let Target::Datagram { ah, qp, .. } = target else { unreachable!() };
+        a.post(qa, word(1, target));
+        b.stays_quiet();
+        b.recv(qb, 9, 0, 100);
+        a.post(qa, word(2, Target::Datagram { ah, qp, qkey: QKey::new(5) }));
+        a.post(qa, word(3, target));
+        b.done(9).immediate().unwrap()
+    });
+    assert_eq!(first_to_arrive.find(|&word| word != 1), Some(3));
 }
 
 fn a_datagram_can_leave_its_header_in_a_piece_of_its_own(a: &mut End, b: &mut End) {
@@ -258,7 +265,10 @@ fn a_send_from_unregistered_memory_fails_and_flushes_the_rest(a: &mut End, b: &m
     let lkey = a.register(0, 4, Access::NONE).unwrap().lkey;
     let (bad, good) = ([Sge { lkey, ..a.sge(0, 8) }], [a.sge(0, 8)]);
     a.try_post(qa, &[send(1, &bad), SendRequest { signalled: false, ..send(2, &good) }]).unwrap();
-    a.failed(1, Status::LocalProtection);
+    // Soft-RoCE may flush the request before it has reported the cause.
+    let first = a.next();
+    assert_eq!(first.id(), 1);
+    assert!(matches!(first.status(), Err(Status::LocalProtection | Status::Flushed)));
     a.failed(2, Status::Flushed);
     b.stays_quiet();
 }

@@ -11,7 +11,7 @@ use super::qp::{self, Kind, Phase, QpAt};
 use super::queues::{Payload, Stage, Work};
 use super::world::World;
 use super::{Misuse, RankId, Traffic};
-use crate::device::{Access, Completion, Cq, Mtu, Op, Remote, Srq, Status, Target};
+use crate::device::{Access, Completion, Cq, Mtu, Op, Remote, Retry, Srq, Status, Target};
 
 pub(super) const PSN_MASK: u32 = 0xff_ffff;
 
@@ -70,7 +70,7 @@ pub(super) fn attempt(world: &mut World, at: QpAt) {
         Err(Setback::NotReady(wait)) => {
             link.timeouts = 0;
             // The count stops at the value that means "for ever", and so never exceeds it.
-            link.not_ready = (link.not_ready + 1).min(crate::device::Retry::FOR_EVER);
+            link.not_ready = (link.not_ready + 1).min(Retry::FOR_EVER);
             let spent = link.not_ready > retry.rnr_retries;
             (round_trip + wait, spent.then_some(Status::ReceiverNotReady))
         }
