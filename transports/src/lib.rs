@@ -2,7 +2,12 @@
 //!
 //! This crate is a part of `tagwire` and has no stable interface of its own.
 
+pub mod batch;
+pub mod bytes;
+pub mod credit;
 pub mod device;
+pub mod loopback;
+pub mod shm;
 mod transport;
 
 pub use transport::*;
