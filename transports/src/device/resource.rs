@@ -240,10 +240,11 @@ pub struct Connection {
 pub struct Retry {
     /// Waits 4.096 us times two to this power (1 to 31) for an acknowledgement; 0 waits for ever.
     pub timeout: u8,
-    /// Resends after a timeout (0 to 7), before [`Status::RetriesExceeded`].
+    /// Resends after a timeout (0 to 7), before
+    /// [`RetriesExceeded`](super::Status::RetriesExceeded).
     pub retries: u8,
     /// Resends to a receiver with no buffer (0 to 6, or [`Retry::FOR_EVER`]), before
-    /// [`Status::ReceiverNotReady`].
+    /// [`ReceiverNotReady`](super::Status::ReceiverNotReady).
     pub rnr_retries: u8,
     /// How long this end asks a sender to wait when it has no buffer: from 1 (10 us) through 12
     /// (640 us) to 31 (492 ms), and 0 for 655 ms.
