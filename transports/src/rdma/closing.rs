@@ -23,6 +23,7 @@ const GOODBYE_WAIT: Nanos = 2_000_000_000;
 const STANDSTILL: u32 = 256;
 
 pub struct Closing {
+    process: u32,
     linger_until: Nanos,
     /// Lets the adapter work during a call that waits for it.
     pub pause: Box<dyn FnMut() + Send>,
@@ -30,11 +31,20 @@ pub struct Closing {
 
 impl Default for Closing {
     fn default() -> Self {
-        Self { linger_until: 0, pause: Box::new(std::thread::yield_now) }
+        Self {
+            process: std::process::id(),
+            linger_until: 0,
+            pause: Box::new(std::thread::yield_now),
+        }
     }
 }
 
 impl Closing {
+    /// False in a forked child, which must leave its parent's queues alone.
+    pub fn is_ours(&self) -> bool {
+        self.process == std::process::id()
+    }
+
     /// One step of an orderly close. `resent` says that no frame for a peer waits to be repeated.
     pub fn finish(&mut self, hub: &mut Hub, resent: impl Fn(Slot) -> bool) -> bool {
         let now = hub.nic.now();

@@ -191,9 +191,10 @@ impl Hub {
     pub fn connection(&self, slot: Slot, qp: QpNum, seed: u64) -> Connection {
         let Address { port, mtu, reads, .. } = self.peers[slot].address;
         let psn = wire::mix(seed) as u32 & 0xff_ffff;
-        // Eight tries, each up to four times as long as asked, fit half of the peer timeout.
+        // The tries, each up to four times as long as asked, fit half of the peer timeout. There are
+        // six retries because Soft-RoCE takes seven to mean for ever.
         let timeout = (self.patience() / 64 / 4096).max(1).ilog2().clamp(8, 16) as u8;
-        let retry = Retry { timeout, retries: 7, rnr_retries: Retry::FOR_EVER, rnr_timer: 8 };
+        let retry = Retry { timeout, retries: 6, rnr_retries: Retry::FOR_EVER, rnr_timer: 8 };
         Connection { port, qp, send_psn: psn, recv_psn: psn, mtu, reads, retry }
     }
 }

@@ -281,7 +281,7 @@ impl Transport for Rdma {
     }
 
     fn shut_down(&mut self) {
-        let Some(closing) = self.closing.take() else { return };
+        let Some(closing) = self.closing.take().filter(Closing::is_ours) else { return };
         let (hub, mut parts) = (&mut self.hub, std::mem::take(&mut self.parts));
         hub.outbox.destroy(&mut hub.nic, |owner| owner != Owner::Ud);
         parts.intake.abandon(&mut hub.nic);

@@ -1,10 +1,13 @@
-//! The RDMA transport on the simulated fabric, beyond what the conformance suite asks of all.
+//! The RDMA transport on the simulated fabric and on Soft-RoCE, beyond the conformance suite.
 
 mod choosing;
 mod connections;
 mod endings;
 mod fetching;
 mod frames;
+#[path = "../guest/mod.rs"]
+pub mod guest;
 mod job;
+mod softroce;
 mod strays;
 mod xrc;
