@@ -95,6 +95,11 @@ impl Rdma {
         }
     }
 
+    /// Ends the transport as a kill would: the device is dropped, and no peer is told.
+    pub fn abort(mut self) {
+        self.closing = None;
+    }
+
     /// This transport's part of the endpoint's address: 47 bytes.
     pub fn address(&self) -> &[u8] {
         &self.address

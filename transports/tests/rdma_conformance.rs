@@ -1,0 +1,147 @@
+//! The conformance suite over RC, XRC and UD on the simulated fabric, and RC and UD on Soft-RoCE.
+
+mod conformance;
+pub mod guest;
+
+use std::process::Command;
+use std::time::Duration;
+
+use conformance::Rig;
+use tagwire_rendezvous::registration::{Cache, ManualWatcher};
+use tagwire_transports::device::sim::{Fabric, NodeConfig, NodeId};
+use tagwire_transports::rdma::{Carrier, Config, Rdma};
+
+const PIN_BUDGET: usize = 64 << 20;
+const XRC: usize = Carrier::Xrc as usize;
+const RC: usize = Carrier::Rc as usize;
+const UD: usize = Carrier::Ud as usize;
+
+fn config(carrier: usize, id: u64, credits: u32) -> Config {
+    let (carriers, peer_timeout) = (Carrier::ALL[carrier].into(), Duration::from_secs(4));
+    Config { carriers, credits, peer_timeout, ..Config::new(id, 9) }
+}
+
+fn with_address(rdma: Rdma) -> (Rdma, Vec<u8>) {
+    let address = rdma.address().to_vec();
+    (rdma, address)
+}
+
+/// One node for the first endpoint, and one that all the others share.
+struct Simulated<const CARRIER: usize> {
+    fabric: Fabric,
+    nodes: [NodeId; 2],
+    opened: u64,
+    idle_rounds: u32,
+}
+
+impl<const CARRIER: usize> Default for Simulated<CARRIER> {
+    fn default() -> Self {
+        let fabric = Fabric::new(1);
+        let nodes = [(); 2].map(|()| fabric.add_node(NodeConfig::default()));
+        Self { fabric, nodes, opened: 0, idle_rounds: 0 }
+    }
+}
+
+impl<const CARRIER: usize> Rig for Simulated<CARRIER> {
+    type Transport = Rdma;
+
+    fn open(&mut self, credits: u32) -> (Rdma, Vec<u8>) {
+        let device = self.fabric.open(self.nodes[usize::from(self.opened > 0)]);
+        let pins = Cache::with_watcher(PIN_BUDGET, ManualWatcher::new().0);
+        self.opened += 1;
+        let config = config(CARRIER, self.opened, credits);
+        let mut rdma = Rdma::open(Box::new(device), Box::new(pins), config).unwrap();
+        let fabric = self.fabric.clone();
+        rdma.set_pause(move || _ = fabric.step());
+        with_address(rdma)
+    }
+
+    fn step(&mut self, idle: bool) {
+        self.idle_rounds = if idle { (self.idle_rounds + 1).min(40) } else { 0 };
+        self.fabric.advance(Duration::from_micros(1 << (self.idle_rounds / 4)));
+    }
+
+    fn kill(&mut self, transport: Rdma) {
+        transport.abort();
+    }
+
+    fn audit(&mut self) {
+        assert_eq!(self.fabric.violations(), []);
+        let counters = self.fabric.counters();
+        assert!(CARRIER == RC || counters.rc.sent == 0);
+        assert!(CARRIER == XRC || counters.xrc.sent == 0);
+        // Besides set-up, UD returns credit to a peer that XRC reaches only the other way.
+        let control = 4096 * self.opened + 100 * counters.xrc.received;
+        assert!(CARRIER == UD || counters.ud.received_bytes < control);
+    }
+}
+
+struct SoftRoce<const CARRIER: usize> {
+    opened: u64,
+    before: [u64; 2],
+}
+
+/// The packets that the device has sent, and the messages that it has received.
+fn traffic() -> [u64; 2] {
+    ["sent_pkts", "rdma_recvs"].map(|name| guest::counter(guest::DEVICE, name))
+}
+
+impl<const CARRIER: usize> Default for SoftRoce<CARRIER> {
+    fn default() -> Self {
+        Self { opened: 0, before: traffic() }
+    }
+}
+
+impl<const CARRIER: usize> Rig for SoftRoce<CARRIER> {
+    type Transport = Rdma;
+
+    fn open(&mut self, credits: u32) -> (Rdma, Vec<u8>) {
+        self.opened += 1;
+        let (device, pins) = (Box::new(guest::open()), Box::new(Cache::new(PIN_BUDGET)));
+        with_address(Rdma::open(device, pins, config(CARRIER, self.opened, credits)).unwrap())
+    }
+
+    fn step(&mut self, _: bool) {
+        // Soft-RoCE works in kernel threads, which need the processor.
+        std::thread::yield_now();
+    }
+
+    fn kill(&mut self, transport: Rdma) {
+        transport.abort();
+    }
+
+    fn audit(&mut self) {
+        let after = traffic();
+        let [packets, messages] = [0, 1].map(|nth| after[nth] - self.before[nth]);
+        assert!(packets > 0);
+        // A datagram is one packet; on RC the device adds its own acknowledgements. That shows
+        // wherever a case sends much more than its set-up.
+        let acknowledged = 4 * packets > 5 * messages;
+        assert!(messages < 400 || acknowledged == (CARRIER == RC), "{packets} for {messages}");
+    }
+}
+
+macro_rules! suites {
+    ($($name:ident: $rig:ty $(, $attribute:meta)?;)*) => {$(
+        mod $name {
+            use super::*;
+            crate::conformance!($rig $(, $attribute)?);
+        }
+    )*};
+}
+
+suites! {
+    simulated_xrc: Simulated<XRC>;
+    simulated_rc: Simulated<RC>;
+    simulated_ud: Simulated<UD>;
+    soft_roce_rc: SoftRoce<RC>, ignore = "runs in the Soft-RoCE guest";
+    soft_roce_ud: SoftRoce<UD>, ignore = "runs in the Soft-RoCE guest";
+}
+
+#[test]
+fn the_suite_passes_on_soft_roce() {
+    let mut list = Command::new(std::env::current_exe().unwrap());
+    let listing = String::from_utf8(list.args(["--list", "--ignored"]).output().unwrap().stdout);
+    let listing = listing.unwrap();
+    guest::run(&listing.lines().filter_map(|line| line.strip_suffix(": test")).collect::<Vec<_>>());
+}
