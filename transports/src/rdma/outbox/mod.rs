@@ -5,12 +5,16 @@
 //! peer cannot starve the others; and once half is taken every request is signalled, so what idle
 //! queues hold unsignalled is never the last of it.
 
+mod queue;
+
 use std::collections::VecDeque;
 
 use slab::Slab;
 use smallvec::SmallVec;
 
-use super::nic::{Block, Nic, Request, Sweep, note};
+pub use self::queue::Owner;
+use self::queue::{Holds, Queue, State};
+use super::nic::{Block, Nic, Request};
 use super::peer::Slot;
 use super::wire::CLASS_BYTES;
 use crate::device::{self, Op, QpNum, QpSpec, QueuePair, Remote, SendRequest, Sge, Status, Target};
@@ -22,19 +26,9 @@ pub const MAX_INLINE: usize = CLASS_BYTES[0];
 pub const BATCH: usize = 16;
 /// The pool of UD's buffers. Those before it are the size classes.
 pub const DATAGRAMS: usize = 2;
-/// How long a failed queue pair may take to say that it has let go of its shared queue.
-const LAST_WQE_WAIT: Nanos = 1_000_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QueueId(u32);
-
-/// Who answers for a queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Owner {
-    Ud,
-    Rc(Slot),
-    Xrc { node: u32 },
-}
 
 /// What the outbox has to tell.
 pub enum Notice {
@@ -42,51 +36,6 @@ pub enum Notice {
     Read { piece: u32, complete: bool },
     /// A queue has failed and takes nothing more. Its owner must `retire` it.
     Failed { owner: Owner, queue: QueueId, blamed: Option<Slot>, cause: Option<Status> },
-}
-
-#[derive(Clone, Copy)]
-enum Holds {
-    Nothing,
-    Buffer { pool: u8, index: u32, len: u16 },
-    Read { piece: u32 },
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
-    Open,
-    Failed,
-    /// In the error state, until it has let go of its shared queue or this time has come.
-    Flushing(Nanos),
-    /// Until the receive buffers that it took have been polled.
-    Draining(Sweep),
-    /// Until no completion can name it.
-    Destroyed(Sweep),
-}
-
-struct Queue {
-    pair: QueuePair,
-    owner: Owner,
-    state: State,
-    uses_shared_queue: bool,
-    depth: usize,
-    inline: usize,
-    /// Outstanding requests, oldest first.
-    requests: VecDeque<(Slot, Holds)>,
-    next_number: u32,
-    unsignalled: usize,
-    signal_every: usize,
-    buffers: [usize; 3],
-}
-
-impl Queue {
-    fn awaits_completion(&self) -> bool {
-        self.requests.len() > self.unsignalled
-    }
-
-    #[inline]
-    fn may_take(&self, held: usize, free: usize) -> bool {
-        held < free || (free > 0 && (self.owner == Owner::Ud || !self.awaits_completion()))
-    }
 }
 
 struct Pool {
@@ -116,19 +65,7 @@ impl Outbox {
         else {
             return Err(device::Error::Invalid("the queue pair has no send queue"));
         };
-        let queue = Queue {
-            pair: nic.device.create_qp(&spec)?,
-            owner,
-            state: State::Open,
-            uses_shared_queue: matches!(owner, Owner::Rc(_)),
-            depth: send.depth as usize,
-            inline: send.inline as usize,
-            requests: VecDeque::with_capacity(send.depth as usize),
-            next_number: 0,
-            unsignalled: 0,
-            signal_every: BATCH.min(send.depth as usize / 2),
-            buffers: [0; 3],
-        };
+        let queue = Queue::new(nic.device.create_qp(&spec)?, owner, send);
         Ok(QueueId(self.queues.insert(queue) as u32))
     }
 
@@ -354,9 +291,7 @@ impl Outbox {
 
     /// Stops a queue pair now, and destroys it once its shared receive buffers are back.
     pub fn retire(&mut self, nic: &mut Nic, id: QueueId) {
-        let queue = &mut self.queues[id.0 as usize];
-        note(nic.device.set_error(queue.pair.qp));
-        queue.state = State::Flushing(nic.now() + LAST_WQE_WAIT);
+        self.queues[id.0 as usize].stop(nic);
         self.retiring.push(id);
     }
 
@@ -375,23 +310,12 @@ impl Outbox {
         let mut retiring = std::mem::take(&mut self.retiring);
         retiring.retain(|&id| {
             let queue = &mut self.queues[id.0 as usize];
-            match queue.state {
-                State::Flushing(until) if !queue.uses_shared_queue || now >= until => {
-                    queue.state = State::Draining(nic.sweep());
-                }
-                State::Draining(sweep) if nic.has_swept(sweep) => {
-                    note(nic.device.destroy_qp(queue.pair.qp));
-                    queue.state = State::Destroyed(nic.sweep());
-                }
-                State::Destroyed(sweep) if nic.has_swept(sweep) => {
-                    let outstanding = queue.requests.len();
-                    self.release(id, outstanding, false);
-                    self.queues.remove(id.0 as usize);
-                    return false;
-                }
-                _ => {}
+            let (gone, outstanding) = (queue.wind_down(nic, now), queue.requests.len());
+            if gone {
+                self.release(id, outstanding, false);
+                self.queues.remove(id.0 as usize);
             }
-            true
+            !gone
         });
         self.retiring = retiring;
     }
@@ -400,10 +324,7 @@ impl Outbox {
     pub fn destroy(&mut self, nic: &mut Nic, chosen: impl Fn(Owner) -> bool) {
         self.retiring.clear();
         for (_, queue) in self.queues.iter_mut().filter(|(_, queue)| chosen(queue.owner)) {
-            if !matches!(queue.state, State::Destroyed(_)) {
-                note(nic.device.destroy_qp(queue.pair.qp));
-                queue.state = State::Destroyed(nic.sweep());
-            }
+            queue.destroy(nic);
         }
     }
 }

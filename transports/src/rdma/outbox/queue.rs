@@ -1,0 +1,106 @@
+//! One send queue: what its outstanding requests hold, and the steps by which it ends.
+
+use std::collections::VecDeque;
+
+use super::BATCH;
+use crate::device::{QueuePair, SendQueue};
+use crate::rdma::nic::{Nic, Sweep, note};
+use crate::rdma::peer::Slot;
+use crate::reliable::Nanos;
+
+/// How long a failed queue pair may take to say that it has let go of its shared queue.
+const LAST_WQE_WAIT: Nanos = 1_000_000_000;
+
+/// Who answers for a queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    Ud,
+    Rc(Slot),
+    Xrc { node: u32 },
+}
+
+#[derive(Clone, Copy)]
+pub enum Holds {
+    Nothing,
+    Buffer { pool: u8, index: u32, len: u16 },
+    Read { piece: u32 },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    Open,
+    Failed,
+    /// In the error state, until it has let go of its shared queue or this time has come.
+    Flushing(Nanos),
+    /// Until the receive buffers that it took have been polled.
+    Draining(Sweep),
+    /// Until no completion can name it.
+    Destroyed(Sweep),
+}
+
+pub struct Queue {
+    pub pair: QueuePair,
+    pub owner: Owner,
+    pub state: State,
+    pub uses_shared_queue: bool,
+    pub depth: usize,
+    pub inline: usize,
+    /// Outstanding requests, oldest first.
+    pub requests: VecDeque<(Slot, Holds)>,
+    pub next_number: u32,
+    pub unsignalled: usize,
+    pub signal_every: usize,
+    pub buffers: [usize; 3],
+}
+
+impl Queue {
+    pub fn new(pair: QueuePair, owner: Owner, send: SendQueue) -> Self {
+        Self {
+            pair,
+            owner,
+            state: State::Open,
+            uses_shared_queue: matches!(owner, Owner::Rc(_)),
+            depth: send.depth as usize,
+            inline: send.inline as usize,
+            requests: VecDeque::with_capacity(send.depth as usize),
+            next_number: 0,
+            unsignalled: 0,
+            signal_every: BATCH.min(send.depth as usize / 2),
+            buffers: [0; 3],
+        }
+    }
+
+    pub fn awaits_completion(&self) -> bool {
+        self.requests.len() > self.unsignalled
+    }
+
+    #[inline]
+    pub fn may_take(&self, held: usize, free: usize) -> bool {
+        held < free || (free > 0 && (self.owner == Owner::Ud || !self.awaits_completion()))
+    }
+
+    pub fn stop(&mut self, nic: &mut Nic) {
+        note(nic.device.set_error(self.pair.qp));
+        self.state = State::Flushing(nic.now() + LAST_WQE_WAIT);
+    }
+
+    /// Takes a stopped queue one step on, if it can go. True once nothing refers to it.
+    pub fn wind_down(&mut self, nic: &mut Nic, now: Nanos) -> bool {
+        match self.state {
+            State::Flushing(until) if !self.uses_shared_queue || now >= until => {
+                self.state = State::Draining(nic.sweep());
+            }
+            State::Draining(sweep) if nic.has_swept(sweep) => self.destroy(nic),
+            State::Destroyed(sweep) => return nic.has_swept(sweep),
+            _ => {}
+        }
+        false
+    }
+
+    pub fn destroy(&mut self, nic: &mut Nic) {
+        if !matches!(self.state, State::Destroyed(_)) {
+            note(nic.device.destroy_qp(self.pair.qp));
+            self.state = State::Destroyed(nic.sweep());
+        }
+    }
+}
