@@ -5,7 +5,11 @@
 pub mod batch;
 pub mod bytes;
 pub mod credit;
+pub mod device;
 pub mod loopback;
+pub mod pins;
+pub mod rdma;
+pub mod reliable;
 pub mod shm;
 mod transport;
 
