@@ -20,7 +20,7 @@ use crate::{Completion, Outcome, Source};
 /// The most that one batch asks of a transport.
 const BATCH_BYTES: usize = 8 << 10;
 /// How many frames of a stream go before other work has its turn.
-const STREAM_TURN: usize = 16;
+const STREAM_TURN: usize = 32;
 
 const UNLINKED: LinkId = LinkId(u32::MAX);
 

@@ -34,18 +34,8 @@ use self::pulse::Pulse;
 use self::segment::Segment;
 use crate::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
-#[inline(always)]
-pub(crate) fn tune(name: &'static str, default: usize) -> usize {
-    use std::sync::OnceLock;
-    static V: [OnceLock<usize>; 4] = [const { OnceLock::new() }; 4];
-    let i = match name {
-        "TW_FRAG" => 0,
-        "TW_CHUNK" => 1,
-        "TW_EAGER" => 2,
-        _ => 3,
-    };
-    *V[i].get_or_init(|| std::env::var(name).map_or(default, |v| v.parse().unwrap()))
-}
+/// Up to this size, two copies through the ring that overlap beat the system calls of a direct one.
+const EAGER_LIMIT: u32 = 32 << 10;
 
 /// What the user may choose.
 #[derive(Clone, Copy, Debug)]
@@ -182,7 +172,7 @@ impl Transport for Shm {
             reached.and_then(|_| Outbound::open(&address, &self.introduction, self.config.credits));
         let arrival = opened.as_ref().ok().map(|outbound| outbound.arrival);
         let id = self.links.add(peer, address, opened, self.config.single_copy);
-        Link { id, eager_limit: tune("TW_EAGER", 32768) as u32, arrival }
+        Link { id, eager_limit: EAGER_LIMIT, arrival }
     }
 
     #[inline]
@@ -205,7 +195,7 @@ impl Transport for Shm {
     }
 
     unsafe fn expose(&mut self, link: LinkId, data: *const u8, len: usize) -> Option<Handle> {
-        let worthwhile = self.config.single_copy && len > tune("TW_EAGER", 32768);
+        let worthwhile = self.config.single_copy && len > EAGER_LIMIT as usize;
         let peer = self.links[link].peer;
         // SAFETY: the caller keeps the buffer until `retract`, or until the link has failed.
         worthwhile.then(|| unsafe { self.mail.assistant.expose(link, peer, data, len) })

@@ -12,8 +12,11 @@ use super::segment::{Ring, Segment};
 use crate::{Fault, Header, Lane, bytes};
 
 /// How many lines ahead of a short frame the producer asks for ownership. A burst of frames would
-/// otherwise take its cache misses one after another.
-const AHEAD: u32 = 8;
+/// otherwise take its cache misses one after another; much further, and the consumer's own
+/// prefetching takes the line back before it is written.
+const AHEAD: u32 = 4;
+/// Longer messages go in pieces of this size, so that the two sides copy at the same time.
+const MAX_PAYLOAD: usize = 8 << 10;
 
 pub(super) struct Outbound {
     producer: Producer<Ring>,
@@ -72,6 +75,10 @@ impl Outbound {
         self.producer.words().segment().lobby()
     }
 
+    fn max_payload(&self) -> usize {
+        Tag::capacity(self.producer.max_lines()).min(MAX_PAYLOAD)
+    }
+
     /// Sends a payload in one frame, if it is short enough and there is room.
     #[inline(always)]
     pub fn send(&mut self, header: Header, payload: &[u8]) -> bool {
@@ -79,9 +86,7 @@ impl Outbound {
             && let Some(line) = self.producer.reserve_known(1)
         {
             self.write_copy(line, header, payload);
-            self.producer
-                .words()
-                .prepare_to_write(line + super::tune("TW_AHEAD", AHEAD as usize) as u32);
+            self.producer.words().prepare_to_write(line + AHEAD);
             return true;
         }
         self.send_any(header.kind, header.word, header.bits, payload)
@@ -90,7 +95,7 @@ impl Outbound {
     #[inline(never)]
     fn send_any(&mut self, kind: u8, word: u32, bits: u64, payload: &[u8]) -> bool {
         let len = payload.len();
-        if len > Tag::capacity(self.producer.max_lines()).min(super::tune("TW_FRAG", 16384)) {
+        if len > self.max_payload() {
             return false;
         }
         let lines = Tag::new(0, len, len).lines();
@@ -117,11 +122,10 @@ impl Outbound {
         want: usize,
         fill: impl FnOnce(&mut [u8]) -> (Header, usize),
     ) -> bool {
-        if want > Tag::capacity(self.producer.max_lines()) {
+        if want > self.max_payload() {
             self.grow();
         }
-        let room =
-            want.min(Tag::capacity(self.producer.max_lines())).min(super::tune("TW_FRAG", 16384));
+        let room = want.min(self.max_payload());
         let lines = Tag::new(0, room, room).lines();
         let line = self.producer.reserve_known(lines).or_else(|| match lane {
             Lane::Data => self.reserve_data(lines),

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::shm::layout::Transfer;
 
 const PAGE: usize = 4096;
+const MAX_CHUNK: usize = 256 << 10;
 
 /// Both sides' common view of one transfer.
 #[derive(Clone, Copy)]
@@ -27,9 +28,7 @@ impl Plan {
         let unit = len.div_ceil(u16::MAX.into()).max(1).next_multiple_of(PAGE);
         let units = len.div_ceil(unit) as u16;
         // Half each, unless that is so much that a late side would leave the other idle for long.
-        let chunk = usize::from(units.div_ceil(2))
-            .min(crate::shm::tune("TW_CHUNK", 256 << 10) / unit)
-            .max(1) as u16;
+        let chunk = usize::from(units.div_ceil(2)).min(MAX_CHUNK / unit).max(1) as u16;
         Self { generation, len, unit, units, chunk }
     }
 
