@@ -1,6 +1,7 @@
 //! The transport from an endpoint to itself: a queue of frames in private memory.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use crate::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
@@ -125,6 +126,10 @@ impl Transport for Loopback {
             self.deliver(sink);
         }
         due
+    }
+
+    fn arm(&mut self) -> Duration {
+        Duration::MAX
     }
 
     fn disconnect(&mut self, _: LinkId, fault: Fault) {

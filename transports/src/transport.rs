@@ -5,6 +5,8 @@
 //! again after a poll. A receiver always drains, so a refusal lasts only until the peer polls.
 
 use std::ops::ControlFlow;
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
 
 /// A payload of this many bytes fits one frame on every transport.
 pub const MIN_FRAME: usize = 128;
@@ -150,6 +152,18 @@ pub trait Transport {
 
     /// Does a bounded amount of the work that is due, and says whether there was any.
     fn poll(&mut self, sink: &mut impl Sink) -> bool;
+
+    /// What a sleeper waits on. They stay the same for the transport's life.
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        Vec::new()
+    }
+
+    /// Prepares for sleep. If the poll that follows finds nothing, and refused frames are refused
+    /// again, then nothing is due until a descriptor is readable or the time returned has passed.
+    /// That holds through further polls that find nothing; no call is needed to undo it.
+    fn arm(&mut self) -> Duration {
+        Duration::from_millis(1)
+    }
 
     /// Gives up on a peer. A later poll reports it lost with this fault.
     fn disconnect(&mut self, link: LinkId, fault: Fault);

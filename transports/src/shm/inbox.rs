@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use hashbrown::HashMap;
 
+use super::alarm::Alarm;
 use super::frame::{self, JUMP, Tag};
 use super::layout::{LARGE_RINGS, Lobby, SEATS, hung_up, seat};
 use super::ring::Consumer;
@@ -102,6 +103,8 @@ impl Sender {
             "a jump to a ring that it does not hold"
         // SAFETY: as in `drain`, which found this frame and has not released it.
         } else if let Some((header, payload)) = unsafe { frame::read(ring, line, tag) } {
+            // Asked for together, the lines arrive in little more time than one.
+            (line + 1..line + tag.lines()).for_each(|line| ring.prepare_to_read(line));
             let mut flow = Continue(());
             match header.kind {
                 ..Header::RESERVED => flow = sink.frame(self.peer, header, payload),
@@ -153,16 +156,16 @@ impl Inbox {
         self.segment.lobby()
     }
 
-    /// Delivers waiting frames, and says whether there were any.
+    /// Delivers waiting frames, and says whether there were any, or a bell.
     #[inline(always)]
     pub fn poll(&mut self, sink: &mut impl Sink, events: &mut impl Events) -> bool {
-        if self.lobby().bell.0.load(Relaxed) != 0 {
+        let mut any = self.lobby().bell.0.load(Relaxed) != 0;
+        if any {
             self.answer_bells(sink);
         }
-        if !self.parked.is_empty() || self.polled.len() > POLLED {
+        if self.seats.len() != self.polled.len() || self.polled.len() > POLLED {
             self.sweep();
         }
-        let mut any = false;
         for _ in 0..self.polled.len() {
             let turn = if self.turn < self.polled.len() { self.turn } else { 0 };
             self.turn = turn + 1;
@@ -218,11 +221,10 @@ impl Inbox {
         }
     }
 
-    /// Parks idle senders while too many are polled, and looks at one that is parked.
-    #[inline(never)]
-    fn sweep(&mut self) {
+    /// Parks idle senders while more than `most` are polled.
+    fn park_beyond(&mut self, most: usize) {
         let mut index = 0;
-        while self.polled.len() > POLLED && index < self.polled.len() {
+        while self.polled.len() > most && index < self.polled.len() {
             if self.polled[index].consumer.peek().is_some() {
                 index += 1;
                 continue;
@@ -237,11 +239,30 @@ impl Inbox {
                 self.unpark(seat);
             }
         }
-        self.swept = if self.swept + 1 < self.parked.len() { self.swept + 1 } else { 0 };
-        let sender = self.parked.get_mut(self.swept).and_then(Option::as_mut);
+    }
+
+    fn unpark_if_ready(&mut self, seat: usize) {
+        let sender = self.parked.get_mut(seat).and_then(Option::as_mut);
         if sender.is_some_and(|sender| sender.consumer.peek().is_some()) {
-            self.unpark(self.swept);
+            self.unpark(seat);
         }
+    }
+
+    /// Keeps few senders polled, and looks at one that is parked.
+    #[inline(never)]
+    fn sweep(&mut self) {
+        self.park_beyond(POLLED);
+        self.swept = if self.swept + 1 < self.parked.len() { self.swept + 1 } else { 0 };
+        self.unpark_if_ready(self.swept);
+    }
+
+    /// Has every sender ring `alarm` with its next frame, and says whether any may not know that
+    /// yet. Frames that wait already are left for the next poll.
+    pub fn arm(&mut self, alarm: &Alarm) -> bool {
+        let news = alarm.set(&self.lobby().asleep) | !self.polled.is_empty();
+        (0..self.parked.len()).for_each(|seat| self.unpark_if_ready(seat));
+        self.park_beyond(0);
+        news
     }
 
     /// Whether a peer has given up on this endpoint.

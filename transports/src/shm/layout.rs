@@ -6,6 +6,7 @@
 
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
+use super::alarm::Flag;
 use crate::MAX_ADDRESS;
 
 /// "tagwire" and the version of this layout.
@@ -60,6 +61,8 @@ pub(super) struct Lobby {
     pub large_rings: [AtomicU32; LARGE_RINGS],
     /// Non-zero when some entry of `bells` may be.
     pub bell: Apart<AtomicU32>,
+    /// Set while the owner sleeps until the bell rings.
+    pub asleep: Flag,
     pub transfers: [Apart<Transfer>; TRANSFERS],
     pub seats: [AtomicU8; SEATS],
     /// Per seat: it is new, or got a frame while parked.
@@ -84,6 +87,8 @@ pub(super) struct Seat {
     pub parked: AtomicU32,
     /// Non-zero once the sender writes no more: a value from [`hung_up`].
     pub hung_up: AtomicU32,
+    /// Set while the sender sleeps until the position moves.
+    pub blocked: Flag,
     pub credits: AtomicU32,
     pub address_len: AtomicU32,
     /// The sender's endpoint address.

@@ -5,6 +5,7 @@
 use std::ops::{Index, IndexMut};
 
 use super::address::Address;
+use super::alarm::Alarm;
 use super::inbox::Inbox;
 use super::outbound::Outbound;
 use crate::{Fault, LinkId, PeerId};
@@ -97,6 +98,11 @@ impl Links {
         outbound.hang_up(&fault);
         (remote.state, remote.may_read) = (State::Failing(fault), false);
         self.failing.push(link);
+    }
+
+    /// Arms every link that waits for room; true if that is new for any.
+    pub(super) fn arm(&self, alarm: &Alarm) -> bool {
+        self.remotes.iter().filter_map(Remote::outbound).filter(|it| it.arm(alarm)).count() > 0
     }
 
     pub fn fail_all(&mut self) {

@@ -4,6 +4,7 @@
 //! with a ring (`ring`) that the owner polls (`inbox`). Large messages bypass the rings (`direct`).
 
 mod address;
+mod alarm;
 mod direct;
 mod frame;
 mod inbox;
@@ -18,13 +19,15 @@ mod tests;
 
 use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use self::address::{Address, Host};
+use self::alarm::Alarm;
 use self::direct::assist::Assistant;
 use self::direct::fetch::Fetcher;
 use self::inbox::{Events, Inbox};
@@ -36,6 +39,10 @@ use crate::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
 /// Up to this size, two copies through the ring that overlap beat the system calls of a direct one.
 const EAGER_LIMIT: u32 = 32 << 10;
+
+/// A peer that publishes as a flag goes up may see neither the flag nor be seen, since its path has
+/// no fence. Its store is visible within microseconds, so the first sleep after that is this short.
+const SECOND_LOOK: Duration = Duration::from_millis(1);
 
 /// What the user may choose.
 #[derive(Clone, Copy, Debug)]
@@ -53,6 +60,7 @@ pub struct Shm {
     fetcher: Fetcher,
     mail: Mail,
     pulse: Pulse,
+    alarm: Alarm,
     config: Config,
     address: Address,
     introduction: Box<[u8]>,
@@ -102,6 +110,7 @@ impl Shm {
             fetcher: Fetcher::new(),
             mail: Mail::default(),
             pulse: Pulse::new(),
+            alarm: Alarm::new()?,
             config,
             address,
             introduction: Box::default(),
@@ -138,7 +147,8 @@ impl Shm {
     }
 
     #[cold]
-    fn report_losses(&mut self, sink: &mut impl Sink) {
+    fn report_losses(&mut self, sink: &mut impl Sink) -> bool {
+        let mut any = false;
         for (peer, what) in std::mem::take(&mut self.mail.corrupt) {
             match self.links.find(peer) {
                 Some(link) => self.links.fail(link, Fault::Corrupt(what)),
@@ -156,7 +166,9 @@ impl Shm {
             let ended = matches!(fault, Fault::Closed | Fault::Died | Fault::Gone);
             self.inbox.dismiss(remote.peer, ended, sink, &mut self.mail);
             sink.lost(remote.peer, fault);
+            any = true;
         }
+        any
     }
 }
 
@@ -231,9 +243,21 @@ impl Transport for Shm {
             self.links.check(&self.inbox);
         }
         if self.links.any_failing() || !self.mail.corrupt.is_empty() {
-            self.report_losses(sink);
+            worked |= self.report_losses(sink);
         }
         worked
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.alarm.descriptor()]
+    }
+
+    fn arm(&mut self) -> Duration {
+        self.alarm.drain();
+        let news = self.inbox.arm(&self.alarm) | self.links.arm(&self.alarm);
+        let check = self.pulse.before_sleep();
+        // The end of a sender's chunk rings no bell either, and is never far off.
+        if news || !self.fetcher.is_idle() { SECOND_LOOK } else { check }
     }
 
     fn disconnect(&mut self, link: LinkId, fault: Fault) {

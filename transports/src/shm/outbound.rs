@@ -5,6 +5,7 @@ use std::io;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use super::address::Address;
+use super::alarm::Alarm;
 use super::frame::{self, JUMP, Tag};
 use super::layout::{Lobby, SEATS, hung_up, seat};
 use super::ring::Producer;
@@ -15,6 +16,9 @@ use crate::{Fault, Header, Lane, bytes};
 /// otherwise take its cache misses one after another; much further, and the consumer's own
 /// prefetching takes the line back before it is written.
 const AHEAD: u32 = 4;
+/// A payload up to this size has all its lines asked for at once; a longer copy gets up to speed
+/// by itself.
+const PREFETCHED: usize = 4 << 10;
 /// Longer messages go in pieces of this size, so that the two sides copy at the same time.
 const MAX_PAYLOAD: usize = 8 << 10;
 
@@ -24,6 +28,8 @@ pub(super) struct Outbound {
     in_large_ring: bool,
     /// The count of frames when `tidy` last ran.
     frames_seen: u32,
+    /// The count of frames when one was last refused.
+    refused_at: Option<u32>,
     /// How many senders connected to this peer before.
     pub arrival: u32,
 }
@@ -59,6 +65,7 @@ impl Outbound {
         let producer = Producer::new(segment.ring(index, None), credits);
         let head = producer.words().seat();
         head.parked.store(0, Relaxed);
+        head.blocked.clear();
         head.hung_up.store(0, Relaxed);
         head.credits.store(credits, Relaxed);
         head.address_len.store(introduction.len() as u32, Relaxed);
@@ -66,7 +73,14 @@ impl Outbound {
         lobby.seats[index].store(seat::OPEN, Release);
         lobby.seats_used.fetch_max(index as u32 + 1, AcqRel);
         let arrival = lobby.arrivals.fetch_add(1, Relaxed);
-        let link = Self { producer, seat: index, in_large_ring: false, frames_seen: 0, arrival };
+        let link = Self {
+            producer,
+            seat: index,
+            in_large_ring: false,
+            frames_seen: 0,
+            refused_at: None,
+            arrival,
+        };
         link.ring_bell();
         Ok(link)
     }
@@ -129,7 +143,7 @@ impl Outbound {
         let lines = Tag::new(0, room, room).lines();
         let line = self.producer.reserve_known(lines).or_else(|| match lane {
             Lane::Data => self.reserve_data(lines),
-            Lane::Control => self.producer.reserve(lines, lane),
+            Lane::Control => self.reserve(lines, lane),
         });
         line.map(|line| self.write(line, room, fill)).is_some()
     }
@@ -137,6 +151,10 @@ impl Outbound {
     /// Publishes a frame in the lines just reserved for `room` bytes.
     #[inline(always)]
     fn write(&mut self, line: u32, room: usize, fill: impl FnOnce(&mut [u8]) -> (Header, usize)) {
+        if room > frame::ONE_LINE && room <= PREFETCHED {
+            let lines = line + 1..line + Tag::new(0, room, room).lines();
+            lines.for_each(|line| self.producer.words().prepare_to_write(line));
+        }
         // SAFETY: every caller has reserved those lines.
         let tag = unsafe { frame::write(self.producer.words(), line, room, fill) };
         self.producer.publish(tag.lines(), tag.0);
@@ -151,13 +169,26 @@ impl Outbound {
         if self.producer.frames().wrapping_sub(self.frames_seen) > self.producer.max_lines() {
             self.grow();
         }
-        self.producer.reserve(lines, Lane::Data)
+        self.reserve(lines, Lane::Data)
+    }
+
+    fn reserve(&mut self, lines: u32, lane: Lane) -> Option<u32> {
+        let line = self.producer.reserve(lines, lane);
+        self.refused_at = line.is_none().then(|| self.producer.frames());
+        line
+    }
+
+    /// If the latest frame was refused, asks to be woken when there is room; true if that is new.
+    pub fn arm(&self, alarm: &Alarm) -> bool {
+        self.refused_at == Some(self.producer.frames())
+            && alarm.set(&self.producer.words().seat().blocked)
     }
 
     #[cold]
     fn ring_bell(&self) {
         self.lobby().bells[self.seat].store(1, Release);
-        self.lobby().bell.0.store(1, Release);
+        self.lobby().bell.0.store(1, SeqCst);
+        self.lobby().asleep.wake();
     }
 
     /// Moves to a large ring if one is free.

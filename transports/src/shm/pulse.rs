@@ -3,6 +3,8 @@
 //! A loop that spins reads the clock once in many polls. A program that polls now and then sees
 //! the clock move between reads, and so reads it every time.
 
+use std::time::Duration;
+
 /// Milliseconds between checks.
 const PERIOD: u64 = 200;
 const MOST_POLLS_PER_READ: u8 = 32;
@@ -27,7 +29,14 @@ impl Pulse {
         self.polls_left == 0 && self.is_due_now()
     }
 
-    /// The same, reading the clock in any case.
+    /// How long it is to the next check, which the first poll after that will notice.
+    pub fn before_sleep(&mut self) -> Duration {
+        (self.polls_left, self.polls_per_read) = (1, 1);
+        // The coarse clock may lag by a tick of up to 10 ms.
+        Duration::from_millis(self.next.saturating_sub(coarse_now()) + 10)
+    }
+
+    /// Says whether a check is due, reading the clock in any case.
     #[inline(never)]
     pub fn is_due_now(&mut self) -> bool {
         let now = coarse_now();

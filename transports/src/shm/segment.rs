@@ -164,6 +164,17 @@ impl Ring {
         }
     }
 
+    /// Hints that a line is about to be read.
+    #[inline(always)]
+    pub fn prepare_to_read(&self, line: u32) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch changes no memory, and every x86-64 has this one.
+        unsafe {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            _mm_prefetch::<_MM_HINT_T0>(self.line(line).cast());
+        }
+    }
+
     #[inline(always)]
     fn stamp(&self, line: u32) -> &AtomicU32 {
         // SAFETY: both ends of a ring keep their place below `lines`, and lines are aligned.
@@ -196,5 +207,6 @@ impl Words for Ring {
     #[inline(always)]
     fn store_position(&self, position: u64, order: Ordering) {
         self.position().store(position, order);
+        self.seat().blocked.wake();
     }
 }
