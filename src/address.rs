@@ -7,6 +7,9 @@
 //! Numbers are little-endian. A part of an unknown kind is skipped, so transports can be added
 //! without a new version.
 
+use std::fmt;
+
+use tagwire_transports::MAX_ADDRESS;
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -21,6 +24,39 @@ const VERSION: u8 = 1;
 #[derive(Clone, Copy)]
 pub(crate) enum Part {
     Shm = 1,
+    Rdma = 2,
+    /// Comes last, and takes what room is left: process u32 | the end of the host's name.
+    Origin = 3,
+}
+
+/// Where an endpoint is, for messages.
+pub(crate) struct Origin {
+    pid: u32,
+    host: String,
+}
+
+impl Origin {
+    pub fn here() -> Self {
+        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+        let host = host.trim().split('.').next().unwrap_or_default().into();
+        Self { pid: std::process::id(), host }
+    }
+
+    /// Hosts of one cluster differ in the ends of their names, so a long name loses its start.
+    fn encode(&self, room: usize) -> Option<Vec<u8>> {
+        let (pid, host) = (self.pid.to_le_bytes(), self.host.as_bytes());
+        let room = room.checked_sub(pid.len())?;
+        Some(match host.len() <= room {
+            true => [&pid, host].concat(),
+            false => [&pid[..], b"*", &host[host.len() - room.checked_sub(1)?..]].concat(),
+        })
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "process {} on {}", self.pid, self.host.escape_debug())
+    }
 }
 
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -58,11 +94,17 @@ impl<'a> Address<'a> {
         limit: u64,
         allowed: TransportSet,
         parts: &[(Part, &[u8])],
+        origin: Option<Origin>,
     ) -> Box<[u8]> {
         let (id, unexpected_limit, allowed) = (id.into(), limit.into(), allowed.to_bits());
         let head = Head { magic: MAGIC, version: VERSION, allowed, id, unexpected_limit };
         let mut bytes = head.as_bytes().to_vec();
-        for &(kind, part) in parts {
+        let used = bytes.len() + parts.iter().map(|(_, part)| 2 + part.len()).sum::<usize>();
+        // The origin's kind and length, and the checksum, take four bytes.
+        let origin = origin.and_then(|origin| origin.encode(MAX_ADDRESS.checked_sub(used + 4)?));
+        for (kind, part) in
+            parts.iter().copied().chain(origin.as_deref().map(|it| (Part::Origin, it)))
+        {
             bytes.extend([kind as u8, part.len() as u8].iter().chain(part));
         }
         bytes.extend(checksum(&bytes));
@@ -95,6 +137,11 @@ impl<'a> Address<'a> {
             bytes,
             parts,
         })
+    }
+
+    pub fn origin(&self) -> Option<Origin> {
+        let (pid, host) = self.part(Part::Origin)?.split_first_chunk()?;
+        Some(Origin { pid: u32::from_le_bytes(*pid), host: String::from_utf8_lossy(host).into() })
     }
 
     /// One transport's part, if the endpoint has that transport.

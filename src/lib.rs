@@ -45,14 +45,15 @@ pub use request::{Request, Wait, wait_all, wait_any};
 pub use settings::{SettingInfo, Settings, SettingsError};
 pub use status::{Peer, Status};
 
-/// The engine as tagwire's own C interface uses it. It may change in any release.
+/// The engine as tagwire's own C interface, program and simulations use it. It may change in any release.
 #[doc(hidden)]
 pub mod raw {
     pub use tagwire_matching::{Pattern, Ticket};
+    pub use tagwire_rendezvous::registration;
     pub use tagwire_rendezvous::{
-        Completion, Outcome, PackFn, Receive, Send, Source, Target, UnpackFn,
+        Completion, Counts, Outcome, PackFn, Receive, Send, Source, Target, UnpackFn,
     };
-    pub use tagwire_transports::PeerId;
+    pub use tagwire_transports::{PeerId, device, pins, rdma};
 
-    pub use crate::engine::{Backoff, Claim, Engine, Found};
+    pub use crate::engine::{Backoff, Claim, Engine, Found, Simulated, Survey};
 }

@@ -4,6 +4,7 @@
 //! `docs/settings.md` all come from the `settings!` list below. A default is text, and goes through
 //! the same parser as a user's value.
 
+mod devices;
 mod error;
 mod kinds;
 #[cfg(test)]
@@ -13,9 +14,12 @@ mod transports;
 use std::ffi::OsString;
 use std::io::Write;
 use std::sync::Once;
+use std::time::Duration;
 
+pub(crate) use self::devices::DeviceName;
+use self::devices::Devices;
 pub use self::error::SettingsError;
-use self::kinds::{Count, Kind, OrAuto, Size, Switch};
+use self::kinds::{Count, Kind, OrAuto, Size, Switch, Time};
 use self::transports::ListOf;
 pub(crate) use self::transports::{TransportName, TransportSet};
 
@@ -65,13 +69,21 @@ macro_rules! settings {
 // field: type = variable, default, kind of value, help;
 settings! {
     transports: TransportSet = "TAGWIRE_TRANSPORTS", "all", ListOf(&TransportName::ALL),
-        "Transports that may carry messages. Sends to oneself always work.";
+        "Transports that may carry messages. Sends to oneself always work. This release has no udp.";
+    devices: Vec<DeviceName> = "TAGWIRE_DEVICES", "all", Devices,
+        "RDMA devices or ports to choose from. The first that is usable carries everything.";
+    gid_index: Option<u32> = "TAGWIRE_GID_INDEX", "auto", OrAuto(Count(0..=255)),
+        "The port's GID to use. With auto, a routable RoCE v2 one if there is any.";
+    pin_budget: Option<usize> = "TAGWIRE_PIN_BUDGET", "auto", OrAuto(Size(0..=1 << 40)),
+        "Most bytes of user buffers kept pinned. With auto, a quarter of the memlock limit, up to 4 GiB.";
+    peer_timeout: Duration = "TAGWIRE_PEER_TIMEOUT", "10 min", Time(10..=3_600_000_000),
+        "How long a peer on the network may be silent before it counts as lost.";
     unexpected_limit: usize = "TAGWIRE_UNEXPECTED_LIMIT", "16 MiB", Size(0..=1 << 40),
         "Most bytes of unmatched payload that a process holds.";
     eager_limit: Option<u32> = "TAGWIRE_EAGER_LIMIT", "auto", OrAuto(Size(0..=1 << 20)),
         "Largest message sent without waiting for its receive. With auto, the transport chooses.";
-    credits: u32 = "TAGWIRE_CREDITS", "2048", Count(1..=65536),
-        "Most frames in flight to one peer.";
+    credits: Option<u32> = "TAGWIRE_CREDITS", "auto", OrAuto(Count(1..=65536)),
+        "Most frames in flight to one peer. With auto, 2048 in shared memory and 64 on RDMA.";
     coalesce: bool = "TAGWIRE_COALESCE", "on", Switch,
         "Pack messages that wait for credit into one frame.";
     single_copy: bool = "TAGWIRE_SINGLE_COPY", "on", Switch,

@@ -2,26 +2,62 @@
 
 use std::fmt::Write;
 
+use hashbrown::HashMap;
+use tagwire_rendezvous::registration::Monitor;
 use tagwire_rendezvous::{Completion, Counts, Outcome};
 use tagwire_transports::PeerId;
+use tagwire_transports::pins::PinStats;
+use tagwire_transports::rdma::{self, PeerStats, Rdma};
 
 use super::arrivals::Arrivals;
-use super::routes::{Route, Routes};
+use super::choice::{Choice, Route};
 use crate::{Error, Peer, Result, Status};
 
 /// A view of an engine, for describing it.
 pub(super) struct Explainer<'a> {
-    pub routes: &'a Routes,
+    pub choice: Choice<'a>,
     pub arrivals: &'a Arrivals,
 }
 
 impl Explainer<'_> {
-    fn route(&self, peer: PeerId) -> Option<Route> {
-        self.routes.choose(&self.arrivals.directory.address(peer)).ok()
+    fn network_peers(&self) -> impl Iterator<Item = PeerStats> {
+        self.choice.rdma.into_iter().flat_map(Rdma::peer_stats)
+    }
+
+    /// The transport in use, which on the network may be a worse one than was chosen.
+    fn route(&self, peer: PeerId, stats: Option<&PeerStats>) -> Option<Route> {
+        let in_use = stats.and_then(|stats| stats.carrier).map(Route::Rdma);
+        in_use.or_else(|| self.choice.route(&self.arrivals.directory.address(peer)))
+    }
+
+    fn place(&self, peer: PeerId, route: Route) -> String {
+        let address = self.arrivals.directory.address(peer);
+        match (route, address.origin()) {
+            (Route::Loopback, _) => "this endpoint".into(),
+            (Route::Shm { pid }, _) => format!("process {pid} on this host"),
+            (Route::Rdma(_), Some(origin)) => origin.to_string(),
+            (Route::Rdma(_), None) => format!("endpoint {:#x}", address.id),
+        }
+    }
+
+    fn reason(&self, peer: PeerId, route: Option<Route>) -> String {
+        let address = self.arrivals.directory.address(peer);
+        match route {
+            None => "unreachable".into(),
+            Some(Route::Loopback) => "this endpoint".into(),
+            Some(Route::Shm { .. }) => "same host".into(),
+            Some(Route::Rdma(carrier)) => {
+                format!(
+                    "not {}",
+                    self.choice.obstacles(&address, Some(carrier)).replace("; ", "; not ")
+                )
+            }
+        }
     }
 
     fn lost_for(&self, peer: PeerId, cause: &str) -> Error {
-        let route = self.route(peer).map(|it| format!(" ({}, over {})", it.place(), it.name()));
+        let route = self.route(peer, self.network_peers().find(|it| it.peer == peer).as_ref());
+        let route = route.map(|it| format!(" ({}, over {})", self.place(peer, it), it.name()));
         let description = format!("peer {}{} is lost: {cause}", peer.0, route.unwrap_or_default());
         Error::PeerLost { peer: Peer(peer), description }
     }
@@ -51,20 +87,45 @@ impl Explainer<'_> {
     /// One line for each peer that was used, and one for the endpoint.
     pub fn report(&self) -> String {
         let (pid, mut text) = (std::process::id(), String::new());
+        let network: HashMap<_, _> = self.network_peers().map(|it| (it.peer, it)).collect();
         for (peer, counts) in self.arrivals.protocol.counts() {
             let Counts { sent, sent_bytes, frames, coalesced, .. } = counts;
             let Counts { received, received_bytes, offered, fetched, .. } = counts;
-            let route = self.route(peer);
-            let (name, why) = route.map_or(("none", "unreachable"), |it| (it.name(), it.reason()));
+            let route = self.route(peer, network.get(&peer));
+            let (name, why) = (route.map_or("none", Route::name), self.reason(peer, route));
             let _ = writeln!(
                 text,
                 "tagwire: pid={pid} peer={} transport={name} why=\"{why}\" sent={sent} \
                  sent_bytes={sent_bytes} received={received} received_bytes={received_bytes} \
-                 frames={frames} coalesced={coalesced} offered={offered} fetched={fetched}",
-                peer.0
+                 frames={frames} coalesced={coalesced} offered={offered} fetched={fetched}{}",
+                peer.0,
+                network.get(&peer).map(|it| path_counts(it.counts)).unwrap_or_default(),
             );
         }
         let peak = self.arrivals.protocol.unexpected_peak();
-        text + &format!("tagwire: pid={pid} unexpected_peak={peak}\n")
+        let device = self.choice.rdma.map(device_counts).unwrap_or_default();
+        text + &format!("tagwire: pid={pid} unexpected_peak={peak}{device}\n")
     }
+}
+
+fn path_counts(counts: rdma::Counts) -> String {
+    let rdma::Counts { packets, drops, resends, duplicates, reads, zero_copy_repairs, .. } = counts;
+    format!(
+        " packets={packets} drops={drops} resends={resends} duplicates={duplicates} \
+         reads={reads} repairs={zero_copy_repairs}"
+    )
+}
+
+fn device_counts(rdma: &Rdma) -> String {
+    let rdma::Counts { foreign, malformed, .. } = rdma.total_stats();
+    let PinStats { hits, misses, uncached, evictions, invalidations, .. } = rdma.pin_stats();
+    // After an uncached miss the monitor has been tried already, so asking starts nothing.
+    let refusal = (uncached > 0).then(Monitor::start).and_then(Result::err);
+    format!(
+        " device={} foreign={foreign} malformed={malformed} cache_hits={hits} \
+         cache_misses={misses} cache_uncached={uncached} cache_evictions={evictions} \
+         cache_invalidations={invalidations}{}",
+        rdma.device_name(),
+        refusal.map(|why| format!(" why=\"{why}\"")).unwrap_or_default(),
+    )
 }

@@ -4,25 +4,34 @@
 //! [`Completion`] with that token. The engine never calls back, except to pack and unpack, so the
 //! taker of a completion may start new operations at once.
 
+mod adapter;
 mod arrivals;
 mod backoff;
+mod choice;
 mod directory;
 mod explain;
+mod gate;
+mod network;
 mod routes;
+mod survey;
 
 use std::io::Write;
 use std::mem::MaybeUninit;
+use std::ops::ControlFlow;
 
 use slab::Slab;
 use tagwire_matching::{Envelope, Pattern, Ticket};
-use tagwire_rendezvous::{Completion, Config, Message, Outcome, Protocol, Receive, Send};
+use tagwire_rendezvous::{Completion, Config, Counts, Message, Outcome, Protocol, Receive, Send};
+use tagwire_transports::rdma::Rdma;
 use tagwire_transports::{PeerId, Transport};
 
+pub use self::adapter::Simulated;
 use self::arrivals::{Arrivals, Queues};
 pub use self::backoff::Backoff;
 use self::directory::Directory;
 use self::explain::Explainer;
 use self::routes::Routes;
+pub use self::survey::Survey;
 use crate::{Result, Settings, Status};
 
 /// A message that a probe found.
@@ -54,7 +63,7 @@ impl Found {
 #[derive(Clone, Copy, Debug)]
 pub struct Claim(pub usize);
 
-/// One endpoint's state. Nothing may be called after `close` or `shut_down` but those two.
+/// One endpoint's state. Once it is closed or shut down, no operation may be started or polled.
 pub struct Engine {
     routes: Routes,
     arrivals: Arrivals,
@@ -68,13 +77,23 @@ pub struct Engine {
 impl Engine {
     /// Opens an endpoint.
     pub fn open(settings: &Settings) -> Result<Self> {
-        let (routes, address) = Routes::open(settings)?;
+        Routes::open(settings).map(|opened| Self::new(settings, opened))
+    }
+
+    /// Opens an endpoint that has only the given device, and takes nothing from the host: no
+    /// shared memory, descriptor, clock or randomness. The settings for finding a device and for
+    /// the pin budget are not used.
+    pub fn open_simulated(settings: &Settings, host: Simulated) -> Result<Self> {
+        Routes::simulated(settings, host).map(|opened| Self::new(settings, opened))
+    }
+
+    fn new(settings: &Settings, (routes, address): (Routes, Box<[u8]>)) -> Self {
         let Settings { unexpected_limit, coalesce, report, .. } = *settings;
         let protocol = Protocol::new(Config { unexpected_limit, coalesce });
         let arrivals =
             Arrivals { protocol, queues: Queues::default(), directory: Directory::default() };
         let owner = Some(std::process::id());
-        Ok(Self { routes, arrivals, claimed: Slab::new(), address, report, owner })
+        Self { routes, arrivals, claimed: Slab::new(), address, report, owner }
     }
 
     /// What peers need to reach this endpoint.
@@ -84,7 +103,7 @@ impl Engine {
 
     /// The peer with this address. Nothing is connected until it is used.
     pub fn add_peer(&mut self, address: &[u8]) -> Result<PeerId> {
-        self.arrivals.directory.add(address, |address| self.routes.choose(address).map(drop))
+        self.arrivals.directory.add(address, |address| self.routes.admit(address))
     }
 
     /// Sends a small message at once, with no completion; or returns false, and `send` is needed.
@@ -228,7 +247,27 @@ impl Engine {
     }
 
     fn explainer(&self) -> Explainer<'_> {
-        Explainer { routes: &self.routes, arrivals: &self.arrivals }
+        Explainer { choice: self.routes.choice(), arrivals: &self.arrivals }
+    }
+
+    /// The messages exchanged with each peer that was ever used.
+    pub fn counts(&self) -> impl Iterator<Item = (PeerId, Counts)> {
+        self.arrivals.protocol.counts()
+    }
+
+    /// The most bytes that unmatched messages have held at once.
+    pub fn unexpected_peak(&self) -> u64 {
+        self.arrivals.protocol.unexpected_peak()
+    }
+
+    /// The RDMA transport, for its counts and the time of its next work.
+    pub fn rdma(&self) -> Option<&Rdma> {
+        self.routes.choice().rdma.ok()
+    }
+
+    /// What `TAGWIRE_REPORT` prints.
+    pub fn report(&self) -> String {
+        self.explainer().report()
     }
 
     /// Whether it may still be used.
@@ -243,31 +282,40 @@ impl Engine {
         if self.owner != Some(std::process::id()) {
             return self.shut_down();
         }
+        let mut backoff = Backoff::default();
+        while let ControlFlow::Continue(worked) = self.close_step() {
+            backoff.after(worked);
+        }
+    }
+
+    /// One poll's worth of `close`. It breaks once the engine is closed, and until then says
+    /// whether anything happened. No operation may be started after the first step.
+    pub fn close_step(&mut self) -> ControlFlow<(), bool> {
+        if !self.is_open() {
+            return ControlFlow::Break(());
+        }
         let Arrivals { protocol, queues, .. } = &mut self.arrivals;
         for receive in queues.posted.take_where(|_, _| true) {
             protocol.complete(Completion::unmatched(receive.token, 0, Outcome::Cancelled));
         }
-        let mut backoff = Backoff::default();
-        loop {
-            let worked = self.routes.poll(&mut self.arrivals);
-            let Arrivals { protocol, queues, .. } = &mut self.arrivals;
-            let unwanted = queues.unexpected.take_where(|_, _| true);
-            for (envelope, message) in unwanted.into_iter().chain(self.claimed.drain()) {
-                protocol.decline(PeerId(envelope.source), message);
-            }
-            self.flush();
-            if self.arrivals.protocol.is_quiet() && self.routes.finish() {
-                break;
-            }
-            backoff.after(worked);
+        let worked = self.routes.poll(&mut self.arrivals);
+        let Arrivals { protocol, queues, .. } = &mut self.arrivals;
+        let unwanted = queues.unexpected.take_where(|_, _| true);
+        for (envelope, message) in unwanted.into_iter().chain(self.claimed.drain()) {
+            protocol.decline(PeerId(envelope.source), message);
+        }
+        self.flush();
+        if !(self.arrivals.protocol.is_quiet() && self.routes.finish()) {
+            return ControlFlow::Continue(worked);
         }
         if self.report {
             // One write for each line keeps those of different ranks apart.
-            for line in self.explainer().report().split_inclusive('\n') {
+            for line in self.report().split_inclusive('\n') {
                 let _ = std::io::stderr().write_all(line.as_bytes());
             }
         }
         self.shut_down();
+        ControlFlow::Break(())
     }
 
     /// Ends everything at once. On return no buffer is in use, and no further completion comes.

@@ -1,67 +1,56 @@
-//! An endpoint's transports as one: which of them carries each peer, and the dispatch to it.
+//! An endpoint's transports as one: opens them, and passes each call to the one that it is for.
 //!
-//! The choice depends only on the two addresses, so both sides make the same one. A link's number
-//! holds its transport in the top bits; shared memory has zero there, and is tried first.
+//! A link's number holds its transport in the top bits; shared memory has zero there, and is tried
+//! first.
+
+use std::io::Write;
+use std::sync::Once;
 
 use tagwire_transports::loopback::Loopback;
+use tagwire_transports::rdma::Rdma;
 use tagwire_transports::shm::{self, Shm};
 use tagwire_transports::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
-use crate::address::{Address, Part};
+use super::adapter::{self, Missing, Simulated};
+use super::choice::{self, Choice, NO_UDP, Route};
+use super::gate::Gate;
+use super::network::{Network, Pace};
+use crate::address::{Address, Origin, Part};
 use crate::settings::{TransportName, TransportSet};
 use crate::{Error, Result, Settings};
 
 const ROUTE_SHIFT: u32 = 30;
 const SHM: u32 = 0;
 const LOOPBACK: u32 = 1;
-
-/// The transport for one peer.
-#[derive(Clone, Copy)]
-pub(super) enum Route {
-    Loopback,
-    Shm { pid: u32 },
-}
-
-impl Route {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Loopback => "self",
-            Self::Shm { .. } => TransportName::Shm.as_str(),
-        }
-    }
-
-    /// Why it was chosen.
-    pub fn reason(self) -> &'static str {
-        match self {
-            Self::Loopback => "this endpoint",
-            Self::Shm { .. } => "same host",
-        }
-    }
-
-    /// Where to look for the peer.
-    pub fn place(self) -> String {
-        match self {
-            Self::Loopback => "this endpoint".into(),
-            Self::Shm { pid } => format!("process {pid} on this host"),
-        }
-    }
-}
+const RDMA: u32 = 2;
+/// The automatic credits within a host, where a frame in flight holds nothing but ring space.
+const LOCAL_CREDITS: u32 = 2048;
 
 pub(super) struct Routes {
     shm: Option<Shm>,
     loopback: Loopback,
+    network: Result<Network, Missing>,
     id: u64,
     allowed: TransportSet,
     eager_limit: Option<u32>,
 }
 
 /// Runs `$call` with the transport and the number of a link, or gives `$none` for no such link.
+/// A call on the path of a small message has a form of its own for the network.
 macro_rules! on_link {
-    ($routes:ident, $link:ident, |$transport:ident| $call:expr, $none:expr) => {{
+    ($routes:ident, $link:ident, |$transport:ident| $call:expr, $none:expr) => {
+        on_link!($routes, $link, |$transport| $call, $none, |network| {
+            let $transport = &mut network.rdma;
+            $call
+        })
+    };
+    ($routes:ident, $link:ident, |$transport:ident| $call:expr, $none:expr,
+     |$network:ident| $far:expr) => {{
         let (route, $link) = ($link.0 >> ROUTE_SHIFT, LinkId($link.0 & ((1 << ROUTE_SHIFT) - 1)));
-        match (route, &mut $routes.shm, &mut $routes.loopback) {
-            (SHM, Some($transport), _) => $call,
-            (LOOPBACK, _, $transport) => $call,
+        match (route, &mut $routes.shm, &mut $routes.loopback, &mut $routes.network) {
+            (SHM, Some($transport), ..) => $call,
+            (LOOPBACK, _, $transport, _) => $call,
+            (RDMA, .., Ok($network)) => $far,
             _ => $none,
         }
     }};
@@ -75,43 +64,94 @@ macro_rules! on_all {
         if let Some($transport) = &mut $routes.shm {
             result = $fold(result, $call);
         }
+        if let Ok(Network { rdma: $transport, .. }) = &mut $routes.network {
+            result = $fold(result, $call);
+        }
         result
     }};
+}
+
+pub(super) fn open_shm(settings: &Settings) -> Result<Option<Shm>, String> {
+    let credits = settings.credits.unwrap_or(LOCAL_CREDITS);
+    let config = shm::Config { credits, single_copy: settings.single_copy };
+    let shm = settings.transports.allows(TransportName::Shm).then(|| Shm::open(config));
+    shm.transpose().map_err(|error| {
+        format!(
+            "shared memory cannot be set up: {error}; it needs memfd_create, a mounted /proc \
+             and a free file descriptor, or set TAGWIRE_TRANSPORTS=^shm"
+        )
+    })
+}
+
+pub(super) fn random_id() -> Result<u64> {
+    getrandom::u64().map_err(|error| Error::Open(format!("no random id: {error}")))
 }
 
 impl Routes {
     /// Opens the transports that are allowed, and returns the endpoint's address too.
     pub fn open(settings: &Settings) -> Result<(Self, Box<[u8]>)> {
-        let id = getrandom::u64().map_err(|error| Error::Open(format!("no random id: {error}")))?;
-        let (allowed, credits) = (settings.transports, settings.credits);
-        let config = shm::Config { credits, single_copy: settings.single_copy };
-        let shm = allowed.allows(TransportName::Shm).then(|| Shm::open(config)).transpose();
-        let shm = shm.map_err(|error| {
-            Error::Open(format!(
-                "shared memory cannot be set up: {error}; it needs memfd_create, a mounted /proc \
-                 and a free file descriptor, or set TAGWIRE_TRANSPORTS=^shm"
-            ))
-        })?;
-        let parts: Vec<_> = shm.iter().map(|shm| (Part::Shm, shm.address())).collect();
-        let address = Address::encode(id, settings.unexpected_limit as u64, allowed, &parts);
-        let (loopback, eager_limit) = (Loopback::new(credits), settings.eager_limit);
-        let mut routes = Self { shm, loopback, id, allowed, eager_limit };
-        routes.set_introduction(&address);
-        Ok((routes, address))
+        if settings.transports.is_only(TransportName::Udp) {
+            return Err(Error::Open(format!(
+                "TAGWIRE_TRANSPORTS allows only udp, and {NO_UDP}; allow shm, xrc, rc or ud"
+            )));
+        }
+        let id = random_id()?;
+        let shm = open_shm(settings).map_err(Error::Open)?;
+        let rdma = adapter::open(id, settings)?;
+        match &rdma {
+            Err(Missing::Failed(why)) if shm.is_none() => return Err(Error::Open(why.clone())),
+            Err(Missing::Failed(why)) => warn_once(why),
+            _ => {}
+        }
+        Ok(Self::new(id, settings, shm, rdma, Some(Origin::here())))
     }
 
-    /// The best transport that both sides have, or why each of them will not do.
-    pub fn choose(&self, peer: &Address) -> Result<Route> {
-        if peer.id == self.id {
-            return Ok(Route::Loopback);
-        }
-        let shm = match (&self.shm, peer.part(Part::Shm)) {
-            (Some(shm), Some(part)) => shm.reach(part).map_err(String::from),
-            (None, _) => Err(format!("TAGWIRE_TRANSPORTS is {} here", self.allowed)),
-            (_, None) => Err(format!("TAGWIRE_TRANSPORTS is {} there", peer.allowed)),
-        };
-        shm.map(|pid| Route::Shm { pid }).map_err(|why| Error::Unreachable(format!("shm: {why}")))
+    /// Opens RDMA on a given device, and nothing else.
+    pub fn simulated(settings: &Settings, host: Simulated) -> Result<(Self, Box<[u8]>)> {
+        Ok(Self::new(host.id, settings, None, Ok(host.open(settings)?), None))
     }
+
+    fn new(
+        id: u64,
+        settings: &Settings,
+        shm: Option<Shm>,
+        rdma: Result<Rdma, Missing>,
+        origin: Option<Origin>,
+    ) -> (Self, Box<[u8]>) {
+        let Settings { transports: allowed, eager_limit, unexpected_limit, .. } = *settings;
+        let near = shm.iter().map(|shm| (Part::Shm, shm.address()));
+        let parts: Vec<_> = near.chain(rdma.iter().map(|it| (Part::Rdma, it.address()))).collect();
+        let address = Address::encode(id, unexpected_limit as u64, allowed, &parts, origin);
+        let pace = if shm.is_some() { Pace::Unused } else { Pace::Used };
+        let network = rdma.map(|rdma| Network::new(rdma, pace));
+        let loopback = Loopback::new(settings.credits.unwrap_or(LOCAL_CREDITS));
+        let mut routes = Self { shm, loopback, network, id, allowed, eager_limit };
+        routes.set_introduction(&address);
+        (routes, address)
+    }
+
+    pub fn choice(&self) -> Choice<'_> {
+        let rdma = self.network.as_ref().map(|network| &*network.rdma);
+        Choice { id: self.id, allowed: self.allowed, shm: self.shm.as_ref(), rdma }
+    }
+
+    /// Expects a peer's messages, or says for each transport why it does not reach the peer.
+    pub fn admit(&mut self, peer: &Address) -> Result<()> {
+        match (self.choice().route(peer), &mut self.network) {
+            (None, _) => return Err(Error::Unreachable(self.choice().obstacles(peer, None))),
+            (Some(Route::Rdma(_)), Ok(network)) => network.quicken(Pace::Expected),
+            (Some(_), _) => {}
+        }
+        Ok(())
+    }
+}
+
+fn warn_once(why: &str) {
+    static WARN: Once = Once::new();
+    WARN.call_once(|| {
+        let line = format!("tagwire: warning: only peers on this host can be reached: {why}\n");
+        let _ = std::io::stderr().write_all(line.as_bytes());
+    });
 }
 
 impl Transport for Routes {
@@ -119,13 +159,16 @@ impl Transport for Routes {
         on_all!(self, |transport| transport.set_introduction(address), |(), ()| ());
     }
 
-    /// Takes a whole address. The peer was admitted by `choose`, or came by the transport that
-    /// `choose` gives.
+    /// Takes a whole address, which was admitted or came through a gate. If it is of no use even
+    /// so, the last transport that is tried reports the peer lost.
     fn connect(&mut self, peer: PeerId, address: &[u8]) -> Link {
         let address = Address::parse(address).expect("the directory checked it");
-        let (route, link) = match &mut self.shm {
-            Some(shm) if address.id != self.id => {
-                (SHM, shm.connect(peer, address.part(Part::Shm).unwrap_or_default()))
+        let part = |part| address.part(part).unwrap_or_default();
+        let near = choice::within_host(self.id, self.shm.as_ref(), &address);
+        let (route, link) = match (near, &mut self.shm, &mut self.network) {
+            (None, _, Ok(network)) => (RDMA, network.connect(peer, part(Part::Rdma))),
+            (None | Some(Route::Shm { .. }), Some(shm), _) => {
+                (SHM, shm.connect(peer, part(Part::Shm)))
             }
             _ => (LOOPBACK, self.loopback.connect(peer, &[])),
         };
@@ -141,12 +184,16 @@ impl Transport for Routes {
         want: usize,
         fill: impl FnOnce(&mut [u8]) -> (Header, usize),
     ) -> bool {
-        on_link!(self, link, |transport| transport.send_with(link, lane, want, fill), false)
+        on_link!(self, link, |it| it.send_with(link, lane, want, fill), false, |network| {
+            network.send_with(link, lane, want, fill)
+        })
     }
 
     #[inline(always)]
     fn send(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
-        on_link!(self, link, |transport| transport.send(link, header, payload), false)
+        on_link!(self, link, |it| it.send(link, header, payload), false, |network| {
+            network.send(link, header.kind, header.word, header.bits, payload)
+        })
     }
 
     unsafe fn expose(&mut self, link: LinkId, data: *const u8, len: usize) -> Option<Handle> {
@@ -172,7 +219,21 @@ impl Transport for Routes {
 
     #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        on_all!(self, |transport| transport.poll(sink), |a, b| a | b)
+        let mut worked = self.loopback.poll(sink);
+        if let Some(shm) = &mut self.shm {
+            // To have written here it is on this host, where nothing comes before shared memory.
+            let admits = |peer: &Address| peer.part(Part::Shm).is_some();
+            worked |= shm.poll(&mut Gate { sink, admits });
+        }
+        if let Ok(network) = &mut self.network
+            && network.is_due()
+        {
+            let (id, shm) = (self.id, self.shm.as_ref());
+            worked |= network.poll(sink, |peer| {
+                peer.part(Part::Rdma).is_some() && choice::within_host(id, shm, peer).is_none()
+            });
+        }
+        worked
     }
 
     fn disconnect(&mut self, link: LinkId, fault: Fault) {

@@ -1,8 +1,9 @@
-//! The kinds of value that settings take: switches, counts and sizes.
+//! The kinds of value that settings take: switches, counts, sizes and times.
 //!
 //! What a kind shows, it parses back to the same value.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 /// How values of `T` are read and written.
 pub(super) trait Kind<T> {
@@ -115,5 +116,38 @@ impl<T, K: Kind<T>> Kind<Option<T>> for OrAuto<K> {
 
     fn accepts(&self) -> String {
         format!("auto, or {}", self.0.accepts())
+    }
+}
+
+/// A length of time, in whole milliseconds. A bare number is seconds.
+pub(super) struct Time(pub(super) RangeInclusive<u64>);
+
+/// Each unit's milliseconds and its spellings, largest first.
+const TIME_UNITS: [(u64, &[&str]); 4] = [
+    (3_600_000, &["h", "hour", "hours"]),
+    (60_000, &["min", "m", "minute", "minutes"]),
+    (1000, &["s", "", "sec", "second", "seconds"]),
+    (1, &["ms"]),
+];
+
+impl Kind<Duration> for Time {
+    fn parse(&self, text: &str) -> Option<Duration> {
+        let end = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
+        let (number, unit) = (text[..end].parse::<f64>().ok()?, text[end..].trim_start());
+        let spells = |name: &&str| name.eq_ignore_ascii_case(unit);
+        let (scale, _) = TIME_UNITS.into_iter().find(|(_, names)| names.iter().any(spells))?;
+        let millis = (number * scale as f64).round() as u64;
+        self.0.contains(&millis).then(|| Duration::from_millis(millis))
+    }
+
+    fn show(&self, value: &Duration) -> String {
+        let millis = value.as_millis() as u64;
+        let whole = TIME_UNITS.into_iter().find(|&(scale, _)| millis.is_multiple_of(scale));
+        whole.map(|(scale, names)| format!("{} {}", millis / scale, names[0])).unwrap_or_default()
+    }
+
+    fn accepts(&self) -> String {
+        let [least, most] = [self.0.start(), self.0.end()].map(|&it| Duration::from_millis(it));
+        format!("a time from {} to {}, in ms, s, min or h", self.show(&least), self.show(&most))
     }
 }

@@ -42,7 +42,8 @@ fn defaults_are_shown_as_declared() {
 #[test]
 fn described_values_parse_back() {
     let changes = [("transports", "^ud"), ("unexpected_limit", "1.5m"), ("eager_limit", "1025")];
-    for (name, value) in changes {
+    let network = [("devices", "A:1 b"), ("peer_timeout", "1.5"), ("gid_index", "0")];
+    for (name, value) in changes.into_iter().chain(network) {
         let settings = with(name, value);
         let set = |copy: Settings, info: &SettingInfo| copy.set(info.name, &info.value);
         assert_ne!(settings, Settings::default());
@@ -106,10 +107,32 @@ fn the_eager_limit_is_auto_or_a_size() {
 
 #[test]
 fn credits_stay_in_range() {
-    assert_eq!(with("credits", "1").credits, 1);
-    assert_eq!(with("credits", "65536").credits, 65536);
+    assert_eq!(with("credits", "1").credits, Some(1));
+    assert_eq!(with("credits", "65536").credits, Some(65536));
     for text in ["0", "65537", "-1", "4294967297", "many"] {
         assert!(refusal("credits", text).ends_with("from 1 to 65536"), "{text}");
+    }
+}
+
+#[test]
+fn devices_mean_the_same_in_any_spelling() {
+    for text in ["mlx5_0:2,rxe0", "MLX5_0 : 2, Rxe0", " 'mlx5_0:02  rxe0,' "] {
+        let names = [DeviceName::new("mlx5_0", Some(2)), DeviceName::new("rxe0", None)];
+        assert_eq!(with("devices", text).devices, names, "{text}");
+    }
+    assert_eq!(with("devices", "ALL"), Settings::default());
+    for text in [",", ":1", "rxe0:", "rxe0:0", "rxe0:256", "rxe0:1:1", "^rxe0"] {
+        assert!(refusal("devices", text).contains("mlx5_0:1"), "{text}");
+    }
+}
+
+#[test]
+fn a_time_means_the_same_in_any_spelling() {
+    for text in ["90", "90s", "90 Seconds", "1.5 MIN", "90000ms", ".025h"] {
+        assert_eq!(with("peer_timeout", text).peer_timeout, Duration::from_secs(90), "{text}");
+    }
+    for text in ["0", "9ms", "1001h", "-1", "s", "1e3", "inf", "3 days"] {
+        assert!(refusal("peer_timeout", text).contains("from 10 ms to 1000 h"), "{text}");
     }
 }
 

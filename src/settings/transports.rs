@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use tagwire_transports::rdma::Carrier;
+
 use super::kinds::Kind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +17,12 @@ pub(crate) enum TransportName {
 
 impl TransportName {
     pub(crate) const ALL: [Self; 5] = [Self::Shm, Self::Rc, Self::Xrc, Self::Ud, Self::Udp];
+    pub(crate) const BEST_FIRST: [Self; 5] = [Self::Shm, Self::Xrc, Self::Rc, Self::Ud, Self::Udp];
+
+    /// Its kind of queue pair, if it is an RDMA transport.
+    pub(crate) fn carrier(self) -> Option<Carrier> {
+        Carrier::ALL.into_iter().find(|&carrier| Self::from(carrier) == self)
+    }
 
     pub(crate) fn as_str(self) -> &'static str {
         match self {
@@ -28,6 +36,16 @@ impl TransportName {
 
     fn bit(self) -> u8 {
         1 << self as u8
+    }
+}
+
+impl From<Carrier> for TransportName {
+    fn from(carrier: Carrier) -> Self {
+        match carrier {
+            Carrier::Xrc => Self::Xrc,
+            Carrier::Rc => Self::Rc,
+            Carrier::Ud => Self::Ud,
+        }
     }
 }
 
@@ -48,6 +66,10 @@ impl TransportSet {
 
     pub(crate) fn from_bits(bits: u8) -> Self {
         Self(bits)
+    }
+
+    pub(crate) fn is_only(self, name: TransportName) -> bool {
+        self.0 == name.bit()
     }
 
     pub(crate) fn allows(self, name: TransportName) -> bool {

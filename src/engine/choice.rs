@@ -1,0 +1,105 @@
+//! Which transport carries a peer, and why not the others.
+//!
+//! The choice depends only on the two addresses, so both sides make the same one. It costs no
+//! allocation; the reasons are put into words only when they are asked for.
+
+use tagwire_transports::rdma::{Carrier, Rdma, Unreachable};
+use tagwire_transports::shm::Shm;
+
+use super::adapter::Missing;
+use crate::address::{Address, Part};
+use crate::settings::{TransportName, TransportSet};
+
+pub(super) const NO_UDP: &str = "this release of tagwire does not have it";
+
+/// The transport for one peer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Route {
+    Loopback,
+    Shm { pid: u32 },
+    Rdma(Carrier),
+}
+
+impl Route {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Loopback => "self",
+            Self::Shm { .. } => TransportName::Shm.as_str(),
+            Self::Rdma(carrier) => TransportName::from(carrier).as_str(),
+        }
+    }
+}
+
+/// What this side has to choose from.
+#[derive(Clone, Copy)]
+pub(super) struct Choice<'a> {
+    pub id: u64,
+    pub allowed: TransportSet,
+    pub shm: Option<&'a Shm>,
+    pub rdma: Result<&'a Rdma, &'a Missing>,
+}
+
+/// The route to a peer that needs no network, which is always the best.
+pub(super) fn within_host(id: u64, shm: Option<&Shm>, peer: &Address) -> Option<Route> {
+    if peer.id == id {
+        return Some(Route::Loopback);
+    }
+    shm?.reach(peer.part(Part::Shm)?).ok().map(|pid| Route::Shm { pid })
+}
+
+impl Choice<'_> {
+    /// The best transport that both sides have.
+    pub fn route(self, peer: &Address) -> Option<Route> {
+        within_host(self.id, self.shm, peer)
+            .or_else(|| self.rdma.ok()?.reach(peer.part(Part::Rdma)?).ok().map(Route::Rdma))
+    }
+
+    /// Why a transport carries nothing from here, to any peer.
+    pub fn lack(self, name: TransportName) -> Option<String> {
+        match (name.carrier(), self.rdma) {
+            _ if !self.allowed.allows(name) => {
+                Some(format!("TAGWIRE_TRANSPORTS is {} here", self.allowed))
+            }
+            (Some(carrier), Ok(rdma)) => {
+                rdma.unusable(carrier).map(|why| format!("on {}, {why}", rdma.device_name()))
+            }
+            (Some(_), Err(missing)) => Some(missing.reason().into()),
+            (None, _) => (name == TransportName::Udp).then(|| NO_UDP.into()),
+        }
+    }
+
+    /// Why a transport that was passed over does not reach a peer.
+    fn obstacle(self, name: TransportName, peer: &Address) -> String {
+        if let Some(lack) = self.lack(name) {
+            return lack;
+        }
+        if !peer.allowed.allows(name) {
+            return format!("TAGWIRE_TRANSPORTS is {} there", peer.allowed);
+        }
+        let Some(carrier) = name.carrier() else {
+            let reach = self.shm.map(|shm| shm.reach(peer.part(Part::Shm).unwrap_or_default()));
+            return reach.and_then(Result::err).unwrap_or_default().into();
+        };
+        match self.rdma.ok().zip(peer.part(Part::Rdma)).map(|(rdma, part)| rdma.reach(part)) {
+            None => "the peer has no usable RDMA port (run `tagwire info` there)".into(),
+            Some(Ok(best)) if best <= carrier => "an adapter refused a queue pair".into(),
+            Some(Ok(_) | Err(Unreachable::NoCommonCarrier { .. })) => {
+                "the peer's adapter lacks it".into()
+            }
+            Some(Err(why)) => why.to_string(),
+        }
+    }
+
+    /// What rules out each transport that is better than `taken`, or each of all.
+    pub fn obstacles(self, peer: &Address, taken: Option<Carrier>) -> String {
+        let better = TransportName::BEST_FIRST
+            .into_iter()
+            .take_while(|&name| Some(name) != taken.map(TransportName::from));
+        let reasons: Vec<_> = better.map(|name| (name, self.obstacle(name, peer))).collect();
+        let clause = |alike: &[(TransportName, String)]| {
+            let names: Vec<_> = alike.iter().map(|(name, _)| name.as_str()).collect();
+            format!("{}: {}", names.join(", "), alike[0].1)
+        };
+        reasons.chunk_by(|a, b| a.1 == b.1).map(clause).collect::<Vec<_>>().join("; ")
+    }
+}

@@ -1,0 +1,34 @@
+//! Keeps out a stranger that comes by another transport than the one that would be chosen for it.
+//! Its messages would arrive one way and be answered another, with no order between the two.
+
+use std::ops::ControlFlow;
+
+use tagwire_transports::{Fault, Header, PeerId, Sink};
+
+use crate::address::Address;
+
+/// A sink that is introduced only to those whom `admits` accepts.
+pub(super) struct Gate<'a, S, F> {
+    pub sink: &'a mut S,
+    pub admits: F,
+}
+
+impl<S: Sink, F: Fn(&Address) -> bool> Sink for Gate<'_, S, F> {
+    fn introduce(&mut self, address: &[u8]) -> Option<PeerId> {
+        Address::parse(address).ok().filter(&self.admits)?;
+        self.sink.introduce(address)
+    }
+
+    #[inline(always)]
+    fn frame(&mut self, from: PeerId, header: Header, payload: &[u8]) -> ControlFlow<()> {
+        self.sink.frame(from, header, payload)
+    }
+
+    fn fetched(&mut self, token: u32, complete: bool) {
+        self.sink.fetched(token, complete);
+    }
+
+    fn lost(&mut self, peer: PeerId, fault: Fault) {
+        self.sink.lost(peer, fault);
+    }
+}

@@ -1,0 +1,40 @@
+//! What an endpoint would find on this host, learned by opening its transports.
+
+use tagwire_rendezvous::registration::Monitor;
+use tagwire_transports::device::verbs::{self, Absent, DeviceInfo};
+
+use super::adapter;
+use super::choice::Choice;
+use super::routes::{open_shm, random_id};
+use crate::settings::TransportName;
+use crate::{Result, Settings};
+
+/// This host as `tagwire info` shows it.
+pub struct Survey {
+    /// Its RDMA adapters.
+    pub devices: Result<Vec<DeviceInfo>, Absent>,
+    /// Each transport, the best first, with what it would run on or why it is unusable.
+    pub transports: Vec<(&'static str, Result<String, String>)>,
+    /// If RDMA is usable: the registration cache's budget in bytes, or why nothing is cached.
+    pub cache: Option<Result<usize, String>>,
+}
+
+impl Survey {
+    /// Fails only if the settings name a device that this host lacks.
+    pub fn take(settings: &Settings) -> Result<Self> {
+        let id = random_id()?;
+        let (shm, rdma) = (open_shm(settings), adapter::open(id, settings)?);
+        let choice = Choice { id, allowed: settings.transports, shm: None, rdma: rdma.as_ref() };
+        let state = |name: TransportName| match (choice.lack(name), name.carrier(), &rdma) {
+            (Some(lack), ..) => Err(lack),
+            (None, Some(_), Ok(rdma)) => Ok(format!("on {}", rdma.device_name())),
+            _ => shm.as_ref().map(|_| "within this host".into()).map_err(String::clone),
+        };
+        let cache = || Monitor::start().map(|()| adapter::pin_budget(settings));
+        Ok(Self {
+            devices: verbs::list(),
+            transports: TransportName::BEST_FIRST.map(|name| (name.as_str(), state(name))).into(),
+            cache: rdma.is_ok().then(|| cache().map_err(ToString::to_string)),
+        })
+    }
+}
