@@ -16,11 +16,7 @@ static int look(int rank, int tag, ompi_communicator_t *comm, int *found, ompi_m
     tagwire_status result = tagwire_probe(tw_endpoint, pattern.source, pattern.bits, pattern.ignore,
                                           &seen, message ? &claim : NULL);
     if (result == TAGWIRE_FAILED) return tw_report_failure();
-    if (result == TAGWIRE_PENDING) {
-        /* The message may come only once something else of this process has moved. */
-        opal_progress();
-        return MPI_SUCCESS;
-    }
+    if (result == TAGWIRE_PENDING) return MPI_SUCCESS;
 
     *found = true;
     if (status != MPI_STATUS_IGNORE) {
@@ -41,19 +37,23 @@ static int look(int rank, int tag, ompi_communicator_t *comm, int *found, ompi_m
 
 int tw_iprobe(int rank, int tag, ompi_communicator_t *comm, int *found,
               ompi_status_public_t *status) {
-    return look(rank, tag, comm, found, NULL, status);
+    return tw_improbe(rank, tag, comm, found, NULL, status);
 }
 
 int tw_improbe(int rank, int tag, ompi_communicator_t *comm, int *found, ompi_message_t **message,
                ompi_status_public_t *status) {
-    return look(rank, tag, comm, found, message, status);
+    int error = look(rank, tag, comm, found, message, status);
+    /* The message may come only once something else of this process has moved. */
+    if (!*found) opal_progress();
+    return error;
 }
 
 int tw_mprobe(int rank, int tag, ompi_communicator_t *comm, ompi_message_t **message,
               ompi_status_public_t *status) {
-    int found = false, error = MPI_SUCCESS;
-    while (!found && error == MPI_SUCCESS) error = look(rank, tag, comm, &found, message, status);
-    return error;
+    for (tw_waiter waiter = {0};; tw_turn(&waiter)) {
+        int found, error = look(rank, tag, comm, &found, message, status);
+        if (found || error != MPI_SUCCESS) return error;
+    }
 }
 
 int tw_probe(int rank, int tag, ompi_communicator_t *comm, ompi_status_public_t *status) {

@@ -93,6 +93,14 @@ int tw_progress(void);
 
 /* wait.c */
 
+typedef struct {
+    tagwire_waiter library;
+    unsigned turns;
+    bool paused; /* it has given up the core at least once */
+} tw_waiter;
+
+/* One turn of a waiting loop: it may pause, and then makes progress. */
+void tw_turn(tw_waiter *waiter);
 /* Waits for a blocking call's operation. */
 void tw_wait(tw_operation *operation);
 /* Puts this component's waits in the place of Open MPI's, or puts those back. */

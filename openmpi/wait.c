@@ -1,76 +1,146 @@
-/* Waiting: in blocking calls, and in MPI_Wait and MPI_Waitall.
+/* Waiting: in blocking calls, and in MPI_Wait, MPI_Waitany, MPI_Waitsome and MPI_Waitall.
  *
- * Open MPI's own waits turn its whole progress engine, and visit each request three times. These
- * poll the library directly, and leave to Open MPI's whatever is not the plainest case. */
+ * Open MPI's own waits never sleep, turn its whole progress engine, and visit each request three
+ * times. These wait in the library's way, and leave to Open MPI's all but the plainest ending. */
 #include "request.h"
 
+#include "ompi/win/win.h"
 #include "opal/runtime/opal_progress.h"
 
-enum { SPINS_PER_TURN_OF_OTHERS = 256, PATIENCE = 4096 };
+enum { TURNS_PER_TURN_OF_OTHERS = 256 };
 
-static ompi_request_wait_fn_t default_wait;
-static ompi_request_wait_all_fn_t default_wait_all;
+static ompi_request_fns_t defaults;
 
-/* One turn of a waiting loop. The rest of Open MPI moves now and then, even under steady traffic:
- * what is awaited may hang on a collective or a window. */
-static inline void spin(unsigned *spins) {
-    if (OPAL_UNLIKELY(++*spins % SPINS_PER_TURN_OF_OTHERS == 0 || opal_progress_yield_when_idle))
-        opal_progress();
-    else
-        tw_progress();
+/* Another process's access to a window may need this one's progress, through a layer that cannot
+ * wake it. The table always holds MPI_WIN_NULL. */
+static inline bool has_windows(void) {
+    return ompi_mpi_windows.size - ompi_mpi_windows.number_free > 1;
 }
+
+/* The rest of Open MPI moves now and then, even under steady traffic: what is awaited may hang on a
+ * collective or a window. */
+static inline void turn(tw_waiter *waiter) {
+    tagwire_sleep sleep = has_windows() ? TAGWIRE_SLEEP_NEVER : TAGWIRE_SLEEP_BRIEFLY;
+    bool paused = waiter->turns++ > 0 && tagwire_idle(tw_endpoint, &waiter->library, sleep);
+    waiter->paused |= paused;
+    /* After a pause, a message that has come is delivered before anything else is tried. */
+    if ((tw_progress() == 0 && paused) || waiter->turns % TURNS_PER_TURN_OF_OTHERS == 0)
+        opal_progress();
+}
+
+void tw_turn(tw_waiter *waiter) { turn(waiter); }
 
 void tw_wait(tw_operation *operation) {
-    unsigned spins = 0;
-    while (__atomic_load_n(&operation->waiter, __ATOMIC_ACQUIRE)) spin(&spins);
+    tw_waiter waiter = {0};
+    while (__atomic_load_n(&operation->waiter, __ATOMIC_ACQUIRE)) turn(&waiter);
 }
 
-/* True if a request is this component's and completes with no error, as that of a send that went
- * at once has. One that takes long is left to Open MPI, whose wait ends at any request's failure. */
-static inline bool await_success(ompi_request_t *request) {
-    if (request->req_free != tw_request_free) return request == &ompi_request_empty;
-    for (unsigned spins = 0; OPAL_UNLIKELY(!REQUEST_COMPLETE(request)); spin(&spins))
-        if (spins == PATIENCE) return false;
-    return request->req_status.MPI_ERROR == MPI_SUCCESS;
+static inline bool has_ended(ompi_request_t *request) {
+    return __atomic_load_n(&request->req_complete, __ATOMIC_ACQUIRE) == REQUEST_COMPLETED;
 }
 
-/* Frees a request for which `await_success` held, unless there is more to that. */
+static bool is_active(const ompi_request_t *request) {
+    return request->req_state != OMPI_REQUEST_INACTIVE;
+}
+
+/* Whether a request ends through the library's messages, so that a sleeper is woken in time. */
+static inline bool is_wakeful(const ompi_request_t *request) {
+    return request->req_free == tw_request_free || request->req_type == OMPI_REQUEST_COLL;
+}
+
+/* Frees a request that has ended, if it went well and there is no more to that. Its status stays
+ * readable until the next is started. */
 static inline bool retire(ompi_request_t **handle) {
-    if (*handle != &ompi_request_empty && !tw_request_free_plain((tw_request *)*handle)) return false;
+    ompi_request_t *request = *handle;
+    if (request != &ompi_request_empty &&
+        (request->req_free != tw_request_free || opal_using_threads() ||
+         request->req_status.MPI_ERROR != MPI_SUCCESS || !tw_request_free_plain((tw_request *)request)))
+        return false;
     *handle = MPI_REQUEST_NULL;
     return true;
 }
 
 static int wait_one(ompi_request_t **handle, ompi_status_public_t *status) {
     ompi_request_t *request = *handle;
-    if (!await_success(request) || !retire(handle)) return default_wait(handle, status);
-    /* A request keeps its status until it is used again. */
+    for (tw_waiter waiter = {0}; !has_ended(request); turn(&waiter))
+        if (!is_wakeful(request)) return defaults.req_wait(handle, status);
+    if (!retire(handle)) return defaults.req_wait(handle, status);
     if (status != MPI_STATUS_IGNORE) OMPI_COPY_STATUS(status, request->req_status, false);
     return OMPI_SUCCESS;
 }
 
+/* Whether one of the requests has failed, or cannot be waited for here. */
+static bool any_trouble(size_t count, ompi_request_t **requests) {
+    for (size_t i = 0; i < count; i++)
+        if (has_ended(requests[i]) ? is_active(requests[i]) && requests[i]->req_status.MPI_ERROR
+                                   : !is_wakeful(requests[i]))
+            return true;
+    return false;
+}
+
+/* Waits for the one request. False if there is trouble with any: a failure must end the whole wait,
+ * though others never complete. The search is paid for by the time already spent. */
+static __attribute__((noinline)) bool await(ompi_request_t *request, size_t count,
+                                            ompi_request_t **requests) {
+    if (!is_wakeful(request)) return false;
+    size_t pauses = 0;
+    for (tw_waiter waiter = {0}; !has_ended(request); turn(&waiter)) {
+        pauses += waiter.paused;
+        waiter.paused = false;
+        if (pauses <= 16 + count / 256) continue;
+        if (any_trouble(count, requests)) return false;
+        pauses = 0;
+    }
+    return true;
+}
+
 static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t *statuses) {
     for (size_t i = 0; i < count; i++)
-        if (!await_success(handles[i])) return default_wait_all(count, handles, statuses);
+        if (OPAL_UNLIKELY((!has_ended(handles[i]) && !await(handles[i], count, handles)) ||
+                          handles[i]->req_status.MPI_ERROR != MPI_SUCCESS))
+            return defaults.req_wait_all(count, handles, statuses);
     for (size_t i = 0; i < count; i++) {
         ompi_request_t *request = handles[i];
         if (OPAL_UNLIKELY(!retire(&handles[i])))
-            return default_wait_all(count - i, handles + i, statuses ? statuses + i : statuses);
+            return defaults.req_wait_all(count - i, handles + i, statuses ? statuses + i : statuses);
         if (statuses != MPI_STATUSES_IGNORE) statuses[i] = request->req_status;
     }
     return OMPI_SUCCESS;
 }
 
+/* Returns when Open MPI's wait for any of the requests would return at once, or is the one to use. */
+static void await_any(size_t count, ompi_request_t **requests) {
+    for (tw_waiter waiter = {0};; turn(&waiter)) {
+        bool any_active = false;
+        for (size_t i = 0; i < count; i++) {
+            if (!is_active(requests[i])) continue;
+            if (has_ended(requests[i]) || !is_wakeful(requests[i])) return;
+            any_active = true;
+        }
+        if (!any_active) return;
+    }
+}
+
+static int wait_any(size_t count, ompi_request_t **handles, int *index, ompi_status_public_t *status) {
+    await_any(count, handles);
+    return defaults.req_wait_any(count, handles, index, status);
+}
+
+static int wait_some(size_t count, ompi_request_t **handles, int *ended, int *indices,
+                     ompi_status_public_t *statuses) {
+    await_any(count, handles);
+    return defaults.req_wait_some(count, handles, ended, indices, statuses);
+}
+
 void tw_take_over_waits(bool on) {
-    /* With threads, Open MPI's waits elect one to poll and let the others sleep. */
-    if (on && !default_wait && !opal_using_threads()) {
-        default_wait = ompi_request_functions.req_wait;
-        default_wait_all = ompi_request_functions.req_wait_all;
+    if (on && !defaults.req_wait) {
+        defaults = ompi_request_functions;
         ompi_request_functions.req_wait = wait_one;
         ompi_request_functions.req_wait_all = wait_all;
-    } else if (!on && default_wait) {
-        ompi_request_functions.req_wait = default_wait;
-        ompi_request_functions.req_wait_all = default_wait_all;
-        default_wait = NULL;
+        ompi_request_functions.req_wait_any = wait_any;
+        ompi_request_functions.req_wait_some = wait_some;
+    } else if (!on && defaults.req_wait) {
+        ompi_request_functions = defaults;
+        defaults.req_wait = NULL;
     }
 }

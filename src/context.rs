@@ -9,9 +9,9 @@ use tagwire_matching::Pattern;
 use tagwire_rendezvous::{Completion, Outcome, Receive, Send, Source, Target};
 
 use crate::engine::{Claim, Found};
-use crate::operations::{Depth, Operations};
+use crate::operations::{Operations, Scope};
 use crate::request::{self, Progress};
-use crate::{Endpoint, Peer, RecvBuffer, Request, Result, SendBuffer, Status};
+use crate::{Endpoint, OneThread, Peer, RecvBuffer, Request, Result, SendBuffer, Status};
 
 /// In place of a peer: a message from anyone matches.
 pub const ANY_SOURCE: Option<Peer> = None;
@@ -25,23 +25,31 @@ pub const ANY_TAG: Option<i32> = None;
 /// use: only a receive that names one gets it.
 ///
 /// The buffers of its requests outlive `'b`, which is `'static` outside a [`scope`](Self::scope).
-#[derive(Clone, Copy, Debug)]
-pub struct Context<'e, 'b> {
-    endpoint: &'e Endpoint,
+#[derive(Debug)]
+pub struct Context<'e, 'b, T = OneThread> {
+    endpoint: &'e Endpoint<T>,
     id: u32,
     word: u32,
-    scope: Depth,
+    scope: Scope,
     /// Invariant, or a shorter `'b` could be had for the asking.
     buffers: PhantomData<fn(&'b ()) -> &'b ()>,
 }
 
-impl<'e> Context<'e, 'static> {
-    pub(crate) fn new(endpoint: &'e Endpoint, id: u32) -> Self {
-        Self { endpoint, id, word: 0, scope: 0, buffers: PhantomData }
+impl<T> Clone for Context<'_, '_, T> {
+    fn clone(&self) -> Self {
+        *self
     }
 }
 
-impl<'e, 'b> Context<'e, 'b> {
+impl<T> Copy for Context<'_, '_, T> {}
+
+impl<'e, T> Context<'e, 'static, T> {
+    pub(crate) fn new(endpoint: &'e Endpoint<T>, id: u32) -> Self {
+        Self { endpoint, id, word: 0, scope: Scope::STATIC, buffers: PhantomData }
+    }
+}
+
+impl<'e, 'b, T> Context<'e, 'b, T> {
     /// The same context, sending this word with each message: a runtime's place for the sender's
     /// rank in its communicator. It takes no part in matching.
     pub fn with_word(self, word: u32) -> Self {
@@ -74,7 +82,7 @@ impl<'e, 'b> Context<'e, 'b> {
     ///     std::mem::forget(world.irecv(tagwire::ANY_SOURCE, 3, &mut short_lived));
     /// });
     /// ```
-    pub fn scope<'env, R>(self, body: impl for<'s> FnOnce(Context<'s, 'env>) -> R) -> R {
+    pub fn scope<'env, R>(self, body: impl for<'s> FnOnce(Context<'s, 'env, T>) -> R) -> R {
         let Self { endpoint, id, word, .. } = self;
         endpoint.scope(|scope| body(Context { endpoint, id, word, scope, buffers: PhantomData }))
     }
@@ -92,7 +100,12 @@ impl<'e, 'b> Context<'e, 'b> {
 
     /// Starts a [`send`](Self::send).
     #[inline]
-    pub fn isend<B: SendBuffer + 'b>(self, to: Peer, tag: i32, data: B) -> Result<Request<'e, B>> {
+    pub fn isend<B: SendBuffer + 'b>(
+        self,
+        to: Peer,
+        tag: i32,
+        data: B,
+    ) -> Result<Request<'e, B, T>> {
         // SAFETY: `B` outlives this context's scope, and the request keeps it untouched.
         unsafe {
             Request::start(self.endpoint, data, |it| self.start_send(to, tag, it.source(), false))
@@ -100,7 +113,12 @@ impl<'e, 'b> Context<'e, 'b> {
     }
 
     /// Starts an [`ssend`](Self::ssend).
-    pub fn issend<B: SendBuffer + 'b>(self, to: Peer, tag: i32, data: B) -> Result<Request<'e, B>> {
+    pub fn issend<B: SendBuffer + 'b>(
+        self,
+        to: Peer,
+        tag: i32,
+        data: B,
+    ) -> Result<Request<'e, B, T>> {
         // SAFETY: as in `isend`.
         unsafe {
             Request::start(self.endpoint, data, |it| self.start_send(to, tag, it.source(), true))
@@ -128,7 +146,7 @@ impl<'e, 'b> Context<'e, 'b> {
         from: impl Into<Option<Peer>>,
         tag: impl Into<Option<i32>>,
         room: B,
-    ) -> Result<Request<'e, B>> {
+    ) -> Result<Request<'e, B, T>> {
         let pattern = self.pattern(from, tag);
         // SAFETY: as in `isend`.
         unsafe { Request::start(self.endpoint, room, |it| self.start_recv(pattern, it.target())) }
@@ -159,7 +177,7 @@ impl<'e, 'b> Context<'e, 'b> {
         self,
         from: impl Into<Option<Peer>>,
         tag: impl Into<Option<i32>>,
-    ) -> Result<Message<'e, 'b>> {
+    ) -> Result<Message<'e, 'b, T>> {
         let pattern = self.pattern(from, tag);
         self.endpoint.wait_for(|it| it.engine.claim(pattern)).map(|it| self.message(it))
     }
@@ -169,17 +187,19 @@ impl<'e, 'b> Context<'e, 'b> {
         self,
         from: impl Into<Option<Peer>>,
         tag: impl Into<Option<i32>>,
-    ) -> Result<Option<Message<'e, 'b>>> {
+    ) -> Result<Option<Message<'e, 'b, T>>> {
         let pattern = self.pattern(from, tag);
         Ok(self.after_progress(|it| it.engine.claim(pattern))?.map(|it| self.message(it)))
     }
 
-    fn after_progress<T>(self, look: impl FnOnce(&mut Operations) -> Result<T>) -> Result<T> {
-        self.endpoint.progress();
-        self.endpoint.with(look)
+    fn after_progress<R>(self, look: impl FnOnce(&mut Operations) -> Result<R>) -> Result<R> {
+        self.endpoint.with(|operations| {
+            operations.progress();
+            look(operations)
+        })
     }
 
-    fn message(self, (found, claim): (Found, Claim)) -> Message<'e, 'b> {
+    fn message(self, (found, claim): (Found, Claim)) -> Message<'e, 'b, T> {
         Message { context: self, status: status(found), claim: Some(claim) }
     }
 
@@ -251,13 +271,13 @@ fn status(found: Found) -> Status {
 /// A message that a matched probe has taken. Dropping it discards the message; its send completes.
 #[derive(Debug)]
 #[must_use = "dropping a message discards it"]
-pub struct Message<'e, 'b> {
-    context: Context<'e, 'b>,
+pub struct Message<'e, 'b, T = OneThread> {
+    context: Context<'e, 'b, T>,
     status: Status,
     claim: Option<Claim>,
 }
 
-impl<'e, 'b> Message<'e, 'b> {
+impl<'e, 'b, T> Message<'e, 'b, T> {
     /// Its source, tag and length.
     pub fn status(&self) -> Status {
         self.status
@@ -271,7 +291,7 @@ impl<'e, 'b> Message<'e, 'b> {
     }
 
     /// Starts receiving it.
-    pub fn irecv<B: RecvBuffer + 'b>(mut self, room: B) -> Result<Request<'e, B>> {
+    pub fn irecv<B: RecvBuffer + 'b>(mut self, room: B) -> Result<Request<'e, B, T>> {
         // SAFETY: `B` outlives the context's scope, and the request keeps it untouched.
         unsafe { Request::start(self.context.endpoint, room, |it| self.start(it.target())) }
     }
@@ -286,7 +306,7 @@ impl<'e, 'b> Message<'e, 'b> {
     }
 }
 
-impl Drop for Message<'_, '_> {
+impl<T> Drop for Message<'_, '_, T> {
     fn drop(&mut self) {
         // A receive with no room ends at once.
         if self.claim.is_some()

@@ -1,16 +1,27 @@
 //! An endpoint: the engine behind a safe, shared handle.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::fmt;
+use std::marker::PhantomData;
+use std::os::fd::BorrowedFd;
 
-use crate::engine::{Backoff, Engine};
-use crate::operations::{Depth, Operations};
+use crate::driver::{Driver, Sleep, Waiter};
+use crate::engine::Engine;
+use crate::operations::{Operations, Scope};
 use crate::{Context, Error, Peer, Result, Settings};
+
+/// Marks an endpoint that one thread uses at a time, and that so needs no lock.
+#[derive(Debug)]
+pub struct OneThread(PhantomData<Cell<()>>);
+
+/// Marks an endpoint that any number of threads use at once. See [`Endpoint::into_shared`].
+#[derive(Debug)]
+pub struct ManyThreads(());
 
 /// One participant's end of all its conversations.
 ///
-/// It can move between threads, and is used by one at a time. Messages move only during its calls.
-/// Dropping it closes it.
+/// Messages move during its calls, or all the time with `TAGWIRE_PROGRESS=thread`. Endpoints share
+/// no lock with each other. Dropping one closes it.
 ///
 /// ```
 /// let (a, b) = (tagwire::Endpoint::open()?, tagwire::Endpoint::open()?);
@@ -23,18 +34,36 @@ use crate::{Context, Error, Peer, Result, Settings};
 /// assert_eq!(&text[..status.len], b"hello");
 /// # Ok::<(), tagwire::Error>(())
 /// ```
-pub struct Endpoint {
-    operations: RefCell<Operations>,
+pub struct Endpoint<T = OneThread> {
+    open: Open,
     address: Box<[u8]>,
+    /// The only type that is `Sync` and can get here is `ManyThreads`, whose driver is shared. So
+    /// every call on the driver meets its requirement.
+    threads: PhantomData<T>,
 }
 
-/// Shuts the engine down unless it is forgotten. A panic would otherwise free the buffer of a
-/// blocking call while the engine still has it.
-struct ShutDownOnUnwind<'a>(&'a mut Operations);
+/// Closes when it is dropped.
+struct Open(Driver<Operations>);
 
-impl Drop for ShutDownOnUnwind<'_> {
+impl Open {
+    fn close(&mut self) -> Result<()> {
+        if self.0.is_inherited() {
+            return Ok(());
+        }
+        // SAFETY: the borrow is exclusive.
+        unsafe { self.0.with(Operations::begin_close) }?;
+        self.0.close();
+        // SAFETY: as above.
+        unsafe { self.0.with(Operations::end_close) }
+    }
+}
+
+impl Drop for Open {
     fn drop(&mut self) {
-        self.0.engine.shut_down();
+        // A peer may be waiting for what the panicking code would have done next.
+        if !std::thread::panicking() {
+            let _ = self.close();
+        }
     }
 }
 
@@ -46,13 +75,38 @@ impl Endpoint {
 
     /// Opens an endpoint with these settings.
     pub fn open_with(settings: &Settings) -> Result<Self> {
-        Engine::open(settings).map(Self::new)
+        let engine = Engine::open(settings)?;
+        let address = engine.address().into();
+        let open = Open(Driver::new(Operations::new(engine), settings)?);
+        Ok(Self { open, address, threads: PhantomData })
     }
 
-    pub(crate) fn new(engine: Engine) -> Self {
-        Self { address: engine.address().into(), operations: RefCell::new(Operations::new(engine)) }
+    /// Makes it one that threads can use at once, at the cost of a lock in each call.
+    ///
+    /// ```
+    /// let endpoint = tagwire::Endpoint::open()?.into_shared();
+    /// let (world, me) = (endpoint.context(0), endpoint.add_peer(endpoint.address())?);
+    /// std::thread::scope(|threads| {
+    ///     threads.spawn(|| world.ssend(me, 1, &[7u8]));
+    ///     world.recv(me, 1, &mut [0u8])
+    /// })?;
+    /// # Ok::<(), tagwire::Error>(())
+    /// ```
+    ///
+    /// Without it, that does not compile:
+    ///
+    /// ```compile_fail,E0277
+    /// let endpoint = tagwire::Endpoint::open().unwrap();
+    /// std::thread::scope(|threads| drop(threads.spawn(|| endpoint.progress())));
+    /// ```
+    pub fn into_shared(self) -> Endpoint<ManyThreads> {
+        let Self { mut open, address, .. } = self;
+        open.0.share();
+        Endpoint { open, address, threads: PhantomData }
     }
+}
 
+impl<T> Endpoint<T> {
     /// What a peer needs to reach this endpoint: at most 120 opaque bytes, which carry a version.
     pub fn address(&self) -> &[u8] {
         &self.address
@@ -65,7 +119,7 @@ impl Endpoint {
     }
 
     /// The space of messages with this number. A message matches only receives of its own context.
-    pub fn context(&self, id: u32) -> Context<'_, 'static> {
+    pub fn context(&self, id: u32) -> Context<'_, 'static, T> {
         Context::new(self, id)
     }
 
@@ -74,56 +128,98 @@ impl Endpoint {
         self.with(|it| Ok(it.progress())).unwrap_or(false)
     }
 
+    /// A descriptor for an event loop to wait on, each time after [`arm`](Self::arm).
+    pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
+        // SAFETY: see `threads`. The descriptor is open for as long as the driver exists.
+        unsafe { Ok(BorrowedFd::borrow_raw(self.open.0.descriptor()?)) }
+    }
+
+    /// Says whether it is safe to wait for the [`descriptor`](Self::descriptor) to be readable. If
+    /// not, something has happened since the last call: test the requests, and call it again.
+    ///
+    /// ```
+    /// # let endpoint = tagwire::Endpoint::open()?;
+    /// # let me = endpoint.add_peer(endpoint.address())?;
+    /// # endpoint.context(0).send(me, 0, &[1u8])?;
+    /// # let wait_until_readable = |_| ();
+    /// let descriptor = endpoint.descriptor()?;
+    /// let mut request = endpoint.context(0).irecv(me, 0, vec![0u8])?;
+    /// while request.test()?.is_none() {
+    ///     if endpoint.arm() {
+    ///         wait_until_readable(descriptor);
+    ///     }
+    /// }
+    /// # Ok::<(), tagwire::Error>(())
+    /// ```
+    pub fn arm(&self) -> bool {
+        // SAFETY: see `threads`.
+        unsafe { self.open.0.arm() }
+    }
+
     /// Waits until every send has left or failed, and closes. Receives that have not matched are
     /// cancelled, and the senders of messages that still wait for a receive are told so.
     ///
     /// # Errors
     /// The first failure of a request that was dropped unfinished.
     pub fn close(mut self) -> Result<()> {
-        self.operations.get_mut().close()
+        self.open.close()
+    }
+
+    #[inline(always)]
+    fn with_even_if_closed<R>(&self, action: impl FnOnce(&mut Operations) -> R) -> R {
+        // SAFETY: see `threads`.
+        unsafe { self.open.0.with(action) }
     }
 
     /// Uses the engine, unless it is shut down.
     #[inline(always)]
-    pub(crate) fn with<T>(&self, action: impl FnOnce(&mut Operations) -> Result<T>) -> Result<T> {
-        let mut operations = self.operations.borrow_mut();
-        if !operations.engine.is_open() {
-            return Err(Error::Closed);
-        }
-        let guard = ShutDownOnUnwind(&mut operations);
-        let result = action(guard.0);
-        std::mem::forget(guard);
-        result
+    pub(crate) fn with<R>(&self, action: impl FnOnce(&mut Operations) -> Result<R>) -> Result<R> {
+        self.with_even_if_closed(
+            #[inline(always)]
+            move |operations| match operations.engine.is_open() {
+                true => action(operations),
+                false => Err(Error::Closed),
+            },
+        )
+    }
+
+    /// Follows a poll that did not end a wait.
+    #[inline(always)]
+    pub(crate) fn idle(&self, waiter: &mut Waiter) {
+        // SAFETY: see `threads`.
+        unsafe { self.open.0.idle(waiter, Sleep::Soundly) };
     }
 
     /// Polls until `check` gives something.
     #[inline(always)]
-    pub(crate) fn wait_for<T>(
+    pub(crate) fn wait_for<R>(
         &self,
-        mut check: impl FnMut(&mut Operations) -> Result<Option<T>>,
-    ) -> Result<T> {
-        self.with(|operations| {
-            let mut backoff = Backoff::default();
-            loop {
-                if let Some(found) = check(operations)? {
-                    return Ok(found);
-                }
-                backoff.after(operations.progress());
+        mut check: impl FnMut(&mut Operations) -> Result<Option<R>>,
+    ) -> Result<R> {
+        let mut waiter = Waiter::default();
+        loop {
+            let found = self.with(|operations| match check(operations)? {
+                None if operations.progress() => check(operations),
+                found => Ok(found),
+            })?;
+            match found {
+                Some(found) => return Ok(found),
+                None => self.idle(&mut waiter),
             }
-        })
+        }
     }
 
     /// Runs `body`, and returns only when no operation of the scope that it is given uses a buffer.
-    pub(crate) fn scope<R>(&self, body: impl FnOnce(Depth) -> R) -> R {
-        struct Leave<'a>(&'a Endpoint, Depth);
+    pub(crate) fn scope<R>(&self, body: impl FnOnce(Scope) -> R) -> R {
+        struct Leave<'a, T>(&'a Endpoint<T>, Scope);
 
-        impl Drop for Leave<'_> {
+        impl<T> Drop for Leave<'_, T> {
             fn drop(&mut self) {
-                self.0.operations.borrow_mut().leave_scope(self.1);
+                self.0.with_even_if_closed(|it| it.leave_scope(self.1));
             }
         }
 
-        let scope = Leave(self, self.operations.borrow_mut().enter_scope());
+        let scope = Leave(self, self.with_even_if_closed(Operations::enter_scope));
         let result = body(scope.1);
         // Both fail only on an engine that is shut down, and so uses no buffer.
         let _ = self.with(|it| {
@@ -135,16 +231,7 @@ impl Endpoint {
     }
 }
 
-impl Drop for Endpoint {
-    fn drop(&mut self) {
-        // A peer may be waiting for what the panicking code would have done next.
-        if !std::thread::panicking() {
-            let _ = self.operations.get_mut().close();
-        }
-    }
-}
-
-impl fmt::Debug for Endpoint {
+impl<T> fmt::Debug for Endpoint<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Endpoint").finish_non_exhaustive()
     }

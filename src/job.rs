@@ -3,13 +3,13 @@
 use tagwire_transports::PeerId;
 
 use crate::pmi::Pmi;
-use crate::{Endpoint, Error, Peer, Result, Settings};
+use crate::{Endpoint, Error, ManyThreads, OneThread, Peer, Result, Settings};
 
 /// An endpoint that knows every rank of the job that a launcher started.
 #[derive(Debug)]
-pub struct Job {
+pub struct Job<T = OneThread> {
     // Fields drop in this order: messages are flushed before the launcher hears of the end.
-    endpoint: Endpoint,
+    endpoint: Endpoint<T>,
     launcher: Launcher,
     rank: usize,
     size: usize,
@@ -57,6 +57,14 @@ impl Job {
         Ok(Self { endpoint, launcher: Launcher(pmi), rank, size })
     }
 
+    /// Makes its endpoint [one that threads can use at once](Endpoint::into_shared).
+    pub fn into_shared(self) -> Job<ManyThreads> {
+        let Self { endpoint, launcher, rank, size } = self;
+        Job { endpoint: endpoint.into_shared(), launcher, rank, size }
+    }
+}
+
+impl<T> Job<T> {
     /// This process's number, from 0.
     pub fn rank(&self) -> usize {
         self.rank
@@ -74,7 +82,7 @@ impl Job {
     }
 
     /// The endpoint, for sending and receiving.
-    pub fn endpoint(&self) -> &Endpoint {
+    pub fn endpoint(&self) -> &Endpoint<T> {
         &self.endpoint
     }
 

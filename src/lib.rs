@@ -25,6 +25,7 @@
 mod address;
 mod buffer;
 mod context;
+mod driver;
 mod endpoint;
 mod engine;
 mod error;
@@ -37,7 +38,7 @@ mod status;
 
 pub use buffer::{Pack, Packed, RawBuffer, RecvBuffer, SendBuffer, Unpack, gather, scatter};
 pub use context::{ANY_SOURCE, ANY_TAG, Context, Message};
-pub use endpoint::Endpoint;
+pub use endpoint::{Endpoint, ManyThreads, OneThread};
 pub use error::{Error, Result};
 pub use job::Job;
 pub use pmi::PmiError;
@@ -55,5 +56,6 @@ pub mod raw {
     };
     pub use tagwire_transports::{PeerId, device, pins, rdma};
 
-    pub use crate::engine::{Backoff, Claim, Engine, Found, Simulated, Survey};
+    pub use crate::driver::{Core, Driver, Sleep, Waiter};
+    pub use crate::engine::{Activity, Claim, Engine, Found, Simulated, Survey};
 }

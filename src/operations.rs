@@ -5,11 +5,18 @@ use slab::Slab;
 use tagwire_matching::Ticket;
 use tagwire_rendezvous::{Completion, Outcome};
 
+use crate::driver::Core;
 use crate::engine::Engine;
 use crate::{Error, Result};
 
-/// How deeply a scope is nested; 0 is the endpoint's own, which ends at its close.
-pub(crate) type Depth = u32;
+/// A set of operations that all end before their buffers do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Scope(u32);
+
+impl Scope {
+    /// The endpoint's own, which ends at its close.
+    pub const STATIC: Self = Self(0);
+}
 
 enum State {
     Running,
@@ -23,21 +30,33 @@ enum State {
 struct Operation {
     state: State,
     ticket: Option<Ticket>,
-    scope: Depth,
+    scope: Scope,
 }
 
 pub(crate) struct Operations {
     pub engine: Engine,
     table: Slab<Operation>,
     /// Per open scope: how many entries of the table are its.
-    scopes: Vec<usize>,
+    scopes: Slab<usize>,
     /// The first failure that no request was left to report.
     unreported: Option<Error>,
 }
 
+impl Core for Operations {
+    #[inline(always)]
+    fn engine(&mut self) -> &mut Engine {
+        &mut self.engine
+    }
+}
+
 impl Operations {
     pub fn new(engine: Engine) -> Self {
-        Self { engine, table: Slab::with_capacity(64), scopes: vec![0], unreported: None }
+        Self {
+            engine,
+            table: Slab::with_capacity(64),
+            scopes: Slab::from_iter([(0, 0)]),
+            unreported: None,
+        }
     }
 
     /// The token for an operation that is about to start. If that goes on, `started` follows.
@@ -48,15 +67,15 @@ impl Operations {
 
     /// Pairs with `take` or `orphan`.
     #[inline]
-    pub fn started(&mut self, ticket: Option<Ticket>, scope: Depth) -> usize {
-        self.scopes[scope as usize] += 1;
+    pub fn started(&mut self, ticket: Option<Ticket>, scope: Scope) -> usize {
+        self.scopes[scope.0 as usize] += 1;
         self.table.insert(Operation { state: State::Running, ticket, scope })
     }
 
     #[inline]
     fn remove(&mut self, key: usize) -> Operation {
         let operation = self.table.remove(key);
-        self.scopes[operation.scope as usize] -= 1;
+        self.scopes[operation.scope.0 as usize] -= 1;
         operation
     }
 
@@ -116,13 +135,12 @@ impl Operations {
     }
 
     /// Pairs with `leave_scope`.
-    pub fn enter_scope(&mut self) -> Depth {
-        self.scopes.push(0);
-        self.scopes.len() as Depth - 1
+    pub fn enter_scope(&mut self) -> Scope {
+        Scope(self.scopes.insert(0) as u32)
     }
 
     /// Orphans the operations of a scope whose requests were forgotten.
-    pub fn orphan_forgotten(&mut self, scope: Depth) {
+    pub fn orphan_forgotten(&mut self, scope: Scope) {
         if self.scope_is_busy(scope) {
             let keys: Vec<_> =
                 self.table.iter().filter(|it| it.1.scope == scope).map(|it| it.0).collect();
@@ -135,26 +153,30 @@ impl Operations {
         }
     }
 
-    pub fn scope_is_busy(&self, scope: Depth) -> bool {
-        self.scopes[scope as usize] > 0
+    pub fn scope_is_busy(&self, scope: Scope) -> bool {
+        self.scopes[scope.0 as usize] > 0
     }
 
-    /// Ends the innermost scope. If it is still busy, that takes a shutdown of the engine.
-    pub fn leave_scope(&mut self, scope: Depth) {
+    /// Ends a scope. If it is still busy, that takes a shutdown of the engine.
+    pub fn leave_scope(&mut self, scope: Scope) {
         if self.scope_is_busy(scope) {
             self.engine.shut_down();
             self.table.retain(|_, operation| operation.scope != scope);
         }
-        self.scopes.pop();
+        self.scopes.remove(scope.0 as usize);
     }
 
-    /// Closes the engine, and gives the first failure that nobody has seen.
-    pub fn close(&mut self) -> Result<()> {
+    /// Comes before the engine's close.
+    pub fn begin_close(&mut self) -> Result<()> {
         if !self.engine.is_open() {
             return Err(Error::Closed);
         }
-        self.orphan_forgotten(0);
-        self.engine.close();
+        self.orphan_forgotten(Scope::STATIC);
+        Ok(())
+    }
+
+    /// Follows it, and gives the first failure that nobody has seen.
+    pub fn end_close(&mut self) -> Result<()> {
         self.collect();
         self.unreported.take().map_or(Ok(()), Err)
     }

@@ -5,8 +5,8 @@ use std::mem::{ManuallyDrop, MaybeUninit};
 
 use tagwire_rendezvous::Completion;
 
-use crate::engine::Backoff;
-use crate::{Endpoint, Error, Result, Status};
+use crate::driver::Waiter;
+use crate::{Endpoint, Error, OneThread, Result, Status};
 
 /// An operation, without its buffer.
 #[derive(Clone, Copy)]
@@ -21,8 +21,8 @@ pub(crate) enum Progress {
 /// Dropping it cancels a receive that has not matched; anything else runs on, and the endpoint
 /// keeps the buffer meanwhile.
 #[must_use = "dropping a receive cancels it, and dropping a send hides its result"]
-pub struct Request<'e, B: Send> {
-    endpoint: &'e Endpoint,
+pub struct Request<'e, B: Send, T = OneThread> {
+    endpoint: &'e Endpoint<T>,
     progress: Progress,
     capacity: usize,
     /// Whether a wait or a test has given its result.
@@ -31,14 +31,14 @@ pub struct Request<'e, B: Send> {
     buffer: MaybeUninit<B>,
 }
 
-impl<'e, B: Send> Request<'e, B> {
+impl<'e, B: Send, T> Request<'e, B, T> {
     /// Makes a request of what `start` does with the buffer, which gives its capacity too.
     ///
     /// # Safety
     /// `B` outlives the scope that `start` files the operation under.
     #[inline(always)]
     pub(crate) unsafe fn start(
-        endpoint: &'e Endpoint,
+        endpoint: &'e Endpoint<T>,
         buffer: B,
         start: impl FnOnce(&mut B) -> Result<(Progress, usize)>,
     ) -> Result<Self> {
@@ -99,8 +99,8 @@ impl<'e, B: Send> Request<'e, B> {
 
 /// Waits for an operation whose buffer has this capacity.
 #[inline]
-pub(crate) fn wait(
-    endpoint: &Endpoint,
+pub(crate) fn wait<T>(
+    endpoint: &Endpoint<T>,
     progress: &mut Progress,
     capacity: usize,
 ) -> Result<Status> {
@@ -115,7 +115,7 @@ pub(crate) fn wait(
     })
 }
 
-impl<B: Send> Drop for Request<'_, B> {
+impl<B: Send, T> Drop for Request<'_, B, T> {
     #[inline]
     fn drop(&mut self) {
         let Progress::Running(key) = self.progress else {
@@ -143,18 +143,21 @@ impl<B> Drop for Kept<B> {
     }
 }
 
-impl<B: Send> fmt::Debug for Request<'_, B> {
+impl<B: Send, T> fmt::Debug for Request<'_, B, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Request").finish_non_exhaustive()
     }
 }
 
 mod sealed {
-    use crate::{Endpoint, Result, Status};
+    use crate::driver::Waiter;
+    use crate::{Result, Status};
 
     pub trait Sealed {
-        /// Its endpoint, unless its result has been given.
-        fn unreported(&self) -> Option<&Endpoint>;
+        /// Whether its result has been given.
+        fn is_reported(&self) -> bool;
+        /// Takes one turn of waiting on its endpoint.
+        fn poll(&self, waiter: &mut Waiter);
         /// Its result, waiting for that only if `block`.
         fn result(&mut self, block: bool) -> Option<Result<Status>>;
     }
@@ -164,12 +167,18 @@ mod sealed {
 /// as `&mut dyn Wait`.
 pub trait Wait: sealed::Sealed {}
 
-impl<B: Send> Wait for Request<'_, B> {}
+impl<B: Send, T> Wait for Request<'_, B, T> {}
 impl<W: Wait + ?Sized> Wait for &mut W {}
 
-impl<B: Send> sealed::Sealed for Request<'_, B> {
-    fn unreported(&self) -> Option<&Endpoint> {
-        (!self.reported).then_some(self.endpoint)
+impl<B: Send, T> sealed::Sealed for Request<'_, B, T> {
+    fn is_reported(&self) -> bool {
+        self.reported
+    }
+
+    fn poll(&self, waiter: &mut Waiter) {
+        if !self.endpoint.progress() {
+            self.endpoint.idle(waiter);
+        }
     }
 
     #[inline]
@@ -179,8 +188,12 @@ impl<B: Send> sealed::Sealed for Request<'_, B> {
 }
 
 impl<W: Wait + ?Sized> sealed::Sealed for &mut W {
-    fn unreported(&self) -> Option<&Endpoint> {
-        (**self).unreported()
+    fn is_reported(&self) -> bool {
+        (**self).is_reported()
+    }
+
+    fn poll(&self, waiter: &mut Waiter) {
+        (**self).poll(waiter);
     }
 
     fn result(&mut self, block: bool) -> Option<Result<Status>> {
@@ -198,16 +211,15 @@ pub fn wait_all(requests: &mut [impl Wait]) -> Result<()> {
 /// Waits for one of an endpoint's `requests` whose result has not been given yet, and gives its
 /// index and that result; `None` if none is left.
 pub fn wait_any(requests: &mut [impl Wait]) -> Option<(usize, Result<Status>)> {
-    let mut backoff = Backoff::default();
+    let mut waiter = Waiter::default();
     loop {
         for (index, request) in requests.iter_mut().enumerate() {
-            if request.unreported().is_some()
+            if !request.is_reported()
                 && let Some(result) = request.result(false)
             {
                 return Some((index, result));
             }
         }
-        let endpoint = requests.iter().find_map(|request| request.unreported())?;
-        backoff.after(endpoint.progress());
+        requests.iter().find(|request| !request.is_reported())?.poll(&mut waiter);
     }
 }

@@ -19,11 +19,25 @@ use std::time::Duration;
 pub(crate) use self::devices::DeviceName;
 use self::devices::Devices;
 pub use self::error::SettingsError;
-use self::kinds::{Count, Kind, OrAuto, Size, Switch, Time};
+use self::kinds::{Count, Kind, OneOf, OrAuto, OrOff, Size, Switch, Time};
 use self::transports::ListOf;
 pub(crate) use self::transports::{TransportName, TransportSet};
 
 const PREFIX: &str = "TAGWIRE_";
+
+/// What moves messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Progress {
+    Calls,
+    Thread,
+}
+
+/// What a waiting thread is to save.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Preference {
+    Latency,
+    Cpu,
+}
 
 /// One setting, with its type erased.
 struct Declaration {
@@ -88,6 +102,14 @@ settings! {
         "Pack messages that wait for credit into one frame.";
     single_copy: bool = "TAGWIRE_SINGLE_COPY", "on", Switch,
         "Move large messages straight between the two buffers where the transport can.";
+    progress: Progress = "TAGWIRE_PROGRESS", "calls", OneOf(&[("calls", Progress::Calls), ("thread", Progress::Thread)]),
+        "What moves messages: the application's calls alone, or also a thread that traffic wakes.";
+    progress_cpu: Option<u32> = "TAGWIRE_PROGRESS_CPU", "auto", OrAuto(Count(0..=1023)),
+        "The CPU that this thread is pinned to. With auto, those of the thread that opens the endpoint.";
+    prefer: Preference = "TAGWIRE_PREFER", "latency", OneOf(&[("latency", Preference::Latency), ("cpu", Preference::Cpu)]),
+        "A hint: whether a wait polls for 5 ms before it sleeps, or saves CPU time and sleeps almost at once.";
+    stall_report: Option<Duration> = "TAGWIRE_STALL_REPORT", "off", OrOff(Time(100..=3_600_000_000)),
+        "Print what a rank waits for to stderr, when nothing has happened for this long.";
     report: bool = "TAGWIRE_REPORT", "off", Switch,
         "Print each peer's transport and counts to stderr at close.";
 }

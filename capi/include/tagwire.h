@@ -1,6 +1,6 @@
 /* The C interface of tagwire, as far as the Open MPI component needs it.
  *
- * Nothing here blocks but tagwire_close, and nothing calls back but to pack and unpack. An
+ * Nothing here blocks but tagwire_idle and tagwire_close, and nothing calls back but to pack and unpack. An
  * operation is started with a token, and ends in exactly one completion with that token; until
  * then its buffer belongs to the library. Pointers are not null unless that is said. */
 #ifndef TAGWIRE_H
@@ -69,6 +69,17 @@ typedef struct {
     uint32_t word;
 } tagwire_found;
 
+/* One wait's state, which starts as zeros. */
+typedef struct {
+    uint64_t opaque[3];
+} tagwire_waiter;
+
+typedef enum {
+    TAGWIRE_SLEEP_NEVER,
+    TAGWIRE_SLEEP_BRIEFLY, /* for an eighth of the time waited so far, and at most 10 ms */
+    TAGWIRE_SLEEP_SOUNDLY,
+} tagwire_sleep;
+
 /* Why this thread's last call failed. Valid until its next call. */
 const char *tagwire_last_error(void);
 
@@ -102,6 +113,8 @@ tagwire_status tagwire_recv_claimed(tagwire_endpoint *endpoint, size_t claim,
 
 /* Moves messages along. Returns how many completions it stored, or TAGWIRE_FAILED. */
 int tagwire_progress(tagwire_endpoint *endpoint, tagwire_completion *completions, int capacity);
+/* Follows a poll that did not end a wait: spins, yields or sleeps. True if it gave up the core. */
+bool tagwire_idle(tagwire_endpoint *endpoint, tagwire_waiter *waiter, tagwire_sleep sleep);
 /* TAGWIRE_OK for a completion that is TAGWIRE_DONE; for any other, fails with the reason. */
 tagwire_status tagwire_explain(tagwire_endpoint *endpoint, const tagwire_completion *completion);
 

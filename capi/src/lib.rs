@@ -7,13 +7,13 @@ use std::ffi::{c_char, c_int};
 use std::mem::MaybeUninit;
 use std::slice;
 
-use tagwire::Settings;
 use tagwire::raw::{
-    Claim, Completion, Engine, Found, PackFn, Pattern, PeerId, Receive, Send, Source, Target,
-    Ticket, UnpackFn,
+    Claim, Completion, Driver, Engine, Found, PackFn, Pattern, PeerId, Receive, Send, Sleep,
+    Source, Target, Ticket, UnpackFn, Waiter,
 };
+use tagwire::{Error, Settings};
 
-use self::guard::{Endpoint, LAST_ERROR, OK, PENDING, fail, status_of};
+use self::guard::{Endpoint, LAST_ERROR, OK, PENDING, fail, without_panic};
 
 const ANY_SOURCE: u32 = u32::MAX;
 
@@ -72,20 +72,30 @@ extern "C" fn tagwire_last_error() -> *const c_char {
 
 #[unsafe(no_mangle)]
 extern "C" fn tagwire_open(threads: bool, endpoint: Out<Box<Endpoint>>) -> c_int {
-    status_of(|| {
-        endpoint.write(Box::new(Endpoint::new(Engine::open(&Settings::from_env()?)?, threads)));
-        Ok(OK)
+    let mut open = || {
+        let settings = Settings::from_env()?;
+        let mut driver = Driver::new(Engine::open(&settings)?, &settings)?;
+        if threads {
+            driver.share();
+        }
+        endpoint.write(Box::new(Endpoint(driver)));
+        Ok::<_, Error>(OK)
+    };
+    without_panic(|| open().unwrap_or_else(fail))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tagwire_close(mut endpoint: Box<Endpoint>) -> c_int {
+    without_panic(move || {
+        endpoint.0.close();
+        OK
     })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn tagwire_close(endpoint: Box<Endpoint>) -> c_int {
-    let close = |engine: &mut Engine| {
-        engine.close();
-        Ok(OK)
-    };
-    // SAFETY: the box is the only way to the endpoint.
-    unsafe { endpoint.with(close) }
+unsafe extern "C" fn tagwire_idle(endpoint: &Endpoint, waiter: &mut Waiter, sleep: Sleep) -> bool {
+    // SAFETY: the header's contract.
+    without_panic(|| unsafe { endpoint.0.idle(waiter, sleep) }.into()) != 0
 }
 
 #[unsafe(no_mangle)]

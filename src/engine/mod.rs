@@ -1,12 +1,11 @@
 //! The engine: matching, protocol and transports, wired together for one thread at a time.
 //!
-//! Nothing here blocks but `close`. An operation is started with a token, and ends in exactly one
+//! Nothing here blocks. An operation is started with a token, and ends in exactly one
 //! [`Completion`] with that token. The engine never calls back, except to pack and unpack, so the
 //! taker of a completion may start new operations at once.
 
 mod adapter;
 mod arrivals;
-mod backoff;
 mod choice;
 mod directory;
 mod explain;
@@ -18,6 +17,8 @@ mod survey;
 use std::io::Write;
 use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
 
 use slab::Slab;
 use tagwire_matching::{Envelope, Pattern, Ticket};
@@ -27,7 +28,6 @@ use tagwire_transports::{PeerId, Transport};
 
 pub use self::adapter::Simulated;
 use self::arrivals::{Arrivals, Queues};
-pub use self::backoff::Backoff;
 use self::directory::Directory;
 use self::explain::Explainer;
 use self::routes::Routes;
@@ -63,11 +63,24 @@ impl Found {
 #[derive(Clone, Copy, Debug)]
 pub struct Claim(pub usize);
 
+/// A count of what has happened to an engine.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Activity(u64);
+
+impl Activity {
+    #[inline(always)]
+    fn advance(&mut self) {
+        self.0 += 1;
+    }
+}
+
 /// One endpoint's state. Once it is closed or shut down, no operation may be started or polled.
 pub struct Engine {
     routes: Routes,
     arrivals: Arrivals,
     claimed: Slab<(Envelope, Message)>,
+    activity: Activity,
     address: Box<[u8]>,
     report: bool,
     /// The process that may speak for the endpoint, until it is shut down. A forked child may not.
@@ -93,7 +106,15 @@ impl Engine {
         let arrivals =
             Arrivals { protocol, queues: Queues::default(), directory: Directory::default() };
         let owner = Some(std::process::id());
-        Self { routes, arrivals, claimed: Slab::new(), address, report, owner }
+        Self {
+            routes,
+            arrivals,
+            claimed: Slab::new(),
+            activity: Activity::default(),
+            address,
+            report,
+            owner,
+        }
     }
 
     /// What peers need to reach this endpoint.
@@ -109,12 +130,14 @@ impl Engine {
     /// Sends a small message at once, with no completion; or returns false, and `send` is needed.
     #[inline(always)]
     pub fn send_now(&mut self, peer: PeerId, bits: u64, word: u32, data: &[u8]) -> bool {
+        self.activity.advance();
         self.arrivals.protocol.send_now(&mut self.routes, peer, bits, word, data)
     }
 
     /// Starts a send. If it ends at once, its completion is returned instead of queued.
     pub fn send(&mut self, send: Send) -> Result<Option<Completion>> {
         self.arrivals.directory.check(send.peer)?;
+        self.activity.advance();
         self.arrivals.protocol.send(send);
         self.flush();
         let completion = self.arrivals.protocol.pop_completion_of(send.token);
@@ -155,6 +178,7 @@ impl Engine {
         if let Some(peer) = source.filter(|&peer| !self.arrivals.protocol.is_open(peer)) {
             self.arrivals.directory.check(peer)?;
             self.arrivals.protocol.open(peer);
+            self.activity.advance();
             if !self.arrivals.protocol.is_open(peer) {
                 return Err(self.explainer().lost(peer));
             }
@@ -164,12 +188,14 @@ impl Engine {
 
     #[inline]
     fn deliver(&mut self, envelope: Envelope, message: Message, receive: Receive) {
+        self.activity.advance();
         self.arrivals.protocol.deliver(PeerId(envelope.source), envelope.bits, message, receive);
         self.flush();
     }
 
     /// Ends a receive that has not matched; false if it has.
     pub fn cancel(&mut self, ticket: Ticket) -> bool {
+        self.activity.advance();
         let cancelled =
             |receive: Receive| Completion::unmatched(receive.token, 0, Outcome::Cancelled);
         let completion = self.arrivals.queues.posted.cancel(ticket).map(cancelled);
@@ -201,9 +227,38 @@ impl Engine {
     /// Does a bounded amount of whatever is due, and says whether anything happened.
     #[inline(always)]
     pub fn progress(&mut self) -> bool {
-        let worked = self.routes.poll(&mut self.arrivals);
+        let before = self.activity;
+        if self.routes.poll(&mut self.arrivals) {
+            self.activity.advance();
+        }
         self.flush();
-        worked || self.has_completions()
+        self.activity != before || self.has_completions()
+    }
+
+    /// Changes whenever something happens that a waiter should look at.
+    #[inline(always)]
+    pub fn activity(&self) -> Activity {
+        self.activity
+    }
+
+    /// What a sleeper waits on.
+    pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        self.routes.descriptors()
+    }
+
+    /// Prepares for sleep. Unless that changes the activity, nothing is due until a descriptor is
+    /// readable or the time returned has passed.
+    pub fn arm(&mut self) -> Duration {
+        // Frames that are refused now are the ones whose room is to be waited for.
+        self.flush();
+        let timeout = self.routes.arm();
+        self.progress();
+        timeout
+    }
+
+    /// What this endpoint has been waiting for so long, if anything.
+    pub fn describe_stall(&mut self, _quiet: Duration) -> Option<String> {
+        None
     }
 
     #[inline(always)]
@@ -214,6 +269,9 @@ impl Engine {
                 let address = directory.address(peer);
                 (routes.connect(peer, address.bytes), address.unexpected_limit)
             });
+            if self.routes.take_wrote() {
+                self.activity.advance();
+            }
         }
     }
 
@@ -276,20 +334,9 @@ impl Engine {
         self.owner.is_some()
     }
 
-    /// Cancels waiting receives, declines waiting messages, and waits until every send has gone or
-    /// failed. The completions can still be taken afterwards.
-    pub fn close(&mut self) {
-        if self.owner != Some(std::process::id()) {
-            return self.shut_down();
-        }
-        let mut backoff = Backoff::default();
-        while let ControlFlow::Continue(worked) = self.close_step() {
-            backoff.after(worked);
-        }
-    }
-
-    /// One poll's worth of `close`. It breaks once the engine is closed, and until then says
-    /// whether anything happened. No operation may be started after the first step.
+    /// One poll's worth of closing, which cancels waiting receives, declines waiting messages and
+    /// lets every send go or fail. It breaks once the engine is closed, and until then says whether
+    /// anything happened. No operation may be started after the first step.
     pub fn close_step(&mut self) -> ControlFlow<(), bool> {
         if !self.is_open() {
             return ControlFlow::Break(());
@@ -298,7 +345,7 @@ impl Engine {
         for receive in queues.posted.take_where(|_, _| true) {
             protocol.complete(Completion::unmatched(receive.token, 0, Outcome::Cancelled));
         }
-        let worked = self.routes.poll(&mut self.arrivals);
+        let worked = self.progress();
         let Arrivals { protocol, queues, .. } = &mut self.arrivals;
         let unwanted = queues.unexpected.take_where(|_, _| true);
         for (envelope, message) in unwanted.into_iter().chain(self.claimed.drain()) {
@@ -320,6 +367,7 @@ impl Engine {
 
     /// Ends everything at once. On return no buffer is in use, and no further completion comes.
     pub fn shut_down(&mut self) {
+        self.activity.advance();
         if self.owner.take() == Some(std::process::id()) {
             self.routes.shut_down();
         }

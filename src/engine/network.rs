@@ -35,6 +35,11 @@ impl Network {
         self.countdown = self.countdown.min(pace as u32);
     }
 
+    /// Gives the device the next poll, whatever the pace.
+    pub fn poll_next(&mut self) {
+        self.countdown = 1;
+    }
+
     /// Counts a poll of the engine. If this is true, `poll` has to follow.
     #[inline(always)]
     pub fn is_due(&mut self) -> bool {

@@ -4,7 +4,9 @@
 //! first.
 
 use std::io::Write;
+use std::os::fd::BorrowedFd;
 use std::sync::Once;
+use std::time::Duration;
 
 use tagwire_transports::loopback::Loopback;
 use tagwire_transports::rdma::Rdma;
@@ -33,6 +35,7 @@ pub(super) struct Routes {
     id: u64,
     allowed: TransportSet,
     eager_limit: Option<u32>,
+    wrote: bool,
 }
 
 /// Runs `$call` with the transport and the number of a link, or gives `$none` for no such link.
@@ -125,9 +128,15 @@ impl Routes {
         let pace = if shm.is_some() { Pace::Unused } else { Pace::Used };
         let network = rdma.map(|rdma| Network::new(rdma, pace));
         let loopback = Loopback::new(settings.credits.unwrap_or(LOCAL_CREDITS));
-        let mut routes = Self { shm, loopback, network, id, allowed, eager_limit };
+        let mut routes = Self { shm, loopback, network, id, allowed, eager_limit, wrote: false };
         routes.set_introduction(&address);
         (routes, address)
+    }
+
+    /// Whether `send_with` has sent a frame since the last call.
+    #[inline]
+    pub fn take_wrote(&mut self) -> bool {
+        std::mem::take(&mut self.wrote)
     }
 
     pub fn choice(&self) -> Choice<'_> {
@@ -184,9 +193,12 @@ impl Transport for Routes {
         want: usize,
         fill: impl FnOnce(&mut [u8]) -> (Header, usize),
     ) -> bool {
-        on_link!(self, link, |it| it.send_with(link, lane, want, fill), false, |network| {
-            network.send_with(link, lane, want, fill)
-        })
+        let sent =
+            on_link!(self, link, |it| it.send_with(link, lane, want, fill), false, |network| {
+                network.send_with(link, lane, want, fill)
+            });
+        self.wrote |= sent;
+        sent
     }
 
     #[inline(always)]
@@ -234,6 +246,16 @@ impl Transport for Routes {
             });
         }
         worked
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        let shm = self.shm.iter().flat_map(Transport::descriptors);
+        shm.chain(self.network.iter().flat_map(|network| network.rdma.descriptors())).collect()
+    }
+
+    fn arm(&mut self) -> Duration {
+        self.network.iter_mut().for_each(Network::poll_next);
+        on_all!(self, |transport| transport.arm(), Duration::min)
     }
 
     fn disconnect(&mut self, link: LinkId, fault: Fault) {

@@ -151,3 +151,37 @@ impl Kind<Duration> for Time {
         format!("a time from {} to {}, in ms, s, min or h", self.show(&least), self.show(&most))
     }
 }
+
+/// One of these words.
+pub(super) struct OneOf<T: 'static>(pub(super) &'static [(&'static str, T)]);
+
+impl<T: Copy + PartialEq> Kind<T> for OneOf<T> {
+    fn parse(&self, text: &str) -> Option<T> {
+        self.0.iter().find(|(word, _)| word.eq_ignore_ascii_case(text)).map(|&(_, value)| value)
+    }
+
+    fn show(&self, value: &T) -> String {
+        self.0.iter().filter(|(_, it)| it == value).map(|&(word, _)| word).collect()
+    }
+
+    fn accepts(&self) -> String {
+        self.0.iter().map(|&(word, _)| word).collect::<Vec<_>>().join(" or ")
+    }
+}
+
+/// Any way of saying "off", or else a value of another kind.
+pub(super) struct OrOff<K>(pub(super) K);
+
+impl<T, K: Kind<T>> Kind<Option<T>> for OrOff<K> {
+    fn parse(&self, text: &str) -> Option<Option<T>> {
+        if Switch.parse(text) == Some(false) { Some(None) } else { self.0.parse(text).map(Some) }
+    }
+
+    fn show(&self, value: &Option<T>) -> String {
+        value.as_ref().map_or_else(|| "off".into(), |value| self.0.show(value))
+    }
+
+    fn accepts(&self) -> String {
+        format!("off, or {}", self.0.accepts())
+    }
+}

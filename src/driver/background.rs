@@ -1,0 +1,161 @@
+//! The optional thread that works while the application does not call: it makes progress, and it
+//! reports stalls.
+//!
+//! While the application is calling, the thread only naps, so that no sender pays for waking it.
+//! Once a nap has passed with no call, it sleeps until there is traffic.
+
+use std::io::Write;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use nix::sched::{CpuSet, sched_setaffinity};
+use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::unistd::Pid;
+
+use super::{Core, Shared};
+use crate::engine::Activity;
+use crate::settings::Progress;
+use crate::{Error, Result, Settings};
+
+const NAP: Duration = Duration::from_micros(500);
+/// Idle polls before it sleeps: enough to see the answer to what it has just sent.
+const SPINS: u32 = 512;
+
+pub(super) struct Background {
+    thread: JoinHandle<()>,
+    stop: Arc<AtomicBool>,
+}
+
+impl Background {
+    /// Starts the thread, if the settings give it anything to do.
+    pub fn start<C: Core>(shared: &Arc<Shared<C>>, settings: &Settings) -> Result<Option<Self>> {
+        let (progress, cpu) = (settings.progress == Progress::Thread, settings.progress_cpu);
+        let watch = settings.stall_report.map(Watch::new);
+        if !progress && watch.is_none() {
+            return Ok(None);
+        }
+        let (stop, (pinned, pinning)) = (Arc::new(AtomicBool::new(false)), mpsc::channel());
+        let worker = Worker { shared: shared.clone(), stop: stop.clone(), progress, watch };
+        // A new thread inherits the mask, and must never be the one to take the host's signals.
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK);
+        let thread = thread::Builder::new().name("tagwire".into()).spawn(move || {
+            let result = cpu.map_or(Ok(()), pin);
+            let _ = pinned.send(result.clone());
+            if result.is_ok() {
+                worker.run();
+            }
+        });
+        let _ = mask.and_then(|mask| mask.thread_set_mask());
+        let thread =
+            thread.map_err(|error| Error::Open(format!("no background thread: {error}")))?;
+        pinning.recv().unwrap_or(Ok(()))?;
+        Ok(Some(Self { thread, stop }))
+    }
+
+    pub fn stop<C: Core>(self, shared: &Shared<C>) {
+        self.stop.store(true, Relaxed);
+        shared.locked((|inner: &mut super::Inner<C>| inner.sleepers.wake_all(),));
+        self.thread.thread().unpark();
+        // A panic there has shut the engine down, which later calls report.
+        let _ = self.thread.join();
+    }
+}
+
+fn pin(cpu: u32) -> Result<()> {
+    let mut only = CpuSet::new();
+    only.set(cpu as usize).and_then(|()| sched_setaffinity(Pid::from_raw(0), &only)).map_err(|_| {
+        Error::Open(format!(
+            "TAGWIRE_PROGRESS_CPU is {cpu}, which is not a CPU that this process may use"
+        ))
+    })
+}
+
+struct Worker<C> {
+    shared: Arc<Shared<C>>,
+    stop: Arc<AtomicBool>,
+    progress: bool,
+    watch: Option<Watch>,
+}
+
+impl<C: Core> Worker<C> {
+    fn run(mut self) {
+        let longest = self.watch.as_ref().map_or(Duration::MAX, |watch| watch.after / 4);
+        let (mut calls, mut idle) = (0, 0);
+        loop {
+            let (mut called, mut bed, mut stalled, mut ended) = (false, None, None, false);
+            self.shared.locked((|inner: &mut super::Inner<C>| {
+                let engine = inner.core.engine();
+                // Read under the lock, so that `stop` either is seen or finds this thread in bed.
+                ended = self.stop.load(Relaxed) || !engine.is_open();
+                if ended {
+                    return;
+                }
+                called = std::mem::replace(&mut calls, inner.calls) != inner.calls;
+                if let Some(watch) = &mut self.watch
+                    && let Some(quiet) =
+                        watch.check(engine.activity(), called || inner.sleepers.any())
+                {
+                    stalled = engine.describe_stall(quiet);
+                }
+                if self.progress {
+                    let seen = engine.activity();
+                    engine.progress();
+                    idle = if engine.activity() == seen { idle + 1 } else { 0 };
+                    if !called && idle >= SPINS {
+                        bed = inner.sleepers.lie_down(engine, seen, true);
+                    }
+                }
+            },));
+            if ended {
+                return;
+            }
+            if let Some(text) = stalled {
+                let _ = std::io::stderr().write_all(text.as_bytes());
+            }
+            match bed {
+                Some(bed) => self.shared.sleep_in(bed, longest),
+                None if !self.progress => thread::park_timeout(longest),
+                None if called => thread::park_timeout(NAP),
+                None => continue,
+            }
+            idle = SPINS;
+        }
+    }
+}
+
+/// Notices that the application has been waiting for long while nothing happened.
+struct Watch {
+    after: Duration,
+    activity: Activity,
+    since: Instant,
+    /// When the application was last seen to call, or to sleep in a call.
+    waited: Instant,
+    reported: bool,
+}
+
+impl Watch {
+    fn new(after: Duration) -> Self {
+        let now = Instant::now();
+        Self { after, activity: Activity::default(), since: now, waited: now, reported: false }
+    }
+
+    /// How long the stall has lasted, once for each stall.
+    fn check(&mut self, activity: Activity, waiting: bool) -> Option<Duration> {
+        let now = Instant::now();
+        if activity != self.activity {
+            (self.activity, self.since, self.reported) = (activity, now, false);
+        }
+        // An application that computes is not stalled, whatever it has posted.
+        if now - self.waited > self.after / 2 {
+            self.since = now;
+        }
+        if waiting {
+            self.waited = now;
+        }
+        let quiet = now - self.since;
+        (quiet >= self.after && !std::mem::replace(&mut self.reported, true)).then_some(quiet)
+    }
+}

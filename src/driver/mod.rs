@@ -1,0 +1,263 @@
+//! Who runs an engine, and when: the lock, waiting, and the background thread.
+//!
+//! Both front ends go through a [`Driver`], so threads behave alike on every transport. With one
+//! thread and no background work there is no lock.
+
+mod background;
+mod lock;
+mod sleepers;
+mod waiter;
+
+use std::cell::UnsafeCell;
+use std::mem::ManuallyDrop;
+use std::os::fd::RawFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::background::Background;
+use self::lock::Lock;
+use self::sleepers::{Bed, Sleepers};
+pub use self::waiter::Waiter;
+use self::waiter::{Pause, Policy};
+use crate::engine::Engine;
+use crate::{Error, Result, Settings};
+
+/// An engine, and whatever a front end keeps under the same lock.
+pub trait Core: Send + 'static {
+    /// The engine.
+    fn engine(&mut self) -> &mut Engine;
+}
+
+impl Core for Engine {
+    #[inline(always)]
+    fn engine(&mut self) -> &mut Engine {
+        self
+    }
+}
+
+/// How long a waiter may sleep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub enum Sleep {
+    /// Not at all: the caller has work of its own that cannot wait.
+    Never,
+    /// For an eighth of the time waited so far, and at most 10 ms: the caller has other things to
+    /// look at now and then.
+    Briefly,
+    /// Until the engine has something to do.
+    Soundly,
+}
+
+struct Inner<C> {
+    core: C,
+    sleepers: Sleepers,
+    /// Counts the application's calls, if there is a lock.
+    calls: u32,
+}
+
+struct Shared<C> {
+    lock: Lock,
+    inner: UnsafeCell<Inner<C>>,
+}
+
+// SAFETY: `inner` is reached only under the lock, or by the only thread that uses the driver.
+unsafe impl<C: Send> Sync for Shared<C> {}
+
+/// Shuts the engine down unless it is forgotten. After a panic its state cannot be trusted, and
+/// unwinding may free a buffer that it has.
+struct ShutDownOnUnwind<'a, C: Core>(&'a mut Inner<C>);
+
+impl<C: Core> Drop for ShutDownOnUnwind<'_, C> {
+    fn drop(&mut self) {
+        self.0.core.engine().shut_down();
+        self.0.sleepers.wake_all();
+    }
+}
+
+impl<C: Core> Shared<C> {
+    /// # Safety
+    /// The lock is held.
+    #[inline(always)]
+    unsafe fn run<R>(&self, action: impl FnOnce(&mut Inner<C>) -> R) -> R {
+        // SAFETY: the lock makes this the only reference.
+        let guard = ShutDownOnUnwind(unsafe { &mut *self.inner.get() });
+        let result = action(guard.0);
+        std::mem::forget(guard);
+        result
+    }
+
+    /// The tuple is a copy made for this call alone, so that a caller's path without the lock keeps
+    /// its values in registers.
+    #[inline(never)]
+    fn locked<R>(&self, (action,): (impl FnOnce(&mut Inner<C>) -> R,)) -> R {
+        let _held = self.lock.acquire();
+        let action = |inner: &mut Inner<C>| {
+            let result = action(inner);
+            inner.sleepers.notice(inner.core.engine());
+            result
+        };
+        // SAFETY: the lock is held.
+        unsafe { self.run(action) }
+    }
+
+    fn sleep_in(&self, bed: Bed, longest: Duration) {
+        // SAFETY: `self` owns the engine.
+        unsafe { bed.sleep(longest) };
+        self.locked((|inner: &mut Inner<C>| inner.sleepers.get_up(bed),));
+    }
+}
+
+/// An engine, and the means to use it from one thread or many.
+///
+/// Its unsafe methods have one requirement: until [`share`](Self::share), no two are under way on
+/// different threads.
+pub struct Driver<C: Core> {
+    shared: ManuallyDrop<Arc<Shared<C>>>,
+    locking: bool,
+    policy: Policy,
+    background: Option<Background>,
+    /// In a forked child the lock may be held by a thread that is not there.
+    process: u32,
+}
+
+impl<C: Core> Driver<C> {
+    /// Takes charge of an engine, and starts the background thread if the settings ask for one.
+    pub fn new(core: C, settings: &Settings) -> Result<Self> {
+        let inner = UnsafeCell::new(Inner { core, sleepers: Sleepers::default(), calls: 0 });
+        let shared = Arc::new(Shared { lock: Lock::default(), inner });
+        let background = Background::start(&shared, settings)?;
+        Ok(Self {
+            shared: ManuallyDrop::new(shared),
+            locking: background.is_some(),
+            policy: Policy::new(settings.prefer),
+            background,
+            process: std::process::id(),
+        })
+    }
+
+    /// Lets calls overlap from here on.
+    pub fn share(&mut self) {
+        self.locking = true;
+    }
+
+    #[inline(always)]
+    unsafe fn with_inner<R>(&self, action: impl FnOnce(&mut Inner<C>) -> R) -> R {
+        if self.locking {
+            return self.shared.locked((
+                #[inline(always)]
+                move |inner: &mut Inner<C>| {
+                    inner.calls = inner.calls.wrapping_add(1);
+                    action(inner)
+                },
+            ));
+        }
+        let _held = self.shared.lock.enter();
+        // SAFETY: no other thread is in a call, so entering is as good as locking.
+        unsafe { self.shared.run(action) }
+    }
+
+    /// Uses the engine, which may be shut down.
+    ///
+    /// # Safety
+    /// See [`Driver`].
+    #[inline(always)]
+    pub unsafe fn with<R>(&self, action: impl FnOnce(&mut C) -> R) -> R {
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            self.with_inner(
+                #[inline(always)]
+                move |inner| action(&mut inner.core),
+            )
+        }
+    }
+
+    /// Follows a poll that did not end a wait, and says whether it gave up the core. The caller
+    /// looks again after every call, and so misses nothing that happens meanwhile.
+    ///
+    /// # Safety
+    /// See [`Driver`].
+    #[inline(always)]
+    pub unsafe fn idle(&self, waiter: &mut Waiter, sleep: Sleep) -> bool {
+        // SAFETY: the caller's promise is passed on.
+        self.policy.is_due(waiter) && unsafe { self.pause(waiter, sleep) }
+    }
+
+    #[inline(never)]
+    unsafe fn pause(&self, waiter: &mut Waiter, sleep: Sleep) -> bool {
+        // SAFETY: the caller's promise is passed on.
+        let activity = unsafe { self.with(|core| core.engine().activity()) };
+        let (seen, longest) = match (self.policy.pause(waiter, activity, self.locking), sleep) {
+            (Pause::None, _) => return false,
+            (Pause::Yield, _) | (_, Sleep::Never) => {
+                self.policy.yield_now();
+                return true;
+            }
+            (Pause::Sleep(seen, quiet), Sleep::Briefly) => {
+                (seen, (quiet / 8).clamp(Duration::from_micros(500), Duration::from_millis(10)))
+            }
+            (Pause::Sleep(seen, _), Sleep::Soundly) => (seen, Duration::MAX),
+        };
+        // SAFETY: the caller's promise is passed on.
+        let bed = unsafe {
+            self.with_inner(|it| it.sleepers.lie_down(it.core.engine(), seen, self.locking))
+        };
+        bed.into_iter().for_each(|bed| self.shared.sleep_in(bed, longest));
+        true
+    }
+
+    /// The descriptor for an event loop, open for as long as the driver exists.
+    ///
+    /// # Safety
+    /// See [`Driver`].
+    pub unsafe fn descriptor(&self) -> Result<RawFd> {
+        // SAFETY: the caller's promise is passed on.
+        let made = unsafe { self.with_inner(|it| it.sleepers.descriptor(it.core.engine())) };
+        made.map_err(|error| Error::Open(format!("no descriptor for an event loop: {error}")))
+    }
+
+    /// Arms that descriptor, unless something has happened since the last call.
+    ///
+    /// # Safety
+    /// See [`Driver`].
+    pub unsafe fn arm(&self) -> bool {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.with_inner(|it| it.sleepers.arm_descriptor(it.core.engine())) }
+    }
+
+    /// Whether this is a forked child, which must leave the engine alone.
+    pub fn is_inherited(&self) -> bool {
+        self.process != std::process::id()
+    }
+
+    /// Cancels waiting receives, declines waiting messages, and waits until every send has gone or
+    /// failed. The completions can still be taken afterwards.
+    pub fn close(&mut self) {
+        if self.is_inherited() {
+            return;
+        }
+        self.stop_background();
+        let mut waiter = Waiter::default();
+        // SAFETY: the borrow is exclusive.
+        unsafe {
+            while self.with(|core| core.engine().close_step().is_continue()) {
+                self.idle(&mut waiter, Sleep::Briefly);
+            }
+        }
+    }
+
+    fn stop_background(&mut self) {
+        self.background.take().into_iter().for_each(|background| background.stop(&self.shared));
+    }
+}
+
+impl<C: Core> Drop for Driver<C> {
+    fn drop(&mut self) {
+        if self.is_inherited() {
+            // Its thread, registrations and queue pairs are the parent's.
+            return std::mem::forget(self.background.take());
+        }
+        self.stop_background();
+        // SAFETY: it is not used again.
+        unsafe { ManuallyDrop::drop(&mut self.shared) };
+    }
+}

@@ -1,0 +1,158 @@
+//! Who sleeps until an engine has something to do, and how they are woken.
+//!
+//! A sleeper waits on the transports' descriptors, which traffic makes readable. Another thread may
+//! get to that traffic first, so each sleeper also has an event of its own, and whoever changes the
+//! engine signals them all. Nobody lies down unless the engine is as it was when they last looked.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+
+use crate::engine::{Activity, Engine};
+
+/// The longest sleep, which keeps every timeout within the kernel's types.
+const LONGEST: Duration = Duration::from_secs(3600);
+/// How often a sleeper that got no descriptor for its event looks for itself.
+const WITHOUT_EVENT: Duration = Duration::from_millis(1);
+
+fn new_event() -> nix::Result<Arc<EventFd>> {
+    EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK).map(Arc::new)
+}
+
+/// What one thread sleeps on. Pairs with [`Sleepers::get_up`].
+pub(super) struct Bed {
+    descriptors: Vec<RawFd>,
+    event: Option<Arc<EventFd>>,
+    timeout: Duration,
+}
+
+impl Bed {
+    /// Returns at a wake-up or a signal, or after `longest`.
+    ///
+    /// # Safety
+    /// The engine has not been dropped.
+    pub unsafe fn sleep(&self, longest: Duration) {
+        // SAFETY: they are the engine's, and open for as long as that exists.
+        let transports = self.descriptors.iter().map(|&fd| unsafe { BorrowedFd::borrow_raw(fd) });
+        let all = transports.chain(self.event.iter().map(|event| event.as_fd()));
+        let mut all: Vec<_> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let _ = ppoll(&mut all, Some(self.timeout.min(longest).into()), None);
+    }
+}
+
+/// The one descriptor that an event loop waits on.
+struct Beacon {
+    all: Epoll,
+    event: Arc<EventFd>,
+    timer: TimerFd,
+    /// The engine as the loop last saw it.
+    seen: Option<Activity>,
+}
+
+impl Beacon {
+    fn new(engine: &Engine) -> io::Result<Self> {
+        let all = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        let flags = TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK;
+        let (event, timer) = (new_event()?, TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?);
+        for fd in engine.descriptors().into_iter().chain([event.as_fd(), timer.as_fd()]) {
+            all.add(fd, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
+        }
+        Ok(Self { all, event, timer, seen: None })
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Sleepers {
+    asleep: Vec<Arc<EventFd>>,
+    /// The engine as all of `asleep` left it.
+    activity: Activity,
+    spare: Vec<Arc<EventFd>>,
+    beacon: Option<Beacon>,
+}
+
+impl Sleepers {
+    /// Wakes everyone if the engine has changed.
+    #[inline(always)]
+    pub fn notice(&mut self, engine: &Engine) {
+        if !self.asleep.is_empty() && engine.activity() != self.activity {
+            self.wake_all();
+        }
+    }
+
+    #[cold]
+    pub fn wake_all(&mut self) {
+        // An event cannot overflow: it is read before it is used again.
+        self.asleep.drain(..).for_each(|event| _ = event.write(1));
+    }
+
+    pub fn any(&self) -> bool {
+        !self.asleep.is_empty()
+    }
+
+    /// Arms the engine, and says for how long it can be left, unless it has changed since `seen`.
+    fn arm(&mut self, engine: &mut Engine, seen: Activity) -> Option<Duration> {
+        if !engine.is_open() || engine.activity() != seen {
+            return None;
+        }
+        let timeout = engine.arm().min(LONGEST);
+        self.notice(engine);
+        self.activity = engine.activity();
+        (self.activity == seen).then_some(timeout)
+    }
+
+    /// A bed, unless the engine has changed since `seen`. With `others`, their calls end the sleep.
+    pub fn lie_down(&mut self, engine: &mut Engine, seen: Activity, others: bool) -> Option<Bed> {
+        let mut timeout = self.arm(engine, seen)?;
+        let event = others.then(|| self.spare.pop().or_else(|| new_event().ok())).flatten();
+        if others && event.is_none() {
+            timeout = timeout.min(WITHOUT_EVENT);
+        }
+        self.asleep.extend(event.clone());
+        let descriptors = engine.descriptors().iter().map(AsRawFd::as_raw_fd).collect();
+        Some(Bed { descriptors, event, timeout })
+    }
+
+    pub fn get_up(&mut self, bed: Bed) {
+        if let Some(event) = bed.event {
+            withdraw(&mut self.asleep, &event);
+            self.spare.push(event);
+        }
+    }
+
+    /// The descriptor for an event loop, which is open for as long as `self` exists.
+    pub fn descriptor(&mut self, engine: &Engine) -> io::Result<RawFd> {
+        let beacon = self.beacon.take().map_or_else(|| Beacon::new(engine), Ok)?;
+        Ok(self.beacon.insert(beacon).all.0.as_raw_fd())
+    }
+
+    /// Makes that descriptor readable exactly when something is next due. Returns false instead if
+    /// the engine has changed since the last call.
+    pub fn arm_descriptor(&mut self, engine: &mut Engine) -> bool {
+        let Some(mut beacon) = self.beacon.take() else { return false };
+        withdraw(&mut self.asleep, &beacon.event);
+        let timeout = beacon.seen.and_then(|seen| self.arm(engine, seen));
+        beacon.seen = Some(engine.activity());
+        // Setting a timer clears its expiry, and a time of zero would switch it off.
+        let armed = timeout.is_some_and(|timeout| {
+            let once = Expiration::OneShot(timeout.max(Duration::from_nanos(1)).into());
+            beacon.timer.set(once, TimerSetTimeFlags::empty()).is_ok()
+        });
+        self.asleep.extend(armed.then(|| beacon.event.clone()));
+        self.beacon = Some(beacon);
+        armed
+    }
+}
+
+/// Takes an event off the list, or clears it if it was taken off to be signalled.
+fn withdraw(asleep: &mut Vec<Arc<EventFd>>, event: &Arc<EventFd>) {
+    match asleep.iter().position(|it| Arc::ptr_eq(it, event)) {
+        Some(index) => drop(asleep.swap_remove(index)),
+        None => drop(event.read()),
+    }
+}
