@@ -1,1 +1,159 @@
+//! What the conformance suite cannot see: seats, rings and bells, and damage to them.
 
+use std::ops::ControlFlow;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::frame::{JUMP, Tag};
+use super::layout::{LARGE_RINGS, seat};
+use super::ring::Words;
+use super::*;
+
+const CONFIG: Config = Config { credits: 64, single_copy: false };
+
+/// Peers introduce themselves by their number.
+#[derive(Default)]
+struct Seen {
+    frames: Vec<(u32, u64)>,
+    lost: Vec<(u32, Fault)>,
+}
+
+impl Sink for Seen {
+    fn introduce(&mut self, address: &[u8]) -> Option<PeerId> {
+        Some(PeerId(address[0].into()))
+    }
+
+    fn frame(&mut self, from: PeerId, header: Header, _: &[u8]) -> ControlFlow<()> {
+        self.frames.push((from.0, header.bits));
+        ControlFlow::Continue(())
+    }
+
+    fn fetched(&mut self, _: u32, _: bool) {
+        panic!("nothing is fetched");
+    }
+
+    fn lost(&mut self, peer: PeerId, fault: Fault) {
+        self.lost.push((peer.0, fault));
+    }
+}
+
+fn header(bits: u64) -> Header {
+    Header { bits, ..Header::default() }
+}
+
+/// A sender with no segment of its own.
+fn seated(owner: &Shm, number: u8) -> Outbound {
+    Outbound::open(&owner.address, &[number], CONFIG.credits).unwrap()
+}
+
+/// A whole peer, linked both ways, and its link to the owner.
+fn linked(owner: &mut Shm, number: u8) -> (Shm, LinkId) {
+    let mut peer = Shm::open(CONFIG).unwrap();
+    peer.set_introduction(&[number]);
+    let link = peer.connect(PeerId(0), owner.address()).id;
+    owner.connect(PeerId(number.into()), peer.address());
+    (peer, link)
+}
+
+/// Polls often enough to look at every seat.
+fn drain(owner: &mut Shm) -> Seen {
+    let mut seen = Seen::default();
+    (0..600).for_each(|_| _ = owner.poll(&mut seen));
+    seen
+}
+
+/// Sends as long a frame as the sender's ring takes, and gives that length.
+fn send_long(sender: &mut Outbound) -> usize {
+    let mut len = 0;
+    assert!(sender.send_with(Lane::Data, 8192, |room| {
+        len = room.len();
+        (header(0), len)
+    }));
+    len
+}
+
+#[test]
+fn a_corrupt_stamp_or_jump_loses_only_its_sender() {
+    let jump = |to| Tag::new(JUMP, 0, to);
+    let too_long = Tag::new(1, 0, 1 << 20);
+    for tag in [too_long, Tag::new(0xF0, 0, 0), jump(0), jump(1), jump(LARGE_RINGS + 1)] {
+        let mut owner = Shm::open(CONFIG).unwrap();
+        let (mut bad, mut good) = (seated(&owner, 1), seated(&owner, 2));
+        assert!(bad.send(header(7), &[]));
+        let ring = Segment::attach(&owner._segment_file).unwrap().ring(0, None);
+        let lap = ring.load_stamp(0, Relaxed) & 3 << 30;
+        ring.store_stamp(1, lap | tag.0, SeqCst);
+        let seen = drain(&mut owner);
+        assert_eq!(seen.frames, [(1, 7)]);
+        assert!(matches!(seen.lost[..], [(1, Fault::Corrupt(_))]), "{:?}", seen.lost);
+        assert!(bad.refusal().is_some() && good.send(header(8), &[]));
+        assert_eq!(drain(&mut owner).frames, [(2, 8)]);
+    }
+}
+
+#[test]
+fn large_rings_pass_from_idle_senders_to_busy_ones() {
+    let mut owner = Shm::open(CONFIG).unwrap();
+    let mut idle: Vec<_> = (0..LARGE_RINGS).map(|number| seated(&owner, number as u8)).collect();
+    let mut busy = seated(&owner, 100);
+    let large = idle.iter_mut().map(send_long).min().unwrap();
+    assert!(send_long(&mut busy) < large);
+    assert_eq!(drain(&mut owner).frames.len(), LARGE_RINGS + 1);
+
+    idle[3].tidy();
+    drain(&mut owner);
+    assert!(send_long(&mut busy) < large, "a ring that was just used is kept");
+    idle[3].tidy();
+    drain(&mut owner);
+    assert_eq!(send_long(&mut busy), large);
+    assert!(send_long(&mut idle[3]) < large);
+    let mut frames = drain(&mut owner).frames;
+    frames.sort_unstable();
+    assert_eq!(frames, [(3, 0), (100, 0)]);
+}
+
+#[test]
+fn the_seat_and_ring_of_a_closed_sender_are_used_again() {
+    let mut owner = Shm::open(CONFIG).unwrap();
+    for number in 1..20 {
+        let (mut peer, link) = linked(&mut owner, number);
+        // Fewer each time, so that old frames lie beyond the new ones.
+        let count = 25 - u64::from(number);
+        (0..count).for_each(|bits| assert!(peer.send(link, header(bits), &[])));
+        send_long(peer.links.outbound(link).unwrap());
+        peer.shut_down();
+        owner.links.check(&owner.inbox);
+        let seen = drain(&mut owner);
+        let sent: Vec<_> = (0..count).chain([0]).map(|bits| (number.into(), bits)).collect();
+        assert_eq!((seen.frames, seen.lost), (sent, vec![(number.into(), Fault::Closed)]));
+        let lobby = owner.inbox.lobby();
+        assert_eq!((lobby.seats_used.load(Relaxed), lobby.seats[0].load(Relaxed)), (1, seat::FREE));
+        assert!(lobby.large_rings.iter().all(|ring| ring.load(Relaxed) == 0));
+    }
+}
+
+#[test]
+fn a_frame_that_missed_the_bell_is_found() {
+    let mut owner = Shm::open(CONFIG).unwrap();
+    let mut senders: Vec<_> = (0..40).map(|number| seated(&owner, number)).collect();
+    drain(&mut owner);
+    let mut missed = 0;
+    for (number, sender) in senders.iter_mut().enumerate() {
+        assert!(sender.send(header(5), &[]));
+        missed += owner.inbox.lobby().bell.0.swap(0, SeqCst);
+        owner.inbox.lobby().bells[number].store(0, SeqCst);
+        assert_eq!(drain(&mut owner).frames, [(number as u32, 5)]);
+    }
+    assert!(missed >= 20, "only {missed} senders were parked");
+}
+
+#[test]
+fn a_segment_with_255_senders_takes_at_most_4_mib() {
+    let mut owner = Shm::open(CONFIG).unwrap();
+    let mut senders: Vec<_> = (0..255).map(|number| seated(&owner, number)).collect();
+    for _ in 0..20 {
+        senders.iter_mut().for_each(|sender| _ = send_long(sender));
+        assert_eq!(drain(&mut owner).frames.len(), 255);
+    }
+    let bytes = owner._segment_file.metadata().unwrap().blocks() * 512;
+    assert!((1 << 20..=4 << 20).contains(&bytes), "{bytes} bytes");
+}

@@ -1,0 +1,266 @@
+//! Two protocols talk over a mock transport that damages frames and invents others. Whatever
+//! arrives, nothing panics, no write leaves its buffer, and every operation completes once.
+
+use std::collections::VecDeque;
+
+use fastrand::Rng;
+use tagwire_rendezvous::{
+    Config, Matcher, Message, Outcome, Protocol, Receive, Send, Source, Target,
+};
+use tagwire_transports::{
+    Fault, Handle, Header, Lane, Link, LinkId, MIN_FRAME, PeerId, Sink, Transport,
+};
+
+const PEER: PeerId = PeerId(0);
+const GUARD: usize = 64;
+const LONGEST: usize = 3000;
+static DATA: [u8; LONGEST] = [1; LONGEST];
+
+struct Mock {
+    random: Rng,
+    sent: VecDeque<(Header, Vec<u8>)>,
+    exposed: usize,
+    fetches: Vec<u32>,
+    fault: Option<Fault>,
+}
+
+impl Transport for Mock {
+    fn set_introduction(&mut self, _: &[u8]) {}
+
+    fn connect(&mut self, _: PeerId, _: &[u8]) -> Link {
+        Link { id: LinkId(0), eager_limit: 1500, arrival: self.random.bool().then_some(0) }
+    }
+
+    fn send_with(
+        &mut self,
+        _: LinkId,
+        _: Lane,
+        want: usize,
+        fill: impl FnOnce(&mut [u8]) -> (Header, usize),
+    ) -> bool {
+        if self.fault.is_some() || self.random.u8(..3) == 0 {
+            return false;
+        }
+        let mut room = vec![0; want.min(self.random.usize(MIN_FRAME..1000))];
+        let (header, len) = fill(&mut room);
+        self.sent.push_back((header, room[..len].to_vec()));
+        true
+    }
+
+    fn send(&mut self, _: LinkId, _: Header, _: &[u8]) -> bool {
+        false
+    }
+
+    unsafe fn expose(&mut self, _: LinkId, _: *const u8, _: usize) -> Option<Handle> {
+        self.random.bool().then_some(Handle([0; 16])).inspect(|_| self.exposed += 1)
+    }
+
+    fn retract(&mut self, _: LinkId, _: Handle) {
+        self.exposed -= 1;
+    }
+
+    unsafe fn fetch(
+        &mut self,
+        _: LinkId,
+        _: Handle,
+        into: *mut u8,
+        len: usize,
+        token: u32,
+    ) -> bool {
+        assert!((1..=LONGEST).contains(&len));
+        let possible = self.fault.is_none() && self.random.bool();
+        if possible {
+            // SAFETY: the caller vouches for the buffer, and the guards would show otherwise.
+            unsafe { into.write_bytes(1, len) };
+            self.fetches.push(token);
+        }
+        possible
+    }
+
+    fn poll(&mut self, _: &mut impl Sink) -> bool {
+        false
+    }
+
+    fn disconnect(&mut self, _: LinkId, fault: Fault) {
+        self.fault = Some(fault);
+    }
+
+    fn finish(&mut self) -> bool {
+        true
+    }
+
+    fn shut_down(&mut self) {}
+}
+
+/// Any message matches any receive.
+#[derive(Default)]
+struct Queues {
+    posted: VecDeque<Receive>,
+    unexpected: VecDeque<Message>,
+}
+
+impl Matcher for Queues {
+    fn take_oldest(&mut self, _: PeerId, _: u64) -> Option<Receive> {
+        self.posted.pop_front()
+    }
+
+    fn take(&mut self, _: PeerId, _: u64) -> Option<Receive> {
+        self.posted.pop_front()
+    }
+
+    fn keep(&mut self, _: PeerId, _: u64, message: Message) {
+        self.unexpected.push_back(message);
+    }
+}
+
+struct Side {
+    protocol: Protocol,
+    mock: Mock,
+    queues: Queues,
+    /// By token: a receive's room between guards, or nothing for a send.
+    rooms: Vec<Vec<u8>>,
+    lost: bool,
+}
+
+impl Side {
+    fn new(unexpected_limit: usize, random: &mut Rng) -> Self {
+        let protocol = Protocol::new(Config { unexpected_limit, coalesce: random.bool() });
+        let (random, sent, fetches) = (random.fork(), VecDeque::new(), Vec::new());
+        let mock = Mock { random, sent, exposed: 0, fetches, fault: None };
+        Self { protocol, mock, queues: Queues::default(), rooms: Vec::new(), lost: false }
+    }
+
+    fn send(&mut self, len: usize, synchronous: bool) {
+        // SAFETY: the data is static, and no length is beyond it.
+        let source = unsafe { Source::new(DATA.as_ptr(), len, None) };
+        let token = self.rooms.len() as u64;
+        self.rooms.push(Vec::new());
+        self.protocol.send(Send { source, bits: 0, token, peer: PEER, word: 0, synchronous });
+    }
+
+    fn receive(&mut self, capacity: usize) {
+        let token = self.rooms.len();
+        self.rooms.push(vec![0xEE; capacity + 2 * GUARD]);
+        // SAFETY: the room is left alone until every operation has ended.
+        let target =
+            unsafe { Target::new(self.rooms[token][GUARD..].as_mut_ptr(), capacity, None) };
+        let receive = Receive { target, token: token as u64 };
+        match self.queues.unexpected.pop_front() {
+            Some(message) => self.protocol.deliver(PEER, 0, message, receive),
+            None => self.queues.posted.push_back(receive),
+        }
+    }
+
+    fn take(&mut self, (header, payload): (Header, Vec<u8>)) {
+        if !self.lost {
+            self.protocol.on_frame(PEER, header, &payload, &mut self.queues);
+        }
+    }
+
+    /// Does what a poll and a flush do besides delivering frames.
+    fn step(&mut self, limit: usize) {
+        for token in self.mock.fetches.drain(..) {
+            self.protocol.on_fetched(token, self.mock.random.bool());
+        }
+        if self.mock.fault.is_some() && !std::mem::replace(&mut self.lost, true) {
+            self.protocol.on_lost(PEER);
+        }
+        self.protocol.flush(&mut self.mock, |mock, peer| (mock.connect(peer, &[]), limit as u64));
+    }
+
+    /// Ends the conversation with a record that nobody sends; gives how many operations succeeded.
+    fn end(mut self, limit: usize) -> usize {
+        self.take((Header { kind: 0x7F, ..Header::default() }, Vec::new()));
+        (0..2).for_each(|_| self.step(limit));
+        assert!(matches!(self.mock.fault, Some(Fault::Corrupt(_))) && !self.protocol.is_open(PEER));
+        while !self.queues.unexpected.is_empty() {
+            self.receive(100);
+        }
+        self.step(limit);
+        assert!(self.protocol.is_quiet() && self.mock.exposed == 0);
+        assert!(self.protocol.unexpected_peak() <= limit as u64);
+
+        let ended: Vec<_> = std::iter::from_fn(|| self.protocol.pop_completion()).collect();
+        let unmatched = self.queues.posted.iter().map(|receive| receive.token);
+        let mut tokens: Vec<_> = ended.iter().map(|it| it.token).chain(unmatched).collect();
+        tokens.sort_unstable();
+        assert_eq!(tokens, (0..self.rooms.len() as u64).collect::<Vec<_>>());
+        for room in self.rooms.iter().filter(|room| !room.is_empty()) {
+            assert!(room.starts_with(&[0xEE; GUARD]) && room.ends_with(&[0xEE; GUARD]));
+        }
+        ended.iter().filter(|it| it.outcome == Outcome::Done).count()
+    }
+}
+
+fn number(random: &mut Rng) -> u64 {
+    [random.u64(..4), random.u64(..5000), u64::MAX - random.u64(..4), random.u64(..)]
+        [random.usize(..4)]
+}
+
+/// What arrives in place of a frame.
+fn damage(
+    random: &mut Rng,
+    (mut header, mut payload): (Header, Vec<u8>),
+) -> Vec<(Header, Vec<u8>)> {
+    let len = payload.len();
+    match random.u8(..9) {
+        0 => return Vec::new(),
+        1 => return vec![(header, payload); 2],
+        2 => header.kind = random.u8(..26),
+        3 => header.word = number(random) as u32,
+        4 => header.bits = number(random),
+        5 => payload.resize(random.usize(..len + 40), 0),
+        // Lengths and numbers lie at either end.
+        6 if len > 0 => payload[random.usize(..len.min(32))] = random.u8(..),
+        7 if len > 0 => payload[len - 1 - random.usize(..len.min(8))] = random.u8(..),
+        _ => {
+            let (word, bits) = (number(random) as u32, number(random));
+            header = Header { kind: random.u8(..26), word, bits };
+            payload = (0..[0, 8, 32, 200][random.usize(..4)]).map(|_| random.u8(..)).collect();
+        }
+    }
+    vec![(header, payload)]
+}
+
+/// Damages so many frames in a hundred; gives the successes, and whether a side objected.
+fn converse(seed: u64, percent: u8) -> (usize, bool) {
+    let random = &mut Rng::with_seed(seed);
+    let limit = [0, 4 << 10, 1 << 20][random.usize(..3)];
+    let mut sides = [Side::new(limit, random), Side::new(limit, random)];
+    for _ in 0..400 {
+        sides.swap(0, random.usize(..2));
+        let [side, other] = &mut sides;
+        let len = random.usize(..=LONGEST) >> random.u8(..8);
+        match random.u8(..8) {
+            0 => side.send(len, random.bool()),
+            1 => side.receive(if random.bool() { len } else { LONGEST }),
+            2..5 => side.step(limit),
+            _ => {
+                for frame in other.mock.sent.drain(..other.mock.sent.len().min(3)) {
+                    match random.u8(..100) < percent {
+                        true => damage(random, frame).into_iter().for_each(|it| side.take(it)),
+                        false => side.take(frame),
+                    }
+                }
+            }
+        }
+    }
+    let objected = sides.iter().any(|side| side.mock.fault.is_some());
+    (sides.map(|side| side.end(limit)).iter().sum(), objected)
+}
+
+#[test]
+fn sound_frames_are_never_objected_to() {
+    for seed in 0..500 {
+        let (successes, objected) = converse(seed, 0);
+        assert!(successes > 0 && !objected, "seed {seed}");
+    }
+}
+
+#[test]
+fn damaged_frames_cost_the_peer_and_nothing_else() {
+    for percent in [2, 10, 100] {
+        let objections = (0..2000).filter(|&seed| converse(seed, percent).1).count();
+        assert!(objections > 500, "{objections} objections at {percent}%");
+    }
+}
