@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use hashbrown::HashMap;
 
 use super::frame::{self, JUMP, Tag};
-use super::layout::{LARGE_RINGS, Lobby, SEATS, seat};
+use super::layout::{LARGE_RINGS, Lobby, SEATS, hung_up, seat};
 use super::ring::Consumer;
 use super::segment::{Ring, Segment};
 use crate::{Header, MAX_ADDRESS, PeerId, Sink};
@@ -246,8 +246,17 @@ impl Inbox {
 
     /// Whether a peer has given up on this endpoint.
     pub fn has_hung_up(&self, peer: PeerId) -> bool {
-        let hung_up = |&seat| self.segment.ring(seat, None).seat().hung_up.load(SeqCst) != 0;
-        self.seats.get(&peer).is_some_and(hung_up)
+        self.hung_up(peer) != 0
+    }
+
+    /// Whether a peer has hung up because it closed.
+    pub fn has_closed(&self, peer: PeerId) -> bool {
+        self.hung_up(peer) == hung_up::CLOSED
+    }
+
+    fn hung_up(&self, peer: PeerId) -> u32 {
+        let why = |&seat| self.segment.ring(seat, None).seat().hung_up.load(SeqCst);
+        self.seats.get(&peer).map_or(0, why)
     }
 
     /// Stops reading a peer. If it has `stopped` writing, what it sent is delivered first, and its

@@ -34,6 +34,13 @@ pub(super) mod seat {
     pub const REFUSED: u8 = 3;
 }
 
+/// Why a sender writes no more, in [`Seat::hung_up`].
+pub(super) mod hung_up {
+    pub const GAVE_UP: u32 = 1;
+    /// Its frames are sound, and this was its last write to the seat.
+    pub const CLOSED: u32 = 2;
+}
+
 /// Keeps a value off its neighbours' cache lines, also where lines are fetched in pairs.
 #[repr(C, align(128))]
 pub(super) struct Apart<T>(pub T);
@@ -75,7 +82,7 @@ pub(super) struct Seat {
     pub position: Apart<AtomicU64>,
     /// Non-zero while the owner does not poll this seat, and wants the bell rung.
     pub parked: AtomicU32,
-    /// Non-zero once the sender has given up on the owner.
+    /// Non-zero once the sender writes no more: a value from [`hung_up`].
     pub hung_up: AtomicU32,
     pub credits: AtomicU32,
     pub address_len: AtomicU32,

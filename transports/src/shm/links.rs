@@ -94,7 +94,7 @@ impl Links {
     pub fn fail(&mut self, link: LinkId, fault: Fault) {
         let remote = &mut self[link];
         let Some(outbound) = remote.outbound() else { return };
-        outbound.hang_up();
+        outbound.hang_up(&fault);
         (remote.state, remote.may_read) = (State::Failing(fault), false);
         self.failing.push(link);
     }

@@ -160,6 +160,9 @@ impl Shm {
         }
         while let Some((link, fault)) = self.links.next_lost(|link| self.fetcher.uses(link)) {
             let remote = &self.links[link];
+            // A peer that is closing or exiting can look like one that gave up or is out of reach.
+            let closed = matches!(fault, Fault::Other(_)) && self.inbox.has_closed(remote.peer);
+            let fault = if closed { Fault::Closed } else { fault };
             let ended = matches!(fault, Fault::Closed | Fault::Died | Fault::Gone);
             self.inbox.dismiss(remote.peer, ended, sink, &mut self.mail);
             sink.lost(remote.peer, fault);
@@ -253,8 +256,9 @@ impl Transport for Shm {
     }
 
     fn shut_down(&mut self) {
-        self.inbox.lobby().closed.store(1, SeqCst);
+        // In this order: a peer that sees `closed` gives this endpoint's seat to another.
         self.links.fail_all();
+        self.inbox.lobby().closed.store(1, SeqCst);
         while !self.fetcher.is_idle() {
             if !self.fetcher.work(&self.inbox, &mut self.links, |_, _| ()) {
                 std::thread::yield_now();

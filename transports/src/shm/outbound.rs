@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use super::address::Address;
 use super::frame::{self, JUMP, Tag};
-use super::layout::{Lobby, SEATS, seat};
+use super::layout::{Lobby, SEATS, hung_up, seat};
 use super::ring::Producer;
 use super::segment::{Ring, Segment};
 use crate::{Fault, Header, Lane, bytes};
@@ -203,8 +203,9 @@ impl Outbound {
     }
 
     /// Tells the peer that nothing more comes, and that exposed buffers may be gone.
-    pub fn hang_up(&self) {
-        self.producer.words().seat().hung_up.store(1, SeqCst);
+    pub fn hang_up(&self, fault: &Fault) {
+        let why = if *fault == Fault::Closed { hung_up::CLOSED } else { hung_up::GAVE_UP };
+        self.producer.words().seat().hung_up.store(why, SeqCst);
     }
 }
 

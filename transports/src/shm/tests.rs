@@ -157,3 +157,32 @@ fn a_segment_with_255_senders_takes_at_most_4_mib() {
     let bytes = owner._segment_file.metadata().unwrap().blocks() * 512;
     assert!((1 << 20..=4 << 20).contains(&bytes), "{bytes} bytes");
 }
+
+#[test]
+fn a_sender_seen_halfway_through_its_close_loses_no_frame() {
+    let mut owner = Shm::open(CONFIG).unwrap();
+    let (mut peer, link) = linked(&mut owner, 1);
+    drain(&mut owner);
+    assert!(peer.send(link, header(7), &[]));
+    // It has hung up, and the owner's look at its lobby does not show it closed.
+    peer.links.fail_all();
+    owner.links.check(&owner.inbox);
+    let mut seen = Seen::default();
+    owner.report_losses(&mut seen);
+    assert_eq!((seen.frames, seen.lost), (vec![(1, 7)], vec![(1, Fault::Closed)]));
+}
+
+#[test]
+fn a_closed_sender_that_cannot_be_connected_to_loses_no_frame() {
+    let (mut owner, mut peer) = (Shm::open(CONFIG).unwrap(), Shm::open(CONFIG).unwrap());
+    peer.set_introduction(&[1]);
+    let link = peer.connect(PeerId(0), owner.address()).id;
+    drain(&mut owner);
+    assert!(peer.send(link, header(7), &[]));
+    peer.shut_down();
+    // As when the kernel refuses a look at a process that is exiting.
+    owner.connect(PeerId(1), &[]);
+    let mut seen = Seen::default();
+    owner.report_losses(&mut seen);
+    assert_eq!((seen.frames, seen.lost), (vec![(1, 7)], vec![(1, Fault::Closed)]));
+}
