@@ -217,6 +217,46 @@ fn a_random_program_gives_the_same_results_under_every_setting() {
 }
 
 #[test]
+fn small_messages_make_no_allocation() {
+    let pair = Pair::new(&[]);
+    let (at_a, at_b) = (pair.a.context(0), pair.b.context(0));
+    let (out, mut back) = (data(1, 1024), [0u8; 1024]);
+    let mut round = || {
+        for len in [8, 26, 27, 64, 200, 1000, 1024] {
+            let out = &out[..len];
+            for unexpected in [false, true] {
+                at_a.send(pair.to_b, 1, out).unwrap();
+                if unexpected {
+                    at_b.probe(pair.to_a, 1).unwrap();
+                }
+                assert_eq!(at_b.recv(pair.to_a, 1, &mut back).unwrap().len, len);
+                let room = &mut back;
+                let result = at_b.scope(|at_b| {
+                    at_a.scope(|at_a| pair.finish(&mut at_a.isend(pair.to_b, 1, out)?))?;
+                    if unexpected {
+                        at_b.probe(ANY_SOURCE, 1)?;
+                    }
+                    at_b.irecv(ANY_SOURCE, 1, room)?.wait()
+                });
+                assert_eq!(result.unwrap().len, len);
+                pair.a.progress();
+            }
+        }
+    };
+    (0..1000).for_each(|_| round());
+    // An idle endpoint looks at whether its peers live, a few times a second.
+    let idle = || {
+        std::thread::sleep(std::time::Duration::from_millis(250));
+        (0..100).for_each(|_| _ = pair.a.progress());
+    };
+    let usage = heap::measure(|| {
+        idle();
+        (0..1000).for_each(|_| round());
+    });
+    assert_eq!(usage.allocations, 0);
+}
+
+#[test]
 fn forty_ranks_all_reach_each_other() {
     const RANKS: usize = 40;
     ranks::run(RANKS, |rank| {

@@ -1,7 +1,9 @@
 //! Where a segment is, and whether this process can get at it.
 
+use std::ffi::OsStr;
 use std::fs;
-use std::io;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 
 use zerocopy::little_endian::{U32, U64};
@@ -61,7 +63,10 @@ impl Address {
 
     /// Whether the owner is alive and still has its segment open.
     pub fn exists(&self) -> io::Result<bool> {
-        match fs::metadata(self.path()) {
+        // The path is made on the stack, since this runs within polls.
+        let mut path = io::Cursor::new([0; 32]);
+        write!(path, "/proc/{}/fd/{}", self.pid, self.fd)?;
+        match fs::metadata(OsStr::from_bytes(&path.get_ref()[..path.position() as usize])) {
             Ok(file) => Ok(file.is_file() && file.ino() as u32 == self.inode.get()),
             Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => {
                 Ok(false)
