@@ -6,7 +6,8 @@
 use tagwire_transports::PeerId;
 use tagwire_transports::credit::{Cost, Share};
 
-use crate::outbox::Outbox;
+use crate::loan::{Loan, Spares};
+use crate::outbox::{Outbox, Queues};
 use crate::reception::Reception;
 use crate::wire::{Control, Violation};
 
@@ -43,7 +44,7 @@ pub(crate) enum Status {
 pub(crate) struct Channel {
     pub status: Status,
     pub outbox: Outbox,
-    pub reception: Reception,
+    reception: Loan<Reception>,
     pub share: Share,
     pub counts: Counts,
     /// It is in `Channels::due`.
@@ -65,7 +66,12 @@ impl Channel {
 
     #[inline(always)]
     pub fn expects_message(&self) -> bool {
-        self.status == Status::Open && !self.reception.is_assembling()
+        self.status == Status::Open && !self.reception.get().is_some_and(Reception::is_assembling)
+    }
+
+    /// Whether every send has completed, and no receive is being filled.
+    pub fn is_quiet(&self) -> bool {
+        self.outbox.is_quiet() && self.reception.get().is_none_or(Reception::is_quiet)
     }
 
     /// Checks and counts a new message of `len` bytes: an eager one at its `cost`, or an offer.
@@ -90,6 +96,8 @@ impl Channel {
 pub(crate) struct Channels {
     by_peer: Vec<Option<Box<Channel>>>,
     due: Vec<PeerId>,
+    spare_queues: Spares<Queues>,
+    spare_receptions: Spares<Reception>,
 }
 
 impl Channels {
@@ -115,25 +123,42 @@ impl Channels {
     #[cold]
     fn create(&mut self, peer: PeerId) {
         let index = peer.0 as usize;
+        if index >= self.by_peer.capacity() {
+            // Every peer below this one pays for the slack, used or not.
+            self.by_peer.reserve_exact(index + 1 + index / 32 - self.by_peer.len());
+        }
         self.by_peer.resize_with(self.by_peer.len().max(index + 1), || None);
         self.by_peer[index] = Some(Box::new(Channel {
             status: Status::Open,
             outbox: Outbox::new(),
-            reception: Reception::default(),
+            reception: Loan::default(),
             share: Share::default(),
             counts: Counts::default(),
-            due: true,
+            due: false,
         }));
-        self.due.push(peer);
+        self.wake(peer);
     }
 
     /// A peer's channel, which the next flush will visit.
     #[inline]
     pub fn wake(&mut self, peer: PeerId) -> &mut Channel {
-        if !std::mem::replace(&mut self.of(peer).due, true) {
+        self.of(peer);
+        let channel = self.by_peer[peer.0 as usize].as_deref_mut().expect("`of` made it");
+        if !std::mem::replace(&mut channel.due, true) {
             self.due.push(peer);
+            channel.outbox.wake(&mut self.spare_queues);
         }
-        self.of(peer)
+        channel
+    }
+
+    /// Acts on what is arriving from a peer in pieces.
+    #[inline]
+    pub fn receive<T>(&mut self, peer: PeerId, act: impl FnOnce(&mut Reception) -> T) -> T {
+        self.of(peer);
+        let channel = self.by_peer[peer.0 as usize].as_deref_mut().expect("`of` made it");
+        let result = act(channel.reception.borrow(&mut self.spare_receptions));
+        channel.reception.give_back_if(&mut self.spare_receptions, Reception::is_empty);
+        result
     }
 
     /// Queues a control record, unless the peer is lost.
@@ -154,6 +179,9 @@ impl Channels {
         self.due.retain(|&peer| {
             self.by_peer[peer.0 as usize].as_deref_mut().is_some_and(|channel| {
                 channel.due = visit(peer, channel);
+                if !channel.due {
+                    channel.outbox.rest(&mut self.spare_queues);
+                }
                 channel.due
             })
         });
@@ -163,3 +191,6 @@ impl Channels {
         (0..).map(PeerId).zip(&self.by_peer).filter_map(|(peer, it)| Some((peer, it.as_deref()?)))
     }
 }
+
+// With the directory's share and the transport's, an active peer stays within 512 bytes.
+const _: () = assert!(size_of::<Channel>() <= 184);

@@ -10,6 +10,7 @@
 mod buffer;
 mod channel;
 mod completion;
+mod loan;
 mod message;
 mod outbox;
 mod protocol;

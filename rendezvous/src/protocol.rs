@@ -152,7 +152,7 @@ impl Protocol {
             Record::More(None) => receiver.abandon(peer, Outcome::SenderFailed, fx),
             Record::Offer(offer) => receiver.on_offer(label(offer.len), offer, matcher, fx)?,
             Record::Data(id, data) => {
-                fx.done.extend(fx.channels.of(peer).reception.data(id, data)?)
+                fx.done.extend(fx.channels.receive(peer, |it| it.data(id, data))?)
             }
             Record::Control(control) => self.on_control(peer, control)?,
             Record::Batch(mut records) => {
@@ -275,8 +275,7 @@ impl Protocol {
 
     /// Whether every send has completed, and no matched receive is still being filled.
     pub fn is_quiet(&self) -> bool {
-        !self.receiver.is_fetching()
-            && self.channels.iter().all(|(_, it)| it.outbox.is_quiet() && it.reception.is_quiet())
+        !self.receiver.is_fetching() && self.channels.iter().all(|(_, it)| it.is_quiet())
     }
 
     /// The traffic with each peer that was ever used.

@@ -7,7 +7,7 @@ use tagwire_transports::{Handle, PeerId, Transport};
 use crate::channel::{Channels, Status};
 use crate::completion::Completions;
 use crate::message::{Body, Label, Pool};
-use crate::reception::{Assembly, Destination, Filling};
+use crate::reception::{Assembly, Destination, Filling, Reception};
 use crate::wire::{Control, Offer, SendId, Violation};
 use crate::{Message, Outcome, Receive};
 
@@ -46,7 +46,7 @@ impl Fetch {
         if fx.channels.of(peer).status == Status::Lost {
             return fx.done.push(filling.fail(Outcome::PeerLost));
         }
-        fx.channels.of(peer).reception.accept(self.id, filling);
+        fx.channels.receive(peer, |it| it.accept(self.id, filling));
         fx.channels.tell(peer, Control::Accept(self.id, len));
     }
 
@@ -152,8 +152,9 @@ impl Receiver {
                 Destination::Buffer(label, self.pool.take(label.len))
             }
         };
-        channel.reception.begin(Assembly { into, confirm });
-        if channel.share.is_low() {
+        let is_low = channel.share.is_low();
+        fx.channels.receive(label.peer, |it| it.begin(Assembly { into, confirm }));
+        if is_low {
             self.top_up(label.peer, fx.channels);
         }
         Ok(())
@@ -166,7 +167,8 @@ impl Receiver {
         matcher: &mut impl Matcher,
         fx: &mut Effects,
     ) -> Result<(), Violation> {
-        let Some(Assembly { into, confirm }) = fx.channels.of(peer).reception.more(data)? else {
+        let Some(Assembly { into, confirm }) = fx.channels.receive(peer, |it| it.more(data))?
+        else {
             return Ok(());
         };
         match into {
@@ -184,7 +186,7 @@ impl Receiver {
 
     /// Ends the eager message that is in pieces, if there is one.
     pub fn abandon(&mut self, peer: PeerId, outcome: Outcome, fx: &mut Effects) {
-        match fx.channels.of(peer).reception.abandon().map(|assembly| assembly.into) {
+        match fx.channels.receive(peer, Reception::abandon).map(|assembly| assembly.into) {
             Some(Destination::Receive(filling)) => fx.done.push(filling.fail(outcome)),
             Some(Destination::Buffer(label, _)) => self.release(peer, label.len, fx.channels),
             None => {}
@@ -314,9 +316,9 @@ impl Receiver {
     /// Fails every receive that is being filled from a lost peer, and takes back its credit.
     pub fn on_lost(&mut self, peer: PeerId, fx: &mut Effects) {
         self.abandon(peer, Outcome::PeerLost, fx);
-        let channel = fx.channels.of(peer);
-        fx.done.extend(channel.reception.drain_streams().map(|it| it.fail(Outcome::PeerLost)));
-        self.budget.write_off(&mut channel.share);
+        let lost = |filling: Filling| filling.fail(Outcome::PeerLost);
+        fx.channels.receive(peer, |it| fx.done.extend(it.drain_streams().map(lost)));
+        self.budget.write_off(&mut fx.channels.of(peer).share);
         self.announce(fx.channels);
     }
 

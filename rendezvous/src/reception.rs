@@ -114,6 +114,10 @@ impl Reception {
         self.streams.drain(..).map(|(_, filling)| filling)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.assembly.is_none() && self.streams.is_empty()
+    }
+
     /// Whether no receive is being filled.
     pub fn is_quiet(&self) -> bool {
         let filling = |it: &Assembly| matches!(it.into, Destination::Receive(_));

@@ -1,26 +1,20 @@
-//! The sending half of a channel: all that waits to go to one peer.
+//! The sending half of a channel.
 //!
-//! Control records go first, then messages in order, then the data of accepted offers. Whatever
-//! can go at once does; only what has had to wait is coalesced. A send completes when its last
-//! byte is with the transport, or when the peer answers, and never before.
+//! A send completes when its last byte is with the transport, or when the peer answers, and never
+//! before. The queues are held only while the channel is due or something is in them.
 
 mod backlog;
-
-use std::collections::VecDeque;
+mod queues;
 
 use tagwire_transports::credit::{Allowance, Cost, Notice, Request};
-use tagwire_transports::{Handle, Header, Lane, Link, LinkId, PeerId, Transport, batch};
+use tagwire_transports::{Header, Link, LinkId, PeerId, Transport};
 
-use self::backlog::{Backlog, Step};
+pub(crate) use self::queues::Queues;
 use crate::channel::Counts;
 use crate::completion::Completions;
-use crate::wire::{self, Control, Offer, SendId, Violation};
+use crate::loan::{Loan, Spares};
+use crate::wire::{self, Control, SendId, Violation};
 use crate::{Completion, Outcome, Source};
-
-/// The most that one batch asks of a transport.
-const BATCH_BYTES: usize = 8 << 10;
-/// How many frames of a stream go before other work has its turn.
-const STREAM_TURN: usize = 16;
 
 const UNLINKED: LinkId = LinkId(u32::MAX);
 
@@ -50,50 +44,52 @@ impl Send {
     }
 }
 
-/// An offer that the peer has accepted the first `len` bytes of.
-struct Stream {
-    send: Send,
-    id: SendId,
-    sent: usize,
-    len: usize,
+/// Where the peer's frames go, and what may go eagerly.
+struct Terms {
+    link: LinkId,
+    eager_limit: u32,
+    allowance: Allowance,
 }
 
+impl Terms {
+    fn nothing_eager(link: LinkId) -> Self {
+        Self { link, eager_limit: 0, allowance: Allowance::default() }
+    }
+}
+
+/// All that changes it, but `send_now`, comes between `wake` and `rest`.
 pub(crate) struct Outbox {
-    link: LinkId,
-    eager_limit: usize,
-    allowance: Allowance,
-    controls: VecDeque<Header>,
-    backlog: Backlog,
-    streams: VecDeque<Stream>,
-    /// Exposures that the peer has finished with, and the completions that follow their end.
-    retractions: Vec<(Handle, Option<Completion>)>,
+    terms: Terms,
+    queues: Loan<Queues>,
 }
 
 impl Outbox {
     /// An outbox that can only queue, until it is linked.
     pub fn new() -> Self {
-        Self {
-            link: UNLINKED,
-            eager_limit: 0,
-            allowance: Allowance::default(),
-            controls: VecDeque::new(),
-            backlog: Backlog::default(),
-            streams: VecDeque::new(),
-            retractions: Vec::new(),
-        }
+        Self { terms: Terms::nothing_eager(UNLINKED), queues: Loan::default() }
+    }
+
+    #[inline]
+    pub fn wake(&mut self, spares: &mut Spares<Queues>) {
+        self.queues.borrow(spares);
+    }
+
+    #[inline]
+    pub fn rest(&mut self, spares: &mut Spares<Queues>) {
+        self.queues.give_back_if(spares, Queues::is_quiet);
     }
 
     /// Gives it a way to a peer whose limit on unexpected payload is `peer_limit`.
     pub fn set_link(&mut self, link: Link, peer_limit: u64) {
-        (self.link, self.eager_limit) = (link.id, link.eager_limit as usize);
+        (self.terms.link, self.terms.eager_limit) = (link.id, link.eager_limit);
         if let Some(arrival) = link.arrival {
-            self.allowance = Allowance::first(peer_limit, arrival);
+            self.terms.allowance = Allowance::first(peer_limit, arrival);
             self.tell(Control::Request(Request::Claim(arrival)));
         }
     }
 
     pub fn link(&self) -> Option<LinkId> {
-        (self.link != UNLINKED).then_some(self.link)
+        (self.terms.link != UNLINKED).then_some(self.terms.link)
     }
 
     /// Sends a message in one frame now, or returns false having done nothing.
@@ -105,33 +101,32 @@ impl Outbox {
         word: u32,
         data: &[u8],
     ) -> bool {
-        let cost = Cost::of(data.len());
-        let sent = self.backlog.is_empty()
-            && self.controls.is_empty()
-            && data.len() <= self.eager_limit
-            && self.allowance.covers(cost)
-            && via.send(self.link, Header { kind: wire::WHOLE, word, bits }, data);
+        let (terms, cost) = (&mut self.terms, Cost::of(data.len()));
+        let sent = self.queues.get().is_none_or(Queues::is_clear)
+            && data.len() <= terms.eager_limit as usize
+            && terms.allowance.covers(cost)
+            && via.send(terms.link, Header { kind: wire::WHOLE, word, bits }, data);
         if sent {
-            self.allowance.pay(cost);
+            terms.allowance.pay(cost);
         }
         sent
     }
 
     #[inline]
     pub fn push(&mut self, send: Send) {
-        self.backlog.push(send);
+        self.queues.held().push(send);
     }
 
     pub fn tell(&mut self, control: Control) {
-        self.controls.push_back(control.header());
+        self.queues.held().tell(control);
     }
 
     pub fn on_credit(&mut self, notice: Notice) {
         match notice {
-            Notice::Grant(total) => self.allowance.grant(total),
-            Notice::Refuse => self.allowance.refuse(),
+            Notice::Grant(total) => self.terms.allowance.grant(total),
+            Notice::Refuse => self.terms.allowance.refuse(),
             Notice::Recall => {
-                let unspent = self.allowance.recall();
+                let unspent = self.terms.allowance.recall();
                 self.tell(Control::Request(Request::Repay(unspent)));
             }
         }
@@ -139,11 +134,7 @@ impl Outbox {
 
     /// The peer wants `len` bytes of an offer in frames.
     pub fn on_accept(&mut self, id: SendId, len: usize) -> Result<(), Violation> {
-        let sound = |it: &backlog::Awaiting| it.offer.is_some() && len <= it.send.source.len();
-        let accepted = self.backlog.answered(id, sound)?;
-        self.retractions.extend(accepted.offer.flatten().map(|handle| (handle, None)));
-        self.streams.push_back(Stream { send: accepted.send, id, sent: 0, len });
-        Ok(())
+        self.queues.held().on_accept(id, len)
     }
 
     /// The peer has finished with a send.
@@ -153,28 +144,20 @@ impl Outbox {
         outcome: Outcome,
         done: &mut Completions,
     ) -> Result<(), Violation> {
-        let answered = self.backlog.answered(id, |_| true)?;
-        let completion = answered.send.completion(outcome);
-        match answered.offer.flatten() {
-            Some(handle) => self.retractions.push((handle, Some(completion))),
-            None => done.push(completion),
-        }
-        Ok(())
+        self.queues.held().on_done(id, outcome, done)
     }
 
     /// Whether `flush` could have anything to do.
     pub fn has_work(&self) -> bool {
-        !(self.controls.is_empty()
-            && self.backlog.is_empty()
-            && self.streams.is_empty()
-            && self.retractions.is_empty())
+        self.queues.get().is_some_and(Queues::has_work)
     }
 
     pub fn is_quiet(&self) -> bool {
-        !self.has_work() && !self.backlog.awaits_answers()
+        self.queues.get().is_none_or(Queues::is_quiet)
     }
 
     /// Writes as much as the transport takes.
+    #[inline]
     pub fn flush(
         &mut self,
         via: &mut impl Transport,
@@ -182,139 +165,12 @@ impl Outbox {
         counts: &mut Counts,
         done: &mut Completions,
     ) {
-        self.retract(via, done);
-        while self.flush_controls(via, coalesce) {
-            let want = match self.backlog.step(&mut self.allowance, self.eager_limit) {
-                Step::Write(want) => want,
-                Step::Ask(need) => {
-                    self.tell(Control::Request(Request::Ask(need)));
-                    continue;
-                }
-                Step::Expose(data, len) => {
-                    // SAFETY: a send completes only after `retract` has ended its exposure.
-                    self.backlog.exposed(unsafe { via.expose(self.link, data, len) });
-                    continue;
-                }
-                Step::Nothing => break,
-            };
-            let sent = if coalesce && self.backlog.small_lengths().nth(1).is_some() {
-                self.send_batch(via, counts, done)
-            } else {
-                via.send_with(self.link, Lane::Data, want, |room| self.backlog.write(room, done))
-            };
-            if !sent {
-                break;
-            }
-            counts.frames += 1;
-        }
-        if !self.streams.is_empty() {
-            self.flush_streams(via, counts, done);
-        }
-    }
-
-    fn retract(&mut self, via: &mut impl Transport, done: &mut Completions) {
-        for (handle, completion) in self.retractions.drain(..) {
-            via.retract(self.link, handle);
-            done.extend(completion);
-        }
-    }
-
-    /// True once no control record waits.
-    #[inline]
-    fn flush_controls(&mut self, via: &mut impl Transport, coalesce: bool) -> bool {
-        while let Some(&first) = self.controls.front() {
-            let several = coalesce && self.controls.len() > 1;
-            let want = if several { self.controls.len() * batch::OVERHEAD } else { 0 };
-            let sent = via.send_with(self.link, Lane::Control, want.min(BATCH_BYTES), |room| {
-                if !several {
-                    self.controls.pop_front();
-                    return (first, 0);
-                }
-                let mut batch = batch::Writer::new(room);
-                while self.controls.pop_front_if(|it| batch.push(0, |_| (*it, 0))).is_some() {}
-                (Header { kind: wire::BATCH, ..Header::default() }, batch.used())
-            });
-            if !sent {
-                return false;
-            }
-        }
-        true
-    }
-
-    /// Packs the small messages that wait into one frame.
-    fn send_batch(
-        &mut self,
-        via: &mut impl Transport,
-        counts: &mut Counts,
-        done: &mut Completions,
-    ) -> bool {
-        let record =
-            |len: usize| batch::OVERHEAD + Offer::SIZE.max(len + size_of::<wire::Trailer>());
-        let want = self.backlog.small_lengths().try_fold(0, |sum, len| {
-            let sum = sum + record(len);
-            (sum < BATCH_BYTES).then_some(sum)
-        });
-        via.send_with(self.link, Lane::Data, want.unwrap_or(BATCH_BYTES), |room| {
-            let (mut batch, mut packed) = (batch::Writer::new(room), 0);
-            while self.backlog.small_lengths().next().is_some() {
-                match self.backlog.step(&mut self.allowance, self.eager_limit) {
-                    Step::Write(len) if batch.push(len, |room| self.backlog.write(room, done)) => {}
-                    Step::Ask(need) => {
-                        self.controls.push_back(Control::Request(Request::Ask(need)).header());
-                        break;
-                    }
-                    _ => break,
-                }
-                packed += 1;
-            }
-            counts.coalesced += packed;
-            match batch.used() {
-                // The transport's frames are too short for even the first.
-                0 => self.backlog.write(room, done),
-                used => (Header { kind: wire::BATCH, ..Header::default() }, used),
-            }
-        })
-    }
-
-    fn flush_streams(
-        &mut self,
-        via: &mut impl Transport,
-        counts: &mut Counts,
-        done: &mut Completions,
-    ) {
-        for _ in 0..STREAM_TURN {
-            let Some(stream) = self.streams.front_mut() else { break };
-            let mut packed = true;
-            let sent = via.send_with(self.link, Lane::Data, stream.len - stream.sent, |room| {
-                packed = stream.send.source.read(stream.sent, room);
-                stream.sent += room.len();
-                let (kind, len) =
-                    if packed { (wire::DATA, room.len()) } else { (wire::ABANDON_DATA, 0) };
-                (Header { kind, word: stream.id.0, bits: 0 }, len)
-            });
-            if !sent {
-                break;
-            }
-            counts.frames += 1;
-            if !packed || stream.sent == stream.len {
-                let outcome = if packed { Outcome::Done } else { Outcome::CallbackFailed };
-                done.push(stream.send.completion(outcome));
-                self.streams.pop_front();
-            }
-        }
+        self.queues.held().flush(&mut self.terms, via, coalesce, counts, done);
     }
 
     /// Fails every send, for a peer that is lost, and refuses `send_now` from here on.
     pub fn fail(&mut self, via: &mut impl Transport, done: &mut Completions) {
-        let lost = |send: Send| send.completion(Outcome::PeerLost);
-        for (send, handle) in self.backlog.drain() {
-            match handle {
-                Some(handle) => self.retractions.push((handle, Some(lost(send)))),
-                None => done.push(lost(send)),
-            }
-        }
-        done.extend(self.streams.drain(..).map(|stream| lost(stream.send)));
-        self.retract(via, done);
-        *self = Self { link: self.link, ..Self::new() };
+        self.queues.held().fail(self.terms.link, via, done);
+        self.terms = Terms::nothing_eager(self.terms.link);
     }
 }

@@ -1,0 +1,240 @@
+//! All that waits to go to one peer, and the writing of it.
+//!
+//! Control records go first, then messages in order, then the data of accepted offers. Whatever
+//! can go at once does; only what has had to wait is coalesced.
+
+use std::collections::VecDeque;
+
+use tagwire_transports::credit::Request;
+use tagwire_transports::{Handle, Header, Lane, LinkId, Transport, batch};
+
+use super::backlog::{self, Backlog, Step};
+use super::{Send, Terms};
+use crate::channel::Counts;
+use crate::completion::Completions;
+use crate::wire::{self, Control, Offer, SendId, Violation};
+use crate::{Completion, Outcome};
+
+/// The most that one batch asks of a transport.
+const BATCH_BYTES: usize = 8 << 10;
+/// How many frames of a stream go before other work has its turn.
+const STREAM_TURN: usize = 16;
+
+/// An offer that the peer has accepted the first `len` bytes of.
+struct Stream {
+    send: Send,
+    id: SendId,
+    sent: usize,
+    len: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Queues {
+    controls: VecDeque<Header>,
+    backlog: Backlog,
+    streams: VecDeque<Stream>,
+    /// Exposures that the peer has finished with, and the completions that follow their end.
+    retractions: Vec<(Handle, Option<Completion>)>,
+}
+
+impl Queues {
+    /// Whether a new message would overtake nothing that it has to follow.
+    #[inline(always)]
+    pub fn is_clear(&self) -> bool {
+        self.backlog.is_empty() && self.controls.is_empty()
+    }
+
+    #[inline]
+    pub fn push(&mut self, send: Send) {
+        self.backlog.push(send);
+    }
+
+    pub fn tell(&mut self, control: Control) {
+        self.controls.push_back(control.header());
+    }
+
+    /// The peer wants `len` bytes of an offer in frames.
+    pub fn on_accept(&mut self, id: SendId, len: usize) -> Result<(), Violation> {
+        let sound = |it: &backlog::Awaiting| it.offer.is_some() && len <= it.send.source.len();
+        let accepted = self.backlog.answered(id, sound)?;
+        self.retractions.extend(accepted.offer.flatten().map(|handle| (handle, None)));
+        self.streams.push_back(Stream { send: accepted.send, id, sent: 0, len });
+        Ok(())
+    }
+
+    /// The peer has finished with a send.
+    pub fn on_done(
+        &mut self,
+        id: SendId,
+        outcome: Outcome,
+        done: &mut Completions,
+    ) -> Result<(), Violation> {
+        let answered = self.backlog.answered(id, |_| true)?;
+        let completion = answered.send.completion(outcome);
+        match answered.offer.flatten() {
+            Some(handle) => self.retractions.push((handle, Some(completion))),
+            None => done.push(completion),
+        }
+        Ok(())
+    }
+
+    /// Whether `flush` could have anything to do.
+    pub fn has_work(&self) -> bool {
+        !(self.controls.is_empty()
+            && self.backlog.is_empty()
+            && self.streams.is_empty()
+            && self.retractions.is_empty())
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        !self.has_work() && !self.backlog.awaits_answers()
+    }
+
+    /// Writes as much as the transport takes.
+    pub(super) fn flush(
+        &mut self,
+        terms: &mut Terms,
+        via: &mut impl Transport,
+        coalesce: bool,
+        counts: &mut Counts,
+        done: &mut Completions,
+    ) {
+        let link = terms.link;
+        self.retract(link, via, done);
+        while self.flush_controls(link, via, coalesce) {
+            let want = match self.backlog.step(&mut terms.allowance, terms.eager_limit as usize) {
+                Step::Write(want) => want,
+                Step::Ask(need) => {
+                    self.tell(Control::Request(Request::Ask(need)));
+                    continue;
+                }
+                Step::Expose(data, len) => {
+                    // SAFETY: a send completes only after `retract` has ended its exposure.
+                    self.backlog.exposed(unsafe { via.expose(link, data, len) });
+                    continue;
+                }
+                Step::Nothing => break,
+            };
+            let sent = if coalesce && self.backlog.small_lengths().nth(1).is_some() {
+                self.send_batch(terms, via, counts, done)
+            } else {
+                via.send_with(link, Lane::Data, want, |room| self.backlog.write(room, done))
+            };
+            if !sent {
+                break;
+            }
+            counts.frames += 1;
+        }
+        if !self.streams.is_empty() {
+            self.flush_streams(link, via, counts, done);
+        }
+    }
+
+    fn retract(&mut self, link: LinkId, via: &mut impl Transport, done: &mut Completions) {
+        for (handle, completion) in self.retractions.drain(..) {
+            via.retract(link, handle);
+            done.extend(completion);
+        }
+    }
+
+    /// True once no control record waits.
+    #[inline]
+    fn flush_controls(&mut self, link: LinkId, via: &mut impl Transport, coalesce: bool) -> bool {
+        while let Some(&first) = self.controls.front() {
+            let several = coalesce && self.controls.len() > 1;
+            let want = if several { self.controls.len() * batch::OVERHEAD } else { 0 };
+            let sent = via.send_with(link, Lane::Control, want.min(BATCH_BYTES), |room| {
+                if !several {
+                    self.controls.pop_front();
+                    return (first, 0);
+                }
+                let mut batch = batch::Writer::new(room);
+                while self.controls.pop_front_if(|it| batch.push(0, |_| (*it, 0))).is_some() {}
+                (Header { kind: wire::BATCH, ..Header::default() }, batch.used())
+            });
+            if !sent {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Packs the small messages that wait into one frame.
+    fn send_batch(
+        &mut self,
+        terms: &mut Terms,
+        via: &mut impl Transport,
+        counts: &mut Counts,
+        done: &mut Completions,
+    ) -> bool {
+        let record =
+            |len: usize| batch::OVERHEAD + Offer::SIZE.max(len + size_of::<wire::Trailer>());
+        let want = self.backlog.small_lengths().try_fold(0, |sum, len| {
+            let sum = sum + record(len);
+            (sum < BATCH_BYTES).then_some(sum)
+        });
+        via.send_with(terms.link, Lane::Data, want.unwrap_or(BATCH_BYTES), |room| {
+            let (mut batch, mut packed) = (batch::Writer::new(room), 0);
+            while self.backlog.small_lengths().next().is_some() {
+                match self.backlog.step(&mut terms.allowance, terms.eager_limit as usize) {
+                    Step::Write(len) if batch.push(len, |room| self.backlog.write(room, done)) => {}
+                    Step::Ask(need) => {
+                        self.controls.push_back(Control::Request(Request::Ask(need)).header());
+                        break;
+                    }
+                    _ => break,
+                }
+                packed += 1;
+            }
+            counts.coalesced += packed;
+            match batch.used() {
+                // The transport's frames are too short for even the first.
+                0 => self.backlog.write(room, done),
+                used => (Header { kind: wire::BATCH, ..Header::default() }, used),
+            }
+        })
+    }
+
+    fn flush_streams(
+        &mut self,
+        link: LinkId,
+        via: &mut impl Transport,
+        counts: &mut Counts,
+        done: &mut Completions,
+    ) {
+        for _ in 0..STREAM_TURN {
+            let Some(stream) = self.streams.front_mut() else { break };
+            let mut packed = true;
+            let sent = via.send_with(link, Lane::Data, stream.len - stream.sent, |room| {
+                packed = stream.send.source.read(stream.sent, room);
+                stream.sent += room.len();
+                let (kind, len) =
+                    if packed { (wire::DATA, room.len()) } else { (wire::ABANDON_DATA, 0) };
+                (Header { kind, word: stream.id.0, bits: 0 }, len)
+            });
+            if !sent {
+                break;
+            }
+            counts.frames += 1;
+            if !packed || stream.sent == stream.len {
+                let outcome = if packed { Outcome::Done } else { Outcome::CallbackFailed };
+                done.push(stream.send.completion(outcome));
+                self.streams.pop_front();
+            }
+        }
+    }
+
+    /// Fails every send, for a peer that is lost.
+    pub fn fail(&mut self, link: LinkId, via: &mut impl Transport, done: &mut Completions) {
+        let lost = |send: Send| send.completion(Outcome::PeerLost);
+        for (send, handle) in self.backlog.drain() {
+            match handle {
+                Some(handle) => self.retractions.push((handle, Some(lost(send)))),
+                None => done.push(lost(send)),
+            }
+        }
+        done.extend(self.streams.drain(..).map(|stream| lost(stream.send)));
+        self.retract(link, via, done);
+        self.controls.clear();
+    }
+}
