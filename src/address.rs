@@ -53,6 +53,9 @@ pub(crate) struct Address<'a> {
 }
 
 impl<'a> Address<'a> {
+    /// Where the id lies in the bytes.
+    pub const ID_OFFSET: usize = std::mem::offset_of!(Head, id);
+
     pub fn encode(
         id: u64,
         limit: u64,
@@ -97,6 +100,11 @@ impl<'a> Address<'a> {
         })
     }
 
+    /// All but the checksum.
+    pub fn body(&self) -> &'a [u8] {
+        &self.bytes[..self.bytes.len() - 2]
+    }
+
     /// One transport's part, if the endpoint has that transport.
     pub fn part(&self, wanted: Part) -> Option<&'a [u8]> {
         let mut rest = self.parts;
@@ -108,5 +116,20 @@ impl<'a> Address<'a> {
             rest = tail;
         }
         None
+    }
+}
+
+/// An address that was checked once, and has been put together again.
+pub(crate) struct OwnedAddress(Vec<u8>);
+
+impl OwnedAddress {
+    /// Takes what [`Address::body`] gave.
+    pub fn from_body(mut body: Vec<u8>) -> Self {
+        body.extend(checksum(&body));
+        Self(body)
+    }
+
+    pub fn view(&self) -> Address<'_> {
+        Address::checked(&self.0).expect("it came from a checked address")
     }
 }

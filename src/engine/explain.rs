@@ -17,7 +17,7 @@ pub(super) struct Explainer<'a> {
 
 impl Explainer<'_> {
     fn route(&self, peer: PeerId) -> Option<Route> {
-        self.routes.choose(&self.arrivals.directory.address(peer)).ok()
+        self.routes.choose(&self.arrivals.directory.address(peer).view()).ok()
     }
 
     fn lost_for(&self, peer: PeerId, cause: &str) -> Error {

@@ -192,7 +192,8 @@ impl Engine {
         let Arrivals { protocol, directory, .. } = &mut self.arrivals;
         if protocol.wants_flush() {
             protocol.flush(&mut self.routes, |routes, peer| {
-                let address = directory.address(peer);
+                let stored = directory.address(peer);
+                let address = stored.view();
                 (routes.connect(peer, address.bytes), address.unexpected_limit)
             });
         }

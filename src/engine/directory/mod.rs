@@ -1,19 +1,29 @@
 //! Who the peers are: their numbers, their addresses, and why some are lost.
+//!
+//! A peer that is only known costs the bytes in which its address differs from its neighbours',
+//! and a slot in the index.
+
+mod index;
+mod rows;
 
 use hashbrown::HashMap;
 use tagwire_transports::{Fault, PeerId};
 
-use crate::address::Address;
+use self::index::Index;
+use self::rows::Rows;
+use crate::address::{Address, OwnedAddress};
 use crate::{Error, Result};
 
 #[derive(Default)]
 pub(super) struct Directory {
-    /// Every address, end to end.
-    addresses: Vec<u8>,
-    /// By peer: where its address ends.
-    ends: Vec<usize>,
-    by_id: HashMap<u64, PeerId>,
+    /// By peer, without their checksums.
+    addresses: Rows,
+    by_id: Index,
     faults: HashMap<PeerId, Fault>,
+}
+
+fn id_of(addresses: &Rows, peer: u32) -> u64 {
+    u64::from_le_bytes(addresses.field(peer as usize, Address::ID_OFFSET))
 }
 
 impl Directory {
@@ -24,28 +34,33 @@ impl Directory {
         admit: impl FnOnce(&Address) -> Result<()>,
     ) -> Result<PeerId> {
         let address = Address::parse(bytes)?;
-        if let Some(&peer) = self.by_id.get(&address.id) {
-            return Ok(peer);
+        if let Some(peer) = self.by_id.find(address.id, |peer| id_of(&self.addresses, peer)) {
+            return Ok(PeerId(peer));
         }
         admit(&address)?;
-        let peer = PeerId(self.ends.len() as u32);
-        self.addresses.extend_from_slice(bytes);
-        self.ends.push(self.addresses.len());
-        self.by_id.insert(address.id, peer);
-        Ok(peer)
+        if bytes.len() > rows::MAX_LEN {
+            let (len, most) = (bytes.len(), rows::MAX_LEN);
+            return Err(Error::Address(format!("it has {len} bytes, and the limit is {most}")));
+        }
+        if self.addresses.len() == index::CAPACITY {
+            let most = index::CAPACITY;
+            return Err(Error::Unreachable(format!("an endpoint knows at most {most} peers")));
+        }
+        let peer = self.addresses.len() as u32;
+        self.addresses.push(address.body());
+        self.by_id.push(peer, |peer| id_of(&self.addresses, peer));
+        Ok(PeerId(peer))
     }
 
     /// Refuses a number that is no peer's.
     pub fn check(&self, peer: PeerId) -> Result<()> {
-        let (index, count) = (peer.0 as usize, self.ends.len());
+        let (index, count) = (peer.0 as usize, self.addresses.len());
         if index < count { Ok(()) } else { Err(Error::NoSuchPeer { index, count }) }
     }
 
     /// The address of a peer that `check` accepts.
-    pub fn address(&self, peer: PeerId) -> Address<'_> {
-        let index = peer.0 as usize;
-        let start = index.checked_sub(1).map_or(0, |previous| self.ends[previous]);
-        Address::parse(&self.addresses[start..self.ends[index]]).expect("`add` checked it")
+    pub fn address(&self, peer: PeerId) -> OwnedAddress {
+        OwnedAddress::from_body(self.addresses.get(peer.0 as usize))
     }
 
     pub fn set_fault(&mut self, peer: PeerId, fault: Fault) {
