@@ -1,0 +1,86 @@
+//! Judges what one rank received in one step: content, order and single delivery.
+//!
+//! Order is that of matching, as in MPI: of two messages from one rank, the first goes to the
+//! receive that was posted first. Receives may complete in any order.
+
+use std::fmt;
+
+use super::plan::{Form, Letter};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flaw {
+    Length { got: usize, sent: usize },
+    Corrupted { at: usize },
+    Reordered,
+    Duplicated,
+    Lost,
+    /// Nobody was to send it now, or it came from another peer than its word says.
+    Stray,
+}
+
+pub struct Finding(pub Letter, pub Flaw);
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Letter { from, step, index, .. } = self.0;
+        write!(f, "message {index} of step {step} from rank {from} ")?;
+        match self.1 {
+            Flaw::Length { got, sent } => write!(f, "has {got} bytes, but was sent with {sent}"),
+            Flaw::Corrupted { at } => write!(f, "is corrupted at byte {at}"),
+            Flaw::Reordered => f.write_str("was matched after one that was sent later"),
+            Flaw::Duplicated => f.write_str("was delivered twice"),
+            Flaw::Lost => f.write_str("never came"),
+            Flaw::Stray => f.write_str("was not due: it is a duplicate, or wrongly labelled"),
+        }
+    }
+}
+
+/// Checks the `stored` start of a message that came with `len` bytes.
+pub fn content(mut form: Form, len: usize, stored: &[u8]) -> Result<(), Flaw> {
+    if len != form.len {
+        return Err(Flaw::Length { got: len, sent: form.len });
+    }
+    let mut sent = vec![0; len];
+    form.content.fill(&mut sent);
+    if sent.starts_with(stored) {
+        return Ok(());
+    }
+    Err(Flaw::Corrupted { at: sent.iter().zip(stored).take_while(|(a, b)| a == b).count() })
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    /// Sorted by sender and index.
+    due: Vec<Letter>,
+    /// For each of those, the number of the receive that took it.
+    taken_by: Vec<Option<u32>>,
+}
+
+impl Ledger {
+    pub fn new(due: Vec<Letter>) -> Self {
+        Self { taken_by: vec![None; due.len()], due }
+    }
+
+    pub fn due(&self) -> &[Letter] {
+        &self.due
+    }
+
+    /// Notes that the step's receive with this number took a letter.
+    pub fn enter(&mut self, letter: Letter, receive: u32) -> Result<(), Flaw> {
+        let key = |it: &Letter| (it.step, it.from, it.index);
+        let at = self.due.binary_search_by_key(&key(&letter), key).or(Err(Flaw::Stray))?;
+        self.taken_by[at].replace(receive).map_or(Ok(()), |_| Err(Flaw::Duplicated))
+    }
+
+    /// What is missing or out of order so far.
+    pub fn findings(&self) -> impl Iterator<Item = Finding> {
+        self.due.iter().enumerate().filter_map(|(at, &letter)| {
+            let next = self.due.get(at + 1).filter(|next| next.from == letter.from);
+            match (self.taken_by[at], next.and_then(|_| self.taken_by[at + 1])) {
+                (None, _) => Some(Finding(letter, Flaw::Lost)),
+                (Some(this), Some(next)) if next < this => Some(Finding(letter, Flaw::Reordered)),
+                _ => None,
+            }
+        })
+    }
+}

@@ -1,0 +1,115 @@
+//! Runs one rank of a job of real processes. At the end, rank 0 gathers the figures.
+
+use std::mem::ManuallyDrop;
+use std::time::{Duration, Instant};
+
+use indicatif::ProgressBar;
+use tagwire::Settings;
+use tagwire::raw::{self, Backoff, Engine, PeerId, Pmi, Receive, Source, Target};
+
+use super::heap;
+use super::plan::Plan;
+use super::rank::{Rank, STEP_BITS, World};
+use super::report::Report;
+use super::tally::Tally;
+use crate::Result;
+
+/// A rank that completes nothing for this long has stalled.
+const PATIENCE: Duration = Duration::from_secs(120);
+/// The match bits of the messages that end the job.
+const CLOSING_BITS: u64 = STEP_BITS + 1;
+
+/// Gives the report at rank 0. Each rank prints its own complaints.
+pub fn run(
+    mut pmi: Pmi,
+    (plan, seed): (Plan, u64),
+    settings: &Settings,
+    bar: &ProgressBar,
+) -> Result<Option<Report>> {
+    let (me, engine) = (pmi.rank() as u32, Engine::open(settings)?);
+    let world = World { addresses: pmi.exchange(engine.address())?, plan };
+    let mut report = Report::new(&world.plan, seed, settings);
+    if me == 0 {
+        let settings = settings.clone().set("report", "off")?;
+        let open = || Ok(Engine::open(&settings)?);
+        report.bytes_per_peer = heap::per_idle_peer(open, &world.addresses)?;
+    }
+    // After an error the engine stays open, or its peers could fail first and hide the cause.
+    let mut rank = ManuallyDrop::new(Rank::new(engine, me, Box::new(drop)));
+    let started = Instant::now();
+    let outcome = exchange(&mut rank, &world, bar);
+    rank.conclude(&world);
+    rank.complaints.iter().for_each(crate::complain);
+    report.tally = rank.tally;
+    outcome
+        .and_then(|()| gather(&mut rank.engine, me, &world, &mut report.tally))
+        .map_err(|error| format!("rank {me}: {error}"))?;
+    report.elapsed = started.elapsed();
+    ManuallyDrop::into_inner(rank).engine.close();
+    pmi.finalize()?;
+    Ok((me == 0).then_some(report))
+}
+
+fn exchange(rank: &mut Rank, world: &World, bar: &ProgressBar) -> Result<()> {
+    let (mut backoff, mut since) = (Backoff::default(), Instant::now());
+    bar.set_length(world.plan.steps().into());
+    while rank.steps_done() < world.plan.steps() {
+        let had = (rank.steps_done(), rank.tally.messages);
+        backoff.after(rank.turn(world)?);
+        if (rank.steps_done(), rank.tally.messages) != had {
+            since = Instant::now();
+            bar.set_position(rank.steps_done().into());
+        } else if since.elapsed() > PATIENCE {
+            let wait = rank.waiting_for().unwrap_or_default();
+            return Err(format!("stalled: nothing completed in {PATIENCE:?}; {wait}").into());
+        }
+    }
+    Ok(())
+}
+
+/// Adds every tally to rank 0's. No rank returns before all have finished the plan.
+fn gather(engine: &mut Engine, me: u32, world: &World, tally: &mut Tally) -> Result<()> {
+    let mut words: Vec<u64> = tally.fields().map(|(_, value)| *value).collect();
+    if me != 0 {
+        let root = engine.add_peer(&world.addresses[0])?;
+        send(engine, root, &words)?;
+        return receive(engine, root, &mut []);
+    }
+    let peers = world.addresses[1..].iter().map(|address| engine.add_peer(address));
+    let peers = peers.collect::<tagwire::Result<Vec<_>>>()?;
+    for &peer in &peers {
+        receive(engine, peer, &mut words)?;
+        let mut theirs = Tally::default();
+        theirs.fields().zip(&words).for_each(|((_, field), &word)| *field = word);
+        tally.merge(&theirs);
+    }
+    peers.into_iter().try_for_each(|peer| send(engine, peer, &[]))
+}
+
+fn send(engine: &mut Engine, peer: PeerId, words: &[u64]) -> Result<()> {
+    // SAFETY: this returns only when the send was refused or has completed.
+    let source = unsafe { Source::new(words.as_ptr().cast(), size_of_val(words), None) };
+    let send = raw::Send { source, bits: CLOSING_BITS, token: 0, peer, word: 0, synchronous: false };
+    let ended = engine.send(send)?;
+    wait(engine, ended)
+}
+
+fn receive(engine: &mut Engine, peer: PeerId, words: &mut [u64]) -> Result<()> {
+    // SAFETY: this returns only when the receive was refused or has completed.
+    let target = unsafe { Target::new(words.as_mut_ptr().cast(), size_of_val(words), None) };
+    let pattern = raw::Pattern { source: Some(peer.0), bits: CLOSING_BITS, ignore: 0 };
+    engine.recv(pattern, Receive { target, token: 0 })?;
+    wait(engine, None)
+}
+
+/// Needs no limit: a rank that stalls in the plan ends the job.
+fn wait(engine: &mut Engine, mut ended: Option<raw::Completion>) -> Result<()> {
+    let mut backoff = Backoff::default();
+    loop {
+        if let Some(completion) = ended {
+            return Ok(engine.result(&completion, completion.len).map(drop)?);
+        }
+        backoff.after(engine.progress());
+        ended = engine.pop_completion();
+    }
+}
