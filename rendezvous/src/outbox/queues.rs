@@ -18,7 +18,7 @@ use crate::{Completion, Outcome};
 /// The most that one batch asks of a transport.
 const BATCH_BYTES: usize = 8 << 10;
 /// How many frames of a stream go before other work has its turn.
-const STREAM_TURN: usize = 16;
+const STREAM_TURN: usize = 32;
 
 /// An offer that the peer has accepted the first `len` bytes of.
 struct Stream {
