@@ -146,6 +146,12 @@ pub struct Config {
     /// A dead peer is reported within this time. Over an open RC or XRC connection the peer's
     /// adapter answers for it; any other peer that does not poll for this long counts as dead.
     pub peer_timeout: Duration,
+    /// The most RC and XRC connections at once, at least one, with those that are opening or
+    /// closing. One is two RC queue pairs to a peer, or one XRC send queue pair to a node.
+    pub max_connections: u32,
+    /// How many frames, sent or received, earn a peer on UD a connection. Zero asks for one at
+    /// the first frame.
+    pub promote_after: u16,
     /// Buffer counts.
     pub pools: Pools,
 }
@@ -154,7 +160,8 @@ impl Config {
     /// The largest number of credits.
     pub const MAX_CREDITS: u32 = 1 << 16;
 
-    /// The defaults: every carrier, 64 credits, single copy, and ten minutes for a silent peer.
+    /// The defaults: every carrier, 64 credits, single copy, ten minutes for a silent peer, and 64
+    /// connections, earned by 16 frames.
     pub fn new(id: u64, job_key: u64) -> Self {
         Self {
             id,
@@ -163,6 +170,8 @@ impl Config {
             credits: 64,
             single_copy: true,
             peer_timeout: Duration::from_secs(600),
+            max_connections: 64,
+            promote_after: 16,
             pools: Pools::default(),
         }
     }

@@ -10,7 +10,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 use zerocopy::FromBytes;
 
-use super::nic::{Block, Nic, Request, Sweep, note};
+use super::nic::{Block, Nic, Request, Sweep};
 use super::outbox::BATCH;
 use super::wire::{QKEY, SliceHead};
 use crate::device::{
@@ -126,7 +126,7 @@ impl Funnel {
         let send = SendQueue { cq: nic.cq, depth: 1, sges: 1, inline: 0 };
         let recv = RecvQueue::Own { cq: nic.cq, depth: self.capacity(), sges: 2 };
         let spec = QpSpec::Ud { send, recv, qkey: QKEY };
-        let pair = self.pair.map_or_else(|| nic.device.create_qp(&spec), Ok)?;
+        let pair = self.pair.map_or_else(|| nic.create_qp(&spec), Ok)?;
         Ok(*self.pair.insert(pair))
     }
 
@@ -210,7 +210,7 @@ impl Funnel {
 
     pub fn destroy(&mut self, nic: &mut Nic) {
         if let Some(pair) = self.pair.take() {
-            note(nic.device.destroy_qp(pair.qp));
+            nic.destroy_qp(pair.qp);
         }
     }
 }

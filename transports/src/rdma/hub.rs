@@ -81,7 +81,8 @@ impl Hub {
             let route = self.peers.connection(slot);
             route.is_some_and(|route| self.sender(slot, route).frame(credits, want, fill))
         };
-        self.peers[slot].tally.frames_sent += u64::from(sent);
+        let peer = &mut self.peers[slot];
+        peer.tally.frames_sent[peer.carrier.unwrap_or(Carrier::Ud) as usize] += u64::from(sent);
         sent
     }
 

@@ -37,7 +37,7 @@ use std::time::Duration;
 pub use address::Unreachable;
 pub use config::{Carrier, Carriers, Config, OpenError, Pools};
 pub use open::lacks;
-pub use stats::{Counts, PeerStats};
+pub use stats::{ConnectionStats, Counts, PeerStats};
 
 use self::address::Address;
 use self::arrivals::Arrivals;
@@ -138,6 +138,18 @@ impl Rdma {
         let Arrivals { foreign, malformed, .. } = self.arrivals;
         let strays = Counts { foreign, malformed, ..Counts::default() };
         self.peer_stats().fold(strays, |sum, peer| sum + peer.counts)
+    }
+
+    /// Connections, queue pairs and pinned memory.
+    pub fn connection_stats(&self) -> ConnectionStats {
+        let nic = &self.hub.nic;
+        ConnectionStats {
+            max_connections: self.hub.config.max_connections,
+            queue_pairs: nic.queue_pairs,
+            peak_queue_pairs: nic.peak_queue_pairs,
+            pinned_bytes: nic.pinned_bytes() as u64,
+            ..ConnectionStats::default()
+        }
     }
 
     /// The pin cache's counts.

@@ -5,7 +5,7 @@
 use std::io;
 use std::ptr::NonNull;
 
-use crate::device::{self, Completion, Cq, Device, LocalKey, Mr, Sge};
+use crate::device::{self, Completion, Cq, Device, LocalKey, Mr, Qp, QpNum, QpSpec, QueuePair, Sge};
 use crate::pins::{Access, Keys, Lookup, Pin, PinCache, PinError, Region, Registrar, Span};
 use crate::reliable::Nanos;
 
@@ -143,6 +143,8 @@ pub struct Nic {
     pub pins: Box<dyn PinCache>,
     pinned: slab::Slab<Mr>,
     memory: Vec<(Mr, Vec<u8>)>,
+    pub queue_pairs: u32,
+    pub peak_queue_pairs: u32,
 }
 
 impl Nic {
@@ -152,7 +154,33 @@ impl Nic {
         cq_depth: u32,
     ) -> device::Result<Self> {
         let cq = device.create_cq(cq_depth)?;
-        Ok(Self { device, cq, cq_depth, swept: 0, pins, pinned: <_>::default(), memory: vec![] })
+        Ok(Self { device, cq, cq_depth, swept: 0, pins, pinned: <_>::default(), memory: vec![], queue_pairs: 0, peak_queue_pairs: 0 })
+    }
+
+    /// Pairs with `destroy_qp`.
+    pub fn create_qp(&mut self, spec: &QpSpec) -> device::Result<QueuePair> {
+        self.device.create_qp(spec).inspect(|_| self.count_qp())
+    }
+
+    /// Pairs with `destroy_qp`.
+    pub fn open_xrc_recv(&mut self, number: QpNum) -> device::Result<Qp> {
+        self.device.open_xrc_recv(number).inspect(|_| self.count_qp())
+    }
+
+    fn count_qp(&mut self) {
+        self.queue_pairs += 1;
+        self.peak_queue_pairs = self.peak_queue_pairs.max(self.queue_pairs);
+    }
+
+    pub fn destroy_qp(&mut self, qp: Qp) {
+        self.queue_pairs -= 1;
+        note(self.device.destroy_qp(qp));
+    }
+
+    /// The bytes of the fixed buffers and of the pin cache.
+    pub fn pinned_bytes(&self) -> usize {
+        let fixed: usize = self.memory.iter().map(|(_, memory)| memory.len() - PAGE).sum();
+        fixed + self.pins.stats().pinned_bytes
     }
 
     #[inline]

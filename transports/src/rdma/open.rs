@@ -42,6 +42,11 @@ pub fn open(
     if !(1..=Config::MAX_CREDITS).contains(&config.credits) {
         return Err(OpenError::Setting("the number of credits must be from 1 to 65536"));
     }
+    if config.max_connections == 0 {
+        return Err(OpenError::Setting(
+            "the most connections must be at least 1; for none, allow only ud",
+        ));
+    }
     if config.peer_timeout.as_millis() == 0 {
         return Err(OpenError::Setting("the peer timeout must be at least a millisecond"));
     }

@@ -69,7 +69,7 @@ pub enum State {
 /// The counts that the reliable channel does not keep.
 #[derive(Default)]
 pub struct Tally {
-    pub frames_sent: u64,
+    pub frames_sent: [u64; 3],
     pub frames_received: u64,
     pub malformed: u64,
     pub zero_copy_fetches: u64,

@@ -23,6 +23,12 @@ macro_rules! counts {
 counts! {
     /// Frames sent.
     frames_sent,
+    /// Those of them that went by XRC.
+    xrc_frames,
+    /// Those that went by RC.
+    rc_frames,
+    /// Those that went by UD.
+    ud_frames,
     /// Frames delivered.
     frames_received,
     /// Packets of the reliable UD stream, frames or set-up, sent for the first time.
@@ -50,6 +56,38 @@ counts! {
     reads,
 }
 
+impl Counts {
+    /// The frames that were sent by one carrier.
+    pub fn frames_sent_by(&self, carrier: Carrier) -> u64 {
+        match carrier {
+            Carrier::Xrc => self.xrc_frames,
+            Carrier::Rc => self.rc_frames,
+            Carrier::Ud => self.ud_frames,
+        }
+    }
+}
+
+/// What the transport holds of the adapter, and how its connection cache has done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ConnectionStats {
+    /// RC and XRC connections, with those that are opening or closing.
+    pub connections: u32,
+    /// The most that there have been.
+    pub peak_connections: u32,
+    /// The cap in force: the setting, or less while the adapter refuses queue pairs.
+    pub max_connections: u32,
+    /// Connections that were opened, whichever side asked.
+    pub promotions: u64,
+    /// Connections that this side closed to make room for others.
+    pub evictions: u64,
+    /// Queue pairs of every kind, with references to shared XRC ones.
+    pub queue_pairs: u32,
+    /// The most that there have been.
+    pub peak_queue_pairs: u32,
+    /// The fixed buffers, and the user's buffers that are registered now.
+    pub pinned_bytes: u64,
+}
+
 /// One peer's line in a report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PeerStats {
@@ -67,7 +105,10 @@ impl PeerStats {
     pub(super) fn new(peer: &Peer, channel: reliable::Counts) -> Self {
         let tally = &peer.tally;
         let counts = Counts {
-            frames_sent: tally.frames_sent,
+            frames_sent: tally.frames_sent.iter().sum(),
+            xrc_frames: tally.frames_sent[Carrier::Xrc as usize],
+            rc_frames: tally.frames_sent[Carrier::Rc as usize],
+            ud_frames: tally.frames_sent[Carrier::Ud as usize],
             frames_received: tally.frames_received,
             packets: channel.packets,
             resends: channel.resends,

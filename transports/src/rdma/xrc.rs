@@ -13,7 +13,7 @@ use hashbrown::HashMap;
 
 use super::Carrier;
 use super::hub::Hub;
-use super::nic::{Nic, note};
+use super::nic::Nic;
 use super::outbox::{Owner, QueueId};
 use super::peer::{Connected, Route, Slot};
 use super::wire::Record;
@@ -21,7 +21,7 @@ use crate::device::{self, Access, PortAddress, Qp, QpNum, QpSpec, SrqNum, XrcDom
 use crate::reliable::Seq;
 
 /// Failures on one peer's requests, with no frame drained in between, before we give up on it.
-const MAX_STRIKES: u8 = 8;
+const MAX    nic.device.connect(pair.qp, &to).inspect_err(|_| nic.destroy_qp(pair.qp))STRIKES: u8 = 8;
 
 #[derive(Default)]
 struct Node {
@@ -106,13 +106,13 @@ impl Xrc {
     ) {
         let made = match recv {
             QpNum(0) => create_far_end(hub, slot, generation, send),
-            recv => hub.nic.device.open_xrc_recv(recv).map(|qp| (qp, recv)),
+            recv => hub.nic.open_xrc_recv(recv).map(|qp| (qp, recv)),
         };
         let Ok((qp, QpNum(recv))) = made else {
             return hub.tell(slot, Record::XrcRefuse { generation });
         };
         if let Some(earlier) = self.held.insert(slot, qp) {
-            note(hub.nic.device.destroy_qp(earlier));
+            hub.nic.destroy_qp(earlier);
         }
         let [SrqNum(small), SrqNum(large)] = self.srqs;
         hub.tell(slot, Record::XrcAccept { generation, slot: slot.0, recv, small, large });
@@ -247,7 +247,7 @@ impl Xrc {
     pub fn close(&mut self, hub: &mut Hub, slot: Slot) {
         self.leave(hub, slot);
         if let Some(qp) = self.held.remove(&slot) {
-            note(hub.nic.device.destroy_qp(qp));
+            hub.nic.destroy_qp(qp);
         }
     }
 
@@ -256,7 +256,7 @@ impl Xrc {
         let mut held: Vec<_> = self.held.drain().collect();
         // The order decides which numbers the device gives out next, and a simulation must replay.
         held.sort_unstable_by_key(|&(slot, _)| slot);
-        held.into_iter().for_each(|(_, qp)| note(nic.device.destroy_qp(qp)));
+        held.into_iter().for_each(|(_, qp)| nic.destroy_qp(qp));
     }
 }
 
@@ -277,8 +277,8 @@ fn create_far_end(
 ) -> device::Result<(Qp, QpNum)> {
     let seed = hub.peers[slot].address.id.wrapping_add(generation.into());
     let to = hub.connection(slot, send, seed);
-    let device = &mut hub.nic.device;
-    let pair = device.create_qp(&QpSpec::XrcRecv { access: Access::REMOTE_READ })?;
+    let nic = &mut hub.nic;
+    let pair = nic.create_qp(&QpSpec::XrcRecv { access: Access::REMOTE_READ })?;
     device.connect(pair.qp, &to).inspect_err(|_| note(device.destroy_qp(pair.qp)))?;
     Ok((pair.qp, pair.number))
 }

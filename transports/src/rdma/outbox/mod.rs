@@ -65,7 +65,7 @@ impl Outbox {
         else {
             return Err(device::Error::Invalid("the queue pair has no send queue"));
         };
-        let queue = Queue::new(nic.device.create_qp(&spec)?, owner, send);
+        let queue = Queue::new(nic.create_qp(&spec)?, owner, send);
         Ok(QueueId(self.queues.insert(queue) as u32))
     }
 

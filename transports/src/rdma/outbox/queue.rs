@@ -99,7 +99,7 @@ impl Queue {
 
     pub fn destroy(&mut self, nic: &mut Nic) {
         if !matches!(self.state, State::Destroyed(_)) {
-            note(nic.device.destroy_qp(self.pair.qp));
+            nic.destroy_qp(self.pair.qp);
             self.state = State::Destroyed(nic.sweep());
         }
     }
