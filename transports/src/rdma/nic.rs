@@ -5,7 +5,9 @@
 use std::io;
 use std::ptr::NonNull;
 
-use crate::device::{self, Completion, Cq, Device, LocalKey, Mr, Qp, QpNum, QpSpec, QueuePair, Sge};
+use crate::device::{
+    self, Completion, Cq, Device, LocalKey, Mr, Qp, QpNum, QpSpec, QueuePair, Sge,
+};
 use crate::pins::{Access, Keys, Lookup, Pin, PinCache, PinError, Region, Registrar, Span};
 use crate::reliable::Nanos;
 
@@ -154,7 +156,17 @@ impl Nic {
         cq_depth: u32,
     ) -> device::Result<Self> {
         let cq = device.create_cq(cq_depth)?;
-        Ok(Self { device, cq, cq_depth, swept: 0, pins, pinned: <_>::default(), memory: vec![], queue_pairs: 0, peak_queue_pairs: 0 })
+        Ok(Self {
+            device,
+            cq,
+            cq_depth,
+            swept: 0,
+            pins,
+            pinned: <_>::default(),
+            memory: vec![],
+            queue_pairs: 0,
+            peak_queue_pairs: 0,
+        })
     }
 
     /// Pairs with `destroy_qp`.

@@ -21,7 +21,7 @@ use crate::device::{self, Access, PortAddress, Qp, QpNum, QpSpec, SrqNum, XrcDom
 use crate::reliable::Seq;
 
 /// Failures on one peer's requests, with no frame drained in between, before we give up on it.
-const MAX    nic.device.connect(pair.qp, &to).inspect_err(|_| nic.destroy_qp(pair.qp))STRIKES: u8 = 8;
+const MAX_STRIKES: u8 = 8;
 
 #[derive(Default)]
 struct Node {
@@ -279,6 +279,6 @@ fn create_far_end(
     let to = hub.connection(slot, send, seed);
     let nic = &mut hub.nic;
     let pair = nic.create_qp(&QpSpec::XrcRecv { access: Access::REMOTE_READ })?;
-    device.connect(pair.qp, &to).inspect_err(|_| note(device.destroy_qp(pair.qp)))?;
+    nic.device.connect(pair.qp, &to).inspect_err(|_| nic.destroy_qp(pair.qp))?;
     Ok((pair.qp, pair.number))
 }
