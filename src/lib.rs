@@ -56,4 +56,5 @@ pub mod raw {
     pub use tagwire_transports::{PeerId, device, pins, rdma};
 
     pub use crate::engine::{Backoff, Claim, Engine, Found, Simulated, Survey};
+    pub use crate::pmi::Pmi;
 }

@@ -54,7 +54,7 @@ pub enum PmiError {
 
 /// This process's session with its launcher.
 #[derive(Debug)]
-pub(crate) struct Pmi {
+pub struct Pmi {
     wire: Wire,
     rank: usize,
     size: usize,
@@ -67,7 +67,7 @@ pub(crate) struct Pmi {
 
 impl Pmi {
     /// Greets the launcher, or gives `None` if no launcher started this process.
-    pub(crate) fn from_env() -> Result<Option<Pmi>, PmiError> {
+    pub fn from_env() -> Result<Option<Pmi>, PmiError> {
         static CLAIMED: AtomicBool = AtomicBool::new(false);
 
         // With only some of these, carrying on as a job of one would hide a broken launch.
@@ -112,16 +112,18 @@ impl Pmi {
         Ok(Pmi { wire, rank, size, store, max_key, max_value, round: 0 })
     }
 
-    pub(crate) fn rank(&self) -> usize {
+    /// This process's number, from 0.
+    pub fn rank(&self) -> usize {
         self.rank
     }
 
-    pub(crate) fn size(&self) -> usize {
+    /// How many ranks there are.
+    pub fn size(&self) -> usize {
         self.size
     }
 
     /// Gives every rank's bytes, by rank. All ranks must call it, with at most 120 bytes each.
-    pub(crate) fn exchange(&mut self, mine: &[u8]) -> Result<Vec<Vec<u8>>, PmiError> {
+    pub fn exchange(&mut self, mine: &[u8]) -> Result<Vec<Vec<u8>>, PmiError> {
         let round = self.round;
         let key = |rank: usize| format!("tagwire-{round}-{rank}");
         let value = encode(mine);
@@ -147,7 +149,7 @@ impl Pmi {
     }
 
     /// Tells the launcher that this rank is leaving on purpose.
-    pub(crate) fn finalize(mut self) -> Result<(), PmiError> {
+    pub fn finalize(mut self) -> Result<(), PmiError> {
         self.wire.call("cmd=finalize", "finalize_ack", |_| Some(()))
     }
 }

@@ -66,6 +66,7 @@ fn config(id: u64, settings: &Settings) -> Config {
         credits: settings.credits.unwrap_or(defaults.credits),
         single_copy: settings.single_copy,
         peer_timeout: settings.peer_timeout,
+        max_connections: settings.max_connections,
         ..defaults
     }
 }

@@ -121,13 +121,18 @@ fn path_counts(counts: rdma::Counts) -> String {
 fn device_counts(rdma: &Rdma) -> String {
     let rdma::Counts { foreign, malformed, .. } = rdma.total_stats();
     let PinStats { hits, misses, uncached, evictions, invalidations, .. } = rdma.pin_stats();
+    let cache = rdma.connection_stats();
     // After an uncached miss the monitor has been tried already, so asking starts nothing.
     let refusal = (uncached > 0).then(Monitor::start).and_then(Result::err);
     format!(
-        " device={} foreign={foreign} malformed={malformed} cache_hits={hits} \
+        " device={} peak_connections={} promotions={} evictions={} \
+         foreign={foreign} malformed={malformed} cache_hits={hits} \
          cache_misses={misses} cache_uncached={uncached} cache_evictions={evictions} \
          cache_invalidations={invalidations}{}",
         rdma.device_name(),
+        cache.peak_connections,
+        cache.promotions,
+        cache.evictions,
         refusal.map(|why| format!(" why=\"{why}\"")).unwrap_or_default(),
     )
 }
