@@ -1,5 +1,6 @@
 # make run                  build, then show latency and bandwidth
 # make test                 every check; each one in CHECKS is also a target
+# make stress-seeds         1,000 small simulated jobs on a bad fabric; make test runs 42
 # make install PREFIX=DIR   the program and the Open MPI component; honours DESTDIR
 # make stage                the same under target/stage, where the MPI tests look for it
 #
@@ -29,7 +30,7 @@ COMPONENT_CFLAGS = $(CFLAGS) $(WARNINGS) -mcx16 -fPIC -fvisibility=hidden \
 	-Icapi/include $(MPI_CFLAGS)
 LIMITED := timeout --verbose --kill-after=10 $(TIMEOUT)
 
-.PHONY: all run test install stage program component clean $(CHECKS)
+.PHONY: all run test stress-seeds install stage program component clean $(CHECKS)
 .PHONY: build-packages mpi-packages test-packages
 # cargo is parallel already, and apt takes one caller at a time.
 .NOTPARALLEL:
@@ -82,6 +83,9 @@ test-rust: build-packages
 
 test-mpi: test-packages stage
 	$(LIMITED) $(CARGO) test --locked -p tagwire-mpi-tests --no-fail-fast
+
+stress-seeds: build-packages
+	$(LIMITED) $(CARGO) test --locked -p tagwire-cli --test program -- --ignored --nocapture a_thousand_seeds
 
 build-packages:
 	@scripts/install-packages $(BUILD_PACKAGES)

@@ -4,6 +4,7 @@ mod bench;
 mod info;
 mod mpirun;
 mod run;
+mod stress;
 
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -22,6 +23,7 @@ enum Command {
     Run(run::Args),
     Mpirun(mpirun::Args),
     Bench(bench::Args),
+    Stress(stress::Args),
     Info(info::Args),
 }
 
@@ -30,6 +32,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::main(&args),
         Command::Mpirun(_) => mpirun::main(),
         Command::Bench(args) => bench::main(&args),
+        Command::Stress(args) => stress::main(&args),
         Command::Info(_) => info::main(),
     };
     outcome.unwrap_or_else(|error| {

@@ -158,18 +158,11 @@ pub fn main(args: &Args) -> Result<ExitCode> {
 }
 
 fn launch(args: &Args) -> Result<ExitCode> {
-    // Each of such a launcher's ranks would start a job of its own, and spoil the others' figures.
-    if ["PMIX_RANK", "PMI_RANK", "PMI_PORT"].iter().any(|name| env::var_os(name).is_some()) {
-        return Err("this launcher sets no PMI_FD; run `tagwire bench` by itself, \
-                    or under `tagwire run`, mpiexec.hydra or `srun --mpi=pmi2`"
-            .into());
-    }
     let ranks = args.ranks.unwrap_or(2);
     args.benchmark.check_ranks(ranks)?;
     // A bad setting is reported once here, and not by every rank.
     Settings::from_env()?;
-    let command = [env::current_exe()?.into()].into_iter().chain(env::args_os().skip(1)).collect();
-    run::main(&run::Args { ranks, bind: None, command })
+    run::again_as_job("bench", ranks)
 }
 
 fn measure(args: &Args, sizes: &[usize], team: &Team) -> Result<()> {

@@ -9,8 +9,13 @@ use super::plan::{Form, Letter};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flaw {
-    Length { got: usize, sent: usize },
-    Corrupted { at: usize },
+    Length {
+        got: usize,
+        sent: usize,
+    },
+    Corrupted {
+        at: usize,
+    },
     Reordered,
     Duplicated,
     Lost,

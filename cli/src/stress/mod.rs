@@ -43,7 +43,9 @@ const DESCRIBED: usize = 20;
 /// The engine and transports are the real ones. The same options and TAGWIRE_* settings replay a
 /// simulation exactly. The exit status is 1 after any fault, leak or stall.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  tagwire stress --ranks 256 --pattern random --max-connections 4 --loss 5%")]
+#[command(
+    after_help = "Example:\n  tagwire stress --ranks 256 --pattern random --max-connections 4 --loss 5%"
+)]
 pub struct Args {
     /// How many ranks, from 2 to 32768 (4096 for alltoall, 1024 with --real) [default: 64; with
     /// --real, 4]

@@ -15,7 +15,8 @@ where
 {
     move |text| {
         let count = text.trim().parse().ok().filter(|count| range.contains(count));
-        count.ok_or_else(|| format!("give a whole number from {} to {}", range.start(), range.end()))
+        count
+            .ok_or_else(|| format!("give a whole number from {} to {}", range.start(), range.end()))
     }
 }
 

@@ -195,7 +195,8 @@ mod tests {
             for ranks in [2, 3, 8, 17, 18, 40] {
                 let plan = Plan::new(pattern, ranks, Some(9), 3, 1);
                 for step in 0..plan.steps() {
-                    let mut sent: Vec<_> = (0..ranks).flat_map(|it| plan.sent_by(it, step)).collect();
+                    let mut sent: Vec<_> =
+                        (0..ranks).flat_map(|it| plan.sent_by(it, step)).collect();
                     sent.sort_by_key(|letter| (letter.to, letter.from));
                     let due: Vec<_> = (0..ranks).flat_map(|it| plan.sent_to(it, step)).collect();
                     assert!(!sent.is_empty() && sent == due, "{pattern:?} of {ranks}");

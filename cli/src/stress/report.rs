@@ -127,13 +127,17 @@ impl Report {
         let kib = |bytes: u64| format!("{} KiB", bytes.div_ceil(1024));
         let mut text = self.title() + "\n";
         let mut line = |name: &str, value: String| _ = writeln!(text, "  {name:<22}{value}");
-        let kinds = format!("{unexpected} unexpected, {wildcards} by wildcard, {rendezvous} by rendezvous");
+        let kinds =
+            format!("{unexpected} unexpected, {wildcards} by wildcard, {rendezvous} by rendezvous");
         line("messages", format!("{messages} ({kinds})"));
         line("errors", self.tally.errors.to_string());
         line("RDMA frames", format!("{xrc_frames} xrc, {rc_frames} rc, {ud_frames} ud"));
         line("retransmits", self.tally.retransmits.to_string());
         line("connections", format!("{promotions} promotions, {evictions} evictions"));
-        line("most in one rank", format!("{peak_connections} connections, {peak_queue_pairs} queue pairs"));
+        line(
+            "most in one rank",
+            format!("{peak_connections} connections, {peak_queue_pairs} queue pairs"),
+        );
         line("heap per idle peer", format!("{} bytes", self.bytes_per_peer));
         line("pinned per rank", kib(self.tally.pinned_bytes));
         if let Some(model) = &self.model {

@@ -68,7 +68,8 @@ impl Scaling {
             for report in reports {
                 let (tally, parts) = (report.tally, kibibytes(report));
                 let counts = [report.ranks.into(), tally.peak_connections, tally.peak_queue_pairs];
-                let cells = counts.into_iter().chain(parts).chain([parts.iter().sum(), tally.evictions]);
+                let cells =
+                    counts.into_iter().chain(parts).chain([parts.iter().sum(), tally.evictions]);
                 let cells: Vec<_> = cells.map(|cell| cell.to_string()).collect();
                 let _ = writeln!(text, "| {name} | {} |", cells.join(" | "));
             }

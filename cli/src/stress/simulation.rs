@@ -60,7 +60,10 @@ pub fn run(plan: Plan, cluster: Cluster, settings: &Settings, bar: &ProgressBar)
     if let Err(failure) = exchanged.and_then(|()| job.close()) {
         report.fail(failure);
     }
-    job.fabric.violations().iter().for_each(|it| report.fail(format!("misuse of the adapter: {it}")));
+    job.fabric
+        .violations()
+        .iter()
+        .for_each(|it| report.fail(format!("misuse of the adapter: {it}")));
     let mut heap_bytes = 0;
     for mut rank in job.ranks {
         report.tally.merge(&rank.tally);
@@ -103,13 +106,20 @@ impl Job {
         let Cluster { ranks_per_node, loss, reordering, qp_refusal, seed } = cluster;
         let (fabric, mut ids) = (Fabric::new(seed), fastrand::Rng::with_seed(!seed));
         let (reliable_loss, duplication) = (loss.min(MAX_RELIABLE_LOSS), reordering / 4.0);
-        fabric.set_faults(Faults { loss, reliable_loss, reordering, duplication, ..<_>::default() });
+        fabric.set_faults(Faults {
+            loss,
+            reliable_loss,
+            reordering,
+            duplication,
+            ..<_>::default()
+        });
         let mut ranks = Vec::with_capacity(plan.ranks as usize);
         for me in 0..plan.ranks {
             if me % ranks_per_node == 0 {
                 fabric.add_node(NodeConfig::default());
             }
-            let (engine, on_free) = open(&fabric, NodeId(me / ranks_per_node), ids.u64(..), settings)?;
+            let (engine, on_free) =
+                open(&fabric, NodeId(me / ranks_per_node), ids.u64(..), settings)?;
             fabric.configure(RankId(me), RankConfig { qp_refusal, ..RankConfig::default() });
             ranks.push(Rank::new(engine, me, on_free));
         }
@@ -131,7 +141,9 @@ impl Job {
                 let rank = &mut self.ranks[me as usize];
                 let had = (rank.steps_done(), rank.tally.messages);
                 let mut turns = 0;
-                while turns < TURNS && rank.turn(&self.world).map_err(|it| format!("rank {me}: {it}"))? {
+                while turns < TURNS
+                    && rank.turn(&self.world).map_err(|it| format!("rank {me}: {it}"))?
+                {
                     turns += 1;
                 }
                 schedule.wake(me, if turns == TURNS { Duration::ZERO } else { deadline(rank) });
@@ -201,7 +213,9 @@ impl Job {
         let mut schedule = Schedule::new(&self.fabric, self.world.plan.ranks);
         let mut open = self.ranks.len();
         while open > 0 {
-            for me in schedule.tick().ok_or_else(|| format!("stalled: {open} ranks cannot close"))? {
+            for me in
+                schedule.tick().ok_or_else(|| format!("stalled: {open} ranks cannot close"))?
+            {
                 let rank = &mut self.ranks[me as usize];
                 if !rank.engine.is_open() {
                     continue;
@@ -249,7 +263,8 @@ mod tests {
 
     #[test]
     fn the_audit_finds_a_broken_cap_and_what_is_not_given_back() {
-        let cluster = Cluster { ranks_per_node: 1, loss: 0.0, reordering: 0.0, qp_refusal: 0.0, seed: 1 };
+        let cluster =
+            Cluster { ranks_per_node: 1, loss: 0.0, reordering: 0.0, qp_refusal: 0.0, seed: 1 };
         let settings = Settings::default().set("transports", "rc").unwrap();
         let plan = Plan::new(Pattern::Alltoall, 4, Some(1), 1, 1);
         let mut job = Job::open(plan, cluster, &settings).unwrap();

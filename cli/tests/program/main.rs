@@ -7,4 +7,5 @@ mod joining;
 mod launcher;
 mod mpirun;
 mod pmi;
+mod stress;
 mod support;

@@ -199,7 +199,9 @@ impl Rank {
         let sends = self.operations.len() - (step.posted - step.completed);
         let first = step.ledger.findings().next().map(|it| format!("; {it}")).unwrap_or_default();
         let (me, step) = (self.me, step.number);
-        Some(format!("rank {me} waits in step {step} for {sends} sends, {receives} receives{first}"))
+        Some(format!(
+            "rank {me} waits in step {step} for {sends} sends, {receives} receives{first}"
+        ))
     }
 
     /// Takes the engine's counts, and looks for a message too many.

@@ -33,7 +33,9 @@ fn verdict(asking: Asking, tamper: impl FnOnce(&mut Mail)) -> String {
         // SAFETY: the sender is shut down before `mail` is dropped.
         let source = unsafe { Source::new(bytes.as_ptr(), bytes.len(), None) };
         let word = word(*letter);
-        sender.send(raw::Send { source, bits: 0, token: 0, peer, word, synchronous: false }).unwrap();
+        sender
+            .send(raw::Send { source, bits: 0, token: 0, peer, word, synchronous: false })
+            .unwrap();
     }
     let mut rank = Rank::new(receiver, 0, Box::new(drop));
     for _ in 0..10_000 {
@@ -68,7 +70,10 @@ fn catches_a_reordered_message() {
 
 #[test]
 fn catches_a_duplicated_message() {
-    catches(|mail| mail.insert(1, mail[0].clone()), "message 0 of step 0 from rank 1 was delivered twice");
+    catches(
+        |mail| mail.insert(1, mail[0].clone()),
+        "message 0 of step 0 from rank 1 was delivered twice",
+    );
     catches(|mail| mail.push(mail[2].clone()), "message 2 of step 0 from rank 1 was not due");
 }
 
