@@ -8,8 +8,8 @@ use zerocopy::FromBytes;
 use super::address::Address;
 use super::hub::Hub;
 use super::parts::Parts;
-use super::peer::{Change, Route, Slot, State};
-use super::wire::{Datagram, Envelope, Prefix, Record};
+use super::peer::{Change, Slot, State};
+use super::wire::{CLASS_BYTES, Datagram, Envelope, Prefix, Record};
 use super::{Carrier, connected};
 use crate::device::GRH_LEN;
 use crate::reliable::{Arrival, PacketHeader, Seq};
@@ -29,6 +29,7 @@ impl Arrivals {
     pub fn connected(
         &mut self,
         hub: &mut Hub,
+        parts: &mut Parts,
         carrier: Carrier,
         bytes: &[u8],
         sink: &mut impl Sink,
@@ -47,6 +48,7 @@ impl Arrivals {
         peer.heard = true;
         peer.order.credit(Seq(prefix.drained.get()));
         if !frame.is_empty() && peer.state != State::Deaf {
+            parts.connections.cache.touch(slot.0, 1);
             hub.receive(slot, carrier, frame, sink);
         }
     }
@@ -72,7 +74,8 @@ impl Arrivals {
             return;
         };
         let from = envelope.from.get();
-        let Some(slot) = hub.peers.find(from).or_else(|| welcome(hub, from, &datagram, sink))
+        let Some(slot) =
+            hub.peers.find(from).or_else(|| welcome(hub, parts, from, &datagram, sink))
         else {
             self.foreign += 1;
             return;
@@ -86,8 +89,8 @@ impl Arrivals {
                 hub.ud.goodbye(&mut hub.nic, &mut hub.outbox, to, Envelope::GAVE_UP);
             }
             (Datagram::Goodbye { gave_up, next_frame }, State::Live) => {
-                let peer = &mut hub.peers[slot];
-                (peer.state, peer.route) = (State::Parting, Route::Blocked);
+                hub.peers[slot].state = State::Parting;
+                hub.peers.reset_route(slot);
                 let why = "it has given up on this endpoint; look for the error there";
                 let fault = if gave_up { Fault::Other(why.into()) } else { Fault::Closed };
                 hub.peers.changes.push_back((slot, Change::Parting(fault, next_frame)));
@@ -109,7 +112,7 @@ impl Arrivals {
         let arrival = hub.ud.reliable.receive(slot.channel(), header, body, hub.now);
         let peer = &mut hub.peers[slot];
         if arrival == Arrival::Malformed {
-            peer.tally.malformed += 1;
+            peer.tally.rare().malformed += 1;
             return;
         }
         peer.heard = true;
@@ -127,14 +130,35 @@ impl Arrivals {
 fn deliver(hub: &mut Hub, parts: &mut Parts, slot: Slot, body: &[u8], sink: &mut impl Sink) {
     match body.first() {
         _ if hub.peers[slot].state == State::Deaf => {}
-        Some(..Header::RESERVED) => hub.receive(slot, Carrier::Ud, body, sink),
-        _ => parts.on_record(hub, slot, body),
+        Some(..Header::RESERVED) => {
+            parts.connections.cache.count_received(slot.0, 1);
+            hub.receive(slot, Carrier::Ud, body, sink);
+        }
+        _ => match Record::parse(body) {
+            Some((Record::Salvaged { left }, part)) => {
+                match hub.early.assemble(slot, part, left == 0) {
+                    Some(frame) if frame.len() > CLASS_BYTES[1] => {
+                        hub.peers.reject(slot, "a frame that is too long")
+                    }
+                    Some(frame) => hub.receive(slot, Carrier::Xrc, &frame, sink),
+                    None => {}
+                }
+            }
+            Some((record, tail)) => parts.on_record(hub, slot, record, tail),
+            None => hub.peers.reject(slot, "an unknown or truncated record"),
+        },
     }
 }
 
 /// Adds the sender of a `Hello`, if it is reachable and the sink will have it.
 #[cold]
-fn welcome(hub: &mut Hub, from: u64, datagram: &Datagram, sink: &mut impl Sink) -> Option<Slot> {
+fn welcome(
+    hub: &mut Hub,
+    parts: &mut Parts,
+    from: u64,
+    datagram: &Datagram,
+    sink: &mut impl Sink,
+) -> Option<Slot> {
     let &Datagram::Stream(header, body) = datagram else { return None };
     let (Record::Hello {}, addresses) = Record::parse(body)? else { return None };
     let (address, introduction) = addresses.split_at_checked(Address::LEN)?;
@@ -142,5 +166,7 @@ fn welcome(hub: &mut Hub, from: u64, datagram: &Datagram, sink: &mut impl Sink) 
     if !header.opens_stream() || met.1.id != from || introduction.len() > MAX_ADDRESS {
         return None;
     }
-    Some(hub.add_peer(sink.introduce(introduction)?, met))
+    let slot = hub.add_peer(sink.introduce(introduction)?, met);
+    parts.connections.cache.add_peer(slot.0);
+    Some(slot)
 }

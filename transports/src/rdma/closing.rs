@@ -4,10 +4,13 @@
 //! leaving, and from then on takes a short silence for our close. So it ends cleanly even if our
 //! last acknowledgement and every copy of our goodbye are lost.
 
+use std::collections::VecDeque;
+
+use super::connections::Connections;
 use super::hub::Hub;
 use super::nic::Request;
 use super::outbox::BATCH;
-use super::peer::{Route, Slot};
+use super::peer::Slot;
 use super::wire::{Envelope, Record};
 use crate::device::Completion;
 use crate::reliable::Nanos;
@@ -25,6 +28,9 @@ const STANDSTILL: u32 = 256;
 pub struct Closing {
     process: u32,
     linger_until: Nanos,
+    /// Peers that may lack frames, and those that have not acknowledged that we are leaving.
+    undelivered: VecDeque<Slot>,
+    unacknowledged: VecDeque<Slot>,
     /// Lets the adapter work during a call that waits for it.
     pub pause: Box<dyn FnMut() + Send>,
 }
@@ -34,6 +40,8 @@ impl Default for Closing {
         Self {
             process: std::process::id(),
             linger_until: 0,
+            undelivered: VecDeque::new(),
+            unacknowledged: VecDeque::new(),
             pause: Box::new(std::thread::yield_now),
         }
     }
@@ -45,31 +53,43 @@ impl Closing {
         self.process == std::process::id()
     }
 
-    /// One step of an orderly close. `resent` says that no frame for a peer waits to be repeated.
-    pub fn finish(&mut self, hub: &mut Hub, resent: impl Fn(Slot) -> bool) -> bool {
-        let now = hub.nic.now();
-        let (mut delivered, mut acknowledged) = (true, true);
-        for slot in hub.peers.slots() {
-            let peer = &hub.peers[slot];
-            if !peer.is_live() {
-                continue;
-            }
-            let drained = peer.order.credited == peer.order.next_sent;
-            let has_all = match peer.route {
-                _ if drained => true,
-                Route::Connected(route) => hub.sender(slot, route).flush(),
-                Route::Datagram => false,
-                Route::Unasked | Route::Blocked => resent(slot),
-            };
-            delivered &= has_all;
-            if has_all && !std::mem::replace(&mut hub.peers[slot].knows_we_leave, true) {
-                hub.tell(slot, Record::Leaving {});
-                self.linger_until = now + LINGER;
-            }
-            acknowledged &= hub.ud.reliable.is_flushed(slot.channel());
+    /// One step of an orderly close. It looks at every peer at first, and once more to confirm the
+    /// end if anything was sent meanwhile. Otherwise it looks at a few of those that it waits for.
+    pub fn finish(&mut self, hub: &mut Hub, connections: &Connections) -> bool {
+        hub.now = hub.nic.now();
+        for _ in 0..BATCH {
+            let next = [self.undelivered.pop_front(), self.unacknowledged.pop_front()];
+            next.into_iter().flatten().for_each(|slot| self.look_at(hub, connections, slot));
         }
-        hub.flush_now();
-        delivered && (acknowledged || now >= self.linger_until)
+        if self.is_over(hub.now) && std::mem::take(&mut hub.has_news) {
+            self.unacknowledged.clear();
+            hub.peers.slots().for_each(|slot| self.look_at(hub, connections, slot));
+        }
+        hub.flush();
+        self.is_over(hub.now)
+    }
+
+    fn is_over(&self, now: Nanos) -> bool {
+        self.undelivered.is_empty() && (self.unacknowledged.is_empty() || now >= self.linger_until)
+    }
+
+    fn look_at(&mut self, hub: &mut Hub, connections: &Connections, slot: Slot) {
+        let peer = &mut hub.peers[slot];
+        if !peer.is_live() {
+            return;
+        }
+        peer.has_streamed &= !hub.ud.reliable.is_flushed(slot.channel());
+        let drained = peer.order.credited == peer.order.next_sent;
+        if !drained && (peer.has_streamed || !connections.flush(hub, slot)) {
+            return self.undelivered.push_back(slot);
+        }
+        if !std::mem::replace(&mut hub.peers[slot].knows_we_leave, true) {
+            hub.tell(slot, Record::Leaving {});
+            self.linger_until = hub.now + LINGER;
+        }
+        if !hub.ud.reliable.is_flushed(slot.channel()) {
+            self.unacknowledged.push_back(slot);
+        }
     }
 
     /// Says goodbye to every live peer, and waits a bounded time for the adapter to send that.

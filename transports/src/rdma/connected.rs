@@ -1,4 +1,4 @@
-//! The data path that RC and XRC share, once `rc` or `xrc` has opened a route.
+//! The data path that RC and XRC share, once `connections` has opened a route.
 
 use zerocopy::IntoBytes;
 
@@ -64,29 +64,26 @@ impl Sender<'_> {
         want: usize,
         fill: impl FnOnce(&mut [u8]) -> (Header, usize),
     ) -> bool {
-        let prefix = self.prefix();
+        let (prefix, is_xrc) = (self.prefix(), self.route.srqs.is_some());
         self.message(CONNECTED_HEAD + want.min(MAX_FRAME), |peer, room| {
             let (heads, payload) = room.split_at_mut(CONNECTED_HEAD);
             let (header, used) = fill(payload);
             let (first, second) = heads.split_at_mut(size_of::<Prefix>());
             first.copy_from_slice(prefix.as_bytes());
             second.copy_from_slice(peer.order.stamp(header, credits).as_bytes());
+            let rare = peer.tally.rare();
+            *(if is_xrc { &mut rare.xrc_frames } else { &mut rare.rc_frames }) += 1;
             CONNECTED_HEAD + used
-        })
-    }
-
-    /// Sends a whole message that was made earlier.
-    pub fn repeat(&mut self, message: &[u8]) -> bool {
-        self.message(message.len(), |_, room| {
-            room.copy_from_slice(message);
-            message.len()
         })
     }
 
     /// Returns credit in a bare prefix.
     pub fn credit(&mut self) -> bool {
         let prefix = self.prefix();
-        self.repeat(prefix.as_bytes())
+        self.message(size_of::<Prefix>(), |_, room| {
+            room.copy_from_slice(prefix.as_bytes());
+            room.len()
+        })
     }
 
     /// Makes the peer's adapter answer on one class's queue, by a read of nothing. That takes no
@@ -102,12 +99,14 @@ impl Sender<'_> {
 
     /// Whether the peer's adapter has confirmed everything. If not, sees to it that it will.
     pub fn flush(&mut self) -> bool {
-        let queues = self.route.queues;
-        for (class, queue) in queues.into_iter().enumerate() {
-            if !self.outbox.is_idle(queue) && !self.outbox.awaits_completion(queue) {
+        let mut is_confirmed = true;
+        for (class, queue) in self.route.queues.into_iter().enumerate() {
+            let will_complete = self.outbox.will_complete(queue, self.slot);
+            if will_complete == Some(false) {
                 self.probe(class);
             }
+            is_confirmed &= will_complete.is_none();
         }
-        queues.iter().all(|&queue| self.outbox.is_idle(queue))
+        is_confirmed
     }
 }

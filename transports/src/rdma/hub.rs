@@ -2,11 +2,12 @@
 
 use super::address::Address;
 use super::nic::Nic;
+use super::nodes::{NodeId, Nodes};
 use super::order::{EarlyFrames, Turn};
 use super::outbox::{MAX_INLINE, Outbox};
-use super::peer::{Change, Connected, Peers, Route, Slot, State};
+use super::peer::{Change, Connected, Contact, Peers, Route, Slot, State};
 use super::ud::Ud;
-use super::wire::{self, FrameHead, Record};
+use super::wire::{self, FrameHead, Prefix, Record};
 use super::{Carrier, Config, connected};
 use crate::device::{Connection, QpNum, Retry, SendQueue};
 use crate::reliable::{Nanos, Seq};
@@ -17,11 +18,14 @@ pub struct Hub {
     pub outbox: Outbox,
     pub ud: Ud,
     pub peers: Peers,
+    pub nodes: Nodes,
     pub early: EarlyFrames,
     pub config: Config,
     pub local: Address,
     /// The time of the latest poll.
     pub now: Nanos,
+    /// Whether a frame was sent or a peer added since a close last looked at them all.
+    pub has_news: bool,
 }
 
 impl Hub {
@@ -32,20 +36,18 @@ impl Hub {
 
     /// Adds a peer that no packet will reach, to be reported lost.
     pub fn add_unreachable(&mut self, name: PeerId, why: String) -> Slot {
-        let slot = self.add(name, self.local);
+        let slot = self.add(name, self.local, NodeId::default());
         self.peers.end(slot, State::Deaf, Fault::Other(why));
         slot
     }
 
     /// Adds a peer, given what [`Address::meet`] made of its address.
     pub fn add_peer(&mut self, name: PeerId, (carrier, address): (Carrier, Address)) -> Slot {
-        let slot = self.add(name, address);
+        let node = self.nodes.find_or_add(&mut self.nic, address.port, address.domain);
+        let slot = self.add(name, address, node.as_ref().copied().unwrap_or_default());
         self.peers.index_by_id(slot);
-        match self.ud.handle(&mut self.nic, address.port) {
-            Ok(ah) => {
-                self.peers[slot].ah = Some(ah);
-                self.peers[slot].choose(carrier);
-            }
+        match node {
+            Ok(node) => self.peers.admit(slot, self.nodes[node].ah, carrier),
             Err(error) => {
                 let (device, port) = (self.nic.device.name(), address.port);
                 let why = format!("{device} has no way to its port, {port}: {error}");
@@ -55,8 +57,9 @@ impl Hub {
         slot
     }
 
-    fn add(&mut self, name: PeerId, address: Address) -> Slot {
-        let slot = self.peers.add(name, address);
+    fn add(&mut self, name: PeerId, address: Address, node: NodeId) -> Slot {
+        let slot = self.peers.add(name, Contact::new(address, node));
+        self.has_news = true;
         let channel = self.ud.reliable.open(self.patience(), self.nic.now());
         debug_assert_eq!(channel, slot.channel());
         slot
@@ -75,15 +78,28 @@ impl Hub {
         if !peer.order.has_credit(credits, lane) {
             return false;
         }
-        let sent = if matches!(peer.route, Route::Datagram) {
+        let sent = if peer.is_on_ud() {
             self.ud.send(&mut self.nic, &mut self.outbox, (slot, peer), (lane, credits, want), fill)
         } else {
             let route = self.peers.connection(slot);
             route.is_some_and(|route| self.sender(slot, route).frame(credits, want, fill))
         };
-        let peer = &mut self.peers[slot];
-        peer.tally.frames_sent[peer.carrier.unwrap_or(Carrier::Ud) as usize] += u64::from(sent);
+        self.peers[slot].tally.frames_sent += u64::from(sent);
+        self.has_news = true;
         sent
+    }
+
+    /// Sends, in the UD stream, what a failed XRC queue pair may not have delivered.
+    pub fn salvage(&mut self, slot: Slot, message: &[u8]) {
+        let (peer, frame) = (&mut self.peers[slot], &message[size_of::<Prefix>()..]);
+        let Some((head, _)) = wire::frame(frame) else { return self.tell(slot, Record::Credit {}) };
+        if Seq(head.seq.get()).since(peer.order.credited) >= 0 {
+            (peer.has_streamed, self.has_news) = (true, true);
+            let parts = frame.chunks(wire::slice_len(peer.address.mtu));
+            for (left, part) in (0..parts.len() as u8).rev().zip(parts) {
+                self.tell_with(slot, Record::Salvaged { left }, part);
+            }
+        }
     }
 
     #[inline]
@@ -137,8 +153,7 @@ impl Hub {
 
     /// Tells a peer how far its frames have been drained, in a way that cannot get lost for good.
     pub fn return_credit(&mut self, slot: Slot, asked_by: Carrier) {
-        let route = self.peers[slot].route;
-        match route {
+        match self.peers.route(slot) {
             // If this acknowledgement is lost, the peer asks for another.
             _ if asked_by == Carrier::Ud => self.ud.reliable.hasten_ack(slot.channel()),
             Route::Connected(route) if self.sender(slot, route).credit() => {}
@@ -163,7 +178,7 @@ impl Hub {
         let timeout = self.config.peer_timeout;
         self.ud.flush(&mut self.nic, &mut self.outbox, &mut self.peers, self.now, |peers, slot| {
             // With a connection the peer's adapter vouches for it, however long it computes.
-            if peers[slot].is_leaving || !matches!(peers[slot].route, Route::Connected(_)) {
+            if peers[slot].is_leaving || !matches!(peers.route(slot), Route::Connected(_)) {
                 let why = format!(
                     "it has not answered over UD for {timeout:?}; check that its process lives \
                      and the link is up, or raise the peer timeout if it computes for that long"
@@ -190,7 +205,8 @@ impl Hub {
     /// How to reach a peer's queue pair. Both ends derive the first packet number from `seed`,
     /// so that packets of an earlier connection under the same numbers are unlikely to fit.
     pub fn connection(&self, slot: Slot, qp: QpNum, seed: u64) -> Connection {
-        let Address { port, mtu, reads, .. } = self.peers[slot].address;
+        let Contact { node, mtu, reads, .. } = self.peers[slot].address;
+        let port = self.nodes[node].port;
         let psn = wire::mix(seed) as u32 & 0xff_ffff;
         // The tries, each up to four times as long as asked, fit half of the peer timeout. There are
         // six retries because Soft-RoCE takes seven to mean for ever.

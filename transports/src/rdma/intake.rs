@@ -132,7 +132,7 @@ impl Intake {
             if !fetch.failed && funnel.closes_at(&hub.nic) <= hub.now {
                 let mut runs = Vec::new();
                 let repairs = funnel.close(&mut hub.nic, |run| runs.push(run));
-                hub.peers[fetch.peer].tally.zero_copy_repairs += repairs;
+                hub.peers[fetch.peer].tally.rare().zero_copy_repairs += repairs;
                 runs.into_iter().for_each(|run| fetch.ask_for_patches(hub, fetch.bytes_of(&run)));
             }
             if !fetch.failed && funnel.is_ready(&hub.nic) {
@@ -141,7 +141,7 @@ impl Intake {
             let complete = fetch.left.is_empty() && fetch.owed.is_empty() && !funnel.is_open();
             if complete || fetch.failed {
                 funnel.close(&mut hub.nic, drop);
-                hub.peers[fetch.peer].tally.zero_copy_fetches += u64::from(complete);
+                hub.peers[fetch.peer].tally.rare().zero_copy_fetches += u64::from(complete);
                 ended(fetch.token, complete);
                 *vacancy = None;
                 self.busy -= 1;

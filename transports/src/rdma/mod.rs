@@ -1,21 +1,24 @@
 //! The RDMA transport: RC, XRC and UD on one port, behind one choice for each peer.
 //!
 //! A frame goes out through `hub`, which takes a credit from `order` and hands it to `ud` or
-//! `connected`. It comes in through `arrivals` and `hub` again. All else is in `parts`: `rc` and
-//! `xrc` open routes, `exposures` and `reads` move buffers by RDMA read, and `outflow`, `intake`
-//! and `funnel` by zero-copy receive. `docs/rdma.md` describes the protocols.
+//! `connected`. It comes in through `arrivals` and `hub` again. All else is in `parts`:
+//! `connections` opens and closes routes with `rc` and `xrc`, `exposures` and `reads` move buffers
+//! by RDMA read, and `outflow`, `intake` and `funnel` by zero-copy receive. `docs/rdma.md`
+//! describes the protocols.
 
 mod address;
 mod arrivals;
 mod closing;
 mod config;
 mod connected;
+mod connections;
 mod exposures;
 mod funnel;
 mod hub;
 mod inbox;
 mod intake;
 mod nic;
+mod nodes;
 mod open;
 mod order;
 mod outbox;
@@ -74,7 +77,7 @@ pub struct Rdma {
 }
 
 impl Rdma {
-    /// Makes the fixed queues and buffers. Connections are made when a peer is first sent to.
+    /// Makes the fixed queues and buffers. Connections are made as traffic calls for them.
     pub fn open(
         device: Box<dyn Device>,
         pins: Box<dyn PinCache>,
@@ -129,7 +132,11 @@ impl Rdma {
     /// Each peer that this endpoint has dealt with.
     pub fn peer_stats(&self) -> impl Iterator<Item = PeerStats> {
         self.hub.peers.slots().map(|slot| {
-            PeerStats::new(&self.hub.peers[slot], self.hub.ud.reliable.counts(slot.channel()))
+            PeerStats::new(
+                &self.hub.peers[slot],
+                self.hub.peers.route(slot),
+                self.hub.ud.reliable.counts(slot.channel()),
+            )
         })
     }
 
@@ -142,13 +149,16 @@ impl Rdma {
 
     /// Connections, queue pairs and pinned memory.
     pub fn connection_stats(&self) -> ConnectionStats {
-        let nic = &self.hub.nic;
+        let (nic, cache) = (&self.hub.nic, self.parts.connections.cache.stats());
         ConnectionStats {
-            max_connections: self.hub.config.max_connections,
+            connections: if self.closing.is_some() { cache.connections } else { 0 },
+            peak_connections: cache.peak,
+            max_connections: cache.cap,
+            promotions: cache.promotions,
+            evictions: cache.evictions,
             queue_pairs: nic.queue_pairs,
             peak_queue_pairs: nic.peak_queue_pairs,
             pinned_bytes: nic.pinned_bytes() as u64,
-            ..ConnectionStats::default()
         }
     }
 
@@ -168,7 +178,7 @@ impl Rdma {
                     (Carrier::Ud, Err(cause @ Status::Flushed)) => self.parts.fail(hub, &cause),
                     (_, Err(Status::Flushed)) => {}
                     (Carrier::Ud, _) => self.arrivals.datagram(hub, &mut self.parts, bytes, sink),
-                    _ => self.arrivals.connected(hub, carrier, bytes, sink),
+                    _ => self.arrivals.connected(hub, &mut self.parts, carrier, bytes, sink),
                 }
             }
             Request::Send { queue, number } => hub.outbox.complete(queue, number, done.status()),
@@ -199,6 +209,7 @@ impl Transport for Rdma {
             },
             (Err(why), _) => hub.add_unreachable(peer, why.to_string()),
         };
+        self.parts.connections.cache.add_peer(slot.0);
         let on_ud = hub.peers[slot].carrier == Some(Carrier::Ud);
         let eager_limit = if on_ud { EAGER_LIMITS.1 } else { EAGER_LIMITS.0 };
         Link { id: LinkId(slot.0), eager_limit, arrival: None }
@@ -212,14 +223,18 @@ impl Transport for Rdma {
         want: usize,
         fill: impl FnOnce(&mut [u8]) -> (Header, usize),
     ) -> bool {
-        self.hub.send(Slot(link.0), lane, want, fill)
+        let sent = self.hub.send(Slot(link.0), lane, want, fill);
+        if sent {
+            self.parts.connections.count_sent(&mut self.hub, Slot(link.0), 1);
+        }
+        sent
     }
 
     #[inline]
     fn send(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
         let peer = &self.hub.peers[Slot(link.0)];
-        let on_ud = matches!(peer.route, Route::Datagram);
-        let most = if on_ud { ud::max_frame(peer.address.mtu) } else { connected::MAX_FRAME };
+        let most =
+            if peer.is_on_ud() { ud::max_frame(peer.address.mtu) } else { connected::MAX_FRAME };
         payload.len() <= most
             && self.send_with(link, Lane::Data, payload.len(), |room| {
                 room.copy_from_slice(payload);
@@ -232,7 +247,8 @@ impl Transport for Rdma {
         if !hub.config.single_copy || len <= NOT_WORTH_FETCHING || !hub.peers[slot].is_live() {
             return None;
         }
-        let read = hub.peers[slot].carrier != Some(Carrier::Ud);
+        self.parts.connections.count_sent(hub, slot, connections::frames_in(len));
+        let read = self.parts.connections.may_be_read(hub, slot);
         let ticket = self.parts.exposures.expose(&mut hub.nic, slot, Span::new(data, len), read);
         Some(Handle(zerocopy::transmute!(ticket)))
     }
@@ -255,13 +271,19 @@ impl Transport for Rdma {
             return false;
         }
         let ticket: Ticket = zerocopy::transmute!(from.0);
+        let Parts { connections, intake, reads, .. } = &mut self.parts;
+        connections.count_sent(hub, slot, connections::frames_in(len));
+        let may_read = match hub.peers.route(slot) {
+            Route::Connected(route) => connections.cache.may_pin(route.conn),
+            _ => false,
+        };
         // SAFETY: the caller lends the buffer until `fetched` or `shut_down`, and `Parts` calls
         // `fetched` only for tokens that these two have finished with.
         let started = unsafe {
-            if hub.peers[slot].carrier == Some(Carrier::Ud) {
-                self.parts.intake.start(hub, (slot, ticket.exposure.get()), into, token)
+            if !may_read && hub.peers[slot].may_use_ud() {
+                intake.start(hub, (slot, ticket.exposure.get()), into, token)
             } else {
-                self.parts.reads.start(hub, slot, ticket, into, token);
+                reads.start(hub, &mut connections.cache, (slot, ticket), into, token);
                 true
             }
         };
@@ -293,8 +315,10 @@ impl Transport for Rdma {
 
     fn finish(&mut self) -> bool {
         self.parts.settle(&mut self.hub);
-        let resent = |slot| self.parts.xrc.as_ref().is_none_or(|xrc| xrc.is_flushed(slot));
-        self.closing.as_mut().is_none_or(|closing| closing.finish(&mut self.hub, resent))
+
+        self.closing
+            .as_mut()
+            .is_none_or(|closing| closing.finish(&mut self.hub, &self.parts.connections))
     }
 
     fn shut_down(&mut self) {
@@ -305,8 +329,10 @@ impl Transport for Rdma {
         closing.say_goodbye(hub);
         hub.outbox.destroy(&mut hub.nic, |owner| owner == Owner::Ud);
         self.inbox.close(&mut hub.nic);
-        parts.xrc.iter_mut().for_each(|xrc| xrc.release(&mut hub.nic));
-        hub.ud.close(&mut hub.nic);
+        parts.connections.release(&mut hub.nic);
+        // The cache stays for its statistics.
+        self.parts.connections = parts.connections;
+        hub.nodes.close(&mut hub.nic);
         parts.reads.abandon(&mut hub.nic);
         parts.outflow.abandon(&mut hub.nic);
         hub.peers.slots().for_each(|slot| parts.exposures.forget(hub, slot));

@@ -1,6 +1,9 @@
 //! Finds out which carriers the device has, and makes their fixed queues and buffers.
 
+use tagwire_conn_cache::Cache;
+
 use super::address::Address;
+use super::connections::Connections;
 use super::funnel::{Funnel, HEAD_LEN};
 use super::hub::Hub;
 use super::inbox::{Inbox, Queue};
@@ -149,20 +152,23 @@ fn build(
     let datagrams = (pools.datagram_receives, GRH_LEN + mtu.bytes());
     inbox.add(&mut nic, Carrier::Ud, Queue::Own(pair.qp), datagrams)?;
     let class = |class: usize| (pools.shared_receives[class], CLASS_BYTES[class]);
+    let (mut rc, mut xrc) = (None, None);
     if config.carriers.contains(Carrier::Rc) {
         let mut make = |class: (u32, usize)| {
             let srq = nic.device.create_srq(class.0, 1)?;
             inbox.add(&mut nic, Carrier::Rc, Queue::Shared(srq), class).map(|()| srq)
         };
-        parts.rc = Some(Rc::new([make(class(0))?, make(class(1))?]));
+        rc = Some(Rc::new([make(class(0))?, make(class(1))?]));
     }
     if config.carriers.contains(Carrier::Xrc) {
         let mut make = |class: (u32, usize)| {
             let (srq, number) = nic.device.create_xrc_srq(cq, class.0, 1)?;
             inbox.add(&mut nic, Carrier::Xrc, Queue::Shared(srq), class).map(|()| number)
         };
-        parts.xrc = Some(Xrc::new([make(class(0))?, make(class(1))?]));
+        xrc = Some(Xrc::new([make(class(0))?, make(class(1))?]));
     }
+    parts.connections =
+        Connections::new(Cache::new(config.max_connections, config.promote_after), rc, xrc);
     let funnels = (0..pools.zero_copy_queues as u8)
         .map(|number| Ok(Funnel::new(number, nic.block(pools.zero_copy_packets, HEAD_LEN)?)));
     parts.intake = Intake::new(funnels.collect::<device::Result<_>>()?);
@@ -182,6 +188,10 @@ fn build(
         carriers: config.carriers,
         domain,
     };
-    let (ud, now, (peers, early)) = (Ud::new(queue, &config), nic.now(), Default::default());
-    Ok((Hub { nic, outbox, ud, peers, early, config, local, now }, inbox, parts))
+    let (ud, now, (peers, nodes, early)) = (Ud::new(queue, &config), nic.now(), Default::default());
+    Ok((
+        Hub { nic, outbox, ud, peers, nodes, early, config, local, now, has_news: true },
+        inbox,
+        parts,
+    ))
 }

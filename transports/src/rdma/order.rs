@@ -1,13 +1,14 @@
 //! One sequence of frames for each peer, whatever carries them, and the credits that pace it.
 //!
-//! The size classes of a connection are separate queues, and a repaired XRC queue pair sends again
-//! what may have arrived. So a frame can be early or repeated on any carrier; it is put right here.
+//! The size classes of a connection are separate queues, a connection overtakes UD at a switch,
+//! and what a failed XRC queue pair held is sent again. So a frame can be early or repeated on any
+//! carrier; it is put right here.
 
 use hashbrown::HashMap;
 
 use super::Config;
 use super::peer::Slot;
-use super::wire::FrameHead;
+use super::wire::{CLASS_BYTES, FrameHead};
 use crate::reliable::Seq;
 use crate::{Header, Lane};
 
@@ -87,6 +88,8 @@ impl Order {
 pub struct EarlyFrames {
     frames: HashMap<(Slot, u32), Vec<u8>>,
     spare: Vec<Vec<u8>>,
+    /// The parts so far of each peer's salvaged frame.
+    partial: HashMap<Slot, Vec<u8>>,
 }
 
 impl EarlyFrames {
@@ -107,7 +110,15 @@ impl EarlyFrames {
         self.spare.push(frame);
     }
 
+    /// Adds a part to a salvaged frame, and gives the frame once it is whole or longer than any.
+    pub fn assemble(&mut self, peer: Slot, part: &[u8], is_last: bool) -> Option<Vec<u8>> {
+        let frame = self.partial.entry(peer).or_default();
+        frame.extend_from_slice(part);
+        (is_last || frame.len() > CLASS_BYTES[1]).then(|| self.partial.remove(&peer))?
+    }
+
     pub fn forget(&mut self, peer: Slot) {
+        self.partial.remove(&peer);
         self.frames.retain(|key, _| key.0 != peer);
     }
 }

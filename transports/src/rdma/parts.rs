@@ -4,8 +4,8 @@
 //! A peer is reported lost only after its queue pairs are gone, its fetches have ended, and the
 //! completion queue has been emptied of its frames.
 
-use super::Carrier;
 use super::closing::LEAVING_PATIENCE;
+use super::connections::Connections;
 use super::exposures::Exposures;
 use super::hub::Hub;
 use super::intake::Intake;
@@ -13,12 +13,12 @@ use super::nic::Sweep;
 use super::outbox::{Notice, Owner};
 use super::outflow::{Outflow, Transfer};
 use super::peer::{Change, Slot, State};
-use super::rc::Rc;
+
 use super::reads::Reads;
 use super::watch::Watch;
-use super::wire::{Envelope, Record};
-use super::xrc::Xrc;
-use crate::device::{Event, QpNum, Remote, RemoteKey, SrqNum};
+use super::wire::{self, Envelope, Record};
+
+use crate::device::{Event, QpNum, Remote, RemoteKey};
 use crate::reliable::{Nanos, Seq};
 use crate::{Fault, Sink};
 
@@ -26,6 +26,8 @@ use crate::{Fault, Sink};
 const PARTING_WAIT: Nanos = 20_000_000;
 /// How often the device is asked for events, which costs a system call.
 const EVENT_INTERVAL: Nanos = 10_000_000;
+/// How long the UD layer must be quiet before it frees what a burst made it allocate.
+const TRIM_INTERVAL: Nanos = 10_000_000;
 
 enum Phase {
     /// Until the frames before this one have come, or the time.
@@ -35,8 +37,7 @@ enum Phase {
 
 #[derive(Default)]
 pub struct Parts {
-    pub rc: Option<Rc>,
-    pub xrc: Option<Xrc>,
+    pub connections: Connections,
     pub exposures: Exposures,
     pub reads: Reads,
     pub intake: Intake,
@@ -44,48 +45,30 @@ pub struct Parts {
     pub watch: Watch,
     departures: Vec<(Slot, Phase, Fault)>,
     events_at: Nanos,
+    trim_at: Nanos,
     /// Why the device is of no further use.
     pub failure: Option<String>,
 }
 
 impl Parts {
-    pub fn on_record(&mut self, hub: &mut Hub, peer: Slot, bytes: &[u8]) {
-        let Some((record, tail)) = Record::parse(bytes) else {
-            return hub.peers.reject(peer, "an unknown or truncated record");
-        };
+    pub fn on_record(&mut self, hub: &mut Hub, peer: Slot, record: Record, tail: &[u8]) {
         if hub.peers[peer].is_live() && self.dispatch(hub, peer, record, tail).is_none() {
-            hub.peers.reject(peer, "a handshake for a transport that was not agreed");
+            hub.peers.reject(peer, "a handshake that is damaged or for the wrong transport");
         }
     }
 
     fn dispatch(&mut self, hub: &mut Hub, peer: Slot, record: Record, tail: &[u8]) -> Option<()> {
-        let agreed = hub.peers[peer].address.carriers;
-        let rc = self.rc.as_mut().filter(|_| agreed.contains(Carrier::Rc));
-        let xrc = self.xrc.as_mut().filter(|_| agreed.contains(Carrier::Xrc));
         match record {
-            Record::Hello {} | Record::Credit {} => {}
+            Record::Hello {} | Record::Credit {} | Record::Salvaged { .. } => {}
             Record::Leaving {} => {
                 hub.peers[peer].is_leaving = true;
                 hub.ud.reliable.limit_patience(peer.channel(), LEAVING_PATIENCE);
                 hub.ud.reliable.hasten_ack(peer.channel());
             }
-            Record::RcOffer { generation, slot, small, large } => {
-                rc?.on_offer(hub, peer, generation, slot, [small, large].map(QpNum));
+            Record::Handshake { .. } => {
+                let (conn, signal) = wire::signal(peer.0, record)?;
+                self.connections.on_signal(hub, conn, signal)?;
             }
-            Record::RcReady { generation } => rc?.on_ready(hub, peer, generation),
-            Record::RcRefuse { generation } => rc?.on_refuse(hub, peer, generation),
-            Record::XrcJoin { generation, send, recv } => {
-                xrc?.on_join(hub, peer, generation, QpNum(send), QpNum(recv));
-            }
-            Record::XrcAccept { generation, slot, recv, small, large } => {
-                xrc?.on_accept(
-                    hub,
-                    peer,
-                    generation,
-                    (slot, QpNum(recv), [small, large].map(SrqNum)),
-                );
-            }
-            Record::XrcRefuse { generation } => xrc?.on_refuse(hub, peer, generation),
             Record::Pull { exposure, piece, offset, len } => {
                 self.exposures.on_pull(hub, peer, exposure, piece, (offset, len));
             }
@@ -130,7 +113,7 @@ impl Parts {
             || self.reads.is_busy()
             || self.intake.is_busy()
             || self.outflow.is_busy()
-            || self.xrc.as_ref().is_some_and(Xrc::is_resuming)
+            || self.connections.is_busy()
     }
 
     #[inline]
@@ -145,13 +128,15 @@ impl Parts {
             self.take_events(hub);
             hub.nic.collect_pins();
         }
+        if hub.now >= self.trim_at {
+            self.trim_at = hub.now + TRIM_INTERVAL;
+            hub.ud.reliable.trim();
+        }
         hub.outbox.advance(&mut hub.nic, hub.now);
         self.watch.advance(hub);
+        self.connections.age_turns(hub);
         let mut worked = self.settle(hub);
-        if let Some(xrc) = &mut self.xrc {
-            xrc.resume(hub);
-        }
-        self.reads.advance(hub);
+        self.reads.advance(hub, &mut self.connections.cache);
         let mut fetched = |token, complete| {
             worked = true;
             sink.fetched(token, complete);
@@ -198,7 +183,7 @@ impl Parts {
                 self.on_notice(hub, notice);
             } else if let Some((slot, change)) = hub.peers.changes.pop_front() {
                 self.on_change(hub, slot, change);
-            } else {
+            } else if !self.connections.advance(hub) {
                 return any;
             }
             any = true;
@@ -213,12 +198,10 @@ impl Parts {
             Notice::Failed { owner, queue, blamed, cause } => (owner, queue, blamed, cause),
         };
         let cause = cause.map_or("the adapter stopped the queue pair".into(), |s| s.to_string());
-        match (owner, &mut self.xrc) {
-            (Owner::Rc(slot), _) => {
-                hub.peers.lose(slot, format!("its rc connection failed: {cause}"))
-            }
-            (Owner::Xrc { node }, Some(xrc)) => xrc.rebuild(hub, node, queue, blamed),
-            _ => self.fail(hub, &cause),
+        match owner {
+            Owner::Rc(slot) => hub.peers.lose(slot, format!("its rc connection failed: {cause}")),
+            Owner::Xrc(node) => self.connections.on_xrc_failure(hub, node, queue, blamed),
+            Owner::Ud => self.fail(hub, &cause),
         }
     }
 
@@ -229,22 +212,18 @@ impl Parts {
                 self.departures.push((slot, phase, fault));
             }
             Change::Ending(fault) => self.end(hub, slot, fault),
+            Change::Rerouted => self.reads.wake(slot),
             _ if !hub.peers[slot].is_live() => {}
-            Change::Added => self.watch.add(hub, slot),
             Change::OwedCredit(carrier) => hub.return_credit(slot, carrier),
-            Change::WantsConnection => match (hub.peers[slot].carrier, &mut self.rc, &mut self.xrc)
-            {
-                (Some(Carrier::Rc), Some(rc), _) => rc.open(hub, slot),
-                (Some(Carrier::Xrc), _, Some(xrc)) => xrc.open(hub, slot),
-                _ => {}
-            },
+            Change::WantsConnection => self.connections.want(hub, slot),
         }
     }
 
     fn end(&mut self, hub: &mut Hub, slot: Slot, fault: Fault) {
         hub.ud.reliable.close(slot.channel());
-        self.rc.iter_mut().for_each(|rc| rc.close(hub, slot));
-        self.xrc.iter_mut().for_each(|xrc| xrc.close(hub, slot));
+        self.connections.cache.forget(slot.0);
+        // Its queue pairs must stop before the buffers that it may be reading are let go.
+        self.connections.advance(hub);
         self.exposures.forget(hub, slot);
         if fault != Fault::Closed {
             // If this is lost, whatever the peer sends next gets the same answer.
@@ -268,7 +247,7 @@ impl Parts {
                 let waits = !hub.nic.has_swept(sweep)
                     || self.reads.involves(slot)
                     || self.intake.involves(slot)
-                    || hub.outbox.retiring().any(|owner| owner == Owner::Rc(slot));
+                    || self.connections.cache.connections(slot.0).next().is_some();
                 if !waits {
                     hub.peers[slot].state = State::Deaf;
                     hub.early.forget(slot);

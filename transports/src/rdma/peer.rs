@@ -1,18 +1,22 @@
 //! What is known of each peer that this endpoint has dealt with.
 //!
-//! A peer's [`Route`] is the one choice that the data path looks at. The modules that set up
-//! connections change it; they keep their own state apart, so a UD peer pays for none of it.
+//! A peer's [`Route`] is the one choice that the data path looks at, and `connections` changes it.
+//! What only a connection needs is kept apart, so a UD peer pays for none of it.
 
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
-use hashbrown::HashMap;
+use hashbrown::HashTable;
+use slab::Slab;
+use tagwire_conn_cache::Conn;
 
-use super::Carrier;
 use super::address::Address;
+use super::nodes::NodeId;
 use super::order::Order;
 use super::outbox::QueueId;
-use crate::device::{Ah, SrqNum, Target};
+use super::stats::Tally;
+use super::{Carrier, Carriers, wire};
+use crate::device::{Ah, Mtu, QpNum, SrqNum, Target};
 use crate::reliable::{ChannelId, Seq};
 use crate::{Fault, PeerId};
 
@@ -21,6 +25,10 @@ use crate::{Fault, PeerId};
 pub struct Slot(pub u32);
 
 impl Slot {
+    pub fn of(conn: Conn) -> Self {
+        Self(conn.link.peer)
+    }
+
     pub fn channel(self) -> ChannelId {
         ChannelId(self.0)
     }
@@ -29,6 +37,7 @@ impl Slot {
 /// An open way to a peer on RC or XRC.
 #[derive(Clone, Copy)]
 pub struct Connected {
+    pub conn: Conn,
     /// One for each size class; on XRC they are the same.
     pub queues: [QueueId; 2],
     /// On XRC, the peer's receive queue for each size class.
@@ -55,6 +64,15 @@ pub enum Route {
     Connected(Connected),
 }
 
+/// A route as a peer keeps it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Way {
+    Unasked,
+    Blocked,
+    Datagram,
+    Connected(u32),
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     Live,
@@ -66,26 +84,39 @@ pub enum State {
     Deaf,
 }
 
-/// The counts that the reliable channel does not keep.
-#[derive(Default)]
-pub struct Tally {
-    pub frames_sent: [u64; 3],
-    pub frames_received: u64,
-    pub malformed: u64,
-    pub zero_copy_fetches: u64,
-    pub zero_copy_repairs: u64,
-    pub read_fetches: u64,
-    pub reads: u64,
+/// What is kept of a peer's address, with its limits and carriers lowered to what both sides have.
+#[derive(Clone, Copy)]
+pub struct Contact {
+    pub id: u64,
+    pub qp: QpNum,
+    pub node: NodeId,
+    pub mtu: Mtu,
+    pub reads: u8,
+    pub carriers: Carriers,
+}
+
+impl Contact {
+    pub fn new(Address { id, qp, mtu, reads, carriers, .. }: Address, node: NodeId) -> Self {
+        Self { id, qp, node, mtu, reads, carriers }
+    }
+}
+
+/// Grows a table that has an entry for each peer. Doubling would double what a peer costs.
+pub fn push_sparingly<T>(table: &mut Vec<T>, entry: T) {
+    if table.len() == table.capacity() {
+        table.reserve_exact(table.len() / 16 + 1);
+    }
+    table.push(entry);
 }
 
 pub struct Peer {
     pub name: PeerId,
-    /// With its limits and carriers lowered to what both sides have.
-    pub address: Address,
+    pub address: Contact,
     /// Only a peer that was never reachable lacks these two.
     pub ah: Option<Ah>,
+    /// The best carrier that has not been given up.
     pub carrier: Option<Carrier>,
-    pub route: Route,
+    way: Way,
     pub order: Order,
     pub state: State,
     /// Whether anything came from it since the watch last looked.
@@ -93,23 +124,39 @@ pub struct Peer {
     /// Whether it has announced its close, and whether we have announced ours.
     pub is_leaving: bool,
     pub knows_we_leave: bool,
+    /// Whether its UD stream may hold frames that it has not acknowledged.
+    pub has_streamed: bool,
+    /// Whether an adapter has refused a connection since one last opened.
+    pub was_refused: bool,
     pub tally: Tally,
 }
 
 impl Peer {
-    pub fn choose(&mut self, carrier: Carrier) {
-        self.carrier = Some(carrier);
-        self.route = if carrier == Carrier::Ud { Route::Datagram } else { Route::Unasked };
+    pub fn may_use_ud(&self) -> bool {
+        self.address.carriers.contains(Carrier::Ud)
+    }
+
+    #[inline]
+    pub fn is_on_ud(&self) -> bool {
+        self.way == Way::Datagram
     }
 
     pub fn is_live(&self) -> bool {
         self.state == State::Live
     }
+
+    fn way_without_connection(&self) -> Way {
+        match (self.is_live(), self.may_use_ud()) {
+            (false, _) => Way::Blocked,
+            (true, true) => Way::Datagram,
+            (true, false) => Way::Unasked,
+        }
+    }
 }
 
 /// Something about a peer that other parts have to act on.
 pub enum Change {
-    Added,
+    Rerouted,
     WantsConnection,
     OwedCredit(Carrier),
     /// It said goodbye, having sent all frames before this one.
@@ -120,42 +167,44 @@ pub enum Change {
 #[derive(Default)]
 pub struct Peers {
     table: Vec<Peer>,
-    by_id: HashMap<u64, Slot>,
+    by_id: HashTable<Slot>,
+    routes: Slab<Connected>,
     pub changes: VecDeque<(Slot, Change)>,
 }
 
 impl Peers {
     /// Adds a live peer that nothing reaches yet.
-    pub fn add(&mut self, name: PeerId, address: Address) -> Slot {
-        if self.table.len() == self.table.capacity() {
-            // Doubling would double what a peer costs.
-            self.table.reserve_exact(self.table.len() / 16 + 1);
-        }
-        self.table.push(Peer {
-            name,
-            address,
-            ah: None,
-            carrier: None,
-            route: Route::Blocked,
-            order: Order::default(),
-            state: State::Live,
-            heard: true,
-            is_leaving: false,
-            knows_we_leave: false,
-            tally: Tally::default(),
-        });
+    pub fn add(&mut self, name: PeerId, address: Contact) -> Slot {
+        push_sparingly(
+            &mut self.table,
+            Peer {
+                name,
+                address,
+                ah: None,
+                carrier: None,
+                way: Way::Blocked,
+                order: Order::default(),
+                state: State::Live,
+                heard: true,
+                is_leaving: false,
+                knows_we_leave: false,
+                has_streamed: false,
+                was_refused: false,
+                tally: Tally::default(),
+            },
+        );
         Slot(self.table.len() as u32 - 1)
     }
 
     /// Lets a peer's datagrams find it.
     pub fn index_by_id(&mut self, slot: Slot) {
-        self.by_id.insert(self[slot].address.id, slot);
-        self.changes.push_back((slot, Change::Added));
+        let hash = |slot: &Slot| wire::mix(self.table[slot.0 as usize].address.id);
+        self.by_id.insert_unique(hash(&slot), slot, hash);
     }
 
     #[inline]
     pub fn find(&self, id: u64) -> Option<Slot> {
-        self.by_id.get(&id).copied()
+        self.by_id.find(wire::mix(id), |&slot| self[slot].address.id == id).copied()
     }
 
     #[inline]
@@ -167,13 +216,51 @@ impl Peers {
         (0..self.table.len() as u32).map(Slot)
     }
 
+    #[inline]
+    pub fn route(&self, slot: Slot) -> Route {
+        match self[slot].way {
+            Way::Unasked => Route::Unasked,
+            Way::Blocked => Route::Blocked,
+            Way::Datagram => Route::Datagram,
+            Way::Connected(at) => Route::Connected(self.routes[at as usize]),
+        }
+    }
+
+    /// Lets frames reach a new peer.
+    pub fn admit(&mut self, slot: Slot, ah: Ah, carrier: Carrier) {
+        let peer = &mut self[slot];
+        (peer.ah, peer.carrier) = (Some(ah), Some(carrier));
+        peer.way = peer.way_without_connection();
+    }
+
+    /// Sends by an open connection, unless the peer has one already or is going.
+    pub fn offer_route(&mut self, slot: Slot, route: Connected) {
+        if self[slot].is_live() && !matches!(self[slot].way, Way::Connected(_)) {
+            let way = Way::Connected(self.routes.insert(route) as u32);
+            let peer = &mut self[slot];
+            (peer.way, peer.was_refused) = (way, false);
+            // Made now, so that no frame has to allocate.
+            peer.tally.rare();
+            self.changes.push_back((slot, Change::Rerouted));
+        }
+    }
+
+    /// Takes a peer off its connection, or off its wait for one.
+    pub fn reset_route(&mut self, slot: Slot) {
+        let way = self[slot].way_without_connection();
+        if let Way::Connected(at) = std::mem::replace(&mut self[slot].way, way) {
+            self.routes.remove(at as usize);
+        }
+        self.changes.push_back((slot, Change::Rerouted));
+    }
+
     /// The peer's open connection. If it has none, one is asked for.
     #[inline]
     pub fn connection(&mut self, slot: Slot) -> Option<Connected> {
-        match self[slot].route {
+        match self.route(slot) {
             Route::Connected(connected) => return Some(connected),
             Route::Unasked => {
-                self[slot].route = Route::Blocked;
+                self[slot].way = Way::Blocked;
                 self.changes.push_back((slot, Change::WantsConnection));
             }
             Route::Blocked | Route::Datagram => {}
@@ -186,7 +273,8 @@ impl Peers {
     pub fn end(&mut self, slot: Slot, state: State, fault: Fault) {
         let peer = &mut self[slot];
         if matches!(peer.state, State::Live | State::Parting) {
-            (peer.state, peer.route) = (state, Route::Blocked);
+            peer.state = state;
+            self.reset_route(slot);
             self.changes.push_back((slot, Change::Ending(fault)));
         }
     }
@@ -203,7 +291,7 @@ impl Peers {
     /// Gives up on a peer for nonsense that was delivered reliably, and so cannot just be dropped.
     #[cold]
     pub fn reject(&mut self, slot: Slot, what: &'static str) {
-        self[slot].tally.malformed += 1;
+        self[slot].tally.rare().malformed += 1;
         self.end(slot, State::Deaf, Fault::Corrupt(what));
     }
 
@@ -215,7 +303,7 @@ impl Peers {
             return;
         }
         match peer.address.carriers.iter().find(|&carrier| carrier > refused) {
-            Some(next) => peer.choose(next),
+            Some(next) => peer.carrier = Some(next),
             None => {
                 let why = format!(
                     "no {refused} connection to it could be made: {why}; allow ud, which needs none"

@@ -3,14 +3,18 @@
 //! A buffer that both sides have pinned takes one read. Otherwise it goes in pieces, a few at a
 //! time, so that each side registers one piece while another is on the wire. Each peer has its own
 //! line, so one that does not answer holds up no other. A fetch ends only when no piece is out.
+//!
+//! A line pins its connection from before its first piece until after its last. Once that is to
+//! close, it finishes the fetches that it had, and later ones wait for the next connection.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use slab::Slab;
+use tagwire_conn_cache::Cache;
 
 use super::hub::Hub;
 use super::nic::Nic;
-use super::peer::{Connected, Route, Slot};
+use super::peer::{Connected, Slot};
 use super::wire::{Record, Ticket};
 use crate::device::{LocalKey, Remote, RemoteKey, Sge};
 use crate::pins::{Access, Pin, Span};
@@ -49,6 +53,9 @@ struct Line {
     waiting: VecDeque<usize>,
     granted: VecDeque<usize>,
     pieces: usize,
+    pinned: Option<Connected>,
+    /// How many of the waiting fetches, from the oldest, may use the pinned connection.
+    admitted: usize,
 }
 
 #[derive(Default)]
@@ -56,6 +63,8 @@ pub struct Reads {
     fetches: Slab<Fetch>,
     pieces: Slab<Piece>,
     lines: BTreeMap<Slot, Line>,
+    /// The lines that a poll visits: all but those that wait for a connection.
+    active: BTreeSet<Slot>,
     on_the_wire: usize,
     /// A pin was refused, and is not worth asking for again until a read ends.
     starved: bool,
@@ -69,8 +78,8 @@ impl Reads {
     pub unsafe fn start(
         &mut self,
         hub: &mut Hub,
-        peer: Slot,
-        ticket: Ticket,
+        cache: &mut Cache,
+        (peer, ticket): (Slot, Ticket),
         into: Span,
         token: u32,
     ) {
@@ -78,44 +87,69 @@ impl Reads {
             Fetch { peer, token, ticket, into, whole: None, issued: 0, pieces: 0, failed: false };
         let fetch = self.fetches.insert(fetch);
         self.lines.entry(peer).or_default().waiting.push_back(fetch);
-        self.advance_line(hub, peer);
+        self.active.insert(peer);
+        self.advance_line(hub, cache, peer);
     }
 
     #[inline]
     pub fn is_busy(&self) -> bool {
-        !self.lines.is_empty() || !self.ended.is_empty()
+        !self.active.is_empty() || !self.ended.is_empty()
     }
 
     pub fn involves(&self, peer: Slot) -> bool {
         self.lines.contains_key(&peer)
     }
 
-    pub fn advance(&mut self, hub: &mut Hub) {
+    /// Has a line look at its peer's route again.
+    pub fn wake(&mut self, peer: Slot) {
+        self.active.extend(self.involves(peer).then_some(peer));
+    }
+
+    pub fn advance(&mut self, hub: &mut Hub, cache: &mut Cache) {
         let mut from = Slot(0);
-        while let Some((&peer, _)) = self.lines.range(from..).next() {
-            self.advance_line(hub, peer);
+        while let Some(&peer) = self.active.range(from..).next() {
+            self.advance_line(hub, cache, peer);
             from = Slot(peer.0 + 1);
         }
     }
 
-    fn advance_line(&mut self, hub: &mut Hub, peer: Slot) {
-        if !hub.peers[peer].is_live() || matches!(hub.peers[peer].route, Route::Datagram) {
-            self.fail_line(hub, peer);
-        } else if let Some(route) = hub.peers.connection(peer) {
-            while self.read_next(hub, peer, route) || self.issue_next(hub, peer) {}
+    fn advance_line(&mut self, hub: &mut Hub, cache: &mut Cache, peer: Slot) {
+        let line = self.lines.entry(peer).or_default();
+        if line.pinned.is_none() {
+            line.pinned = hub.peers.connection(peer).filter(|route| cache.pin(route.conn));
         }
-        if self.lines.get(&peer).is_some_and(|line| line.pieces + line.waiting.len() == 0) {
-            self.lines.remove(&peer);
+        match line.pinned {
+            _ if !hub.peers[peer].is_live() => self.fail_line(hub, peer),
+            Some(route) if cache.is_usable(route.conn) => {
+                if cache.may_pin(route.conn) {
+                    line.admitted = line.waiting.len();
+                }
+                while self.read_next(hub, peer, route) || self.issue_next(hub, peer) {}
+            }
+            None if !hub.peers[peer].may_use_ud() => {
+                self.active.remove(&peer);
+                return;
+            }
+            _ => self.fail_line(hub, peer),
+        }
+        let line = self.lines.entry(peer).or_default();
+        if line.pieces + line.admitted == 0 {
+            line.pinned.take().into_iter().for_each(|route| cache.unpin(route.conn));
+            if line.waiting.is_empty() {
+                self.lines.remove(&peer);
+                self.active.remove(&peer);
+            }
         }
     }
 
     /// Cuts the next piece from the oldest waiting fetch, if the line has room for it.
     fn issue_next(&mut self, hub: &mut Hub, peer: Slot) -> bool {
         let Some(line) = self.lines.get_mut(&peer) else { return false };
-        let Some(&id) = line.waiting.front() else { return false };
+        let Some(&id) = line.waiting.front().filter(|_| line.admitted > 0) else { return false };
         let fetch = &mut self.fetches[id];
         if fetch.failed {
             line.waiting.pop_front();
+            line.admitted -= 1;
             fetch.issued = fetch.into.len;
             self.end_if_done(hub, id);
             return true;
@@ -137,6 +171,7 @@ impl Reads {
         line.pieces += 1;
         if fetch.issued == fetch.into.len {
             line.waiting.pop_front();
+            line.admitted -= 1;
         }
         let Ticket { addr, rkey, exposure } = fetch.ticket;
         if pinned_there {
@@ -176,7 +211,7 @@ impl Reads {
         let local = Some((id as u32, Sge { addr, len, lkey: LocalKey(keys.keys.local) }));
         piece.stage = Stage::Reading(pin);
         self.on_the_wire += 1;
-        hub.peers[peer].tally.reads += 1;
+        hub.peers[peer].tally.rare().reads += 1;
         let to = (peer, route.target(1));
         // SAFETY: the piece is pinned, and its fetch does not end, until the read's notice.
         unsafe { hub.outbox.read(&mut hub.nic, route.queues[1], to, from, local) };
@@ -219,7 +254,7 @@ impl Reads {
         if self.fetches[id].pieces == 0 && self.fetches[id].issued == self.fetches[id].into.len {
             let fetch = self.fetches.remove(id);
             hub.nic.unpin(fetch.whole);
-            hub.peers[fetch.peer].tally.read_fetches += u64::from(!fetch.failed);
+            hub.peers[fetch.peer].tally.rare().read_fetches += u64::from(!fetch.failed);
             self.ended.push((fetch.token, !fetch.failed));
         }
     }
@@ -228,6 +263,7 @@ impl Reads {
     fn fail_line(&mut self, hub: &mut Hub, peer: Slot) {
         let line = self.lines.entry(peer).or_default();
         line.granted.clear();
+        line.admitted = 0;
         for id in std::mem::take(&mut line.waiting) {
             let fetch = &mut self.fetches[id];
             (fetch.failed, fetch.issued) = (true, fetch.into.len);

@@ -1,8 +1,35 @@
 //! What the transport counts, for reports.
 
 use super::Carrier;
-use super::peer::Peer;
+use super::peer::{Peer, Route};
 use crate::{PeerId, reliable};
+
+/// A peer's counts that its reliable channel does not keep.
+#[derive(Default)]
+pub(super) struct Tally {
+    pub frames_sent: u64,
+    pub frames_received: u64,
+    rare: Option<Box<Rare>>,
+}
+
+/// Those that stay at zero for most peers of a large job.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Rare {
+    pub xrc_frames: u64,
+    pub rc_frames: u64,
+    pub malformed: u64,
+    pub zero_copy_fetches: u64,
+    pub zero_copy_repairs: u64,
+    pub read_fetches: u64,
+    pub reads: u64,
+}
+
+impl Tally {
+    #[inline]
+    pub fn rare(&mut self) -> &mut Rare {
+        self.rare.get_or_insert_default()
+    }
+}
 
 macro_rules! counts {
     ($($(#[$doc:meta])* $name:ident,)*) => {
@@ -93,36 +120,45 @@ pub struct ConnectionStats {
 pub struct PeerStats {
     /// The peer.
     pub peer: PeerId,
-    /// What carries frames to it; `None` if nothing reaches it.
+    /// What carries frames to it now; `None` if nothing reaches it.
     pub carrier: Option<Carrier>,
-    /// Whether a better carrier was given up because a device refused a queue pair.
+    /// Whether it lacks a better carrier because a device refused a queue pair.
     pub demoted: bool,
     /// Its counts.
     pub counts: Counts,
 }
 
 impl PeerStats {
-    pub(super) fn new(peer: &Peer, channel: reliable::Counts) -> Self {
+    pub(super) fn new(peer: &Peer, route: Route, channel: reliable::Counts) -> Self {
         let tally = &peer.tally;
+        let rare = tally.rare.as_deref().copied().unwrap_or_default();
         let counts = Counts {
-            frames_sent: tally.frames_sent.iter().sum(),
-            xrc_frames: tally.frames_sent[Carrier::Xrc as usize],
-            rc_frames: tally.frames_sent[Carrier::Rc as usize],
-            ud_frames: tally.frames_sent[Carrier::Ud as usize],
+            frames_sent: tally.frames_sent,
+            xrc_frames: rare.xrc_frames,
+            rc_frames: rare.rc_frames,
+            ud_frames: tally.frames_sent - rare.xrc_frames - rare.rc_frames,
             frames_received: tally.frames_received,
             packets: channel.packets,
             resends: channel.resends,
             probes: channel.probes,
             drops: channel.drops,
             duplicates: channel.duplicates,
-            malformed: tally.malformed,
+            malformed: rare.malformed,
             foreign: 0,
-            zero_copy_fetches: tally.zero_copy_fetches,
-            zero_copy_repairs: tally.zero_copy_repairs,
-            read_fetches: tally.read_fetches,
-            reads: tally.reads,
+            zero_copy_fetches: rare.zero_copy_fetches,
+            zero_copy_repairs: rare.zero_copy_repairs,
+            read_fetches: rare.read_fetches,
+            reads: rare.reads,
         };
-        let demoted = peer.carrier > peer.address.carriers.iter().next();
-        Self { peer: peer.name, carrier: peer.carrier, demoted, counts }
+        let carrier = match route {
+            Route::Datagram => Some(Carrier::Ud),
+            Route::Connected(route) => Some(route.srqs.map_or(Carrier::Rc, |_| Carrier::Xrc)),
+            Route::Unasked | Route::Blocked if peer.may_use_ud() => {
+                peer.carrier.and(Some(Carrier::Ud))
+            }
+            Route::Unasked | Route::Blocked => peer.carrier,
+        };
+        let demoted = peer.was_refused || peer.carrier > peer.address.carriers.iter().next();
+        Self { peer: peer.name, carrier, demoted, counts }
     }
 }

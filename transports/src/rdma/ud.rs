@@ -3,15 +3,14 @@
 //! The layer keeps its own copy of what may need resending, so a send buffer is free as soon as the
 //! adapter has read it, and a peer that does not answer holds none.
 
-use hashbrown::HashMap;
 use zerocopy::IntoBytes;
 
 use super::Config;
-use super::nic::{Nic, note};
+use super::nic::Nic;
 use super::outbox::{BATCH, DATAGRAMS, Outbox, QueueId};
 use super::peer::{Peer, Peers, Slot};
 use super::wire::{self, DATAGRAM_HEAD, Envelope, FrameHead, QKEY};
-use crate::device::{self, Ah, Mtu, PortAddress, QpNum, Target};
+use crate::device::{Mtu, QpNum, Target};
 use crate::reliable::{Nanos, Output, Reliable, Transmit};
 use crate::{Header, Lane};
 
@@ -73,14 +72,12 @@ impl Poster {
 pub struct Ud {
     pub reliable: Reliable,
     poster: Poster,
-    /// One for each port, shared by its peers and kept to the end.
-    handles: HashMap<PortAddress, Ah>,
 }
 
 impl Ud {
     pub fn new(queue: QueueId, config: &Config) -> Self {
         let poster = Poster { queue, id: config.id, job_tag: wire::tag(config.job_key, 0) };
-        Self { reliable: Reliable::default(), poster, handles: HashMap::new() }
+        Self { reliable: Reliable::default(), poster }
     }
 
     pub fn queue(&self) -> QueueId {
@@ -91,15 +88,6 @@ impl Ud {
     #[inline]
     pub fn tag(&self, id: u64) -> u64 {
         self.poster.job_tag ^ id
-    }
-
-    pub fn handle(&mut self, nic: &mut Nic, port: PortAddress) -> device::Result<Ah> {
-        if let Some(&ah) = self.handles.get(&port) {
-            return Ok(ah);
-        }
-        let ah = nic.device.create_ah(&port)?;
-        self.handles.insert(port, ah);
-        Ok(ah)
     }
 
     /// Sends a frame of at most `want` bytes, if the window and the queue have room.
@@ -127,6 +115,7 @@ impl Ud {
             head.len() + used
         };
         let packet = self.reliable.send(slot.channel(), room, frame, || nic.now());
+        peer.has_streamed = true;
         self.poster.transmit(nic, outbox, peer, packet);
         true
     }
@@ -164,10 +153,5 @@ impl Ud {
             self.poster.post(nic, outbox, to, kind, [&to.1.order.next_sent.0.to_le_bytes(), &[]]);
         }
         has_room
-    }
-
-    /// Destroys the address handles, once the queue pair is gone.
-    pub fn close(&mut self, nic: &mut Nic) {
-        self.handles.drain().for_each(|(_, ah)| note(nic.device.destroy_ah(ah)));
     }
 }

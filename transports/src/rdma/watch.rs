@@ -1,47 +1,51 @@
 //! Looks in on quiet peers, so that one that dies is found even when nothing is being sent to it.
 //!
-//! Every peer is due after the same interval, so a plain queue is in order of time.
-
-use std::collections::VecDeque;
+//! A round goes through the table a few peers at a time, so it keeps nothing for any of them.
 
 use super::hub::Hub;
 use super::peer::{Route, Slot};
-use crate::reliable::{NEVER, Nanos};
+use crate::reliable::Nanos;
 
 /// The most peers looked at in one poll.
 const BATCH: usize = 16;
 
 #[derive(Default)]
 pub struct Watch {
-    due: VecDeque<(Nanos, Slot)>,
+    next: u32,
+    /// When the latest round began, and the one before it.
+    began: [Nanos; 2],
+    due: Nanos,
 }
 
 impl Watch {
-    pub fn add(&mut self, hub: &Hub, slot: Slot) {
-        self.due.push_back((hub.now + hub.patience() / 8, slot));
-    }
-
     #[inline]
     pub fn deadline(&self) -> Nanos {
-        self.due.front().map_or(NEVER, |&(at, _)| at)
+        self.due
     }
 
     pub fn advance(&mut self, hub: &mut Hub) {
+        if self.due > hub.now {
+            return;
+        }
+        if self.next == 0 {
+            self.began = [hub.now, self.began[0]];
+        }
         for _ in 0..BATCH {
-            if self.deadline() > hub.now {
+            let slot = Slot(self.next);
+            let Some(peer) = hub.peers.get(slot) else {
+                (self.next, self.due) = (0, self.began[0] + hub.patience() / 8);
                 return;
-            }
-            let Some((_, slot)) = self.due.pop_front() else { return };
-            let peer = &mut hub.peers[slot];
+            };
+            self.next += 1;
             if !peer.is_live() {
                 continue;
             }
-            match (std::mem::take(&mut peer.heard), peer.route) {
-                (true, _) => {}
+            match (std::mem::take(&mut hub.peers[slot].heard), hub.peers.route(slot)) {
+                // Its UD channel may have been silent for hours when it falls back to that.
+                (true, _) => hub.ud.reliable.vouch(slot.channel(), self.began[1]),
                 (false, Route::Connected(route)) => hub.sender(slot, route).probe(0),
                 (false, _) => hub.ud.reliable.ping(slot.channel(), hub.now),
             }
-            self.add(hub, slot);
         }
     }
 }

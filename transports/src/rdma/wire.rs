@@ -4,6 +4,7 @@
 //! whoever acts on them.
 
 use smallvec::SmallVec;
+use tagwire_conn_cache::{Conn, Kind, Link, Reason, Signal};
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
@@ -174,38 +175,58 @@ records! {
     /// The sender is closing: if it falls silent, it has closed.
     2 Leaving {}
 
-    /// The sender's RC queue pairs, one for each size class.
-    3 RcOffer { generation: u32, slot: u32, small: u32, large: u32 }
-    /// The sender's queue pairs now take packets.
-    4 RcReady { generation: u32 }
-    /// The sender's device refused to make the connection.
-    5 RcRefuse { generation: u32 }
-    /// Asks for a receive queue pair connected to `send`, or, if `recv` is not zero, to hold that.
-    6 XrcJoin { generation: u32, send: u32, recv: u32 }
-    /// The receive queue pair that the sender holds, and its receive queues.
-    7 XrcAccept { generation: u32, slot: u32, recv: u32, small: u32, large: u32 }
-    /// The sender could not make or open the receive queue pair.
-    8 XrcRefuse { generation: u32 }
+    /// A step in opening or closing a connection, of which the sender has this `end`.
+    3 Handshake { end: u8, generation: u16, step: u8, words: u128 }
+    /// A part of a frame that a failed XRC queue pair held follows, and `left` more parts after it.
+    4 Salvaged { left: u8 }
 
     /// Asks that a part of an exposed buffer be made readable. Answered by `Grant` or `Deny`.
-    9 Pull { exposure: u32, piece: u32, offset: u64, len: u32 }
+    5 Pull { exposure: u32, piece: u32, offset: u64, len: u32 }
     /// Where to read the piece. Pairs with `Release`.
-    10 Grant { piece: u32, addr: u64, rkey: u32 }
+    6 Grant { piece: u32, addr: u64, rkey: u32 }
     /// The piece cannot be pinned.
-    11 Deny { piece: u32 }
+    7 Deny { piece: u32 }
     /// The piece is no longer needed.
-    12 Release { exposure: u32, piece: u32 }
+    8 Release { exposure: u32, piece: u32 }
 
     /// Asks for `count` slices of an exposed buffer, to a queue pair that has room for just those.
-    13 Stream { exposure: u32, transfer: u32, qp: u32, first: u32, count: u32 }
+    9 Stream { exposure: u32, transfer: u32, qp: u32, first: u32, count: u32 }
     /// The slices from `first` have been sent.
-    14 Streamed { transfer: u32, first: u32 }
+    10 Streamed { transfer: u32, first: u32 }
     /// Asks for a part of an exposed buffer in `Patch` records.
-    15 Repair { exposure: u32, transfer: u32, offset: u64, len: u32 }
+    11 Repair { exposure: u32, transfer: u32, offset: u64, len: u32 }
     /// Up to a slice of the buffer follows.
-    16 Patch { transfer: u32, offset: u64 }
+    12 Patch { transfer: u32, offset: u64 }
     /// The buffer is not exposed.
-    17 Withdrawn { transfer: u32 }
+    13 Withdrawn { transfer: u32 }
+}
+
+pub fn handshake(conn: Conn, signal: Signal) -> Record {
+    let join = |words: [u32; 4]| words.iter().rfold(0, |all, &word| all << 32 | u128::from(word));
+    let (step, words) = match signal {
+        Signal::Request => (0, 0),
+        Signal::Offer(details) => (1, join(details)),
+        Signal::Ready(details) => (2, join(details)),
+        Signal::Close(reason) => (3, reason as u128),
+        Signal::Drained(last) => (4, last.into()),
+    };
+    Record::Handshake { end: conn.link.kind as u8, generation: conn.generation, step, words }
+}
+
+/// What a peer's [`Record::Handshake`] says, and of which of our ends.
+pub fn signal(peer: u32, record: Record) -> Option<(Conn, Signal)> {
+    let Record::Handshake { end, generation, step, words } = record else { return None };
+    let words = [0, 32, 64, 96].map(|shift| (words >> shift) as u32);
+    let signal = match step {
+        0 => Signal::Request,
+        1 => Signal::Offer(words),
+        2 => Signal::Ready(words),
+        3 => Signal::Close(*Reason::ALL.get(words[0] as usize)?),
+        4 => Signal::Drained(words[0]),
+        _ => return None,
+    };
+    let kind = Kind::ALL.get(usize::from(end))?.opposite();
+    Some((Conn { link: Link { peer, kind }, generation }, signal))
 }
 
 layouts! {

@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+mod channel;
 mod header;
 mod path;
 mod receiver;
@@ -15,9 +16,9 @@ mod store;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
+use channel::{Channel, Channels};
 pub use header::{PacketHeader, Seq};
-use receiver::Receiver;
-use sender::{Emit, Sender};
+use sender::Emit;
 use store::Store;
 
 /// Nanoseconds, as a span or since any fixed moment.
@@ -31,6 +32,8 @@ const MAX_WINDOW: u8 = 64;
 const HORIZON: i32 = 1 << 20;
 /// How long an acknowledgement waits for a packet to ride on.
 const ACK_DELAY: Nanos = 50_000;
+/// Pools of up to this many blocks or packets are kept even when nothing uses them.
+const KEPT: usize = 64;
 
 /// Names the two streams between this side and one peer. Numbers are dense and never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,7 +70,7 @@ pub enum Arrival {
     Malformed,
 }
 
-/// One channel's counts.
+/// One channel's counts. Those of faults stop at about four billion.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
     /// Packets with a body, sent for the first time.
@@ -84,46 +87,35 @@ pub struct Counts {
     pub window: u8,
 }
 
-struct Channel {
-    sender: Sender,
-    receiver: Receiver,
-    /// When the channel will next be looked at: zero while it is in `due`, or else the time of its
-    /// live entry in `timers`. It is never later than what the channel waits for.
-    wake_at: Nanos,
-}
-
 /// Every channel of one endpoint.
 #[derive(Default)]
 pub struct Reliable {
-    channels: Vec<Channel>,
+    channels: Channels,
     store: Store,
     due: VecDeque<ChannelId>,
     timers: BinaryHeap<Reverse<(Nanos, ChannelId)>>,
+    /// Whether any channel has had work since the last `trim`.
+    was_used: bool,
 }
 
 impl Reliable {
     /// Adds a channel whose peer is reported silent after at most `patience`.
     pub fn open(&mut self, patience: Nanos, now: Nanos) -> ChannelId {
-        if self.channels.len() == self.channels.capacity() {
-            // Doubling would double what a peer costs.
-            self.channels.reserve_exact(self.channels.len() / 16 + 1);
-        }
-        let sender = Sender::new(patience, now);
-        self.channels.push(Channel { sender, receiver: Receiver::default(), wake_at: NEVER });
-        ChannelId(self.channels.len() as u32 - 1)
+        self.channels.add(patience, now)
     }
 
     /// Drops all that a channel holds and stops its timers. Its counts stay.
     pub fn close(&mut self, id: ChannelId) {
-        let channel = &mut self.channels[id.0 as usize];
+        let channel = self.channels.wake(id);
         channel.sender.clear(&mut self.store);
         channel.receiver.clear(&mut self.store);
+        self.schedule(id);
     }
 
     /// Whether [`send`](Self::send) may be called. An `urgent` packet may exceed the window a little.
     #[inline]
     pub fn has_room(&self, id: ChannelId, urgent: bool) -> bool {
-        self.channels[id.0 as usize].sender.has_room(&self.store, urgent)
+        self.channels.working(id).is_none_or(|channel| channel.sender.has_room(&self.store, urgent))
     }
 
     /// Sends the body, of at least one byte, that `fill` writes into `room` bytes and measures.
@@ -138,7 +130,7 @@ impl Reliable {
     ) -> Transmit<'_> {
         debug_assert!(self.has_room(id, true));
         let packet = self.store.make(room, fill);
-        let emit = self.channels[id.0 as usize].sender.launch(&mut self.store, packet, now);
+        let emit = self.channels.wake(id).sender.launch(&mut self.store, packet, now);
         self.schedule(id);
         self.transmit(id, emit)
     }
@@ -152,7 +144,7 @@ impl Reliable {
                 at + part.len()
             })
         });
-        self.channels[id.0 as usize].sender.enqueue(&mut self.store, packet);
+        self.channels.wake(id).sender.enqueue(&mut self.store, packet);
         self.schedule(id);
     }
 
@@ -165,8 +157,9 @@ impl Reliable {
         body: &[u8],
         now: Nanos,
     ) -> Arrival {
-        let Channel { sender, receiver, .. } = &mut self.channels[id.0 as usize];
+        let Channel { sender, receiver, .. } = self.channels.wake(id);
         if !sender.admits(header) || !receiver.admits(header, body) {
+            self.schedule(id);
             return Arrival::Malformed;
         }
         sender.acknowledge(&mut self.store, header, now);
@@ -178,26 +171,48 @@ impl Reliable {
     /// Moves the next body of the stream to `into`, if it came early and its turn has come.
     #[inline]
     pub fn release(&mut self, id: ChannelId, into: &mut Vec<u8>) -> bool {
-        let packet = self.channels[id.0 as usize].receiver.release(&mut self.store);
+        if self.channels.working(id).is_none() {
+            return false;
+        }
+        let packet = self.channels.wake(id).receiver.release(&mut self.store);
         packet.map(|packet| self.store.take(packet, into)).is_some()
     }
 
     /// Has the next poll acknowledge what has arrived.
     pub fn hasten_ack(&mut self, id: ChannelId) {
-        self.channels[id.0 as usize].receiver.ack_at = 0;
+        self.channels.wake(id).receiver.ack_at = 0;
         self.schedule(id);
     }
 
     /// Probes the peer until it is heard or found silent.
     pub fn ping(&mut self, id: ChannelId, now: Nanos) {
-        self.channels[id.0 as usize].sender.ping(now);
+        self.channels.wake(id).sender.ping(now);
         self.schedule(id);
     }
 
     /// Lowers the time for which the peer may be silent.
     pub fn limit_patience(&mut self, id: ChannelId, patience: Nanos) {
-        let sender = &mut self.channels[id.0 as usize].sender;
+        let sender = &mut self.channels.wake(id).sender;
         sender.patience = sender.patience.min(patience);
+        self.schedule(id);
+    }
+
+    /// Counts the peer as heard at this time, by some other way than its channel.
+    pub fn vouch(&mut self, id: ChannelId, at: Nanos) {
+        let sender = &mut self.channels.wake(id).sender;
+        sender.last_heard = sender.last_heard.max(at);
+        self.schedule(id);
+    }
+
+    /// Frees what a burst has left in the pools, if nothing has happened since the last call.
+    pub fn trim(&mut self) {
+        if !std::mem::take(&mut self.was_used) && self.channels.all_rest() {
+            self.channels.trim(KEPT);
+            self.store.trim(KEPT);
+            self.timers.clear();
+            self.timers.shrink_to(KEPT);
+            self.due.shrink_to(KEPT);
+        }
     }
 
     /// The next thing that is due. Call it when there is room on the wire, until it gives `None`.
@@ -207,16 +222,16 @@ impl Reliable {
     }
 
     fn work(&mut self, now: Nanos) -> Option<Output<'_>> {
+        self.was_used = true;
         while let Some(&Reverse((at, id))) = self.timers.peek().filter(|top| top.0.0 <= now) {
             self.timers.pop();
-            let channel = &mut self.channels[id.0 as usize];
-            if channel.wake_at == at {
-                channel.wake_at = 0;
+            if self.channels.working(id).is_some_and(|channel| channel.wake_at == at) {
+                self.channels.wake(id).wake_at = 0;
                 self.due.push_back(id);
             }
         }
         while let Some(&id) = self.due.front() {
-            let Channel { sender, receiver, wake_at } = &mut self.channels[id.0 as usize];
+            let Channel { sender, receiver, wake_at } = self.channels.wake(id);
             if sender.gives_up(now) {
                 return Some(Output::Silent(id));
             }
@@ -239,7 +254,7 @@ impl Reliable {
 
     /// Whether the peer has acknowledged everything.
     pub fn is_flushed(&self, id: ChannelId) -> bool {
-        self.channels[id.0 as usize].sender.is_flushed()
+        self.channels.working(id).is_none_or(|channel| channel.sender.is_flushed())
     }
 
     /// How many packets all channels hold, to resend them or to put them in order.
@@ -249,33 +264,34 @@ impl Reliable {
 
     /// A channel's counts so far.
     pub fn counts(&self, id: ChannelId) -> Counts {
-        let Channel { sender, receiver, .. } = &self.channels[id.0 as usize];
-        Counts {
+        self.channels.inspect(id, |Channel { sender, receiver, .. }| Counts {
             packets: sender.packets,
             resends: sender.resends,
             probes: sender.probes,
             drops: receiver.drops,
             duplicates: receiver.duplicates,
             window: sender.window(),
-        }
+        })
     }
 
     #[inline]
     fn transmit(&mut self, to: ChannelId, emit: Emit) -> Transmit<'_> {
         let packet = emit.packet.map(|id| &self.store[id]);
         let (seq, body) = packet.map_or((Seq(0), &[][..]), |packet| (packet.seq, packet.body()));
-        let header = self.channels[to.0 as usize].receiver.header(emit.flags, emit.serial, seq);
+        let header = self.channels.wake(to).receiver.header(emit.flags, emit.serial, seq);
         Transmit { to, header, body }
     }
 
     /// A deadline that moves later leaves its timer alone, so steady traffic rarely touches the heap.
     #[inline]
     fn schedule(&mut self, id: ChannelId) {
-        let channel = &mut self.channels[id.0 as usize];
+        let channel = self.channels.wake(id);
         let at = channel.sender.deadline(&self.store).min(channel.receiver.ack_at);
         if at < channel.wake_at {
             channel.wake_at = at;
             if at == 0 { self.due.push_back(id) } else { self.timers.push(Reverse((at, id))) }
+        } else if channel.wake_at == NEVER {
+            self.channels.rest(id);
         }
     }
 }

@@ -13,7 +13,7 @@ const FIRST_WINDOW: u8 = 32;
 const MIN_WINDOW: u8 = 8;
 
 /// Round-trip times, as smoothed in RFC 6298, and how late a packet may be without being lost.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Delay {
     /// Zero before the first sample.
     smoothed: u32,
@@ -75,6 +75,15 @@ impl Default for Window {
 }
 
 impl Window {
+    /// All that matters of it once nothing is in flight. Pairs with `wake`.
+    pub fn rest(&self) -> [u8; 2] {
+        [self.size, self.delivered]
+    }
+
+    pub fn wake([size, delivered]: [u8; 2]) -> Self {
+        Self { size, delivered, recovery: None }
+    }
+
     pub fn size(&self) -> u8 {
         self.size
     }

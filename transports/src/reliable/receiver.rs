@@ -19,23 +19,49 @@ pub(super) struct Receiver {
     pub duplicates: u64,
 }
 
-impl Default for Receiver {
+/// What a receiver that holds and owes nothing has to remember.
+pub(super) struct Resting {
+    expected: Seq,
+    newest_serial: Seq,
+    serials: u64,
+    drops: u32,
+    duplicates: u32,
+}
+
+impl Default for Resting {
     fn default() -> Self {
-        Self {
-            expected: Seq::FIRST,
+        let (expected, newest_serial) = (Seq::FIRST, Seq::FIRST.previous());
+        Self { expected, newest_serial, serials: u64::MAX, drops: 0, duplicates: 0 }
+    }
+}
+
+impl Resting {
+    pub fn wake(&self) -> Receiver {
+        Receiver {
+            expected: self.expected,
             present: 0,
             held: List::default(),
-            newest_serial: Seq::FIRST.previous(),
-            serials: u64::MAX,
+            newest_serial: self.newest_serial,
+            serials: self.serials,
             saw_needless_resend: false,
             ack_at: NEVER,
-            drops: 0,
-            duplicates: 0,
+            drops: self.drops.into(),
+            duplicates: self.duplicates.into(),
         }
     }
 }
 
 impl Receiver {
+    pub fn rest(&self) -> Option<Resting> {
+        self.held.is_empty().then(|| Resting {
+            expected: self.expected,
+            newest_serial: self.newest_serial,
+            serials: self.serials,
+            drops: self.drops.try_into().unwrap_or(u32::MAX),
+            duplicates: self.duplicates.try_into().unwrap_or(u32::MAX),
+        })
+    }
+
     /// Whether a sender that keeps to the window could have sent this lately.
     #[inline]
     pub fn admits(&self, header: &PacketHeader, body: &[u8]) -> bool {

@@ -47,36 +47,82 @@ pub(super) struct Sender {
     acquainted: bool,
     /// The time that those probes were given. Our own pauses between polls are not in it.
     waited: Nanos,
-    last_heard: Nanos,
+    pub last_heard: Nanos,
     pub patience: Nanos,
     pub packets: u64,
     pub resends: u64,
     pub probes: u64,
 }
 
-impl Sender {
+/// What a sender with nothing in flight has to remember.
+pub(super) struct Resting {
+    next_seq: Seq,
+    next_serial: Seq,
+    window: [u8; 2],
+    delay: Delay,
+    acquainted: bool,
+    last_heard: Nanos,
+    patience: Nanos,
+    packets: u64,
+    resends: u32,
+    probes: u32,
+}
+
+impl Resting {
     pub fn new(patience: Nanos, now: Nanos) -> Self {
         Self {
             next_seq: Seq::FIRST,
             next_serial: Seq::FIRST,
-            flight: List::default(),
-            in_flight: 0,
-            backlog: List::default(),
-            window: Window::default(),
+            window: Window::default().rest(),
             delay: Delay::default(),
-            timed: None,
-            probed: None,
-            repair_at: NEVER,
-            probe_at: NEVER,
-            unanswered: 0,
             acquainted: false,
-            waited: 0,
             last_heard: now,
             patience,
             packets: 0,
             resends: 0,
             probes: 0,
         }
+    }
+
+    pub fn wake(&self) -> Sender {
+        Sender {
+            next_seq: self.next_seq,
+            next_serial: self.next_serial,
+            flight: List::default(),
+            in_flight: 0,
+            backlog: List::default(),
+            window: Window::wake(self.window),
+            delay: self.delay,
+            timed: None,
+            probed: None,
+            repair_at: NEVER,
+            probe_at: NEVER,
+            unanswered: 0,
+            acquainted: self.acquainted,
+            waited: 0,
+            last_heard: self.last_heard,
+            patience: self.patience,
+            packets: self.packets,
+            resends: self.resends.into(),
+            probes: self.probes.into(),
+        }
+    }
+}
+
+impl Sender {
+    pub fn rest(&self) -> Option<Resting> {
+        self.is_flushed().then(|| Resting {
+            next_seq: self.next_seq,
+            next_serial: self.next_serial,
+            window: self.window.rest(),
+            delay: self.delay,
+            acquainted: self.acquainted,
+            last_heard: self.last_heard,
+            patience: self.patience,
+            packets: self.packets,
+            resends: self.resends.try_into().unwrap_or(u32::MAX),
+            probes: self.probes.try_into().unwrap_or(u32::MAX),
+        })
     }
 
     pub fn is_flushed(&self) -> bool {

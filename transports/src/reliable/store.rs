@@ -90,6 +90,13 @@ impl Store {
         self.free(id);
     }
 
+    /// Frees every buffer, if none is in use and there are more than `kept`.
+    pub fn trim(&mut self, kept: usize) {
+        if self.in_use() == 0 && self.packets.len() > kept {
+            *self = Self::default();
+        }
+    }
+
     pub fn in_use(&self) -> usize {
         self.packets.len() - self.free.len()
     }

@@ -108,7 +108,7 @@ impl Outbox {
         let inline = len <= queue.inline;
         let (mut holds, mut signalled) = (Holds::Nothing, false);
         // A frame on XRC is kept even if inline: another peer's failure may make us send it again.
-        if !inline || matches!(queue.owner, Owner::Xrc { .. }) {
+        if !inline || matches!(queue.owner, Owner::Xrc(_)) {
             buffers.free.pop();
             queue.buffers[pool] += 1;
             holds = Holds::Buffer { pool: pool as u8, index, len: len as u16 };
@@ -264,9 +264,17 @@ impl Outbox {
         self.queues[id.0 as usize].state != State::Open
     }
 
-    /// Whether every request has completed.
-    pub fn is_idle(&self, id: QueueId) -> bool {
-        self.queues[id.0 as usize].requests.is_empty()
+    /// Whether a completion is on its way for all requests to a peer; `None` if there are none.
+    pub fn will_complete(&self, id: QueueId, peer: Slot) -> Option<bool> {
+        let queue = &self.queues[id.0 as usize];
+        let later = queue.requests.iter().rev().position(|request| request.0 == peer)?;
+        Some(later >= queue.unsignalled)
+    }
+
+    /// Whether any request has completed.
+    pub fn has_worked(&self, id: QueueId) -> bool {
+        let queue = &self.queues[id.0 as usize];
+        queue.next_number as usize != queue.requests.len()
     }
 
     /// Whether a completion is on its way, which would also report a failure.

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use super::BATCH;
 use crate::device::{QueuePair, SendQueue};
 use crate::rdma::nic::{Nic, Sweep, note};
+use crate::rdma::nodes::NodeId;
 use crate::rdma::peer::Slot;
 use crate::reliable::Nanos;
 
@@ -16,7 +17,7 @@ const LAST_WQE_WAIT: Nanos = 1_000_000_000;
 pub enum Owner {
     Ud,
     Rc(Slot),
-    Xrc { node: u32 },
+    Xrc(NodeId),
 }
 
 #[derive(Clone, Copy)]

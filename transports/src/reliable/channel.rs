@@ -1,0 +1,98 @@
+//! The table of channels. One with nothing in flight rests as the few numbers that it must keep,
+//! and takes a block from a pool for as long as it is at work.
+
+use slab::Slab;
+
+use super::receiver::{self, Receiver};
+use super::sender::{self, Sender};
+use super::{ChannelId, NEVER, Nanos};
+
+pub(super) struct Channel {
+    pub sender: Sender,
+    pub receiver: Receiver,
+    /// When the channel will next be looked at: zero while it is in `due`, or else the time of its
+    /// live entry in `timers`. It is never later than what the channel waits for.
+    pub wake_at: Nanos,
+}
+
+impl Channel {
+    fn woken(sender: &sender::Resting, receiver: &receiver::Resting) -> Self {
+        Self { sender: sender.wake(), receiver: receiver.wake(), wake_at: NEVER }
+    }
+}
+
+enum Entry {
+    Resting(sender::Resting, receiver::Resting),
+    Working(u32),
+}
+
+#[derive(Default)]
+pub(super) struct Channels {
+    table: Vec<Entry>,
+    pool: Slab<Channel>,
+}
+
+impl Channels {
+    pub fn add(&mut self, patience: Nanos, now: Nanos) -> ChannelId {
+        if self.table.len() == self.table.capacity() {
+            // Doubling would double what a peer costs.
+            self.table.reserve_exact(self.table.len() / 16 + 1);
+        }
+        self.table.push(Entry::Resting(sender::Resting::new(patience, now), <_>::default()));
+        ChannelId(self.table.len() as u32 - 1)
+    }
+
+    /// The channel, unless it is resting.
+    #[inline]
+    pub fn working(&self, id: ChannelId) -> Option<&Channel> {
+        match self.table[id.0 as usize] {
+            Entry::Working(block) => Some(&self.pool[block as usize]),
+            Entry::Resting(..) => None,
+        }
+    }
+
+    /// Looks at a channel without waking it.
+    pub fn inspect<T>(&self, id: ChannelId, look: impl FnOnce(&Channel) -> T) -> T {
+        match &self.table[id.0 as usize] {
+            Entry::Working(block) => look(&self.pool[*block as usize]),
+            Entry::Resting(sender, receiver) => look(&Channel::woken(sender, receiver)),
+        }
+    }
+
+    /// Pairs with `rest`.
+    #[inline]
+    pub fn wake(&mut self, id: ChannelId) -> &mut Channel {
+        let entry = &mut self.table[id.0 as usize];
+        let block = match entry {
+            Entry::Working(block) => *block as usize,
+            Entry::Resting(sender, receiver) => {
+                let block = self.pool.insert(Channel::woken(sender, receiver));
+                *entry = Entry::Working(block as u32);
+                block
+            }
+        };
+        &mut self.pool[block]
+    }
+
+    /// Gives back the block of a channel that waits for no time, if it also holds nothing.
+    pub fn rest(&mut self, id: ChannelId) {
+        let entry = &mut self.table[id.0 as usize];
+        let Entry::Working(block) = *entry else { return };
+        let Channel { sender, receiver, .. } = &self.pool[block as usize];
+        if let Some((sender, receiver)) = sender.rest().zip(receiver.rest()) {
+            *entry = Entry::Resting(sender, receiver);
+            self.pool.remove(block as usize);
+        }
+    }
+
+    pub fn all_rest(&self) -> bool {
+        self.pool.is_empty()
+    }
+
+    /// Frees the pool, if all rest and it has grown past `kept` blocks.
+    pub fn trim(&mut self, kept: usize) {
+        if self.all_rest() && self.pool.capacity() > kept {
+            self.pool = Slab::new();
+        }
+    }
+}
