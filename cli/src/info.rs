@@ -3,32 +3,80 @@
 use std::process::ExitCode;
 
 use tagwire::Settings;
+use tagwire::raw::Survey;
+use tagwire::raw::device::LinkLayer;
+use tagwire::raw::device::verbs::{DeviceInfo, PortInfo};
 
 use crate::Result;
 
-/// Show the version, and each setting with its value here and its default.
+/// Show this host's transports and RDMA ports, and each setting with its value and its default.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  TAGWIRE_UNEXPECTED_LIMIT=64M tagwire info")]
 pub struct Args {}
 
 pub fn main() -> Result<ExitCode> {
-    let mut rows = vec![["SETTING", "VALUE", "DEFAULT", "MEANING"].map(String::from)];
-    for setting in Settings::from_env()?.describe() {
-        rows.push([
-            setting.name.to_string(),
-            setting.value,
-            setting.default.to_string(),
-            setting.help.to_string(),
-        ]);
-    }
-    crate::print(&format!("tagwire {}\n\n{}", env!("CARGO_PKG_VERSION"), table(&rows)))?;
+    let settings = Settings::from_env()?;
+    let survey = Survey::take(&settings)?;
+    let mut sections = vec![format!("tagwire {}\n", env!("CARGO_PKG_VERSION"))];
+    sections.push(table(
+        ["TRANSPORT", "STATE"],
+        survey.transports.into_iter().map(|(name, state)| match state {
+            Ok(place) => [name.into(), format!("usable {place}")],
+            Err(why) => [name.into(), format!("unusable: {why}")],
+        }),
+    ));
+    sections.push(match survey.devices {
+        Ok(devices) => table(PORT_HEADINGS, devices.iter().flat_map(port_rows)),
+        Err(absent) => format!("No RDMA ports: {absent}\n"),
+    });
+    sections.extend(survey.cache.map(|cache| match cache {
+        Ok(budget) => format!("Registration cache: up to {} KiB\n", budget >> 10),
+        Err(why) => format!("Registration cache: {why}\n"),
+    }));
+    sections.push(table(
+        ["SETTING", "VALUE", "DEFAULT", "MEANING"],
+        (settings.describe().into_iter())
+            .map(|it| [it.name.into(), it.value, it.default.into(), it.help.into()]),
+    ));
+    crate::print(&sections.join("\n"))?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn table(rows: &[[String; 4]]) -> String {
-    let [a, b, c] = [0, 1, 2].map(|at| rows.iter().map(|row| row[at].len()).max().unwrap_or(0));
-    let line = |[name, value, default, help]: &[String; 4]| {
-        format!("{name:a$}  {value:b$}  {default:c$}  {help}\n")
+const PORT_HEADINGS: [&str; 7] = ["PORT", "LINK", "MTU", "SPEED", "ADDRESS", "XRC", "STATE"];
+
+fn port_rows(DeviceInfo { name, ports }: &DeviceInfo) -> Vec<[String; 7]> {
+    let row = |port: &PortInfo| {
+        let address = match (port.link, port.gid) {
+            (LinkLayer::InfiniBand, _) => format!("LID {}", port.lid),
+            (_, Some(it)) => format!("{} ({}, GID {})", it.gid, it.kind, it.index),
+            (_, None) => "-".into(),
+        };
+        [
+            format!("{name}:{}", port.number),
+            port.link.to_string(),
+            port.mtu.bytes().to_string(),
+            format!("{} Gb/s", f64::from(port.megabits) / 1000.0),
+            address,
+            if port.xrc.is_ok() { "yes" } else { "no" }.into(),
+            port.usable
+                .as_ref()
+                .map_or_else(|why| format!("unusable: {why}"), |()| "active".into()),
+        ]
+    };
+    match ports {
+        Ok(ports) => ports.iter().map(row).collect(),
+        Err(why) => {
+            vec![[name, "-", "-", "-", "-", "-", &format!("unusable: {why}")].map(String::from)]
+        }
+    }
+}
+
+fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = [headings.map(String::from)].into_iter().chain(rows).collect();
+    let width = |at: usize| rows.iter().map(|row| row[at].len()).max().unwrap_or(0);
+    let line = |row: &[String; N]| {
+        let cells: String = (0..N).map(|at| format!("{:1$}  ", row[at], width(at))).collect();
+        format!("{}\n", cells.trim_end())
     };
     rows.iter().map(line).collect()
 }

@@ -78,7 +78,7 @@ impl Choice<'_> {
         }
         let Some(carrier) = name.carrier() else {
             let reach = self.shm.map(|shm| shm.reach(peer.part(Part::Shm).unwrap_or_default()));
-            return reach.and_then(Result::err).unwrap_or_default().into();
+            return reach.and_then(Result::err).unwrap_or("this endpoint has none").into();
         };
         match self.rdma.ok().zip(peer.part(Part::Rdma)).map(|(rdma, part)| rdma.reach(part)) {
             None => "the peer has no usable RDMA port (run `tagwire info` there)".into(),

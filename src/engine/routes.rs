@@ -3,6 +3,9 @@
 //! A link's number holds its transport in the top bits; shared memory has zero there, and is tried
 //! first.
 
+#[cfg(test)]
+mod tests;
+
 use std::io::Write;
 use std::sync::Once;
 

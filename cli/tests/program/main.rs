@@ -1,10 +1,14 @@
 //! Tests of the `tagwire` program, through real processes.
 
 mod bench;
+mod choosing;
 mod examples;
+#[path = "../../../transports/tests/guest/mod.rs"]
+pub mod guest;
 mod help;
 mod joining;
 mod launcher;
 mod mpirun;
 mod pmi;
+mod softroce;
 mod support;

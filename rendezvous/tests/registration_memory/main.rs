@@ -1,15 +1,18 @@
 //! The cache and its monitor on real memory, with a registrar that keeps the pages it pinned.
 
+#[path = "../../../transports/tests/guest/mod.rs"]
+pub mod guest;
 mod process;
 mod rig;
 mod scenarios;
 mod suite;
 mod uring;
+mod verbs;
 
-/// Declares the whole suite for one [`rig::Device`].
+/// Declares the whole suite for one [`rig::Device`], to run here or in the Soft-RoCE guest.
 macro_rules! suite {
-    ($device:ty) => {
-        suite! { $device;
+    ($device:ty, $place:ident) => {
+        suite! { $device, $place;
             no_byte_is_stale: Libc, no_stale_bytes(1);
             no_byte_is_stale_with_four_threads: Libc, no_stale_bytes(4);
             no_byte_is_stale_with_jemalloc: Jemalloc, no_stale_bytes(1);
@@ -30,16 +33,36 @@ macro_rules! suite {
             a_forked_child_gets_its_own_monitor: Libc, child_gets_its_own_monitor();
         }
     };
-    ($device:ty; $($name:ident: $allocator:ident, $test:ident($($argument:expr)?);)+) => {$(
+    ($device:ty, here; $($name:ident: $allocator:ident, $test:ident($($argument:expr)?);)+) => {$(
         #[test]
         fn $name() {
-            let allocator = crate::process::Allocator::$allocator;
-            let body = || crate::suite::$test::<$device>($($argument)?);
-            crate::process::isolated::<$device>(allocator, body);
+            suite!(@run $device, $allocator, $test($($argument)?));
         }
     )+};
+    ($device:ty, guest; $($name:ident: $allocator:ident, $test:ident($($argument:expr)?);)+) => {
+        #[test]
+        fn the_suite_passes_on_soft_roce() {
+            let (_, module) = module_path!().split_once("::").unwrap();
+            crate::guest::run(&[$(format!("{module}::{}", stringify!($name))),+]);
+        }
+        $(
+            #[test]
+            #[ignore = "runs in the Soft-RoCE guest"]
+            fn $name() {
+                suite!(@run $device, $allocator, $test($($argument)?));
+            }
+        )+
+    };
+    (@run $device:ty, $allocator:ident, $test:ident($($argument:expr)?)) => {
+        let body = || crate::suite::$test::<$device>($($argument)?);
+        crate::process::isolated::<$device>(crate::process::Allocator::$allocator, body);
+    };
 }
 
 mod fixed_buffers {
-    suite!(crate::uring::Uring);
+    suite!(crate::uring::Uring, here);
+}
+
+mod memory_regions {
+    suite!(crate::verbs::Verbs, guest);
 }

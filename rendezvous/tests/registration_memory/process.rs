@@ -39,7 +39,7 @@ pub fn isolated<D: Device>(allocator: Allocator, body: impl FnOnce() + Send + 's
         return io::stderr().write_all(format!("skipped {test}: {reason}\n").as_bytes()).unwrap();
     }
     let mut command = Command::new(env::current_exe().unwrap());
-    command.args(["--exact", &test, "--nocapture"]).env(INSIDE, "1");
+    command.args(["--exact", &test, "--nocapture", "--include-ignored"]).env(INSIDE, "1");
     command.env_remove("MALLOC_ARENA_MAX").env("MALLOC_MMAP_THRESHOLD_", "131072");
     if allocator == Allocator::Jemalloc {
         command.env("LD_PRELOAD", "libjemalloc.so.2");

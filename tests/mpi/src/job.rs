@@ -31,6 +31,7 @@ pub struct Job {
     ranks: usize,
     mca: Vec<(&'static str, &'static str)>,
     settings: Vec<(&'static str, &'static str)>,
+    wrapper: &'static [&'static str],
     folder: TempDir,
 }
 
@@ -46,7 +47,12 @@ impl Job {
             ("plm", "isolated"),
         ];
         let folder = TempDir::new().expect("a temporary folder");
-        Self { layer, ranks, mca, settings: vec![("TAGWIRE_REPORT", "1")], folder }
+        Self { layer, ranks, mca, settings: vec![("TAGWIRE_REPORT", "1")], wrapper: &[], folder }
+    }
+
+    /// Starts each rank through this command, which gets the program as further arguments.
+    pub fn under(self, wrapper: &'static [&'static str]) -> Self {
+        Self { wrapper, ..self }
     }
 
     /// Sets one of Open MPI's parameters.
@@ -86,7 +92,7 @@ impl Job {
         let log_path = self.folder.path().join("log");
         let log = File::create(&log_path).expect("a writable folder");
         let mut command = self.command();
-        command.args(program).stdin(Stdio::null());
+        command.args(self.wrapper).args(program).stdin(Stdio::null());
         command.stdout(log.try_clone().expect("a spare descriptor")).stderr(log);
         // The test harness shows this when the test fails.
         println!("{command:?}");

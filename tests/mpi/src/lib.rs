@@ -5,7 +5,7 @@
 //!
 //! | variable | meaning | default |
 //! |---|---|---|
-//! | `MPI_TEST_ROUNDS` | length of each random program | 150 |
+//! | `MPI_TEST_ROUNDS` | length of each random program | 150; in the Soft-RoCE guest, 20 |
 //! | `MPI_TEST_SEED` | added to each random program's seed | 0 |
 //! | `MPI_TEST_TIMEOUT` | seconds after which a job counts as hung | 240 |
 

@@ -1,9 +1,14 @@
 //! Debian's builds of HPC Challenge and NetPIPE pass their own checks, carried by tagwire.
 
+#[path = "workloads/netpipe.rs"]
+mod netpipe;
+
 use tagwire_mpi_tests::{Finished, Job, Layer, Traffic};
 
+use crate::netpipe::Netpipe;
+
 const HPL_ORDER: u64 = 256;
-const NETPIPE_REPEATS: u64 = 10;
+const NETPIPE: Netpipe = Netpipe { power: 23, repeats: 10 };
 
 /// hpcc reads one value from the start of each line, and skips lines 1, 2 and 32.
 fn hpcc_input() -> String {
@@ -62,24 +67,6 @@ fn hpcc(layer: Layer) -> Finished {
     job
 }
 
-/// Also gives the sum of the sizes that were checked.
-fn netpipe(layer: Layer) -> (Finished, u64) {
-    let repeats = NETPIPE_REPEATS.to_string();
-    let job = Job::new(layer, 2).run(&["NPopenmpi", "-i", "-u", "8388608", "-n", &repeats]);
-    // Its sizes are one more than 4, 6, 8, 12, 16, 24 and so on.
-    let sizes: Vec<u64> = (1..22).flat_map(|shift| [(2 << shift) + 1, (3 << shift) + 1]).collect();
-    let expected: Vec<_> = (sizes.iter().enumerate())
-        .map(|(row, size)| {
-            format!("{row:3}: {size:7} bytes {repeats:>6} times -->  Integrity check passed")
-        })
-        .collect();
-    let output = job.stderr(0);
-    let rows: Vec<_> = output.lines().filter(|line| line.contains(" times --> ")).collect();
-    assert_eq!(rows, expected);
-    assert!(!job.log.contains("failed"), "{}", job.log);
-    (job, sizes.iter().sum())
-}
-
 #[test]
 fn hpcc_succeeds_on_ob1() {
     assert_eq!(hpcc(Layer::Ob1).traffic(0), Traffic::default());
@@ -96,14 +83,10 @@ fn hpcc_succeeds_on_tagwire() {
 
 #[test]
 fn netpipe_finds_data_intact_on_ob1() {
-    assert_eq!(netpipe(Layer::Ob1).0.traffic(0), Traffic::default());
+    assert_eq!(NETPIPE.run(Job::new(Layer::Ob1, 2)).traffic(0), Traffic::default());
 }
 
 #[test]
 fn netpipe_finds_data_intact_on_tagwire() {
-    let (job, bytes) = netpipe(Layer::Tagwire);
-    let (first, second) = (job.traffic(0), job.traffic(1));
-    first.assert_at_least(Traffic::each_way(42 * NETPIPE_REPEATS, bytes * NETPIPE_REPEATS));
-    assert_eq!((first.sent, first.sent_bytes), (second.received, second.received_bytes));
-    assert_eq!((second.sent, second.sent_bytes), (first.received, first.received_bytes));
+    NETPIPE.run_on_tagwire(Job::new(Layer::Tagwire, 2));
 }

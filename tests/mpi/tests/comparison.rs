@@ -1,85 +1,20 @@
 //! The same seeded random programs give the same transcripts on ob1 and on tagwire.
 
-use std::{collections::HashSet, sync::OnceLock};
+#[path = "workloads/programs.rs"]
+mod programs;
+
+use std::collections::HashSet;
 
 use tagwire_mpi_tests::{
-    Finished, Job, Layer, Traffic, parameter,
-    plan::{self, Round, Step},
+    Job, Layer, Traffic,
+    plan::{self, Step},
 };
 
-const DEFAULT_ROUNDS: u64 = 150;
-
-struct Program {
-    ranks: usize,
-    seed: u64,
-    /// Each rank's transcript on ob1.
-    reference: OnceLock<Vec<String>>,
-}
-
-static PROGRAMS: [Program; 3] = [Program::new(2, 1), Program::new(3, 2), Program::new(4, 3)];
-
-fn length() -> u64 {
-    parameter("MPI_TEST_ROUNDS", DEFAULT_ROUNDS)
-}
-
-impl Program {
-    const fn new(ranks: usize, seed: u64) -> Self {
-        Self { ranks, seed, reference: OnceLock::new() }
-    }
-
-    fn seed(&self) -> u64 {
-        self.seed + parameter("MPI_TEST_SEED", 0)
-    }
-
-    fn rounds(&self) -> impl Iterator<Item = Round> {
-        plan::rounds(self.seed(), self.ranks).take(length() as usize)
-    }
-
-    fn run(&self, job: Job) -> (Finished, Vec<String>) {
-        let program = env!("CARGO_BIN_EXE_random-program");
-        let job = job.run(&[program, &self.seed().to_string(), &length().to_string()]);
-        let transcripts = (0..self.ranks).map(|rank| job.file(&format!("transcript.{rank}")));
-        let transcripts: Vec<_> = transcripts.collect();
-        let lines: usize = transcripts.iter().map(|text| text.lines().count()).sum();
-        assert!(lines > 0, "the transcripts are empty");
-        assert_eq!(lines, self.rounds().map(|round| round.receives.len()).sum(), "one per receive");
-        (job, transcripts)
-    }
-
-    fn reference(&self) -> &[String] {
-        self.reference.get_or_init(|| self.run(Job::new(Layer::Ob1, self.ranks)).1)
-    }
-
-    /// Barriers and signals come on top of this.
-    fn planned_traffic(&self, rank: usize) -> Traffic {
-        let mut traffic = Traffic::default();
-        for message in self.rounds().flat_map(|round| round.messages) {
-            if message.from == rank && message.to != rank {
-                traffic.sent += 1;
-                traffic.sent_bytes += message.size as u64;
-            } else if message.to == rank && message.from != rank {
-                traffic.received += 1;
-                traffic.received_bytes += message.size as u64;
-            }
-        }
-        traffic
-    }
-}
+use crate::programs::{DEFAULT_ROUNDS, PROGRAMS};
 
 fn agrees_with_ob1(settings: &[(&'static str, &'static str)]) {
     for program in &PROGRAMS {
-        let reference = program.reference();
-        let job = Job::new(Layer::Tagwire, program.ranks).settings(settings);
-        let (job, transcripts) = program.run(job);
-        for (rank, (ours, theirs)) in transcripts.iter().zip(reference).enumerate() {
-            let difference = ours.lines().zip(theirs.lines()).find(|(a, b)| a != b);
-            assert!(ours == theirs, "rank {rank}: tagwire and ob1 differ: {difference:?}");
-            job.traffic(rank).assert_at_least(program.planned_traffic(rank));
-        }
-        // A setting that tagwire does not know would leave the defaults under test.
-        for (name, _) in settings {
-            assert!(!job.log.contains(name), "tagwire remarked on {name}:\n{}", job.log);
-        }
+        program.agrees_with_ob1(settings, |job| job);
     }
 }
 

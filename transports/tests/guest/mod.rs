@@ -4,6 +4,7 @@
 //! of the same binary passes the names of them all to [`run`], which boots the guest once.
 //! Declare this module as `pub mod guest;`, from another crate with `#[path]`.
 
+use std::io::{self, Write};
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -17,6 +18,16 @@ pub const DEVICE: &str = "rxe0";
 /// Runs these ignored tests of the current binary in one guest, one after another. Panics unless
 /// each of them ran and passed. A name is a test's whole path, as the test harness prints it.
 pub fn run(tests: &[impl AsRef<str>]) {
+    run_with(&[], tests);
+}
+
+/// The same, with these `NAME=value` in the tests' environment.
+pub fn run_with(variables: &[String], tests: &[impl AsRef<str>]) {
+    if !cfg!(target_arch = "x86_64") {
+        // Past the harness, which would hide it.
+        let note = b"skipped the Soft-RoCE tests: the guest runs this host's programs as x86-64\n";
+        return io::stderr().write_all(note).unwrap();
+    }
     assert!(!tests.is_empty(), "no test was named");
     let script = Path::new(env!("CARGO_MANIFEST_DIR"))
         .ancestors()
@@ -24,6 +35,8 @@ pub fn run(tests: &[impl AsRef<str>]) {
         .find(|script| script.exists())
         .expect("scripts/softroce-run is missing");
     let output = Command::new(script)
+        .arg("env")
+        .args(variables)
         .arg(env::current_exe().unwrap())
         .args(["--ignored", "--exact", "--test-threads=1", "--color=never"])
         .args(tests.iter().map(AsRef::as_ref))

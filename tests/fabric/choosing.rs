@@ -1,0 +1,146 @@
+//! Which transport a peer gets, and what is said when there is none or the peer is lost.
+
+use std::sync::mpsc;
+
+use tagwire::Error;
+use tagwire::raw::device::LinkLayer;
+use tagwire::raw::device::sim::{NodeConfig, RankConfig};
+
+use crate::world::{CARRIERS, Letter, MIB, Setup, World};
+
+fn two(sides: [(&str, NodeConfig); 2]) -> World {
+    let mut world = World::empty(1);
+    for (transports, node) in sides {
+        world.add(world.fabric.add_node(node), &Setup::over(transports)).unwrap();
+    }
+    world
+}
+
+fn full(transports: &str) -> (&str, NodeConfig) {
+    (transports, NodeConfig::default())
+}
+
+fn no_xrc(transports: &str) -> (&str, NodeConfig) {
+    (transports, NodeConfig::default().without_xrc())
+}
+
+fn talk(world: &mut World) -> [String; 2] {
+    for (from, to) in [(0, 1), (1, 0)] {
+        [8, 5000, MIB].into_iter().for_each(|len| world.transfer(Letter::plain(from, to, len)));
+    }
+    [0, 1].map(|rank| world.ranks[rank].engine.report())
+}
+
+#[test]
+fn both_sides_take_the_best_transport_that_both_have_and_no_other_carries_a_message() {
+    for (sides, best) in [
+        ([full("all"), full("all")], "xrc"),
+        ([full("all"), no_xrc("all")], "rc"),
+        ([full("^xrc"), full("all")], "rc"),
+        ([full("xrc,ud"), full("rc,ud")], "ud"),
+        ([full("xrc,ud"), no_xrc("all")], "ud"),
+        ([full("rc"), full("rc")], "rc"),
+        ([full("xrc"), full("xrc")], "xrc"),
+    ] {
+        let mut world = two(sides);
+        for report in talk(&mut world) {
+            assert!(report.contains(&format!(" transport={best} ")), "{report}");
+        }
+        let seen = world.fabric.counters();
+        assert_eq!((seen.xrc.sent > 0, seen.rc.sent > 0), (best == "xrc", best == "rc"));
+        // Set-up alone is less than one of the middle messages.
+        assert_eq!(seen.ud.received_bytes > 5000, best == "ud", "{seen:?}");
+    }
+}
+
+#[test]
+fn the_report_says_why_each_better_transport_was_passed_over() {
+    let [here, there] = talk(&mut two([no_xrc("^shm"), full("xrc,ud")]));
+    let why = "why=\"not shm: TAGWIRE_TRANSPORTS is rc,xrc,ud,udp here; not xrc: on ";
+    let rest = "the simulated adapter has no XRC; not rc: TAGWIRE_TRANSPORTS is xrc,ud there\"";
+    assert!(here.contains(why) && here.contains(rest), "{here}");
+    assert!(there.contains("not xrc: the peer's adapter lacks it;"), "{there}");
+}
+
+#[test]
+fn the_report_names_the_transport_in_use_after_an_adapter_refused_a_better_one() {
+    let mut world = two([no_xrc("all"), no_xrc("all")]);
+    let refusing = RankConfig { qp_refusal: 1.0, ..RankConfig::default() };
+    world.fabric.configure(world.ranks[1].id, refusing);
+    for report in talk(&mut world) {
+        assert!(report.contains("transport=ud"), "{report}");
+        assert!(report.contains("not rc: an adapter refused a queue pair"), "{report}");
+    }
+}
+
+#[test]
+fn an_unreachable_peer_is_refused_with_the_reason_for_each_transport() {
+    let mut world = two([no_xrc("xrc,rc,udp"), full("xrc,ud")]);
+    let device = world.ranks[0].engine.rdma().unwrap().device_name().to_owned();
+    assert_eq!(
+        world.peer(0, 1).unwrap_err().to_string(),
+        format!(
+            "no transport reaches the peer: shm: TAGWIRE_TRANSPORTS is rc,xrc,udp here; \
+             xrc: on {device}, the simulated adapter has no XRC; \
+             rc: TAGWIRE_TRANSPORTS is xrc,ud there; ud: TAGWIRE_TRANSPORTS is rc,xrc,udp here; \
+             udp: this release of tagwire does not have it"
+        )
+    );
+    assert!(matches!(world.peer(1, 0), Err(Error::Unreachable(_))));
+    world.transfer(Letter::plain(0, 0, MIB));
+
+    let roce = NodeConfig { link: LinkLayer::Ethernet, ..NodeConfig::default() };
+    let why = two([full("all"), ("all", roce)]).peer(0, 1).unwrap_err().to_string();
+    assert!(
+        why.contains("xrc, rc, ud: this port is on InfiniBand and the peer's on RoCE"),
+        "{why}"
+    );
+}
+
+#[test]
+fn a_peer_is_heard_before_its_address_is_known() {
+    for carrier in CARRIERS {
+        let mut world = two([full(carrier), full(carrier)]);
+        let letter = Letter::plain(0, 1, 100);
+        let send = world.send(letter);
+        world.until(|world| world.ranks[1].engine.counts().any(|(_, it)| it.received == 1));
+        let recv = world.recv(letter);
+        world.check(letter, send, recv);
+    }
+}
+
+#[test]
+fn a_packet_for_another_endpoint_or_cut_short_is_counted_and_dropped() {
+    let mut world = World::new(1, &[1, 1], &Setup::over("ud"));
+    let (copies, copied) = mpsc::channel();
+    world.fabric.lose_if(move |datagram| copies.send(datagram.clone()).is_err());
+    world.transfer(Letter::plain(0, 1, 8));
+    let mut stray = copied.recv().unwrap();
+    stray.payload[0] ^= 1;
+    world.fabric.inject(&stray);
+    stray.payload.truncate(3);
+    world.fabric.inject(&stray);
+    world.transfer(Letter { id: 1, any_tag: true, ..Letter::plain(0, 1, 8) });
+    assert_eq!((world.reported(1, "foreign"), world.reported(1, "malformed")), (1, 1));
+    world.fabric.lose_if(|_| false);
+}
+
+#[test]
+fn a_lost_peer_is_named_with_its_place_and_transport_and_the_others_go_on() {
+    for carrier in CARRIERS {
+        let mut world = World::new(1, &[1, 2], &Setup::over(carrier).set("peer-timeout", "4 s"));
+        world.transfer(Letter::plain(0, 1, 8));
+        world.transfer(Letter::plain(0, 2, 8));
+        let waiting = [world.recv(Letter::plain(2, 0, 8)), world.send(Letter::plain(0, 2, MIB))];
+        let victim = world.ranks.pop().unwrap();
+        world.fabric.kill(victim.id);
+        for op in waiting {
+            let end = world.wait(op);
+            let error = world.ranks[0].engine.result(&end, 8).unwrap_err().to_string();
+            let start = format!("peer 1 (endpoint 0x102, over {carrier}) is lost: ");
+            assert!(error.starts_with(&start), "{error}");
+        }
+        assert!(world.fabric.now().as_secs() < 5, "{carrier}: {:?}", world.fabric.now());
+        world.transfer(Letter::plain(0, 1, MIB));
+    }
+}

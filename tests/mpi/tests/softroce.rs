@@ -1,0 +1,111 @@
+//! MPI programs over RC and UD on a real libibverbs device, in one boot of the Soft-RoCE guest.
+
+#[path = "../../../transports/tests/guest/mod.rs"]
+pub mod guest;
+#[path = "workloads/netpipe.rs"]
+mod netpipe;
+#[path = "workloads/programs.rs"]
+mod programs;
+
+use std::process::Command;
+
+use tagwire_mpi_tests::{Finished, Job, Layer, parameter};
+
+use crate::{netpipe::Netpipe, programs::PROGRAMS};
+
+/// The guest is an emulator, so all is shorter than on the host.
+const ROUNDS: u64 = 20;
+const NETPIPE: Netpipe = Netpipe { power: 21, repeats: 2 };
+const RC: (&str, &str) = ("TAGWIRE_TRANSPORTS", "rc");
+const UD: (&str, &str) = ("TAGWIRE_TRANSPORTS", "ud");
+
+#[test]
+fn mpi_programs_work_on_soft_roce() {
+    let variables = [("MPI_TEST_ROUNDS", ROUNDS), ("MPI_TEST_SEED", 0), ("MPI_TEST_TIMEOUT", 240)];
+    guest::run_with(
+        &variables.map(|(name, default)| format!("{name}={}", parameter(name, default))),
+        &[
+            "tagwire_agrees_with_ob1_over_rc",
+            "tagwire_agrees_with_ob1_over_ud",
+            "netpipe_finds_data_intact_over_rc_and_ud",
+            "a_spawned_job_talks_to_its_parent_over_rc",
+            "ud_is_exact_between_two_devices_under_loss",
+        ],
+    );
+}
+
+/// The sum of a field over all lines of the report.
+fn total(job: &Finished, ranks: usize, field: &str) -> u64 {
+    let report: String = (0..ranks).map(|rank| job.stderr(rank)).collect();
+    let values =
+        report.split_whitespace().filter_map(|it| it.strip_prefix(field)?.strip_prefix('='));
+    values.map(|value| value.parse::<u64>().unwrap()).sum()
+}
+
+fn agrees_with_ob1(transport: (&'static str, &'static str)) {
+    let settings: [&[_]; 3] = [
+        &[transport, ("TAGWIRE_CREDITS", "2")],
+        &[transport, ("TAGWIRE_UNEXPECTED_LIMIT", "64K")],
+        &[transport],
+    ];
+    for (program, settings) in PROGRAMS.iter().zip(settings) {
+        let job = program.agrees_with_ob1(settings, |job| job);
+        assert!(total(&job, program.ranks, "fetched") > 0, "{}", job.log);
+    }
+}
+
+#[test]
+#[ignore = "runs in the Soft-RoCE guest"]
+fn tagwire_agrees_with_ob1_over_rc() {
+    agrees_with_ob1(RC);
+}
+
+#[test]
+#[ignore = "runs in the Soft-RoCE guest"]
+fn tagwire_agrees_with_ob1_over_ud() {
+    agrees_with_ob1(UD);
+}
+
+#[test]
+#[ignore = "runs in the Soft-RoCE guest"]
+fn netpipe_finds_data_intact_over_rc_and_ud() {
+    for transport in [RC, UD] {
+        let before = guest::counter(guest::DEVICE, "sent_pkts");
+        let job = NETPIPE.run_on_tagwire(Job::new(Layer::Tagwire, 2).settings(&[transport]));
+        let packets = guest::counter(guest::DEVICE, "sent_pkts") - before;
+        assert!(packets * 4096 > 2 * job.traffic(0).sent_bytes, "only {packets} packets");
+        assert_eq!(total(&job, 2, "reads") > 0, transport == RC, "{}", job.log);
+    }
+}
+
+#[test]
+#[ignore = "runs in the Soft-RoCE guest"]
+fn a_spawned_job_talks_to_its_parent_over_rc() {
+    let job = Job::new(Layer::Tagwire, 1).settings(&[RC]);
+    let job = job.run(&[concat!(env!("OUT_DIR"), "/directed"), "spawn"]);
+    assert!(job.traffic(0).received > 0, "{}", job.log);
+}
+
+#[test]
+#[ignore = "runs in the Soft-RoCE guest"]
+fn ud_is_exact_between_two_devices_under_loss() {
+    guest::assert_inside();
+    let script = "ip link add side0 mtu 9000 type veth peer name side1 mtu 9000
+        for n in 0 1; do
+            ip addr add 198.51.100.1$n/24 dev side$n
+            echo 1 > /proc/sys/net/ipv4/conf/side$n/accept_local
+            ip link set side$n up
+            tc qdisc add dev side$n root netem loss 5%
+            rdma link add lossy$n type rxe netdev side$n
+        done";
+    assert!(Command::new("sh").args(["-ec", script]).status().unwrap().success());
+    let apart = |job: Job| {
+        job.under(&["sh", "-c", "TAGWIRE_DEVICES=lossy$OMPI_COMM_WORLD_RANK exec \"$@\"", "sh"])
+    };
+    let netpipe = NETPIPE.run_on_tagwire(apart(Job::new(Layer::Tagwire, 2).settings(&[UD])));
+    for job in [netpipe, PROGRAMS[0].agrees_with_ob1(&[UD], apart)] {
+        assert!(job.stderr(1).contains(" device=lossy1:1 "), "{}", job.log);
+        let counts = ["resends", "drops", "repairs"].map(|field| total(&job, 2, field));
+        assert!(counts.iter().all(|&count| count > 0), "{}", job.log);
+    }
+}
