@@ -58,4 +58,5 @@ pub mod raw {
 
     pub use crate::driver::{Core, Driver, Sleep, Waiter};
     pub use crate::engine::{Activity, Claim, Engine, Found, Simulated, Survey};
+    pub use crate::pmi::Pmi;
 }

@@ -27,11 +27,12 @@ impl Explainer<'_> {
     /// The transport in use, which on the network may be a worse one than was chosen.
     fn route(&self, peer: PeerId, stats: Option<&PeerStats>) -> Option<Route> {
         let in_use = stats.and_then(|stats| stats.carrier).map(Route::Rdma);
-        in_use.or_else(|| self.choice.route(&self.arrivals.directory.address(peer)))
+        in_use.or_else(|| self.choice.route(&self.arrivals.directory.address(peer).view()))
     }
 
     fn place(&self, peer: PeerId, route: Route) -> String {
-        let address = self.arrivals.directory.address(peer);
+        let stored = self.arrivals.directory.address(peer);
+        let address = stored.view();
         match (route, address.origin()) {
             (Route::Loopback, _) => "this endpoint".into(),
             (Route::Shm { pid }, _) => format!("process {pid} on this host"),
@@ -41,7 +42,8 @@ impl Explainer<'_> {
     }
 
     fn reason(&self, peer: PeerId, route: Option<Route>) -> String {
-        let address = self.arrivals.directory.address(peer);
+        let stored = self.arrivals.directory.address(peer);
+        let address = stored.view();
         match route {
             None => "unreachable".into(),
             Some(Route::Loopback) => "this endpoint".into(),
@@ -119,13 +121,18 @@ fn path_counts(counts: rdma::Counts) -> String {
 fn device_counts(rdma: &Rdma) -> String {
     let rdma::Counts { foreign, malformed, .. } = rdma.total_stats();
     let PinStats { hits, misses, uncached, evictions, invalidations, .. } = rdma.pin_stats();
+    let cache = rdma.connection_stats();
     // After an uncached miss the monitor has been tried already, so asking starts nothing.
     let refusal = (uncached > 0).then(Monitor::start).and_then(Result::err);
     format!(
-        " device={} foreign={foreign} malformed={malformed} cache_hits={hits} \
+        " device={} peak_connections={} promotions={} evictions={} \
+         foreign={foreign} malformed={malformed} cache_hits={hits} \
          cache_misses={misses} cache_uncached={uncached} cache_evictions={evictions} \
          cache_invalidations={invalidations}{}",
         rdma.device_name(),
+        cache.peak_connections,
+        cache.promotions,
+        cache.evictions,
         refusal.map(|why| format!(" why=\"{why}\"")).unwrap_or_default(),
     )
 }
