@@ -2,6 +2,7 @@
 # make test                 every check; each one in CHECKS is also a target
 # make install PREFIX=DIR   the program and the Open MPI component; honours DESTDIR
 # make stage                the same under target/stage, where the MPI tests look for it
+# make bench-softroce       RC and UD against UCX, in an emulated guest
 #
 # Each installs the Debian or Ubuntu packages that it lacks.
 
@@ -15,7 +16,11 @@ TIMEOUT ?= 1800
 
 BUILD_PACKAGES := gcc libc6-dev
 MPI_PACKAGES := libopenmpi-dev openmpi-bin
-TEST_PACKAGES := hpcc libclang-dev netpipe-openmpi pkg-config shellcheck
+# The guest runs this host's programs, so only an x86-64 host has a use for it.
+GUEST_PACKAGES := $(if $(filter x86_64,$(shell uname -m)),\
+	busybox-static cpio ibverbs-providers iproute2 kmod qemu-system-x86 xz-utils)
+TEST_PACKAGES := hpcc libclang-dev libibverbs-dev libjemalloc2 netpipe-openmpi pkg-config \
+	shellcheck $(GUEST_PACKAGES)
 
 CHECKS := check-format check-shell check-c check-clippy check-doc test-rust test-mpi
 
@@ -29,7 +34,7 @@ COMPONENT_CFLAGS = $(CFLAGS) $(WARNINGS) -mcx16 -fPIC -fvisibility=hidden \
 	-Icapi/include $(MPI_CFLAGS)
 LIMITED := timeout --verbose --kill-after=10 $(TIMEOUT)
 
-.PHONY: all run test install stage program component clean $(CHECKS)
+.PHONY: all run test install stage program component bench-softroce clean $(CHECKS)
 .PHONY: build-packages mpi-packages test-packages
 # cargo is parallel already, and apt takes one caller at a time.
 .NOTPARALLEL:
@@ -66,7 +71,7 @@ check-format: test-packages
 	$(LIMITED) $(CARGO) fmt --all --check
 
 check-shell: test-packages
-	$(LIMITED) shellcheck .ci/run scripts/*
+	$(LIMITED) shellcheck .ci/run scripts/* benches/compare-softroce
 
 check-c: test-packages
 	$(LIMITED) $(CC) $(COMPONENT_CFLAGS) -fsyntax-only openmpi/*.c tests/mpi/directed/*.c
@@ -77,11 +82,15 @@ check-clippy: test-packages
 check-doc: test-packages
 	RUSTDOCFLAGS="-D warnings" $(LIMITED) $(CARGO) doc --locked --workspace --no-deps
 
-test-rust: build-packages
+test-rust: test-packages
 	$(LIMITED) $(CARGO) test --locked --workspace --exclude tagwire-mpi-tests
 
 test-mpi: test-packages stage
 	$(LIMITED) $(CARGO) test --locked -p tagwire-mpi-tests --no-fail-fast
+
+bench-softroce: program
+	@scripts/install-packages $(GUEST_PACKAGES) ucx-utils
+	benches/compare-softroce "$(RELEASE)/tagwire"
 
 build-packages:
 	@scripts/install-packages $(BUILD_PACKAGES)

@@ -80,7 +80,7 @@ fn with_no_setting_neighbours_share_memory_and_others_use_rc() {
     let report = report(apart.arg(TAGWIRE).args(SHORT.split(' ')), "rc");
     assert!(report.contains("not shm: the peer is in another PID namespace; not xrc: on rxe0:1"));
     assert!(packets() > before + 2 * 3 * 256);
-    assert!(matches!(counts(&report, "cache_hits")[..], [1.., 1..]), "{report}");
+    assert!(matches!(counts(&report, "cache_hits")[..], [(1..), (1..)]), "{report}");
 }
 
 #[test]
@@ -107,7 +107,7 @@ fn an_ordinary_user_moves_64_mib_under_an_8_mib_memlock_limit() {
         let mut bench = limited(8 << 20, "bench latency --sizes 64M --iterations 1 --validate");
         let report = report(bench.env("TAGWIRE_TRANSPORTS", transport), transport);
         assert_eq!(counts(&report, "fetched"), [2, 2], "{report}");
-        assert!(matches!(counts(&report, "cache_evictions")[..], [1.., 1..]), "{report}");
+        assert!(matches!(counts(&report, "cache_evictions")[..], [(1..), (1..)]), "{report}");
     }
 }
 

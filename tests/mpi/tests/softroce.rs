@@ -81,9 +81,12 @@ fn netpipe_finds_data_intact_over_rc_and_ud() {
 #[test]
 #[ignore = "runs in the Soft-RoCE guest"]
 fn a_spawned_job_talks_to_its_parent_over_rc() {
-    let job = Job::new(Layer::Tagwire, 1).settings(&[RC]);
-    let job = job.run(&[concat!(env!("OUT_DIR"), "/directed"), "spawn"]);
-    assert!(job.traffic(0).received > 0, "{}", job.log);
+    let job = Job::new(Layer::Tagwire, 2).settings(&[RC]);
+    let job = job.run(&[env!("DIRECTED_PROGRAM"), "spawn"]);
+    let report = job.stderr(0);
+    // The other parent, and three children.
+    assert_eq!(report.matches(" transport=rc ").count(), 4, "{}", job.log);
+    assert!(report.contains("passed spawn"), "{}", job.log);
 }
 
 #[test]
