@@ -1,4 +1,5 @@
-//! The conformance suite over RC, XRC and UD on the simulated fabric, and RC and UD on Soft-RoCE.
+//! The conformance suite over RC, XRC, UD and the hybrids on the simulated fabric, and over those
+//! without XRC on Soft-RoCE.
 
 mod conformance;
 pub mod guest;
@@ -12,13 +13,21 @@ use tagwire_transports::device::sim::{Fabric, NodeConfig, NodeId};
 use tagwire_transports::rdma::{Carrier, Config, Rdma};
 
 const PIN_BUDGET: usize = 64 << 20;
-const XRC: usize = Carrier::Xrc as usize;
-const RC: usize = Carrier::Rc as usize;
-const UD: usize = Carrier::Ud as usize;
+const XRC: usize = 1 << Carrier::Xrc as usize;
+const RC: usize = 1 << Carrier::Rc as usize;
+const UD: usize = 1 << Carrier::Ud as usize;
+/// Two connections at most, which one frame earns.
+const TIGHT: usize = 8;
 
-fn config(carrier: usize, id: u64, credits: u32) -> Config {
-    let (carriers, peer_timeout) = (Carrier::ALL[carrier].into(), Duration::from_secs(4));
-    Config { carriers, credits, peer_timeout, ..Config::new(id, 9) }
+fn config(bits: usize, id: u64, credits: u32) -> Config {
+    let carriers = Carrier::ALL.into_iter().filter(|&it| bits >> it as usize & 1 != 0).collect();
+    let config =
+        Config { carriers, credits, peer_timeout: Duration::from_secs(4), ..Config::new(id, 9) };
+    if bits & TIGHT == 0 {
+        config
+    } else {
+        Config { max_connections: 2, promote_after: 1, ..config }
+    }
 }
 
 fn with_address(rdma: Rdma) -> (Rdma, Vec<u8>) {
@@ -68,11 +77,14 @@ impl<const CARRIER: usize> Rig for Simulated<CARRIER> {
     fn audit(&mut self) {
         assert_eq!(self.fabric.violations(), []);
         let counters = self.fabric.counters();
-        assert!(CARRIER == RC || counters.rc.sent == 0);
-        assert!(CARRIER == XRC || counters.xrc.sent == 0);
+        assert!(CARRIER & RC != 0 || counters.rc.sent == 0);
+        assert!(CARRIER & XRC != 0 || counters.xrc.sent == 0);
         // Besides set-up, UD returns credit to a peer that XRC reaches only the other way.
         let control = 4096 * self.opened + 100 * counters.xrc.received;
-        assert!(CARRIER == UD || counters.ud.received_bytes < control);
+        assert!(CARRIER & (UD | TIGHT) != 0 || counters.ud.received_bytes < control);
+        // Whatever sends much more than its set-up has been promoted.
+        let connected = counters.rc.received + counters.xrc.received;
+        assert!(CARRIER == UD || counters.ud.received < 400 || connected > 0);
     }
 }
 
@@ -117,7 +129,10 @@ impl<const CARRIER: usize> Rig for SoftRoce<CARRIER> {
         // A datagram is one packet; on RC the device adds its own acknowledgements. That shows
         // wherever a case sends much more than its set-up.
         let acknowledged = 4 * packets > 5 * messages;
-        assert!(messages < 400 || acknowledged == (CARRIER == RC), "{packets} for {messages}");
+        assert!(
+            messages < 400 || CARRIER & TIGHT != 0 || acknowledged == (CARRIER == RC),
+            "{packets} for {messages}"
+        );
     }
 }
 
@@ -134,6 +149,10 @@ suites! {
     simulated_xrc: Simulated<XRC>;
     simulated_rc: Simulated<RC>;
     simulated_ud: Simulated<UD>;
+    simulated_capped_rc: Simulated<{ RC | TIGHT }>;
+    simulated_xrc_with_ud: Simulated<{ XRC | UD | TIGHT }>;
+    simulated_rc_with_ud: Simulated<{ RC | UD | TIGHT }>;
+    soft_roce_rc_with_ud: SoftRoce<{ RC | UD | TIGHT }>, ignore = "runs in the Soft-RoCE guest";
     soft_roce_rc: SoftRoce<RC>, ignore = "runs in the Soft-RoCE guest";
     soft_roce_ud: SoftRoce<UD>, ignore = "runs in the Soft-RoCE guest";
 }

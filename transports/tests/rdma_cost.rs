@@ -6,8 +6,8 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use tagwire_rendezvous::registration::{Cache, ManualWatcher};
-use tagwire_transports::device::sim::{Fabric, NodeConfig, NodeId};
-use tagwire_transports::rdma::{Carrier, Config, Pools, Rdma};
+use tagwire_transports::device::sim::{Fabric, NodeConfig, NodeId, RankId};
+use tagwire_transports::rdma::{Carrier, Carriers, Config, Pools, Rdma};
 use tagwire_transports::{Fault, Header, PeerId, Sink, Transport};
 
 thread_local! {
@@ -58,15 +58,15 @@ impl Sink for Frames {
     }
 }
 
-fn open(fabric: &Fabric, node: NodeId, id: u64, carrier: Carrier, pools: Pools) -> Rdma {
-    let config = Config { carriers: carrier.into(), pools, ..Config::new(id, 1) };
+fn open(fabric: &Fabric, node: NodeId, id: u64, carriers: Carriers, pools: Pools) -> Rdma {
+    let config = Config { carriers, pools, ..Config::new(id, 1) };
     let pins = Cache::with_watcher(0, ManualWatcher::new().0);
     Rdma::open(Box::new(fabric.open(node)), Box::new(pins), config).unwrap()
 }
 
 #[test]
 fn small_messages_allocate_nothing_once_under_way() {
-    for carrier in Carrier::ALL {
+    for carrier in Carrier::ALL.map(Carriers::from).into_iter().chain([Carriers::ALL]) {
         let fabric = Fabric::new(1);
         let node = fabric.add_node(NodeConfig::default());
         let mut ends = [1, 2].map(|id| open(&fabric, node, id, carrier, Pools::default()));
@@ -90,35 +90,57 @@ fn small_messages_allocate_nothing_once_under_way() {
     }
 }
 
-/// What dropping an endpoint frees once it has sent to this many peers.
-fn heap_with(peers: u32) -> isize {
+/// What dropping an endpoint frees once it has exchanged frames with this many peers, all at once.
+fn heap_with(peers: u32, per_node: u32) -> isize {
     let fabric = Fabric::new(1);
-    let node = fabric.add_node(NodeConfig::default());
-    let mut hub = open(&fabric, node, 0, Carrier::Ud, Pools::SMALL);
-    let mut frames = Frames(0);
-    for number in 1..=peers {
-        let mut peer = open(&fabric, node, number.into(), Carrier::Ud, Pools::SMALL);
-        let link = hub.connect(PeerId(number), peer.address()).id;
-        assert!(hub.send(link, Header::default(), &[7; 8]));
-        for _ in 0..4 {
-            fabric.advance(Duration::from_micros(30));
-            peer.poll(&mut frames);
-            hub.poll(&mut frames);
+    let mut node = fabric.add_node(NodeConfig::default());
+    let mut hub = open(&fabric, node, 0, Carriers::ALL, Pools::SMALL);
+    let mut ends: Vec<_> = (1..=peers)
+        .map(|number| {
+            if number % per_node == 0 {
+                node = fabric.add_node(NodeConfig::default());
+            }
+            let mut peer = open(&fabric, node, number.into(), Carrier::Ud.into(), Pools::SMALL);
+            let links = [
+                hub.connect(PeerId(number), peer.address()).id,
+                peer.connect(PeerId(0), hub.address()).id,
+            ];
+            (peer, links, [false; 2])
+        })
+        .collect();
+    let (mut frames, mut quiet) = (Frames(0), 0);
+    for _ in 0..10_000 {
+        let mut worked = false;
+        for (peer, links, sent) in &mut ends {
+            for (side, end) in [&mut hub, peer].into_iter().enumerate() {
+                worked |= end.poll(&mut frames);
+                sent[side] = sent[side] || end.send(links[side], Header::default(), &[7; 8]);
+            }
+            fabric.advance(Duration::from_micros(2));
         }
+        quiet = if worked || frames.0 < 2 * peers { 0 } else { quiet + 1 };
+        if quiet == 4 {
+            break;
+        }
+        fabric.advance(Duration::from_millis(10));
     }
-    assert_eq!(frames.0, peers);
+    assert_eq!((frames.0, quiet), (2 * peers, 4));
+    // This frees the simulator's own memory for it, which has an address handle for each node.
+    fabric.kill(RankId(0));
     let before = HEAP.get().1;
-    // The simulator's own memory is freed as well, but is the same for any number of peers.
-    drop(hub);
+    hub.abort();
     before - HEAP.get().1
 }
 
 #[test]
-fn an_active_ud_peer_costs_at_most_512_bytes() {
-    let fixed = heap_with(20);
-    // Each of these is just past a size at which some table doubles.
-    for peers in [449, 513, 897, 1025] {
-        let each = (heap_with(peers) - fixed) / (peers as isize - 20);
-        assert!((256..=512).contains(&each), "{each} bytes for each of {peers} peers");
+fn a_ud_peer_with_nothing_in_flight_costs_at_most_256_bytes() {
+    for per_node in [1, 64] {
+        let fixed = heap_with(100, per_node);
+        // Each of these is just past a size at which some table doubles.
+        for peers in [897, 1025] {
+            let each = (heap_with(peers, per_node) - fixed) / (peers as isize - 100);
+            println!("{each} bytes for each of {peers} peers, {per_node} to a node");
+            assert!((128..=256).contains(&each));
+        }
     }
 }

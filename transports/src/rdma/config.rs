@@ -147,7 +147,7 @@ pub struct Config {
     /// adapter answers for it; any other peer that does not poll for this long counts as dead.
     pub peer_timeout: Duration,
     /// The most RC and XRC connections at once, at least one, with those that are opening or
-    /// closing. One is two RC queue pairs to a peer, or one XRC send queue pair to a node.
+    /// closing. One is two RC queue pairs to a peer, or all of XRC to and from a node.
     pub max_connections: u32,
     /// How many frames, sent or received, earn a peer on UD a connection. Zero asks for one at
     /// the first frame.

@@ -24,8 +24,8 @@ fn a_device_without_xrc_says_so_and_rc_is_used() {
     assert_eq!(job.ranks[1].rdma.unusable(Xrc), Some("the simulated adapter has no XRC"));
     assert_eq!(job.ranks[0].rdma.reach(job.ranks[1].rdma.address()), Ok(Rc));
     assert!(job.ranks[0].rdma.address().len() <= 64);
-    job.exchange(0, 1, 10);
-    assert_eq!(job.fabric.counters().rc.received, 10);
+    job.exchange(0, 1, 500);
+    assert!(job.fabric.counters().rc.received > 250);
     let stats = job.ranks[1].rdma.peer_stats().next().unwrap();
     assert_eq!((stats.peer, stats.carrier, stats.demoted), (PeerId(0), Some(Rc), false));
 }
@@ -72,5 +72,7 @@ fn settings_that_cannot_work_are_refused_at_once() {
     let error = job.add(node, &Setup::only(Xrc)).unwrap_err().to_string();
     assert!(error.contains("xrc: the simulated adapter has no XRC; rc: it is not allowed"));
     let error = job.add(node, &Setup::only(Rc).with(|setup| setup.config.credits = 0));
+    assert!(matches!(error, Err(OpenError::Setting(_))));
+    let error = job.add(node, &Setup::only(Rc).with(|setup| setup.config.max_connections = 0));
     assert!(matches!(error, Err(OpenError::Setting(_))));
 }

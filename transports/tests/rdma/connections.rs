@@ -45,8 +45,9 @@ fn a_refused_queue_pair_means_the_next_carrier() {
             setup.rank.granted_qps = if rank == refuser { granted } else { u32::MAX };
             job.add(job.fabric.add_node(NodeConfig::default()), &setup).unwrap();
         }
-        job.exchange(0, 1, 50);
-        job.exchange(1, 0, 50);
+        job.exchange(0, 1, 500);
+        job.exchange(1, 0, 500);
+        job.run_for(Duration::from_millis(1));
         for rank in &job.ranks {
             let stats = rank.rdma.peer_stats().next().unwrap();
             assert_eq!((stats.carrier, stats.demoted), (Some(Ud), true));
@@ -74,6 +75,6 @@ fn a_refused_queue_pair_with_no_other_carrier_is_an_error_that_says_so() {
         let mut job = Job::new(1, &[1, 1], &Setup::only(carrier).with(|s| s.rank.granted_qps = 1));
         job.queue(0, 1, 1);
         let fault = job.await_loss(0, 1).to_string();
-        assert!(fault.contains("no room for another") && fault.contains("allow ud"), "{fault}");
+        assert!(fault.contains("adapter") && fault.contains("allow ud"), "{fault}");
     }
 }

@@ -14,23 +14,23 @@ use crate::job::*;
 const GUARD: usize = 8192;
 
 /// A message from rank 0 to rank 1, which lands between two guard zones.
-struct Transfer {
+pub struct Transfer {
     source: Vec<u8>,
     target: Vec<u8>,
 }
 
 impl Transfer {
-    fn new(seed: u64, len: usize) -> Self {
+    pub fn new(seed: u64, len: usize) -> Self {
         Self { source: pattern(seed, len), target: vec![0xa5; len + 2 * GUARD] }
     }
 
-    fn expose(&self, job: &mut Job) -> Handle {
+    pub fn expose(&self, job: &mut Job) -> Handle {
         let link = job.link(0, 1);
         // SAFETY: every test keeps its transfers for as long as it runs its job.
         unsafe { job.ranks[0].rdma.expose(link, self.source.as_ptr(), self.source.len()) }.unwrap()
     }
 
-    fn start(&mut self, job: &mut Job, handle: Handle, len: usize, token: u32) -> bool {
+    pub fn start(&mut self, job: &mut Job, handle: Handle, len: usize, token: u32) -> bool {
         self.target.fill(0xa5);
         let (link, into) = (job.link(1, 0), self.target[GUARD..].as_mut_ptr());
         // SAFETY: as in `expose`, and the target is looked at only once the fetch has ended.
@@ -38,7 +38,7 @@ impl Transfer {
     }
 
     #[track_caller]
-    fn wait(&self, job: &mut Job, len: usize, token: u32) -> bool {
+    pub fn wait(&self, job: &mut Job, len: usize, token: u32) -> bool {
         job.run_until(|job| job.ranks[1].log.fetched.contains_key(&token));
         let complete = job.ranks[1].log.fetched.remove(&token).unwrap();
         let mut guards = self.target[..GUARD].iter().chain(&self.target[GUARD + len..]);

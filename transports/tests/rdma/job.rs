@@ -7,7 +7,9 @@ use std::time::Duration;
 use tagwire_rendezvous::registration::{Cache, ManualWatcher};
 use tagwire_transports::device::sim::{Fabric, Faults, NodeConfig, NodeId, RankConfig, RankId};
 use tagwire_transports::device::{PortAddress, QpNum};
-use tagwire_transports::rdma::{Carrier, Carriers, Config, Counts, OpenError, Rdma};
+use tagwire_transports::rdma::{
+    Carrier, Carriers, Config, ConnectionStats, Counts, OpenError, PeerStats, Rdma,
+};
 use tagwire_transports::{Fault, Header, Lane, LinkId, PeerId, Sink, Transport};
 
 pub const TIMEOUT: Duration = Duration::from_secs(8);
@@ -178,6 +180,14 @@ impl Job {
 
     pub fn counts(&self, rank: usize) -> Counts {
         self.ranks[rank].rdma.total_stats()
+    }
+
+    pub fn cache(&self, rank: usize) -> ConnectionStats {
+        self.ranks[rank].rdma.connection_stats()
+    }
+
+    pub fn peer(&self, at: usize, peer: usize) -> PeerStats {
+        self.ranks[at].rdma.peer_stats().find(|stats| stats.peer.0 as usize == peer).unwrap()
     }
 
     fn send_queued(&mut self, from: usize) -> bool {

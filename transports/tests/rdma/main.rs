@@ -1,5 +1,6 @@
 //! The RDMA transport on the simulated fabric and on Soft-RoCE, beyond the conformance suite.
 
+mod capped;
 mod choosing;
 mod connections;
 mod endings;
@@ -7,6 +8,7 @@ mod fetching;
 mod frames;
 #[path = "../guest/mod.rs"]
 pub mod guest;
+mod hybrid;
 mod job;
 mod softroce;
 mod strays;

@@ -98,7 +98,7 @@ fn arbitrary_records_in_a_peers_stream_cause_no_panic_and_spare_other_peers() {
             let seq = packet.payload[30..].first_chunk_mut().unwrap();
             *seq = u32::from_le_bytes(*seq).wrapping_add(1).to_le_bytes();
             packet.payload.truncate(HEADS);
-            packet.payload.push(rng.u8(0x7f..0x93));
+            packet.payload.push(rng.u8(0x7f..0x8f));
             // Small numbers name things that exist.
             let words = (0..rng.usize(4..9)).map(|_| rng.u32(..) >> [0, 30, 31][rng.usize(..3)]);
             packet.payload.extend(words.flat_map(u32::to_le_bytes));

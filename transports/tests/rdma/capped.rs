@@ -1,0 +1,173 @@
+//! Seeded jobs that want many more connections than they may have.
+
+use std::time::Duration;
+
+use tagwire_transports::device::sim::Faults;
+use tagwire_transports::rdma::Carrier::{self, Rc, Ud, Xrc};
+use tagwire_transports::rdma::{Carriers, Pools};
+use tagwire_transports::{Handle, Transport};
+
+use crate::job::*;
+
+/// Seeds for each set of carriers, unless `CAPPED_SEEDS` says otherwise.
+const SEEDS: u64 = 48;
+const PER_NODE: usize = 2;
+
+struct Fetch {
+    reader: usize,
+    owner: usize,
+    handle: Handle,
+    source: Vec<u8>,
+    target: Vec<u8>,
+}
+
+/// Starts a fetch, unless UD has no queue pair free for it.
+fn start(job: &mut Job, (reader, owner): (usize, usize), len: usize, token: u32) -> Option<Fetch> {
+    let (source, mut target) = (pattern(token.into(), len), vec![0; len]);
+    let (out, back) = (job.link(owner, reader), job.link(reader, owner));
+    // SAFETY: `run` keeps both buffers until the fetch has ended and the exposure is retracted.
+    unsafe {
+        let handle = job.ranks[owner].rdma.expose(out, source.as_ptr(), len).unwrap();
+        if job.ranks[reader].rdma.fetch(back, handle, target.as_mut_ptr(), len, token) {
+            return Some(Fetch { reader, owner, handle, source, target });
+        }
+        job.ranks[owner].rdma.retract(out, handle);
+    }
+    None
+}
+
+/// Gives the evictions and the fetches by read.
+fn run(carriers: Carriers, seed: u64) -> (u64, u64) {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let (cap, refuses) = (1 + seed as u32 % 4, seed % 3 == 2);
+    let setup = Setup::only(carriers).with(|setup| {
+        (setup.config.max_connections, setup.config.promote_after) = (cap, rng.u16(..8));
+        setup.config.credits = [1, 8, 64][rng.usize(..3)];
+        setup.config.pools = [Pools::SMALL, Pools::default()][usize::from(rng.u8(..4) == 0)];
+    });
+    let mut job = Job::new(seed, &[PER_NODE, 1, PER_NODE, 1, 1], &setup);
+    let ranks = job.ranks.len();
+    job.sizes = vec![8, 0, 300, 1, 5000, 8, 8];
+    let loss = [0.0, 0.01, 0.1][rng.usize(..3)];
+    job.fabric.set_faults(Faults { reliable_loss: loss / 100.0, ..bad_network(loss) });
+    for rank in job.ranks.iter().filter(|_| refuses) {
+        let mut limits = setup.rank;
+        (limits.qp_refusal, limits.granted_qps) = (0.15, [4, 6, u32::MAX][rng.usize(..3)]);
+        job.fabric.configure(rank.id, limits);
+    }
+    let mut fetches = Vec::new();
+    job.queue_all_to_all(3);
+    for round in 0..5 {
+        for from in 0..ranks {
+            let to = (from + 1 + round % (ranks - 1)) % ranks;
+            job.queue(from, to, rng.u32(..20 << round));
+            let (len, token) = (rng.usize(9000..100_000) << (rng.u8(..8) / 7 * 4), fetches.len());
+            fetches.extend(start(
+                &mut job,
+                (from, (from + rng.usize(1..ranks)) % ranks),
+                len,
+                token as u32,
+            ));
+        }
+        (0..rng.usize(..200)).for_each(|_| job.step());
+    }
+    job.drain();
+    for (fetch, token) in fetches.iter().zip(0..) {
+        job.run_until(|job| job.ranks[fetch.reader].log.fetched.contains_key(&token));
+        // A zero-copy receive may be refused its queue pair, and leave the data to frames.
+        let is_complete = job.ranks[fetch.reader].log.fetched[&token];
+        assert!(is_complete || (refuses && carriers.contains(Ud)));
+        assert!(!is_complete || fetch.source == fetch.target);
+        let link = job.link(fetch.owner, fetch.reader);
+        job.ranks[fetch.owner].rdma.retract(link, fetch.handle);
+    }
+    job.run_for(Duration::from_millis(100));
+    (0..ranks).for_each(|rank| audit(&job, rank, carriers, cap));
+    let evictions = (0..ranks).map(|rank| job.cache(rank).evictions).sum();
+    (evictions, (0..ranks).map(|rank| job.counts(rank).read_fetches).sum())
+}
+
+/// Checks the transport's books against the fabric's, once all is quiet.
+fn audit(job: &Job, rank: usize, carriers: Carriers, cap: u32) {
+    let (cache, usage) = (job.cache(rank), job.fabric.usage(job.ranks[rank].id));
+    // On XRC: a reference for each rank of the node, a send queue pair, and one that it replaces.
+    let each = if carriers.contains(Xrc) { PER_NODE as u64 + 2 } else { 2 };
+    assert!(cache.peak_connections <= cap && usage.reliable_qps.peak <= each * u64::from(cap));
+    let connections = u64::from(cache.connections);
+    assert!((connections..=each * connections).contains(&usage.reliable_qps.live));
+    assert_eq!(
+        (cache.queue_pairs.into(), cache.peak_queue_pairs.into()),
+        (usage.qps.live, usage.qps.peak)
+    );
+    assert_eq!((usage.lost_buffers, job.counts(rank).malformed), (0, 0));
+    assert!(carriers.contains(Ud) || job.counts(rank).ud_frames == 0);
+    assert!(job.ranks[rank].log.lost.is_empty(), "{:?}", job.ranks[rank].log.lost);
+    assert!(job.ranks[rank].rdma.deadline() > Duration::ZERO, "something is still under way");
+}
+
+fn run_seeds(carriers: &[Carrier]) {
+    let seeds = std::env::var("CAPPED_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
+    let (mut evictions, mut reads) = (0, 0);
+    for seed in 0..seeds {
+        let outcome = std::panic::catch_unwind(|| run(carriers.iter().copied().collect(), seed));
+        let counts = outcome.unwrap_or_else(|_| panic!("seed {seed}"));
+        (evictions, reads) = (evictions + counts.0, reads + counts.1);
+    }
+    assert!(evictions > seeds && reads > seeds, "{evictions} evictions, {reads} reads");
+}
+
+#[test]
+fn rc_alone_evicts_and_goes_on() {
+    run_seeds(&[Rc]);
+}
+
+#[test]
+fn xrc_alone_evicts_and_goes_on() {
+    run_seeds(&[Xrc]);
+}
+
+#[test]
+fn rc_with_ud_keeps_order_across_every_switch() {
+    run_seeds(&[Rc, Ud]);
+}
+
+#[test]
+fn xrc_with_ud_keeps_order_across_every_switch() {
+    run_seeds(&[Xrc, Ud]);
+}
+
+#[test]
+fn rc_stands_in_for_xrc_that_is_refused() {
+    run_seeds(&[Xrc, Rc]);
+}
+
+#[test]
+fn a_stream_that_never_pauses_does_not_keep_the_only_seat() {
+    for carrier in [Rc, Xrc] {
+        let setup = Setup::only(carrier).with(|setup| setup.config.max_connections = 1);
+        let mut job = Job::new(1, &[1; 4], &setup);
+        job.sizes = vec![8];
+        job.queue_all_to_all(u32::MAX);
+        job.run_until(|job| (0..16).all(|n| n / 4 == n % 4 || job.received(n / 4, n % 4) > 100));
+        assert!((0..4).all(|rank| job.cache(rank).peak_connections == 1));
+    }
+}
+
+#[test]
+fn a_peer_that_dies_gives_its_seat_back() {
+    for seed in 0..60 {
+        let carriers = [&[Rc][..], &[Xrc], &[Rc, Ud], &[Xrc, Ud]][seed as usize % 4];
+        let setup = Setup::only(Carriers::from_iter(carriers.iter().copied()));
+        let mut job = Job::new(seed, &[2, 2], &setup.with(|s| s.config.max_connections = 1));
+        job.sizes = vec![8, 500];
+        job.queue_all_to_all(100);
+        (0..1 + 3 * seed).for_each(|_| job.step());
+        let dead = seed as usize / 4 % 4;
+        job.kill(dead);
+        job.drain();
+        for rank in (0..4).filter(|&rank| rank != dead) {
+            job.await_loss(rank, dead);
+            assert_eq!(job.ranks[rank].log.lost.len(), 1, "seed {seed}");
+        }
+    }
+}
