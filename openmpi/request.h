@@ -95,8 +95,8 @@ int tw_progress(void);
 
 typedef struct {
     tagwire_waiter library;
-    unsigned turns;
-    bool paused; /* it has given up the core at least once */
+    bool polled;
+    unsigned pauses; /* how often it has given up the core */
 } tw_waiter;
 
 /* One turn of a waiting loop: it may pause, and then makes progress. */

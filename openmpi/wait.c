@@ -7,9 +7,10 @@
 #include "ompi/win/win.h"
 #include "opal/runtime/opal_progress.h"
 
-enum { TURNS_PER_TURN_OF_OTHERS = 256 };
+enum { TURNS_PER_TURN_OF_OTHERS = 256, QUICK_PAUSES = 32 };
 
 static ompi_request_fns_t defaults;
+static unsigned all_turns;
 
 /* Another process's access to a window may need this one's progress, through a layer that cannot
  * wake it. The table always holds MPI_WIN_NULL. */
@@ -18,13 +19,18 @@ static inline bool has_windows(void) {
 }
 
 /* The rest of Open MPI moves now and then, even under steady traffic: what is awaited may hang on a
- * collective or a window. */
+ * collective or a window. That is put off through the first few pauses, which on a crowded core are
+ * all that a wait takes. */
 static inline void turn(tw_waiter *waiter) {
     tagwire_sleep sleep = has_windows() ? TAGWIRE_SLEEP_NEVER : TAGWIRE_SLEEP_BRIEFLY;
-    bool paused = waiter->turns++ > 0 && tagwire_idle(tw_endpoint, &waiter->library, sleep);
-    waiter->paused |= paused;
-    /* After a pause, a message that has come is delivered before anything else is tried. */
-    if ((tw_progress() == 0 && paused) || waiter->turns % TURNS_PER_TURN_OF_OTHERS == 0)
+    bool paused = waiter->polled && tagwire_idle(tw_endpoint, &waiter->library, sleep);
+    waiter->polled = true;
+    /* Counted across waits, or a run of short ones would starve the rest. Threads may lose counts. */
+    unsigned turns = __atomic_load_n(&all_turns, __ATOMIC_RELAXED) + 1;
+    __atomic_store_n(&all_turns, turns, __ATOMIC_RELAXED);
+    waiter->pauses += paused;
+    bool others = paused && (waiter->pauses > QUICK_PAUSES || waiter->pauses % 8 == 0);
+    if ((tw_progress() == 0 && others) || turns % TURNS_PER_TURN_OF_OTHERS == 0)
         opal_progress();
 }
 
@@ -43,9 +49,9 @@ static bool is_active(const ompi_request_t *request) {
     return request->req_state != OMPI_REQUEST_INACTIVE;
 }
 
-/* Whether a request ends through the library's messages, so that a sleeper is woken in time. */
-static inline bool is_wakeful(const ompi_request_t *request) {
-    return request->req_free == tw_request_free || request->req_type == OMPI_REQUEST_COLL;
+/* Any other request moves only when Open MPI's progress engine turns, as its own wait does. */
+static inline bool is_ours(const ompi_request_t *request) {
+    return request->req_free == tw_request_free;
 }
 
 /* Frees a request that has ended, if it went well and there is no more to that. Its status stays
@@ -53,7 +59,7 @@ static inline bool is_wakeful(const ompi_request_t *request) {
 static inline bool retire(ompi_request_t **handle) {
     ompi_request_t *request = *handle;
     if (request != &ompi_request_empty &&
-        (request->req_free != tw_request_free || opal_using_threads() ||
+        (!is_ours(request) || opal_using_threads() ||
          request->req_status.MPI_ERROR != MPI_SUCCESS || !tw_request_free_plain((tw_request *)request)))
         return false;
     *handle = MPI_REQUEST_NULL;
@@ -63,7 +69,7 @@ static inline bool retire(ompi_request_t **handle) {
 static int wait_one(ompi_request_t **handle, ompi_status_public_t *status) {
     ompi_request_t *request = *handle;
     for (tw_waiter waiter = {0}; !has_ended(request); turn(&waiter))
-        if (!is_wakeful(request)) return defaults.req_wait(handle, status);
+        if (!is_ours(request)) return defaults.req_wait(handle, status);
     if (!retire(handle)) return defaults.req_wait(handle, status);
     if (status != MPI_STATUS_IGNORE) OMPI_COPY_STATUS(status, request->req_status, false);
     return OMPI_SUCCESS;
@@ -73,7 +79,7 @@ static int wait_one(ompi_request_t **handle, ompi_status_public_t *status) {
 static bool any_trouble(size_t count, ompi_request_t **requests) {
     for (size_t i = 0; i < count; i++)
         if (has_ended(requests[i]) ? is_active(requests[i]) && requests[i]->req_status.MPI_ERROR
-                                   : !is_wakeful(requests[i]))
+                                   : !is_ours(requests[i]))
             return true;
     return false;
 }
@@ -82,14 +88,12 @@ static bool any_trouble(size_t count, ompi_request_t **requests) {
  * though others never complete. The search is paid for by the time already spent. */
 static __attribute__((noinline)) bool await(ompi_request_t *request, size_t count,
                                             ompi_request_t **requests) {
-    if (!is_wakeful(request)) return false;
-    size_t pauses = 0;
+    if (!is_ours(request)) return false;
+    unsigned searched = 0;
     for (tw_waiter waiter = {0}; !has_ended(request); turn(&waiter)) {
-        pauses += waiter.paused;
-        waiter.paused = false;
-        if (pauses <= 16 + count / 256) continue;
+        if (waiter.pauses - searched <= QUICK_PAUSES + count / 256) continue;
         if (any_trouble(count, requests)) return false;
-        pauses = 0;
+        searched = waiter.pauses;
     }
     return true;
 }
@@ -114,7 +118,7 @@ static void await_any(size_t count, ompi_request_t **requests) {
         bool any_active = false;
         for (size_t i = 0; i < count; i++) {
             if (!is_active(requests[i])) continue;
-            if (has_ended(requests[i]) || !is_wakeful(requests[i])) return;
+            if (has_ended(requests[i]) || !is_ours(requests[i])) return;
             any_active = true;
         }
         if (!any_active) return;

@@ -71,7 +71,7 @@ typedef struct {
 
 /* One wait's state, which starts as zeros. */
 typedef struct {
-    uint64_t opaque[3];
+    uint64_t opaque[4];
 } tagwire_waiter;
 
 typedef enum {

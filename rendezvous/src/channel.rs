@@ -71,7 +71,11 @@ impl Channel {
 
     /// Whether every send has completed, and no receive is being filled.
     pub fn is_quiet(&self) -> bool {
-        self.outbox.is_quiet() && self.reception.get().is_none_or(Reception::is_quiet)
+        self.outbox.is_quiet() && !self.is_receiving()
+    }
+
+    pub fn is_receiving(&self) -> bool {
+        !self.reception.get().is_none_or(Reception::is_quiet)
     }
 
     /// Checks and counts a new message of `len` bytes: an eager one at its `cost`, or an offer.

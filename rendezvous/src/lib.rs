@@ -23,6 +23,6 @@ pub use buffer::{PackFn, Source, Target, UnpackFn};
 pub use channel::Counts;
 pub use completion::{Completion, Outcome};
 pub use message::{Message, Receive};
-pub use outbox::Send;
+pub use outbox::{Holdup, Send, Waiting};
 pub use protocol::{Config, Protocol};
 pub use receiver::Matcher;

@@ -12,7 +12,7 @@ use crate::completion::Completions;
 use crate::message::Label;
 use crate::receiver::{Effects, Receiver};
 use crate::wire::{self, Control, Record, Violation};
-use crate::{Completion, Counts, Matcher, Message, Outcome, Receive, Send};
+use crate::{Completion, Counts, Matcher, Message, Outcome, Receive, Send, Waiting};
 
 /// What the user may choose.
 #[derive(Clone, Copy, Debug)]
@@ -276,6 +276,16 @@ impl Protocol {
     /// Whether every send has completed, and no matched receive is still being filled.
     pub fn is_quiet(&self) -> bool {
         !self.receiver.is_fetching() && self.channels.iter().all(|(_, it)| it.is_quiet())
+    }
+
+    /// Whether any matched receive is still being filled.
+    pub fn is_receiving(&self) -> bool {
+        self.receiver.is_fetching() || self.channels.iter().any(|(_, it)| it.is_receiving())
+    }
+
+    /// Every send that has not ended.
+    pub fn waiting_sends(&self) -> impl Iterator<Item = Waiting> {
+        self.channels.iter().flat_map(|(_, channel)| channel.outbox.waiting())
     }
 
     /// The traffic with each peer that was ever used.

@@ -18,8 +18,9 @@ const SPINS: u32 = 2048;
 /// Polls between later yields, and before the first one when CPU time is to be saved.
 const BETWEEN_YIELDS: u32 = 32;
 /// The same on a crowded core.
-const CROWDED_SPINS: u32 = 2;
-const YIELDS_PER_SAMPLE: u32 = 16;
+const CROWDED_SPINS: u32 = 1;
+const UNTIMED_YIELDS: u32 = 16;
+const YIELDS_PER_SAMPLE: u32 = 32;
 
 /// One wait's state. All zeros is a new one.
 #[derive(Default)]
@@ -29,8 +30,10 @@ pub struct Waiter {
     /// Polls until the next pause, or zero before the first.
     until: u32,
     seen: Activity,
-    /// When the engine was last seen to change, in nanoseconds of its driver's life.
-    quiet_since: u64,
+    /// Yields since the engine was last seen to change.
+    yields: u32,
+    /// When those reached `UNTIMED_YIELDS`, in microseconds of the driver's life.
+    since: u64,
 }
 
 /// What to do after a run of polls.
@@ -75,13 +78,22 @@ impl Policy {
 
     /// Decides on a pause. With `others`, a change may be another thread's, and no reason to spin.
     pub fn pause(&self, waiter: &mut Waiter, activity: Activity, others: bool) -> Pause {
-        let (now, first) = (self.epoch.elapsed().as_nanos() as u64, waiter.until == 0);
+        let first = waiter.until == 0;
         (waiter.polls, waiter.until) = (0, BETWEEN_YIELDS);
         if first || activity != waiter.seen {
-            (waiter.seen, waiter.quiet_since) = (activity, now);
+            (waiter.seen, waiter.yields) = (activity, 0);
             return if first || others { Pause::Yield } else { Pause::None };
         }
-        let quiet = Duration::from_nanos(now - waiter.quiet_since);
+        // Most waits on a crowded core end within a few yields, and never pay for the clock.
+        waiter.yields = waiter.yields.saturating_add(1);
+        if waiter.yields < UNTIMED_YIELDS {
+            return Pause::Yield;
+        }
+        let now = self.epoch.elapsed().as_micros() as u64;
+        if waiter.yields == UNTIMED_YIELDS {
+            waiter.since = now;
+        }
+        let quiet = Duration::from_micros(now - waiter.since);
         if quiet < self.patience {
             return Pause::Yield;
         }
@@ -108,4 +120,4 @@ impl Policy {
 }
 
 // The C header declares as much.
-const _: () = assert!(size_of::<Waiter>() == 24);
+const _: () = assert!(size_of::<Waiter>() == 32);

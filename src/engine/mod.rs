@@ -12,6 +12,7 @@ mod explain;
 mod gate;
 mod network;
 mod routes;
+mod stall;
 mod survey;
 
 use std::io::Write;
@@ -81,6 +82,8 @@ pub struct Engine {
     arrivals: Arrivals,
     claimed: Slab<(Envelope, Message)>,
     activity: Activity,
+    /// The latest probe that found nothing, for the stall report.
+    failed_probe: Option<(Pattern, Activity)>,
     address: Box<[u8]>,
     report: bool,
     /// The process that may speak for the endpoint, until it is shut down. A forked child may not.
@@ -111,6 +114,7 @@ impl Engine {
             arrivals,
             claimed: Slab::new(),
             activity: Activity::default(),
+            failed_probe: None,
             address,
             report,
             owner,
@@ -186,6 +190,12 @@ impl Engine {
         Ok(())
     }
 
+    fn await_probe(&mut self, pattern: Pattern) -> Result<()> {
+        self.await_source(pattern)?;
+        self.failed_probe = Some((pattern, self.activity));
+        Ok(())
+    }
+
     #[inline]
     fn deliver(&mut self, envelope: Envelope, message: Message, receive: Receive) {
         self.activity.advance();
@@ -206,7 +216,7 @@ impl Engine {
     pub fn probe(&mut self, pattern: Pattern) -> Result<Option<Found>> {
         match self.arrivals.queues.unexpected.peek(&pattern) {
             Some((envelope, message)) => Ok(Some(Found::new(envelope, message))),
-            None => self.await_source(pattern).map(|()| None),
+            None => self.await_probe(pattern).map(|()| None),
         }
     }
 
@@ -214,7 +224,7 @@ impl Engine {
     pub fn claim(&mut self, pattern: Pattern) -> Result<Option<(Found, Claim)>> {
         match self.arrivals.queues.unexpected.take(&pattern) {
             Some(it) => Ok(Some((Found::new(it.0, &it.1), Claim(self.claimed.insert(it))))),
-            None => self.await_source(pattern).map(|()| None),
+            None => self.await_probe(pattern).map(|()| None),
         }
     }
 
@@ -257,8 +267,9 @@ impl Engine {
     }
 
     /// What this endpoint has been waiting for so long, if anything.
-    pub fn describe_stall(&mut self, _quiet: Duration) -> Option<String> {
-        None
+    pub fn describe_stall(&mut self, quiet: Duration) -> Option<String> {
+        let probe = self.failed_probe.filter(|&(_, at)| at == self.activity).map(|it| it.0);
+        stall::describe(&mut self.arrivals, probe, quiet)
     }
 
     #[inline(always)]

@@ -1,11 +1,12 @@
 //! Runs one rank of a job of real processes. At the end, rank 0 gathers the figures.
 
 use std::mem::ManuallyDrop;
+use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
 use tagwire::Settings;
-use tagwire::raw::{self, Backoff, Engine, PeerId, Pmi, Receive, Source, Target};
+use tagwire::raw::{self, Engine, PeerId, Pmi, Receive, Source, Target};
 
 use super::heap;
 use super::plan::Plan;
@@ -45,17 +46,27 @@ pub fn run(
         .and_then(|()| gather(&mut rank.engine, me, &world, &mut report.tally))
         .map_err(|error| format!("rank {me}: {error}"))?;
     report.elapsed = started.elapsed();
-    ManuallyDrop::into_inner(rank).engine.close();
+    let mut engine = ManuallyDrop::into_inner(rank).engine;
+    while let ControlFlow::Continue(worked) = engine.close_step() {
+        yield_unless(worked);
+    }
     pmi.finalize()?;
     Ok((me == 0).then_some(report))
 }
 
+/// There are often more ranks than cores.
+fn yield_unless(worked: bool) {
+    if !worked {
+        std::thread::yield_now();
+    }
+}
+
 fn exchange(rank: &mut Rank, world: &World, bar: &ProgressBar) -> Result<()> {
-    let (mut backoff, mut since) = (Backoff::default(), Instant::now());
+    let mut since = Instant::now();
     bar.set_length(world.plan.steps().into());
     while rank.steps_done() < world.plan.steps() {
         let had = (rank.steps_done(), rank.tally.messages);
-        backoff.after(rank.turn(world)?);
+        yield_unless(rank.turn(world)?);
         if (rank.steps_done(), rank.tally.messages) != had {
             since = Instant::now();
             bar.set_position(rank.steps_done().into());
@@ -105,12 +116,11 @@ fn receive(engine: &mut Engine, peer: PeerId, words: &mut [u64]) -> Result<()> {
 
 /// Needs no limit: a rank that stalls in the plan ends the job.
 fn wait(engine: &mut Engine, mut ended: Option<raw::Completion>) -> Result<()> {
-    let mut backoff = Backoff::default();
     loop {
         if let Some(completion) = ended {
             return Ok(engine.result(&completion, completion.len).map(drop)?);
         }
-        backoff.after(engine.progress());
+        yield_unless(engine.progress());
         ended = engine.pop_completion();
     }
 }

@@ -10,7 +10,7 @@ use tagwire_transports::credit::{Allowance, Cost, Request, Spend};
 use tagwire_transports::{Handle, Header};
 use zerocopy::IntoBytes;
 
-use super::Send;
+use super::{Holdup, Send};
 use crate::Outcome;
 use crate::completion::Completions;
 use crate::wire::{self, Control, Offer, SendId, Trailer, Violation};
@@ -65,6 +65,12 @@ impl Backlog {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.queue.is_empty()
+    }
+
+    pub fn sends(&self) -> impl Iterator<Item = (Send, Holdup)> {
+        let unfinished = matches!(self.stage, Stage::Begun { confirm: Some(_), .. });
+        let queued = self.queue.iter().skip(unfinished.into()).map(|&send| (send, Holdup::Credit));
+        self.awaiting.iter().map(|(_, it)| (it.send, Holdup::Match)).chain(queued)
     }
 
     pub fn awaits_answers(&self) -> bool {

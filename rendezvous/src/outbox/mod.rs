@@ -44,6 +44,28 @@ impl Send {
     }
 }
 
+/// What keeps a send from ending.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Holdup {
+    /// Its envelope has gone, and the peer has not answered.
+    Match,
+    /// The peer has not drained its frames, or not answered a request for eager credit.
+    Credit,
+}
+
+/// A send that has not ended.
+#[derive(Clone, Copy, Debug)]
+pub struct Waiting {
+    /// The send.
+    pub send: Send,
+    /// Its length in bytes.
+    pub len: usize,
+    /// What it waits for.
+    pub holdup: Holdup,
+    /// The eager credit that is left toward its peer.
+    pub credit: u64,
+}
+
 /// Where the peer's frames go, and what may go eagerly.
 struct Terms {
     link: LinkId,
@@ -86,6 +108,12 @@ impl Outbox {
             self.terms.allowance = Allowance::first(peer_limit, arrival);
             self.tell(Control::Request(Request::Claim(arrival)));
         }
+    }
+
+    pub fn waiting(&self) -> impl Iterator<Item = Waiting> {
+        let credit = self.terms.allowance.unspent();
+        let sends = self.queues.get().into_iter().flat_map(Queues::sends);
+        sends.map(move |(send, holdup)| Waiting { send, len: send.source.len(), holdup, credit })
     }
 
     pub fn link(&self) -> Option<LinkId> {

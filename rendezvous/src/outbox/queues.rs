@@ -9,7 +9,7 @@ use tagwire_transports::credit::Request;
 use tagwire_transports::{Handle, Header, Lane, LinkId, Transport, batch};
 
 use super::backlog::{self, Backlog, Step};
-use super::{Send, Terms};
+use super::{Holdup, Send, Terms};
 use crate::channel::Counts;
 use crate::completion::Completions;
 use crate::wire::{self, Control, Offer, SendId, Violation};
@@ -47,6 +47,10 @@ impl Queues {
     #[inline]
     pub fn push(&mut self, send: Send) {
         self.backlog.push(send);
+    }
+
+    pub(super) fn sends(&self) -> impl Iterator<Item = (Send, Holdup)> {
+        self.backlog.sends().chain(self.streams.iter().map(|stream| (stream.send, Holdup::Credit)))
     }
 
     pub fn tell(&mut self, control: Control) {

@@ -41,6 +41,11 @@ impl Allowance {
         Self { unspent: first_credit(limit, arrival), ..Self::default() }
     }
 
+    /// How much is left.
+    pub fn unspent(&self) -> u64 {
+        self.unspent
+    }
+
     /// Whether `pay` may be called with this cost.
     #[inline(always)]
     pub fn covers(&self, cost: Cost) -> bool {
