@@ -42,9 +42,10 @@ pub fn main() -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-const PORT_HEADINGS: [&str; 7] = ["PORT", "LINK", "MTU", "SPEED", "ADDRESS", "XRC", "STATE"];
+const PORT_HEADINGS: [&str; 8] = ["PORT", "LINK", "MTU", "SPEED", "NUMA", "ADDRESS", "XRC", "STATE"];
 
-fn port_rows(DeviceInfo { name, ports }: &DeviceInfo) -> Vec<[String; 7]> {
+fn port_rows(DeviceInfo { name, numa_node, ports }: &DeviceInfo) -> Vec<[String; 8]> {
+    let node = numa_node.map_or("-".into(), |node| node.to_string());
     let row = |port: &PortInfo| {
         let address = match (port.link, port.gid) {
             (LinkLayer::InfiniBand, _) => format!("LID {}", port.lid),
@@ -56,6 +57,7 @@ fn port_rows(DeviceInfo { name, ports }: &DeviceInfo) -> Vec<[String; 7]> {
             port.link.to_string(),
             port.mtu.bytes().to_string(),
             format!("{} Gb/s", f64::from(port.megabits) / 1000.0),
+            node.clone(),
             address,
             if port.xrc.is_ok() { "yes" } else { "no" }.into(),
             port.usable
@@ -66,7 +68,7 @@ fn port_rows(DeviceInfo { name, ports }: &DeviceInfo) -> Vec<[String; 7]> {
     match ports {
         Ok(ports) => ports.iter().map(row).collect(),
         Err(why) => {
-            vec![[name, "-", "-", "-", "-", "-", &format!("unusable: {why}")].map(String::from)]
+            vec![[name, "-", "-", "-", &node, "-", "-", &format!("unusable: {why}")].map(String::from)]
         }
     }
 }

@@ -85,6 +85,14 @@ impl Transport for Mock {
         self.fault = Some(fault);
     }
 
+    fn descriptors(&self) -> Vec<std::os::fd::BorrowedFd<'_>> {
+        Vec::new()
+    }
+
+    fn arm(&mut self) -> std::time::Duration {
+        std::time::Duration::ZERO
+    }
+
     fn finish(&mut self) -> bool {
         true
     }

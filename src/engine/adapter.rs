@@ -9,6 +9,7 @@ use tagwire_transports::device::verbs::{self, DeviceInfo};
 use tagwire_transports::pins::PinCache;
 use tagwire_transports::rdma::{Carrier, Config, Pools, Rdma};
 
+use super::nearness;
 use crate::settings::{DeviceName, TransportName};
 use crate::{Error, Result, Settings};
 
@@ -82,17 +83,21 @@ pub(super) fn pin_budget(settings: &Settings) -> usize {
     })
 }
 
-/// Opens the first port that works. The outer error is a name that is no device's.
+/// Opens the first port that works, of those named or else from the nearest on. The outer error is
+/// a name that is no device's.
 pub(super) fn open(id: u64, settings: &Settings) -> Result<Result<Rdma, Missing>> {
     let config = config(id, settings);
     if config.carriers.iter().next().is_none() {
         return Ok(Err(Missing::Absent("no RDMA transport is allowed".into())));
     }
-    let devices = match (verbs::list(), settings.devices.first()) {
+    let mut devices = match (verbs::list(), settings.devices.first()) {
         (Ok(devices), _) => devices,
         (Err(absent), None) => return Ok(Err(Missing::Absent(absent.to_string()))),
         (Err(absent), Some(name)) => return Err(unknown(name, &format!("none ({absent})"))),
     };
+    if settings.devices.is_empty() {
+        nearness::sort(&mut devices);
+    }
     let (mut reasons, mut failed) = (Vec::new(), !settings.devices.is_empty());
     for Candidate { device, port } in candidates(&devices, &settings.devices)? {
         let opened = match port {
@@ -131,7 +136,7 @@ struct Candidate<'a> {
 /// The ports that `wanted` names, in its order, or all if it is empty.
 fn candidates<'a>(devices: &'a [DeviceInfo], wanted: &[DeviceName]) -> Result<Vec<Candidate<'a>>> {
     let all = || {
-        devices.iter().flat_map(|DeviceInfo { name, ports }| {
+        devices.iter().flat_map(|DeviceInfo { name, ports, .. }| {
             let ports = match ports {
                 Ok(ports) => ports.iter().map(|it| Ok((it.number, it.usable.clone()))).collect(),
                 Err(error) => vec![Err(error.to_string())],

@@ -10,6 +10,7 @@ mod choice;
 mod directory;
 mod explain;
 mod gate;
+mod nearness;
 mod network;
 mod routes;
 mod stall;

@@ -1,6 +1,7 @@
 //! The transport from an endpoint to itself: a queue of frames in private memory.
 
 use std::collections::VecDeque;
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use crate::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
@@ -126,6 +127,10 @@ impl Transport for Loopback {
             self.deliver(sink);
         }
         due
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        Vec::new()
     }
 
     fn arm(&mut self) -> Duration {

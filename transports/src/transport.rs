@@ -154,16 +154,12 @@ pub trait Transport {
     fn poll(&mut self, sink: &mut impl Sink) -> bool;
 
     /// What a sleeper waits on. They stay the same for the transport's life.
-    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        Vec::new()
-    }
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>>;
 
     /// Prepares for sleep. If the poll that follows finds nothing, and refused frames are refused
     /// again, then nothing is due until a descriptor is readable or the time returned has passed.
     /// That holds through further polls that find nothing; no call is needed to undo it.
-    fn arm(&mut self) -> Duration {
-        Duration::from_millis(1)
-    }
+    fn arm(&mut self) -> Duration;
 
     /// Gives up on a peer. A later poll reports it lost with this fault.
     fn disconnect(&mut self, link: LinkId, fault: Fault);

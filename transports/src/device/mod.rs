@@ -12,6 +12,7 @@ mod resource;
 pub mod sim;
 pub mod verbs;
 
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 pub use address::*;
@@ -154,4 +155,13 @@ pub trait Device: Send {
     /// Takes the next asynchronous event without waiting. It costs a system call, so ask now and
     /// then, not on every poll. A queue pair's events end when it is destroyed.
     fn next_event(&mut self) -> Option<Event>;
+
+    /// What a sleeper waits on. One of them is readable while there is an event to take or a notice
+    /// from [`arm`](Self::arm). They stay the same for the device's life, and are closed on exec.
+    /// The simulated fabric has [`is_readable`](sim::Fabric::is_readable) in their place.
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>>;
+
+    /// Drops the notices of every queue, and asks for one when a completion is next added to this
+    /// one. Completions that are there already give none, so poll after this and before sleeping.
+    fn arm(&mut self, cq: Cq) -> Result<()>;
 }

@@ -13,12 +13,14 @@ use super::outbox::BATCH;
 use super::peer::Slot;
 use super::wire::{Envelope, Record};
 use crate::device::Completion;
-use crate::reliable::Nanos;
+use crate::reliable::{NEVER, Nanos};
 
 /// How long a peer that is leaving may be silent.
 pub const LEAVING_PATIENCE: Nanos = 2_000_000_000;
 /// How long we wait for peers to acknowledge that we are leaving. They may not be polling.
 const LINGER: Nanos = 20_000_000;
+/// The longest sleep between steps that each look at only some of the peers waited for.
+const STEP_INTERVAL: Nanos = 1_000_000;
 const GOODBYE_COPIES: usize = 3;
 /// How long the adapter is given to send them.
 const GOODBYE_WAIT: Nanos = 2_000_000_000;
@@ -28,6 +30,7 @@ const STANDSTILL: u32 = 256;
 pub struct Closing {
     process: u32,
     linger_until: Nanos,
+    stepped_at: Nanos,
     /// Peers that may lack frames, and those that have not acknowledged that we are leaving.
     undelivered: VecDeque<Slot>,
     unacknowledged: VecDeque<Slot>,
@@ -40,6 +43,7 @@ impl Default for Closing {
         Self {
             process: std::process::id(),
             linger_until: 0,
+            stepped_at: 0,
             undelivered: VecDeque::new(),
             unacknowledged: VecDeque::new(),
             pause: Box::new(std::thread::yield_now),
@@ -57,6 +61,7 @@ impl Closing {
     /// end if anything was sent meanwhile. Otherwise it looks at a few of those that it waits for.
     pub fn finish(&mut self, hub: &mut Hub, connections: &Connections) -> bool {
         hub.now = hub.nic.now();
+        self.stepped_at = hub.now;
         for _ in 0..BATCH {
             let next = [self.undelivered.pop_front(), self.unacknowledged.pop_front()];
             next.into_iter().flatten().for_each(|slot| self.look_at(hub, connections, slot));
@@ -67,6 +72,17 @@ impl Closing {
         }
         hub.flush();
         self.is_over(hub.now)
+    }
+
+    /// When `finish` is worth calling again, if no packet comes.
+    pub fn deadline(&self) -> Nanos {
+        if self.undelivered.len().max(self.unacknowledged.len()) > BATCH {
+            self.stepped_at + STEP_INTERVAL
+        } else if self.linger_until > self.stepped_at {
+            self.linger_until
+        } else {
+            NEVER
+        }
     }
 
     fn is_over(&self, now: Nanos) -> bool {

@@ -83,6 +83,13 @@ impl Funnel {
         self.round.is_none() && self.cooling.is_none_or(|sweep| nic.has_swept(sweep))
     }
 
+    /// Whether it waits only for the completion queue to be polled empty.
+    pub fn is_sweeping(&self, nic: &Nic) -> bool {
+        let streamed = |round: &Round| round.streamed.map(|(_, sweep)| sweep);
+        let sweep = self.round.as_ref().map_or(self.cooling, streamed);
+        sweep.is_some_and(|sweep| !nic.has_swept(sweep))
+    }
+
     pub fn is_open(&self) -> bool {
         self.round.is_some()
     }

@@ -13,6 +13,7 @@ use super::peer::Slot;
 use super::wire::{self, Record};
 use crate::device::Completion;
 use crate::pins::{Access, Span};
+use crate::reliable::{NEVER, Nanos};
 
 struct Fetch {
     peer: Slot,
@@ -43,6 +44,16 @@ impl Intake {
     #[inline]
     pub fn is_busy(&self) -> bool {
         self.busy > 0
+    }
+
+    /// When a round is next to be closed or opened, if no packet comes.
+    pub fn deadline(&self, nic: &Nic) -> Nanos {
+        let each = self.pool.iter().map(|(funnel, fetch)| match fetch {
+            Some(_) if funnel.is_sweeping(nic) => 0,
+            Some(_) => funnel.closes_at(nic),
+            None => NEVER,
+        });
+        each.min().unwrap_or(NEVER)
     }
 
     pub fn involves(&self, peer: Slot) -> bool {

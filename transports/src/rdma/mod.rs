@@ -27,6 +27,7 @@ mod parts;
 mod peer;
 mod rc;
 mod reads;
+mod sleep;
 mod stats;
 #[cfg(test)]
 mod tests;
@@ -35,6 +36,7 @@ mod watch;
 mod wire;
 mod xrc;
 
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 pub use address::Unreachable;
@@ -306,6 +308,15 @@ impl Transport for Rdma {
         }
         let advanced = self.parts.is_due(&self.hub) && self.parts.advance(&mut self.hub, sink);
         self.hub.flush() || advanced || count > 0
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        self.hub.nic.device.descriptors()
+    }
+
+    fn arm(&mut self) -> Duration {
+        let arm = |closing| sleep::arm(&mut self.hub, &mut self.parts, closing);
+        self.closing.as_ref().map_or(Duration::MAX, arm)
     }
 
     fn disconnect(&mut self, link: LinkId, fault: Fault) {

@@ -131,6 +131,19 @@ pub fn note(result: device::Result<()>) {
     }
 }
 
+/// Gives back pages that another thread may have used before. Registering the range then makes new
+/// ones, on the NUMA node of the thread that registers it.
+///
+/// # Safety
+/// The range is the caller's own heap memory, and may be zeroed.
+unsafe fn discard_pages(start: *mut u8, len: usize) {
+    // SAFETY: only whole pages of the range are named. A start within a page is refused.
+    unsafe {
+        let page = libc::sysconf(libc::_SC_PAGESIZE) as usize;
+        libc::madvise(start.cast(), len / page * page, libc::MADV_DONTNEED);
+    }
+}
+
 /// A point in the stream of completions. See [`Nic::sweep`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sweep(u64);
@@ -226,6 +239,8 @@ impl Nic {
         let mut memory = vec![0u8; bytes + PAGE];
         let start = memory.as_mut_ptr();
         let start = start.wrapping_add(start.addr().next_multiple_of(PAGE) - start.addr());
+        // SAFETY: the range lies in `memory`, and holds only zeros.
+        unsafe { discard_pages(start, bytes) };
         // SAFETY: the range lies in `memory`, which is kept until after the device is dropped.
         let region = unsafe { self.device.register(start, bytes, device::Access::LOCAL_WRITE)? };
         self.memory.push((region.mr, memory));

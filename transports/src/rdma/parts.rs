@@ -116,6 +116,21 @@ impl Parts {
             || self.connections.is_busy()
     }
 
+    /// The part of `is_busy` that takes a step with each poll, and waits for no peer.
+    pub fn is_stepping(&self, hub: &Hub) -> bool {
+        !hub.peers.changes.is_empty()
+            || !hub.outbox.notices.is_empty()
+            || hub.outbox.is_retiring()
+            || !self.departures.is_empty()
+            || self.reads.is_stepping()
+            || self.connections.has_turns()
+    }
+
+    /// Has the next poll ask the device for events.
+    pub fn hasten_events(&mut self) {
+        self.events_at = 0;
+    }
+
     #[inline]
     pub fn is_due(&self, hub: &Hub) -> bool {
         self.is_busy(hub) || hub.now >= self.events_at.min(self.watch.deadline())

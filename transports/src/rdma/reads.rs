@@ -96,6 +96,11 @@ impl Reads {
         !self.active.is_empty() || !self.ended.is_empty()
     }
 
+    /// Whether a poll has more to do than wait for pieces that are out.
+    pub fn is_stepping(&self) -> bool {
+        !self.ended.is_empty() || self.active.iter().any(|peer| self.lines[peer].pieces == 0)
+    }
+
     pub fn involves(&self, peer: Slot) -> bool {
         self.lines.contains_key(&peer)
     }

@@ -46,6 +46,7 @@ suite! {
     messages_of_every_size_are_gathered_and_scattered,
     a_long_batch_keeps_its_order_and_signals_only_where_asked,
     rc_and_ud_share_a_receive_queue,
+    only_the_first_completion_after_arming_gives_a_notice,
     rdma_moves_data_without_the_target_noticing,
     rdma_past_the_end_of_a_registration_fails: Misuse::RemoteAccess,
     rdma_without_the_right_fails: Misuse::RemoteAccess,

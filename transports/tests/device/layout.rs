@@ -36,7 +36,8 @@ fn structures_have_the_headers_layouts() {
     let mut claims = Vec::new();
     layouts! { claims;
         ibv_context == { ops async_fd abi_compat }
-        ibv_context_ops == { poll_cq post_send post_recv post_srq_recv }
+        ibv_context_ops == { poll_cq req_notify_cq post_send post_recv post_srq_recv }
+        ibv_comp_channel == { fd }
         ibv_device_attr == {
             max_qp max_qp_wr device_cap_flags max_sge max_sge_rd max_cqe max_qp_rd_atom
             max_qp_init_rd_atom max_srq max_srq_wr max_srq_sge phys_port_cnt

@@ -10,6 +10,7 @@
 #include <infiniband/verbs.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -230,6 +231,13 @@ static int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *wc) {
     return count;
 }
 
+/* An armed queue gets its notice at once. */
+static int req_notify_cq(struct ibv_cq *cq, int solicited_only) {
+    assert(cq == last_cq && !solicited_only && !unacknowledged);
+    LOG("notify\n");
+    return eventfd_write(cq->channel->fd, 1);
+}
+
 static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr, size_t size) {
     assert(size >= offsetof(struct ibv_port_attr, port_cap_flags2));
     attr->state = port == 1 ? IBV_PORT_ACTIVE : IBV_PORT_INIT;
@@ -281,7 +289,8 @@ struct ibv_context *ibv_open_device(struct ibv_device *device) {
         .create_srq_ex = create_srq_ex, .get_srq_num = get_srq_num, .create_qp_ex = create_qp_ex, .open_qp = open_qp,
         .context = {.device = device, .async_fd = open("/dev/null", O_RDONLY | O_CLOEXEC),
                     .abi_compat = device == devices ? __VERBS_ABI_IS_EXTENDED : NULL,
-                    .ops = {.post_send = post_send, .post_recv = post_recv, .post_srq_recv = post_srq_recv, .poll_cq = poll_cq}}};
+                    .ops = {.post_send = post_send, .post_recv = post_recv, .post_srq_recv = post_srq_recv, .poll_cq = poll_cq,
+                            .req_notify_cq = req_notify_cq}}};
     if (device != devices) outer->query_port = (void *)abort;
     return &outer->context;
 }
@@ -304,10 +313,38 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int acce
 
 struct ibv_cq *ibv_create_cq(struct ibv_context *context, int depth, void *user,
                              struct ibv_comp_channel *channel, int vector) {
-    assert(depth > 0 && !channel && !vector);
-    last_cq = MAKE(struct ibv_cq, OUTER(context));
+    assert(depth > 0 && channel && !vector);
+    last_cq = MAKE(struct ibv_cq, OUTER(context), channel);
     last_cq->cq_context = user;
+    last_cq->channel = channel;
     return last_cq;
+}
+
+struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context) {
+    struct ibv_comp_channel *channel = MAKE(struct ibv_comp_channel, OUTER(context));
+    channel->fd = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE);
+    return channel;
+}
+
+int ibv_destroy_comp_channel(struct ibv_comp_channel *channel) {
+    close(channel->fd);
+    return destroy(channel);
+}
+
+int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **user) {
+    eventfd_t one;
+    assert(fcntl(channel->fd, F_GETFL) & O_NONBLOCK);
+    if (eventfd_read(channel->fd, &one)) return -1;
+    *cq = last_cq;
+    *user = last_cq->cq_context;
+    unacknowledged++;
+    return 0;
+}
+
+void ibv_ack_cq_events(struct ibv_cq *cq, unsigned count) {
+    assert(cq == last_cq);
+    LOG("ack %u\n", count);
+    unacknowledged -= count;
 }
 
 struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *attr) {

@@ -255,6 +255,16 @@ fn rights_statuses_and_events_keep_their_meaning() {
 }
 
 #[test]
+fn arming_acknowledges_the_old_notice_first_and_an_unread_one_holds_nothing_up() {
+    let library = StandIn::new();
+    let mut end = library.end("ib0");
+    (0..2).for_each(|_| end.device.arm(end.cq).unwrap());
+    assert_eq!(library.log(), ["notify", "ack 1", "notify"]);
+    drop(end);
+    assert_eq!(library.live(), 0);
+}
+
+#[test]
 fn fork_protection_is_asked_for_only_where_the_kernel_lacks_it() {
     let library = StandIn::new();
     let old_kernel = library.control::<extern "C" fn(c_int)>("stand_in_old_kernel");

@@ -34,13 +34,15 @@ fn domain(world: &World, rank: RankId) -> Result<XrcDomain> {
 
 pub(super) fn create_cq(world: &mut World, rank: RankId, depth: u32) -> Result<Cq> {
     check_size(depth, limits(world, rank).max_cq_depth, 0, 0)?;
-    let queue = CompletionQueue { entries: VecDeque::new(), depth, users: 0, overrun: false };
+    let entries = VecDeque::new();
+    let queue = CompletionQueue { entries, depth, users: 0, overrun: false, armed: false };
     world.ranks[rank].cqs.insert(queue).map(Cq)
 }
 
 pub(super) fn destroy_cq(rank: &mut Rank, cq: Cq) -> Result<()> {
     require(rank.cq(cq)?.users == 0, "the completion queue is still in use")?;
     rank.cqs.remove(cq.0);
+    rank.notices.retain(|&from| from != cq);
     rank.events.retain(|&event| event != Event::CqFatal(cq));
     Ok(())
 }
@@ -290,5 +292,6 @@ pub(super) fn close(world: &mut World, id: RankId) {
     rank.ahs.clear();
     rank.memory.clear();
     rank.events.clear();
+    rank.notices.clear();
     rank.reliable_qps.set(0);
 }

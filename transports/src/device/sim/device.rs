@@ -1,5 +1,6 @@
 //! One rank's [`Device`]. Each call takes the fabric's lock, and notes any misuse that it reports.
 
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use super::world::World;
@@ -180,6 +181,17 @@ impl Device for SimDevice {
 
     fn next_event(&mut self) -> Option<Event> {
         self.fabric.world().ranks[self.rank].events.pop_front()
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        Vec::new()
+    }
+
+    fn arm(&mut self, cq: Cq) -> Result<()> {
+        self.call(|world, rank| {
+            world.ranks[rank].notices.clear();
+            world.ranks[rank].cq(cq).map(|queue| queue.armed = true)
+        })
     }
 }
 

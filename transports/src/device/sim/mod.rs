@@ -114,6 +114,12 @@ impl Fabric {
         self.world().record.take_woken()
     }
 
+    /// Whether one of a rank's descriptors would be readable, which ends its sleep.
+    pub fn is_readable(&self, rank: RankId) -> bool {
+        let rank = &self.world().ranks[rank];
+        !rank.notices.is_empty() || !rank.events.is_empty()
+    }
+
     /// Sets the faults of every path, also within a node, that has none of its own.
     pub fn set_faults(&self, faults: Faults) {
         self.world().net.faults = faults;

@@ -30,6 +30,8 @@ pub(super) struct CompletionQueue {
     /// The queues that complete on it.
     pub users: u32,
     pub overrun: bool,
+    /// Whether the next completion gives a notice.
+    pub armed: bool,
 }
 
 pub(super) fn completion(id: u64, qp: QpNum, outcome: Result<(), Status>) -> Completion {

@@ -52,6 +52,8 @@ pub(super) struct Rank {
     pub qps: Table<QpAt>,
     pub ahs: Table<Route>,
     pub events: VecDeque<Event>,
+    /// The queues that got a completion while they were armed.
+    pub notices: Vec<Cq>,
     pub reliable_qps: Gauge,
     pub lost_buffers: u64,
 }
@@ -95,6 +97,7 @@ impl World {
             qps: Table::new(id.0),
             ahs: Table::new(id.0),
             events: VecDeque::new(),
+            notices: Vec::new(),
             reliable_qps: Gauge::default(),
             lost_buffers: 0,
         });
@@ -140,6 +143,9 @@ impl World {
         let queue = owner.cqs.get_mut(cq.0).expect("a completion queue outlives its users");
         if queue.entries.len() < queue.depth as usize {
             queue.entries.push_back((completion, frees));
+            if std::mem::take(&mut queue.armed) {
+                owner.notices.push(cq);
+            }
             self.record.wake(rank);
         } else if !std::mem::replace(&mut queue.overrun, true) {
             owner.raise(Event::CqFatal(cq), &mut self.record);

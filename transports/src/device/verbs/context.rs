@@ -3,6 +3,7 @@
 
 use std::ffi::{CStr, c_int};
 use std::mem::offset_of;
+use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 
 use super::object::{Owned, check, errno};
@@ -84,6 +85,12 @@ macro_rules! extended_operations {
 impl Context {
     pub fn as_ptr(&self) -> *mut ibv_context {
         self.raw.as_ptr()
+    }
+
+    /// Readable while `next_event` has something to read.
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        // SAFETY: the context is live, and keeps its descriptor open.
+        unsafe { BorrowedFd::borrow_raw((*self.as_ptr()).async_fd) }
     }
 
     pub fn operations(&self) -> &ibv_context_ops {

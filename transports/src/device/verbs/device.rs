@@ -4,10 +4,11 @@
 //! to destroy one that is in use, and the fields are in the order in which they may be dropped.
 
 use std::fs::File;
-use std::os::fd::AsRawFd;
-use std::ptr::{null_mut, without_provenance_mut};
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::ptr::without_provenance_mut;
 use std::time::{Duration, Instant};
 
+use super::channel::Channel;
 use super::context::Context;
 use super::object::{Objects, Owned, check, page_bytes, queue_bytes, refusal};
 use super::port::Port;
@@ -22,6 +23,7 @@ pub struct VerbsDevice {
     ahs: Objects<ibv_ah>,
     srqs: Objects<ibv_srq>,
     cqs: Objects<ibv_cq>,
+    channel: Channel,
     mrs: Objects<ibv_mr>,
     xrc: Option<(Owned<ibv_xrcd>, File)>,
     pd: Owned<ibv_pd>,
@@ -53,6 +55,8 @@ impl VerbsDevice {
             ahs: Objects::new(),
             srqs: Objects::new(),
             cqs: Objects::new(),
+            // SAFETY: see the module's description.
+            channel: unsafe { Channel::new(&context) }?,
             mrs: Objects::new(),
             xrc: None,
             pd,
@@ -172,10 +176,10 @@ impl Device for VerbsDevice {
 
     fn create_cq(&mut self, depth: u32) -> Result<Cq> {
         let (verbs, tag) = (self.context.verbs, user_context(self.cqs.next_handle()));
-        let entries = depth.try_into().unwrap_or(i32::MAX);
+        let (entries, channel) = (depth.try_into().unwrap_or(i32::MAX), self.channel.as_ptr());
         // SAFETY: see the module's description.
         let cq = unsafe {
-            let cq = verbs.ibv_create_cq(self.context.as_ptr(), entries, tag, null_mut(), 0);
+            let cq = verbs.ibv_create_cq(self.context.as_ptr(), entries, tag, channel, 0);
             Owned::new(cq, verbs.ibv_destroy_cq)
         }
         .map_err(|errno| {
@@ -349,5 +353,13 @@ impl Device for VerbsDevice {
 
     fn next_event(&mut self) -> Option<Event> {
         self.context.next_event(self.port.info.number)
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.channel.descriptor(), self.context.descriptor()]
+    }
+
+    fn arm(&mut self, cq: Cq) -> Result<()> {
+        self.channel.arm(self.cqs.get(cq.0)?)
     }
 }

@@ -8,6 +8,7 @@
 //! calls `ibv_fork_init`, which keeps the parent's transfers right by leaving those pages out of
 //! the child. A child must not use an inherited device; dropping one there harms nothing.
 
+mod channel;
 mod context;
 mod device;
 mod domain;
@@ -43,6 +44,8 @@ pub enum Absent {
 pub struct DeviceInfo {
     /// Its name, such as `mlx5_0`.
     pub name: String,
+    /// The NUMA node that it is attached to, if the kernel knows one.
+    pub numa_node: Option<u32>,
     /// Its ports, or why it cannot be opened.
     pub ports: Result<Vec<PortInfo>>,
 }
@@ -60,6 +63,12 @@ pub fn open(name: &str, port: u8) -> Result<VerbsDevice> {
 /// Opens a port with the GID at an index of its table.
 pub fn open_with_gid(name: &str, port: u8, gid_index: u8) -> Result<VerbsDevice> {
     Library::system()?.open(name, port, Some(gid_index))
+}
+
+/// The kernel writes -1 for none.
+fn numa_node(name: &str) -> Option<u32> {
+    let text = std::fs::read_to_string(format!("/sys/class/infiniband/{name}/device/numa_node"));
+    text.ok()?.trim().parse().ok()
 }
 
 impl From<Absent> for Error {
@@ -103,8 +112,10 @@ impl Library {
                 .collect()
         };
         let devices = DeviceList::get(self.0).ok_or(Absent::NoDevice)?;
-        let info =
-            |(index, name)| DeviceInfo { name, ports: devices.open(index).and_then(describe) };
+        let info = |(index, name): (_, String)| {
+            let ports = devices.open(index).and_then(describe);
+            DeviceInfo { numa_node: numa_node(&name), name, ports }
+        };
         Ok(devices.names().into_iter().enumerate().map(info).collect())
     }
 

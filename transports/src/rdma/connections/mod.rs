@@ -110,6 +110,10 @@ impl Connections {
         self.cache.is_busy() || !self.turns.is_empty()
     }
 
+    pub fn has_turns(&self) -> bool {
+        !self.turns.is_empty()
+    }
+
     /// Once in each poll.
     pub fn age_turns(&mut self, hub: &Hub) {
         let over = self.turns.extract_if(.., |turn| turn.is_over(hub));

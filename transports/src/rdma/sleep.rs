@@ -1,0 +1,29 @@
+//! Lets the transport's user sleep: arms the device, and says when a poll is due even so.
+//!
+//! Whatever waits for a peer or for the adapter ends in a completion or an event, which makes a
+//! descriptor readable. An unsignalled send is never waited for: the outbox signals one before it
+//! can run short, and a flush sends a signalled probe. What is left is timers, and the short runs
+//! of steps that take one poll each, during which there is no sleep.
+
+use std::time::Duration;
+
+use super::closing::Closing;
+use super::hub::Hub;
+use super::parts::Parts;
+use crate::reliable::NEVER;
+
+pub fn arm(hub: &mut Hub, parts: &mut Parts, closing: &Closing) -> Duration {
+    if let Err(error) = hub.nic.device.arm(hub.nic.cq) {
+        parts.fail(hub, &error);
+    }
+    // An event that nobody takes would keep its descriptor readable.
+    parts.hasten_events();
+    let steps = if parts.is_stepping(hub) { 0 } else { NEVER };
+    let now = hub.nic.now();
+    let due = steps
+        .min(hub.ud.reliable.deadline())
+        .min(parts.watch.deadline())
+        .min(parts.intake.deadline(&hub.nic))
+        .min(closing.deadline());
+    Duration::from_nanos(due.saturating_sub(now))
+}
