@@ -7,7 +7,7 @@ use fastrand::Rng;
 use tagwire::raw::device::sim::{Counters, Faults};
 use tagwire::raw::rdma::Pools;
 
-use crate::world::{Letter, MIB, Setup, World};
+use crate::world::{HYBRID, Letter, MIB, Rest, Setup, World};
 
 const RANKS: usize = 4;
 const LETTERS: u32 = 160;
@@ -46,9 +46,15 @@ fn letter(rng: &mut Rng, id: u32) -> Letter {
 }
 
 fn run(seed: u64, transports: &str) -> (Counters, Duration) {
+    run_with(seed, transports, Rest::Never, "64")
+}
+
+fn run_with(seed: u64, transports: &str, rest: Rest, connections: &str) -> (Counters, Duration) {
     println!("seed {seed} over {transports}");
     let rng = &mut Rng::with_seed(seed);
-    let mut world = World::new(seed, &[2, 2], &setup(rng, transports));
+    let setup = setup(rng, transports).set("max-connections", connections);
+    let mut world = World::new(seed, &[2, 2], &setup);
+    world.rest = rest;
     let loss = [0.0, 0.01, 0.1][seed as usize % 3];
     let (duplication, reordering, reliable_loss) = (0.02, 0.05, loss / 10.0);
     let faults = Faults { loss, duplication, reordering, reliable_loss, ..Faults::default() };
@@ -73,7 +79,7 @@ fn run(seed: u64, transports: &str) -> (Counters, Duration) {
                 world.wait(receive);
             }
         }
-        world.ranks[rank].closing = true;
+        world.ranks[rank].close();
     }
     for ((letter, send), receive) in letters.into_iter().zip(sends).zip(receives) {
         world.check(letter, send, receive);
@@ -103,6 +109,26 @@ fn random_programs_are_exact_over_ud() {
         let (Counters { rc, xrc, ud }, _) = run(seed, "ud");
         assert_eq!((rc.sent, xrc.sent, ud.lost > 0), (0, 0, seed % 3 > 0));
     }
+}
+
+fn run_resting(rest: Rest) {
+    for transports in ["rc", "xrc", "ud", HYBRID] {
+        for seed in 0..SEEDS {
+            let (_, took) = run_with(seed, transports, rest, ["64", "1"][seed as usize % 2]);
+            // The check on quiet peers, after 75 s, would make up for a lost wake-up.
+            assert!(took.as_secs() < 60, "{took:?}");
+        }
+    }
+}
+
+#[test]
+fn ranks_that_poll_only_when_woken_finish_their_programs() {
+    run_resting(Rest::Sleep);
+}
+
+#[test]
+fn a_rank_that_may_sleep_has_nothing_to_do() {
+    run_resting(Rest::Audit);
 }
 
 #[test]

@@ -94,7 +94,7 @@ fn closing_declines_a_waiting_message_and_cancels_a_waiting_receive() {
         let send = world.send(Letter::plain(0, 1, MIB));
         let receive = world.recv(Letter { id: 1, ..Letter::plain(0, 1, 8) });
         world.until(|world| world.reported(1, "offered") == 1);
-        world.ranks[1].closing = true;
+        world.ranks[1].close();
         assert_eq!(world.wait(send).outcome, Outcome::Declined);
         assert_eq!(world.wait(receive).outcome, Outcome::Cancelled);
     }

@@ -5,13 +5,17 @@ use std::collections::HashMap;
 use std::ffi::{c_int, c_void};
 use std::time::Duration;
 
-use tagwire::raw::device::sim::{Fabric, NodeConfig, NodeId, RankId};
+use tagwire::raw::device::sim::{Fabric, NodeConfig, NodeId};
 use tagwire::raw::rdma::Pools;
 use tagwire::raw::registration::{Cache, ManualWatcher};
 use tagwire::raw::*;
 use tagwire::{Result, Settings};
 
+use crate::rank::Rank;
+pub use crate::rank::Rest;
+
 pub const CARRIERS: [&str; 3] = ["rc", "xrc", "ud"];
+pub const HYBRID: &str = "rc,xrc,ud";
 pub const MIB: usize = 1 << 20;
 
 #[derive(Clone)]
@@ -76,13 +80,8 @@ unsafe extern "C" fn unpack(start: *mut c_void, at: usize, data: *const u8, len:
     0
 }
 
-pub struct Rank {
-    pub engine: Engine,
-    pub id: RankId,
-    pub closing: bool,
-}
-
 pub struct World {
+    pub rest: Rest,
     pub fabric: Fabric,
     pub ranks: Vec<Rank>,
     buffers: Vec<Vec<u8>>,
@@ -93,7 +92,7 @@ pub struct World {
 impl World {
     pub fn empty(seed: u64) -> Self {
         let (ranks, buffers, ended) = Default::default();
-        Self { fabric: Fabric::new(seed), ranks, buffers, ended, idle_steps: 0 }
+        Self { rest: Rest::Never, fabric: Fabric::new(seed), ranks, buffers, ended, idle_steps: 0 }
     }
 
     /// A node for each entry of `layout`, with that many ranks.
@@ -117,7 +116,7 @@ impl World {
             pause: Box::new(move || _ = fabric.step()),
         };
         let engine = Engine::open_simulated(&setup.settings, host)?;
-        self.ranks.push(Rank { engine, id, closing: false });
+        self.ranks.push(Rank::new(engine, id));
         Ok(())
     }
 
@@ -159,12 +158,9 @@ impl World {
     /// Polls each rank once, and lets time pass: more of it, the longer nothing has happened.
     pub fn step(&mut self) {
         let mut worked = false;
-        for Rank { engine, closing, .. } in &mut self.ranks {
-            worked |= match closing {
-                true => engine.close_step().continue_value().unwrap_or(false),
-                false => engine.progress(),
-            };
-            while let Some(end) = engine.pop_completion() {
+        for rank in &mut self.ranks {
+            worked |= rank.step(&self.fabric, self.rest);
+            while let Some(end) = rank.engine.pop_completion() {
                 assert!(self.ended.insert(Op(end.token), end).is_none(), "it ended twice");
             }
         }
@@ -230,7 +226,7 @@ impl Drop for World {
         if std::thread::panicking() {
             return;
         }
-        self.ranks.iter_mut().for_each(|rank| rank.closing = true);
+        self.ranks.iter_mut().for_each(Rank::close);
         self.until(|world| world.ranks.iter().all(|rank| !rank.engine.is_open()));
         assert_eq!(self.fabric.violations(), []);
         for rank in &self.ranks {

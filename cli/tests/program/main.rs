@@ -10,6 +10,7 @@ mod joining;
 mod launcher;
 mod mpirun;
 mod pmi;
+mod sleeping;
 mod softroce;
 mod stress;
 mod support;

@@ -20,6 +20,11 @@ fn the_program_works_on_soft_roce() {
         "softroce::an_ordinary_user_moves_64_mib_under_an_8_mib_memlock_limit",
         "softroce::too_low_a_memlock_limit_gives_the_limit_the_need_and_the_remedy",
         "softroce::a_lost_peer_is_named_with_its_process_host_and_transport",
+        "sleeping::a_blocked_receive_sleeps_until_its_message_comes",
+        "sleeping::the_progress_thread_connects_and_moves_a_rendezvous_with_no_call",
+        "sleeping::the_progress_thread_resends_with_no_call",
+        "sleeping::threads_that_sleep_on_one_endpoint_each_get_their_messages",
+        "sleeping::a_killed_peer_fails_the_requests_of_a_sleeper",
     ]);
 }
 
@@ -62,7 +67,7 @@ fn info_shows_the_port_and_why_xrc_is_unusable() {
     assert_eq!([row(&info, "rc"), row(&info, "ud")], ["usable on rxe0:1"; 2]);
     let port = row(&info, "rxe0:1");
     assert!(port.starts_with("Ethernet 4096 "), "{port}");
-    assert!(port.ends_with(" 192.0.2.1 (RoCE v2, GID 1) no active"), "{port}");
+    assert!(port.ends_with(" Gb/s - 192.0.2.1 (RoCE v2, GID 1) no active"), "{port}");
     let info = run(&mut limited(8 << 20, "info")).ok();
     assert_eq!(row(&info, "Registration"), "cache: up to 2048 KiB");
     run(tagwire(SHORT).env("TAGWIRE_TRANSPORTS", "xrc")).fails(1, "xrc: the adapter has no XRC");

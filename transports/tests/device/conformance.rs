@@ -369,3 +369,34 @@ fn a_batch_stops_at_its_first_bad_request(a: &mut End, b: &mut End) {
     a.done(1);
     a.stays_quiet();
 }
+
+fn only_the_first_completion_after_arming_gives_a_notice(a: &mut End, b: &mut End) {
+    let (qa, qb, target) = ud_pair(a, b);
+    let mut deliver = |b: &mut End| {
+        b.recv(qb, 1, 0, 256);
+        a.post(qa, SendRequest { target, ..send(2, &[a.sge(0, 8)]) });
+        a.done(2);
+        b.done(1);
+    };
+    deliver(b);
+    assert!(!b.is_readable());
+    for _ in 0..2 {
+        b.device.arm(b.cq).unwrap();
+        b.stays_quiet();
+        assert!(!b.is_readable());
+        deliver(b);
+        b.await_readable();
+    }
+    // Arming another queue drops the notice, and leaves this one unarmed.
+    let other = b.device.create_cq(2).unwrap();
+    b.device.arm(other).unwrap();
+    deliver(b);
+    assert!(!b.is_readable());
+
+    b.device.arm(b.cq).unwrap();
+    deliver(b);
+    b.await_readable();
+    b.device.destroy_qp(qb.qp).unwrap();
+    b.device.destroy_cq(b.cq).unwrap();
+    assert!(!b.is_readable());
+}

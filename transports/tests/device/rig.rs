@@ -1,5 +1,6 @@
 //! A device with a completion queue and registered memory, and short ways to use them.
 
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use tagwire_transports::device::sim::{Fabric, Misuse, NodeConfig, NodeId, RankId};
@@ -185,6 +186,24 @@ impl End {
     pub fn failed(&mut self, id: u64, status: Status) {
         let completion = self.next();
         assert_eq!((completion.id(), completion.status()), (id, Err(status)));
+    }
+
+    /// Whether a sleeper would be woken. On the fabric, this end has to be `B`.
+    pub fn is_readable(&self) -> bool {
+        let readable = |fd: &BorrowedFd| {
+            let mut entry = libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+            // SAFETY: the descriptor is open, and the entry is live.
+            unsafe {
+                assert_eq!(libc::fcntl(entry.fd, libc::F_GETFD), libc::FD_CLOEXEC);
+                libc::poll(&mut entry, 1, 0) == 1
+            }
+        };
+        self.device.descriptors().iter().any(readable)
+            || self.fabric.as_ref().is_some_and(|fabric| fabric.is_readable(B))
+    }
+
+    pub fn await_readable(&mut self) {
+        self.wait(|end| end.is_readable().then_some(()));
     }
 
     pub fn event(&mut self) -> Event {
