@@ -3,6 +3,7 @@
 # make stress-seeds         1,000 small simulated jobs on a bad fabric; make test runs 42
 # make install PREFIX=DIR   the program and the Open MPI component; honours DESTDIR
 # make stage                the same under target/stage, where the MPI tests look for it
+# make compare ARGS=...     shared memory against the other MPI libraries that are installed
 # make bench-softroce       RC and UD against UCX, in an emulated guest
 #
 # Each installs the Debian or Ubuntu packages that it lacks.
@@ -21,11 +22,12 @@ MPI_PACKAGES := libopenmpi-dev openmpi-bin
 GUEST_PACKAGES := $(if $(filter x86_64,$(shell uname -m)),\
 	busybox-static cpio ibverbs-providers iproute2 kmod qemu-system-x86 xz-utils)
 TEST_PACKAGES := hpcc libclang-dev libibverbs-dev libjemalloc2 netpipe-openmpi pkg-config \
-	shellcheck $(GUEST_PACKAGES)
+	python3-venv shellcheck $(GUEST_PACKAGES)
 
-CHECKS := check-format check-shell check-c check-clippy check-doc test-rust test-mpi
+CHECKS := check-format check-shell check-python check-c check-clippy check-doc test-rust test-mpi
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+LINT := $(TARGET)/lint
 RELEASE := $(TARGET)/release
 COMPONENT := $(RELEASE)/mca_pml_tagwire.so
 WARNINGS := -Wall -Wextra -Werror
@@ -35,7 +37,7 @@ COMPONENT_CFLAGS = $(CFLAGS) $(WARNINGS) -mcx16 -fPIC -fvisibility=hidden \
 	-Icapi/include $(MPI_CFLAGS)
 LIMITED := timeout --verbose --kill-after=10 $(TIMEOUT)
 
-.PHONY: all run test stress-seeds bench-softroce install stage program component clean $(CHECKS)
+.PHONY: all run test stress-seeds compare bench-softroce install stage program component clean $(CHECKS)
 
 .PHONY: build-packages mpi-packages test-packages
 # cargo is parallel already, and apt takes one caller at a time.
@@ -75,8 +77,17 @@ check-format: test-packages
 check-shell: test-packages
 	$(LIMITED) shellcheck .ci/run scripts/* benches/compare-softroce
 
+check-python: test-packages $(LINT)/bin/mypy
+	$(LIMITED) "$(LINT)/bin/ruff" check --no-cache benches/yardstick/compare
+	$(LIMITED) "$(LINT)/bin/mypy" --strict --cache-dir "$(LINT)/cache" benches/yardstick/compare
+
+$(LINT)/bin/mypy:
+	$(LIMITED) python3 -m venv "$(LINT)"
+	$(LIMITED) "$(LINT)/bin/pip" install --quiet ruff==0.17.8 mypy==2.5.0
+
 check-c: test-packages
-	$(LIMITED) $(CC) $(COMPONENT_CFLAGS) -fsyntax-only openmpi/*.c tests/mpi/directed/*.c
+	$(LIMITED) $(CC) $(COMPONENT_CFLAGS) -fsyntax-only openmpi/*.c tests/mpi/directed/*.c \
+		benches/yardstick/*.c
 
 check-clippy: test-packages
 	$(LIMITED) $(CARGO) clippy --locked --workspace --all-targets -- -D warnings
@@ -92,6 +103,10 @@ test-mpi: test-packages stage
 
 stress-seeds: build-packages
 	$(LIMITED) $(CARGO) test --locked -p tagwire-cli --test program -- --ignored --nocapture a_thousand_seeds
+
+compare: stage
+	@scripts/install-packages iproute2 python3
+	benches/yardstick/compare --component "$(TARGET)/stage/lib/openmpi" $(ARGS)
 
 bench-softroce: program
 	@scripts/install-packages $(GUEST_PACKAGES) ucx-utils

@@ -20,7 +20,7 @@ const BETWEEN_YIELDS: u32 = 32;
 /// The same on a crowded core.
 const CROWDED_SPINS: u32 = 1;
 const UNTIMED_YIELDS: u32 = 16;
-const YIELDS_PER_SAMPLE: u32 = 32;
+const YIELDS_PER_SAMPLE: u32 = 64;
 
 /// One wait's state. All zeros is a new one.
 #[derive(Default)]
@@ -101,7 +101,8 @@ impl Policy {
         Pause::Sleep(activity, quiet)
     }
 
-    /// Yields, and now and then asks the kernel whether yields have been switching threads.
+    /// Yields, and now and then asks the kernel whether yields have been switching threads. One
+    /// switch is enough: a wrong guess that way lasts only to the next sample, which comes soon.
     pub fn yield_now(&self) {
         thread_local! {
             /// Yields since the last sample, and the count of switches at that.
@@ -114,7 +115,7 @@ impl Policy {
         }
         let usage = getrusage(UsageWho::RUSAGE_THREAD);
         let switches = usage.map_or(before, |usage| usage.involuntary_context_switches());
-        self.crowded.store(switches - before >= i64::from(YIELDS_PER_SAMPLE / 4), Relaxed);
+        self.crowded.store(switches != before, Relaxed);
         SAMPLE.set((0, switches));
     }
 }
