@@ -2,6 +2,7 @@
 //! settings, so the same cases run over any transport.
 
 pub mod heap;
+pub mod host;
 pub mod ranks;
 
 use std::sync::LazyLock;

@@ -25,7 +25,8 @@ pub struct Rank {
 }
 
 impl Rank {
-    fn exchange(&self, mine: &[u8]) -> Vec<Vec<u8>> {
+    /// Gives every rank's bytes, by rank.
+    pub fn exchange(&self, mine: &[u8]) -> Vec<Vec<u8>> {
         let round = self.round.replace(self.round.get() + 1);
         let path = |rank| self.directory.join(format!("round-{round}-{rank}"));
         let draft = path(self.index).with_extension("draft");
@@ -54,7 +55,7 @@ impl Rank {
     }
 
     /// Tells the job that this rank has done its part.
-    fn pass(&self) {
+    pub fn pass(&self) {
         File::create(self.directory.join(format!("passed-{}", self.index))).unwrap();
     }
 
@@ -91,7 +92,7 @@ pub fn run(size: usize, body: impl FnOnce(&Rank)) -> Vec<String> {
     let mut children = Children(Vec::new());
     for rank in 0..size {
         let child = Command::new(env::current_exe().unwrap())
-            .args([thread::current().name().unwrap(), "--exact", "--nocapture"])
+            .args([thread::current().name().unwrap(), "--exact", "--nocapture", "--include-ignored"])
             .env("TEST_RANK", rank.to_string())
             .env("TEST_DIRECTORY", directory.path())
             .stdout(Stdio::null())

@@ -1,13 +1,14 @@
 //! Where a segment is, and whether this process can get at it.
 
-use std::ffi::OsStr;
-use std::fs;
-use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
+use std::fs::{self, File, Metadata};
+use std::io;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::process::{self, Process};
 
 /// What two processes must have in common to count as being on one host.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -61,25 +62,54 @@ impl Address {
         format!("/proc/{}/fd/{}", self.pid, self.fd)
     }
 
-    /// Whether the owner is alive and still has its segment open.
-    pub fn exists(&self) -> io::Result<bool> {
-        // The path is made on the stack, since this runs within polls.
-        let mut path = io::Cursor::new([0; 32]);
-        write!(path, "/proc/{}/fd/{}", self.pid, self.fd)?;
-        match fs::metadata(OsStr::from_bytes(&path.get_ref()[..path.position() as usize])) {
-            Ok(file) => Ok(file.is_file() && file.ino() as u32 == self.inode.get()),
-            Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => {
-                Ok(false)
-            }
-            // A process that has ended and is not yet reaped refuses the look.
-            Err(_) if self.is_zombie() => Ok(false),
-            Err(error) => Err(error),
+    fn is_segment(&self, file: &Metadata) -> bool {
+        file.is_file() && file.ino() as u32 == self.inode.get()
+    }
+
+    /// Whether the owner has not let go of its segment: some thread of its process, which was
+    /// `born` then if that is known, may yet use it. This does not allocate.
+    pub fn exists(&self, born: Option<u64>) -> io::Result<bool> {
+        let file = process::at(format_args!("/proc/{}/fd/{}", self.pid, self.fd), Path::metadata);
+        if file.as_ref().is_ok_and(|file| self.is_segment(file)) {
+            return Ok(true);
+        }
+        let owner = Process::find(self.pid.get())?;
+        match (owner.filter(|owner| born.is_none_or(|born| born == owner.born)), file) {
+            (None, _) => Ok(false),
+            (Some(owner), _) if owner.main_thread_ended => Ok(true),
+            (_, Err(error)) if !process::is_absence(&error) => Err(error),
+            _ => Ok(false),
         }
     }
 
-    fn is_zombie(&self) -> bool {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid));
-        // The state follows the program's name, which is in brackets and may hold any character.
-        stat.is_ok_and(|stat| stat.rsplit(") ").next().is_some_and(|s| s.starts_with(['Z', 'X'])))
+    /// The segment's file, or `None` if its owner has let go of it.
+    pub fn open(&self) -> io::Result<Option<File>> {
+        let first = self.open_at(self.path().as_ref());
+        if matches!(first, Ok(Some(_))) {
+            return first;
+        }
+        match Process::find(self.pid.get())? {
+            None => Ok(None),
+            Some(owner) if owner.main_thread_ended => {
+                let threads = fs::read_dir(format!("/proc/{}/task", self.pid));
+                let mut paths = (threads.into_iter().flatten().flatten())
+                    .map(|thread| thread.path().join(format!("fd/{}", self.fd)));
+                Ok(paths.find_map(|path| self.open_at(&path).ok()?))
+            }
+            Some(_) => first,
+        }
+    }
+
+    fn open_at(&self, path: &Path) -> io::Result<Option<File>> {
+        // Looked at before, since opening a device can have effects, and after, since the
+        // descriptor's number can be reused in between.
+        let open = || {
+            if !self.is_segment(&path.metadata()?) {
+                return Ok(None);
+            }
+            let file = File::options().read(true).write(true).open(path)?;
+            Ok(self.is_segment(&file.metadata()?).then_some(file))
+        };
+        open().or_else(|error| if process::is_absence(&error) { Ok(None) } else { Err(error) })
     }
 }

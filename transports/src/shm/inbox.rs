@@ -12,8 +12,9 @@ use hashbrown::HashMap;
 
 use super::alarm::Alarm;
 use super::frame::{self, JUMP, Tag};
-use super::layout::{LARGE_RINGS, Lobby, SEATS, hung_up, seat};
+use super::layout::{LARGE_RINGS, Lobby, SEATS, hung_up};
 use super::ring::Consumer;
+use super::seats::{self, State};
 use super::segment::{Ring, Segment};
 use crate::{Header, MAX_ADDRESS, PeerId, Sink};
 
@@ -196,7 +197,7 @@ impl Inbox {
 
     /// Starts polling a seat if a new sender has opened it.
     fn welcome(&mut self, seat: usize, sink: &mut impl Sink) {
-        if self.seated[seat] || self.lobby().seats[seat].load(Acquire) != seat::OPEN {
+        if self.seated[seat] || self.lobby().seats[seat].get().0 != State::Open {
             return;
         }
         let ring = self.segment.ring(seat, None);
@@ -210,7 +211,7 @@ impl Inbox {
                 self.seats.insert(peer, seat);
                 self.seated[seat] = true;
             }
-            _ => self.lobby().seats[seat].store(seat::REFUSED, Release),
+            _ => self.lobby().seats[seat].set(State::Refused),
         }
     }
 
@@ -265,9 +266,14 @@ impl Inbox {
         news
     }
 
+    /// Frees the seats that senders have left behind.
+    pub fn tend_seats(&self) {
+        seats::tend(&self.segment, &self.seated);
+    }
+
     /// Whether a peer has given up on this endpoint.
     pub fn has_hung_up(&self, peer: PeerId) -> bool {
-        self.hung_up(peer) != 0
+        hung_up::is_final(self.hung_up(peer))
     }
 
     /// Whether a peer has hung up because it closed.
@@ -297,12 +303,9 @@ impl Inbox {
         let mut sender = self.polled.swap_remove(index);
         self.seated[seat] = false;
         if !stopped {
-            return self.lobby().seats[seat].store(seat::REFUSED, Release);
+            return self.lobby().seats[seat].set(State::Refused);
         }
         while !matches!(sender.drain(sink, events), Drained::Nothing) {}
-        for owner in &self.lobby().large_rings {
-            let _ = owner.compare_exchange(sender.owner(), 0, Release, Relaxed);
-        }
-        self.lobby().seats[seat].store(seat::FREE, Release);
+        seats::free(self.lobby(), seat);
     }
 }

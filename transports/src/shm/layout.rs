@@ -7,6 +7,7 @@
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use super::alarm::Flag;
+use super::seats::Tenancy;
 use crate::MAX_ADDRESS;
 
 /// "tagwire" and the version of this layout.
@@ -21,25 +22,19 @@ pub(super) const LARGE_RING_BYTES: usize = 128 << 10;
 /// How many incoming transfers can have their sender's help at a time.
 pub(super) const TRANSFERS: usize = 32;
 
-pub(super) const LARGE_RINGS_AT: usize = 16 << 10;
+pub(super) const LARGE_RINGS_AT: usize = 32 << 10;
 pub(super) const SEATS_AT: usize = LARGE_RINGS_AT + LARGE_RINGS * LARGE_RING_BYTES;
 pub(super) const SEGMENT_BYTES: usize = SEATS_AT + SEATS * SEAT_BYTES;
 
-/// A seat's state, in [`Lobby::seats`].
-pub(super) mod seat {
-    pub const FREE: u8 = 0;
-    /// A sender is setting it up.
-    pub const CLAIMED: u8 = 1;
-    pub const OPEN: u8 = 2;
-    /// The owner will not read it, and its sender may still write.
-    pub const REFUSED: u8 = 3;
-}
-
-/// Why a sender writes no more, in [`Seat::hung_up`].
+/// Why a sender writes no more, in [`Seat::hung_up`]. A stray write is unlikely to make either.
 pub(super) mod hung_up {
-    pub const GAVE_UP: u32 = 1;
+    pub const GAVE_UP: u32 = u32::from_le_bytes(*b"quit");
     /// Its frames are sound, and this was its last write to the seat.
-    pub const CLOSED: u32 = 2;
+    pub const CLOSED: u32 = u32::from_le_bytes(*b"shut");
+
+    pub fn is_final(word: u32) -> bool {
+        matches!(word, GAVE_UP | CLOSED)
+    }
 }
 
 /// Keeps a value off its neighbours' cache lines, also where lines are fetched in pairs.
@@ -49,7 +44,7 @@ pub(super) struct Apart<T>(pub T);
 #[repr(C)]
 pub(super) struct Lobby {
     pub magic: AtomicU64,
-    /// Non-zero once the owner has shut down.
+    /// [`hung_up::CLOSED`] once the owner has shut down.
     pub closed: AtomicU32,
     /// How many senders ever connected.
     pub arrivals: AtomicU32,
@@ -64,7 +59,7 @@ pub(super) struct Lobby {
     /// Set while the owner sleeps until the bell rings.
     pub asleep: Flag,
     pub transfers: [Apart<Transfer>; TRANSFERS],
-    pub seats: [AtomicU8; SEATS],
+    pub seats: [Tenancy; SEATS],
     /// Per seat: it is new, or got a frame while parked.
     pub bells: [AtomicU8; SEATS],
 }

@@ -1,6 +1,7 @@
 //! The peers that this endpoint has connected to, and whether each is still there.
 //!
-//! The kernel says who is alive: a peer is, for as long as its process holds its segment open.
+//! The kernel says who is alive: a peer is, for as long as any thread of its process holds its
+//! segment open.
 
 use std::ops::{Index, IndexMut};
 
@@ -8,6 +9,7 @@ use super::address::Address;
 use super::alarm::Alarm;
 use super::inbox::Inbox;
 use super::outbound::Outbound;
+use super::process::Process;
 use crate::{Fault, LinkId, PeerId};
 
 enum State {
@@ -20,6 +22,8 @@ enum State {
 pub struct Remote {
     state: State,
     address: Address,
+    /// When the peer's process started, if that could be read.
+    born: Option<u64>,
     stopped: bool,
     pub peer: PeerId,
     /// Whether the kernel may yet allow `process_vm_readv` from this peer.
@@ -45,7 +49,7 @@ impl Remote {
     /// What has happened to the peer, if anything.
     fn check(&self, inbox: &Inbox) -> Option<Fault> {
         // Read first: a peer closes before it goes, and must not be said to have died.
-        let gone = matches!(self.address.exists(), Ok(false));
+        let gone = matches!(self.address.exists(self.born), Ok(false));
         let refusal = self.outbound().and_then(Outbound::refusal);
         refusal
             .or_else(|| gone.then_some(Fault::Died))
@@ -73,9 +77,10 @@ impl Links {
         if opened.is_err() {
             self.failing.push(link);
         }
+        let born = Process::find(address.pid.get()).ok().flatten().map(|process| process.born);
         let state = opened.map_or_else(State::Failing, State::Open);
         let (may_read, may_write) = (direct, direct);
-        self.remotes.push(Remote { state, address, stopped, peer, may_read, may_write });
+        self.remotes.push(Remote { state, address, born, stopped, peer, may_read, may_write });
         link
     }
 
@@ -111,6 +116,7 @@ impl Links {
 
     /// Looks at every peer, which costs a system call each.
     pub(super) fn check(&mut self, inbox: &Inbox) {
+        inbox.tend_seats();
         for link in (0..self.remotes.len()).map(|index| LinkId(index as u32)) {
             if matches!(self[link].state, State::Lost) {
                 continue;

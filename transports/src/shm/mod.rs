@@ -11,8 +11,10 @@ mod inbox;
 mod layout;
 mod links;
 mod outbound;
+mod process;
 mod pulse;
 mod ring;
+mod seats;
 mod segment;
 #[cfg(test)]
 mod tests;
@@ -78,7 +80,7 @@ struct Mail {
 impl Events for Mail {
     fn own_frame(&mut self, from: PeerId, header: Header, payload: &[u8]) {
         if header.kind != frame::ASSIST || !self.assistant.accept(from, payload) {
-            self.corrupt(from, "a request for a buffer that was not offered to it");
+            self.corrupt(from, "a request that is damaged, or for a buffer not offered to it");
         }
     }
 
@@ -225,6 +227,9 @@ impl Transport for Shm {
         len: usize,
         token: u32,
     ) -> bool {
+        if !direct::is_sound(from) {
+            self.links.fail(link, Fault::Corrupt("an offer with a damaged address"));
+        }
         let possible = self.links[link].may_read && self.links[link].outbound().is_some();
         if possible {
             // SAFETY: the caller keeps the buffer until it is reported, which `shut_down` awaits.
@@ -272,7 +277,7 @@ impl Transport for Shm {
     fn shut_down(&mut self) {
         // In this order: a peer that sees `closed` gives this endpoint's seat to another.
         self.links.fail_all();
-        self.inbox.lobby().closed.store(1, SeqCst);
+        self.inbox.lobby().closed.store(layout::hung_up::CLOSED, SeqCst);
         while !self.fetcher.is_idle() {
             if !self.fetcher.work(&self.inbox, &mut self.links, |_, _| ()) {
                 std::thread::yield_now();

@@ -1,14 +1,14 @@
 //! The sending side of a pair: a seat in the peer's segment, and the ring that goes with it.
 
-use std::fs::File;
 use std::io;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use super::address::Address;
 use super::alarm::Alarm;
 use super::frame::{self, JUMP, Tag};
-use super::layout::{Lobby, SEATS, hung_up, seat};
+use super::layout::{Lobby, SEATS, hung_up};
 use super::ring::Producer;
+use super::seats::{self, State};
 use super::segment::{Ring, Segment};
 use crate::{Fault, Header, Lane, bytes};
 
@@ -21,6 +21,9 @@ const AHEAD: u32 = 4;
 const PREFETCHED: usize = 4 << 10;
 /// Longer messages go in pieces of this size, so that the two sides copy at the same time.
 const MAX_PAYLOAD: usize = 8 << 10;
+
+/// More lines or frames than a pair's rings hold together.
+const MOST_LAG: u32 = 1 << 13;
 
 pub(super) struct Outbound {
     producer: Producer<Ring>,
@@ -37,7 +40,7 @@ pub(super) struct Outbound {
 impl Outbound {
     /// Takes a seat in a peer's segment. The peer need not be polling.
     pub fn open(address: &Address, introduction: &[u8], credits: u32) -> Result<Self, Fault> {
-        let failed = |error: io::Error| match address.exists() {
+        let failed = |error: io::Error| match address.exists(None) {
             Ok(false) => Fault::Gone,
             _ => Fault::Other(format!(
                 "its shared memory at {} cannot be used: {error}; both processes must run as the \
@@ -45,20 +48,17 @@ impl Outbound {
                 address.path()
             )),
         };
-        if !address.exists().map_err(failed)? {
-            return Err(Fault::Gone);
-        }
-        let file = File::options().read(true).write(true).open(address.path()).map_err(failed)?;
+        let file = address.open().map_err(failed)?.ok_or(Fault::Gone)?;
         let segment = Segment::attach(&file).map_err(failed)?;
         let lobby = segment.lobby();
-        if lobby.closed.load(Acquire) != 0 {
-            return Err(Fault::Closed);
+        if let Some(fault) = closure(lobby) {
+            return Err(fault);
         }
-        let index = claim_seat(lobby).ok_or_else(|| {
+        let index = seats::claim(lobby).ok_or_else(|| {
             Fault::Other(format!("it already has the limit of {SEATS} senders on its host"))
         })?;
         Segment::allocate_seat(&file, index).map_err(|error| {
-            lobby.seats[index].store(seat::FREE, Release);
+            seats::free(lobby, index);
             Fault::Other(format!("no memory is left for a ring to it: {error}"))
         })?;
 
@@ -70,7 +70,7 @@ impl Outbound {
         head.credits.store(credits, Relaxed);
         head.address_len.store(introduction.len() as u32, Relaxed);
         head.address.iter().zip(introduction).for_each(|(cell, &byte)| cell.store(byte, Relaxed));
-        lobby.seats[index].store(seat::OPEN, Release);
+        lobby.seats[index].set(State::Open);
         lobby.seats_used.fetch_max(index as u32 + 1, AcqRel);
         let arrival = lobby.arrivals.fetch_add(1, Relaxed);
         let link = Self {
@@ -230,11 +230,11 @@ impl Outbound {
 
     /// What the peer's segment says against going on.
     pub fn refusal(&self) -> Option<Fault> {
-        if self.lobby().closed.load(Acquire) != 0 {
-            Some(Fault::Closed)
-        } else {
-            (self.lobby().seats[self.seat].load(Relaxed) == seat::REFUSED).then(super::given_up)
-        }
+        closure(self.lobby()).or_else(|| match self.lobby().seats[self.seat].get().0 {
+            State::Open if self.producer.lag() <= MOST_LAG => None,
+            State::Refused => Some(super::given_up()),
+            _ => Some(Fault::Corrupt("a damaged seat or ring position")),
+        })
     }
 
     /// Tells the peer that nothing more comes, and that exposed buffers may be gone.
@@ -244,9 +244,10 @@ impl Outbound {
     }
 }
 
-fn claim_seat(lobby: &Lobby) -> Option<usize> {
-    lobby.seats.iter().position(|state| {
-        state.load(Relaxed) == seat::FREE
-            && state.compare_exchange(seat::FREE, seat::CLAIMED, Acquire, Relaxed).is_ok()
-    })
+fn closure(lobby: &Lobby) -> Option<Fault> {
+    match lobby.closed.load(Acquire) {
+        0 => None,
+        hung_up::CLOSED => Some(Fault::Closed),
+        _ => Some(Fault::Corrupt("a damaged segment header")),
+    }
 }

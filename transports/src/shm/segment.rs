@@ -49,8 +49,9 @@ impl Segment {
         file.set_len(SEGMENT_BYTES as u64)?;
         // SAFETY: a system call on an open descriptor, with no pointer.
         checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, SEALS) })?;
-        allocate(&file, 0, SEATS_AT)?;
         let segment = Self::map(&file)?;
+        segment.prefer_this_node();
+        allocate(&file, 0, SEATS_AT)?;
         segment.lobby().magic.store(MAGIC, Relaxed);
         Ok((file, segment))
     }
@@ -89,6 +90,31 @@ impl Segment {
             }
             _ => Err(io::Error::last_os_error()),
         }
+    }
+
+    /// Has every page come from the caller's NUMA node if it can. The policy stays with the file,
+    /// so it holds for the seats that senders allocate too. A kernel that refuses costs only speed.
+    fn prefer_this_node(&self) {
+        const BITS: usize = libc::c_ulong::BITS as usize;
+        let (mut node, mut nodes) = (0u32, [0 as libc::c_ulong; 1024 / BITS]);
+        // SAFETY: the one pointer that is not null is to a local of the right type.
+        unsafe { libc::syscall(libc::SYS_getcpu, 0usize, &raw mut node, 0usize) };
+        let Some(word) = nodes.get_mut(node as usize / BITS) else { return };
+        *word = 1 << (node as usize % BITS);
+        // The kernel reads one bit fewer than it is told.
+        let (mode, bits) = (libc::MPOL_PREFERRED as usize, nodes.len() * BITS + 1);
+        // SAFETY: the range is this mapping, whose contents stay, and the mask has that many bits.
+        unsafe {
+            libc::syscall(
+                libc::SYS_mbind,
+                self.0.as_ptr(),
+                SEGMENT_BYTES,
+                mode,
+                nodes.as_ptr(),
+                bits,
+                0usize,
+            )
+        };
     }
 
     /// Allocates the memory of a seat, before its first use.

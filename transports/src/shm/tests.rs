@@ -1,11 +1,15 @@
 //! What the conformance suite cannot see: seats, rings and bells, and damage to them.
 
+mod damage;
+mod processes;
+
 use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::frame::{JUMP, Tag};
-use super::layout::{LARGE_RINGS, seat};
+use super::layout::LARGE_RINGS;
 use super::ring::Words;
+use super::seats::State;
 use super::*;
 
 const CONFIG: Config = Config { credits: 64, single_copy: false };
@@ -59,6 +63,19 @@ fn drain(owner: &mut Shm) -> Seen {
     let mut seen = Seen::default();
     (0..600).for_each(|_| _ = owner.poll(&mut seen));
     seen
+}
+
+/// The same, after a check of the peers.
+fn check(owner: &mut Shm) -> Seen {
+    owner.links.check(&owner.inbox);
+    drain(owner)
+}
+
+/// How many seats and large rings are taken.
+fn held(owner: &Shm) -> (usize, usize) {
+    let lobby = owner.inbox.lobby();
+    let seats = lobby.seats.iter().filter(|seat| seat.get().0 != State::Free);
+    (seats.count(), lobby.large_rings.iter().filter(|ring| ring.load(Relaxed) != 0).count())
 }
 
 /// Sends as long a frame as the sender's ring takes, and gives that length.
@@ -125,9 +142,8 @@ fn the_seat_and_ring_of_a_closed_sender_are_used_again() {
         let seen = drain(&mut owner);
         let sent: Vec<_> = (0..count).chain([0]).map(|bits| (number.into(), bits)).collect();
         assert_eq!((seen.frames, seen.lost), (sent, vec![(number.into(), Fault::Closed)]));
-        let lobby = owner.inbox.lobby();
-        assert_eq!((lobby.seats_used.load(Relaxed), lobby.seats[0].load(Relaxed)), (1, seat::FREE));
-        assert!(lobby.large_rings.iter().all(|ring| ring.load(Relaxed) == 0));
+        assert_eq!(owner.inbox.lobby().seats_used.load(Relaxed), 1);
+        assert_eq!(held(&owner), (0, 0));
     }
 }
 
@@ -185,4 +201,58 @@ fn a_closed_sender_that_cannot_be_connected_to_loses_no_frame() {
     let mut seen = Seen::default();
     owner.report_losses(&mut seen);
     assert_eq!((seen.frames, seen.lost), (vec![(1, 7)], vec![(1, Fault::Closed)]));
+}
+
+#[test]
+fn a_refused_seat_and_its_ring_are_freed_once_the_sender_has_hung_up() {
+    let mut owner = Shm::open(CONFIG).unwrap();
+    let (mut peer, link) = linked(&mut owner, 1);
+    send_long(peer.links.outbound(link).unwrap());
+    drain(&mut owner);
+    owner.disconnect(LinkId(0), Fault::Corrupt("nonsense"));
+    drain(&mut owner);
+    check(&mut owner);
+    assert_eq!(held(&owner), (1, 1), "the sender may still write");
+    peer.links.check(&peer.inbox);
+    check(&mut owner);
+    assert_eq!(held(&owner), (0, 0));
+}
+
+#[test]
+fn a_senders_view_of_its_seat_prefers_the_owners_numa_node() {
+    const MPOL_F_ADDR: usize = 2;
+    let policy = |at: *mut u8, flags: usize| {
+        let (mut mode, mut nodes) = (0, [0u64; 16]);
+        // SAFETY: the kernel fills locals of the sizes given, and does not touch `at`.
+        let result = unsafe {
+            libc::syscall(
+                libc::SYS_get_mempolicy,
+                &raw mut mode,
+                &raw mut nodes,
+                1024usize,
+                at,
+                flags,
+            )
+        };
+        (result == 0).then_some((mode, nodes))
+    };
+    if policy(std::ptr::null_mut(), 0).is_none() {
+        let note = b"skipped: this kernel or container has no NUMA policies\n";
+        return io::Write::write_all(&mut io::stderr(), note).unwrap();
+    }
+    let mut node = 0u32;
+    // SAFETY: the pointers are to locals of the right types, and only this thread is pinned.
+    unsafe {
+        let mut cpus = std::mem::zeroed();
+        libc::CPU_SET(libc::sched_getcpu() as usize, &mut cpus);
+        assert_eq!(libc::sched_setaffinity(0, size_of_val(&cpus), &cpus), 0);
+        libc::syscall(libc::SYS_getcpu, 0usize, &raw mut node, 0usize);
+    }
+    let mut nodes = [0; 16];
+    nodes[node as usize / 64] = 1 << (node % 64);
+    let owner = Shm::open(CONFIG).unwrap();
+    let view = Segment::attach(&owner.address.open().unwrap().unwrap()).unwrap();
+    for ring in [view.ring(0, Some(0)), view.ring(0, None), view.ring(layout::SEATS - 1, None)] {
+        assert_eq!(policy(ring.line(0), MPOL_F_ADDR), Some((libc::MPOL_PREFERRED, nodes)));
+    }
 }

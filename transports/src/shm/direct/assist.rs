@@ -48,7 +48,7 @@ impl Assistant {
     ) -> Handle {
         let data = data.expose_provenance();
         let key = self.exposed.insert(Exposed { link, peer, data, len });
-        Handle(zerocopy::transmute!(Exposure { address: data as u64, key: key as u64 }))
+        Handle(zerocopy::transmute!(Exposure::new(data as u64, key as u32)))
     }
 
     pub fn retract(&mut self, handle: Handle) {
@@ -62,7 +62,10 @@ impl Assistant {
         let Ok(request) = Request::read_from_bytes(payload) else { return false };
         let (key, len, slot) = (request.key as usize, request.len as usize, request.slot as usize);
         let offered = self.exposed.get(key).is_some_and(|it| it.peer == from && len <= it.len);
-        let sound = offered && slot < TRANSFERS && request.into.checked_add(request.len).is_some();
+        let sound = offered
+            && slot < TRANSFERS
+            && request.into.checked_add(request.len).is_some()
+            && request.checksum == request.right_checksum();
         if sound {
             let plan = Plan::new(request.generation, len);
             self.jobs.push_back(Job { key, plan, slot, into: request.into });

@@ -4,6 +4,7 @@
 //! unclaimed; the receiver moves its start up, and the sender its end down. Every claim is checked
 //! against the claimer's own idea of the length, so a corrupt word cannot cause a wild access.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
@@ -94,8 +95,12 @@ impl Plan {
     /// that makes no sense gives a place that no receiver has reached.
     pub fn meeting(&self, shared: &Transfer) -> Option<u32> {
         let Some(left) = self.unpack(shared.unclaimed.load(Acquire)) else { return Some(u32::MAX) };
-        let written = shared.helped.load(Acquire) == u32::from(self.units - left.end);
-        (left.is_empty() && written).then_some(left.end.into())
+        match shared.helped.load(Acquire).cmp(&u32::from(self.units - left.end)) {
+            _ if !left.is_empty() => None,
+            Ordering::Less => None,
+            Ordering::Equal => Some(left.end.into()),
+            Ordering::Greater => Some(u32::MAX),
+        }
     }
 }
 

@@ -69,13 +69,15 @@ impl Fetcher {
             self.generation = self.generation.wrapping_add(1);
             let plan = Plan::new(self.generation, fetch.len);
             plan.open(&lobby.transfers[slot].0);
-            let request = Request {
+            let mut request = Request {
                 key: fetch.from.key,
                 into: fetch.into as u64,
                 len: fetch.len as u64,
                 slot: slot as u32,
                 generation: plan.generation,
+                checksum: 0,
             };
+            request.checksum = request.right_checksum();
             // If the ring is full the sender is not polling, and would not help anyway.
             if let Some(outbound) = links.outbound(fetch.link) {
                 outbound.send_with(Lane::Control, size_of::<Request>(), |room| {

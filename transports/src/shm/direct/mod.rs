@@ -3,6 +3,8 @@
 //! The receiver reads from the front (`fetch`), and asks the sender to write from the back
 //! (`assist`). They claim chunks through one shared word (`claim`), so either can do all of it: a
 //! side that is busy, or that the kernel refuses, just claims nothing.
+//!
+//! An address that has passed through a ring is used only if its checksum is right.
 
 pub(super) mod assist;
 mod claim;
@@ -12,23 +14,52 @@ use std::io;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-/// The contents of a [`Handle`](crate::Handle).
+use crate::Handle;
+
+/// Tells damage from chance; it is no defence against a peer that means harm.
+fn checksum(words: &[u64]) -> u32 {
+    let mix =
+        |sum: u64, word: &u64| (sum.rotate_left(29) ^ word).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    (words.iter().chain(&[0]).fold(1, mix) >> 32) as u32
+}
+
+/// The contents of a [`Handle`].
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Exposure {
     address: u64,
-    key: u64,
+    key: u32,
+    checksum: u32,
+}
+
+impl Exposure {
+    fn new(address: u64, key: u32) -> Self {
+        Self { address, key, checksum: checksum(&[address, key.into()]) }
+    }
+}
+
+/// Whether a handle is as its sender made it.
+pub(super) fn is_sound(handle: Handle) -> bool {
+    let Exposure { address, key, checksum } = zerocopy::transmute!(handle.0);
+    Exposure::new(address, key).checksum == checksum
 }
 
 /// The payload of an `ASSIST` frame.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Request {
-    key: u64,
     into: u64,
     len: u64,
+    key: u32,
     slot: u32,
     generation: u32,
+    checksum: u32,
+}
+
+impl Request {
+    fn right_checksum(&self) -> u32 {
+        checksum(&[self.into, self.len, self.key.into(), self.slot.into(), self.generation.into()])
+    }
 }
 
 type CrossCopy = unsafe extern "C" fn(

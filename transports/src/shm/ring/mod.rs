@@ -193,6 +193,13 @@ impl<W: Words> Producer<W> {
         }
     }
 
+    /// How far the consumer says it is behind, in lines or frames, whichever is more.
+    pub fn lag(&self) -> u32 {
+        let (sent, drained) =
+            (self.cursor.position(), Position::unpack(self.words.load_position(Acquire)));
+        sent.lines.wrapping_sub(drained.lines).max(sent.frames.wrapping_sub(drained.frames))
+    }
+
     /// Whether the consumer has left the previous ring, which may then be used again.
     pub fn consumer_has_entered(&mut self) -> bool {
         self.look();

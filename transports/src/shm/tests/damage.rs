@@ -1,0 +1,74 @@
+//! A damaged word or address is reported, and not acted on.
+
+use super::*;
+
+const DIRECT: Config = Config { single_copy: true, ..CONFIG };
+
+#[test]
+fn a_damaged_header_seat_or_position_is_reported_to_the_sender() {
+    let damages: [fn(&Shm); 3] = [
+        |owner| owner.inbox.lobby().closed.store(1, SeqCst),
+        |owner| owner.inbox.lobby().seats[0].set(State::Free),
+        |owner| {
+            let segment = Segment::attach(&owner._segment_file).unwrap();
+            segment.ring(0, None).store_position(1 << 20, SeqCst);
+        },
+    ];
+    for damage in damages {
+        let mut owner = Shm::open(CONFIG).unwrap();
+owner.set_introduction(&[0]);
+        let (mut peer, _) = linked(&mut owner, 1);
+        damage(&owner);
+        let lost = check(&mut peer).lost;
+        assert!(matches!(lost[..], [(0, Fault::Corrupt(_))]), "{lost:?}");
+    }
+}
+
+#[test]
+fn an_address_with_any_bit_flipped_reaches_no_segment() {
+    let (owner, mut sender) = (Shm::open(CONFIG).unwrap(), Shm::open(CONFIG).unwrap());
+    let field = std::mem::offset_of!(Address, pid);
+    // Another number could be that of a thread of this process, which has the same descriptors.
+    let bits =
+        (0..8 * size_of::<Address>()).filter(|bit| !(8 * field..8 * field + 23).contains(bit));
+    for bit in bits {
+        let mut address = owner.address().to_vec();
+        address[bit / 8] ^= 1 << (bit % 8);
+        let link = sender.connect(PeerId(bit as u32), &address).id;
+        assert!(!sender.send(link, header(0), &[]), "bit {bit}");
+        assert_eq!(drain(&mut sender).lost.len(), 1);
+    }
+    assert_eq!(held(&owner), (0, 0));
+}
+
+#[test]
+fn an_offer_or_a_request_for_help_with_any_bit_flipped_is_refused() {
+    let (mut receiver, mut sender) = (Shm::open(DIRECT).unwrap(), Shm::open(DIRECT).unwrap());
+    let (data, mut room) = (vec![7u8; 1 << 16], vec![0u8; 1 << 16]);
+    let out = sender.connect(PeerId(0), receiver.address()).id;
+    let back = receiver.connect(PeerId(1), sender.address()).id;
+    // SAFETY: neither side is polled, so nothing is copied.
+    let handle = unsafe { sender.expose(out, data.as_ptr(), data.len()) }.unwrap();
+    // SAFETY: as above.
+    assert!(unsafe { receiver.fetch(back, handle, room.as_mut_ptr(), room.len(), 0) });
+
+    let ring = Segment::attach(&sender._segment_file).unwrap().ring(0, None);
+    let tag = Tag(ring.load_stamp(0, SeqCst) & !(3 << 30));
+    // SAFETY: the request is the ring's first frame, and nobody releases it.
+    let request = unsafe { frame::read(&ring, 0, tag) }.unwrap().1;
+    for bit in 0..8 * request.len() {
+        let mut damaged = request.to_vec();
+        damaged[bit / 8] ^= 1 << (bit % 8);
+        assert!(!sender.mail.assistant.accept(PeerId(0), &damaged), "bit {bit}");
+    }
+    assert!(sender.mail.assistant.accept(PeerId(0), request));
+
+    for bit in (0..128).rev() {
+        let mut damaged = handle;
+        damaged.0[bit / 8] ^= 1 << (bit % 8);
+        assert!(!direct::is_sound(damaged), "bit {bit}");
+        // SAFETY: as above.
+        assert!(!unsafe { receiver.fetch(back, damaged, room.as_mut_ptr(), room.len(), 1) });
+    }
+    assert!(matches!(receiver.links.next_lost(|_| false), Some((_, Fault::Corrupt(_)))));
+}
