@@ -15,9 +15,9 @@ TIMEOUT ?= 1800
 
 BUILD_PACKAGES := gcc libc6-dev
 MPI_PACKAGES := libopenmpi-dev openmpi-bin
-TEST_PACKAGES := hpcc libclang-dev netpipe-openmpi pkg-config shellcheck
+TEST_PACKAGES := hpcc libclang-dev netpipe-openmpi pkg-config shellcheck valgrind
 
-CHECKS := check-format check-shell check-c check-clippy check-doc test-rust test-mpi
+CHECKS := check-format check-shell check-c check-clippy check-doc test-rust test-valgrind test-mpi
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 RELEASE := $(TARGET)/release
@@ -28,6 +28,11 @@ MPI_CFLAGS = $(patsubst -I%,-isystem %,$(shell $(MPICC) --showme:compile))
 COMPONENT_CFLAGS = $(CFLAGS) $(WARNINGS) -mcx16 -fPIC -fvisibility=hidden \
 	-Icapi/include $(MPI_CFLAGS)
 LIMITED := timeout --verbose --kill-after=10 $(TIMEOUT)
+VALGRIND := valgrind --quiet --error-exitcode=1 --leak-check=full --show-possibly-lost=no \
+	--errors-for-leak-kinds=definite,indirect --fair-sched=yes
+# The packages of test-rust, so that its build is used again.
+MEMCHECK := TAGWIRE_TRANSPORTS=shm $(LIMITED) $(CARGO) test --locked --workspace \
+	--exclude tagwire-mpi-tests --config "target.'cfg(unix)'.runner = '$(VALGRIND)'"
 
 .PHONY: all run test install stage program component clean $(CHECKS)
 .PHONY: build-packages mpi-packages test-packages
@@ -79,6 +84,10 @@ check-doc: test-packages
 
 test-rust: build-packages
 	$(LIMITED) $(CARGO) test --locked --workspace --exclude tagwire-mpi-tests
+
+test-valgrind: test-packages
+	$(MEMCHECK) --lib -- shm::tests shm::direct
+	$(MEMCHECK) --test shm --test matching
 
 test-mpi: test-packages stage
 	$(LIMITED) $(CARGO) test --locked -p tagwire-mpi-tests --no-fail-fast

@@ -34,7 +34,8 @@ impl Rank {
         fs::rename(draft, path(self.index)).unwrap();
         let read = |rank| {
             while !path(rank).exists() {
-                thread::sleep(PAUSE);
+                // Hundreds of ranks that look often would keep the last from starting.
+                thread::sleep(PAUSE * self.size.div_ceil(4) as u32);
             }
             fs::read(path(rank)).unwrap()
         };
@@ -92,7 +93,12 @@ pub fn run(size: usize, body: impl FnOnce(&Rank)) -> Vec<String> {
     let mut children = Children(Vec::new());
     for rank in 0..size {
         let child = Command::new(env::current_exe().unwrap())
-            .args([thread::current().name().unwrap(), "--exact", "--nocapture", "--include-ignored"])
+            .args([
+                thread::current().name().unwrap(),
+                "--exact",
+                "--nocapture",
+                "--include-ignored",
+            ])
             .env("TEST_RANK", rank.to_string())
             .env("TEST_DIRECTORY", directory.path())
             .stdout(Stdio::null())

@@ -4,6 +4,7 @@
 //! segment open.
 
 use std::ops::{Index, IndexMut};
+use std::time::{Duration, Instant};
 
 use super::address::Address;
 use super::alarm::Alarm;
@@ -11,6 +12,11 @@ use super::inbox::Inbox;
 use super::outbound::Outbound;
 use super::process::Process;
 use crate::{Fault, LinkId, PeerId};
+
+/// Asking the kernel costs a system call for each peer. Up to this many are asked about at every
+/// check, and more than that only once in `SLOW_PERIOD`.
+const FEW: usize = 32;
+const SLOW_PERIOD: Duration = Duration::from_secs(1);
 
 enum State {
     Open(Outbound),
@@ -47,9 +53,9 @@ impl Remote {
     }
 
     /// What has happened to the peer, if anything.
-    fn check(&self, inbox: &Inbox) -> Option<Fault> {
+    fn check(&self, inbox: &Inbox, ask_kernel: bool) -> Option<Fault> {
         // Read first: a peer closes before it goes, and must not be said to have died.
-        let gone = matches!(self.address.exists(self.born), Ok(false));
+        let gone = ask_kernel && matches!(self.address.exists(self.born), Ok(false));
         let refusal = self.outbound().and_then(Outbound::refusal);
         refusal
             .or_else(|| gone.then_some(Fault::Died))
@@ -62,6 +68,7 @@ pub struct Links {
     remotes: Vec<Remote>,
     /// The links whose state is `Failing`.
     failing: Vec<LinkId>,
+    last_asked: Option<Instant>,
 }
 
 impl Links {
@@ -114,14 +121,19 @@ impl Links {
         (0..self.remotes.len()).for_each(|link| self.fail(LinkId(link as u32), Fault::Closed));
     }
 
-    /// Looks at every peer, which costs a system call each.
+    /// Looks at every peer, and at the seats that none of them uses.
     pub(super) fn check(&mut self, inbox: &Inbox) {
         inbox.tend_seats();
+        let ask_kernel = self.remotes.len() <= FEW
+            || self.last_asked.is_none_or(|at| at.elapsed() >= SLOW_PERIOD);
+        if ask_kernel {
+            self.last_asked = Some(Instant::now());
+        }
         for link in (0..self.remotes.len()).map(|index| LinkId(index as u32)) {
             if matches!(self[link].state, State::Lost) {
                 continue;
             }
-            match self[link].check(inbox) {
+            match self[link].check(inbox, ask_kernel) {
                 Some(fault) => {
                     let remote = &mut self[link];
                     remote.stopped |= matches!(fault, Fault::Closed | Fault::Died)

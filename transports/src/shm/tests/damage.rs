@@ -16,7 +16,7 @@ fn a_damaged_header_seat_or_position_is_reported_to_the_sender() {
     ];
     for damage in damages {
         let mut owner = Shm::open(CONFIG).unwrap();
-owner.set_introduction(&[0]);
+        owner.set_introduction(&[0]);
         let (mut peer, _) = linked(&mut owner, 1);
         damage(&owner);
         let lost = check(&mut peer).lost;

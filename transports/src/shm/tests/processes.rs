@@ -69,6 +69,18 @@ fn the_seat_and_ring_of_a_killed_sender_are_freed_after_its_frames() {
 }
 
 #[test]
+fn a_killed_peer_among_many_is_found() {
+    let (mut owner, other) = (Shm::open(CONFIG).unwrap(), Shm::open(CONFIG).unwrap());
+    let (victim, address) = Victim::new(|_| ());
+    owner.connect(PeerId(1), address.as_bytes());
+    (2..50).for_each(|peer| _ = owner.connect(PeerId(peer), other.address()));
+    assert_eq!(check(&mut owner).lost, []);
+    victim.kill();
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    assert_eq!(check(&mut owner).lost, [(1, Fault::Died)]);
+}
+
+#[test]
 fn a_refused_seat_and_its_ring_are_freed_once_the_sender_is_killed() {
     let mut owner = Shm::open(CONFIG).unwrap();
     let (victim, address) = Victim::new(|shm| take_large_ring(shm, &owner));
