@@ -89,6 +89,9 @@ pub(crate) struct Address<'a> {
 }
 
 impl<'a> Address<'a> {
+    /// Where the id lies in the bytes.
+    pub const ID_OFFSET: usize = std::mem::offset_of!(Head, id);
+
     pub fn encode(
         id: u64,
         limit: u64,
@@ -139,6 +142,11 @@ impl<'a> Address<'a> {
         })
     }
 
+    /// All but the checksum.
+    pub fn body(&self) -> &'a [u8] {
+        &self.bytes[..self.bytes.len() - 2]
+    }
+
     pub fn origin(&self) -> Option<Origin> {
         let (pid, host) = self.part(Part::Origin)?.split_first_chunk()?;
         Some(Origin { pid: u32::from_le_bytes(*pid), host: String::from_utf8_lossy(host).into() })
@@ -155,5 +163,20 @@ impl<'a> Address<'a> {
             rest = tail;
         }
         None
+    }
+}
+
+/// An address that was checked once, and has been put together again.
+pub(crate) struct OwnedAddress(Vec<u8>);
+
+impl OwnedAddress {
+    /// Takes what [`Address::body`] gave.
+    pub fn from_body(mut body: Vec<u8>) -> Self {
+        body.extend(checksum(&body));
+        Self(body)
+    }
+
+    pub fn view(&self) -> Address<'_> {
+        Address::checked(&self.0).expect("it came from a checked address")
     }
 }

@@ -1,8 +1,35 @@
 //! What the transport counts, for reports.
 
 use super::Carrier;
-use super::peer::Peer;
+use super::peer::{Peer, Route};
 use crate::{PeerId, reliable};
+
+/// A peer's counts that its reliable channel does not keep.
+#[derive(Default)]
+pub(super) struct Tally {
+    pub frames_sent: u64,
+    pub frames_received: u64,
+    rare: Option<Box<Rare>>,
+}
+
+/// Those that stay at zero for most peers of a large job.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Rare {
+    pub xrc_frames: u64,
+    pub rc_frames: u64,
+    pub malformed: u64,
+    pub zero_copy_fetches: u64,
+    pub zero_copy_repairs: u64,
+    pub read_fetches: u64,
+    pub reads: u64,
+}
+
+impl Tally {
+    #[inline]
+    pub fn rare(&mut self) -> &mut Rare {
+        self.rare.get_or_insert_default()
+    }
+}
 
 macro_rules! counts {
     ($($(#[$doc:meta])* $name:ident,)*) => {
@@ -23,6 +50,12 @@ macro_rules! counts {
 counts! {
     /// Frames sent.
     frames_sent,
+    /// Those of them that went by XRC.
+    xrc_frames,
+    /// Those that went by RC.
+    rc_frames,
+    /// Those that went by UD.
+    ud_frames,
     /// Frames delivered.
     frames_received,
     /// Packets of the reliable UD stream, frames or set-up, sent for the first time.
@@ -50,38 +83,82 @@ counts! {
     reads,
 }
 
+impl Counts {
+    /// The frames that were sent by one carrier.
+    pub fn frames_sent_by(&self, carrier: Carrier) -> u64 {
+        match carrier {
+            Carrier::Xrc => self.xrc_frames,
+            Carrier::Rc => self.rc_frames,
+            Carrier::Ud => self.ud_frames,
+        }
+    }
+}
+
+/// What the transport holds of the adapter, and how its connection cache has done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ConnectionStats {
+    /// RC and XRC connections, with those that are opening or closing.
+    pub connections: u32,
+    /// The most that there have been.
+    pub peak_connections: u32,
+    /// The cap in force: the setting, or less while the adapter refuses queue pairs.
+    pub max_connections: u32,
+    /// Connections that were opened, whichever side asked.
+    pub promotions: u64,
+    /// Connections that this side closed to make room for others.
+    pub evictions: u64,
+    /// Queue pairs of every kind, with references to shared XRC ones.
+    pub queue_pairs: u32,
+    /// The most that there have been.
+    pub peak_queue_pairs: u32,
+    /// The fixed buffers, and the user's buffers that are registered now.
+    pub pinned_bytes: u64,
+}
+
 /// One peer's line in a report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PeerStats {
     /// The peer.
     pub peer: PeerId,
-    /// What carries frames to it; `None` if nothing reaches it.
+    /// What carries frames to it now; `None` if nothing reaches it.
     pub carrier: Option<Carrier>,
-    /// Whether a better carrier was given up because a device refused a queue pair.
+    /// Whether it lacks a better carrier because a device refused a queue pair.
     pub demoted: bool,
     /// Its counts.
     pub counts: Counts,
 }
 
 impl PeerStats {
-    pub(super) fn new(peer: &Peer, channel: reliable::Counts) -> Self {
+    pub(super) fn new(peer: &Peer, route: Route, channel: reliable::Counts) -> Self {
         let tally = &peer.tally;
+        let rare = tally.rare.as_deref().copied().unwrap_or_default();
         let counts = Counts {
             frames_sent: tally.frames_sent,
+            xrc_frames: rare.xrc_frames,
+            rc_frames: rare.rc_frames,
+            ud_frames: tally.frames_sent - rare.xrc_frames - rare.rc_frames,
             frames_received: tally.frames_received,
             packets: channel.packets,
             resends: channel.resends,
             probes: channel.probes,
             drops: channel.drops,
             duplicates: channel.duplicates,
-            malformed: tally.malformed,
+            malformed: rare.malformed,
             foreign: 0,
-            zero_copy_fetches: tally.zero_copy_fetches,
-            zero_copy_repairs: tally.zero_copy_repairs,
-            read_fetches: tally.read_fetches,
-            reads: tally.reads,
+            zero_copy_fetches: rare.zero_copy_fetches,
+            zero_copy_repairs: rare.zero_copy_repairs,
+            read_fetches: rare.read_fetches,
+            reads: rare.reads,
         };
-        let demoted = peer.carrier > peer.address.carriers.iter().next();
-        Self { peer: peer.name, carrier: peer.carrier, demoted, counts }
+        let carrier = match route {
+            Route::Datagram => Some(Carrier::Ud),
+            Route::Connected(route) => Some(route.srqs.map_or(Carrier::Rc, |_| Carrier::Xrc)),
+            Route::Unasked | Route::Blocked if peer.may_use_ud() => {
+                peer.carrier.and(Some(Carrier::Ud))
+            }
+            Route::Unasked | Route::Blocked => peer.carrier,
+        };
+        let demoted = peer.was_refused || peer.carrier > peer.address.carriers.iter().next();
+        Self { peer: peer.name, carrier, demoted, counts }
     }
 }
