@@ -22,9 +22,10 @@ MPI_PACKAGES := libopenmpi-dev openmpi-bin
 GUEST_PACKAGES := $(if $(filter x86_64,$(shell uname -m)),\
 	busybox-static cpio ibverbs-providers iproute2 kmod qemu-system-x86 xz-utils)
 TEST_PACKAGES := hpcc libclang-dev libibverbs-dev libjemalloc2 netpipe-openmpi pkg-config \
-	python3-venv shellcheck $(GUEST_PACKAGES)
+	python3-venv shellcheck valgrind $(GUEST_PACKAGES)
 
-CHECKS := check-format check-shell check-python check-c check-clippy check-doc test-rust test-mpi
+CHECKS := check-format check-shell check-python check-c check-clippy check-doc test-rust \
+	test-valgrind test-mpi
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 LINT := $(TARGET)/lint
@@ -36,6 +37,11 @@ MPI_CFLAGS = $(patsubst -I%,-isystem %,$(shell $(MPICC) --showme:compile))
 COMPONENT_CFLAGS = $(CFLAGS) $(WARNINGS) -mcx16 -fPIC -fvisibility=hidden \
 	-Icapi/include $(MPI_CFLAGS)
 LIMITED := timeout --verbose --kill-after=10 $(TIMEOUT)
+VALGRIND := valgrind --quiet --error-exitcode=1 --leak-check=full --show-possibly-lost=no \
+	--errors-for-leak-kinds=definite,indirect --fair-sched=yes
+# The packages of test-rust, so that its build is used again.
+MEMCHECK := TAGWIRE_TRANSPORTS=shm $(LIMITED) $(CARGO) test --locked --workspace \
+	--exclude tagwire-mpi-tests --config "target.'cfg(unix)'.runner = '$(VALGRIND)'"
 
 .PHONY: all run test stress-seeds compare bench-softroce install stage program component clean $(CHECKS)
 
@@ -97,6 +103,10 @@ check-doc: test-packages
 
 test-rust: test-packages
 	$(LIMITED) $(CARGO) test --locked --workspace --exclude tagwire-mpi-tests
+
+test-valgrind: test-packages
+	$(MEMCHECK) --lib -- shm::tests shm::direct
+	$(MEMCHECK) --test shm --test matching
 
 test-mpi: test-packages stage
 	$(LIMITED) $(CARGO) test --locked -p tagwire-mpi-tests --no-fail-fast
