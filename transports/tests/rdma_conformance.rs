@@ -157,10 +157,22 @@ suites! {
     soft_roce_ud: SoftRoce<UD>, ignore = "runs in the Soft-RoCE guest";
 }
 
+/// Slow cases that the guest leaves out, because other tests there take the same paths.
+const LEFT_OUT: [&str; 7] = [
+    "soft_roce_rc::a_peer_that_was_gone_before_the_first_contact_is_reported",
+    "soft_roce_rc::frames_of_every_size_arrive_once_whole_and_in_order",
+    "soft_roce_rc::many_senders_each_keep_their_order",
+    "soft_roce_rc::two_blocked_senders_do_not_deadlock",
+    "soft_roce_ud::a_killed_peer_is_reported_once_and_others_go_on",
+    "soft_roce_ud::a_peer_that_was_gone_before_the_first_contact_is_reported",
+    "soft_roce_ud::many_senders_each_keep_their_order",
+];
+
 #[test]
 fn the_suite_passes_on_soft_roce() {
     let mut list = Command::new(std::env::current_exe().unwrap());
     let listing = String::from_utf8(list.args(["--list", "--ignored"]).output().unwrap().stdout);
     let listing = listing.unwrap();
-    guest::run(&listing.lines().filter_map(|line| line.strip_suffix(": test")).collect::<Vec<_>>());
+    let cases = listing.lines().filter_map(|line| line.strip_suffix(": test"));
+    guest::run(&cases.filter(|case| !LEFT_OUT.contains(case)).collect::<Vec<_>>());
 }

@@ -70,7 +70,7 @@ enum Way {
     Unasked,
     Blocked,
     Datagram,
-    Connected(u32),
+    Connected,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,6 +86,7 @@ pub enum State {
 
 /// What is kept of a peer's address, with its limits and carriers lowered to what both sides have.
 #[derive(Clone, Copy)]
+#[repr(Rust, packed(4))]
 pub struct Contact {
     pub id: u64,
     pub qp: QpNum,
@@ -117,6 +118,8 @@ pub struct Peer {
     /// The best carrier that has not been given up.
     pub carrier: Option<Carrier>,
     way: Way,
+    /// Its place in `Peers::routes`, while it is connected.
+    route: u32,
     pub order: Order,
     pub state: State,
     /// Whether anything came from it since the watch last looked.
@@ -183,6 +186,7 @@ impl Peers {
                 ah: None,
                 carrier: None,
                 way: Way::Blocked,
+                route: 0,
                 order: Order::default(),
                 state: State::Live,
                 heard: true,
@@ -222,7 +226,7 @@ impl Peers {
             Way::Unasked => Route::Unasked,
             Way::Blocked => Route::Blocked,
             Way::Datagram => Route::Datagram,
-            Way::Connected(at) => Route::Connected(self.routes[at as usize]),
+            Way::Connected => Route::Connected(self.routes[self[slot].route as usize]),
         }
     }
 
@@ -235,10 +239,10 @@ impl Peers {
 
     /// Sends by an open connection, unless the peer has one already or is going.
     pub fn offer_route(&mut self, slot: Slot, route: Connected) {
-        if self[slot].is_live() && !matches!(self[slot].way, Way::Connected(_)) {
-            let way = Way::Connected(self.routes.insert(route) as u32);
+        if self[slot].is_live() && self[slot].way != Way::Connected {
+            let route = self.routes.insert(route) as u32;
             let peer = &mut self[slot];
-            (peer.way, peer.was_refused) = (way, false);
+            (peer.way, peer.route, peer.was_refused) = (Way::Connected, route, false);
             // Made now, so that no frame has to allocate.
             peer.tally.rare();
             self.changes.push_back((slot, Change::Rerouted));
@@ -248,8 +252,8 @@ impl Peers {
     /// Takes a peer off its connection, or off its wait for one.
     pub fn reset_route(&mut self, slot: Slot) {
         let way = self[slot].way_without_connection();
-        if let Way::Connected(at) = std::mem::replace(&mut self[slot].way, way) {
-            self.routes.remove(at as usize);
+        if std::mem::replace(&mut self[slot].way, way) == Way::Connected {
+            self.routes.remove(self[slot].route as usize);
         }
         self.changes.push_back((slot, Change::Rerouted));
     }

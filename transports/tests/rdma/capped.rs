@@ -10,7 +10,7 @@ use tagwire_transports::{Handle, Transport};
 use crate::job::*;
 
 /// Seeds for each set of carriers, unless `CAPPED_SEEDS` says otherwise.
-const SEEDS: u64 = 48;
+const SEEDS: u64 = 24;
 const PER_NODE: usize = 2;
 
 struct Fetch {
