@@ -42,7 +42,8 @@ pub fn main() -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-const PORT_HEADINGS: [&str; 8] = ["PORT", "LINK", "MTU", "SPEED", "NUMA", "ADDRESS", "XRC", "STATE"];
+const PORT_HEADINGS: [&str; 8] =
+    ["PORT", "LINK", "MTU", "SPEED", "NUMA", "ADDRESS", "XRC", "STATE"];
 
 fn port_rows(DeviceInfo { name, numa_node, ports }: &DeviceInfo) -> Vec<[String; 8]> {
     let node = numa_node.map_or("-".into(), |node| node.to_string());
@@ -68,7 +69,10 @@ fn port_rows(DeviceInfo { name, numa_node, ports }: &DeviceInfo) -> Vec<[String;
     match ports {
         Ok(ports) => ports.iter().map(row).collect(),
         Err(why) => {
-            vec![[name, "-", "-", "-", &node, "-", "-", &format!("unusable: {why}")].map(String::from)]
+            vec![
+                [name, "-", "-", "-", &node, "-", "-", &format!("unusable: {why}")]
+                    .map(String::from),
+            ]
         }
     }
 }

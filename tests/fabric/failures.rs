@@ -141,7 +141,7 @@ fn leave_in_any_order(seed: u64) {
     let (rng, transports) = (&mut Rng::with_seed(seed), ALL[seed as usize % 4]);
     println!("seed {seed} over {transports}");
     let mut world = World::new(seed, &[1, 2], &Setup { pools: Pools::SMALL, ..setup(transports) });
-    world.rest = Rest::Sleep;
+    world.rest = if seed % 8 < 4 { Rest::Sleep } else { Rest::Audit };
     let loss = rng.choice([0.0, 0.1, 0.3]).unwrap();
     world.fabric.set_faults(Faults { loss, reordering: 0.05, ..Faults::default() });
     let mut ops = Vec::new();
@@ -166,9 +166,9 @@ fn leave_in_any_order(seed: u64) {
     }
     let last = world.fabric.now();
     world.until(|world| world.ranks.iter().all(|rank| !rank.engine.is_open()));
-    // A rank may wait out one peer that is itself waiting out another.
+    // A rank whose acks are all lost is heard until it gives up, so timeouts can follow each other.
     let took = world.fabric.now() - last;
-    assert!(took <= 2 * TIMEOUT + SLACK, "{took:?}");
+    assert!(took <= 3 * TIMEOUT + SLACK, "{took:?}");
     for op in ops {
         assert!(world.has_ended(op));
         assert_ne!(world.wait(op).outcome, Outcome::Truncated);
