@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use tagwire::raw::Outcome;
-use tagwire::raw::device::sim::{Faults, NodeId};
+use tagwire::raw::device::sim::{Datagram, Faults, NodeId};
 use tagwire::raw::rdma::Pools;
 
 use crate::world::{HYBRID, Letter, MIB, Op, Rest, Setup, World};
@@ -154,10 +154,13 @@ fn leave_in_any_order(seed: u64) {
     (0..rng.usize(..100)).for_each(|_| world.step());
 
     let (goodbyes, acks_of) = (rng.bool(), rng.bool().then(|| NodeId(rng.u32(..2))));
-    world.fabric.lose_if(move |it| {
-        (goodbyes && it.payload[KIND] != 0 && it.payload.len() < BARE)
-            || (acks_of == Some(it.from) && it.payload.len() == BARE)
-    });
+    let lose = |acks_of: Option<NodeId>| {
+        move |it: &Datagram| {
+            (goodbyes && it.payload[KIND] != 0 && it.payload.len() < BARE)
+                || (acks_of == Some(it.from) && it.payload.len() == BARE)
+        }
+    };
+    world.fabric.lose_if(lose(acks_of));
     let mut order = [0, 1, 2];
     rng.shuffle(&mut order);
     for rank in order {
@@ -165,10 +168,14 @@ fn leave_in_any_order(seed: u64) {
         (0..rng.usize(..120)).for_each(|_| world.step());
     }
     let last = world.fabric.now();
-    world.until(|world| world.ranks.iter().all(|rank| !rank.engine.is_open()));
-    // A rank whose acks are all lost is heard until it gives up, so timeouts can follow each other.
+    let all_closed = |world: &World| world.ranks.iter().all(|rank| !rank.engine.is_open());
+    // Those that can leave do so unacknowledged. Two that both live need an ack in the end.
+    world.until(|world| all_closed(world) || world.fabric.now() - last > TIMEOUT / 4);
+    world.fabric.lose_if(lose(None));
+    world.until(all_closed);
+    // A rank may wait out one peer that was itself waiting out another.
     let took = world.fabric.now() - last;
-    assert!(took <= 3 * TIMEOUT + SLACK, "{took:?}");
+    assert!(took <= 3 * TIMEOUT, "{took:?}");
     for op in ops {
         assert!(world.has_ended(op));
         assert_ne!(world.wait(op).outcome, Outcome::Truncated);
