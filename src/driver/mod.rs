@@ -189,7 +189,10 @@ impl<C: Core> Driver<C> {
         let (seen, longest) = match (self.policy.pause(waiter, activity, self.locking), sleep) {
             (Pause::None, _) => return false,
             (Pause::Yield, _) | (_, Sleep::Never) => {
-                self.policy.yield_now();
+                let alone = self.policy.is_crowded() && !self.locking && sleep != Sleep::Never;
+                // SAFETY: the caller's promise is passed on.
+                let watch = alone.then(|| unsafe { self.with(|core| core.engine().watch()) });
+                self.policy.yield_until(watch.flatten());
                 return true;
             }
             (Pause::Sleep(seen, quiet), Sleep::Briefly) => {

@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 
 use nix::sys::resource::{UsageWho, getrusage};
 
+use tagwire_transports::shm::Watch;
+
 use crate::engine::Activity;
 use crate::settings::Preference;
 
@@ -19,8 +21,12 @@ const SPINS: u32 = 2048;
 const BETWEEN_YIELDS: u32 = 32;
 /// The same on a crowded core.
 const CROWDED_SPINS: u32 = 1;
+const WATCHED_YIELDS: u32 = 16;
 const UNTIMED_YIELDS: u32 = 16;
-const YIELDS_PER_SAMPLE: u32 = 64;
+const YIELDS_PER_SAMPLE: u32 = 32;
+/// In switches.
+const FORGOTTEN_PER_SAMPLE: i64 = 2;
+const MOST_REMEMBERED: i64 = 256;
 
 /// One wait's state. All zeros is a new one.
 #[derive(Default)]
@@ -65,7 +71,7 @@ impl Policy {
 
     #[inline(always)]
     fn unless_crowded(&self, polls: u32) -> u32 {
-        if self.crowded.load(Relaxed) { CROWDED_SPINS } else { polls }
+        if self.is_crowded() { CROWDED_SPINS } else { polls }
     }
 
     /// Counts a poll, and says whether `pause` is due.
@@ -101,22 +107,47 @@ impl Policy {
         Pause::Sleep(activity, quiet)
     }
 
-    /// Yields, and now and then asks the kernel whether yields have been switching threads. One
-    /// switch is enough: a wrong guess that way lasts only to the next sample, which comes soon.
-    pub fn yield_now(&self) {
-        thread_local! {
-            /// Yields since the last sample, and the count of switches at that.
-            static SAMPLE: Cell<(u32, i64)> = const { Cell::new((0, 0)) };
+    pub fn is_crowded(&self) -> bool {
+        self.crowded.load(Relaxed)
+    }
+
+    /// Yields once; or with a watch, up to a few times until that has news.
+    pub fn yield_until(&self, watch: Option<Watch>) {
+        let mut yields = 0;
+        loop {
+            std::thread::yield_now();
+            yields += 1;
+            if yields == WATCHED_YIELDS || watch.as_ref().is_none_or(Watch::has_news) {
+                break self.count_yields(yields);
+            }
         }
-        std::thread::yield_now();
-        let (yields, before) = SAMPLE.get();
-        if yields + 1 < YIELDS_PER_SAMPLE {
-            return SAMPLE.set((yields + 1, before));
+    }
+
+    /// Now and then asks the kernel whether yields have been switching threads.
+    ///
+    /// On a crowded core the scheduler may still pick the same thread many times in a row, and a
+    /// spin then makes the others do likewise. So many switches are remembered for long; one alone
+    /// is forgotten at the next sample.
+    fn count_yields(&self, yields: u32) {
+        #[derive(Clone, Copy)]
+        struct Sample {
+            yields: u32,
+            switches: i64,
+            score: i64,
+        }
+        thread_local! {
+            static LAST: Cell<Sample> = const { Cell::new(Sample { yields: 0, switches: 0, score: 0 }) };
+        }
+        let last = LAST.get();
+        if last.yields + yields < YIELDS_PER_SAMPLE {
+            return LAST.set(Sample { yields: last.yields + yields, ..last });
         }
         let usage = getrusage(UsageWho::RUSAGE_THREAD);
-        let switches = usage.map_or(before, |usage| usage.involuntary_context_switches());
-        self.crowded.store(switches != before, Relaxed);
-        SAMPLE.set((0, switches));
+        let switches = usage.map_or(last.switches, |usage| usage.involuntary_context_switches());
+        let recent = (switches - last.switches).min(YIELDS_PER_SAMPLE.into());
+        let score = ((last.score - FORGOTTEN_PER_SAMPLE).max(0) + recent).min(MOST_REMEMBERED);
+        self.crowded.store(score > 0, Relaxed);
+        LAST.set(Sample { yields: 0, switches, score });
     }
 }
 

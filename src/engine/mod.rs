@@ -25,6 +25,7 @@ use slab::Slab;
 use tagwire_matching::{Envelope, Pattern, Ticket};
 use tagwire_rendezvous::{Completion, Config, Counts, Message, Outcome, Protocol, Receive, Send};
 use tagwire_transports::rdma::Rdma;
+use tagwire_transports::shm::Watch;
 use tagwire_transports::{PeerId, Transport};
 
 pub use self::adapter::Simulated;
@@ -249,6 +250,12 @@ impl Engine {
     #[inline(always)]
     pub fn activity(&self) -> Activity {
         self.activity
+    }
+
+    /// A cheaper look than a poll, if nothing but a frame in shared memory can be awaited.
+    pub(crate) fn watch(&self) -> Option<Watch> {
+        let busy = self.arrivals.protocol.wants_flush() || self.has_completions();
+        if busy { None } else { self.routes.watch() }
     }
 
     /// What a sleeper waits on.

@@ -35,6 +35,10 @@ impl Network {
         self.countdown = self.countdown.min(pace as u32);
     }
 
+    pub fn is_used(&self) -> bool {
+        self.pace == Pace::Used
+    }
+
     /// Gives the device the next poll, whatever the pace.
     pub fn poll_next(&mut self) {
         self.countdown = 1;

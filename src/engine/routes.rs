@@ -142,6 +142,11 @@ impl Routes {
         std::mem::take(&mut self.wrote)
     }
 
+    /// What would announce a frame, if shared memory is all that is in use.
+    pub fn watch(&self) -> Option<shm::Watch> {
+        self.shm.as_ref().filter(|_| !self.network.as_ref().is_ok_and(Network::is_used))?.watch()
+    }
+
     pub fn choice(&self) -> Choice<'_> {
         let rdma = self.network.as_ref().map(|network| &*network.rdma);
         Choice { id: self.id, allowed: self.allowed, shm: self.shm.as_ref(), rdma }

@@ -16,6 +16,7 @@ use super::layout::{LARGE_RINGS, Lobby, SEATS, hung_up};
 use super::ring::Consumer;
 use super::seats::{self, State};
 use super::segment::{Ring, Segment};
+use super::watch::Watch;
 use crate::{Header, MAX_ADDRESS, PeerId, Sink};
 
 /// How many idle seats are polled directly.
@@ -255,6 +256,19 @@ impl Inbox {
         self.park_beyond(POLLED);
         self.swept = if self.swept + 1 < self.parked.len() { self.swept + 1 } else { 0 };
         self.unpark_if_ready(self.swept);
+    }
+
+    pub fn watch(&self) -> Watch {
+        let mut watch = Watch::new(self.segment.clone());
+        // SAFETY: the lobby and every ring that is read here lie in this segment.
+        unsafe {
+            watch.add(&self.lobby().bell.0, 1, 1);
+            for Sender { consumer, .. } in &self.polled {
+                let (line, mask, valid) = consumer.awaited();
+                watch.add(consumer.words().line(line).cast(), mask, valid);
+            }
+        }
+        watch
     }
 
     /// Has every sender ring `alarm` with its next frame, and says whether any may not know that

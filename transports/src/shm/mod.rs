@@ -18,6 +18,7 @@ mod seats;
 mod segment;
 #[cfg(test)]
 mod tests;
+mod watch;
 
 use std::fs::File;
 use std::io;
@@ -37,6 +38,7 @@ use self::links::Links;
 use self::outbound::Outbound;
 use self::pulse::Pulse;
 use self::segment::Segment;
+pub use self::watch::Watch;
 use crate::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
 /// Up to this size, two copies through the ring that overlap beat the system calls of a direct one.
@@ -123,6 +125,11 @@ impl Shm {
     /// This transport's part of the endpoint's address.
     pub fn address(&self) -> &[u8] {
         self.address.as_bytes()
+    }
+
+    /// What would announce a frame, unless there is copying to do as well.
+    pub fn watch(&self) -> Option<Watch> {
+        (self.fetcher.is_idle() && self.mail.assistant.is_idle()).then(|| self.inbox.watch())
     }
 
     /// The process behind an address, or why this transport cannot reach it.

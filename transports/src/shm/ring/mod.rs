@@ -250,6 +250,11 @@ impl<W: Words> Consumer<W> {
         }
     }
 
+    /// The line of the next stamp, the bits of that which make it valid, and their value then.
+    pub fn awaited(&self) -> (u32, u32, u32) {
+        (self.cursor.at, LAP_MASK, self.cursor.lap)
+    }
+
     /// Gives back the frame that `peek` found, whose `lines` lie within the ring.
     #[inline(always)]
     pub fn release(&mut self, lines: u32) {
