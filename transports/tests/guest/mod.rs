@@ -35,6 +35,8 @@ pub fn run_with(variables: &[String], tests: &[impl AsRef<str>]) {
         .find(|script| script.exists())
         .expect("scripts/softroce-run is missing");
     let output = Command::new(script)
+        // An emulator on a busy host is ten times slower than on an idle one.
+        .env("SOFTROCE_TIMEOUT", env::var_os("SOFTROCE_TIMEOUT").unwrap_or("1200".into()))
         .arg("env")
         .args(variables)
         .arg(env::current_exe().unwrap())
