@@ -62,6 +62,8 @@ pub fn monitor_refused_midway<D: Device>() {
     let span = rig.sent_buffer();
     refuse(libc::SYS_ioctl);
     assert!(!matches!(rig.cache.lookup(&mut rig.device, span, Access::LocalRead), Lookup::Hit(_)));
+    // A real device needs the refused call to deregister.
+    std::mem::forget(rig);
 }
 
 pub fn untouched_buffer_hits<D: Device>() {

@@ -13,7 +13,7 @@ pub struct Verbs {
     device: VerbsDevice,
     cq: Cq,
     qp: Qp,
-    /// Shared, so that a forked child sees what the device writes.
+    /// Where the device writes what it reads.
     landing: (Span, RemoteKey),
     regions: slab::Slab<Mr>,
 }
@@ -31,9 +31,7 @@ impl Verbs {
             Connection { port, qp: pair.number, send_psn: 0, recv_psn: 0, mtu, reads: 1, retry };
         device.connect(pair.qp, &to)?;
 
-        let span = rig::unused(rig::size());
-        let flags = libc::MAP_SHARED | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
-        assert!(rig::try_map(span, flags, -1));
+        let span = rig::map_new(rig::size());
         // SAFETY: the memory is new, is never unmapped, and is read only between writes.
         let region = unsafe { device.register(span.start as _, span.len, Access::REMOTE_WRITE)? };
         Ok(Self {
@@ -78,7 +76,11 @@ impl rig::Device for Verbs {
             inline: false,
         };
         // SAFETY: both regions outlive the write, which is awaited here.
-        unsafe { self.device.post_send(self.qp, &[request]) }.unwrap();
+        match unsafe { self.device.post_send(self.qp, &[request]) } {
+            // The kernel keeps a forked child from its parent's device, so no byte gets through.
+            Err(error) if error.errno == libc::EACCES => return Vec::new(),
+            posted => posted.unwrap(),
+        }
         let (start, mut done) = (Instant::now(), [Completion::default()]);
         while self.device.poll(self.cq, &mut done).unwrap() == 0 {
             assert!(start.elapsed() < Duration::from_secs(60), "the write did not complete");
