@@ -2,11 +2,12 @@
 //!
 //! It is held for nanoseconds and taken again at once, so it is made for throughput: one atomic
 //! operation to take, a plain store to release, and contenders that stay away for longer and longer
-//! so that the engine's state rests in one core's cache.
+//! so that the engine's state rests in one core's cache. One that has waited for long
+//! goes next, or a thread that copies chunk after chunk would keep all others out.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{hint, thread};
 
 const FREE: usize = 0;
@@ -14,16 +15,22 @@ const FREE: usize = 0;
 const ONLY_THREAD: usize = 1;
 /// Tries after which a contender sleeps: the holder has lost its core, or copies a large chunk.
 const YIELDS: u32 = 200;
+/// How long a contender waits before it claims the next turn.
+const PATIENCE: Duration = Duration::from_micros(100);
 
 #[derive(Default)]
-pub(super) struct Lock(AtomicUsize);
+pub(super) struct Lock {
+    holder: AtomicUsize,
+    /// The contender for whom the others stand back, or `FREE`.
+    next: AtomicUsize,
+}
 
 pub(super) struct Held<'a>(&'a Lock);
 
 impl Drop for Held<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.0.0.store(FREE, Release);
+        self.0.holder.store(FREE, Release);
     }
 }
 
@@ -31,10 +38,10 @@ impl Lock {
     /// Takes it where no other thread can, which only guards against a call from a callback.
     #[inline(always)]
     pub fn enter(&self) -> Held<'_> {
-        if self.0.load(Relaxed) != FREE {
+        if self.holder.load(Relaxed) != FREE {
             reentered();
         }
-        self.0.store(ONLY_THREAD, Relaxed);
+        self.holder.store(ONLY_THREAD, Relaxed);
         Held(self)
     }
 
@@ -42,25 +49,37 @@ impl Lock {
     pub fn acquire(&self) -> Held<'_> {
         // SAFETY: it has no argument and cannot fail.
         let me = unsafe { libc::pthread_self() } as usize;
-        if self.0.compare_exchange(FREE, me, Acquire, Relaxed).is_err() {
+        if self.next.load(Relaxed) != FREE || !self.try_take(me) {
             self.contend(me);
         }
         Held(self)
     }
 
+    #[inline(always)]
+    fn try_take(&self, me: usize) -> bool {
+        self.holder.compare_exchange(FREE, me, Acquire, Relaxed).is_ok()
+    }
+
     #[cold]
     fn contend(&self, me: usize) {
+        let (mut since, mut claimed) = (None, false);
         for tries in 0u32.. {
             match tries {
                 0..5 => (0..8 << tries).for_each(|_| hint::spin_loop()),
                 5..YIELDS => thread::yield_now(),
                 _ => thread::sleep(Duration::from_micros(50)),
             }
-            match self.0.load(Relaxed) {
-                FREE if self.0.compare_exchange(FREE, me, Acquire, Relaxed).is_ok() => return,
+            match self.holder.load(Relaxed) {
+                FREE if (claimed || self.next.load(Relaxed) == FREE) && self.try_take(me) => break,
                 holder if holder == me => reentered(),
                 _ => {}
             }
+            if !claimed && since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE {
+                claimed = self.next.compare_exchange(FREE, me, Relaxed, Relaxed).is_ok();
+            }
+        }
+        if claimed {
+            self.next.store(FREE, Relaxed);
         }
     }
 }
@@ -68,4 +87,31 @@ impl Lock {
 #[cold]
 fn reentered() -> ! {
     panic!("an endpoint was called from one of its own callbacks, or from a buffer's drop")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicBool;
+
+    use super::*;
+
+    #[test]
+    fn holder_that_comes_straight_back_lets_a_long_waiter_go_first() {
+        let (lock, served) = (Lock::default(), AtomicBool::new(false));
+        thread::scope(|threads| {
+            let held = lock.acquire();
+            threads.spawn(|| {
+                let _held = lock.acquire();
+                served.store(true, Relaxed);
+            });
+            let deadline = Instant::now() + Duration::from_secs(60);
+            while lock.next.load(Relaxed) == FREE {
+                assert!(Instant::now() < deadline, "the waiter never claims a turn");
+                thread::yield_now();
+            }
+            drop(held);
+            let _again = lock.acquire();
+            assert!(served.load(Relaxed));
+        });
+    }
 }
