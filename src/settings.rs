@@ -110,6 +110,8 @@ settings! {
         "The CPU that this thread is pinned to. With auto, those of the thread that opens the endpoint.";
     prefer: Preference = "TAGWIRE_PREFER", "latency", OneOf(&[("latency", Preference::Latency), ("cpu", Preference::Cpu)]),
         "A hint: whether a wait polls for 5 ms before it sleeps, or saves CPU time and sleeps almost at once.";
+    expected_peers: Option<u32> = "TAGWIRE_EXPECTED_PEERS", "auto", OrAuto(Count(1..=1 << 24)),
+        "A hint: how many peers will be added, so that their tables are sized once. With auto, they grow.";
     stall_report: Option<Duration> = "TAGWIRE_STALL_REPORT", "off", OrOff(Time(100..=3_600_000_000)),
         "Print what a rank waits for to stderr, when nothing has happened for this long.";
     report: bool = "TAGWIRE_REPORT", "off", Switch,

@@ -106,8 +106,8 @@ impl Engine {
     fn new(settings: &Settings, (routes, address): (Routes, Box<[u8]>)) -> Self {
         let Settings { unexpected_limit, coalesce, report, .. } = *settings;
         let protocol = Protocol::new(Config { unexpected_limit, coalesce });
-        let arrivals =
-            Arrivals { protocol, queues: Queues::default(), directory: Directory::default() };
+        let directory = Directory::with_capacity(settings.expected_peers.unwrap_or(0) as usize);
+        let arrivals = Arrivals { protocol, queues: Queues::default(), directory };
         let owner = Some(std::process::id());
         Self {
             routes,

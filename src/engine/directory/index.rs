@@ -16,6 +16,10 @@ pub struct Index {
 }
 
 impl Index {
+    pub fn with_capacity(numbers: usize) -> Self {
+        Self { slots: vec![FREE; (numbers * 8).div_ceil(7)] }
+    }
+
     /// The slots to try for an id, and the mark that its own has.
     fn probe(&self, id: u64) -> (impl Iterator<Item = usize> + use<>, u32) {
         let (hash, len) = (id.wrapping_mul(0x9e37_79b9_7f4a_7c15), self.slots.len());
@@ -48,6 +52,18 @@ impl Index {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn keeps_its_size_up_to_its_capacity_and_then_grows() {
+        for capacity in [1, 7, 1000] {
+            let mut index = Index::with_capacity(capacity as usize);
+            let size = index.slots.len();
+            (0..capacity).for_each(|number| index.push(number, u64::from));
+            assert_eq!(index.slots.len(), size);
+            (capacity..3 * capacity).for_each(|number| index.push(number, u64::from));
+            (0..3 * capacity).for_each(|it| assert_eq!(index.find(it.into(), u64::from), Some(it)));
+        }
+    }
 
     #[test]
     fn finds_each_id_once_it_is_added_and_not_before() {

@@ -14,7 +14,6 @@ use self::rows::Rows;
 use crate::address::{Address, OwnedAddress};
 use crate::{Error, Result};
 
-#[derive(Default)]
 pub(super) struct Directory {
     /// By peer, without their checksums.
     addresses: Rows,
@@ -27,6 +26,12 @@ fn id_of(addresses: &Rows, peer: u32) -> u64 {
 }
 
 impl Directory {
+    /// One whose index is not rebuilt until it has more than this many peers.
+    pub fn with_capacity(peers: usize) -> Self {
+        let (addresses, by_id) = (Rows::with_capacity(peers), Index::with_capacity(peers));
+        Self { addresses, by_id, faults: HashMap::new() }
+    }
+
     /// The peer with this address, which is added if it is new and `admit` agrees.
     pub fn add(
         &mut self,

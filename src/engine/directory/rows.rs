@@ -95,6 +95,10 @@ pub struct Rows {
 }
 
 impl Rows {
+    pub fn with_capacity(strings: usize) -> Self {
+        Self { pages: Vec::with_capacity(strings.div_ceil(PAGE_ROWS)), len: 0 }
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         self.len
