@@ -9,32 +9,43 @@ use super::payload::Message;
 use super::team::Team;
 use crate::Result;
 
-const TAG: i32 = 1;
 const PAGE: usize = 4096;
 
-pub struct Link<'a> {
-    context: Context<'a, 'static>,
+pub struct Link<'a, T> {
+    context: Context<'a, 'static, T>,
+    tag: i32,
     partner: Peer,
     /// Empty between calls, unless one has failed.
-    in_flight: Vec<Request<'a, RawBuffer>>,
+    in_flight: Vec<Request<'a, RawBuffer, T>>,
     slots: Slots,
     window: usize,
     /// The message that comes next, if messages are validated.
     next: Option<Message>,
 }
 
-impl<'a> Link<'a> {
-    pub fn outgoing(team: &Team<'a>, size: usize, window: usize, validate: bool) -> Result<Self> {
+impl<'a, T> Link<'a, T> {
+    pub fn outgoing(
+        team: &Team<'a, T>,
+        size: usize,
+        window: usize,
+        validate: bool,
+    ) -> Result<Self> {
         Link::new(team, size, window, validate.then_some(team.rank()))
     }
 
-    pub fn incoming(team: &Team<'a>, size: usize, window: usize, validate: bool) -> Result<Self> {
+    pub fn incoming(
+        team: &Team<'a, T>,
+        size: usize,
+        window: usize,
+        validate: bool,
+    ) -> Result<Self> {
         Link::new(team, size, window, validate.then_some(team.partner()?.index()))
     }
 
-    fn new(team: &Team<'a>, size: usize, window: usize, sender: Option<usize>) -> Result<Self> {
+    fn new(team: &Team<'a, T>, size: usize, window: usize, sender: Option<usize>) -> Result<Self> {
         Ok(Link {
             context: team.context(0),
+            tag: 1,
             partner: team.partner()?,
             in_flight: Vec::with_capacity(window),
             slots: Slots::new(size, if sender.is_some() { window } else { 1 })?,
@@ -43,10 +54,17 @@ impl<'a> Link<'a> {
         })
     }
 
+    /// Gives it the tag of this thread, and messages that no other thread's can pass for.
+    pub fn of_thread(mut self, thread: u32) -> Self {
+        self.tag += thread as i32;
+        self.next = self.next.map(|first| Message { number: u64::from(thread) << 32, ..first });
+        self
+    }
+
     /// Sends one message and waits.
     pub fn send(&mut self) -> Result<()> {
         self.prepare(Message::fill);
-        self.context.send(self.partner, TAG, &*self.slots.get(0))?;
+        self.context.send(self.partner, self.tag, &*self.slots.get(0))?;
         self.advance();
         Ok(())
     }
@@ -54,7 +72,7 @@ impl<'a> Link<'a> {
     /// Receives one message.
     pub fn receive(&mut self) -> Result<()> {
         self.prepare(Message::spoil);
-        let status = self.context.recv(self.partner, TAG, self.slots.get(0))?;
+        let status = self.context.recv(self.partner, self.tag, self.slots.get(0))?;
         if let Some(message) = self.next {
             message.check(self.slots.get(0), status.len)?;
         }
@@ -68,7 +86,7 @@ impl<'a> Link<'a> {
         for index in 0..self.window {
             // SAFETY: the slots are not touched or freed until `in_flight` has been emptied.
             let buffer = unsafe { self.slots.raw(index) };
-            self.in_flight.push(self.context.isend(self.partner, TAG, buffer)?);
+            self.in_flight.push(self.context.isend(self.partner, self.tag, buffer)?);
         }
         tagwire::wait_all(&mut self.in_flight)?;
         self.in_flight.clear();
@@ -82,7 +100,7 @@ impl<'a> Link<'a> {
         for index in 0..self.window {
             // SAFETY: as in `send_window`. Where receives overlap, nobody reads what they wrote.
             let buffer = unsafe { self.slots.raw(index) };
-            self.in_flight.push(self.context.irecv(self.partner, TAG, buffer)?);
+            self.in_flight.push(self.context.irecv(self.partner, self.tag, buffer)?);
         }
         meanwhile()?;
         match self.next {
@@ -112,7 +130,7 @@ impl<'a> Link<'a> {
     }
 }
 
-impl Drop for Link<'_> {
+impl<T> Drop for Link<'_, T> {
     fn drop(&mut self) {
         // A dropped request runs on, and waiting for a partner that has failed might never end.
         if !self.in_flight.is_empty() {

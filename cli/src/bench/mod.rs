@@ -5,24 +5,26 @@
 
 mod link;
 mod matching;
+mod overlap;
 mod pairs;
 mod payload;
 mod report;
 mod sizes;
 mod team;
+mod threads;
 
 use std::env;
 use std::mem::ManuallyDrop;
 use std::process::ExitCode;
 
-use tagwire::{Job, Settings};
+use tagwire::{Job, ManyThreads, Settings};
 
 use self::report::Report;
 use self::sizes::Sizes;
 use self::team::Team;
 use crate::{Result, run};
 
-/// Measure latency, bandwidth, message rate or matching cost.
+/// Measure latency, bandwidth, message rate, overlap or matching cost.
 ///
 /// Starts its own ranks on this host, unless a launcher has started it.
 #[derive(clap::Args)]
@@ -61,10 +63,24 @@ enum Benchmark {
     Bibw,
     /// Bandwidth and message rate, summed over pairs of ranks
     #[command(after_help = "Example:\n  tagwire bench mbw-mr -n 8 --sizes 8")]
-    MbwMr,
+    MbwMr {
+        /// Threads in each rank, on one shared endpoint [default: one, with no lock]
+        #[arg(long, value_name = "N", value_parser = threads::parse)]
+        threads: Option<u32>,
+    },
     /// One-way latency, averaged over pairs of ranks that run at once
     #[command(after_help = "Example:\n  tagwire bench multi-lat -n 8")]
     MultiLat,
+    /// One-way latency to threads that all wait on one endpoint
+    #[command(after_help = "Example:\n  tagwire bench latency-mt --threads 4 --sizes 8")]
+    LatencyMt {
+        /// Threads that answer
+        #[arg(long, value_name = "N", default_value = "2", value_parser = threads::parse)]
+        threads: u32,
+    },
+    /// How much of a transfer hides behind its receiver's computation
+    #[command(after_help = "Example:\n  TAGWIRE_PROGRESS=thread tagwire bench overlap --sizes 4M")]
+    Overlap,
     /// Time per message against the depth of a matching queue
     #[command(
         after_help = "Example:\n  tagwire bench matching --queue unexpected --wildcard source"
@@ -85,15 +101,26 @@ impl Benchmark {
             Benchmark::Latency => "latency",
             Benchmark::Bw => "bw",
             Benchmark::Bibw => "bibw",
-            Benchmark::MbwMr => "mbw-mr",
+            Benchmark::MbwMr { .. } => "mbw-mr",
             Benchmark::MultiLat => "multi-lat",
+            Benchmark::LatencyMt { .. } => "latency-mt",
+            Benchmark::Overlap => "overlap",
             Benchmark::Matching(_) => "matching",
+        }
+    }
+
+    /// How many threads share an endpoint, if it is to be shared.
+    fn threads(self) -> Option<u32> {
+        match self {
+            Benchmark::MbwMr { threads } => threads,
+            Benchmark::LatencyMt { threads } => Some(threads),
+            _ => None,
         }
     }
 
     fn check_ranks(self, ranks: usize) -> Result<()> {
         let (fits, needed) = match self {
-            Benchmark::MbwMr | Benchmark::MultiLat => {
+            Benchmark::MbwMr { .. } | Benchmark::MultiLat => {
                 (ranks.is_multiple_of(2), "an even number of")
             }
             _ => (ranks == 2, "exactly 2"),
@@ -107,10 +134,20 @@ impl Benchmark {
 
     fn rounds(self, size: usize, iterations: Option<u32>) -> Rounds {
         let (warm_up, timed) = match (self, size > 8192) {
-            (Benchmark::Latency | Benchmark::MultiLat, false) => (100, 10_000),
-            (Benchmark::Latency | Benchmark::MultiLat, true) => (10, 1000),
-            (Benchmark::Bw | Benchmark::Bibw | Benchmark::MbwMr, false) => (10, 100),
-            (Benchmark::Bw | Benchmark::Bibw | Benchmark::MbwMr, true) => (2, 20),
+            (Benchmark::Latency | Benchmark::MultiLat | Benchmark::LatencyMt { .. }, false) => {
+                (100, 10_000)
+            }
+            (Benchmark::Latency | Benchmark::MultiLat | Benchmark::LatencyMt { .. }, true) => {
+                (10, 1000)
+            }
+            (
+                Benchmark::Bw | Benchmark::Bibw | Benchmark::MbwMr { .. } | Benchmark::Overlap,
+                false,
+            ) => (10, 100),
+            (
+                Benchmark::Bw | Benchmark::Bibw | Benchmark::MbwMr { .. } | Benchmark::Overlap,
+                true,
+            ) => (2, 20),
             (Benchmark::Matching(_), _) => {
                 let timed = (200_000 / size).clamp(3, 10_000) as u32;
                 (timed.div_ceil(10), timed)
@@ -143,15 +180,51 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     if env::var_os("PMI_FD").is_none() {
         return launch(args);
     }
+    match args.benchmark.threads() {
+        None => take_part(args, &sizes, Job::join()?, single_row),
+        Some(_) => take_part(args, &sizes, Job::join()?.into_shared(), shared_row),
+    }
+}
+
+/// Measures one size, and gives the figures that the report's columns are made from.
+type Row<T> = fn(&Args, &Team<T>, usize, Rounds) -> Result<Vec<f64>>;
+
+fn single_row(args: &Args, team: &Team, size: usize, rounds: Rounds) -> Result<Vec<f64>> {
+    let figure = match args.benchmark {
+        Benchmark::Latency | Benchmark::MultiLat | Benchmark::LatencyMt { .. } => {
+            pairs::latency(team, size, rounds, args.validate)
+        }
+        Benchmark::Bw | Benchmark::MbwMr { .. } => pairs::rate(team, size, rounds, args.validate),
+        Benchmark::Bibw => pairs::two_way_rate(team, size, rounds, args.validate),
+        Benchmark::Overlap => return overlap::measure(team, size, rounds, args.validate),
+        Benchmark::Matching(options) => matching::time(team, options, size, rounds, args.validate),
+    };
+    Ok(vec![figure?])
+}
+
+fn shared_row(
+    args: &Args,
+    team: &Team<ManyThreads>,
+    size: usize,
+    rounds: Rounds,
+) -> Result<Vec<f64>> {
+    let measure = match args.benchmark {
+        Benchmark::LatencyMt { .. } => threads::latency,
+        _ => threads::rate,
+    };
+    Ok(vec![measure(team, args.benchmark.threads().unwrap_or(1), size, rounds, args.validate)?])
+}
+
+fn take_part<T>(args: &Args, sizes: &[usize], job: Job<T>, row: Row<T>) -> Result<ExitCode> {
     // After an error the job stays open, or the partner could fail first and hide the cause.
-    let job = ManuallyDrop::new(Job::join()?);
+    let job = ManuallyDrop::new(job);
     if let Some(ranks) = args.ranks.filter(|&ranks| ranks != job.size()) {
         return Err(
             format!("-n is {ranks}, but the launcher started {}; drop -n", job.size()).into()
         );
     }
     args.benchmark.check_ranks(job.size())?;
-    measure(args, &sizes, &Team::new(&job))
+    measure(args, sizes, &Team::new(&job), row)
         .map_err(|error| format!("rank {}: {error}", job.rank()))?;
     ManuallyDrop::into_inner(job).close()?;
     Ok(ExitCode::SUCCESS)
@@ -165,7 +238,7 @@ fn launch(args: &Args) -> Result<ExitCode> {
     run::again_as_job("bench", ranks)
 }
 
-fn measure(args: &Args, sizes: &[usize], team: &Team) -> Result<()> {
+fn measure<T>(args: &Args, sizes: &[usize], team: &Team<T>, row: Row<T>) -> Result<()> {
     let mut report = Report::new(args, team.size());
     let mut has_reader = !team.is_root() || crate::print(&report.header())?;
     for &size in sizes {
@@ -173,18 +246,9 @@ fn measure(args: &Args, sizes: &[usize], team: &Team) -> Result<()> {
             return Ok(());
         }
         let rounds = args.benchmark.rounds(size, args.iterations);
-        let value = match args.benchmark {
-            Benchmark::Latency | Benchmark::MultiLat => {
-                pairs::latency(team, size, rounds, args.validate)
-            }
-            Benchmark::Bw | Benchmark::MbwMr => pairs::rate(team, size, rounds, args.validate),
-            Benchmark::Bibw => pairs::two_way_rate(team, size, rounds, args.validate),
-            Benchmark::Matching(options) => {
-                matching::time(team, options, size, rounds, args.validate)
-            }
-        }?;
+        let figures = row(args, team, size, rounds)?;
         if team.is_root() {
-            has_reader = crate::print(&report.row(size, rounds.timed, value))?;
+            has_reader = crate::print(&report.row(size, rounds.timed, &figures))?;
         }
     }
     if team.is_root() {

@@ -10,21 +10,38 @@ struct Column {
     /// Its name in JSON.
     key: &'static str,
     decimals: usize,
-    /// From the measurement (seconds, or messages per second) and the size.
-    value: fn(f64, usize) -> f64,
+    /// From the measurements (seconds, or messages per second) and the size.
+    value: fn(&[f64], usize) -> f64,
 }
 
 const LATENCY: Column =
-    Column { heading: "Latency (us)", key: "latency_us", decimals: 3, value: |time, _| time * 1e6 };
+    Column { heading: "Latency (us)", key: "latency_us", decimals: 3, value: |it, _| it[0] * 1e6 };
 const MATCH_TIME: Column = Column { heading: "Time/message (us)", key: "message_us", ..LATENCY };
 const BANDWIDTH: Column = Column {
     heading: "Bandwidth (MB/s)",
     key: "bandwidth_mb_s",
     decimals: 2,
-    value: |rate, size| rate * size as f64 / 1e6,
+    value: |it, size| it[0] * size as f64 / 1e6,
 };
 const RATE: Column =
-    Column { heading: "Messages/s", key: "messages_per_s", decimals: 2, value: |rate, _| rate };
+    Column { heading: "Messages/s", key: "messages_per_s", decimals: 2, value: |it, _| it[0] };
+/// Of the figures that `overlap::measure` gives.
+const OVERLAP: [Column; 4] = [
+    Column { heading: "Transfer (us)", key: "transfer_us", ..LATENCY },
+    Column { heading: "Compute (us)", key: "compute_us", decimals: 3, value: |it, _| it[1] * 1e6 },
+    Column {
+        heading: "Overlap (%)",
+        key: "overlap_percent",
+        decimals: 2,
+        value: |it, _| it[2] * 100.0,
+    },
+    Column {
+        heading: "Busy send (us)",
+        key: "busy_send_us",
+        decimals: 3,
+        value: |it, _| it[3] * 1e6,
+    },
+];
 
 pub struct Report {
     json: bool,
@@ -46,9 +63,12 @@ impl Report {
         ];
         let window = ("window", json!(WINDOW));
         let (across, columns, more): (_, &[Column], _) = match args.benchmark {
-            Benchmark::Latency | Benchmark::MultiLat => ("Size", &[LATENCY], vec![]),
+            Benchmark::Latency | Benchmark::MultiLat | Benchmark::LatencyMt { .. } => {
+                ("Size", &[LATENCY], vec![])
+            }
             Benchmark::Bw | Benchmark::Bibw => ("Size", &[BANDWIDTH], vec![window]),
-            Benchmark::MbwMr => ("Size", &[BANDWIDTH, RATE], vec![window]),
+            Benchmark::Overlap => ("Size", &OVERLAP, vec![]),
+            Benchmark::MbwMr { .. } => ("Size", &[BANDWIDTH, RATE], vec![window]),
             Benchmark::Matching(options) => {
                 let queue = json!(format!("{:?}", options.queue).to_lowercase());
                 let wildcard = json!(format!("{:?}", options.wildcard).to_lowercase());
@@ -56,6 +76,7 @@ impl Report {
             }
         };
         facts.extend(more);
+        facts.extend(args.benchmark.threads().map(|threads| ("threads", json!(threads))));
         Report { json: args.json, facts, across, columns, rows: Vec::new() }
     }
 
@@ -69,7 +90,7 @@ impl Report {
         format!("# tagwire {}\n# {:<10}{headings}\n", facts.join(", "), self.across)
     }
 
-    pub fn row(&mut self, size: usize, iterations: u32, measured: f64) -> String {
+    pub fn row(&mut self, size: usize, iterations: u32, measured: &[f64]) -> String {
         let mut object = json!({ "size": size, "iterations": iterations });
         let mut line = format!("{size:<12}");
         for Column { key, decimals, value, .. } in self.columns {

@@ -2,20 +2,20 @@
 //!
 //! As in OSU, the lower half of the ranks leads, and rank `r` is paired with `r + size / 2`.
 
-use tagwire::{Context, Job, Peer};
+use tagwire::{Context, Job, OneThread, Peer};
 
 use crate::Result;
 
 const TAG: i32 = 0;
 
-pub struct Team<'a> {
-    job: &'a Job,
+pub struct Team<'a, T = OneThread> {
+    job: &'a Job<T>,
     /// Context 0, which no measured message uses.
-    control: Context<'a, 'static>,
+    control: Context<'a, 'static, T>,
 }
 
-impl<'a> Team<'a> {
-    pub fn new(job: &'a Job) -> Team<'a> {
+impl<'a, T> Team<'a, T> {
+    pub fn new(job: &'a Job<T>) -> Self {
         Team { job, control: job.endpoint().context(0) }
     }
 
@@ -40,7 +40,7 @@ impl<'a> Team<'a> {
     }
 
     /// The contexts for measured messages, counted from 0.
-    pub fn context(&self, index: u32) -> Context<'a, 'static> {
+    pub fn context(&self, index: u32) -> Context<'a, 'static, T> {
         self.job.endpoint().context(1 + index)
     }
 

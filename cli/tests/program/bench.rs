@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use crate::support::{TAGWIRE, job, run, tagwire};
 
-const NAMES: [&str; 6] = ["latency", "bw", "bibw", "mbw-mr", "multi-lat", "matching"];
+const NAMES: [&str; 8] =
+    ["latency", "bw", "bibw", "mbw-mr", "multi-lat", "latency-mt", "overlap", "matching"];
 
 /// Checks the layout of a table, and gives its first column.
 fn sizes(table: &str, columns: usize) -> Vec<usize> {
@@ -24,13 +25,27 @@ fn every_benchmark_prints_a_row_for_each_size() {
     for name in NAMES {
         let mut bench = tagwire(&format!("bench {name} --iterations 2 --sizes"));
         let table = run(bench.arg("1:4, 1 kib")).ok();
-        assert_eq!(sizes(&table, if name == "mbw-mr" { 3 } else { 2 }), [1, 2, 4, 1024]);
+        let columns = match name {
+            "overlap" => 5,
+            "mbw-mr" => 3,
+            _ => 2,
+        };
+        assert_eq!(sizes(&table, columns), [1, 2, 4, 1024]);
     }
 }
 
 #[test]
 fn messages_of_all_sizes_pass_validation() {
-    for name in ["latency", "bw", "BiBW", "multi-lat -n 4", "mbw-mr -n 6"] {
+    for name in [
+        "latency",
+        "bw",
+        "BiBW",
+        "multi-lat -n 4",
+        "mbw-mr -n 6",
+        "mbw-mr -n 4 --threads 3",
+        "latency-mt --threads 3",
+        "overlap",
+    ] {
         let args = format!("bench {name} --validate --iterations 2 --sizes 0,1,13,4K,70001,1M");
         assert_eq!(run(&mut tagwire(&args)).ok().lines().count(), 2 + 6);
     }
@@ -74,6 +89,20 @@ fn json_has_osus_iteration_counts_and_megabytes() {
 }
 
 #[test]
+fn json_names_the_threads_and_the_overlap() {
+    let report = |name: &str| -> Value {
+        let args = format!("bench {name} --sizes 1M --iterations 2 --json");
+        serde_json::from_str(&run(tagwire(&args).env("TAGWIRE_PROGRESS", "thread")).ok()).unwrap()
+    };
+    assert_eq!(report("latency-mt")["threads"], 2);
+    assert_eq!(report("mbw-mr --threads 4")["threads"], 4);
+    let overlap = report("overlap");
+    let number = |key: &str| overlap["results"][0][key].as_f64().unwrap();
+    assert!((0.0..=100.0).contains(&number("overlap_percent")));
+    assert!(number("compute_us") > number("transfer_us") && number("busy_send_us") > 0.0);
+}
+
+#[test]
 fn under_a_launcher_it_uses_the_ranks_that_it_is_given() {
     let launched = |ranks: usize, args: &str| {
         run(tagwire(&format!("run -n {ranks}")).arg(TAGWIRE).args(args.split(' ')))
@@ -99,6 +128,8 @@ fn bad_options_are_refused_before_any_rank_starts() {
         ("latency --sizes 4X", 2, "`4X` is not a size"),
         ("latency --iterations 0", 2, "from 1 to"),
         ("latency -n 4", 1, "exactly 2 ranks"),
+        ("latency-mt --threads 0", 2, "from 1 to 256"),
+        ("mbw-mr --threads 257", 2, "from 1 to 256"),
         ("mbw-mr -n 3", 1, "even number"),
         ("matching --sizes 0", 1, "from 1 to 1M"),
         ("matching --sizes 2M", 1, "from 1 to 1M"),

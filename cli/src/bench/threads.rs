@@ -1,0 +1,108 @@
+//! The loops in which threads share an endpoint, each with a tag of its own.
+
+use std::sync::Barrier;
+use std::time::Instant;
+use std::{process, thread};
+
+use tagwire::ManyThreads;
+
+use super::Rounds;
+use super::link::Link;
+use super::pairs::WINDOW;
+use crate::Result;
+
+type Team<'a> = super::team::Team<'a, ManyThreads>;
+
+const MOST: u32 = 256;
+
+pub fn parse(text: &str) -> std::result::Result<u32, String> {
+    let count = text.trim().parse().ok().filter(|count| (1..=MOST).contains(count));
+    count.ok_or_else(|| format!("give a whole number from 1 to {MOST}"))
+}
+
+/// One-way time in seconds, from the leader's one thread to each of its partner's in turn.
+pub fn latency(
+    team: &Team,
+    threads: u32,
+    size: usize,
+    rounds: Rounds,
+    validate: bool,
+) -> Result<f64> {
+    let links = |thread| -> Result<_> {
+        let outgoing = Link::outgoing(team, size, 1, validate)?.of_thread(thread);
+        Ok((outgoing, Link::incoming(team, size, 1, validate)?.of_thread(thread)))
+    };
+    if !team.leads() {
+        on_threads(team, threads, |thread| {
+            let (mut outgoing, mut incoming) = links(thread)?;
+            let mine = |count| (thread..count).step_by(threads as usize);
+            mine(rounds.warm_up)
+                .chain(mine(rounds.timed))
+                .try_for_each(|_| incoming.receive().and_then(|()| outgoing.send()))
+        });
+        return team.sum(0.0);
+    }
+    let mut links = (0..threads).map(links).collect::<Result<Vec<_>>>()?;
+    let mut play = |count| {
+        (0..count).try_for_each(|round| {
+            let (outgoing, incoming) = &mut links[(round % threads) as usize];
+            outgoing.send().and_then(|()| incoming.receive())
+        })
+    };
+    play(rounds.warm_up)?;
+    let start = Instant::now();
+    play(rounds.timed)?;
+    team.sum(start.elapsed().as_secs_f64() / f64::from(rounds.timed) / 2.0)
+}
+
+/// Messages per second from all the leaders' threads, each running the loop of `pairs::rate`.
+pub fn rate(team: &Team, threads: u32, size: usize, rounds: Rounds, validate: bool) -> Result<f64> {
+    let together = Barrier::new(threads as usize);
+    let spans = on_threads(team, threads, |thread| {
+        let (out, back) = (Link::outgoing, Link::incoming);
+        let (data, ack) = match team.leads() {
+            true => (out(team, size, WINDOW, validate)?, back(team, 4, 1, validate)?),
+            false => (back(team, size, WINDOW, validate)?, out(team, 4, 1, validate)?),
+        };
+        let (mut data, mut ack) = (data.of_thread(thread), ack.of_thread(thread));
+        let mut step = |_| match team.leads() {
+            true => data.send_window().and_then(|()| ack.receive()),
+            false => data.receive_window(|| Ok(())).and_then(|()| ack.send()),
+        };
+        (0..rounds.warm_up).try_for_each(&mut step)?;
+        if together.wait().is_leader() {
+            team.barrier()?;
+        }
+        together.wait();
+        let start = Instant::now();
+        (0..rounds.timed).try_for_each(step)?;
+        Ok((start, Instant::now()))
+    });
+    // From the first start to the last end, since threads may take turns on a core.
+    let whole = spans.into_iter().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+    let seconds = whole.filter(|_| team.leads()).map_or(0.0, |it| (it.1 - it.0).as_secs_f64());
+    let pairs = (team.size() / 2) as f64;
+    let messages = pairs * f64::from(threads) * f64::from(rounds.timed) * WINDOW as f64;
+    Ok(messages / (team.sum(seconds)? / pairs))
+}
+
+/// Gives each thread's result. An error ends the process: the other threads might wait for ever.
+fn on_threads<R: Send>(
+    team: &Team,
+    threads: u32,
+    work: impl Fn(u32) -> Result<R> + Sync,
+) -> Vec<R> {
+    let fail = |error: &dyn std::fmt::Display| -> ! {
+        crate::complain(format_args!("rank {}: {error}", team.rank()));
+        process::exit(1)
+    };
+    let work = |thread| work(thread).unwrap_or_else(|error| fail(&error));
+    thread::scope(|scope| {
+        let start = |thread| {
+            let started = thread::Builder::new().spawn_scoped(scope, move || work(thread));
+            started.unwrap_or_else(|error| fail(&format!("no thread ({error}); lower --threads")))
+        };
+        let running: Vec<_> = (0..threads).map(start).collect();
+        running.into_iter().map(|it| it.join().unwrap_or_else(|_| fail(&"a panic"))).collect()
+    })
+}
