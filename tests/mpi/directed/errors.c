@@ -82,6 +82,31 @@ static void waitall_blames_only_the_truncated_receive(int bytes) {
     CHECK(status_is(&statuses[0], 0, 0, bytes) && holds(data, bytes, 0));
 }
 
+/* The first receive's message is sent only after MPI_Waitall has returned. */
+static void waitall_returns_at_a_truncation_while_another_is_pending(int bytes) {
+    if (rank == 0) {
+        MPI_Barrier(comm);
+        dawdle();
+        send_pattern(bytes, 1, 1, comm);
+        receive_pattern(SMALL, 1, 2, comm);
+        send_pattern(bytes, 1, 0, comm);
+        return;
+    }
+    MPI_Request requests[2];
+    MPI_Status statuses[2];
+    char *data = blank(bytes);
+    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    MPI_Irecv(data, bytes, MPI_BYTE, 0, 0, comm, &requests[0]);
+    MPI_Irecv(blank(bytes), bytes / 2, MPI_BYTE, 0, 1, comm, &requests[1]);
+    MPI_Barrier(comm);
+    CHECK(class_of(MPI_Waitall(2, requests, statuses)) == MPI_ERR_IN_STATUS);
+    CHECK(statuses[0].MPI_ERROR == MPI_ERR_PENDING);
+    CHECK(class_of(statuses[1].MPI_ERROR) == MPI_ERR_TRUNCATE);
+    send_pattern(SMALL, 0, 2, comm);
+    CHECK(MPI_Wait(&requests[0], &statuses[0]) == MPI_SUCCESS);
+    CHECK(status_is(&statuses[0], 0, 0, bytes) && holds(data, bytes, 0));
+}
+
 static void buffered_send_without_room_fails_and_sends_nothing(void) {
     if (rank == 0) {
         void *buffer = blank(LARGE / 2);
@@ -103,6 +128,7 @@ const struct test_case error_cases[] = {
     SIZED(truncation_to_nothing_is_reported),
     SIZED(truncation_into_gaps_is_reported),
     SIZED(waitall_blames_only_the_truncated_receive),
+    SIZED(waitall_returns_at_a_truncation_while_another_is_pending),
     ONCE(buffered_send_without_room_fails_and_sends_nothing),
     END,
 };

@@ -22,6 +22,7 @@ static const struct {
     {"one-sided", one_sided_cases},
     {"spawn", spawn_cases},
     {"threads", thread_cases},
+    {"waiting", waiting_cases},
 };
 
 static const int sizes[] = {SMALL, 3000, 40000, LARGE};

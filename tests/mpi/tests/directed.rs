@@ -50,6 +50,29 @@ on_both_layers! {
 }
 
 #[test]
+fn long_waits_sleep() {
+    passes(Job::new(Layer::Tagwire, 3), &["waiting"]).assert_at_least(Traffic::each_way(1, 1));
+}
+
+#[test]
+fn progress_thread_changes_no_result() {
+    let single = [
+        "requests",
+        "modes",
+        "matching",
+        "errors",
+        "datatypes",
+        "flow",
+        "communicators",
+        "one-sided",
+    ];
+    for groups in [&single[..], &["threads"]] {
+        let job = Job::new(Layer::Tagwire, 2).settings(&[("TAGWIRE_PROGRESS", "thread")]);
+        passes(job, groups).assert_at_least(Traffic::each_way(1, 1));
+    }
+}
+
+#[test]
 fn bad_setting_stops_the_job_and_is_named() {
     let job = Job::new(Layer::Tagwire, 2)
         .settings(&[("TAGWIRE_UNEXPECTED_LIMIT", "plenty")])
