@@ -1,0 +1,11 @@
+//! Threads on one endpoint, sleeping waits, the progress thread and the stall report.
+
+#[path = "../common/mod.rs"]
+pub mod common;
+
+mod background;
+mod callbacks;
+mod sharing;
+mod stalls;
+mod tasks;
+mod waiting;
