@@ -183,6 +183,11 @@ impl<T> Endpoint<T> {
         )
     }
 
+    /// Whether this is a forked child.
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.open.0.is_inherited()
+    }
+
     /// Follows a poll that did not end a wait.
     #[inline(always)]
     pub(crate) fn idle(&self, waiter: &mut Waiter) {

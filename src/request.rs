@@ -122,14 +122,21 @@ impl<B: Send, T> Drop for Request<'_, B, T> {
             // SAFETY: it is initialised, and the engine has finished with it.
             return unsafe { self.buffer.assume_init_drop() };
         };
+        // A forked child leaves the engine alone: its lock may be held by a thread that is not there.
+        if self.endpoint.is_inherited() {
+            return;
+        }
         let kept: Box<dyn Send + '_> =
             Box::new(Kept(std::mem::replace(&mut self.buffer, MaybeUninit::uninit())));
         // SAFETY: an orphan is dropped before its scope ends, and `B` outlives that.
         let kept = unsafe { std::mem::transmute::<Box<dyn Send + '_>, Box<dyn Send>>(kept) };
+        // In a callback the call panics and the operation runs on, so the buffer has to be leaked.
+        let mut kept = ManuallyDrop::new(Some(kept));
         let _: Result<(), Error> = self.endpoint.with(|operations| {
-            operations.orphan(key, kept);
+            kept.take().into_iter().for_each(|kept| operations.orphan(key, kept));
             Ok(())
         });
+        drop(ManuallyDrop::into_inner(kept));
     }
 }
 
