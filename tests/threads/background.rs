@@ -123,7 +123,7 @@ fn child_forked_while_the_thread_holds_the_lock_can_leave() {
         // SAFETY: the child only drops what it has inherited, and exits.
         let ForkResult::Parent { child } = unsafe { fork() }.unwrap() else {
             // SAFETY: a system call with no pointer.
-            unsafe { libc::alarm(20) };
+            unsafe { libc::alarm(10) };
             drop((held, later));
             drop(endpoint);
             // SAFETY: as above.

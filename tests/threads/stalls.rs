@@ -70,7 +70,7 @@ fn nothing_is_printed_when_it_is_off_or_the_application_computes() {
         let (endpoint, peers) = rank.connect(&[[REPORT], [("progress", "thread")]][rank.index]);
         let world = endpoint.context(0);
         if rank.index == 1 {
-            return _ = world.recv(peers[0], 1, &mut [0u8]).unwrap();
+            return assert_eq!(world.recv(peers[0], 1, &mut [0u8]).unwrap().len, 1);
         }
         let _posted = world.irecv(peers[1], 1, vec![0u8]).unwrap();
         thread::sleep(LONG);

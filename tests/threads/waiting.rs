@@ -29,7 +29,9 @@ fn blocked_calls_sleep() {
         (
             "send on a full ring",
             |it, peer| (0..FLOOD).for_each(|_| it.context(0).send(peer, 1, b"x").unwrap()),
-            |it, peer| (0..FLOOD).for_each(|_| _ = it.context(0).recv(peer, 1, &mut [0u8]).unwrap()),
+            |it, peer| {
+                (0..FLOOD).for_each(|_| _ = it.context(0).recv(peer, 1, &mut [0u8]).unwrap())
+            },
         ),
     ];
     ranks::run(2, |rank| {
@@ -100,10 +102,17 @@ fn wake_ups_arrive(rank: &Rank, threads: i32, progress: &str) {
     let (world, mut random, mut process) = (endpoint.context(0), fastrand::Rng::with_seed(5), [0]);
     endpoint.context(1).recv(peers[1], 0, &mut process).unwrap();
     for round in 0..ROUNDS {
-        // Around the moment of falling asleep, or around the end of the first, short sleep.
-        let pause = if random.u8(..4) > 0 { random.u64(..120) } else { random.u64(900..1400) };
-        let start = Instant::now();
-        while start.elapsed() < Duration::from_micros(pause) {}
+        // Well into a sleep, around the end of the first, short one, or around its start.
+        match random.u8(..16) {
+            0 => thread::sleep(Duration::from_millis(4)),
+            1..4 => thread::sleep(Duration::from_micros(random.u64(900..1400))),
+            _ => {
+                let end = Instant::now() + Duration::from_micros(random.u64(..120));
+                while Instant::now() < end {
+                    thread::yield_now();
+                }
+            }
+        }
         let mut answer = world.irecv(peers[1], ANY_TAG, vec![0]).unwrap();
         world.send(peers[1], random.i32(0..threads), &[round]).unwrap();
         assert!(!sleeps_through(process[0], &mut answer), "round {round} woke nobody");
