@@ -57,7 +57,8 @@ pub struct Args {
     /// Who sends to whom: alltoall, stencil, ring, incast, random or shifting
     #[arg(long, default_value = "alltoall", value_parser = parse::pattern)]
     pattern: Pattern,
-    /// How often the pattern is repeated [default: 16; for alltoall, 1024 / ranks, from 1 to 16]
+    /// How often the pattern is repeated [default: 16, or 8 above 8192 ranks; for alltoall,
+    /// 1024 / ranks, from 1 to 16]
     #[arg(long, value_name = "N", value_parser = parse::count(1..=1_000_000u32))]
     rounds: Option<u32>,
     /// The most messages to one partner in one round

@@ -78,9 +78,15 @@ enum Draw {
 }
 
 impl Plan {
-    /// There are at least two ranks. By default an all-to-all has fewer rounds the larger it is.
+    /// There are at least two ranks. By default a large job has fewer rounds.
     pub fn new(pattern: Pattern, ranks: u32, rounds: Option<u32>, burst: u8, seed: u64) -> Self {
-        let usual = if pattern == Pattern::Alltoall { (1024 / ranks).clamp(1, 16) } else { 16 };
+        let usual = if pattern == Pattern::Alltoall {
+            (1024 / ranks).clamp(1, 16)
+        } else if ranks > 8192 {
+            8
+        } else {
+            16
+        };
         let (rounds, mut circle) = (rounds.unwrap_or(usual), Vec::from_iter(0..ranks));
         if pattern == Pattern::Random {
             draw(seed, Draw::Circle, []).shuffle(&mut circle);

@@ -131,7 +131,19 @@ static void collectives_progress_inside_blocking_calls(int bytes) {
     }
 }
 
+static void all_to_all_delivers_every_block(int bytes) {
+    /* Large blocks go fewer times, which keeps an emulated machine quick. */
+    for (int turn = 0; turn < (bytes < 4096 ? 12 : 1); turn++) {
+        char *out = blank((size_t)ranks * bytes), *in = blank((size_t)ranks * bytes);
+        for (int to = 0; to < ranks; to++) fill(out + to * bytes, bytes, turn + rank * ranks + to);
+        MPI_Alltoall(out, bytes, MPI_BYTE, in, bytes, MPI_BYTE, comm);
+        for (int from = 0; from < ranks; from++)
+            CHECK(holds(in + from * bytes, bytes, turn + from * ranks + rank));
+    }
+}
+
 const struct test_case communicator_cases[] = {
+    SIZED(all_to_all_delivers_every_block),
     SIZED(split_communicators_use_their_own_ranks),
     SIZED(intercommunicators_address_the_remote_group),
     ONCE(duplicates_keep_their_messages_apart),

@@ -29,6 +29,7 @@ fn mpi_programs_work_on_soft_roce() {
             "tagwire_agrees_with_ob1_over_ud",
             "netpipe_finds_data_intact_over_rc_and_ud",
             "a_spawned_job_talks_to_its_parent_over_rc",
+            "six_ranks_run_all_to_all_with_two_connections_each",
             "ud_is_exact_between_two_devices_under_loss",
         ],
     );
@@ -87,6 +88,28 @@ fn a_spawned_job_talks_to_its_parent_over_rc() {
     // The other parent, and three children.
     assert_eq!(report.matches(" transport=rc ").count(), 4, "{}", job.log);
     assert!(report.contains("passed spawn"), "{}", job.log);
+}
+
+#[test]
+#[ignore = "runs in the Soft-RoCE guest"]
+fn six_ranks_run_all_to_all_with_two_connections_each() {
+    const CASE: &str = "all_to_all_delivers_every_block";
+    for transports in [RC, ("TAGWIRE_TRANSPORTS", "rc,ud")] {
+        let job =
+            Job::new(Layer::Tagwire, 6).settings(&[transports, ("TAGWIRE_MAX_CONNECTIONS", "2")]);
+        let job = job.run(&[env!("DIRECTED_PROGRAM"), CASE]);
+        assert!(job.stderr(0).contains(&format!("passed {CASE}")), "{}", job.log);
+        let is_capped = |rank| {
+            [1, 2]
+                .iter()
+                .any(|peak| job.stderr(rank).contains(&format!(" peak_connections={peak} ")))
+        };
+        assert!((0..6).all(is_capped), "{}", job.log);
+        let [promotions, evictions] = ["promotions", "evictions"].map(|it| total(&job, 6, it));
+        println!("{}: {promotions} promotions, {evictions} evictions", transports.1);
+        // With UD to fall back on, peers that are equally busy do not displace each other.
+        assert!(promotions > 0 && (evictions > 0 || transports != RC), "{}", job.log);
+    }
 }
 
 #[test]
