@@ -22,6 +22,8 @@ pub struct Sample {
     pub messages: u64,
     pub mean_connections: f64,
     pub most_connections: u32,
+    /// The most queue pairs that an adapter has for each of its ranks.
+    pub queue_pairs: u64,
 }
 
 /// What only a simulation has.
@@ -74,8 +76,14 @@ impl Report {
         self.complaints.push(why.to_string());
     }
 
+    /// A rank's share of its adapter's, in which one that XRC shares counts once.
+    pub fn queue_pairs(&self) -> u64 {
+        let samples = self.model.iter().flat_map(|model| &model.samples);
+        samples.map(|sample| sample.queue_pairs).max().unwrap_or(0)
+    }
+
     pub fn queue_pair_bytes(&self) -> u64 {
-        self.tally.peak_queue_pairs * QUEUE_PAIR_BYTES
+        self.queue_pairs() * QUEUE_PAIR_BYTES
     }
 
     fn microseconds_per_message(&self) -> f64 {
@@ -104,6 +112,7 @@ impl Report {
             object["refuse_qps"] = json!(cluster.qp_refusal);
             object["simulated_seconds"] = json!(time.as_secs_f64());
             object["heap_bytes"] = json!(heap_bytes);
+            object["queue_pairs_per_rank"] = json!(self.queue_pairs());
             object["queue_pair_bytes"] = json!(self.queue_pair_bytes());
             object["assumptions"] = json!(ASSUMPTIONS);
         }
@@ -136,13 +145,16 @@ impl Report {
         line("connections", format!("{promotions} promotions, {evictions} evictions"));
         line(
             "most in one rank",
-            format!("{peak_connections} connections, {peak_queue_pairs} queue pairs"),
+            format!("{peak_connections} connections, {peak_queue_pairs} queue pair handles"),
         );
         line("heap per idle peer", format!("{} bytes", self.bytes_per_peer));
         line("pinned per rank", kib(self.tally.pinned_bytes));
         if let Some(model) = &self.model {
             line("heap per rank", kib(model.heap_bytes));
-            line("queue pairs per rank", kib(self.queue_pair_bytes()) + " (modelled)");
+            line(
+                "queue pairs per rank",
+                format!("{}, modelled as {}", self.queue_pairs(), kib(self.queue_pair_bytes())),
+            );
             line("simulated time", format!("{:.3?}", model.time));
         }
         line("wall time", format!("{seconds:.2} s, {each:.2} us per message"));

@@ -67,7 +67,7 @@ impl Scaling {
         for (name, reports) in &self.0 {
             for report in reports {
                 let (tally, parts) = (report.tally, kibibytes(report));
-                let counts = [report.ranks.into(), tally.peak_connections, tally.peak_queue_pairs];
+                let counts = [report.ranks.into(), tally.peak_connections, report.queue_pairs()];
                 let cells =
                     counts.into_iter().chain(parts).chain([parts.iter().sum(), tally.evictions]);
                 let cells: Vec<_> = cells.map(|cell| cell.to_string()).collect();
@@ -83,7 +83,7 @@ impl Scaling {
             let lines = self.0.iter().map(|(name, it)| (*name, it.iter().map(point).collect()));
             Chart { x: "ranks", y, logarithmic: true, lines: lines.collect() }
         };
-        let pairs = chart("queue pairs per rank", |report| report.tally.peak_queue_pairs);
+        let pairs = chart("queue pairs per rank", Report::queue_pairs);
         let memory = chart("memory per rank (KiB)", |report| kibibytes(report).iter().sum());
         let pattern = &self.0[0].1[0].pattern;
         plot::svg(&format!("Simulated {pattern}: what a rank holds, by job size"), [pairs, memory])

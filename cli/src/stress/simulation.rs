@@ -99,6 +99,7 @@ struct Job {
     fabric: Fabric,
     world: World,
     ranks: Vec<Rank>,
+    ranks_per_node: usize,
 }
 
 impl Job {
@@ -124,7 +125,12 @@ impl Job {
             ranks.push(Rank::new(engine, me, on_free));
         }
         let addresses = ranks.iter().map(|rank| rank.engine.address().to_vec()).collect();
-        Ok(Self { fabric, world: World { plan, addresses }, ranks })
+        Ok(Self {
+            fabric,
+            world: World { plan, addresses },
+            ranks,
+            ranks_per_node: ranks_per_node as usize,
+        })
     }
 
     /// Runs the plan to its end, or says why that is not reached.
@@ -164,7 +170,10 @@ impl Job {
         let transports = self.ranks.iter().filter_map(|rank| rank.engine.rdma());
         let held = transports.map(|rdma| rdma.connection_stats().connections);
         let (sum, most) = held.fold((0, 0), |(sum, most), it| (sum + u64::from(it), it.max(most)));
+        let nodes = (0..).map(NodeId).zip(self.ranks.chunks(self.ranks_per_node));
+        let shares = nodes.map(|(node, ranks)| self.fabric.node_qps(node).div_ceil(ranks.len()));
         Sample {
+            queue_pairs: shares.max().unwrap_or(0) as u64,
             time: self.fabric.now(),
             messages: self.ranks.iter().map(|rank| rank.tally.messages).sum(),
             mean_connections: sum as f64 / self.ranks.len() as f64,
