@@ -33,14 +33,16 @@ fn talk(world: &mut World) -> [String; 2] {
 
 #[test]
 fn both_sides_take_the_best_transport_that_both_have_and_no_other_carries_a_message() {
-    for (sides, best) in [
-        ([full("all"), full("all")], "xrc"),
-        ([full("all"), no_xrc("all")], "rc"),
-        ([full("^xrc"), full("all")], "rc"),
-        ([full("xrc,ud"), full("rc,ud")], "ud"),
-        ([full("xrc,ud"), no_xrc("all")], "ud"),
-        ([full("rc"), full("rc")], "rc"),
-        ([full("xrc"), full("xrc")], "xrc"),
+    // Where both sides allow UD, it carries a peer until that has earned a connection.
+    for (sides, best, ud_allowed) in [
+        ([full("all"), full("all")], "xrc", true),
+        ([full("all"), no_xrc("all")], "rc", true),
+        ([full("^xrc"), full("all")], "rc", true),
+        ([full("xrc,ud"), full("rc,ud")], "ud", true),
+        ([full("xrc,ud"), no_xrc("all")], "ud", true),
+        ([full("^ud"), full("all")], "xrc", false),
+        ([full("rc"), full("rc")], "rc", false),
+        ([full("xrc"), full("xrc")], "xrc", false),
     ] {
         let mut world = two(sides);
         for report in talk(&mut world) {
@@ -49,7 +51,7 @@ fn both_sides_take_the_best_transport_that_both_have_and_no_other_carries_a_mess
         let seen = world.fabric.counters();
         assert_eq!((seen.xrc.sent > 0, seen.rc.sent > 0), (best == "xrc", best == "rc"));
         // Set-up alone is less than one of the middle messages.
-        assert_eq!(seen.ud.received_bytes > 5000, best == "ud", "{seen:?}");
+        assert_eq!(seen.ud.received_bytes > 5000, ud_allowed, "{seen:?}");
     }
 }
 
