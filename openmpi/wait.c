@@ -98,11 +98,37 @@ static __attribute__((noinline)) bool await(ompi_request_t *request, size_t coun
     return true;
 }
 
+static bool has_failed(ompi_request_t *request) {
+    return has_ended(request) && is_active(request) && request->req_status.MPI_ERROR != MPI_SUCCESS;
+}
+
+/* Ends a wait that has met trouble. With threads, Open MPI 4.1's own never returns if a request has
+ * failed before the call. A failed request is left for the caller, which reports and frees it. */
+static __attribute__((cold)) int end_troubled(size_t count, ompi_request_t **handles,
+                                              ompi_status_public_t *statuses) {
+    bool failed = false;
+    for (size_t i = 0; i < count; i++) failed |= has_failed(handles[i]);
+    if (!failed) return defaults.req_wait_all(count, handles, statuses);
+    for (size_t i = 0; i < count; i++) {
+        ompi_status_public_t status = ompi_status_empty;
+        if (!has_ended(handles[i])) {
+            status.MPI_ERROR = MPI_ERR_PENDING;
+        } else if (has_failed(handles[i])) {
+            status = handles[i]->req_status;
+            if (handles[i]->req_persistent) handles[i]->req_state = OMPI_REQUEST_INACTIVE;
+        } else {
+            status.MPI_ERROR = defaults.req_wait(&handles[i], &status);
+        }
+        if (statuses != MPI_STATUSES_IGNORE) statuses[i] = status;
+    }
+    return MPI_ERR_IN_STATUS;
+}
+
 static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t *statuses) {
     for (size_t i = 0; i < count; i++)
         if (OPAL_UNLIKELY((!has_ended(handles[i]) && !await(handles[i], count, handles)) ||
                           handles[i]->req_status.MPI_ERROR != MPI_SUCCESS))
-            return defaults.req_wait_all(count, handles, statuses);
+            return end_troubled(count, handles, statuses);
     for (size_t i = 0; i < count; i++) {
         ompi_request_t *request = handles[i];
         if (OPAL_UNLIKELY(!retire(&handles[i])))

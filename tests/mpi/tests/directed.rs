@@ -49,6 +49,13 @@ on_both_layers! {
     threads_share_the_layer: 2 ranks => ["threads"];
 }
 
+/// With threads, ob1 4.1.4 hangs in `MPI_Waitall` on a request that has failed already.
+#[test]
+fn errors_are_returned_with_threads_on() {
+    let job = Job::new(Layer::Tagwire, 2);
+    passes(job, &["threads", "errors"]).assert_at_least(Traffic::each_way(1, 1));
+}
+
 #[test]
 fn long_waits_sleep() {
     passes(Job::new(Layer::Tagwire, 3), &["waiting"]).assert_at_least(Traffic::each_way(1, 1));
