@@ -112,9 +112,6 @@ test-valgrind: test-packages
 test-mpi: test-packages stage
 	$(LIMITED) $(CARGO) test --locked -p tagwire-mpi-tests --no-fail-fast
 
-stress-seeds: build-packages
-	$(LIMITED) $(CARGO) test --locked -p tagwire-cli --test program -- --ignored --nocapture a_thousand_seeds
-
 compare: stage
 	@scripts/install-packages iproute2 python3
 	benches/yardstick/compare --component "$(TARGET)/stage/lib/openmpi" $(ARGS)

@@ -83,7 +83,7 @@ struct Worker<C> {
 impl<C: Core> Worker<C> {
     fn run(mut self) {
         let longest = self.watch.as_ref().map_or(Duration::MAX, |watch| watch.after / 4);
-        let (mut calls, mut idle) = (0, 0);
+        let (mut calls, mut idle, mut woken) = (0, 0, false);
         loop {
             let (mut called, mut bed, mut stalled, mut ended) = (false, None, None, false);
             self.shared.locked((|inner: &mut super::Inner<C>| {
@@ -104,6 +104,8 @@ impl<C: Core> Worker<C> {
                     let seen = engine.activity();
                     engine.progress();
                     idle = if engine.activity() == seen { idle + 1 } else { 0 };
+                    // Calls from before the traffic that woke it say nothing of the present.
+                    called &= !(woken && idle == 0);
                     if !called && idle >= SPINS {
                         bed = inner.sleepers.lie_down(engine, seen, true);
                     }
@@ -115,6 +117,7 @@ impl<C: Core> Worker<C> {
             if let Some(text) = stalled {
                 let _ = std::io::stderr().write_all(text.as_bytes());
             }
+            woken = bed.is_some();
             match bed {
                 Some(bed) => self.shared.sleep_in(bed, longest),
                 None if !self.progress => thread::park_timeout(longest),

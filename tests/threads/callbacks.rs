@@ -41,7 +41,7 @@ fn call_from_a_callback_fails_that_message_alone() {
     let endpoint = open(&[]).into_shared();
     let (world, me) = (endpoint.context(0), endpoint.add_peer(endpoint.address()).unwrap());
     let sent = world.send(me, 1, Packed::new(Calling(|| _ = endpoint.progress())));
-    assert!(matches!(sent, Err(Error::Callback { .. })), "{sent:?}");
+    assert!(matches!(sent, Err(Error::Callback)), "{sent:?}");
     world.send(me, 2, b"next").unwrap();
     assert_eq!(world.recv(me, 2, &mut [0u8; 8]).unwrap().len, 4);
 }
