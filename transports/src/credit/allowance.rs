@@ -7,7 +7,8 @@ use super::{Cost, first_credit};
 enum Next {
     #[default]
     Unasked,
-    Asked(Cost),
+    /// For this cost, which is an eager message's and so is small.
+    Asked(u32),
     Denied,
 }
 
@@ -65,7 +66,7 @@ impl Allowance {
             _ if self.covers(cost) => Spend::Paid,
             Next::Asked(_) => return Spend::Wait,
             Next::Unasked if !self.refused => {
-                self.next = Next::Asked(cost);
+                self.next = Next::Asked(cost.0.try_into().unwrap_or(u32::MAX));
                 return Spend::Ask;
             }
             Next::Unasked | Next::Denied => Spend::Offer,
@@ -94,7 +95,8 @@ impl Allowance {
     /// Takes a [`Notice::Recall`](super::Notice::Recall), and returns the credit to give back: all
     /// but what a message has asked for.
     pub fn recall(&mut self) -> Cost {
-        let kept = if let Next::Asked(cost) = self.next { cost.0.min(self.unspent) } else { 0 };
+        let kept =
+            if let Next::Asked(cost) = self.next { self.unspent.min(cost.into()) } else { 0 };
         Cost(std::mem::replace(&mut self.unspent, kept) - kept)
     }
 }
