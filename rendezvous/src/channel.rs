@@ -191,6 +191,12 @@ impl Channels {
         });
     }
 
+    /// Whether every channel is. A close asks at each poll, so the usual answer needs no search.
+    pub fn are_quiet(&self) -> bool {
+        (self.spare_queues.none_is_lent() && self.spare_receptions.none_is_lent())
+            || self.iter().all(|(_, channel)| channel.is_quiet())
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (PeerId, &Channel)> {
         (0..).map(PeerId).zip(&self.by_peer).filter_map(|(peer, it)| Some((peer, it.as_deref()?)))
     }

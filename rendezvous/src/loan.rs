@@ -8,7 +8,16 @@ const KEPT: usize = 64;
 
 /// Blocks that no channel holds.
 #[derive(Default)]
-pub(crate) struct Spares<T>(Vec<Box<T>>);
+pub(crate) struct Spares<T> {
+    blocks: Vec<Box<T>>,
+    lent: usize,
+}
+
+impl<T> Spares<T> {
+    pub fn none_is_lent(&self) -> bool {
+        self.lent == 0
+    }
+}
 
 /// A block, if one is held.
 #[derive(Default)]
@@ -23,7 +32,10 @@ impl<T: Default> Loan<T> {
     /// The block, which is a spare one if none is held. Pairs with `give_back_if`.
     #[inline]
     pub fn borrow(&mut self, spares: &mut Spares<T>) -> &mut T {
-        self.0.get_or_insert_with(|| spares.0.pop().unwrap_or_default())
+        self.0.get_or_insert_with(|| {
+            spares.lent += 1;
+            spares.blocks.pop().unwrap_or_default()
+        })
     }
 
     /// The block, for a caller that follows a `borrow`.
@@ -34,10 +46,11 @@ impl<T: Default> Loan<T> {
 
     #[inline]
     pub fn give_back_if(&mut self, spares: &mut Spares<T>, is_empty: impl FnOnce(&T) -> bool) {
-        if let Some(block) = self.0.take_if(|block| is_empty(block))
-            && spares.0.len() < KEPT
-        {
-            spares.0.push(block);
+        if let Some(block) = self.0.take_if(|block| is_empty(block)) {
+            spares.lent -= 1;
+            if spares.blocks.len() < KEPT {
+                spares.blocks.push(block);
+            }
         }
     }
 }

@@ -275,7 +275,7 @@ impl Protocol {
 
     /// Whether every send has completed, and no matched receive is still being filled.
     pub fn is_quiet(&self) -> bool {
-        !self.receiver.is_fetching() && self.channels.iter().all(|(_, it)| it.is_quiet())
+        !self.receiver.is_fetching() && self.channels.are_quiet()
     }
 
     /// Whether any matched receive is still being filled.
