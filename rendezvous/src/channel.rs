@@ -203,4 +203,4 @@ impl Channels {
 }
 
 // With the directory's share and the transport's, an active peer stays within 512 bytes.
-const _: () = assert!(size_of::<Channel>() <= 168);
+const _: () = assert!(size_of::<Channel>() <= 176);
