@@ -14,6 +14,10 @@ CARGO ?= cargo
 CFLAGS ?= -O2
 # Debian's plain mpicc may be MPICH's. The build scripts of the MPI tests read this too.
 export MPICC ?= mpicc.openmpi
+# The checks build once, so what incremental compilation stores would only slow them.
+ifdef CI
+export CARGO_INCREMENTAL := 0
+endif
 # Seconds for each check, with its build.
 TIMEOUT ?= 1800
 
@@ -103,7 +107,7 @@ check-doc: test-packages
 	RUSTDOCFLAGS="-D warnings" $(LIMITED) $(CARGO) doc --locked --workspace --no-deps
 
 test-rust: test-packages
-	$(LIMITED) $(CARGO) test --locked --workspace --exclude tagwire-mpi-tests
+	$(LIMITED) $(CARGO) test --locked --workspace --exclude tagwire-mpi-tests --no-fail-fast
 
 test-valgrind: test-packages
 	$(MEMCHECK) --lib -- shm::tests shm::direct
