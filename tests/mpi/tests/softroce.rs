@@ -7,23 +7,40 @@ mod netpipe;
 #[path = "workloads/programs.rs"]
 mod programs;
 
-use std::process::Command;
+use std::{env, fs, path::Path, process::Command};
 
 use tagwire_mpi_tests::{Finished, Job, Layer, parameter};
 
-use crate::{netpipe::Netpipe, programs::PROGRAMS};
+use crate::{
+    netpipe::Netpipe,
+    programs::{PROGRAMS, Program},
+};
 
 /// The guest is an emulator, so all is shorter than on the host.
 const ROUNDS: u64 = 20;
 const NETPIPE: Netpipe = Netpipe { power: 21, repeats: 2 };
+/// Names the folder in which the host has left ob1's transcripts.
+const REFERENCES: &str = "MPI_TEST_REFERENCES";
 const RC: (&str, &str) = ("TAGWIRE_TRANSPORTS", "rc");
 const UD: (&str, &str) = ("TAGWIRE_TRANSPORTS", "ud");
 
 #[test]
 fn mpi_programs_work_on_soft_roce() {
-    let variables = [("MPI_TEST_ROUNDS", ROUNDS), ("MPI_TEST_SEED", 0), ("MPI_TEST_TIMEOUT", 240)];
+    let rounds = parameter("MPI_TEST_ROUNDS", ROUNDS);
+    // A job takes seconds to start in the guest, so ob1's runs are made here.
+    let references = tempfile::tempdir().unwrap();
+    for program in &PROGRAMS {
+        let transcripts = program.run_for(rounds, Job::new(Layer::Ob1, program.ranks)).1;
+        fs::write(references.path().join(program.ranks.to_string()), transcripts.join("\0"))
+            .unwrap();
+    }
     guest::run_with(
-        &variables.map(|(name, default)| format!("{name}={}", parameter(name, default))),
+        &[
+            format!("MPI_TEST_ROUNDS={rounds}"),
+            format!("MPI_TEST_SEED={}", parameter("MPI_TEST_SEED", 0)),
+            format!("MPI_TEST_TIMEOUT={}", parameter("MPI_TEST_TIMEOUT", 480)),
+            format!("{REFERENCES}={}", references.path().display()),
+        ],
         &[
             "tagwire_agrees_with_ob1_over_rc",
             "tagwire_agrees_with_ob1_over_ud",
@@ -32,6 +49,15 @@ fn mpi_programs_work_on_soft_roce() {
             "ud_is_exact_between_two_devices_under_loss",
         ],
     );
+}
+
+/// The program with the host's reference, if there is one. Otherwise it makes its own.
+fn prepared(program: &Program) -> &Program {
+    if let Some(folder) = env::var_os(REFERENCES) {
+        let text = fs::read_to_string(Path::new(&folder).join(program.ranks.to_string())).unwrap();
+        program.reference.get_or_init(|| text.split('\0').map(String::from).collect());
+    }
+    program
 }
 
 /// The sum of a field over all lines of the report.
@@ -49,7 +75,7 @@ fn agrees_with_ob1(transport: (&'static str, &'static str)) {
         &[transport],
     ];
     for (program, settings) in PROGRAMS.iter().zip(settings) {
-        let job = program.agrees_with_ob1(settings, |job| job);
+        let job = prepared(program).agrees_with_ob1(settings, |job| job);
         assert!(total(&job, program.ranks, "fetched") > 0, "{}", job.log);
     }
 }
@@ -106,7 +132,7 @@ fn ud_is_exact_between_two_devices_under_loss() {
         job.under(&["sh", "-c", "TAGWIRE_DEVICES=lossy$OMPI_COMM_WORLD_RANK exec \"$@\"", "sh"])
     };
     let netpipe = NETPIPE.run_on_tagwire(apart(Job::new(Layer::Tagwire, 2).settings(&[UD])));
-    for job in [netpipe, PROGRAMS[0].agrees_with_ob1(&[UD], apart)] {
+    for job in [netpipe, prepared(&PROGRAMS[0]).agrees_with_ob1(&[UD], apart)] {
         assert!(job.stderr(1).contains(" device=lossy1:1 "), "{}", job.log);
         let counts = ["resends", "drops", "repairs"].map(|field| total(&job, 2, field));
         assert!(counts.iter().all(|&count| count > 0), "{}", job.log);

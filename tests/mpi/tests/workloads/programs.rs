@@ -13,7 +13,7 @@ pub struct Program {
     pub ranks: usize,
     pub seed: u64,
     /// Each rank's transcript on ob1.
-    reference: OnceLock<Vec<String>>,
+    pub reference: OnceLock<Vec<String>>,
 }
 
 pub static PROGRAMS: [Program; 3] = [Program::new(2, 1), Program::new(3, 2), Program::new(4, 3)];
@@ -31,18 +31,26 @@ impl Program {
         self.seed + parameter("MPI_TEST_SEED", 0)
     }
 
-    fn rounds(&self) -> impl Iterator<Item = Round> {
-        plan::rounds(self.seed(), self.ranks).take(length() as usize)
+    fn rounds(&self, length: u64) -> impl Iterator<Item = Round> {
+        plan::rounds(self.seed(), self.ranks).take(length as usize)
     }
 
     pub fn run(&self, job: Job) -> (Finished, Vec<String>) {
+        self.run_for(length(), job)
+    }
+
+    pub fn run_for(&self, length: u64, job: Job) -> (Finished, Vec<String>) {
         let program = env!("CARGO_BIN_EXE_random-program");
-        let job = job.run(&[program, &self.seed().to_string(), &length().to_string()]);
+        let job = job.run(&[program, &self.seed().to_string(), &length.to_string()]);
         let transcripts = (0..self.ranks).map(|rank| job.file(&format!("transcript.{rank}")));
         let transcripts: Vec<_> = transcripts.collect();
         let lines: usize = transcripts.iter().map(|text| text.lines().count()).sum();
         assert!(lines > 0, "the transcripts are empty");
-        assert_eq!(lines, self.rounds().map(|round| round.receives.len()).sum(), "one per receive");
+        assert_eq!(
+            lines,
+            self.rounds(length).map(|round| round.receives.len()).sum(),
+            "one per receive"
+        );
         (job, transcripts)
     }
 
@@ -53,7 +61,7 @@ impl Program {
     /// Barriers and signals come on top of this.
     fn planned_traffic(&self, rank: usize) -> Traffic {
         let mut traffic = Traffic::default();
-        for message in self.rounds().flat_map(|round| round.messages) {
+        for message in self.rounds(length()).flat_map(|round| round.messages) {
             if message.from == rank && message.to != rank {
                 traffic.sent += 1;
                 traffic.sent_bytes += message.size as u64;
