@@ -16,6 +16,7 @@ pub struct Verbs {
     /// Where the device writes what it reads.
     landing: (Span, RemoteKey),
     regions: slab::Slab<Mr>,
+    owner: u32,
 }
 
 impl Verbs {
@@ -40,6 +41,7 @@ impl Verbs {
             qp: pair.qp,
             landing: (span, region.rkey),
             regions: slab::Slab::new(),
+            owner: std::process::id(),
         })
     }
 }
@@ -66,6 +68,11 @@ impl rig::Device for Verbs {
     }
 
     fn read(&mut self, keys: Keys, span: Span) -> Vec<u8> {
+        // The kernel keeps a forked child from its parent's device, so no byte gets through. Trying
+        // would leave a request in the queue that the two share, for the parent's next call to run.
+        if std::process::id() != self.owner {
+            return Vec::new();
+        }
         let (landing, rkey) = self.landing;
         let request = SendRequest {
             id: 0,
@@ -76,11 +83,7 @@ impl rig::Device for Verbs {
             inline: false,
         };
         // SAFETY: both regions outlive the write, which is awaited here.
-        match unsafe { self.device.post_send(self.qp, &[request]) } {
-            // The kernel keeps a forked child from its parent's device, so no byte gets through.
-            Err(error) if error.errno == libc::EACCES => return Vec::new(),
-            posted => posted.unwrap(),
-        }
+        unsafe { self.device.post_send(self.qp, &[request]) }.unwrap();
         let (start, mut done) = (Instant::now(), [Completion::default()]);
         while self.device.poll(self.cq, &mut done).unwrap() == 0 {
             assert!(start.elapsed() < Duration::from_secs(60), "the write did not complete");
