@@ -85,7 +85,7 @@ fn the_progress_thread_connects_and_moves_a_rendezvous_with_no_call() {
 }
 
 #[test]
-#[ignore = "runs in the Soft-RoCE guest"]
+#[ignore = "not in the suite, since it can stall (docs/rdma.md); run it by name in the guest"]
 fn the_progress_thread_resends_with_no_call() {
     guest::assert_inside();
     let shell = |script| run(command("sh").args(["-ec", script])).ok();
