@@ -56,27 +56,39 @@ int tw_recv(void *base, size_t count, ompi_datatype_t *type, int rank, int tag,
     return await(&operation, start(&operation, &call, &ticket), &result, status);
 }
 
-static inline __attribute__((always_inline)) int irecv(const tw_call *call, ompi_request_t **out) {
-    tw_request *request = tw_request_new(call->comm, 2);
-    if (OPAL_UNLIKELY(!request)) return MPI_ERR_NO_MEM;
-    *out = &request->super;
-    return tw_request_keep_if(start(&request->operation, call, &request->ticket), out);
-}
-
 static __attribute__((noinline)) int irecv_any(void *base, size_t count, ompi_datatype_t *type,
                                                int rank, int tag, ompi_communicator_t *comm,
                                                ompi_request_t **out) {
-    return irecv(&(tw_call){{base, count, type}, comm, rank, tag, 0}, out);
+    tw_call call = {{base, count, type}, comm, rank, tag, 0};
+    tw_request *request = tw_request_new(comm, 2);
+    if (!request) return MPI_ERR_NO_MEM;
+    *out = &request->super;
+    return tw_request_keep_if(start(&request->operation, &call, &request->ticket), out);
+}
+
+static __attribute__((cold, noinline)) int fail(tw_request *request) {
+    tw_end(&request->operation, tw_report_failure());
+    return MPI_SUCCESS;
 }
 
 int tw_irecv(void *base, size_t count, ompi_datatype_t *type, int rank, int tag,
              ompi_communicator_t *comm, ompi_request_t **out) {
-    /* Knowing all this, the compiler leaves out every call but the library's. */
-    if (OPAL_LIKELY(!opal_using_threads() && tw_free_requests &&
-                    (type->super.flags & OPAL_DATATYPE_FLAG_NO_GAPS) &&
-                    (rank == MPI_ANY_SOURCE || tw_peer_table(comm)[rank])))
-        return irecv(&(tw_call){{base, count, type}, comm, rank, tag, 0}, out);
-    return irecv_any(base, count, type, rank, tag, comm, out);
+    /* The common case, written out so that it needs few registers: one thread, a contiguous
+     * buffer, and a source that is known. Less one, a peer table's zero is "any source". */
+    uint32_t known = rank == MPI_ANY_SOURCE ? 0 : tw_peer_table(comm)[rank];
+    if (OPAL_UNLIKELY(opal_using_threads() || !tw_free_requests || tag == MPI_ANY_TAG ||
+                      !(type->super.flags & OPAL_DATATYPE_FLAG_NO_GAPS) ||
+                      (!known && rank != MPI_ANY_SOURCE)))
+        return irecv_any(base, count, type, rank, tag, comm, out);
+    tw_buffer buffer = {base, count, type};
+    tagwire_recv_args args = {tw_start(buffer), tw_size(buffer), NULL, 0};
+    tw_request *request = tw_request_new(comm, 2);
+    *out = &request->super;
+    request->operation.capacity = args.capacity;
+    args.token = (uintptr_t)&request->operation;
+    if (tagwire_recv(tw_endpoint, known - 1, tw_bits(comm, tag), 0, &args, &request->ticket))
+        return fail(request);
+    return MPI_SUCCESS;
 }
 
 int tw_mrecv(void *base, size_t count, ompi_datatype_t *type, ompi_message_t **message,

@@ -54,12 +54,12 @@ static inline bool is_ours(const ompi_request_t *request) {
     return request->req_free == tw_request_free;
 }
 
-/* Frees a request that has ended, if it went well and there is no more to that. Its status stays
- * readable until the next is started. */
+/* On the only thread, frees a request that has ended, if it went well and there is no more to that.
+ * Its status stays readable until the next is started. */
 static inline bool retire(ompi_request_t **handle) {
     ompi_request_t *request = *handle;
     if (request != &ompi_request_empty &&
-        (!is_ours(request) || opal_using_threads() ||
+        (!is_ours(request) ||
          request->req_status.MPI_ERROR != MPI_SUCCESS || !tw_request_free_plain((tw_request *)request)))
         return false;
     *handle = MPI_REQUEST_NULL;
@@ -70,7 +70,7 @@ static int wait_one(ompi_request_t **handle, ompi_status_public_t *status) {
     ompi_request_t *request = *handle;
     for (tw_waiter waiter = {0}; !has_ended(request); turn(&waiter))
         if (!is_ours(request)) return defaults.req_wait(handle, status);
-    if (!retire(handle)) return defaults.req_wait(handle, status);
+    if (opal_using_threads() || !retire(handle)) return defaults.req_wait(handle, status);
     if (status != MPI_STATUS_IGNORE) OMPI_COPY_STATUS(status, request->req_status, false);
     return OMPI_SUCCESS;
 }
@@ -124,16 +124,25 @@ static __attribute__((cold)) int end_troubled(size_t count, ompi_request_t **han
     return MPI_ERR_IN_STATUS;
 }
 
-static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t *statuses) {
+/* Waits for every request, and leaves it to Open MPI to end them. */
+static __attribute__((noinline)) int wait_all_slowly(size_t count, ompi_request_t **handles,
+                                                     ompi_status_public_t *statuses) {
     for (size_t i = 0; i < count; i++)
-        if (OPAL_UNLIKELY((!has_ended(handles[i]) && !await(handles[i], count, handles)) ||
-                          handles[i]->req_status.MPI_ERROR != MPI_SUCCESS))
+        if ((!has_ended(handles[i]) && !await(handles[i], count, handles)) ||
+            handles[i]->req_status.MPI_ERROR != MPI_SUCCESS)
             return end_troubled(count, handles, statuses);
-    for (size_t i = 0; i < count; i++) {
-        ompi_request_t *request = handles[i];
-        if (OPAL_UNLIKELY(!retire(&handles[i])))
-            return defaults.req_wait_all(count - i, handles + i, statuses ? statuses + i : statuses);
-        if (statuses != MPI_STATUSES_IGNORE) statuses[i] = request->req_status;
+    return defaults.req_wait_all(count, handles, statuses);
+}
+
+/* Each request is freed as it ends, while later ones are still on their way. */
+static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t *statuses) {
+    if (opal_using_threads()) return wait_all_slowly(count, handles, statuses);
+    for (ompi_request_t **end = handles + count; handles < end; handles++) {
+        ompi_request_t *request = *handles;
+        if (OPAL_UNLIKELY(!has_ended(request) && !await(request, end - handles, handles)))
+            return end_troubled(end - handles, handles, statuses);
+        if (OPAL_UNLIKELY(!retire(handles))) return wait_all_slowly(end - handles, handles, statuses);
+        if (statuses != MPI_STATUSES_IGNORE) *statuses++ = request->req_status;
     }
     return OMPI_SUCCESS;
 }
