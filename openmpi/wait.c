@@ -75,12 +75,14 @@ static int wait_one(ompi_request_t **handle, ompi_status_public_t *status) {
     return OMPI_SUCCESS;
 }
 
+static bool has_failed(ompi_request_t *request) {
+    return has_ended(request) && is_active(request) && request->req_status.MPI_ERROR != MPI_SUCCESS;
+}
+
 /* Whether one of the requests has failed, or cannot be waited for here. */
 static bool any_trouble(size_t count, ompi_request_t **requests) {
     for (size_t i = 0; i < count; i++)
-        if (has_ended(requests[i]) ? is_active(requests[i]) && requests[i]->req_status.MPI_ERROR
-                                   : !is_ours(requests[i]))
-            return true;
+        if (has_ended(requests[i]) ? has_failed(requests[i]) : !is_ours(requests[i])) return true;
     return false;
 }
 
@@ -96,10 +98,6 @@ static __attribute__((noinline)) bool await(ompi_request_t *request, size_t coun
         searched = waiter.pauses;
     }
     return true;
-}
-
-static bool has_failed(ompi_request_t *request) {
-    return has_ended(request) && is_active(request) && request->req_status.MPI_ERROR != MPI_SUCCESS;
 }
 
 /* Ends a wait that has met trouble. With threads, Open MPI 4.1's own never returns if a request has
