@@ -85,8 +85,8 @@ fn the_progress_thread_connects_and_moves_a_rendezvous_with_no_call() {
 }
 
 #[test]
-#[ignore = "not in the suite, since it can stall (docs/rdma.md); run it by name in the guest"]
-fn the_progress_thread_resends_with_no_call() {
+#[ignore = "runs in the Soft-RoCE guest"]
+fn the_progress_thread_resends_with_no_call_after_the_first_arp_packets_are_lost() {
     guest::assert_inside();
     let shell = |script| run(command("sh").args(["-ec", script])).ok();
     shell(
@@ -99,9 +99,12 @@ fn the_progress_thread_resends_with_no_call() {
             rdma link add rxe_$link type rxe netdev $link
             host=2
         done
-        tc qdisc add dev right root netem loss 20%",
+        tc qdisc add dev right root netem loss 100%",
     );
+    let repair =
+        thread::spawn(move || shell("sleep 3; tc qdisc change dev right root netem loss 20%"));
     move_without_calls(["rxe_left", "rxe_right"].map(|it| over("ud").set("devices", it).unwrap()));
+    repair.join().unwrap();
     let queue = shell("tc -s qdisc show dev right");
     assert!(queue.contains("(dropped ") && !queue.contains("(dropped 0,"), "{queue}");
     shell("rdma link delete rxe_left; rdma link delete rxe_right; ip link delete left");

@@ -22,6 +22,7 @@ fn the_program_works_on_soft_roce() {
         "softroce::a_lost_peer_is_named_with_its_process_host_and_transport",
         "sleeping::a_blocked_receive_sleeps_until_its_message_comes",
         "sleeping::the_progress_thread_connects_and_moves_a_rendezvous_with_no_call",
+        "sleeping::the_progress_thread_resends_with_no_call_after_the_first_arp_packets_are_lost",
         "sleeping::threads_that_sleep_on_one_endpoint_each_get_their_messages",
         "sleeping::a_killed_peer_fails_the_requests_of_a_sleeper",
     ]);

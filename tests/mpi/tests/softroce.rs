@@ -47,6 +47,7 @@ fn mpi_programs_work_on_soft_roce() {
             "netpipe_finds_data_intact_over_rc_and_ud",
             "a_spawned_job_talks_to_its_parent_over_rc",
             "six_ranks_run_all_to_all_with_two_connections_each",
+            "ud_is_exact_between_two_devices_under_loss",
         ],
     );
 }
@@ -138,7 +139,7 @@ fn six_ranks_run_all_to_all_with_two_connections_each() {
 }
 
 #[test]
-#[ignore = "not in the suite, since it can stall (docs/rdma.md); run it by name in the guest"]
+#[ignore = "runs in the Soft-RoCE guest"]
 fn ud_is_exact_between_two_devices_under_loss() {
     guest::assert_inside();
     let script = "ip link add side0 mtu 9000 type veth peer name side1 mtu 9000

@@ -30,6 +30,15 @@ pub enum Error {
     /// The XRC domain has no receive queue pair of that number.
     #[error("the shared receive queue pair no longer exists")]
     NoSuchQp,
+    /// On RoCE, nobody gave the Ethernet address of the peer's IP address.
+    #[error(
+        "its address had no answer to ARP or neighbour discovery for {seconds} s; check the link, \
+         the routes, and that both hosts use the same network (TAGWIRE_DEVICES, TAGWIRE_GID_INDEX)"
+    )]
+    Unresolved {
+        /// For how long it was asked.
+        seconds: u32,
+    },
     /// The call broke the contract of [`Device`](super::Device).
     #[error("invalid use of the device: {0}")]
     Invalid(&'static str),

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::channel::Channel;
 use super::context::Context;
-use super::object::{Objects, Owned, check, page_bytes, queue_bytes, refusal};
+use super::object::{Objects, Owned, check, page_bytes, queue_bytes, refusal, resolving};
 use super::port::Port;
 use super::post::{FastPath, invalid};
 use super::qp::{self, Transitions};
@@ -312,11 +312,13 @@ impl Device for VerbsDevice {
 
     fn create_ah(&mut self, to: &PortAddress) -> Result<Ah> {
         let (verbs, mut path) = (self.context.verbs, self.port.path(to)?);
-        // SAFETY: see the module's description.
-        let ah = unsafe {
-            Owned::new(verbs.ibv_create_ah(self.pd.as_ptr(), &mut path), verbs.ibv_destroy_ah)
-        }
-        .map_err(|errno| refusal("ibv_create_ah", "address handle", 0, errno))?;
+        let ah = resolving(|| {
+            // SAFETY: see the module's description.
+            unsafe {
+                Owned::new(verbs.ibv_create_ah(self.pd.as_ptr(), &mut path), verbs.ibv_destroy_ah)
+            }
+            .map_err(|errno| refusal("ibv_create_ah", "address handle", 0, errno))
+        })?;
         Ok(Ah(self.ahs.insert(ah)))
     }
 

@@ -9,6 +9,8 @@ use slab::Slab;
 
 use crate::device::{Error, Result};
 
+const RESOLVE_TRIES: u32 = 16;
+
 pub(super) type Destroy<T> = unsafe extern "C" fn(*mut T) -> c_int;
 
 /// An object that is destroyed on drop, but only by the process that made it: a forked child
@@ -102,6 +104,18 @@ pub(super) fn check(call: &'static str, code: c_int) -> Result<()> {
         1.. => Err(Error::Os { call, errno: code }),
         _ => Err(Error::Os { call, errno: errno() }),
     }
+}
+
+/// Repeats a call that looks up a peer's Ethernet address. The kernel gives that one second, which
+/// is also how long it waits before it asks again, so one lost ARP packet would fail the call.
+pub(super) fn resolving<T>(mut call: impl FnMut() -> Result<T>) -> Result<T> {
+    for _ in 0..RESOLVE_TRIES {
+        match call() {
+            Err(Error::Os { errno: libc::ETIMEDOUT, .. }) => {}
+            result => return result,
+        }
+    }
+    Err(Error::Unresolved { seconds: RESOLVE_TRIES })
 }
 
 /// Explains a failure to make `what`, which would have pinned about `need` bytes. The kernel gives

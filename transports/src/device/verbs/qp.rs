@@ -6,7 +6,7 @@
 use std::ptr::null_mut;
 
 use super::context::Context;
-use super::object::{Owned, check, queue_bytes, refusal};
+use super::object::{Owned, check, queue_bytes, refusal, resolving};
 use super::port::Port;
 use super::sys::*;
 use crate::device::{Access, Connection, Error, QKey, QpNum, Result};
@@ -95,10 +95,11 @@ impl Transitions<'_> {
     fn enter(&self, state: ibv_qp_state, mut attributes: ibv_qp_attr, mask: u32) -> Result<()> {
         attributes.qp_state = state;
         let mask = (mask | IBV_QP_STATE) as i32;
+        let (verbs, qp) = (self.context.verbs, self.qp.as_ptr());
         // SAFETY: the queue pair and the attributes are live.
-        let code =
-            unsafe { self.context.verbs.ibv_modify_qp(self.qp.as_ptr(), &mut attributes, mask) };
-        check("ibv_modify_qp", code)
+        resolving(|| {
+            check("ibv_modify_qp", unsafe { verbs.ibv_modify_qp(qp, &mut attributes, mask) })
+        })
     }
 
     /// From reset to where a reliable queue pair waits for `connect`.
