@@ -15,7 +15,8 @@ int tw_report_failure(void) {
 
 static int enable(bool on) {
     tw_take_over_waits(on);
-    return on ? opal_progress_register(tw_progress) : opal_progress_unregister(tw_progress);
+    return on ? opal_progress_register(tw_progress_for_others)
+              : opal_progress_unregister(tw_progress_for_others);
 }
 
 static int dump(ompi_communicator_t *comm, int verbosity) {

@@ -99,6 +99,8 @@ typedef struct {
     unsigned pauses; /* how often it has given up the core */
 } tw_waiter;
 
+/* What Open MPI's progress engine calls. */
+int tw_progress_for_others(void);
 /* One turn of a waiting loop: it may pause, and then makes progress. */
 void tw_turn(tw_waiter *waiter);
 /* Waits for a blocking call's operation. */

@@ -11,11 +11,24 @@ enum { TURNS_PER_TURN_OF_OTHERS = 256, QUICK_PAUSES = 32 };
 
 static ompi_request_fns_t defaults;
 static unsigned all_turns;
+static bool in_turn_of_others;
 
 /* Another process's access to a window may need this one's progress, through a layer that cannot
  * wake it. The table always holds MPI_WIN_NULL. */
 static inline bool has_windows(void) {
     return ompi_mpi_windows.size - ompi_mpi_windows.number_free > 1;
+}
+
+int tw_progress_for_others(void) {
+    return tw_progress() + __atomic_load_n(&in_turn_of_others, __ATOMIC_RELAXED);
+}
+
+/* On a crowded node Open MPI yields when nothing has happened. Those yields would hide the crowd
+ * from the library, which would go on spinning; so this turn always reports an event. */
+static __attribute__((noinline)) void turn_others(void) {
+    __atomic_store_n(&in_turn_of_others, true, __ATOMIC_RELAXED);
+    opal_progress();
+    __atomic_store_n(&in_turn_of_others, false, __ATOMIC_RELAXED);
 }
 
 /* The rest of Open MPI moves now and then, even under steady traffic: what is awaited may hang on a
@@ -31,7 +44,7 @@ static inline void turn(tw_waiter *waiter) {
     waiter->pauses += paused;
     bool others = paused && (waiter->pauses > QUICK_PAUSES || waiter->pauses % 8 == 0);
     if ((tw_progress() == 0 && others) || turns % TURNS_PER_TURN_OF_OTHERS == 0)
-        opal_progress();
+        turn_others();
 }
 
 void tw_turn(tw_waiter *waiter) { turn(waiter); }

@@ -82,6 +82,7 @@ struct Worker<C> {
 
 impl<C: Core> Worker<C> {
     fn run(mut self) {
+        self.shared.lock.be_background();
         let longest = self.watch.as_ref().map_or(Duration::MAX, |watch| watch.after / 4);
         let (mut calls, mut idle, mut woken) = (0, 0, false);
         loop {

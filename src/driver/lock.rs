@@ -5,8 +5,8 @@
 //! so that the engine's state rests in one core's cache. One that has waited for long
 //! goes next, or a thread that copies chunk after chunk would keep all others out.
 
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant};
 use std::{hint, thread};
 
@@ -23,6 +23,16 @@ pub(super) struct Lock {
     holder: AtomicUsize,
     /// The contender for whom the others stand back, or `FREE`.
     next: AtomicUsize,
+    /// Two of the application's threads have wanted it at once.
+    rivalry: AtomicBool,
+    /// The background thread, or `FREE`.
+    background: AtomicUsize,
+}
+
+#[inline(always)]
+fn this_thread() -> usize {
+    // SAFETY: it has no argument and cannot fail.
+    unsafe { libc::pthread_self() as usize }
 }
 
 pub(super) struct Held<'a>(&'a Lock);
@@ -47,8 +57,7 @@ impl Lock {
 
     #[inline(always)]
     pub fn acquire(&self) -> Held<'_> {
-        // SAFETY: it has no argument and cannot fail.
-        let me = unsafe { libc::pthread_self() } as usize;
+        let me = this_thread();
         if self.next.load(Relaxed) != FREE || !self.try_take(me) {
             self.contend(me);
         }
@@ -60,8 +69,23 @@ impl Lock {
         self.holder.compare_exchange(FREE, me, Acquire, Relaxed).is_ok()
     }
 
+    /// Says that the caller is not one of the application's threads.
+    pub fn be_background(&self) {
+        self.background.store(this_thread(), Relaxed);
+    }
+
+    /// Whether the application's threads have met here since the last call. Of two that met, only
+    /// one is told, so the other goes on polling.
+    pub fn take_rivalry(&self) -> bool {
+        self.rivalry.swap(false, Relaxed)
+    }
+
     #[cold]
     fn contend(&self, me: usize) {
+        let background = self.background.load(Relaxed);
+        if background == FREE || ![me, self.holder.load(Relaxed)].contains(&background) {
+            self.rivalry.store(true, Relaxed);
+        }
         let (mut since, mut claimed) = (None, false);
         for tries in 0u32.. {
             match tries {
@@ -91,8 +115,6 @@ fn reentered() -> ! {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::atomic::AtomicBool;
-
     use super::*;
 
     #[test]

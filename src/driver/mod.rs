@@ -5,6 +5,7 @@
 
 mod background;
 mod lock;
+mod neighbours;
 mod sleepers;
 mod waiter;
 
@@ -188,11 +189,19 @@ impl<C: Core> Driver<C> {
         let activity = unsafe { self.with(|core| core.engine().activity()) };
         let (seen, longest) = match (self.policy.pause(waiter, activity, self.locking), sleep) {
             (Pause::None, _) => return false,
-            (Pause::Yield, _) | (_, Sleep::Never) => {
-                let alone = self.policy.is_crowded() && !self.locking && sleep != Sleep::Never;
+            (Pause::Nap(time), Sleep::Briefly | Sleep::Soundly)
+                if self.shared.lock.take_rivalry() =>
+            {
+                waiter.has_napped = true;
+                std::thread::sleep(time);
+                return true;
+            }
+            (Pause::Yield | Pause::Nap(_), _) | (_, Sleep::Never) => {
+                let neighbours = &self.policy.neighbours;
+                let alone = neighbours.are_waiting() && !self.locking && sleep != Sleep::Never;
                 // SAFETY: the caller's promise is passed on.
                 let watch = alone.then(|| unsafe { self.with(|core| core.engine().watch()) });
-                self.policy.yield_until(watch.flatten());
+                neighbours.yield_until(watch.flatten());
                 return true;
             }
             (Pause::Sleep(seen, quiet), Sleep::Briefly) => {

@@ -1,62 +1,80 @@
 //! What a waiting thread does between polls: it spins, then yields, then sleeps.
 //!
-//! Spinning is skipped while the core is crowded, that is, while yields really switch to another
-//! thread: whoever is waited for may be that thread.
+//! Spinning is skipped while others wait on the same core, and yielding while they compute there.
 
-use std::cell::Cell;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use nix::sys::resource::{UsageWho, getrusage};
-
-use tagwire_transports::shm::Watch;
-
+use super::neighbours::Neighbours;
 use crate::engine::Activity;
 use crate::settings::Preference;
 
 /// Polls before a yield: some tens of microseconds, which covers most round trips.
-const SPINS: u32 = 2048;
+const SPINS: u16 = 2048;
 /// Polls between later yields, and before the first one when CPU time is to be saved.
-const BETWEEN_YIELDS: u32 = 32;
+const BETWEEN_YIELDS: u16 = 32;
 /// The same on a crowded core.
-const CROWDED_SPINS: u32 = 1;
-const WATCHED_YIELDS: u32 = 16;
-const UNTIMED_YIELDS: u32 = 16;
-const YIELDS_PER_SAMPLE: u32 = 32;
-/// In switches.
-const FORGOTTEN_PER_SAMPLE: i64 = 2;
-const MOST_REMEMBERED: i64 = 256;
+const CROWDED_SPINS: u16 = 1;
+/// Most waits on a crowded core end within so many pauses, and never pay for the clock.
+const UNTIMED_PAUSES: u32 = 16;
+/// How long a thread waits on a busy engine before it leaves the polling to other threads.
+const NAP_AFTER: Duration = Duration::from_millis(5);
+const LONGEST_NAP: Duration = Duration::from_millis(2);
+
+/// A run of pauses.
+#[derive(Default)]
+#[repr(C)]
+struct Spell {
+    pauses: u32,
+    /// When those reached `UNTIMED_PAUSES`, in microseconds that wrap.
+    since: u32,
+}
+
+impl Spell {
+    /// Counts a pause, and says about how long they have lasted.
+    fn extend(&mut self, clock: &Neighbours) -> Duration {
+        self.pauses = self.pauses.saturating_add(1);
+        if self.pauses < UNTIMED_PAUSES {
+            return Duration::ZERO;
+        }
+        let now = clock.micros() as u32;
+        if self.pauses == UNTIMED_PAUSES {
+            self.since = now;
+        }
+        Duration::from_micros(now.wrapping_sub(self.since).into())
+    }
+}
 
 /// One wait's state. All zeros is a new one.
 #[derive(Default)]
 #[repr(C)]
 pub struct Waiter {
-    polls: u32,
+    polls: u16,
     /// Polls until the next pause, or zero before the first.
-    until: u32,
+    until: u16,
+    /// Whether it has napped. What happens to the engine is then no sign that its own end is near.
+    pub(super) has_napped: bool,
     seen: Activity,
-    /// Yields since the engine was last seen to change.
-    yields: u32,
-    /// When those reached `UNTIMED_YIELDS`, in microseconds of the driver's life.
-    since: u64,
+    /// The pauses since the engine was last seen to change, and those at which it had changed.
+    quiet: Spell,
+    busy: Spell,
 }
 
 /// What to do after a run of polls.
 pub(super) enum Pause {
     None,
     Yield,
+    /// For this long, if another thread is seen to use the engine; or else a yield.
+    Nap(Duration),
     /// Unless the engine has changed from this state, which it has been in for so long.
     Sleep(Activity, Duration),
 }
 
 /// How one endpoint's threads wait.
 pub(super) struct Policy {
-    crowded: AtomicBool,
-    spins: u32,
+    pub neighbours: Neighbours,
+    spins: u16,
     /// How long an engine is quiet before its waiters sleep.
     patience: Duration,
-    epoch: Instant,
 }
 
 impl Policy {
@@ -66,12 +84,12 @@ impl Policy {
             Preference::Latency => (SPINS, Duration::from_millis(5)),
             Preference::Cpu => (BETWEEN_YIELDS, Duration::from_micros(20)),
         };
-        Self { crowded: false.into(), spins, patience, epoch: Instant::now() }
+        Self { neighbours: Neighbours::new(), spins, patience }
     }
 
     #[inline(always)]
-    fn unless_crowded(&self, polls: u32) -> u32 {
-        if self.is_crowded() { CROWDED_SPINS } else { polls }
+    fn unless_crowded(&self, polls: u16) -> u16 {
+        if self.neighbours.are_waiting() { CROWDED_SPINS } else { polls }
     }
 
     /// Counts a poll, and says whether `pause` is due.
@@ -84,70 +102,25 @@ impl Policy {
 
     /// Decides on a pause. With `others`, a change may be another thread's, and no reason to spin.
     pub fn pause(&self, waiter: &mut Waiter, activity: Activity, others: bool) -> Pause {
-        let first = waiter.until == 0;
+        let (first, hogged) = (waiter.until == 0, self.neighbours.are_computing());
         (waiter.polls, waiter.until) = (0, BETWEEN_YIELDS);
         if first || activity != waiter.seen {
-            (waiter.seen, waiter.yields) = (activity, 0);
-            return if first || others { Pause::Yield } else { Pause::None };
+            (waiter.seen, waiter.quiet) = (activity, Spell::default());
+            if !first && !others {
+                return Pause::None;
+            }
+            let waited = if first { Duration::ZERO } else { waiter.busy.extend(&self.neighbours) };
+            if waited >= NAP_AFTER {
+                return Pause::Nap((waited / 32).min(LONGEST_NAP));
+            }
+            return if hogged { Pause::None } else { Pause::Yield };
         }
-        // Most waits on a crowded core end within a few yields, and never pay for the clock.
-        waiter.yields = waiter.yields.saturating_add(1);
-        if waiter.yields < UNTIMED_YIELDS {
-            return Pause::Yield;
-        }
-        let now = self.epoch.elapsed().as_micros() as u64;
-        if waiter.yields == UNTIMED_YIELDS {
-            waiter.since = now;
-        }
-        let quiet = Duration::from_micros(now - waiter.since);
-        if quiet < self.patience {
+        let quiet = waiter.quiet.extend(&self.neighbours);
+        if quiet < self.patience && !hogged && !waiter.has_napped {
             return Pause::Yield;
         }
         waiter.until = CROWDED_SPINS;
         Pause::Sleep(activity, quiet)
-    }
-
-    pub fn is_crowded(&self) -> bool {
-        self.crowded.load(Relaxed)
-    }
-
-    /// Yields once; or with a watch, up to a few times until that has news.
-    pub fn yield_until(&self, watch: Option<Watch>) {
-        let mut yields = 0;
-        loop {
-            std::thread::yield_now();
-            yields += 1;
-            if yields == WATCHED_YIELDS || watch.as_ref().is_none_or(Watch::has_news) {
-                break self.count_yields(yields);
-            }
-        }
-    }
-
-    /// Now and then asks the kernel whether yields have been switching threads.
-    ///
-    /// On a crowded core the scheduler may still pick the same thread many times in a row, and a
-    /// spin then makes the others do likewise. So many switches are remembered for long; one alone
-    /// is forgotten at the next sample.
-    fn count_yields(&self, yields: u32) {
-        #[derive(Clone, Copy)]
-        struct Sample {
-            yields: u32,
-            switches: i64,
-            score: i64,
-        }
-        thread_local! {
-            static LAST: Cell<Sample> = const { Cell::new(Sample { yields: 0, switches: 0, score: 0 }) };
-        }
-        let last = LAST.get();
-        if last.yields + yields < YIELDS_PER_SAMPLE {
-            return LAST.set(Sample { yields: last.yields + yields, ..last });
-        }
-        let usage = getrusage(UsageWho::RUSAGE_THREAD);
-        let switches = usage.map_or(last.switches, |usage| usage.involuntary_context_switches());
-        let recent = (switches - last.switches).min(YIELDS_PER_SAMPLE.into());
-        let score = ((last.score - FORGOTTEN_PER_SAMPLE).max(0) + recent).min(MOST_REMEMBERED);
-        self.crowded.store(score > 0, Relaxed);
-        LAST.set(Sample { yields: 0, switches, score });
     }
 }
 

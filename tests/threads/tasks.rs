@@ -39,7 +39,7 @@ impl Task {
         self.field("State").starts_with('S')
     }
 
-    fn cpu_time(&self) -> Duration {
+    pub fn cpu_time(&self) -> Duration {
         let figures = fs::read_to_string(self.0.join("schedstat")).unwrap();
         Duration::from_nanos(figures.split(' ').next().unwrap().parse().unwrap())
     }

@@ -1,12 +1,17 @@
 //! Waits sleep, and are woken.
 
 use std::os::fd::BorrowedFd;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, poll};
+use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
+use nix::unistd::Pid;
 use tagwire::{ANY_TAG, Endpoint, Peer, Request, wait_any};
 
+use crate::common::open;
 use crate::common::ranks::{self, Rank};
 use crate::tasks::{IDLE, Task};
 
@@ -53,6 +58,58 @@ fn blocked_calls_sleep() {
             rank.barrier();
         });
     });
+}
+
+#[test]
+fn a_blocked_thread_rests_while_another_uses_the_endpoint() {
+    for pause in [Duration::ZERO, Duration::from_millis(4)] {
+        let endpoint = open(&[]).into_shared();
+        let (world, me) = (endpoint.context(0), endpoint.add_peer(endpoint.address()).unwrap());
+        thread::scope(|threads| {
+            threads.spawn(|| {
+                let end = Instant::now() + IDLE;
+                while Instant::now() < end {
+                    world.send(me, 0, b"x").unwrap();
+                    world.recv(me, 0, &mut [0u8]).unwrap();
+                    thread::sleep(pause);
+                }
+                world.send(me, 1, b"x").unwrap();
+            });
+            let before = Task::current().cpu_time();
+            world.recv(me, 1, &mut [0u8]).unwrap();
+            let used = Task::current().cpu_time() - before;
+            println!("with a message every {pause:?} it used {used:?}");
+            assert!(used < IDLE / 5);
+        });
+    }
+}
+
+#[test]
+fn waiters_beside_a_thread_that_computes_sleep_rather_than_yield() {
+    const ROUNDS: u64 = 1000;
+    let mut only = CpuSet::new();
+    only.set(sched_getcpu().unwrap()).unwrap();
+    sched_setaffinity(Pid::from_raw(0), &only).unwrap();
+    let ([ours, theirs], over) = ([open(&[]), open(&[])], AtomicBool::new(false));
+    let (peer, us) = (ours.add_peer(theirs.address()), theirs.add_peer(ours.address()));
+    let (peer, us, deadline) = (peer.unwrap(), us.unwrap(), Instant::now() + 30 * IDLE);
+    let sleeps = thread::scope(|threads| {
+        threads.spawn(|| while !over.load(Relaxed) && Instant::now() < deadline {});
+        threads.spawn(move || {
+            for _ in 0..ROUNDS {
+                theirs.context(0).recv(us, 0, &mut [0u8]).unwrap();
+                theirs.context(0).send(us, 0, b"x").unwrap();
+            }
+        });
+        let before = Task::current().sleeps();
+        for _ in 0..ROUNDS {
+            ours.context(0).send(peer, 0, b"x").unwrap();
+            ours.context(0).recv(peer, 0, &mut [0u8]).unwrap();
+        }
+        over.store(true, Relaxed);
+        Task::current().sleeps() - before
+    });
+    assert!(sleeps > ROUNDS / 10, "it slept {sleeps} times");
 }
 
 /// Waits for an answer, and says whether its sender was caught asleep with the question unread.

@@ -1,6 +1,10 @@
 /* Long waits leave the core to others. Open MPI's own layer never sleeps, so it is not asked to. */
+#define _GNU_SOURCE
 #include "check.h"
 
+#include <dlfcn.h>
+#include <stdio.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -33,7 +37,36 @@ static void blocked_ranks_use_under_a_twentieth_of_a_core(void) {
     CHECK(holds(data, SMALL, 1));
 }
 
+static bool counting;
+static int yields, yields_by_open_mpi;
+
+/* Stands in for the C library's, to see who calls. */
+int sched_yield(void) {
+    Dl_info caller;
+    if (counting && dladdr(__builtin_return_address(0), &caller)) {
+        yields++;
+        yields_by_open_mpi += !strstr(caller.dli_fname, "tagwire");
+    }
+    return (int)syscall(SYS_sched_yield);
+}
+
+/* The library learns from its own yields that the core is crowded, and only then stops spinning. */
+static void only_the_library_yields_in_a_wait(void) {
+    MPI_Barrier(comm);
+    if (rank == 0) {
+        usleep(200000);
+        for (int to = 1; to < ranks; to++) send_pattern(SMALL, to, 1, comm);
+    } else {
+        counting = true;
+        MPI_Recv(blank(SMALL), SMALL, MPI_BYTE, 0, 1, comm, MPI_STATUS_IGNORE);
+        counting = false;
+    }
+    CHECK(yields_by_open_mpi == 0);
+    if (yields == 0 && rank != 0) fprintf(stderr, "skipped on rank %d: it never had to wait\n", rank);
+}
+
 const struct test_case waiting_cases[] = {
     ONCE(blocked_ranks_use_under_a_twentieth_of_a_core),
+    ONCE(only_the_library_yields_in_a_wait),
     END,
 };

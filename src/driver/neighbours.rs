@@ -1,0 +1,113 @@
+//! Who else wants a waiter's core, as its yields show.
+
+use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::{Duration, Instant};
+
+use nix::sys::resource::{UsageWho, getrusage};
+use tagwire_transports::shm::Watch;
+
+const WATCHED_YIELDS: u32 = 16;
+const YIELDS_PER_SAMPLE: u32 = 32;
+/// In switches.
+const FORGOTTEN_PER_SAMPLE: i64 = 2;
+const MOST_REMEMBERED: i64 = 256;
+/// A yield this long gave away a time slice. The kernel's shortest is 0.7 ms.
+const SLICE: Duration = Duration::from_micros(600);
+/// So many samples that each gave away a slice, with few quick ones between, are no accident.
+const SLICES_FOR_A_HOG: u32 = 3;
+const QUICK_YIELDS_FORGIVEN: u32 = 8;
+/// How long yields are avoided then. Finding out whether the hog is still there costs a slice.
+const HOG_REMEMBERED: Duration = Duration::from_millis(200);
+
+/// What one thread has seen of its yields.
+#[derive(Clone, Copy, Default)]
+struct Sample {
+    yields: u32,
+    switches: i64,
+    score: i64,
+    slices: u32,
+    /// How many more yields are timed because of those slices.
+    suspicion: u32,
+}
+
+thread_local! {
+    static LAST: Cell<Sample> = Cell::default();
+}
+
+pub(super) struct Neighbours {
+    crowded: AtomicBool,
+    /// In microseconds since `epoch`, or zero.
+    hogged_until: AtomicU64,
+    epoch: Instant,
+}
+
+impl Neighbours {
+    pub fn new() -> Self {
+        Self { crowded: false.into(), hogged_until: 0.into(), epoch: Instant::now() }
+    }
+
+    pub fn micros(&self) -> u64 {
+        self.epoch.elapsed().as_micros() as u64
+    }
+
+    /// Whether yields switch to threads that soon yield back. The one waited for may be among them.
+    #[inline(always)]
+    pub fn are_waiting(&self) -> bool {
+        self.crowded.load(Relaxed)
+    }
+
+    /// Whether a yield would lose the core for a whole time slice, which a sleeper does not.
+    pub fn are_computing(&self) -> bool {
+        let until = self.hogged_until.load(Relaxed);
+        let still = until != 0 && self.micros() < until;
+        if until != 0 && !still {
+            self.hogged_until.store(0, Relaxed);
+        }
+        still
+    }
+
+    /// Yields once; or with a watch, up to a few times until that has news.
+    pub fn yield_until(&self, watch: Option<Watch>) {
+        let mut sample = LAST.get();
+        if sample.yields >= YIELDS_PER_SAMPLE || sample.suspicion > 0 {
+            return LAST.set(self.yield_and_sample(sample));
+        }
+        for _ in 0..WATCHED_YIELDS {
+            std::thread::yield_now();
+            sample.yields += 1;
+            if watch.as_ref().is_none_or(Watch::has_news) {
+                break;
+            }
+        }
+        LAST.set(sample);
+    }
+
+    /// Times one yield, and asks the kernel whether yields have been switching threads.
+    ///
+    /// On a crowded core the scheduler may still pick the same thread many times in a row, and a
+    /// spin then makes the others do likewise. So many switches are remembered for long; one alone
+    /// is forgotten at the next sample.
+    #[cold]
+    fn yield_and_sample(&self, last: Sample) -> Sample {
+        let before = Instant::now();
+        std::thread::yield_now();
+        let took = before.elapsed();
+        let usage = getrusage(UsageWho::RUSAGE_THREAD);
+        let switches = usage.map_or(last.switches, |usage| usage.involuntary_context_switches());
+        let recent = (switches - last.switches).min(YIELDS_PER_SAMPLE.into());
+        let score = ((last.score - FORGOTTEN_PER_SAMPLE).max(0) + recent).min(MOST_REMEMBERED);
+        let (slices, suspicion) = match last.suspicion {
+            _ if took >= SLICE && recent > 0 => (last.slices + 1, QUICK_YIELDS_FORGIVEN),
+            0 | 1 => (0, 0),
+            left => (last.slices, left - 1),
+        };
+        let hogged = slices >= SLICES_FOR_A_HOG && slices > last.slices;
+        if hogged {
+            self.hogged_until.store(self.micros() + HOG_REMEMBERED.as_micros() as u64, Relaxed);
+        }
+        self.crowded.store(score > 0 && !hogged, Relaxed);
+        Sample { yields: 0, switches, score, slices, suspicion }
+    }
+}
