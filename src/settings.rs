@@ -99,7 +99,7 @@ settings! {
     eager_limit: Option<u32> = "TAGWIRE_EAGER_LIMIT", "auto", OrAuto(Size(0..=1 << 20)),
         "Largest message sent without waiting for its receive. With auto, the transport chooses.";
     credits: Option<u32> = "TAGWIRE_CREDITS", "auto", OrAuto(Count(1..=65536)),
-        "Most frames in flight to one peer. With auto, 2048 in shared memory and 64 on RDMA.";
+        "Most frames in flight to one peer. With auto, 2048 in shared memory and 256 on RDMA.";
     coalesce: bool = "TAGWIRE_COALESCE", "on", Switch,
         "Pack messages that wait for credit into one frame.";
     single_copy: bool = "TAGWIRE_SINGLE_COPY", "on", Switch,

@@ -160,14 +160,14 @@ impl Config {
     /// The largest number of credits.
     pub const MAX_CREDITS: u32 = 1 << 16;
 
-    /// The defaults: every carrier, 64 credits, single copy, ten minutes for a silent peer, and 64
+    /// The defaults: every carrier, 256 credits, single copy, ten minutes for a silent peer, and 64
     /// connections, earned by 16 frames.
     pub fn new(id: u64, job_key: u64) -> Self {
         Self {
             id,
             job_key,
             carriers: Carriers::ALL,
-            credits: 64,
+            credits: 256,
             single_copy: true,
             peer_timeout: Duration::from_secs(600),
             max_connections: 64,
