@@ -17,6 +17,10 @@ static inline __attribute__((always_inline)) int start(tw_operation *operation, 
     int error = tw_make_pattern(call->comm, call->rank, call->tag, &pattern);
     if (OPAL_LIKELY(error == MPI_SUCCESS)) error = prepare(operation, call->buffer, &args);
     if (OPAL_UNLIKELY(error != MPI_SUCCESS)) return error;
+    if (!pattern.ignore && !args.unpack &&
+        (*ticket = tagwire_post(tw_endpoint, pattern.source, pattern.bits, args.data, args.capacity,
+                                args.token)))
+        return MPI_SUCCESS;
     if (tagwire_recv(tw_endpoint, pattern.source, pattern.bits, pattern.ignore, &args, ticket))
         tw_end(operation, tw_report_failure());
     return MPI_SUCCESS;
@@ -47,13 +51,27 @@ static inline int await(tw_operation *operation, int error, const ompi_status_pu
     return result->MPI_ERROR;
 }
 
-int tw_recv(void *base, size_t count, ompi_datatype_t *type, int rank, int tag,
-            ompi_communicator_t *comm, ompi_status_public_t *status) {
-    tw_call call = {{base, count, type}, comm, rank, tag, 0};
+static __attribute__((noinline)) int recv_any(const tw_call *call, ompi_status_public_t *status) {
     ompi_status_public_t result;
     tw_operation operation = {.waiter = &result};
     uint64_t ticket;
-    return await(&operation, start(&operation, &call, &ticket), &result, status);
+    return await(&operation, start(&operation, call, &ticket), &result, status);
+}
+
+int tw_recv(void *base, size_t count, ompi_datatype_t *type, int rank, int tag,
+            ompi_communicator_t *comm, ompi_status_public_t *status) {
+    tw_call call = {{base, count, type}, comm, rank, tag, 0};
+    tagwire_found found;
+    uint32_t known = rank == MPI_ANY_SOURCE ? 0 : tw_peer_table(comm)[rank];
+    if (!known || tag == MPI_ANY_TAG || !tw_is_contiguous(call.buffer) ||
+        !tagwire_recv_now(tw_endpoint, known - 1, tw_bits(comm, tag), tw_start(call.buffer),
+                          tw_size(call.buffer), &found))
+        return recv_any(&call, status);
+    if (status != MPI_STATUS_IGNORE) {
+        ompi_status_public_t result = {.MPI_SOURCE = rank, .MPI_TAG = tag, ._ucount = found.len};
+        OMPI_COPY_STATUS(status, result, false);
+    }
+    return MPI_SUCCESS;
 }
 
 static __attribute__((noinline)) int irecv_any(void *base, size_t count, ompi_datatype_t *type,
@@ -66,8 +84,13 @@ static __attribute__((noinline)) int irecv_any(void *base, size_t count, ompi_da
     return tw_request_keep_if(start(&request->operation, &call, &request->ticket), out);
 }
 
-static __attribute__((cold, noinline)) int fail(tw_request *request) {
-    tw_end(&request->operation, tw_report_failure());
+/* Starts a receive that `tagwire_post` has refused. */
+static __attribute__((noinline)) int start_plain(tw_request *request) {
+    const tw_plain *it = &request->plain;
+    tagwire_recv_args args = {it->data, request->operation.capacity, NULL,
+                              (uintptr_t)&request->operation};
+    if (tagwire_recv(tw_endpoint, it->source, it->bits, 0, &args, &request->ticket))
+        tw_end(&request->operation, tw_report_failure());
     return MPI_SUCCESS;
 }
 
@@ -75,20 +98,24 @@ int tw_irecv(void *base, size_t count, ompi_datatype_t *type, int rank, int tag,
              ompi_communicator_t *comm, ompi_request_t **out) {
     /* The common case, written out so that it needs few registers: one thread, a contiguous
      * buffer, and a source that is known. Less one, a peer table's zero is "any source". */
-    uint32_t known = rank == MPI_ANY_SOURCE ? 0 : tw_peer_table(comm)[rank];
-    if (OPAL_UNLIKELY(opal_using_threads() || !tw_free_requests || tag == MPI_ANY_TAG ||
+    uint32_t known = 0;
+    tw_request *request = tw_free_requests;
+    if (OPAL_UNLIKELY(opal_using_threads() || !request || tag == MPI_ANY_TAG ||
                       !(type->super.flags & OPAL_DATATYPE_FLAG_NO_GAPS) ||
-                      (!known && rank != MPI_ANY_SOURCE)))
+                      (rank != MPI_ANY_SOURCE && !(known = tw_peer_table(comm)[rank]))))
         return irecv_any(base, count, type, rank, tag, comm, out);
     tw_buffer buffer = {base, count, type};
-    tagwire_recv_args args = {tw_start(buffer), tw_size(buffer), NULL, 0};
-    tw_request *request = tw_request_new(comm, 2);
+    tw_plain it = {tw_start(buffer), tw_bits(comm, tag), known - 1};
+    size_t capacity = tw_size(buffer);
+    tw_free_requests = request->next_free;
+    ++*tw_holders(comm);
+    tw_request_begin(request, comm, 2);
+    request->operation.capacity = capacity;
+    request->plain = it;
     *out = &request->super;
-    request->operation.capacity = args.capacity;
-    args.token = (uintptr_t)&request->operation;
-    if (tagwire_recv(tw_endpoint, known - 1, tw_bits(comm, tag), 0, &args, &request->ticket))
-        return fail(request);
-    return MPI_SUCCESS;
+    request->ticket = tagwire_post(tw_endpoint, it.source, it.bits, it.data, capacity,
+                                   (uintptr_t)&request->operation);
+    return OPAL_LIKELY(request->ticket) ? MPI_SUCCESS : start_plain(request);
 }
 
 int tw_mrecv(void *base, size_t count, ompi_datatype_t *type, ompi_message_t **message,

@@ -3,11 +3,31 @@
 
 #include "ompi/mca/pml/base/pml_base_bsend.h"
 
-enum { BATCH = 64 };
+#include <sched.h>
 
 /* A free request is as a non-persistent one starts, so taking one costs few stores. */
 tw_request *tw_free_requests;
-static opal_mutex_t free_requests_lock = OPAL_MUTEX_STATIC_INIT;
+static bool free_requests_locked;
+
+/* It is held for a few instructions, and a mutex would take a second atomic operation to let go. */
+static inline void lock_free_requests(void) {
+    while (opal_using_threads() && __atomic_test_and_set(&free_requests_locked, __ATOMIC_ACQUIRE))
+        sched_yield();
+}
+
+static inline void unlock_free_requests(void) {
+    __atomic_clear(&free_requests_locked, __ATOMIC_RELEASE);
+}
+
+void tw_request_free_chain(tw_request *first, tw_request *last, int32_t count) {
+    ompi_communicator_t *comm = first->super.req_mpi_object.comm;
+    lock_free_requests();
+    last->next_free = tw_free_requests;
+    tw_free_requests = first;
+    unlock_free_requests();
+    if (count > 1) opal_obj_update((opal_object_t *)comm, 1 - count);
+    OBJ_RELEASE(comm);
+}
 
 void tw_request_release(tw_request *request) {
     if (OPAL_THREAD_ADD_FETCH32(&request->references, -1) != 0) return;
@@ -16,9 +36,9 @@ void tw_request_release(tw_request *request) {
         request->super.req_persistent = false;
     }
     OBJ_RELEASE(request->super.req_mpi_object.comm);
-    OPAL_THREAD_LOCK(&free_requests_lock);
+    lock_free_requests();
     tw_request_recycle(request);
-    OPAL_THREAD_UNLOCK(&free_requests_lock);
+    unlock_free_requests();
 }
 
 int tw_request_free(ompi_request_t **handle) {
@@ -39,10 +59,10 @@ static int cancel_request(ompi_request_t *request, int unused) {
 }
 
 tw_request *tw_request_take_slowly(void) {
-    OPAL_THREAD_LOCK(&free_requests_lock);
+    lock_free_requests();
     tw_request *request = tw_free_requests;
     if (request) tw_free_requests = request->next_free;
-    OPAL_THREAD_UNLOCK(&free_requests_lock);
+    unlock_free_requests();
     if (request || !(request = calloc(1, sizeof *request))) return request;
 
     OBJ_CONSTRUCT(&request->super, ompi_request_t);
@@ -111,16 +131,10 @@ static __attribute__((cold)) void set_failure(ompi_status_public_t *status, size
     }
 }
 
-static inline void set_status(ompi_status_public_t *status, const tagwire_completion *completion) {
-    *status = (ompi_status_public_t){.MPI_SOURCE = (int)completion->word,
-                                     .MPI_TAG = (int)completion->bits,
-                                     ._ucount = completion->len};
-}
-
 void tw_complete(const tagwire_completion *completion) {
     tw_operation *operation = (tw_operation *)(uintptr_t)completion->token;
     ompi_status_public_t *status = status_of(operation);
-    set_status(status, completion);
+    tw_set_status(status, completion);
     if (OPAL_UNLIKELY(completion->outcome != TAGWIRE_DONE))
         set_failure(status, operation->capacity, completion);
     finish(operation);
@@ -131,7 +145,7 @@ static inline bool complete_plain(const tagwire_completion *completion) {
     tw_operation *operation = (tw_operation *)(uintptr_t)completion->token;
     if (completion->outcome != TAGWIRE_DONE || operation->packer) return false;
     if (operation->waiter) {
-        set_status(operation->waiter, completion);
+        tw_set_status(operation->waiter, completion);
         operation->waiter = NULL;
         return true;
     }
@@ -139,24 +153,25 @@ static inline bool complete_plain(const tagwire_completion *completion) {
     if (request->references != 2 || request->super.req_complete_cb ||
         request->super.req_complete != REQUEST_PENDING)
         return false;
-    set_status(&request->super.req_status, completion);
+    tw_set_status(&request->super.req_status, completion);
     request->super.req_complete = REQUEST_COMPLETED;
     request->references = 1;
     return true;
 }
 
+void tw_complete_all(const tagwire_completion *completions, int count) {
+    bool threads = opal_using_threads();
+    for (int i = 0; i < count; i++)
+        if (OPAL_UNLIKELY(threads || !complete_plain(&completions[i]))) tw_complete(&completions[i]);
+}
+
 int tw_progress(void) {
-    tagwire_completion completions[BATCH];
+    tagwire_completion completions[TW_BATCH];
     int total = 0, count;
     do {
-        count = tagwire_progress(tw_endpoint, completions, BATCH);
-        /* No request could ever end after this. */
-        if (OPAL_UNLIKELY(count < 0)) ompi_rte_abort(tw_report_failure(), NULL);
-        bool threads = opal_using_threads();
-        for (int i = 0; i < count; i++)
-            if (OPAL_UNLIKELY(threads || !complete_plain(&completions[i])))
-                tw_complete(&completions[i]);
+        count = tw_poll(completions);
+        tw_complete_all(completions, count);
         total += count;
-    } while (count == BATCH && total < BATCH * BATCH);
+    } while (count == TW_BATCH && total < TW_BATCH * TW_BATCH);
     return total;
 }

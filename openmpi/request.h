@@ -25,6 +25,13 @@ typedef struct {
     tw_mode mode;
 } tw_call;
 
+/* A receive of one tag into contiguous room. */
+typedef struct {
+    void *data;
+    uint64_t bits;
+    uint32_t source;
+} tw_plain;
+
 typedef struct tw_request {
     ompi_request_t super;
     tw_operation operation;
@@ -33,7 +40,10 @@ typedef struct tw_request {
     bool sending;
     void *attached; /* a buffered send's copy, in the buffer that the user attached */
     struct tw_request *next_free;
-    tw_call call; /* only in a persistent one, which holds the datatype */
+    union {
+        tw_call call;   /* in a persistent one, which holds the datatype */
+        tw_plain plain; /* while MPI_Irecv starts it */
+    };
 } tw_request;
 
 extern tw_request *tw_free_requests;
@@ -43,23 +53,43 @@ void tw_request_release(tw_request *request);
 int tw_request_free(ompi_request_t **handle);
 void tw_free_all_requests(void);
 
+/* The count of references to a communicator, for the only thread. */
+static inline int32_t *tw_holders(ompi_communicator_t *comm) {
+    return (int32_t *)&((opal_object_t *)comm)->obj_reference_count;
+}
+
 static inline void tw_request_recycle(tw_request *request) {
     request->super.req_complete_cb = NULL;
     request->next_free = tw_free_requests;
     tw_free_requests = request;
 }
 
+/* Whether there is no more to freeing a request than its memory and its communicator. */
+static inline bool tw_request_is_plain(const tw_request *request) {
+    return !request->super.req_persistent && request->super.req_f_to_c_index == MPI_UNDEFINED;
+}
+
 /* Frees a request on the only thread, if it has completed and nothing else ends with it. */
 static inline bool tw_request_free_plain(tw_request *request) {
-    opal_object_t *comm = (opal_object_t *)request->super.req_mpi_object.comm;
-    int32_t holders = comm->obj_reference_count;
-    if (OPAL_UNLIKELY(request->references != 1 || holders == 1 || request->super.req_persistent ||
-                      request->super.req_f_to_c_index != MPI_UNDEFINED))
+    int32_t *holders = tw_holders(request->super.req_mpi_object.comm);
+    if (OPAL_UNLIKELY(request->references != 1 || *holders == 1 || !tw_request_is_plain(request)))
         return false;
-    comm->obj_reference_count = holders - 1;
+    --*holders;
     request->super.req_state = OMPI_REQUEST_INVALID;
     tw_request_recycle(request);
     return true;
+}
+
+/* Frees a chain of `count` plain requests of one communicator that nobody else refers to. */
+void tw_request_free_chain(tw_request *first, tw_request *last, int32_t count);
+
+/* Makes a free request active, with `references`. It takes over a reference to `comm`. */
+static inline void tw_request_begin(tw_request *request, ompi_communicator_t *comm,
+                                    int32_t references) {
+    request->super.req_mpi_object.comm = comm;
+    request->super.req_complete = REQUEST_PENDING;
+    request->super.req_state = OMPI_REQUEST_ACTIVE;
+    request->references = references;
 }
 
 /* An active request with `references`, or null if there is no memory. */
@@ -68,10 +98,7 @@ static inline tw_request *tw_request_new(ompi_communicator_t *comm, int32_t refe
     if (OPAL_LIKELY(!opal_using_threads() && request)) tw_free_requests = request->next_free;
     else if (!(request = tw_request_take_slowly())) return NULL;
     OBJ_RETAIN(comm);
-    request->super.req_mpi_object.comm = comm;
-    request->super.req_complete = REQUEST_PENDING;
-    request->super.req_state = OMPI_REQUEST_ACTIVE;
-    request->references = references;
+    tw_request_begin(request, comm, references);
     return request;
 }
 
@@ -89,6 +116,24 @@ void tw_complete(const tagwire_completion *completion);
 /* Ends an operation that never reached the library. */
 void tw_end(tw_operation *operation, int error);
 
+enum { TW_BATCH = 64 };
+
+/* Makes progress, and says how many completions it has stored, of at most TW_BATCH. */
+static inline int tw_poll(tagwire_completion *completions) {
+    int count = tagwire_progress(tw_endpoint, completions, TW_BATCH);
+    /* No request could ever end after this. */
+    if (OPAL_UNLIKELY(count < 0)) ompi_rte_abort(tw_report_failure(), NULL);
+    return count;
+}
+
+static inline void tw_set_status(ompi_status_public_t *status, const tagwire_completion *completion) {
+    *status = (ompi_status_public_t){.MPI_SOURCE = (int)completion->word,
+                                     .MPI_TAG = (int)completion->bits,
+                                     ._ucount = completion->len};
+}
+
+/* Does tw_complete for each. */
+void tw_complete_all(const tagwire_completion *completions, int count);
 int tw_progress(void);
 
 /* wait.c */
@@ -96,7 +141,8 @@ int tw_progress(void);
 typedef struct {
     tagwire_waiter library;
     bool polled;
-    unsigned pauses; /* how often it has given up the core */
+    unsigned pauses;   /* how often it has given up the core */
+    unsigned searched; /* that count when it last looked for a request that has failed */
 } tw_waiter;
 
 /* What Open MPI's progress engine calls. */

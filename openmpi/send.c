@@ -3,13 +3,14 @@
 
 #include "ompi/mca/pml/base/pml_base_bsend.h"
 
-/* Sends a small message at once, if that needs no operation. */
-static inline bool send_now(const tw_call *call) {
+typedef bool sender(tagwire_endpoint *, uint32_t, uint64_t, uint32_t, const void *, size_t);
+
+/* Sends a small message at once by `send`, if that needs no operation. */
+static inline __attribute__((always_inline)) bool send_by(sender *send, const tw_call *call) {
     uint32_t known = tw_peer_table(call->comm)[call->rank];
     return known && call->mode != MCA_PML_BASE_SEND_SYNCHRONOUS && tw_is_contiguous(call->buffer) &&
-           tagwire_send_now(tw_endpoint, known - 1, tw_bits(call->comm, call->tag),
-                            (uint32_t)call->comm->c_my_rank, tw_start(call->buffer),
-                            tw_size(call->buffer));
+           send(tw_endpoint, known - 1, tw_bits(call->comm, call->tag),
+                (uint32_t)call->comm->c_my_rank, tw_start(call->buffer), tw_size(call->buffer));
 }
 
 static int start_unbuffered(tw_operation *operation, const tw_call *call) {
@@ -68,35 +69,38 @@ static int start(tw_operation *operation, const tw_call *call) {
 }
 
 int tw_start_send(tw_operation *operation, const tw_call *call) {
-    if (!send_now(call)) return start(operation, call);
+    if (!send_by(tagwire_send_now, call)) return start(operation, call);
     tw_end(operation, MPI_SUCCESS);
     return MPI_SUCCESS;
 }
 
-int tw_send(const void *base, size_t count, ompi_datatype_t *type, int rank, int tag, tw_mode mode,
-            ompi_communicator_t *comm) {
-    tw_call call = {{(void *)base, count, type}, comm, rank, tag, mode};
-    if (OPAL_LIKELY(send_now(&call))) return MPI_SUCCESS;
+static __attribute__((noinline)) int send_any(const tw_call *call) {
+    if (send_by(tagwire_send_now, call)) return MPI_SUCCESS;
 
     ompi_status_public_t status;
     tw_operation operation = {.waiter = &status};
-    int error = start(&operation, &call);
+    int error = start(&operation, call);
     if (error != MPI_SUCCESS) return error;
     tw_wait(&operation);
     return status.MPI_ERROR;
 }
 
-static __attribute__((noinline)) int isend_later(tw_call call, ompi_request_t **out) {
-    tw_request *request = tw_request_new(call.comm, 2);
-    if (!request) return MPI_ERR_NO_MEM;
-    *out = &request->super;
-    return tw_request_keep_if(start(&request->operation, &call), out);
+int tw_send(const void *base, size_t count, ompi_datatype_t *type, int rank, int tag, tw_mode mode,
+            ompi_communicator_t *comm) {
+    tw_call call = {{(void *)base, count, type}, comm, rank, tag, mode};
+    return OPAL_LIKELY(send_by(tagwire_send_short, &call)) ? MPI_SUCCESS : send_any(&call);
+}
+
+static __attribute__((noinline)) int isend_any(const tw_call *call, ompi_request_t **out) {
+    if (send_by(tagwire_send_now, call)) return MPI_SUCCESS;
+    tw_request *request = tw_request_new(call->comm, 2);
+    *out = request ? &request->super : MPI_REQUEST_NULL;
+    return request ? tw_request_keep_if(start(&request->operation, call), out) : MPI_ERR_NO_MEM;
 }
 
 int tw_isend(const void *base, size_t count, ompi_datatype_t *type, int rank, int tag, tw_mode mode,
              ompi_communicator_t *comm, ompi_request_t **out) {
     tw_call call = {{(void *)base, count, type}, comm, rank, tag, mode};
-    if (OPAL_UNLIKELY(!send_now(&call))) return isend_later(call, out);
     *out = &ompi_request_empty;
-    return MPI_SUCCESS;
+    return OPAL_LIKELY(send_by(tagwire_send_short, &call)) ? MPI_SUCCESS : isend_any(&call, out);
 }

@@ -31,20 +31,31 @@ static __attribute__((noinline)) void turn_others(void) {
     __atomic_store_n(&in_turn_of_others, false, __ATOMIC_RELAXED);
 }
 
-/* The rest of Open MPI moves now and then, even under steady traffic: what is awaited may hang on a
- * collective or a window. That is put off through the first few pauses, which on a crowded core are
- * all that a wait takes. */
-static inline void turn(tw_waiter *waiter) {
+/* Comes before a poll, and says whether the rest of Open MPI is due if that finds nothing. It is
+ * put off through the first few pauses, which on a crowded core are all that a wait takes. */
+static inline bool begin_turn(tw_waiter *waiter) {
     tagwire_sleep sleep = has_windows() ? TAGWIRE_SLEEP_NEVER : TAGWIRE_SLEEP_BRIEFLY;
     bool paused = waiter->polled && tagwire_idle(tw_endpoint, &waiter->library, sleep);
     waiter->polled = true;
+    waiter->pauses += paused;
+    return paused && (waiter->pauses > QUICK_PAUSES || waiter->pauses % 8 == 0);
+}
+
+/* The rest of Open MPI moves now and then, even under steady traffic: what is awaited may hang on a
+ * collective or a window. */
+static inline void end_turn(bool others_are_due) {
     /* Counted across waits, or a run of short ones would starve the rest. Threads may lose counts. */
     unsigned turns = __atomic_load_n(&all_turns, __ATOMIC_RELAXED) + 1;
     __atomic_store_n(&all_turns, turns, __ATOMIC_RELAXED);
-    waiter->pauses += paused;
-    bool others = paused && (waiter->pauses > QUICK_PAUSES || waiter->pauses % 8 == 0);
-    if ((tw_progress() == 0 && others) || turns % TURNS_PER_TURN_OF_OTHERS == 0)
-        turn_others();
+    if (others_are_due || turns % TURNS_PER_TURN_OF_OTHERS == 0) turn_others();
+}
+
+static inline void turn(tw_waiter *waiter) {
+    tagwire_completion completions[TW_BATCH];
+    bool others_are_due = begin_turn(waiter);
+    int count = tw_poll(completions);
+    if (count) tw_complete_all(completions, count);
+    end_turn(others_are_due && !count);
 }
 
 void tw_turn(tw_waiter *waiter) { turn(waiter); }
@@ -99,17 +110,19 @@ static bool any_trouble(size_t count, ompi_request_t **requests) {
     return false;
 }
 
-/* Waits for the one request. False if there is trouble with any: a failure must end the whole wait,
- * though others never complete. The search is paid for by the time already spent. */
-static __attribute__((noinline)) bool await(ompi_request_t *request, size_t count,
-                                            ompi_request_t **requests) {
+/* A failure must end a wait for all, though others never complete. The search for one is paid for
+ * by the time already spent. */
+static inline bool finds_trouble(tw_waiter *waiter, size_t count, ompi_request_t **requests) {
+    if (waiter->pauses - waiter->searched <= QUICK_PAUSES + count / 256) return false;
+    waiter->searched = waiter->pauses;
+    return any_trouble(count, requests);
+}
+
+/* Waits for the one request. False if there is trouble with any. */
+static bool await(ompi_request_t *request, size_t count, ompi_request_t **requests) {
     if (!is_ours(request)) return false;
-    unsigned searched = 0;
-    for (tw_waiter waiter = {0}; !has_ended(request); turn(&waiter)) {
-        if (waiter.pauses - searched <= QUICK_PAUSES + count / 256) continue;
-        if (any_trouble(count, requests)) return false;
-        searched = waiter.pauses;
-    }
+    for (tw_waiter waiter = {0}; !has_ended(request); turn(&waiter))
+        if (finds_trouble(&waiter, count, requests)) return false;
     return true;
 }
 
@@ -145,17 +158,88 @@ static __attribute__((noinline)) int wait_all_slowly(size_t count, ompi_request_
     return defaults.req_wait_all(count, handles, statuses);
 }
 
-/* Each request is freed as it ends, while later ones are still on their way. */
-static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t *statuses) {
-    if (opal_using_threads()) return wait_all_slowly(count, handles, statuses);
-    for (ompi_request_t **end = handles + count; handles < end; handles++) {
-        ompi_request_t *request = *handles;
-        if (OPAL_UNLIKELY(!has_ended(request) && !await(request, end - handles, handles)))
-            return end_troubled(end - handles, handles, statuses);
-        if (OPAL_UNLIKELY(!retire(handles))) return wait_all_slowly(end - handles, handles, statuses);
-        if (statuses != MPI_STATUSES_IGNORE) *statuses++ = request->req_status;
+/* A wait for all, from the first request that has not been freed. */
+typedef struct {
+    ompi_request_t **next, **end;
+    ompi_status_public_t *status;
+    /* Those that are to be freed together. */
+    tw_request *first, *last;
+    ompi_communicator_t *comm;
+    int32_t count;
+} all_state;
+
+static inline void free_retired(all_state *all) {
+    if (all->count) tw_request_free_chain(all->first, all->last, all->count);
+    all->count = 0;
+}
+
+static inline void retire_next(all_state *all, tw_request *request) {
+    if (OPAL_UNLIKELY(request->super.req_mpi_object.comm != all->comm)) {
+        free_retired(all);
+        all->comm = request->super.req_mpi_object.comm;
+        all->last = request;
     }
-    return OMPI_SUCCESS;
+    request->super.req_state = OMPI_REQUEST_INVALID;
+    request->next_free = all->first;
+    all->first = request;
+    all->count++;
+}
+
+/* Passes the next request, which has ended, if it went well and there is no more to that. */
+static inline bool pass_ended(all_state *all, ompi_request_t *request) {
+    if (request != &ompi_request_empty) {
+        tw_request *ours = (tw_request *)request;
+        if (!is_ours(request) || request->req_status.MPI_ERROR != MPI_SUCCESS ||
+            __atomic_load_n(&ours->references, __ATOMIC_ACQUIRE) != 1 ||
+            !tw_request_is_plain(ours) || request->req_complete_cb)
+            return false;
+        retire_next(all, ours);
+    }
+    if (all->status != MPI_STATUSES_IGNORE) *all->status++ = request->req_status;
+    *all->next++ = MPI_REQUEST_NULL;
+    return true;
+}
+
+/* The same for a completion of the next request, which nobody else then needs to be told of. */
+static inline bool pass_completion(all_state *all, const tagwire_completion *completion) {
+    if (all->next == all->end) return false;
+    tw_request *request = (tw_request *)*all->next;
+    if (completion->token != (uintptr_t)request + offsetof(tw_request, operation) ||
+        completion->outcome != TAGWIRE_DONE || request->operation.packer ||
+        request->super.req_complete_cb || !tw_request_is_plain(request))
+        return false;
+    retire_next(all, request);
+    if (all->status != MPI_STATUSES_IGNORE) tw_set_status(all->status++, completion);
+    *all->next++ = MPI_REQUEST_NULL;
+    return true;
+}
+
+/* Each request is done with as it ends, while later ones are still on their way. */
+static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t *statuses) {
+    all_state all = {.next = handles, .end = handles + count, .status = statuses};
+    tw_waiter waiter = {0};
+    /* Most sends have ended at their start. */
+    if (statuses == MPI_STATUSES_IGNORE)
+        for (ompi_request_t *null = MPI_REQUEST_NULL; all.next < all.end && *all.next == &ompi_request_empty;)
+            *all.next++ = null;
+    while (all.next < all.end) {
+        if (has_ended(*all.next)) {
+            if (!pass_ended(&all, *all.next)) break;
+            continue;
+        }
+        if (handles != all.next) waiter = (tw_waiter){0};
+        handles = all.next;
+        if (!is_ours(*handles) || finds_trouble(&waiter, all.end - handles, handles)) break;
+
+        tagwire_completion completions[TW_BATCH], *completion = completions;
+        bool others_are_due = begin_turn(&waiter);
+        tagwire_completion *end = completions + tw_poll(completions);
+        while (completion < end && OPAL_LIKELY(pass_completion(&all, completion))) completion++;
+        if (completion < end) tw_complete_all(completion, end - completion);
+        end_turn(others_are_due && end == completions);
+    }
+    free_retired(&all);
+    return all.next == all.end ? OMPI_SUCCESS : wait_all_slowly(all.end - all.next, all.next, all.status);
 }
 
 /* Returns when Open MPI's wait for any of the requests would return at once, or is the one to use. */

@@ -135,7 +135,11 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
     ) -> Result<Status> {
         let pattern = self.pattern(from, tag);
         // SAFETY: `room` is left alone until the wait returns, at which point the engine has let go.
-        let (mut progress, capacity) = self.start_recv(pattern, unsafe { room.target() })?;
+        let mut target = unsafe { room.target() };
+        if let Some(found) = self.endpoint.recv_now(pattern, &mut target) {
+            return Ok(status(found));
+        }
+        let (mut progress, capacity) = self.start_recv(pattern, target)?;
         request::wait(self.endpoint, &mut progress, capacity)
     }
 

@@ -5,8 +5,11 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::os::fd::BorrowedFd;
 
+use tagwire_matching::Pattern;
+use tagwire_rendezvous::Target;
+
 use crate::driver::{Driver, Sleep, Waiter};
-use crate::engine::Engine;
+use crate::engine::{Engine, Found};
 use crate::operations::{Operations, Scope};
 use crate::{Context, Error, Peer, Result, Settings};
 
@@ -181,6 +184,13 @@ impl<T> Endpoint<T> {
                 false => Err(Error::Closed),
             },
         )
+    }
+
+    /// See [`Engine::recv_now`].
+    #[inline(always)]
+    pub(crate) fn recv_now(&self, pattern: Pattern, target: &mut Target) -> Option<Found> {
+        let patient = self.open.0.patience();
+        self.with_even_if_closed(|it| it.engine.recv_now(pattern, target, patient))
     }
 
     /// Whether this is a forked child.

@@ -52,12 +52,18 @@ impl<T> Default for PostedQueue<T> {
 
 impl<T> PostedQueue<T> {
     /// Adds a receive behind all the others.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, pattern: Pattern, value: T) -> Ticket {
         let number = self.last_number + 1;
         self.last_number = number;
         self.fifo.push_back(Receive { pattern, number, value });
         Ticket(number)
+    }
+
+    /// Whether a push would allocate nothing.
+    #[inline(always)]
+    pub fn has_room(&self) -> bool {
+        self.fifo.len() != self.fifo.capacity()
     }
 
     /// Removes the oldest receive that accepts `envelope`.
@@ -72,6 +78,23 @@ impl<T> PostedQueue<T> {
         let wanted =
             |receive: &mut Receive<T>| self.index.is_empty() && receive.pattern.matches(envelope);
         self.fifo.pop_front_if(wanted).map(|receive| receive.value)
+    }
+
+    /// Some of the oldest receives, in order: those that are at hand with no search.
+    #[inline(always)]
+    pub fn oldest(&mut self) -> impl Iterator<Item = (&Pattern, &mut T)> {
+        let at_hand = if self.index.is_empty() { self.fifo.as_mut_slices().0 } else { &mut [] };
+        at_hand.iter_mut().map(|receive| (&receive.pattern, &mut receive.value))
+    }
+
+    /// Removes the first `count` of those that [`oldest`](Self::oldest) gave.
+    #[inline(always)]
+    pub fn remove_oldest(&mut self, count: usize) {
+        match count {
+            0 => {}
+            _ if count == self.fifo.len() => self.fifo.clear(),
+            _ => drop(self.fifo.drain(..count)),
+        }
     }
 
     #[inline(never)]

@@ -108,6 +108,27 @@ impl Target {
         self.unpack.is_none().then_some(self.data)
     }
 
+    /// The room, if it is contiguous.
+    #[inline(always)]
+    pub fn room(&mut self) -> Option<&mut [u8]> {
+        self.unpack.is_none().then(|| match self.capacity {
+            0 => &mut [][..],
+            // SAFETY: as promised to `new`.
+            capacity => unsafe { slice::from_raw_parts_mut(self.data, capacity) },
+        })
+    }
+
+    /// Stores a short message, or returns false if it would not fit or has to be unpacked.
+    #[inline(always)]
+    pub(crate) fn write_short(&mut self, data: &[u8]) -> bool {
+        let plain = data.len() <= self.capacity && self.unpack.is_none();
+        if plain && !data.is_empty() {
+            // SAFETY: as promised to `new`, and the length is within the capacity.
+            bytes::copy_short(unsafe { slice::from_raw_parts_mut(self.data, data.len()) }, data);
+        }
+        plain
+    }
+
     /// Stores as much of `data` at `offset` as fits; false if the callback fails.
     #[inline(always)]
     pub(crate) fn write(&mut self, offset: usize, data: &[u8]) -> bool {

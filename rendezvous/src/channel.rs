@@ -58,10 +58,19 @@ impl Channel {
         self.counts.sent_bytes = self.counts.sent_bytes.wrapping_add(len as u64);
     }
 
+    /// Undoes the payment and the counts of a message in one frame that the transport refused.
     #[inline(always)]
-    pub fn count_received(&mut self, len: usize) {
-        self.counts.received += 1;
-        self.counts.received_bytes = self.counts.received_bytes.wrapping_add(len as u64);
+    pub fn take_back(&mut self, len: usize) {
+        self.outbox.refund(len);
+        self.counts.sent -= 1;
+        self.counts.frames -= 1;
+        self.counts.sent_bytes = self.counts.sent_bytes.wrapping_sub(len as u64);
+    }
+
+    #[inline(always)]
+    pub fn count_received(&mut self, messages: u64, bytes: u64) {
+        self.counts.received += messages;
+        self.counts.received_bytes = self.counts.received_bytes.wrapping_add(bytes);
     }
 
     #[inline(always)]
@@ -91,7 +100,7 @@ impl Channel {
             Some(_) => {}
             None => self.counts.offered += 1,
         }
-        self.count_received(len);
+        self.count_received(1, len as u64);
         Ok(())
     }
 }
@@ -193,8 +202,12 @@ impl Channels {
 
     /// Whether every channel is. A close asks at each poll, so the usual answer needs no search.
     pub fn are_quiet(&self) -> bool {
-        (self.spare_queues.none_is_lent() && self.spare_receptions.none_is_lent())
-            || self.iter().all(|(_, channel)| channel.is_quiet())
+        self.hold_nothing() || self.iter().all(|(_, channel)| channel.is_quiet())
+    }
+
+    #[inline(always)]
+    pub fn hold_nothing(&self) -> bool {
+        self.spare_queues.none_is_lent() && self.spare_receptions.none_is_lent()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (PeerId, &Channel)> {

@@ -65,6 +65,21 @@ impl Completions {
         self.items.is_empty()
     }
 
+    /// Adds at most `most`, and no more than need no allocation. Says how many.
+    #[inline(always)]
+    pub fn fill(&mut self, most: usize, mut from: impl Iterator<Item = Completion>) -> usize {
+        let (spare, mut count) = (self.items.spare_capacity_mut(), 0);
+        let most = most.min(spare.len());
+        for slot in &mut spare[..most] {
+            let Some(completion) = from.next() else { break };
+            slot.write(completion);
+            count += 1;
+        }
+        // SAFETY: so many more have just been written.
+        unsafe { self.items.set_len(self.items.len() + count) };
+        count
+    }
+
     #[inline(always)]
     pub fn push(&mut self, completion: Completion) {
         self.items.push(completion);

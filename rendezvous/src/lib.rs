@@ -8,6 +8,7 @@
 //! This crate is a part of `tagwire` and has no stable interface of its own.
 
 mod buffer;
+mod burst;
 mod channel;
 mod completion;
 mod loan;

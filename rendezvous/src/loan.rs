@@ -14,6 +14,7 @@ pub(crate) struct Spares<T> {
 }
 
 impl<T> Spares<T> {
+    #[inline(always)]
     pub fn none_is_lent(&self) -> bool {
         self.lent == 0
     }

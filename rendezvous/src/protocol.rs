@@ -5,7 +5,7 @@
 
 use std::mem::MaybeUninit;
 
-use tagwire_transports::{Fault, Header, Link, PeerId, Transport, batch};
+use tagwire_transports::{Burst, Fault, Header, Link, LinkId, PeerId, Transport, batch};
 
 use crate::channel::{Channels, Status};
 use crate::completion::Completions;
@@ -62,20 +62,24 @@ impl Protocol {
     }
 
     /// Sends a small message to an open peer at once, or returns false having done nothing.
+    /// `write` is a [`Transport::send`].
     #[inline(always)]
     pub fn send_now(
         &mut self,
-        via: &mut impl Transport,
+        write: impl FnOnce(LinkId, Header, &[u8]) -> bool,
         peer: PeerId,
         bits: u64,
         word: u32,
         data: &[u8],
     ) -> bool {
         let Some(channel) = self.channels.get_mut(peer) else { return false };
-        let sent = channel.outbox.send_now(via, bits, word, data);
-        if sent {
-            channel.count_sent(data.len());
-            channel.counts.frames += 1;
+        let Some(link) = channel.outbox.pay_now(data.len()) else { return false };
+        // Counted first, so that nothing has to be remembered through the write.
+        channel.count_sent(data.len());
+        channel.counts.frames += 1;
+        let sent = write(link, Header { kind: wire::WHOLE, word, bits }, data);
+        if !sent {
+            channel.take_back(data.len());
         }
         sent
     }
@@ -115,6 +119,32 @@ impl Protocol {
         if kind != wire::WHOLE || !receiver.on_awaited(label, payload, matcher, &mut fx) {
             self.on_any_frame(peer, Header { kind, word, bits }, payload, matcher);
         }
+    }
+
+    /// If nothing is under way, a way to take a peer's next frame past the queues. That says whether
+    /// the frame is a whole message, which then counts as received.
+    #[inline(always)]
+    pub fn bypass(&mut self, peer: PeerId) -> Option<impl FnOnce(Header, usize) -> bool> {
+        if !self.channels.hold_nothing() || self.wants_flush() || self.has_completions() {
+            return None;
+        }
+        let pass = self.receiver.pass(self.channels.get_mut(peer)?)?;
+        Some(
+            #[inline(always)]
+            move |header: Header, len| header.kind == wire::WHOLE && pass(len),
+        )
+    }
+
+    /// Takes those of a peer's next frames that are plain messages, and says how many.
+    #[inline(always)]
+    pub fn on_burst<'a>(
+        &mut self,
+        peer: PeerId,
+        frames: impl Burst<'a>,
+        matcher: &mut impl Matcher,
+    ) -> usize {
+        let (receiver, mut fx) = self.split();
+        receiver.on_burst(peer, frames, matcher, &mut fx)
     }
 
     #[inline(never)]

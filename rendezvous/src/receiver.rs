@@ -2,14 +2,14 @@
 
 use slab::Slab;
 use tagwire_transports::credit::{Budget, Cost, Notice, Request};
-use tagwire_transports::{Handle, PeerId, Transport};
+use tagwire_transports::{Burst, Handle, PeerId, Transport};
 
-use crate::channel::{Channels, Status};
+use crate::channel::{Channel, Channels, Status};
 use crate::completion::Completions;
 use crate::message::{Body, Label, Pool};
 use crate::reception::{Assembly, Destination, Filling, Reception};
 use crate::wire::{Control, Offer, SendId, Violation};
-use crate::{Message, Outcome, Receive};
+use crate::{Message, Outcome, Receive, burst};
 
 /// The queues of receives and of unexpected messages, as the protocol needs them.
 pub trait Matcher {
@@ -17,6 +17,12 @@ pub trait Matcher {
     fn take(&mut self, from: PeerId, bits: u64) -> Option<Receive>;
     /// The same, or `None` if finding that receive takes a search.
     fn take_oldest(&mut self, from: PeerId, bits: u64) -> Option<Receive>;
+    /// Some of the oldest receives, in order, each with its test of an envelope.
+    fn oldest(&mut self) -> impl Iterator<Item = (impl Fn(PeerId, u64) -> bool, &mut Receive)>;
+    /// Removes the first so many of those.
+    fn remove_oldest(&mut self, count: usize);
+    /// Whether any receive waits.
+    fn is_awaiting(&self) -> bool;
     /// Keeps a message that matched none.
     fn keep(&mut self, from: PeerId, bits: u64, message: Message);
 }
@@ -90,15 +96,54 @@ impl Receiver {
         let cost = Cost::of(label.len);
         if let Some(channel) = fx.channels.get_mut(label.peer)
             && channel.expects_message()
-            && channel.share.is_ample(cost)
+            && cost.0 <= channel.share.ample()
             && let Some(receive) = matcher.take_oldest(label.peer, label.bits)
         {
             self.budget.pass(&mut channel.share, cost);
-            channel.count_received(label.len);
+            channel.count_received(1, label.len as u64);
             fx.done.push(receive.fill(label, data));
             return true;
         }
         false
+    }
+
+    /// A way to count one eager message of a peer as received, if all is in order with the peer.
+    /// It refuses a message that makes credit due.
+    #[inline(always)]
+    pub fn pass(&mut self, channel: &mut Channel) -> Option<impl FnOnce(usize) -> bool> {
+        let ample = channel.share.ample();
+        channel.expects_message().then_some(
+            #[inline(always)]
+            move |len| {
+                let passes = Cost::of(len).0 <= ample;
+                if passes {
+                    self.budget.pass(&mut channel.share, Cost::of(len));
+                    channel.count_received(1, len as u64);
+                }
+                passes
+            },
+        )
+    }
+
+    /// Takes short messages for as long as all is in order with their sender.
+    #[inline(always)]
+    pub fn on_burst<'a>(
+        &mut self,
+        peer: PeerId,
+        frames: impl Burst<'a>,
+        matcher: &mut impl Matcher,
+        fx: &mut Effects,
+    ) -> usize {
+        let Some(channel) = fx.channels.get_mut(peer).filter(|it| it.expects_message()) else {
+            return 0;
+        };
+        let Self { budget, pool, .. } = self;
+        match burst::take_in_order((peer, channel), frames.clone(), matcher, budget, fx.done) {
+            0 => {
+                burst::take_in_any_order((peer, channel), frames, matcher, (budget, pool), fx.done)
+            }
+            taken => taken,
+        }
     }
 
     /// An eager message in one piece.

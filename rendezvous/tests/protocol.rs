@@ -108,6 +108,16 @@ struct Queues {
 }
 
 impl Matcher for Queues {
+    fn is_awaiting(&self) -> bool {
+        true
+    }
+
+    fn oldest(&mut self) -> impl Iterator<Item = (impl Fn(PeerId, u64) -> bool, &mut Receive)> {
+        std::iter::empty::<(fn(PeerId, u64) -> bool, _)>()
+    }
+
+    fn remove_oldest(&mut self, _: usize) {}
+
     fn take_oldest(&mut self, _: PeerId, _: u64) -> Option<Receive> {
         self.posted.pop_front()
     }

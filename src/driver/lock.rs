@@ -56,6 +56,11 @@ impl Lock {
     }
 
     #[inline(always)]
+    pub fn is_free(&self) -> bool {
+        self.holder.load(Relaxed) == FREE
+    }
+
+    #[inline(always)]
     pub fn acquire(&self) -> Held<'_> {
         let me = this_thread();
         if self.next.load(Relaxed) != FREE || !self.try_take(me) {
@@ -72,6 +77,11 @@ impl Lock {
     /// Says that the caller is not one of the application's threads.
     pub fn be_background(&self) {
         self.background.store(this_thread(), Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn has_rivalry(&self) -> bool {
+        self.rivalry.load(Relaxed)
     }
 
     /// Whether the application's threads have met here since the last call. Of two that met, only

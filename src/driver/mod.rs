@@ -172,6 +172,29 @@ impl<C: Core> Driver<C> {
         }
     }
 
+    /// The engine, if using it takes no lock and is no call from a callback.
+    ///
+    /// # Safety
+    /// See [`Driver`]. What is done with it neither panics nor calls back, and it is let go of
+    /// before the next call.
+    #[inline(always)]
+    #[allow(clippy::mut_from_ref)]
+    pub unsafe fn alone(&self) -> Option<&mut C> {
+        // SAFETY: no other thread is in a call, and this one is not within another.
+        (!self.locking && self.shared.lock.is_free())
+            .then(|| unsafe { &mut (*self.shared.inner.get()).core })
+    }
+
+    /// Says, each time that it is asked, whether to go on waiting within one use of the engine.
+    #[inline(always)]
+    pub fn patience(&self) -> impl FnMut() -> bool {
+        let (mut looks, lock) = (self.policy.looks(), &self.shared.lock);
+        move || {
+            looks = looks.saturating_sub(1);
+            looks > 0 && !lock.has_rivalry()
+        }
+    }
+
     /// Follows a poll that did not end a wait, and says whether it gave up the core. The caller
     /// looks again after every call, and so misses nothing that happens meanwhile.
     ///

@@ -92,6 +92,12 @@ impl Policy {
         if self.neighbours.are_waiting() { CROWDED_SPINS } else { polls }
     }
 
+    /// How often to look at one ring alone: for a few microseconds, unless the core is wanted.
+    #[inline(always)]
+    pub fn looks(&self) -> u16 {
+        self.unless_crowded(2 * self.spins)
+    }
+
     /// Counts a poll, and says whether `pause` is due.
     #[inline(always)]
     pub fn is_due(&self, waiter: &mut Waiter) -> bool {

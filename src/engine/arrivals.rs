@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use tagwire_matching::{Envelope, PostedQueue, UnexpectedQueue};
 use tagwire_rendezvous::{Completion, Matcher, Message, Outcome, Protocol, Receive};
-use tagwire_transports::{Fault, Header, PeerId, Sink};
+use tagwire_transports::{Burst, Fault, Header, PeerId, Sink};
 
 use super::directory::Directory;
 
@@ -18,6 +18,23 @@ impl Matcher for Queues {
     #[inline(always)]
     fn take_oldest(&mut self, from: PeerId, bits: u64) -> Option<Receive> {
         self.posted.take_oldest(Envelope { source: from.0, bits })
+    }
+
+    #[inline(always)]
+    fn oldest(&mut self) -> impl Iterator<Item = (impl Fn(PeerId, u64) -> bool, &mut Receive)> {
+        self.posted.oldest().map(|(pattern, receive)| {
+            (|from: PeerId, bits| pattern.matches(Envelope { source: from.0, bits }), receive)
+        })
+    }
+
+    #[inline(always)]
+    fn remove_oldest(&mut self, count: usize) {
+        self.posted.remove_oldest(count);
+    }
+
+    #[inline(always)]
+    fn is_awaiting(&self) -> bool {
+        !self.posted.is_empty()
     }
 
     #[inline]
@@ -38,6 +55,19 @@ pub(super) struct Arrivals {
     pub directory: Directory,
 }
 
+impl Arrivals {
+    #[inline(always)]
+    fn wants_more(&self) -> ControlFlow<()> {
+        // Looking further would delay a completion by a cache miss, only to find a message that
+        // has no receive yet.
+        if self.queues.posted.is_empty() && self.protocol.has_completions() {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
+    }
+}
+
 impl Sink for Arrivals {
     fn introduce(&mut self, address: &[u8]) -> Option<PeerId> {
         let peer = self.directory.add(address, |_| Ok(())).ok()?;
@@ -48,13 +78,12 @@ impl Sink for Arrivals {
     #[inline(always)]
     fn frame(&mut self, from: PeerId, header: Header, payload: &[u8]) -> ControlFlow<()> {
         self.protocol.on_frame(from, header, payload, &mut self.queues);
-        // Looking further would delay this completion by a cache miss, only to find a message
-        // that has no receive yet.
-        if self.queues.posted.is_empty() && self.protocol.has_completions() {
-            ControlFlow::Break(())
-        } else {
-            ControlFlow::Continue(())
-        }
+        self.wants_more()
+    }
+
+    #[inline(always)]
+    fn burst<'a>(&mut self, from: PeerId, frames: impl Burst<'a>) -> (usize, ControlFlow<()>) {
+        (self.protocol.on_burst(from, frames, &mut self.queues), self.wants_more())
     }
 
     fn fetched(&mut self, token: u32, complete: bool) {

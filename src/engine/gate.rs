@@ -3,7 +3,7 @@
 
 use std::ops::ControlFlow;
 
-use tagwire_transports::{Fault, Header, PeerId, Sink};
+use tagwire_transports::{Burst, Fault, Header, PeerId, Sink};
 
 use crate::address::Address;
 
@@ -22,6 +22,11 @@ impl<S: Sink, F: Fn(&Address) -> bool> Sink for Gate<'_, S, F> {
     #[inline(always)]
     fn frame(&mut self, from: PeerId, header: Header, payload: &[u8]) -> ControlFlow<()> {
         self.sink.frame(from, header, payload)
+    }
+
+    #[inline(always)]
+    fn burst<'a>(&mut self, from: PeerId, frames: impl Burst<'a>) -> (usize, ControlFlow<()>) {
+        self.sink.burst(from, frames)
     }
 
     fn fetched(&mut self, token: u32, complete: bool) {

@@ -13,6 +13,7 @@ mod gate;
 mod nearness;
 mod network;
 mod routes;
+mod shortcuts;
 mod stall;
 mod survey;
 
@@ -86,6 +87,8 @@ pub struct Engine {
     activity: Activity,
     /// The latest probe that found nothing, for the stall report.
     failed_probe: Option<(Pattern, Activity)>,
+    /// Counts the calls of `recv_now`, and wraps.
+    shortcuts: u8,
     address: Box<[u8]>,
     report: bool,
     /// The process that may speak for the endpoint, until it is shut down. A forked child may not.
@@ -117,6 +120,7 @@ impl Engine {
             claimed: Slab::new(),
             activity: Activity::default(),
             failed_probe: None,
+            shortcuts: 0,
             address,
             report,
             owner,
@@ -137,7 +141,8 @@ impl Engine {
     #[inline(always)]
     pub fn send_now(&mut self, peer: PeerId, bits: u64, word: u32, data: &[u8]) -> bool {
         self.activity.advance();
-        self.arrivals.protocol.send_now(&mut self.routes, peer, bits, word, data)
+        let write = |link, header, data: &[u8]| self.routes.send(link, header, data);
+        self.arrivals.protocol.send_now(write, peer, bits, word, data)
     }
 
     /// Starts a send. If it ends at once, its completion is returned instead of queued.
@@ -157,11 +162,8 @@ impl Engine {
     /// Starts a receive. The ticket, if it has to wait for its message, can cancel it.
     #[inline(always)]
     pub fn recv(&mut self, pattern: Pattern, receive: Receive) -> Result<Option<Ticket>> {
-        let Arrivals { protocol, queues, .. } = &mut self.arrivals;
-        if queues.unexpected.is_empty()
-            && pattern.source.is_none_or(|it| protocol.is_open(PeerId(it)))
-        {
-            return Ok(Some(queues.posted.push(pattern, receive)));
+        if self.may_post(pattern.source) {
+            return Ok(Some(self.post(pattern, receive)));
         }
         // The tuple is a copy made here alone, so the path above keeps its values in registers.
         self.recv_searching((pattern, receive))

@@ -142,6 +142,22 @@ impl Routes {
         std::mem::take(&mut self.wrote)
     }
 
+    /// The common case of `send`, which cannot panic. In any other, it returns false.
+    #[inline(always)]
+    pub fn send_short(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
+        // Another transport's link has a number that shared memory never reaches.
+        self.shm.as_mut().is_some_and(
+            #[inline(always)]
+            |shm| shm.send_short(link, header, payload),
+        )
+    }
+
+    /// Shared memory, if that is all that is in use.
+    #[inline(always)]
+    pub fn only_shm(&mut self) -> Option<&mut Shm> {
+        self.shm.as_mut().filter(|_| !self.network.as_ref().is_ok_and(Network::is_used))
+    }
+
     /// What would announce a frame, if shared memory is all that is in use.
     pub fn watch(&self) -> Option<shm::Watch> {
         self.shm.as_ref().filter(|_| !self.network.as_ref().is_ok_and(Network::is_used))?.watch()

@@ -1,22 +1,42 @@
 //! Copying, tuned for the sizes that messages have.
 
-/// Copies `from` to `to`, which is as long. A few words are moved inline, which saves the call and
-/// the registers that it would spill.
+/// The most bytes that are moved inline, which saves a call and the registers that it would spill.
+pub const SHORT: usize = 48;
+
+/// Moves the first and the last `N` bytes, which cover any length from `N` to twice that.
+#[inline(always)]
+fn ends<const N: usize>(to: &mut [u8], from: &[u8]) {
+    // By value, or the compiler merges the cases into one call with a length that varies.
+    if let (Some(&first), Some(&last)) = (from.first_chunk::<N>(), from.last_chunk::<N>()) {
+        let tail = from.len() - N;
+        to[..N].copy_from_slice(&first);
+        to[tail..].copy_from_slice(&last);
+    }
+}
+
+/// Copies `from`, which has at most [`SHORT`] bytes, to `to`, which is as long.
+#[inline(always)]
+pub fn copy_short(to: &mut [u8], from: &[u8]) {
+    debug_assert!(from.len() <= SHORT);
+    let to = &mut to[..from.len()];
+    if (8..=16).contains(&from.len()) {
+        return ends::<8>(to, from);
+    }
+    match from.len() {
+        32.. => ends::<32>(to, from),
+        16.. => ends::<16>(to, from),
+        4.. => ends::<4>(to, from),
+        2.. => ends::<2>(to, from),
+        _ => ends::<1>(to, from),
+    }
+}
+
+/// Copies `from` to `to`, which is as long.
 #[inline(always)]
 pub fn copy(to: &mut [u8], from: &[u8]) {
-    /// Moves the first and the last `N` bytes, which cover any length from `N` to twice that.
-    #[inline(always)]
-    fn ends<const N: usize>(to: &mut [u8], from: &[u8]) {
-        let tail = from.len() - N;
-        to[..N].copy_from_slice(&from[..N]);
-        to[tail..].copy_from_slice(&from[tail..]);
-    }
-
     let to = &mut to[..from.len()];
     match from.len() {
-        8..=16 => ends::<8>(to, from),
-        4..=7 => ends::<4>(to, from),
-        0 => {}
+        ..=SHORT => copy_short(to, from),
         #[cfg(target_arch = "x86_64")]
         // SAFETY: the guard has found the feature.
         1024..=16384 if is_x86_feature_detected!("avx2") => unsafe { by_vectors(to, from) },

@@ -82,6 +82,11 @@ pub enum Fault {
     Other(String),
 }
 
+/// One peer's next frames, for as long as they are at hand and [short](crate::bytes::SHORT).
+pub trait Burst<'a>: Iterator<Item = (Header, &'a [u8])> + Clone {}
+
+impl<'a, T: Iterator<Item = (Header, &'a [u8])> + Clone> Burst<'a> for T {}
+
 /// Takes what a [`Transport::poll`] finds.
 pub trait Sink {
     /// Names the peer whose whole endpoint address this is, which may be a new one. A transport
@@ -91,6 +96,12 @@ pub trait Sink {
     /// Takes the next frame of a peer. `Break` says that the caller has what it waited for: the
     /// transport may leave further frames to a later poll.
     fn frame(&mut self, from: PeerId, header: Header, payload: &[u8]) -> ControlFlow<()>;
+
+    /// Takes as many of a peer's next frames as suits it, and says how many; the rest come by
+    /// `frame`. `Break` means the same as there.
+    fn burst<'a>(&mut self, _from: PeerId, _frames: impl Burst<'a>) -> (usize, ControlFlow<()>) {
+        (0, ControlFlow::Continue(()))
+    }
 
     /// Ends a [`Transport::fetch`]; the transport no longer touches its buffer. If it is not
     /// `complete`, the contents are undefined and the data has to come in frames.

@@ -7,13 +7,13 @@ mod backlog;
 mod queues;
 
 use tagwire_transports::credit::{Allowance, Cost, Notice, Request};
-use tagwire_transports::{Header, Link, LinkId, PeerId, Transport};
+use tagwire_transports::{Link, LinkId, PeerId, Transport};
 
 pub(crate) use self::queues::Queues;
 use crate::channel::Counts;
 use crate::completion::Completions;
 use crate::loan::{Loan, Spares};
-use crate::wire::{self, Control, SendId, Violation};
+use crate::wire::{Control, SendId, Violation};
 use crate::{Completion, Outcome, Source};
 
 const UNLINKED: LinkId = LinkId(u32::MAX);
@@ -79,7 +79,7 @@ impl Terms {
     }
 }
 
-/// All that changes it, but `send_now`, comes between `wake` and `rest`.
+/// All that changes it, but `pay_now`, comes between `wake` and `rest`.
 pub(crate) struct Outbox {
     terms: Terms,
     queues: Loan<Queues>,
@@ -120,24 +120,23 @@ impl Outbox {
         (self.terms.link != UNLINKED).then_some(self.terms.link)
     }
 
-    /// Sends a message in one frame now, or returns false having done nothing.
+    /// Pays for a message that may go in one frame now, and gives its link.
     #[inline(always)]
-    pub fn send_now(
-        &mut self,
-        via: &mut impl Transport,
-        bits: u64,
-        word: u32,
-        data: &[u8],
-    ) -> bool {
-        let (terms, cost) = (&mut self.terms, Cost::of(data.len()));
-        let sent = self.queues.get().is_none_or(Queues::is_clear)
-            && data.len() <= terms.eager_limit as usize
-            && terms.allowance.covers(cost)
-            && via.send(terms.link, Header { kind: wire::WHOLE, word, bits }, data);
-        if sent {
+    pub fn pay_now(&mut self, len: usize) -> Option<LinkId> {
+        let (terms, cost) = (&mut self.terms, Cost::of(len));
+        let may_go = self.queues.get().is_none_or(Queues::is_clear)
+            && len <= terms.eager_limit as usize
+            && terms.allowance.covers(cost);
+        may_go.then(|| {
             terms.allowance.pay(cost);
-        }
-        sent
+            terms.link
+        })
+    }
+
+    /// Undoes a `pay_now`.
+    #[inline(always)]
+    pub fn refund(&mut self, len: usize) {
+        self.terms.allowance.refund(Cost::of(len));
     }
 
     #[inline]
@@ -196,7 +195,7 @@ impl Outbox {
         self.queues.held().flush(&mut self.terms, via, coalesce, counts, done);
     }
 
-    /// Fails every send, for a peer that is lost, and refuses `send_now` from here on.
+    /// Fails every send, for a peer that is lost, and refuses `pay_now` from here on.
     pub fn fail(&mut self, via: &mut impl Transport, done: &mut Completions) {
         self.queues.held().fail(self.terms.link, via, done);
         self.terms = Terms::nothing_eager(self.terms.link);

@@ -37,10 +37,10 @@ impl Share {
         self.lent.checked_sub(cost.0).map(|lent| self.lent = lent).is_some()
     }
 
-    /// Whether this cost can be charged without making a top-up due.
+    /// How much can be charged without making a top-up due.
     #[inline(always)]
-    pub fn is_ample(&self, cost: Cost) -> bool {
-        self.lent.checked_sub(cost.0).is_some_and(|left| left >= self.low)
+    pub fn ample(&self) -> u64 {
+        self.lent.saturating_sub(self.low)
     }
 
     /// Whether [`Budget::top_up`] is due.
@@ -117,7 +117,7 @@ impl Budget {
         self.free += cost.0;
     }
 
-    /// Charges and consumes a cost for which the share [is ample](Share::is_ample).
+    /// Charges and consumes a cost of at most what is [ample](Share::ample).
     #[inline(always)]
     pub fn pass(&mut self, share: &mut Share, cost: Cost) {
         share.lent -= cost.0;

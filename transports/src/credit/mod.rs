@@ -28,6 +28,12 @@ impl Cost {
     pub fn of(len: usize) -> Self {
         Self(len as u64 + ENVELOPE)
     }
+
+    /// The cost of so many messages that have so many bytes together.
+    #[inline(always)]
+    pub fn of_many(messages: usize, bytes: u64) -> Self {
+        Self(bytes + messages as u64 * ENVELOPE)
+    }
 }
 
 /// What a sender tells a receiver.

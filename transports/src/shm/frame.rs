@@ -5,16 +5,20 @@
 //! ```
 //! The payload follows the header at once, or starts on the next line if the frame is `aligned`.
 
+use std::marker::PhantomData;
 use std::slice;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Acquire;
 
 use super::layout::LINE;
-use super::ring::Words;
+use super::ring::{Consumer, Words};
 use super::segment::Ring;
-use crate::Header;
+use crate::{Header, bytes};
 
 const HEADER: usize = 16;
 /// The most payload that shares a line with its header.
 pub(super) const ONE_LINE: usize = LINE - HEADER;
+const _: () = assert!(ONE_LINE == bytes::SHORT);
 const ALIGNED: u32 = 1 << 29;
 /// From this size up a payload is aligned: one more line costs less than a misaligned copy.
 const ALIGN_FROM: usize = 1024;
@@ -48,12 +52,6 @@ impl Tag {
     #[inline(always)]
     pub fn len(self) -> usize {
         ((self.0 & !ALIGNED) >> 8) as usize
-    }
-
-    /// Whether the frame is one line long, and for the sink.
-    #[inline(always)]
-    pub fn is_short(self) -> bool {
-        self.0 >> 8 <= ONE_LINE as u32 && self.kind() < Header::RESERVED
     }
 
     #[inline(always)]
@@ -90,6 +88,21 @@ pub(super) unsafe fn write(
     }
 }
 
+/// The same for a copy of a payload that fits one line.
+///
+/// # Safety
+/// The caller has reserved that line.
+#[inline(always)]
+pub(super) unsafe fn write_short(start: *mut u8, header: Header, payload: &[u8]) -> Tag {
+    // SAFETY: as in `write`.
+    unsafe {
+        start.add(4).cast::<u32>().write(header.word);
+        start.add(8).cast::<u64>().write(header.bits);
+        bytes::copy_short(slice::from_raw_parts_mut(start.add(HEADER), ONE_LINE), payload);
+    }
+    Tag::new(header.kind, 0, payload.len())
+}
+
 /// The frame at `line`, or `None` if its tag claims lines beyond the ring.
 ///
 /// # Safety
@@ -101,14 +114,45 @@ pub(super) unsafe fn read(ring: &Ring, line: u32, tag: Tag) -> Option<(Header, &
         .then(|| unsafe { view(ring.line(line), tag, tag.offset(), tag.len()) })
 }
 
-/// The same for a frame that [is short](Tag::is_short), which cannot leave the ring.
-///
-/// # Safety
-/// As for [`read`].
-#[inline(always)]
-pub(super) unsafe fn read_short(ring: &Ring, line: u32, tag: Tag) -> (Header, &[u8]) {
-    // SAFETY: the frame is this one line, and the caller vouches for the rest.
-    unsafe { view(ring.line(line), tag, HEADER, (tag.0 >> 8) as usize) }
+/// The frames from some line on, up to the first that is not one line long and for the sink.
+#[derive(Clone)]
+pub(super) struct ShortFrames<'a> {
+    next: *mut u8,
+    end: *mut u8,
+    lap: u32,
+    ring: PhantomData<&'a Ring>,
+}
+
+impl<'a> ShortFrames<'a> {
+    /// At most `most` of them. The borrow keeps them from being released.
+    #[inline(always)]
+    pub fn new(consumer: &'a Consumer<Ring>, most: u32) -> Self {
+        let (ring, (line, _, lap)) = (consumer.words(), consumer.awaited());
+        let (next, count) = (ring.line(line), most.min(ring.lines() - line));
+        Self { next, end: next.wrapping_add(count as usize * LINE), lap, ring: PhantomData }
+    }
+}
+
+impl<'a> Iterator for ShortFrames<'a> {
+    type Item = (Header, &'a [u8]);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.next == self.end {
+            return None;
+        }
+        // SAFETY: the line lies in the ring, and is aligned.
+        let tag = unsafe { AtomicU32::from_ptr(self.next.cast()) }.load(Acquire) ^ self.lap;
+        // Another lap, the aligned flag or a kind of the transport's own ends up in the high bits.
+        let len = (tag & !u32::from(Header::RESERVED - 1)).rotate_right(8) as usize;
+        if len > ONE_LINE {
+            return None;
+        }
+        // SAFETY: the frame is published, is this one line, and is not released during `'a`.
+        let frame = unsafe { view(self.next, Tag(tag), HEADER, len) };
+        self.next = self.next.wrapping_add(LINE);
+        Some(frame)
+    }
 }
 
 /// # Safety

@@ -11,9 +11,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use hashbrown::HashMap;
 
 use super::alarm::Alarm;
-use super::frame::{self, JUMP, Tag};
+use super::frame::{self, JUMP, ShortFrames, Tag};
 use super::layout::{LARGE_RINGS, Lobby, SEATS, hung_up};
-use super::ring::Consumer;
+use super::ring::{Consumer, Words};
 use super::seats::{self, State};
 use super::segment::{Ring, Segment};
 use super::watch::Watch;
@@ -22,7 +22,7 @@ use crate::{Header, MAX_ADDRESS, PeerId, Sink};
 /// How many idle seats are polled directly.
 const POLLED: usize = 16;
 /// How many frames one sender delivers before the next gets its turn.
-const TURN: usize = 64;
+const TURN: u32 = 64;
 
 /// Takes what the inbox finds besides frames for the [`Sink`].
 pub(super) trait Events {
@@ -55,21 +55,42 @@ impl Drained {
 }
 
 impl Sender {
+    /// Delivers a first short frame by the quickest way, since it may be all that is awaited.
     #[inline(always)]
+    fn poll(&mut self, sink: &mut impl Sink, events: &mut impl Events) -> Drained {
+        if self.consumer.peek().is_none() {
+            return Drained::Nothing;
+        }
+        let Some((header, payload)) = ShortFrames::new(&self.consumer, 1).next() else {
+            return self.drain(sink, events);
+        };
+        let flow = sink.frame(self.peer, header, payload);
+        self.consumer.release(1);
+        if flow.is_break() || matches!(self.drain(sink, events), Drained::Enough) {
+            return Drained::Enough;
+        }
+        Drained::Some
+    }
+
+    /// Delivers a turn's worth of frames.
+    #[inline(never)]
     fn drain(&mut self, sink: &mut impl Sink, events: &mut impl Events) -> Drained {
-        let mut drained = Drained::Nothing;
-        for _ in 0..TURN {
-            let Some((line, tag)) = self.consumer.peek() else { break };
-            let tag = Tag(tag);
-            let taken = if tag.is_short() {
-                // SAFETY: `peek` found the frame, and the payload is last used before `release`.
-                let (header, payload) =
-                    unsafe { frame::read_short(self.consumer.words(), line, tag) };
-                let flow = sink.frame(self.peer, header, payload);
-                self.consumer.release(1);
-                Drained::after(flow)
+        let (mut drained, mut left) = (Drained::Nothing, TURN);
+        while left > 0
+            && let Some((line, tag)) = self.consumer.peek()
+        {
+            let (count, flow) = match Tag(tag).len() {
+                ..=frame::ONE_LINE => sink.burst(self.peer, ShortFrames::new(&self.consumer, left)),
+                _ => (0, Continue(())),
+            };
+            // Whatever a sink says, the cursor stays in the ring.
+            let count = (count as u32).min(left).min(self.consumer.words().lines() - line);
+            left -= count.max(1);
+            let taken = if count == 0 {
+                self.take_any(line, Tag(tag), sink, events)
             } else {
-                self.take_any(line, tag, sink, events)
+                self.consumer.release_short(count);
+                Drained::after(flow)
             };
             match taken {
                 Drained::Nothing => break,
@@ -103,7 +124,7 @@ impl Sender {
                 return Drained::Some;
             }
             "a jump to a ring that it does not hold"
-        // SAFETY: as in `drain`, which found this frame and has not released it.
+        // SAFETY: `peek` found the frame, and the payload is last used before `release`.
         } else if let Some((header, payload)) = unsafe { frame::read(ring, line, tag) } {
             // Asked for together, the lines arrive in little more time than one.
             (line + 1..line + tag.lines()).for_each(|line| ring.prepare_to_read(line));
@@ -171,13 +192,33 @@ impl Inbox {
         for _ in 0..self.polled.len() {
             let turn = if self.turn < self.polled.len() { self.turn } else { 0 };
             self.turn = turn + 1;
-            match self.polled[turn].drain(sink, events) {
+            match self.polled[turn].poll(sink, events) {
                 Drained::Nothing => {}
                 Drained::Some => any = true,
                 Drained::Enough => return true,
             }
         }
         any
+    }
+
+    /// Looks at one sender's ring for as long as `patient` says, and offers its next frame to
+    /// `take`, which may leave it. Nothing else is looked at.
+    #[inline(always)]
+    pub fn await_frame<T>(
+        &mut self,
+        from: PeerId,
+        mut patient: impl FnMut() -> bool,
+        take: impl FnOnce(Header, &[u8]) -> Option<T>,
+    ) -> Option<T> {
+        let consumer = &mut self.polled.iter_mut().find(|sender| sender.peer == from)?.consumer;
+        let (line, tag) = consumer.await_frame(&mut patient)?;
+        let (ring, tag) = (consumer.words(), Tag(tag));
+        // SAFETY: the frame was just found, and the payload is last used before `release`.
+        let (header, payload) = unsafe { frame::read(ring, line, tag) }?;
+        (line + 1..line + tag.lines()).for_each(|line| ring.prepare_to_read(line));
+        let taken = (header.kind < Header::RESERVED).then(|| take(header, payload))??;
+        consumer.release(tag.lines());
+        Some(taken)
     }
 
     #[cold]

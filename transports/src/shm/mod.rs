@@ -129,7 +129,34 @@ impl Shm {
 
     /// What would announce a frame, unless there is copying to do as well.
     pub fn watch(&self) -> Option<Watch> {
-        (self.fetcher.is_idle() && self.mail.assistant.is_idle()).then(|| self.inbox.watch())
+        self.has_no_copying().then(|| self.inbox.watch())
+    }
+
+    /// Waits for one peer's next frame while `patient` says so, and offers it to `take`, which may
+    /// leave it to a poll. It does nothing if there is copying to do.
+    #[inline(always)]
+    pub fn await_frame<T>(
+        &mut self,
+        from: PeerId,
+        patient: impl FnMut() -> bool,
+        take: impl FnOnce(Header, &[u8]) -> Option<T>,
+    ) -> Option<T> {
+        if self.has_no_copying() { self.inbox.await_frame(from, patient, take) } else { None }
+    }
+
+    #[inline(always)]
+    fn has_no_copying(&self) -> bool {
+        self.fetcher.is_idle() && self.mail.assistant.is_idle()
+    }
+
+    /// The common case of [`Transport::send`], which cannot panic: a short payload, with room
+    /// known to be there. In any other, or for no link of this transport, it returns false.
+    #[inline(always)]
+    pub fn send_short(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
+        match self.links.outbound(link) {
+            Some(outbound) => outbound.send_short(header, payload),
+            None => false,
+        }
     }
 
     /// The process behind an address, or why this transport cannot reach it.
@@ -249,7 +276,7 @@ impl Transport for Shm {
     #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         let mut worked = self.inbox.poll(sink, &mut self.mail);
-        if !self.fetcher.is_idle() || !self.mail.assistant.is_idle() {
+        if !self.has_no_copying() {
             worked |= self.copy(sink);
         } else if self.pulse.is_due() {
             self.links.check(&self.inbox);

@@ -1,12 +1,13 @@
 //! The sending side of a pair: a seat in the peer's segment, and the ring that goes with it.
 
 use std::io;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use super::address::Address;
 use super::alarm::Alarm;
 use super::frame::{self, JUMP, Tag};
-use super::layout::{Lobby, SEATS, hung_up};
+use super::layout::{LINE, Lobby, SEATS, hung_up};
 use super::ring::Producer;
 use super::seats::{self, State};
 use super::segment::{Ring, Segment};
@@ -15,7 +16,7 @@ use crate::{Fault, Header, Lane, bytes};
 /// How many lines ahead of a short frame the producer asks for ownership. A burst of frames would
 /// otherwise take its cache misses one after another; much further, and the consumer's own
 /// prefetching takes the line back before it is written.
-const AHEAD: u32 = 4;
+const AHEAD: usize = 4;
 /// A payload up to this size has all its lines asked for at once; a longer copy gets up to speed
 /// by itself.
 const PREFETCHED: usize = 4 << 10;
@@ -96,14 +97,27 @@ impl Outbound {
     /// Sends a payload in one frame, if it is short enough and there is room.
     #[inline(always)]
     pub fn send(&mut self, header: Header, payload: &[u8]) -> bool {
-        if payload.len() <= frame::ONE_LINE
-            && let Some(line) = self.producer.reserve_known(1)
-        {
-            self.write_copy(line, header, payload);
-            self.producer.words().prepare_to_write(line + AHEAD);
-            return true;
+        self.send_short(header, payload)
+            || self.send_any(header.kind, header.word, header.bits, payload)
+    }
+
+    /// The common case of `send`. In any other, it returns false having done nothing.
+    #[inline(always)]
+    pub fn send_short(&mut self, header: Header, payload: &[u8]) -> bool {
+        if payload.len() > frame::ONE_LINE {
+            return false;
         }
-        self.send_any(header.kind, header.word, header.bits, payload)
+        let Some((line, lap)) = self.producer.take_line() else { return false };
+        let ring = self.producer.words();
+        let start = ring.line(line);
+        // SAFETY: the line is taken, and starts with its stamp.
+        unsafe {
+            let tag = frame::write_short(start, header, payload);
+            AtomicU32::from_ptr(start.cast()).store(lap | tag.0, Release);
+        }
+        Ring::prepare_to_write(start.wrapping_add(AHEAD * LINE));
+        self.announce();
+        true
     }
 
     #[inline(never)]
@@ -153,11 +167,16 @@ impl Outbound {
     fn write(&mut self, line: u32, room: usize, fill: impl FnOnce(&mut [u8]) -> (Header, usize)) {
         if room > frame::ONE_LINE && room <= PREFETCHED {
             let lines = line + 1..line + Tag::new(0, room, room).lines();
-            lines.for_each(|line| self.producer.words().prepare_to_write(line));
+            lines.for_each(|line| Ring::prepare_to_write(self.producer.words().line(line)));
         }
         // SAFETY: every caller has reserved those lines.
         let tag = unsafe { frame::write(self.producer.words(), line, room, fill) };
         self.producer.publish(tag.lines(), tag.0);
+        self.announce();
+    }
+
+    #[inline(always)]
+    fn announce(&self) {
         // Without a fence this can miss a consumer that is just parking; its sweep finds the frame.
         if self.producer.words().seat().parked.load(Relaxed) != 0 {
             self.ring_bell();

@@ -178,15 +178,13 @@ impl Ring {
         self.start.as_ptr().wrapping_add(line as usize * LINE)
     }
 
-    /// Hints that a line, if the ring has it, is about to be written.
+    /// Hints that the line at an address, which may lie past the ring, is about to be written.
     #[inline(always)]
-    pub fn prepare_to_write(&self, line: u32) {
+    pub fn prepare_to_write(line: *mut u8) {
         #[cfg(target_arch = "x86_64")]
-        if line < self.lines {
-            // SAFETY: a prefetch changes no memory, and a processor without it ignores it.
-            unsafe {
-                std::arch::asm!("prefetchw [{}]", in(reg) self.line(line), options(nostack, preserves_flags, readonly));
-            }
+        // SAFETY: a prefetch changes no memory and never faults; a processor without it ignores it.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, preserves_flags, readonly));
         }
     }
 

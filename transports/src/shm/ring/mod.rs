@@ -132,6 +132,24 @@ impl<W: Words> Producer<W> {
         (self.cursor.at + lines <= self.clear_until).then_some(self.cursor.at)
     }
 
+    /// Takes one line for a data frame, if that needs no look at shared memory and no wrap. It gives
+    /// the line and its lap; the caller publishes the frame by storing its stamp, with `Release`.
+    #[inline(always)]
+    pub fn take_line(&mut self) -> Option<(u32, u32)> {
+        let Cursor { at, lap, .. } = self.cursor;
+        let began = self.began_frame.get_mut(at as usize..at as usize + 2)?;
+        if at >= self.clear_until {
+            return None;
+        }
+        began[0] = true;
+        let is_stale = !began[1];
+        self.cursor.advance(1);
+        if is_stale {
+            self.words.store_stamp(at + 1, 0, Relaxed);
+        }
+        Some((at, lap))
+    }
+
     /// The first line of room for a frame of at most `max_lines`. Pairs with `publish`.
     pub fn reserve(&mut self, lines: u32, lane: Lane) -> Option<u32> {
         let (mut free, credit) = self.look();
@@ -250,6 +268,20 @@ impl<W: Words> Consumer<W> {
         }
     }
 
+    /// Does `peek` once there is a stamp, unless `patient` says first that it is time to give up.
+    #[inline(always)]
+    pub fn await_frame(&mut self, mut patient: impl FnMut() -> bool) -> Option<(u32, u32)> {
+        let Cursor { at, lap, .. } = self.cursor;
+        loop {
+            match self.words.load_stamp(at, Acquire) ^ lap {
+                tag @ ..SKIP => return Some((at, tag)),
+                SKIP => return self.peek(),
+                _ if patient() => {}
+                _ => return None,
+            }
+        }
+    }
+
     /// The line of the next stamp, the bits of that which make it valid, and their value then.
     pub fn awaited(&self) -> (u32, u32, u32) {
         (self.cursor.at, LAP_MASK, self.cursor.lap)
@@ -262,6 +294,13 @@ impl<W: Words> Consumer<W> {
         if self.cursor.at >= self.tell_at {
             self.tell();
         }
+    }
+
+    /// Gives back so many frames of one line each, which lie within the ring.
+    #[inline(always)]
+    pub fn release_short(&mut self, frames: u32) {
+        self.cursor.frames = self.cursor.frames.wrapping_add(frames).wrapping_sub(1);
+        self.release(frames);
     }
 
     /// Follows the jump that `peek` found.

@@ -1,0 +1,83 @@
+//! The commonest cases of sending and receiving, in as few instructions as they can take.
+//!
+//! Each does what the general call would, or else nothing, and the caller then makes that call.
+
+use tagwire_matching::{Envelope, Pattern, Ticket};
+use tagwire_rendezvous::{Receive, Target};
+use tagwire_transports::{PeerId, bytes};
+
+use super::arrivals::Arrivals;
+use super::{Engine, Found};
+
+/// One in so many receives takes the general way, which also polls everything else.
+const RECEIVES_PER_POLL: u8 = 64;
+
+impl Engine {
+    /// Sends a short message over shared memory. It cannot panic, and a closed engine refuses it.
+    #[inline(always)]
+    pub fn send_short(&mut self, peer: PeerId, bits: u64, word: u32, data: &[u8]) -> bool {
+        if data.len() > bytes::SHORT {
+            return false;
+        }
+        self.activity.advance();
+        self.arrivals.protocol.send_now(
+            #[inline(always)]
+            |link, header, data: &[u8]| self.routes.send_short(link, header, data),
+            peer,
+            bits,
+            word,
+            data,
+        )
+    }
+
+    /// Whether a receive from this source would only have to [wait](Self::post).
+    #[inline(always)]
+    pub fn may_post(&self, source: Option<u32>) -> bool {
+        let Arrivals { protocol, queues, .. } = &self.arrivals;
+        queues.unexpected.is_empty()
+            && source.is_none_or(|it| protocol.is_open(PeerId(it)))
+            && self.is_open()
+            && queues.posted.has_room()
+    }
+
+    /// Posts a receive. After a `may_post` that was true, it cannot panic.
+    #[inline(always)]
+    pub fn post(&mut self, pattern: Pattern, receive: Receive) -> Ticket {
+        self.arrivals.queues.posted.push(pattern, receive)
+    }
+
+    /// Receives the source's next message straight from its ring, if nothing else is under way and
+    /// it comes while `patient` says to wait.
+    #[inline(always)]
+    pub fn recv_now(
+        &mut self,
+        pattern: Pattern,
+        target: &mut Target,
+        patient: impl FnMut() -> bool,
+    ) -> Option<Found> {
+        let (peer, room) = (pattern.source?, target.room()?);
+        self.shortcuts = self.shortcuts.wrapping_add(1);
+        let Arrivals { protocol, queues, .. } = &mut self.arrivals;
+        if self.shortcuts.is_multiple_of(RECEIVES_PER_POLL)
+            || !(queues.posted.is_empty() && queues.unexpected.is_empty() && self.owner.is_some())
+        {
+            return None;
+        }
+        let (shm, is_whole) = (self.routes.only_shm()?, protocol.bypass(PeerId(peer))?);
+        let found = shm.await_frame(
+            PeerId(peer),
+            patient,
+            #[inline(always)]
+            |header, data| {
+                let (bits, len) = (header.bits, data.len());
+                let wanted = pattern.matches(Envelope { source: peer, bits }) && len <= room.len();
+                (wanted && is_whole(header, len)).then(|| {
+                    bytes::copy(room, data);
+                    Found { bits, len, peer, word: header.word }
+                })
+            },
+        )?;
+        self.activity.advance();
+        Some(found)
+    }
+}
