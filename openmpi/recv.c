@@ -87,6 +87,15 @@ static __attribute__((noinline)) int irecv_any(void *base, size_t count, ompi_da
 /* Starts a receive that `tagwire_post` has refused. */
 static __attribute__((noinline)) int start_plain(tw_request *request) {
     const tw_plain *it = &request->plain;
+    tagwire_found found;
+    if (tagwire_recv_waiting(tw_endpoint, it->source, it->bits, it->data,
+                             request->operation.capacity, &found)) {
+        request->super.req_status = (ompi_status_public_t){
+            .MPI_SOURCE = (int)found.word, .MPI_TAG = (int)found.bits, ._ucount = found.len};
+        request->super.req_complete = REQUEST_COMPLETED;
+        request->references = 1;
+        return MPI_SUCCESS;
+    }
     tagwire_recv_args args = {it->data, request->operation.capacity, NULL,
                               (uintptr_t)&request->operation};
     if (tagwire_recv(tw_endpoint, it->source, it->bits, 0, &args, &request->ticket))

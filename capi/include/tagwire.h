@@ -103,6 +103,10 @@ uint64_t tagwire_post(tagwire_endpoint *endpoint, uint32_t source, uint64_t bits
 bool tagwire_recv_now(tagwire_endpoint *endpoint, uint32_t source, uint64_t bits, void *data,
                       size_t capacity, tagwire_found *found);
 
+/* The same for a tiny message that has come already. */
+bool tagwire_recv_waiting(tagwire_endpoint *endpoint, uint32_t source, uint64_t bits, void *data,
+                          size_t capacity, tagwire_found *found);
+
 /* Sends a small message at once, with no completion, or does nothing and returns false. */
 bool tagwire_send_now(tagwire_endpoint *endpoint, uint32_t peer, uint64_t bits, uint32_t word,
                       const void *data, size_t len);

@@ -167,6 +167,23 @@ unsafe extern "C" fn tagwire_post(
 }
 
 #[unsafe(no_mangle)]
+unsafe extern "C" fn tagwire_recv_waiting(
+    endpoint: &Endpoint,
+    source: u32,
+    bits: u64,
+    data: *mut u8,
+    capacity: usize,
+    found: Out<Found>,
+) -> bool {
+    // SAFETY: the header's contract. The call does not call back, and panics only if memory ends.
+    unsafe {
+        let Some(engine) = endpoint.0.alone().filter(|it| it.is_open()) else { return false };
+        let mut target = Target::new(data, capacity, None);
+        engine.recv_waiting(pattern(source, bits, 0), &mut target).map(|it| found.write(it)).is_some()
+    }
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn tagwire_recv_now(
     endpoint: &Endpoint,
     source: u32,

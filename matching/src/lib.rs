@@ -17,26 +17,27 @@
 //!
 //! # Cost
 //!
-//! New entries join a plain FIFO, and traffic that matches in order never leaves it. A search that
-//! has to step over more than a few entries moves them to a hash index. An entry moves at most
-//! once, so the amortised cost of an operation does not depend on the depth of the queue.
+//! Entries wait in one array, in order, and traffic that matches in order touches nothing else. A
+//! search that has to step over more than a few entries turns to a hash table of their positions,
+//! which it first brings up to date. So the amortised cost of matching does not depend on the depth
+//! of the queue.
 //!
-//! The index has a table for each *class* of pattern: an ignore mask, with or without a source.
-//! MPI uses four classes.
+//! There is a table for each *class* of pattern: an ignore mask, with or without a source. MPI uses
+//! four classes.
 //!
 //! # Limits
 //!
 //! - A queue indexes eight classes at a time. Further ones match correctly, at the cost of a list.
+//! - Cancelling an old receive can take a binary search.
 //! - A queue keeps the memory of its greatest depth, so that the steady state does not allocate.
-//! - A queue panics if it has to index more than 2<sup>32</sup> - 1 entries.
+//! - A queue panics if it has to hold more than 2<sup>30</sup> entries.
 
 #![forbid(unsafe_code)]
 
-mod chain;
-mod class;
-mod fifo;
+mod line;
 mod pattern;
 mod posted;
+mod table;
 #[cfg(test)]
 mod tests;
 mod unexpected;

@@ -1,14 +1,14 @@
 //! The queue of receives that wait for a message.
 //!
-//! Receives are numbered as they are posted, and no number is used twice. Every receive in the
-//! index is older than every receive in the FIFO, so a search tries the index first.
+//! Receives are numbered as they are posted, and no number is used twice. Once a search needs
+//! tables, each receive is in that of its class, or else in the overflow. The oldest match is then
+//! the first in line of what each of those offers.
 
-mod index;
+use std::cmp::Ordering;
 
-use std::collections::VecDeque;
-
-use self::index::Index;
-use crate::{Envelope, Pattern, fifo};
+use crate::line::{Line, SHORT};
+use crate::table::{self, Key, MAX_CLASSES, Mask, Table};
+use crate::{Envelope, Pattern, work};
 
 /// Names one receive of the queue that gave it, for [`PostedQueue::cancel`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,24 +29,39 @@ impl Ticket {
     }
 }
 
-#[derive(Debug)]
-struct Receive<T> {
+#[derive(Clone, Copy, Debug)]
+struct Posting {
     pattern: Pattern,
     number: u64,
-    value: T,
+}
+
+impl Key for Posting {
+    #[inline(always)]
+    fn envelope(&self) -> Envelope {
+        self.pattern.example()
+    }
+
+    #[inline(always)]
+    fn is_of(&self, class: Mask) -> bool {
+        Mask::of(&self.pattern) == class
+    }
 }
 
 /// Receives that wait for a message, in the order that they were posted.
 #[derive(Debug)]
 pub struct PostedQueue<T> {
-    fifo: VecDeque<Receive<T>>,
+    line: Line<Posting, T>,
     last_number: u64,
-    index: Index<T>,
+    tables: Vec<Table>,
+    /// While there are tables: every receive before this position has one, or is in `overflow`.
+    sorted: usize,
+    overflow: Vec<usize>,
 }
 
 impl<T> Default for PostedQueue<T> {
     fn default() -> Self {
-        Self { fifo: VecDeque::new(), last_number: 0, index: Index::new() }
+        let (tables, overflow) = (Vec::new(), Vec::new());
+        Self { line: Line::default(), last_number: 0, tables, sorted: 0, overflow }
     }
 }
 
@@ -55,92 +70,133 @@ impl<T> PostedQueue<T> {
     #[inline(always)]
     pub fn push(&mut self, pattern: Pattern, value: T) -> Ticket {
         let number = self.last_number + 1;
+        self.line.push(Posting { pattern, number }, value);
         self.last_number = number;
-        self.fifo.push_back(Receive { pattern, number, value });
         Ticket(number)
     }
 
-    /// Whether a push would allocate nothing.
+    /// Whether a push would neither allocate nor panic.
     #[inline(always)]
     pub fn has_room(&self) -> bool {
-        self.fifo.len() != self.fifo.capacity()
+        self.line.has_room()
     }
 
     /// Removes the oldest receive that accepts `envelope`.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, envelope: Envelope) -> Option<T> {
-        self.take_oldest(envelope).or_else(|| self.search_and_take(envelope))
+        let at = match self.line.front_if(|it| it.pattern.matches(envelope)) {
+            Some(front) => front,
+            None if self.len() <= 1 => return None,
+            None => self.search(envelope)?,
+        };
+        self.line.take(at)
     }
 
-    /// The same, if that receive is the oldest of all and no search is needed to know it.
+    /// The same, if that receive is the oldest of all.
     #[inline(always)]
     pub fn take_oldest(&mut self, envelope: Envelope) -> Option<T> {
-        let wanted =
-            |receive: &mut Receive<T>| self.index.is_empty() && receive.pattern.matches(envelope);
-        self.fifo.pop_front_if(wanted).map(|receive| receive.value)
+        self.line.take(self.line.front_if(|it| it.pattern.matches(envelope))?)
     }
 
-    /// Some of the oldest receives, in order: those that are at hand with no search.
+    /// Some of the oldest receives, in order.
     #[inline(always)]
     pub fn oldest(&mut self) -> impl Iterator<Item = (&Pattern, &mut T)> {
-        let at_hand = if self.index.is_empty() { self.fifo.as_mut_slices().0 } else { &mut [] };
-        at_hand.iter_mut().map(|receive| (&receive.pattern, &mut receive.value))
+        self.line.oldest().map(|(posting, value)| (&posting.pattern, value))
     }
 
     /// Removes the first `count` of those that [`oldest`](Self::oldest) gave.
     #[inline(always)]
     pub fn remove_oldest(&mut self, count: usize) {
-        match count {
-            0 => {}
-            _ if count == self.fifo.len() => self.fifo.clear(),
-            _ => drop(self.fifo.drain(..count)),
+        self.line.remove_oldest(count);
+    }
+
+    #[inline(always)]
+    fn search(&mut self, envelope: Envelope) -> Option<usize> {
+        match &mut self.tables[..] {
+            [only, ..] if self.line.tables == 1 && self.sorted == self.line.span().end => {
+                only.find(&self.line, envelope)
+            }
+            _ => self.search_all(envelope),
         }
     }
 
     #[inline(never)]
-    fn search_and_take(&mut self, envelope: Envelope) -> Option<T> {
-        if let Some(value) = self.index.take(envelope) {
-            return Some(value);
+    fn search_all(&mut self, envelope: Envelope) -> Option<usize> {
+        let wanted = |it: &Posting| it.pattern.matches(envelope);
+        if self.line.tables == 0 {
+            let near = self.line.scan(SHORT, wanted);
+            if near.is_some() || self.line.span().len() <= SHORT {
+                return near;
+            }
+            self.sorted = self.line.span().start;
+            self.overflow.clear();
         }
-        let position = self.search_fifo(|receive| receive.pattern.matches(envelope))?;
-        self.fifo.remove(position).map(|receive| receive.value)
+        self.sort();
+        let Self { line, tables, overflow, .. } = self;
+        overflow.retain(|&at| line.get(at).is_some());
+        let overflown = overflow.iter().copied().find(|&at| wanted(line.key(at)));
+        let offered = tables[..line.tables].iter_mut().filter_map(|it| it.find(line, envelope));
+        offered.chain(overflown).min()
+    }
+
+    /// Opens a table for the class of each new receive, as far as there are tables.
+    fn sort(&mut self) {
+        let mut known = None;
+        for at in self.sorted..self.line.span().end {
+            let class = Mask::of(&self.line.key(at).pattern);
+            if known == Some(class) {
+                continue;
+            }
+            if !self.tables[..self.line.tables].iter().any(|table| table.class() == class) {
+                if self.line.tables == MAX_CLASSES {
+                    self.overflow.push(at);
+                    continue;
+                }
+                table::open(&mut self.tables, &mut self.line, class);
+            }
+            known = Some(class);
+        }
+        self.sorted = self.line.span().end;
     }
 
     /// Removes the receive that `ticket` names, if it is still waiting.
-    pub fn cancel(&mut self, ticket: Ticket) -> Option<T> {
-        let Ticket(number) = ticket;
-        if self.fifo.front().is_none_or(|front| number < front.number) {
-            return self.index.cancel(number);
+    pub fn cancel(&mut self, Ticket(number): Ticket) -> Option<T> {
+        let mut span = self.line.span();
+        // Numbers and positions go up together, but for the holes that have been closed.
+        let newer = usize::try_from(self.last_number.checked_sub(number)?).ok()?;
+        let mut at = span.end.saturating_sub(newer.saturating_add(1)).max(span.start);
+        while span.contains(&at) {
+            work::step();
+            match self.line.key(at).number.cmp(&number) {
+                Ordering::Equal => return self.line.take(at),
+                Ordering::Less => span.start = at + 1,
+                Ordering::Greater => span.end = at,
+            }
+            at = span.start.midpoint(span.end);
         }
-        let position = self.search_fifo(|receive| receive.number >= number)?;
-        if self.fifo[position].number != number {
-            return None;
-        }
-        self.fifo.remove(position).map(|receive| receive.value)
+        None
+    }
+
+    /// Every receive, oldest first.
+    pub fn iter(&self) -> impl Iterator<Item = (&Pattern, &T)> {
+        self.line.iter().map(|(posting, value)| (&posting.pattern, value))
     }
 
     /// Removes the receives that `wanted` picks, oldest first. It visits every receive.
     pub fn take_where(&mut self, mut wanted: impl FnMut(&Pattern, &T) -> bool) -> Vec<T> {
-        let mut wanted = |receive: &Receive<T>| wanted(&receive.pattern, &receive.value);
-        let mut taken = self.index.take_where(&mut wanted);
-        fifo::take_where(&mut self.fifo, wanted, |receive| taken.push(receive.value));
-        taken
+        let taken = self.line.take_where(|posting, value| wanted(&posting.pattern, value));
+        taken.into_iter().map(|(_, value)| value).collect()
     }
 
     /// How many receives are waiting.
-    #[inline]
+    #[inline(always)]
     pub fn len(&self) -> usize {
-        self.fifo.len() + self.index.len()
+        self.line.len()
     }
 
     /// Whether no receive is waiting.
-    #[inline]
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.fifo.is_empty() && self.index.is_empty()
-    }
-
-    #[inline]
-    fn search_fifo(&mut self, wanted: impl Fn(&Receive<T>) -> bool) -> Option<usize> {
-        fifo::search(&mut self.fifo, wanted, |receive| self.index.push(receive))
+        self.len() == 0
     }
 }

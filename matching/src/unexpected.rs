@@ -1,92 +1,138 @@
 //! The queue of messages that wait for a receive.
 //!
-//! Every message in the index is older than every message in the FIFO, so a search tries the index
-//! first.
+//! A class gets a table of all the messages when it is first asked for, and keeps that until the
+//! positions change or another class earns its place.
 
-mod index;
+use crate::line::{Line, SHORT};
+use crate::table::{self, Key, MAX_CLASSES, Mask, Table};
+use crate::{Envelope, Pattern};
 
-use std::collections::VecDeque;
+/// When every table is taken, other classes scan. One of them gets a table after this many whole
+/// scans' worth of work, so that classes used in rotation cost little more than a list.
+const SCANS_PER_REBUILD: usize = 16;
 
-use self::index::Index;
-use crate::{Envelope, Pattern, fifo};
+impl Key for Envelope {
+    #[inline(always)]
+    fn envelope(&self) -> Envelope {
+        *self
+    }
+
+    #[inline(always)]
+    fn is_of(&self, _: Mask) -> bool {
+        true
+    }
+}
 
 /// Messages that wait for a receive, in the order that they arrived.
 #[derive(Debug)]
 pub struct UnexpectedQueue<T> {
-    fifo: VecDeque<(Envelope, T)>,
-    index: Index<T>,
+    line: Line<Envelope, T>,
+    tables: Vec<Table>,
+    /// Places scanned since a table last changed hands.
+    scanned: usize,
+    /// Tables change hands in turn, so one that is no longer asked for goes in the end.
+    next_replaced: usize,
 }
 
 impl<T> Default for UnexpectedQueue<T> {
     fn default() -> Self {
-        Self { fifo: VecDeque::new(), index: Index::new() }
+        Self { line: Line::default(), tables: Vec::new(), scanned: 0, next_replaced: 0 }
     }
 }
 
 impl<T> UnexpectedQueue<T> {
     /// Adds a message behind all the others.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, envelope: Envelope, value: T) {
-        self.fifo.push_back((envelope, value));
+        self.line.push(envelope, value);
+    }
+
+    /// The same, and lets `fill` finish the message where it lies.
+    #[inline(always)]
+    pub fn push_with(&mut self, envelope: Envelope, value: T, fill: impl FnOnce(&mut T)) {
+        self.line.push(envelope, value).map(fill);
+    }
+
+    /// Lets `read` see the oldest message that `pattern` accepts, where it lies, and drops it if
+    /// that gives something.
+    #[inline(always)]
+    pub fn consume<R>(
+        &mut self,
+        pattern: &Pattern,
+        read: impl FnOnce(Envelope, &T) -> Option<R>,
+    ) -> Option<R> {
+        let at = self.find(pattern)?;
+        let (&envelope, value) = self.line.get(at)?;
+        read(envelope, value).inspect(|_| self.line.remove(at))
     }
 
     /// Removes the oldest message that `pattern` accepts.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, pattern: &Pattern) -> Option<(Envelope, T)> {
-        if self.index.is_empty() && pattern.matches(self.fifo.front()?.0) {
-            return self.fifo.pop_front();
-        }
-        self.search_and_take(pattern)
-    }
-
-    #[inline(never)]
-    fn search_and_take(&mut self, pattern: &Pattern) -> Option<(Envelope, T)> {
-        if let Some(message) = self.index.take(pattern) {
-            return Some(message);
-        }
-        let position = self.search_fifo(pattern)?;
-        self.fifo.remove(position)
+        let at = self.find(pattern)?;
+        Some((*self.line.key(at), self.line.take(at)?))
     }
 
     /// The message that [`take`](Self::take) would remove. The search may index messages, which is
     /// what keeps a repeated probe cheap.
     pub fn peek(&mut self, pattern: &Pattern) -> Option<(Envelope, &T)> {
-        let (envelope, value) = match self.index.find(pattern) {
-            Some(slot) => self.index.get(slot),
-            None => {
-                let position = self.search_fifo(pattern)?;
-                &self.fifo[position]
-            }
+        let at = self.find(pattern)?;
+        self.line.get(at).map(|(envelope, value)| (*envelope, value))
+    }
+
+    #[inline(always)]
+    fn find(&mut self, pattern: &Pattern) -> Option<usize> {
+        if let front @ Some(_) = self.line.front_if(|envelope| pattern.matches(*envelope)) {
+            return front;
+        }
+        let mut current = self.tables.iter_mut().take(self.line.tables);
+        match current.find(|table| table.class() == Mask::of(pattern)) {
+            Some(table) => table.find(&self.line, pattern.example()),
+            None if self.line.len() == 0 => None,
+            None => self.find_without_table(*pattern),
+        }
+    }
+
+    #[inline(never)]
+    fn find_without_table(&mut self, pattern: Pattern) -> Option<usize> {
+        let (span, wanted) = (self.line.span(), |it: &Envelope| pattern.matches(*it));
+        let near = self.line.scan(SHORT, wanted);
+        if near.is_some() || span.len() <= SHORT {
+            return near;
+        }
+        let table = if self.line.tables < MAX_CLASSES {
+            table::open(&mut self.tables, &mut self.line, Mask::of(&pattern))
+        } else if self.scanned >= SCANS_PER_REBUILD * span.len() {
+            (self.scanned, self.next_replaced) = (0, (self.next_replaced + 1) % MAX_CLASSES);
+            self.tables[self.next_replaced].reset(Mask::of(&pattern));
+            self.next_replaced
+        } else {
+            let found = self.line.scan(usize::MAX, wanted);
+            self.scanned += found.unwrap_or(span.end) - span.start;
+            return found;
         };
-        Some((*envelope, value))
+        self.tables[table].find(&self.line, pattern.example())
+    }
+
+    /// Every message, oldest first.
+    pub fn iter(&self) -> impl Iterator<Item = (&Envelope, &T)> {
+        self.line.iter()
     }
 
     /// Removes the messages that `wanted` picks, oldest first. It visits every message.
-    pub fn take_where(
-        &mut self,
-        mut wanted: impl FnMut(&Envelope, &T) -> bool,
-    ) -> Vec<(Envelope, T)> {
-        let mut wanted = |(envelope, value): &(Envelope, T)| wanted(envelope, value);
-        let mut taken = self.index.take_where(&mut wanted);
-        fifo::take_where(&mut self.fifo, wanted, |message| taken.push(message));
-        taken
+    pub fn take_where(&mut self, wanted: impl FnMut(&Envelope, &T) -> bool) -> Vec<(Envelope, T)> {
+        self.line.take_where(wanted)
     }
 
     /// How many messages are waiting.
-    #[inline]
+    #[inline(always)]
     pub fn len(&self) -> usize {
-        self.fifo.len() + self.index.len()
+        self.line.len()
     }
 
     /// Whether no message is waiting.
-    #[inline]
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.fifo.is_empty() && self.index.is_empty()
-    }
-
-    #[inline]
-    fn search_fifo(&mut self, pattern: &Pattern) -> Option<usize> {
-        let wanted = |(envelope, _): &(Envelope, T)| pattern.matches(*envelope);
-        fifo::search(&mut self.fifo, wanted, |message| self.index.push(message))
+        self.len() == 0
     }
 }

@@ -71,14 +71,13 @@ fn a_waiting_message_costs_a_few_dozen_bytes_whatever_is_asked() {
     for n in 0..DEPTH as u64 {
         queue.push(envelope(n << 16), [n; 4]);
     }
-    assert_eq!(overhead(), 16);
+    assert_eq!(overhead(), 24);
 
-    // An indexed message also leaves its place in the FIFO behind.
     let mut probe = |ignore| assert!(queue.peek(&Pattern { ignore, ..pattern(1 << 63) }).is_none());
     (0..2).for_each(|_| probe(0));
-    assert!(overhead() <= 100, "{} bytes with one class", overhead());
+    assert!(overhead() <= 48, "{} bytes with one class", overhead());
     (0..500).for_each(probe);
-    assert!(overhead() <= 230, "{} bytes after 500 classes", overhead());
+    assert!(overhead() <= 200, "{} bytes after 500 classes", overhead());
 }
 
 #[test]

@@ -58,16 +58,16 @@ pub(crate) fn take_in_any_order<'a>(
         }
         taken += 1;
         channel.count_received(1, data.len() as u64);
+        let label = Label { peer, word: header.word, bits: header.bits, len: data.len() };
         match matcher.take(peer, header.bits) {
             Some(receive) => {
                 budget.pass(&mut channel.share, cost);
-                let label = Label { peer, word: header.word, bits: header.bits, len: data.len() };
                 done.push(receive.fill(label, data));
             }
             None => {
                 channel.share.charge(cost);
                 budget.hold(&mut channel.share, cost);
-                matcher.keep(peer, header.bits, Message::copy_of(header.word, data, pool));
+                Message::keep(label, data, pool, matcher);
             }
         }
         if !done.is_empty() && !matcher.is_awaiting() {

@@ -3,7 +3,7 @@
 use tagwire_transports::{PeerId, bytes};
 
 use crate::wire::{Offer, SendId};
-use crate::{Completion, Outcome, Target};
+use crate::{Completion, Matcher, Outcome, Target};
 
 /// A receive that has not met its message.
 #[derive(Debug)]
@@ -67,19 +67,33 @@ pub(crate) enum Body {
 pub struct Message(pub(crate) Body);
 
 impl Message {
-    #[inline]
-    pub(crate) fn copy_of(word: u32, data: &[u8], pool: &mut Pool) -> Self {
-        if data.len() <= INLINE {
-            let mut bytes = [0; INLINE];
-            bytes::copy(&mut bytes, data);
-            return Self(Body::Inline { word, len: data.len() as u8, bytes });
+    /// Has the matcher keep a copy of a whole message.
+    #[inline(always)]
+    pub(crate) fn keep(label: Label, data: &[u8], pool: &mut Pool, matcher: &mut impl Matcher) {
+        let Label { peer, word, bits, .. } = label;
+        if data.len() > INLINE {
+            let mut buffer = pool.take(data.len());
+            buffer.extend_from_slice(data);
+            let message = Self(Body::Buffered { word, data: buffer, confirm: None });
+            return matcher.keep(peer, bits, message, |_| ());
         }
-        let mut buffer = pool.take(data.len());
-        buffer.extend_from_slice(data);
-        Self(Body::Buffered { word, data: buffer, confirm: None })
+        // Filled in place: moving bytes that have just been stored would stall the processor.
+        let blank = Self(Body::Inline { word, len: data.len() as u8, bytes: [0; INLINE] });
+        matcher.keep(
+            peer,
+            bits,
+            blank,
+            #[inline(always)]
+            |message| {
+                if let Body::Inline { bytes, .. } = &mut message.0 {
+                    bytes::copy_short(bytes, data);
+                }
+            },
+        );
     }
 
     /// The word that its sender gave with it.
+    #[inline(always)]
     pub fn word(&self) -> u32 {
         let (Body::Inline { word, .. } | Body::Buffered { word, .. } | Body::Offered { word, .. }) =
             self.0;
@@ -87,6 +101,7 @@ impl Message {
     }
 
     /// Its length in bytes.
+    #[inline(always)]
     pub fn size(&self) -> usize {
         match &self.0 {
             Body::Inline { len, .. } => (*len).into(),

@@ -12,7 +12,7 @@ use crate::completion::Completions;
 use crate::message::Label;
 use crate::receiver::{Effects, Receiver};
 use crate::wire::{self, Control, Record, Violation};
-use crate::{Completion, Counts, Matcher, Message, Outcome, Receive, Send, Waiting};
+use crate::{Completion, Counts, Matcher, Message, Outcome, Receive, Send, Target, Waiting};
 
 /// What the user may choose.
 #[derive(Clone, Copy, Debug)]
@@ -97,6 +97,14 @@ impl Protocol {
     pub fn deliver(&mut self, from: PeerId, bits: u64, message: Message, receive: Receive) {
         let (receiver, mut fx) = self.split();
         receiver.deliver(from, bits, message, receive, &mut fx);
+    }
+
+    /// The same with no completion, if the message is tiny and all is plain; the caller then drops
+    /// it. Otherwise it returns false having done nothing.
+    #[inline(always)]
+    pub fn deliver_tiny(&mut self, from: PeerId, message: &Message, target: &mut Target) -> bool {
+        let Some(channel) = self.channels.get_mut(from) else { return false };
+        self.receiver.deliver_tiny(channel, message, target)
     }
 
     /// Drops a message that will never be received. A sender that waits for that learns of it.

@@ -9,7 +9,7 @@ use crate::completion::Completions;
 use crate::message::{Body, Label, Pool};
 use crate::reception::{Assembly, Destination, Filling, Reception};
 use crate::wire::{Control, Offer, SendId, Violation};
-use crate::{Message, Outcome, Receive, burst};
+use crate::{Message, Outcome, Receive, Target, burst};
 
 /// The queues of receives and of unexpected messages, as the protocol needs them.
 pub trait Matcher {
@@ -23,8 +23,8 @@ pub trait Matcher {
     fn remove_oldest(&mut self, count: usize);
     /// Whether any receive waits.
     fn is_awaiting(&self) -> bool;
-    /// Keeps a message that matched none.
-    fn keep(&mut self, from: PeerId, bits: u64, message: Message);
+    /// Keeps a message that matched none, and lets `fill` finish it where it lies.
+    fn keep(&mut self, from: PeerId, bits: u64, message: Message, fill: impl FnOnce(&mut Message));
 }
 
 /// What one event may change besides the receiver itself.
@@ -164,11 +164,7 @@ impl Receiver {
             }
             None => {
                 self.budget.hold(&mut channel.share, cost);
-                matcher.keep(
-                    label.peer,
-                    label.bits,
-                    Message::copy_of(label.word, data, &mut self.pool),
-                );
+                Message::keep(label, data, &mut self.pool, matcher);
             }
         }
         if channel.share.is_low() {
@@ -261,7 +257,7 @@ impl Receiver {
     ) {
         match matcher.take(peer, bits) {
             Some(receive) => self.deliver(peer, bits, message, receive, fx),
-            None => matcher.keep(peer, bits, message),
+            None => matcher.keep(peer, bits, message, |_| ()),
         }
     }
 
@@ -288,6 +284,24 @@ impl Receiver {
             }
         }
         self.release(peer, label.len, fx.channels);
+    }
+
+    /// The common case of `deliver`, after which the message is dropped: it is tiny and fits, and
+    /// nobody has to be told. In any other, it returns false having done nothing.
+    #[inline(always)]
+    pub fn deliver_tiny(
+        &mut self,
+        channel: &mut Channel,
+        message: &Message,
+        target: &mut Target,
+    ) -> bool {
+        let Body::Inline { len, bytes, .. } = &message.0 else { return false };
+        let data = bytes.get(..usize::from(*len)).filter(|_| !self.budget.has_refused());
+        let stored = data.is_some_and(|data| target.write_short(data));
+        if stored {
+            self.budget.release(&mut channel.share, Cost::of((*len).into()));
+        }
+        stored
     }
 
     fn take_offer(&mut self, fetch: Fetch, handle: Option<Handle>, fx: &mut Effects) {

@@ -126,7 +126,9 @@ impl Matcher for Queues {
         self.posted.pop_front()
     }
 
-    fn keep(&mut self, _: PeerId, _: u64, message: Message) {
+    fn keep(&mut self, _: PeerId, _: u64, message: Message, fill: impl FnOnce(&mut Message)) {
+        let mut message = message;
+        fill(&mut message);
         self.unexpected.push_back(message);
     }
 }

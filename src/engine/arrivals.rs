@@ -37,14 +37,14 @@ impl Matcher for Queues {
         !self.posted.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, from: PeerId, bits: u64) -> Option<Receive> {
         self.posted.take(Envelope { source: from.0, bits })
     }
 
-    #[inline]
-    fn keep(&mut self, from: PeerId, bits: u64, message: Message) {
-        self.unexpected.push(Envelope { source: from.0, bits }, message);
+    #[inline(always)]
+    fn keep(&mut self, from: PeerId, bits: u64, message: Message, fill: impl FnOnce(&mut Message)) {
+        self.unexpected.push_with(Envelope { source: from.0, bits }, message, fill);
     }
 }
 

@@ -53,6 +53,7 @@ pub struct Found {
 }
 
 impl Found {
+    #[inline(always)]
     fn new(envelope: Envelope, message: &Message) -> Self {
         Self {
             bits: envelope.bits,
@@ -277,9 +278,9 @@ impl Engine {
     }
 
     /// What this endpoint has been waiting for so long, if anything.
-    pub fn describe_stall(&mut self, quiet: Duration) -> Option<String> {
+    pub fn describe_stall(&self, quiet: Duration) -> Option<String> {
         let probe = self.failed_probe.filter(|&(_, at)| at == self.activity).map(|it| it.0);
-        stall::describe(&mut self.arrivals, probe, quiet)
+        stall::describe(&self.arrivals, probe, quiet)
     }
 
     #[inline(always)]

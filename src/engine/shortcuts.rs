@@ -46,6 +46,21 @@ impl Engine {
         self.arrivals.queues.posted.push(pattern, receive)
     }
 
+    /// Receives a tiny message that has been waiting.
+    #[inline(always)]
+    pub fn recv_waiting(&mut self, pattern: Pattern, target: &mut Target) -> Option<Found> {
+        let Arrivals { protocol, queues, .. } = &mut self.arrivals;
+        self.activity.advance();
+        queues.unexpected.consume(
+            &pattern,
+            #[inline(always)]
+            |envelope, message| {
+                let delivered = protocol.deliver_tiny(PeerId(envelope.source), message, target);
+                delivered.then(|| Found::new(envelope, message))
+            },
+        )
+    }
+
     /// Receives the source's next message straight from its ring, if nothing else is under way and
     /// it comes while `patient` says to wait.
     #[inline(always)]

@@ -29,11 +29,9 @@ struct Listing {
 }
 
 impl Listing {
-    /// Returns false, so that it can visit a queue without taking from it.
-    fn add(&mut self, line: impl FnOnce() -> String) -> bool {
+    fn add(&mut self, line: impl FnOnce() -> String) {
         self.count += 1;
         self.lines.extend((self.count <= LISTED).then(line));
-        false
     }
 
     fn into_lines(mut self) -> Vec<String> {
@@ -45,15 +43,15 @@ impl Listing {
 
 /// `None` if nothing is awaited. `probe` is the pattern of a probe that keeps finding nothing.
 pub(super) fn describe(
-    arrivals: &mut Arrivals,
+    arrivals: &Arrivals,
     probe: Option<Pattern>,
     quiet: Duration,
 ) -> Option<String> {
     let [mut receives, mut sends, mut unexpected] = <[Listing; 3]>::default();
-    arrivals.queues.posted.take_where(|pattern, receive| {
-        receives.add(|| format!("receive {} size={}", wanted(pattern), receive.target.capacity()))
-    });
-    probe.map(|pattern| receives.add(|| format!("probe {}", wanted(&pattern))));
+    for (pattern, receive) in arrivals.queues.posted.iter() {
+        receives.add(|| format!("receive {} size={}", wanted(pattern), receive.target.capacity()));
+    }
+    probe.iter().for_each(|pattern| receives.add(|| format!("probe {}", wanted(pattern))));
     let mut unbuffered = false;
     for Waiting { send, len, holdup, credit } in arrivals.protocol.waiting_sends() {
         unbuffered |= holdup == Holdup::Match && !send.synchronous;
@@ -72,11 +70,11 @@ pub(super) fn describe(
     if receives.count + sends.count == 0 && !filling {
         return None;
     }
-    arrivals.queues.unexpected.take_where(|it, message| {
+    for (it, message) in arrivals.queues.unexpected.iter() {
         let line =
             || format!("peer={} {} size={}", it.source, envelope(it.bits, 0), message.size());
-        unexpected.add(|| format!("unmatched message {}", line()))
-    });
+        unexpected.add(|| format!("unmatched message {}", line()));
+    }
 
     let mut lines = [receives, sends, unexpected].map(Listing::into_lines).concat();
     lines.extend(filling.then(|| "a matched receive waits for its sender to poll".into()));

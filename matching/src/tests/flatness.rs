@@ -144,6 +144,30 @@ fn cancel_costs_the_same_at_any_depth() {
     }
 }
 
+#[test]
+fn tags_that_one_hash_function_would_crowd_cost_the_same() {
+    // Multiples of a Fibonacci number are the worst case for a multiplier from the golden ratio.
+    for stride in [1 << 20, 832_040, 1_134_903_170] {
+        assert_flat(48, |depth| {
+            unexpected_in_reverse(depth, |n| {
+                let bits = u64::from(n) * stride;
+                (Envelope { source: 0, bits }, Pattern { source: None, bits, ignore: 0 })
+            });
+        });
+    }
+}
+
+#[test]
+fn an_entry_that_never_leaves_costs_the_others_nothing_more() {
+    assert_flat(48, |depth| {
+        let mut queue = unexpected(1, |_| mixed(u32::MAX).0);
+        for n in 0..depth {
+            queue.push(mixed(4 * n).0, n);
+            assert_eq!(queue.take(&mixed(4 * n).1), Some((mixed(4 * n).0, n)));
+        }
+    });
+}
+
 fn absent(class: u64) -> Pattern {
     Pattern { source: Some(u32::MAX), bits: 0, ignore: class }
 }
