@@ -232,6 +232,11 @@ impl Transport for Routes {
         })
     }
 
+    fn prefers_frames(&mut self, link: LinkId, len: usize) -> bool {
+        let is_free = self.eager_limit.is_none();
+        is_free && self.shm.as_mut().is_some_and(|shm| shm.prefers_frames(link, len))
+    }
+
     unsafe fn expose(&mut self, link: LinkId, data: *const u8, len: usize) -> Option<Handle> {
         // SAFETY: the caller's promise is passed on.
         unsafe { on_link!(self, link, |transport| transport.expose(link, data, len), None) }

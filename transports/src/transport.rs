@@ -138,6 +138,12 @@ pub trait Transport {
     /// the path of a small message: no allocation, system call, lock or atomic read-modify-write.
     fn send(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool;
 
+    /// Whether a contiguous message above the link's eager limit is better sent at once even so.
+    /// It is asked once for each, and its answer may change.
+    fn prefers_frames(&mut self, _link: LinkId, _len: usize) -> bool {
+        false
+    }
+
     /// Lets the peer fetch from a buffer; `None` if frames would be better. Pairs with `retract`.
     ///
     /// # Safety

@@ -23,6 +23,8 @@ const LINE: usize = 64;
 enum Stage {
     #[default]
     Fresh,
+    /// It goes at once if there is credit.
+    Unpaid,
     Paid,
     /// Its `BEGIN` and so many bytes have gone. If `confirm`, it is in `awaiting` too.
     Begun {
@@ -40,6 +42,8 @@ pub(super) enum Step {
     Write(usize),
     /// An `ASK` for this much credit.
     Ask(Cost),
+    /// A call of `chosen`, for a message of this length.
+    Choose(usize),
     /// A call of `exposed`.
     Expose(*const u8, usize),
     Nothing,
@@ -93,9 +97,14 @@ impl Backlog {
         let Some(send) = self.queue.front() else { return Step::Nothing };
         let len = send.source.len();
         if let Stage::Fresh = self.stage {
-            let spend =
-                if len <= eager_limit { allowance.spend(Cost::of(len)) } else { Spend::Offer };
-            self.stage = match spend {
+            if len > eager_limit.max(Self::SMALL) && send.source.bytes().is_some() {
+                return Step::Choose(len);
+            }
+            self.chosen(len <= eager_limit);
+        }
+        let send = &self.queue[0];
+        if let Stage::Unpaid = self.stage {
+            self.stage = match allowance.spend(Cost::of(len)) {
                 Spend::Paid => Stage::Paid,
                 Spend::Offer => Stage::Unexposed,
                 Spend::Ask => return Step::Ask(Cost::of(len)),
@@ -111,6 +120,10 @@ impl Backlog {
         }
     }
 
+    pub fn chosen(&mut self, eager: bool) {
+        self.stage = if eager { Stage::Unpaid } else { Stage::Unexposed };
+    }
+
     pub fn exposed(&mut self, handle: Option<Handle>) {
         self.stage = Stage::Offer(handle);
     }
@@ -124,7 +137,7 @@ impl Backlog {
         let header = |kind| Header { kind, word: send.word, bits: send.bits };
         let (kind, sent, piece, confirm) = match self.stage {
             Stage::Paid if !send.synchronous && len <= room.len() => (wire::WHOLE, 0, len, None),
-            Stage::Fresh | Stage::Paid => {
+            Stage::Fresh | Stage::Unpaid | Stage::Paid => {
                 let fits = room.len() - size_of::<Trailer>();
                 let confirm = send.synchronous.then(|| self.await_answer(send, None));
                 (wire::BEGIN, 0, if len <= fits { len } else { fits / LINE * LINE }, confirm)

@@ -112,6 +112,10 @@ impl Queues {
                     self.tell(Control::Request(Request::Ask(need)));
                     continue;
                 }
+                Step::Choose(len) => {
+                    self.backlog.chosen(via.prefers_frames(link, len));
+                    continue;
+                }
                 Step::Expose(data, len) => {
                     // SAFETY: a send completes only after `retract` has ended its exposure.
                     self.backlog.exposed(unsafe { via.expose(link, data, len) });

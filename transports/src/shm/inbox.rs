@@ -7,6 +7,7 @@
 use std::ops::ControlFlow::{self, Continue};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::time::Duration;
 
 use hashbrown::HashMap;
 
@@ -324,6 +325,13 @@ impl Inbox {
     /// Frees the seats that senders have left behind.
     pub fn tend_seats(&self) {
         seats::tend(&self.segment, &self.seated);
+    }
+
+    /// Tells a peer how long a direct read from it has taken.
+    pub fn tell_read_time(&self, peer: PeerId, bytes: usize, took: Duration) {
+        if let Some(&seat) = self.seats.get(&peer) {
+            self.segment.ring(seat, None).seat().read_cost.sample(bytes, took);
+        }
     }
 
     /// Whether a peer has given up on this endpoint.

@@ -19,6 +19,7 @@ mod segment;
 #[cfg(test)]
 mod tests;
 mod watch;
+mod way;
 
 use std::fs::File;
 use std::io;
@@ -43,6 +44,8 @@ use crate::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
 /// Up to this size, two copies through the ring that overlap beat the system calls of a direct one.
 const EAGER_LIMIT: u32 = 32 << 10;
+/// Below this size they may, and `way` finds out.
+const MIDDLING: usize = 256 << 10;
 
 /// A peer that publishes as a flag goes up may see neither the flag nor be seen, since its path has
 /// no fence. Its store is visible within microseconds, so the first sleep after that is this short.
@@ -240,6 +243,10 @@ impl Transport for Shm {
             Some(outbound) => outbound.send(header, payload),
             None => false,
         }
+    }
+
+    fn prefers_frames(&mut self, link: LinkId, len: usize) -> bool {
+        len < MIDDLING && self.links.outbound(link).is_some_and(Outbound::prefers_ring)
     }
 
     unsafe fn expose(&mut self, link: LinkId, data: *const u8, len: usize) -> Option<Handle> {

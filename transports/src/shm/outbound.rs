@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::time::Instant;
 
 use super::address::Address;
 use super::alarm::Alarm;
@@ -11,17 +12,18 @@ use super::layout::{LINE, Lobby, SEATS, hung_up};
 use super::ring::Producer;
 use super::seats::{self, State};
 use super::segment::{Ring, Segment};
+use super::way::Way;
 use crate::{Fault, Header, Lane, bytes};
 
 /// How many lines ahead of a short frame the producer asks for ownership. A burst of frames would
 /// otherwise take its cache misses one after another; much further, and the consumer's own
 /// prefetching takes the line back before it is written.
 const AHEAD: usize = 4;
-/// A payload up to this size has all its lines asked for at once; a longer copy gets up to speed
-/// by itself.
-const PREFETCHED: usize = 4 << 10;
-/// Longer messages go in pieces of this size, so that the two sides copy at the same time.
-const MAX_PAYLOAD: usize = 8 << 10;
+/// Longer messages go in pieces, so that the two sides copy at the same time.
+const MAX_PAYLOAD: usize = 10 << 10;
+const PIECE: usize = 8 << 10;
+/// The receiver copies the last piece alone, so the pieces of the last stretch are half as long.
+const LAST_STRETCH: usize = 32 << 10;
 
 /// More lines or frames than a pair's rings hold together.
 const MOST_LAG: u32 = 1 << 13;
@@ -36,6 +38,7 @@ pub(super) struct Outbound {
     refused_at: Option<u32>,
     /// How many senders connected to this peer before.
     pub arrival: u32,
+    way: Way,
 }
 
 impl Outbound {
@@ -67,6 +70,7 @@ impl Outbound {
         let head = producer.words().seat();
         head.parked.store(0, Relaxed);
         head.blocked.clear();
+        head.read_cost.forget();
         head.hung_up.store(0, Relaxed);
         head.credits.store(credits, Relaxed);
         head.address_len.store(introduction.len() as u32, Relaxed);
@@ -81,6 +85,7 @@ impl Outbound {
             frames_seen: 0,
             refused_at: None,
             arrival,
+            way: Way::default(),
         };
         link.ring_bell();
         Ok(link)
@@ -88,6 +93,11 @@ impl Outbound {
 
     pub fn lobby(&self) -> &Lobby {
         self.producer.words().segment().lobby()
+    }
+
+    /// Chooses the way of a message of middling size.
+    pub fn prefers_ring(&mut self) -> bool {
+        self.way.is_by_ring(&self.producer.words().seat().read_cost)
     }
 
     fn max_payload(&self) -> usize {
@@ -150,22 +160,27 @@ impl Outbound {
         want: usize,
         fill: impl FnOnce(&mut [u8]) -> (Header, usize),
     ) -> bool {
-        if want > self.max_payload() {
+        let piece = if want > LAST_STRETCH { PIECE } else { PIECE / 2 };
+        if want > self.max_payload().min(piece) {
             self.grow();
         }
-        let room = want.min(self.max_payload());
+        let room = want.min(self.max_payload()).min(piece);
         let lines = Tag::new(0, room, room).lines();
         let line = self.producer.reserve_known(lines).or_else(|| match lane {
             Lane::Data => self.reserve_data(lines),
             Lane::Control => self.reserve(lines, lane),
         });
-        line.map(|line| self.write(line, room, fill)).is_some()
+        let Some(line) = line else { return false };
+        let start = (room == PIECE && self.way.wants_piece_timed()).then(Instant::now);
+        self.write(line, room, fill);
+        start.inspect(|start| self.way.ring.sample(room, start.elapsed()));
+        true
     }
 
     /// Publishes a frame in the lines just reserved for `room` bytes.
     #[inline(always)]
     fn write(&mut self, line: u32, room: usize, fill: impl FnOnce(&mut [u8]) -> (Header, usize)) {
-        if room > frame::ONE_LINE && room <= PREFETCHED {
+        if room > frame::ONE_LINE {
             let lines = line + 1..line + Tag::new(0, room, room).lines();
             lines.for_each(|line| Ring::prepare_to_write(self.producer.words().line(line)));
         }

@@ -4,11 +4,13 @@
 //! else went wrong: until then the sender may write to the buffer.
 
 use std::collections::VecDeque;
+use std::time::Instant;
 
 use zerocopy::IntoBytes;
 
 use super::claim::Plan;
 use super::{Exposure, Request, cross_copy, is_lasting};
+use crate::shm::MIDDLING;
 use crate::shm::frame::ASSIST;
 use crate::shm::inbox::Inbox;
 use crate::shm::layout::{Lobby, TRANSFERS};
@@ -109,7 +111,7 @@ impl Fetcher {
     ) -> bool {
         let (mut copied, mut ended, mut index) = (false, false, 0);
         while !copied && let Some(running) = self.running.get_mut(index) {
-            copied = running.read_chunk(inbox.lobby(), links);
+            copied = running.read_chunk(inbox, links);
             match running.outcome(inbox, links) {
                 Some(complete) => {
                     report(running.fetch.token, complete);
@@ -126,8 +128,8 @@ impl Fetcher {
 }
 
 impl Running {
-    fn read_chunk(&mut self, lobby: &Lobby, links: &mut Links) -> bool {
-        let (shared, remote) = (&lobby.transfers[self.slot].0, &mut links[self.fetch.link]);
+    fn read_chunk(&mut self, inbox: &Inbox, links: &mut Links) -> bool {
+        let (shared, remote) = (&inbox.lobby().transfers[self.slot].0, &mut links[self.fetch.link]);
         // After a failure the rest is claimed and not read, which keeps the sender from it.
         while let Some(claim) = self.plan.claim_front(shared) {
             if self.read.take() != Some(claim.start) || !remote.may_read {
@@ -136,11 +138,16 @@ impl Running {
             let bytes = self.plan.bytes(&claim);
             let into = self.fetch.into + bytes.start;
             let from = self.fetch.from.address.wrapping_add(bytes.start as u64);
+            let start = (self.fetch.len < MIDDLING).then(Instant::now);
             // SAFETY: the plan keeps the claim within the buffer that `add` was given.
             match unsafe {
                 cross_copy(libc::process_vm_readv, remote.pid(), into, from, bytes.len())
             } {
-                Ok(()) => self.read = Some(claim.end),
+                Ok(()) => {
+                    self.read = Some(claim.end);
+                    start
+                        .inspect(|it| inbox.tell_read_time(remote.peer, bytes.len(), it.elapsed()));
+                }
                 Err(error) => {
                     log::debug!("process_vm_readv from process {} failed: {error}", remote.pid());
                     remote.may_read = !is_lasting(&error);
