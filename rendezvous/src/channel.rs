@@ -1,15 +1,31 @@
 //! All protocol state for one peer, and the table of them.
 //!
-//! A peer has no channel until it is first used, and then keeps it. Only channels with something
-//! to write are visited by a flush, so the cost of progress does not grow with the peer count.
+//! A peer has no channel until it is first used, and then keeps it. A flush visits the channels
+//! that something has happened to, and a bounded number of those that the transport refused, so the
+//! cost of a message grows neither with the peer count nor with how many peers are held up.
+
+use std::collections::VecDeque;
+use std::mem::replace;
 
 use tagwire_transports::PeerId;
 use tagwire_transports::credit::{Cost, Share};
 
 use crate::loan::{Loan, Spares};
-use crate::outbox::{Outbox, Queues};
+use crate::outbox::{Next, Outbox, Queues};
 use crate::reception::Reception;
 use crate::wire::{Control, Violation};
+
+/// How many refused channels a flush tries, unless it is to try all.
+const RETRIES: usize = 4;
+
+/// Which of the frames that were refused by their own link a flush tries again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Retry {
+    /// Those of the few peers that have waited longest.
+    Few,
+    /// All, as a caller must before it concludes that there is nothing to do.
+    All,
+}
 
 /// The traffic with one peer.
 // Counts that change together lie apart, or they are added as a vector at three times the cost.
@@ -49,6 +65,9 @@ pub(crate) struct Channel {
     pub counts: Counts,
     /// It is in `Channels::due`.
     due: bool,
+    /// It is in `Channels::refused`, and in `Channels::congested`.
+    refused: bool,
+    congested: bool,
 }
 
 impl Channel {
@@ -108,7 +127,13 @@ impl Channel {
 #[derive(Default)]
 pub(crate) struct Channels {
     by_peer: Vec<Option<Box<Channel>>>,
+    /// Whether any of the three lists has an entry, in one word for every poll to read.
+    any_listed: bool,
     due: Vec<PeerId>,
+    /// Channels that wait for room on their own link, each in its own time.
+    refused: VecDeque<PeerId>,
+    /// Channels that wait for room that they share. If one finds none, the next would not.
+    congested: VecDeque<PeerId>,
     spare_queues: Spares<Queues>,
     spare_receptions: Spares<Reception>,
 }
@@ -148,6 +173,8 @@ impl Channels {
             share: Share::default(),
             counts: Counts::default(),
             due: false,
+            refused: false,
+            congested: false,
         }));
         self.wake(peer);
     }
@@ -157,8 +184,9 @@ impl Channels {
     pub fn wake(&mut self, peer: PeerId) -> &mut Channel {
         self.of(peer);
         let channel = self.by_peer[peer.0 as usize].as_deref_mut().expect("`of` made it");
-        if !std::mem::replace(&mut channel.due, true) {
+        if !replace(&mut channel.due, true) {
             self.due.push(peer);
+            self.any_listed = true;
             channel.outbox.wake(&mut self.spare_queues);
         }
         channel
@@ -182,22 +210,56 @@ impl Channels {
     }
 
     #[inline(always)]
-    pub fn any_due(&self) -> bool {
-        !self.due.is_empty()
+    pub fn any_listed(&self) -> bool {
+        self.any_listed
     }
 
-    /// Visits each channel that is due; those for which `visit` is true stay so.
+    /// Lets channels write: first those that have had to wait, then those that were woken.
     #[inline]
-    pub fn visit_due(&mut self, mut visit: impl FnMut(PeerId, &mut Channel) -> bool) {
-        self.due.retain(|&peer| {
-            self.by_peer[peer.0 as usize].as_deref_mut().is_some_and(|channel| {
-                channel.due = visit(peer, channel);
-                if !channel.due {
-                    channel.outbox.rest(&mut self.spare_queues);
-                }
-                channel.due
-            })
-        });
+    pub fn visit(&mut self, retry: Retry, mut write: impl FnMut(PeerId, &mut Channel) -> Next) {
+        while let Some(peer) = self.congested.pop_front() {
+            self.of(peer).congested = false;
+            if self.take_turn(peer, &mut write) == Next::SharedRoom {
+                break;
+            }
+        }
+        let most = if retry == Retry::All { usize::MAX } else { RETRIES };
+        for _ in 0..self.refused.len().min(most) {
+            let Some(peer) = self.refused.pop_front() else { break };
+            let channel = self.of(peer);
+            channel.refused = false;
+            if !channel.due {
+                self.take_turn(peer, &mut write);
+            }
+        }
+        for nth in 0..self.due.len() {
+            self.of(self.due[nth]).due = false;
+            self.take_turn(self.due[nth], &mut write);
+        }
+        self.due.clear();
+        self.any_listed = !(self.refused.is_empty() && self.congested.is_empty());
+    }
+
+    /// Lets one channel write, and lists it for what it then waits for.
+    #[inline]
+    fn take_turn(
+        &mut self,
+        peer: PeerId,
+        write: &mut impl FnMut(PeerId, &mut Channel) -> Next,
+    ) -> Next {
+        let channel = self.by_peer[peer.0 as usize].as_deref_mut().expect("it was listed");
+        // It may have come to rest since it was listed.
+        channel.outbox.wake(&mut self.spare_queues);
+        let next = write(peer, channel);
+        match next {
+            Next::News if !channel.due => channel.outbox.rest(&mut self.spare_queues),
+            Next::Room if !replace(&mut channel.refused, true) => self.refused.push_back(peer),
+            Next::SharedRoom if !replace(&mut channel.congested, true) => {
+                self.congested.push_back(peer);
+            }
+            _ => {}
+        }
+        next
     }
 
     /// Whether every channel is. A close asks at each poll, so the usual answer needs no search.

@@ -21,7 +21,7 @@ pub mod registration;
 mod wire;
 
 pub use buffer::{PackFn, Source, Target, UnpackFn};
-pub use channel::Counts;
+pub use channel::{Counts, Retry};
 pub use completion::{Completion, Outcome};
 pub use message::{Message, Receive};
 pub use outbox::{Holdup, Send, Waiting};

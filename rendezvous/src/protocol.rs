@@ -3,13 +3,14 @@
 //! Events that come from a transport's poll only change state. What they have to send is written
 //! by the next [`Protocol::flush`], which the caller runs before it returns to its user.
 
-use std::mem::MaybeUninit;
+use std::mem::{MaybeUninit, replace};
 
 use tagwire_transports::{Burst, Fault, Header, Link, LinkId, PeerId, Transport, batch};
 
-use crate::channel::{Channels, Status};
+use crate::channel::{Channels, Retry, Status};
 use crate::completion::Completions;
 use crate::message::Label;
+use crate::outbox::Next;
 use crate::receiver::{Effects, Receiver};
 use crate::wire::{self, Control, Record, Violation};
 use crate::{Completion, Counts, Matcher, Message, Outcome, Receive, Send, Target, Waiting};
@@ -244,29 +245,35 @@ impl Protocol {
     /// Whether `flush` has anything to do.
     #[inline(always)]
     pub fn wants_flush(&self) -> bool {
-        self.channels.any_due() || self.receiver.has_unstarted()
+        self.channels.any_listed() || self.receiver.has_unstarted()
     }
 
-    /// Writes all that the transport takes. `connect` opens the link to a peer on its first use,
+    /// Whether anything for this peer waits for room or credit.
+    #[inline]
+    pub fn is_held_up(&self, peer: PeerId) -> bool {
+        self.channels.get(peer).is_some_and(|channel| channel.outbox.has_work())
+    }
+
+    /// Writes what the transport takes. `connect` opens the link to a peer on its first use,
     /// and also gives that peer's limit on unexpected payload.
     #[inline(never)]
     pub fn flush<T: Transport>(
         &mut self,
         via: &mut T,
+        mut retry: Retry,
         mut connect: impl FnMut(&mut T, PeerId) -> (Link, u64),
     ) {
         loop {
-            self.channels.visit_due(|peer, channel| {
+            self.channels.visit(replace(&mut retry, Retry::Few), |peer, channel| {
                 if channel.status == Status::Lost {
                     channel.outbox.fail(via, &mut self.done);
-                    return false;
+                    return Next::News;
                 }
                 if channel.outbox.link().is_none() {
                     let (link, peer_limit) = connect(via, peer);
                     channel.outbox.set_link(link, peer_limit);
                 }
-                channel.outbox.flush(via, self.coalesce, &mut channel.counts, &mut self.done);
-                channel.outbox.has_work()
+                channel.outbox.flush(via, self.coalesce, &mut channel.counts, &mut self.done)
             });
             if !self.receiver.has_unstarted() {
                 break;

@@ -25,7 +25,9 @@ use std::time::Duration;
 
 use slab::Slab;
 use tagwire_matching::{Envelope, Pattern, Ticket};
-use tagwire_rendezvous::{Completion, Config, Counts, Message, Outcome, Protocol, Receive, Send};
+use tagwire_rendezvous::{
+    Completion, Config, Counts, Message, Outcome, Protocol, Receive, Retry, Send,
+};
 use tagwire_transports::rdma::Rdma;
 use tagwire_transports::shm::Watch;
 use tagwire_transports::{PeerId, Transport};
@@ -153,9 +155,10 @@ impl Engine {
         self.arrivals.protocol.send(send);
         self.flush();
         let completion = self.arrivals.protocol.pop_completion_of(send.token);
-        if completion.is_none() && self.arrivals.protocol.wants_flush() {
+        if completion.is_none() && self.arrivals.protocol.is_held_up(send.peer) {
             // The credit that it waits for may have arrived already.
-            self.progress();
+            self.poll();
+            self.flush();
         }
         Ok(completion)
     }
@@ -243,11 +246,18 @@ impl Engine {
     #[inline(always)]
     pub fn progress(&mut self) -> bool {
         let before = self.activity;
+        self.poll();
+        if self.arrivals.protocol.wants_flush() {
+            self.write(if self.activity == before { Retry::All } else { Retry::Few });
+        }
+        self.activity != before || self.has_completions()
+    }
+
+    #[inline(always)]
+    fn poll(&mut self) {
         if self.routes.poll(&mut self.arrivals) {
             self.activity.advance();
         }
-        self.flush();
-        self.activity != before || self.has_completions()
     }
 
     /// Changes whenever something happens that a waiter should look at.
@@ -271,7 +281,7 @@ impl Engine {
     /// readable or the time returned has passed.
     pub fn arm(&mut self) -> Duration {
         // Frames that are refused now are the ones whose room is to be waited for.
-        self.flush();
+        self.write(Retry::All);
         let timeout = self.routes.arm();
         self.progress();
         timeout
@@ -285,16 +295,21 @@ impl Engine {
 
     #[inline(always)]
     fn flush(&mut self) {
+        if self.arrivals.protocol.wants_flush() {
+            self.write(Retry::Few);
+        }
+    }
+
+    #[inline(always)]
+    fn write(&mut self, retry: Retry) {
         let Arrivals { protocol, directory, .. } = &mut self.arrivals;
-        if protocol.wants_flush() {
-            protocol.flush(&mut self.routes, |routes, peer| {
-                let stored = directory.address(peer);
-                let address = stored.view();
-                (routes.connect(peer, address.bytes), address.unexpected_limit)
-            });
-            if self.routes.take_wrote() {
-                self.activity.advance();
-            }
+        protocol.flush(&mut self.routes, retry, |routes, peer| {
+            let stored = directory.address(peer);
+            let address = stored.view();
+            (routes.connect(peer, address.bytes), address.unexpected_limit)
+        });
+        if self.routes.take_wrote() {
+            self.activity.advance();
         }
     }
 

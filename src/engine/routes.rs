@@ -232,6 +232,10 @@ impl Transport for Routes {
         })
     }
 
+    fn is_congested(&mut self, link: LinkId) -> bool {
+        on_link!(self, link, |transport| transport.is_congested(link), false)
+    }
+
     unsafe fn expose(&mut self, link: LinkId, data: *const u8, len: usize) -> Option<Handle> {
         // SAFETY: the caller's promise is passed on.
         unsafe { on_link!(self, link, |transport| transport.expose(link, data, len), None) }

@@ -138,6 +138,12 @@ pub trait Transport {
     /// the path of a small message: no allocation, system call, lock or atomic read-modify-write.
     fn send(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool;
 
+    /// Whether a link is out of room that it shares with other links, and that comes back with no
+    /// help from any peer. While one such link is, the others need not be tried.
+    fn is_congested(&mut self, _link: LinkId) -> bool {
+        false
+    }
+
     /// Lets the peer fetch from a buffer; `None` if frames would be better. Pairs with `retract`.
     ///
     /// # Safety

@@ -7,6 +7,9 @@ use std::fmt;
 
 use super::plan::{Form, Letter};
 
+/// Content is drawn in words of eight bytes, so it is the same in chunks of a multiple of that.
+const CHUNK: usize = 256;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flaw {
     Length {
@@ -45,12 +48,16 @@ pub fn content(mut form: Form, len: usize, stored: &[u8]) -> Result<(), Flaw> {
     if len != form.len {
         return Err(Flaw::Length { got: len, sent: form.len });
     }
-    let mut sent = vec![0; len];
-    form.content.fill(&mut sent);
-    if sent.starts_with(stored) {
-        return Ok(());
+    let mut sent = [0; CHUNK];
+    for (start, stored) in (0..).step_by(CHUNK).zip(stored.chunks(CHUNK)) {
+        let sent = &mut sent[..CHUNK.min(len - start)];
+        form.content.fill(sent);
+        if !sent.starts_with(stored) {
+            let sound = sent.iter().zip(stored).take_while(|(a, b)| a == b).count();
+            return Err(Flaw::Corrupted { at: start + sound });
+        }
     }
-    Err(Flaw::Corrupted { at: sent.iter().zip(stored).take_while(|(a, b)| a == b).count() })
+    Ok(())
 }
 
 #[derive(Default)]

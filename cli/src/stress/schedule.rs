@@ -11,8 +11,9 @@ use tagwire::raw::device::sim::Fabric;
 
 /// Simulated time in which nothing completes, after which a job counts as stalled.
 pub const PATIENCE: Duration = Duration::from_secs(60);
-/// The least time between two visits to a rank.
-const TICK: Duration = Duration::from_micros(1);
+/// The least time between two visits to a rank. In a large job each visit finds the processor's
+/// caches cold, so it had better find a few packets too.
+const TICK: Duration = Duration::from_micros(4);
 
 pub struct Schedule {
     fabric: Fabric,

@@ -14,7 +14,7 @@ use tagwire::raw::registration::{Cache, Change, ManualWatcher};
 use tagwire::raw::{Engine, Simulated};
 
 use super::buffers::OnFree;
-use super::heap;
+use super::heap::{self, NewHeap};
 use super::plan::Plan;
 use super::rank::{Rank, World};
 use super::report::{Model, Report, Sample};
@@ -100,6 +100,7 @@ struct Job {
     world: World,
     ranks: Vec<Rank>,
     ranks_per_node: usize,
+    heap: NewHeap,
 }
 
 impl Job {
@@ -114,7 +115,7 @@ impl Job {
             duplication,
             ..<_>::default()
         });
-        let mut ranks = Vec::with_capacity(plan.ranks as usize);
+        let (heap, mut ranks) = (NewHeap::begin(), Vec::with_capacity(plan.ranks as usize));
         for me in 0..plan.ranks {
             if me % ranks_per_node == 0 {
                 fabric.add_node(NodeConfig::default());
@@ -130,6 +131,7 @@ impl Job {
             world: World { plan, addresses },
             ranks,
             ranks_per_node: ranks_per_node as usize,
+            heap,
         })
     }
 
@@ -161,6 +163,7 @@ impl Job {
             if steps * SAMPLES / total > before * SAMPLES / total {
                 samples.push(self.sample());
                 bar.set_position(steps);
+                self.heap.gather();
             }
         }
         Ok(())

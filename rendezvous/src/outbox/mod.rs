@@ -66,6 +66,17 @@ pub struct Waiting {
     pub credit: u64,
 }
 
+/// What an outbox waits for once it has written all that it can.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Next {
+    /// A new send or a record from the peer, either of which wakes its channel.
+    News,
+    /// Room on its link, or its stream's next turn.
+    Room,
+    /// Room that its link [shares with others](Transport::is_congested).
+    SharedRoom,
+}
+
 /// Where the peer's frames go, and what may go eagerly.
 struct Terms {
     link: LinkId,
@@ -174,7 +185,7 @@ impl Outbox {
         self.queues.held().on_done(id, outcome, done)
     }
 
-    /// Whether `flush` could have anything to do.
+    /// Whether anything has yet to be written.
     pub fn has_work(&self) -> bool {
         self.queues.get().is_some_and(Queues::has_work)
     }
@@ -191,8 +202,12 @@ impl Outbox {
         coalesce: bool,
         counts: &mut Counts,
         done: &mut Completions,
-    ) {
-        self.queues.held().flush(&mut self.terms, via, coalesce, counts, done);
+    ) -> Next {
+        match self.queues.held().flush(&mut self.terms, via, coalesce, counts, done) {
+            true => Next::News,
+            false if via.is_congested(self.terms.link) => Next::SharedRoom,
+            false => Next::Room,
+        }
     }
 
     /// Fails every send, for a peer that is lost, and refuses `pay_now` from here on.

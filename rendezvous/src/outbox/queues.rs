@@ -82,7 +82,7 @@ impl Queues {
         Ok(())
     }
 
-    /// Whether `flush` could have anything to do.
+    /// Whether anything has yet to be written.
     pub fn has_work(&self) -> bool {
         !(self.controls.is_empty()
             && self.backlog.is_empty()
@@ -94,7 +94,7 @@ impl Queues {
         !self.has_work() && !self.backlog.awaits_answers()
     }
 
-    /// Writes as much as the transport takes.
+    /// Writes as much as the transport takes. True if what is left, if any, waits for eager credit.
     pub(super) fn flush(
         &mut self,
         terms: &mut Terms,
@@ -102,9 +102,11 @@ impl Queues {
         coalesce: bool,
         counts: &mut Counts,
         done: &mut Completions,
-    ) {
-        let link = terms.link;
-        self.retract(link, via, done);
+    ) -> bool {
+        let (link, mut caught_up) = (terms.link, false);
+        if !self.retractions.is_empty() {
+            self.retract(link, via, done);
+        }
         while self.flush_controls(link, via, coalesce) {
             let want = match self.backlog.step(&mut terms.allowance, terms.eager_limit as usize) {
                 Step::Write(want) => want,
@@ -117,7 +119,10 @@ impl Queues {
                     self.backlog.exposed(unsafe { via.expose(link, data, len) });
                     continue;
                 }
-                Step::Nothing => break,
+                Step::Nothing => {
+                    caught_up = true;
+                    break;
+                }
             };
             let sent = if coalesce && self.backlog.small_lengths().nth(1).is_some() {
                 self.send_batch(terms, via, counts, done)
@@ -132,6 +137,7 @@ impl Queues {
         if !self.streams.is_empty() {
             self.flush_streams(link, via, counts, done);
         }
+        caught_up && self.streams.is_empty()
     }
 
     fn retract(&mut self, link: LinkId, via: &mut impl Transport, done: &mut Completions) {

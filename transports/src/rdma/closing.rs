@@ -112,8 +112,11 @@ impl Closing {
     /// Whatever else the completion queue holds is dropped.
     pub fn say_goodbye(mut self, hub: &mut Hub) {
         let (queue, start) = (hub.ud.queue(), hub.nic.now());
-        let live: Vec<_> = hub.peers.slots().filter(|&slot| hub.peers[slot].is_live()).collect();
-        let mut unsent = live.repeat(GOODBYE_COPIES);
+        let live = || hub.peers.slots().filter(|&slot| hub.peers[slot].is_live());
+        // One that is leaving too waits for us no longer than it lingers, so one copy will do.
+        let staying: Vec<_> = live().filter(|&slot| !hub.peers[slot].is_leaving).collect();
+        let mut unsent = staying.repeat(GOODBYE_COPIES - 1);
+        unsent.extend(live());
         let mut batch = [Completion::default(); BATCH];
         // Any of them may be the last, and only a completion shows that it has left.
         hub.outbox.signal_all(queue);

@@ -244,6 +244,11 @@ impl Transport for Rdma {
             })
     }
 
+    fn is_congested(&mut self, link: LinkId) -> bool {
+        let Hub { peers, ud, outbox, .. } = &self.hub;
+        peers[Slot(link.0)].is_on_ud() && !ud.has_slot(outbox, Lane::Data)
+    }
+
     unsafe fn expose(&mut self, link: LinkId, data: *const u8, len: usize) -> Option<Handle> {
         let (hub, slot) = (&mut self.hub, Slot(link.0));
         if !hub.config.single_copy || len <= NOT_WORTH_FETCHING || !hub.peers[slot].is_live() {

@@ -90,6 +90,12 @@ impl Ud {
         self.poster.job_tag ^ id
     }
 
+    /// Whether the queue has room for a frame. Data leaves a slot for acknowledgements and control.
+    #[inline]
+    pub fn has_slot(&self, outbox: &Outbox, lane: Lane) -> bool {
+        outbox.slots(self.queue()) > usize::from(lane == Lane::Data)
+    }
+
     /// Sends a frame of at most `want` bytes, if the window and the queue have room.
     #[inline]
     pub fn send(
@@ -100,11 +106,8 @@ impl Ud {
         (lane, credits, want): (Lane, u32, usize),
         fill: impl FnOnce(&mut [u8]) -> (Header, usize),
     ) -> bool {
-        // Data leaves a slot for acknowledgements and control.
         let urgent = lane == Lane::Control;
-        if outbox.slots(self.queue()) <= usize::from(!urgent)
-            || !self.reliable.has_room(slot.channel(), urgent)
-        {
+        if !self.has_slot(outbox, lane) || !self.reliable.has_room(slot.channel(), urgent) {
             return false;
         }
         let room = size_of::<FrameHead>() + want.min(max_frame(peer.address.mtu));

@@ -1,11 +1,13 @@
 //! Two protocols talk over a mock transport that damages frames and invents others. Whatever
 //! arrives, nothing panics, no write leaves its buffer, and every operation completes once.
 
+mod effort;
+
 use std::collections::VecDeque;
 
 use fastrand::Rng;
 use tagwire_rendezvous::{
-    Config, Matcher, Message, Outcome, Protocol, Receive, Send, Source, Target,
+    Config, Matcher, Message, Outcome, Protocol, Receive, Retry, Send, Source, Target,
 };
 use tagwire_transports::{
     Fault, Handle, Header, Lane, Link, LinkId, MIN_FRAME, PeerId, Sink, Transport,
@@ -16,7 +18,17 @@ const GUARD: usize = 64;
 const LONGEST: usize = 3000;
 static DATA: [u8; LONGEST] = [1; LONGEST];
 
+/// How many more frames the mock takes, and whether it says that links share that room.
+#[derive(Clone, Copy)]
+enum Room {
+    Random,
+    Own(u32),
+    Shared(u32),
+}
+
 struct Mock {
+    room: Room,
+    tries: u32,
     random: Rng,
     sent: VecDeque<(Header, Vec<u8>)>,
     exposed: usize,
@@ -38,7 +50,14 @@ impl Transport for Mock {
         want: usize,
         fill: impl FnOnce(&mut [u8]) -> (Header, usize),
     ) -> bool {
-        if self.fault.is_some() || self.random.u8(..3) == 0 {
+        self.tries += 1;
+        let has_room = match &mut self.room {
+            Room::Random => self.random.u8(..3) > 0,
+            Room::Own(left) | Room::Shared(left) => {
+                std::mem::replace(left, left.saturating_sub(1)) > 0
+            }
+        };
+        if self.fault.is_some() || !has_room {
             return false;
         }
         let mut room = vec![0; want.min(self.random.usize(MIN_FRAME..1000))];
@@ -49,6 +68,13 @@ impl Transport for Mock {
 
     fn send(&mut self, _: LinkId, _: Header, _: &[u8]) -> bool {
         false
+    }
+
+    fn is_congested(&mut self, _: LinkId) -> bool {
+        match self.room {
+            Room::Random => self.random.bool(),
+            room => matches!(room, Room::Shared(0)),
+        }
     }
 
     unsafe fn expose(&mut self, _: LinkId, _: *const u8, _: usize) -> Option<Handle> {
@@ -146,16 +172,17 @@ impl Side {
     fn new(unexpected_limit: usize, random: &mut Rng) -> Self {
         let protocol = Protocol::new(Config { unexpected_limit, coalesce: random.bool() });
         let (random, sent, fetches) = (random.fork(), VecDeque::new(), Vec::new());
-        let mock = Mock { random, sent, exposed: 0, fetches, fault: None };
+        let mock =
+            Mock { room: Room::Random, tries: 0, random, sent, exposed: 0, fetches, fault: None };
         Self { protocol, mock, queues: Queues::default(), rooms: Vec::new(), lost: false }
     }
 
-    fn send(&mut self, len: usize, synchronous: bool) {
+    fn send_to(&mut self, peer: PeerId, len: usize, synchronous: bool) {
         // SAFETY: the data is static, and no length is beyond it.
         let source = unsafe { Source::new(DATA.as_ptr(), len, None) };
         let token = self.rooms.len() as u64;
         self.rooms.push(Vec::new());
-        self.protocol.send(Send { source, bits: 0, token, peer: PEER, word: 0, synchronous });
+        self.protocol.send(Send { source, bits: 0, token, peer, word: 0, synchronous });
     }
 
     fn receive(&mut self, capacity: usize) {
@@ -185,7 +212,9 @@ impl Side {
         if self.mock.fault.is_some() && !std::mem::replace(&mut self.lost, true) {
             self.protocol.on_lost(PEER);
         }
-        self.protocol.flush(&mut self.mock, |mock, peer| (mock.connect(peer, &[]), limit as u64));
+        self.protocol.flush(&mut self.mock, Retry::All, |mock, peer| {
+            (mock.connect(peer, &[]), limit as u64)
+        });
     }
 
     /// Ends the conversation with a record that nobody sends; gives how many operations succeeded.
@@ -252,7 +281,7 @@ fn converse(seed: u64, percent: u8) -> (usize, bool) {
         let [side, other] = &mut sides;
         let len = random.usize(..=LONGEST) >> random.u8(..8);
         match random.u8(..8) {
-            0 => side.send(len, random.bool()),
+            0 => side.send_to(PEER, len, random.bool()),
             1 => side.receive(if random.bool() { len } else { LONGEST }),
             2..5 => side.step(limit),
             _ => {
