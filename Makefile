@@ -4,7 +4,6 @@
 # make install PREFIX=DIR   the program and the Open MPI component; honours DESTDIR
 # make stage                the same under target/stage, where the MPI tests look for it
 # make compare ARGS=...     shared memory against the other MPI libraries that are installed
-# make stress-seeds         1,000 small simulated jobs on a bad fabric; make test runs 42
 # make bench-softroce       RC and UD against UCX, in an emulated guest
 #
 # Each installs the Debian or Ubuntu packages that it lacks.
@@ -48,7 +47,7 @@ VALGRIND := valgrind --quiet --error-exitcode=1 --leak-check=full --show-possibl
 MEMCHECK := TAGWIRE_TRANSPORTS=shm $(LIMITED) $(CARGO) test --locked --workspace \
 	--exclude tagwire-mpi-tests --config "target.'cfg(unix)'.runner = '$(VALGRIND)'"
 
-.PHONY: all run test stress-seeds stress-seeds compare bench-softroce install stage program component clean $(CHECKS)
+.PHONY: all run test stress-seeds compare bench-softroce install stage program component clean $(CHECKS)
 
 .PHONY: build-packages mpi-packages test-packages
 # cargo is parallel already, and apt takes one caller at a time.
