@@ -78,7 +78,10 @@ impl Endpoint {
 
     /// Opens an endpoint with these settings.
     pub fn open_with(settings: &Settings) -> Result<Self> {
-        let engine = Engine::open(settings)?;
+        Self::around(Engine::open(settings)?, settings)
+    }
+
+    pub(crate) fn around(engine: Engine, settings: &Settings) -> Result<Self> {
         let address = engine.address().into();
         let open = Open(Driver::new(Operations::new(engine), settings)?);
         Ok(Self { open, address, threads: PhantomData })

@@ -1,11 +1,21 @@
 //! A standalone program's place in its job.
+//!
+//! Joining takes two barriers: after the first all know the job's seed, and after the second all
+//! have published their addresses. An address is fetched when its rank is first asked for.
+
+use std::sync::{Mutex, PoisonError};
 
 use tagwire_transports::PeerId;
 
+use crate::engine::{Engine, random_id};
 use crate::pmi::Pmi;
-use crate::{Endpoint, Error, ManyThreads, OneThread, Peer, Result, Settings};
+use crate::roster::Roster;
+use crate::{Endpoint, Error, ManyThreads, OneThread, Peer, PmiError, Result, Settings};
 
-/// An endpoint that knows every rank of the job that a launcher started.
+const SEED: &str = "seed";
+const ADDRESS: &str = "address";
+
+/// An endpoint that can reach every rank of the job that a launcher started.
 #[derive(Debug)]
 pub struct Job<T = OneThread> {
     // Fields drop in this order: messages are flushed before the launcher hears of the end.
@@ -16,11 +26,17 @@ pub struct Job<T = OneThread> {
 }
 
 #[derive(Debug)]
-struct Launcher(Option<Pmi>);
+struct Launcher(Mutex<Option<Pmi>>);
 
 impl Launcher {
+    fn address(&self, rank: usize) -> Result<Vec<u8>> {
+        let mut pmi = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok(pmi.as_mut().ok_or(Error::Closed)?.fetch(ADDRESS, rank)?)
+    }
+
     fn leave(&mut self) -> Result<()> {
-        Ok(self.0.take().map_or(Ok(()), Pmi::finalize)?)
+        let pmi = self.0.get_mut().unwrap_or_else(PoisonError::into_inner).take();
+        Ok(pmi.map_or(Ok(()), Pmi::finalize)?)
     }
 }
 
@@ -32,29 +48,40 @@ impl Drop for Launcher {
     }
 }
 
+/// Gives every rank the random number that rank 0 draws.
+fn agree_on_seed(pmi: &mut Pmi) -> Result<u64> {
+    let drawn = (pmi.rank() == 0).then(random_id).transpose()?.map(u64::to_le_bytes);
+    pmi.publish(SEED, drawn.as_ref().map(|bytes| &bytes[..]))?;
+    let bytes = pmi.fetch(SEED, 0)?.try_into().or(Err(PmiError::Foreign(0)))?;
+    Ok(u64::from_le_bytes(bytes))
+}
+
 impl Job {
-    /// Joins the job that `tagwire run` or another PMI-1 launcher started, with the settings of the
-    /// environment. It returns once every rank has called it. With no launcher, the job has one rank.
+    /// Joins the job that `tagwire run` or another launcher started, through PMI-1 or PMIx, with the
+    /// settings of the environment. It returns once every rank has called it. With no launcher, the
+    /// job has one rank.
     pub fn join() -> Result<Self> {
         Self::join_with(&Settings::from_env()?)
     }
 
     /// Joins with these settings.
     pub fn join_with(settings: &Settings) -> Result<Self> {
-        let endpoint = Endpoint::open_with(settings)?;
-        let mut pmi = Pmi::from_env()?;
-        let (rank, size, addresses) = match &mut pmi {
-            Some(pmi) => (pmi.rank(), pmi.size(), pmi.exchange(endpoint.address())?),
-            None => (0, 1, vec![endpoint.address().to_vec()]),
+        Self::join_through(Pmi::from_env()?, settings)
+    }
+
+    pub(crate) fn join_through(mut pmi: Option<Pmi>, settings: &Settings) -> Result<Self> {
+        let (rank, size, seed) = match &mut pmi {
+            Some(pmi) => (pmi.rank(), pmi.size(), agree_on_seed(pmi)?),
+            None => (0, 1, random_id()?),
         };
-        // Nothing polls before the last is added, so each peer's number is its rank.
-        for (rank, address) in addresses.iter().enumerate() {
-            endpoint.add_peer(address).map_err(|error| match error {
-                Error::Unreachable(why) => Error::Unreachable(format!("rank {rank}: {why}")),
-                error => error,
-            })?;
+        let roster = Roster { seed, size: size as u32 };
+        let engine = Engine::open_in_job(settings, roster, rank as u32)?;
+        let endpoint = Endpoint::around(engine, settings)?;
+        endpoint.add_peer(endpoint.address())?;
+        if let Some(pmi) = &mut pmi {
+            pmi.publish(ADDRESS, Some(endpoint.address()))?;
         }
-        Ok(Self { endpoint, launcher: Launcher(pmi), rank, size })
+        Ok(Self { endpoint, launcher: Launcher(Mutex::new(pmi)), rank, size })
     }
 
     /// Makes its endpoint [one that threads can use at once](Endpoint::into_shared).
@@ -75,10 +102,21 @@ impl<T> Job<T> {
         self.size
     }
 
-    /// The peer with this rank.
+    /// The peer with this rank. The first call for a rank that has sent nothing here asks the
+    /// launcher for its address, and fails if no transport reaches that.
     pub fn peer(&self, rank: usize) -> Result<Peer> {
-        let peer = (rank < self.size).then_some(Peer(PeerId(rank as u32)));
-        peer.ok_or(Error::NoSuchPeer { index: rank, count: self.size })
+        if rank >= self.size {
+            return Err(Error::NoSuchPeer { index: rank, count: self.size });
+        }
+        let peer = Peer(PeerId(rank as u32));
+        if self.endpoint.with(|it| Ok(it.engine.knows(peer.0)))? {
+            return Ok(peer);
+        }
+        match self.endpoint.add_peer(&self.launcher.address(rank)?) {
+            Ok(added) if added != peer => Err(PmiError::Foreign(rank).into()),
+            Err(Error::Unreachable(why)) => Err(Error::Unreachable(format!("rank {rank}: {why}"))),
+            result => result,
+        }
     }
 
     /// The endpoint, for sending and receiving.

@@ -33,6 +33,7 @@ mod job;
 mod operations;
 mod pmi;
 mod request;
+mod roster;
 mod settings;
 mod status;
 

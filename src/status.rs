@@ -9,7 +9,7 @@ pub struct Peer(pub(crate) PeerId);
 impl Peer {
     /// Its number: peers count from 0 in the order in which the endpoint learnt of them, by
     /// [`add_peer`](crate::Endpoint::add_peer) or by a first message. In a [`Job`](crate::Job) it
-    /// is the rank.
+    /// is the rank, and an endpoint from outside the job has a number above every rank's.
     pub fn index(self) -> usize {
         self.0.0 as usize
     }

@@ -37,7 +37,9 @@ use self::arrivals::{Arrivals, Queues};
 use self::directory::Directory;
 use self::explain::Explainer;
 use self::routes::Routes;
+pub(crate) use self::routes::random_id;
 pub use self::survey::Survey;
+use crate::roster::Roster;
 use crate::{Result, Settings, Status};
 
 /// A message that a probe found.
@@ -101,7 +103,14 @@ pub struct Engine {
 impl Engine {
     /// Opens an endpoint.
     pub fn open(settings: &Settings) -> Result<Self> {
-        Routes::open(settings).map(|opened| Self::new(settings, opened))
+        Routes::open(settings, random_id()?).map(|opened| Self::new(settings, opened))
+    }
+
+    /// Opens the endpoint of one rank of a job, for which each rank's number is that rank.
+    pub(crate) fn open_in_job(settings: &Settings, roster: Roster, rank: u32) -> Result<Self> {
+        let mut engine = Self::new(settings, Routes::open(settings, roster.id_of(rank))?);
+        engine.arrivals.directory.reserve(roster);
+        Ok(engine)
     }
 
     /// Opens an endpoint that has only the given device, and takes nothing from the host: no
@@ -140,6 +149,11 @@ impl Engine {
         self.arrivals.directory.add(address, |address| self.routes.admit(address))
     }
 
+    /// Whether it has the address of the peer with this number.
+    pub(crate) fn knows(&self, peer: PeerId) -> bool {
+        self.arrivals.protocol.is_open(peer) || self.arrivals.directory.check(peer).is_ok()
+    }
+
     /// Sends a small message at once, with no completion; or returns false, and `send` is needed.
     #[inline(always)]
     pub fn send_now(&mut self, peer: PeerId, bits: u64, word: u32, data: &[u8]) -> bool {
@@ -150,7 +164,9 @@ impl Engine {
 
     /// Starts a send. If it ends at once, its completion is returned instead of queued.
     pub fn send(&mut self, send: Send) -> Result<Option<Completion>> {
-        self.arrivals.directory.check(send.peer)?;
+        if !self.arrivals.protocol.is_open(send.peer) {
+            self.arrivals.directory.check(send.peer)?;
+        }
         self.activity.advance();
         self.arrivals.protocol.send(send);
         self.flush();

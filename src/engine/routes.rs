@@ -89,19 +89,18 @@ pub(super) fn open_shm(settings: &Settings) -> Result<Option<Shm>, String> {
     })
 }
 
-pub(super) fn random_id() -> Result<u64> {
+pub(crate) fn random_id() -> Result<u64> {
     getrandom::u64().map_err(|error| Error::Open(format!("no random id: {error}")))
 }
 
 impl Routes {
     /// Opens the transports that are allowed, and returns the endpoint's address too.
-    pub fn open(settings: &Settings) -> Result<(Self, Box<[u8]>)> {
+    pub fn open(settings: &Settings, id: u64) -> Result<(Self, Box<[u8]>)> {
         if settings.transports.is_only(TransportName::Udp) {
             return Err(Error::Open(format!(
                 "TAGWIRE_TRANSPORTS allows only udp, and {NO_UDP}; allow shm, xrc, rc or ud"
             )));
         }
-        let id = random_id()?;
         let shm = open_shm(settings).map_err(Error::Open)?;
         let rdma = adapter::open(id, settings)?;
         match &rdma {

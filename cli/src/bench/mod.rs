@@ -13,10 +13,10 @@ mod sizes;
 mod team;
 mod threads;
 
-use std::env;
 use std::mem::ManuallyDrop;
 use std::process::ExitCode;
 
+use tagwire::raw::Pmi;
 use tagwire::{Job, ManyThreads, Settings};
 
 use self::report::Report;
@@ -177,7 +177,7 @@ fn parse_iterations(text: &str) -> std::result::Result<u32, String> {
 
 pub fn main(args: &Args) -> Result<ExitCode> {
     let sizes = args.sizes()?;
-    if env::var_os("PMI_FD").is_none() {
+    if !Pmi::is_offered() {
         return launch(args);
     }
     match args.benchmark.threads() {
@@ -235,7 +235,7 @@ fn launch(args: &Args) -> Result<ExitCode> {
     args.benchmark.check_ranks(ranks)?;
     // A bad setting is reported once here, and not by every rank.
     Settings::from_env()?;
-    run::again_as_job("bench", ranks)
+    run::again_as_job(ranks)
 }
 
 fn measure<T>(args: &Args, sizes: &[usize], team: &Team<T>, row: Row<T>) -> Result<()> {

@@ -51,16 +51,8 @@ pub fn parse_ranks(text: &str) -> std::result::Result<usize, String> {
     ranks.ok_or_else(|| format!("a job has from 1 to {MAX_RANKS} ranks"))
 }
 
-/// Starts a job whose ranks run this process's own command line, which is that of `name`.
-pub fn again_as_job(name: &str, ranks: usize) -> Result<ExitCode> {
-    // Each of such a launcher's ranks would start a job of its own, and spoil the others' figures.
-    if ["PMIX_RANK", "PMI_RANK", "PMI_PORT"].iter().any(|name| env::var_os(name).is_some()) {
-        return Err(format!(
-            "this launcher sets no PMI_FD; run `tagwire {name}` by itself, \
-             or under `tagwire run`, mpiexec.hydra or `srun --mpi=pmi2`"
-        )
-        .into());
-    }
+/// Starts a job whose ranks run this process's own command line.
+pub fn again_as_job(ranks: usize) -> Result<ExitCode> {
     let command = [env::current_exe()?.into()].into_iter().chain(env::args_os().skip(1)).collect();
     main(&Args { ranks, bind: None, command })
 }

@@ -152,7 +152,7 @@ fn simulated(args: &Args, settings: &Settings) -> Result<ExitCode> {
 fn on_processes(args: &Args, settings: &Settings) -> Result<ExitCode> {
     let Some(pmi) = Pmi::from_env()? else {
         let ranks = run::parse_ranks(&args.ranks.unwrap_or(4).to_string())?;
-        return run::again_as_job("stress --real", ranks);
+        return run::again_as_job(ranks);
     };
     let size = pmi.size() as u32;
     if let Some(ranks) = args.ranks.filter(|&ranks| ranks != size) {

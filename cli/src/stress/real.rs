@@ -28,7 +28,9 @@ pub fn run(
     bar: &ProgressBar,
 ) -> Result<Option<Report>> {
     let (me, engine) = (pmi.rank() as u32, Engine::open(settings)?);
-    let world = World { addresses: pmi.exchange(engine.address())?, plan };
+    pmi.publish("address", Some(engine.address()))?;
+    let addresses = (0..pmi.size()).map(|rank| Ok(pmi.fetch("address", rank)?));
+    let world = World { addresses: addresses.collect::<Result<_>>()?, plan };
     let mut report = Report::new(&world.plan, seed, settings);
     if me == 0 {
         let settings = settings.clone().set("report", "off")?;

@@ -138,5 +138,5 @@ fn bad_options_are_refused_before_any_rank_starts() {
         finished.fails(status, complaint);
         assert_eq!(finished.stderr.matches(complaint).count(), 1);
     }
-    run(tagwire("bench latency").env("PMIX_RANK", "0")).fails(1, "sets no PMI_FD");
+    run(tagwire("bench latency").env("PMI_RANK", "0")).fails(1, "PMI_FD is not set");
 }

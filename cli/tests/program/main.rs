@@ -2,6 +2,7 @@
 
 mod bench;
 mod choosing;
+mod clusters;
 mod examples;
 #[path = "../../../transports/tests/guest/mod.rs"]
 pub mod guest;

@@ -16,7 +16,9 @@ pub const TIMEOUT: Duration = Duration::from_secs(120);
 pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new(program);
     for (name, _) in std::env::vars_os() {
-        if ["TAGWIRE_", "PMI_", "OMPI_"].iter().any(|ours| name.to_string_lossy().starts_with(ours))
+        if ["TAGWIRE_", "PMI_", "PMIX_", "OMPI_"]
+            .iter()
+            .any(|ours| name.to_string_lossy().starts_with(ours))
         {
             command.env_remove(name);
         }

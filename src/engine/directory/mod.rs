@@ -1,7 +1,8 @@
 //! Who the peers are: their numbers, their addresses, and why some are lost.
 //!
 //! A peer that is only known costs the bytes in which its address differs from its neighbours',
-//! and a slot in the index.
+//! and a slot in the index. A peer's number is that of its row, except in a job: there the ranks have
+//! the first numbers, known or not, and any other peer has its row's number plus the job's size.
 
 mod index;
 mod rows;
@@ -12,24 +13,47 @@ use tagwire_transports::{Fault, PeerId};
 use self::index::Index;
 use self::rows::Rows;
 use crate::address::{Address, OwnedAddress};
+use crate::roster::Roster;
 use crate::{Error, Result};
 
 pub(super) struct Directory {
-    /// By peer, without their checksums.
+    /// In the order of learning, without their checksums.
     addresses: Rows,
     by_id: Index,
+    roster: Roster,
     faults: HashMap<PeerId, Fault>,
 }
 
-fn id_of(addresses: &Rows, peer: u32) -> u64 {
-    u64::from_le_bytes(addresses.field(peer as usize, Address::ID_OFFSET))
+fn id_of(addresses: &Rows, row: u32) -> u64 {
+    u64::from_le_bytes(addresses.field(row as usize, Address::ID_OFFSET))
 }
 
 impl Directory {
     /// One whose index is not rebuilt until it has more than this many peers.
     pub fn with_capacity(peers: usize) -> Self {
         let (addresses, by_id) = (Rows::with_capacity(peers), Index::with_capacity(peers));
-        Self { addresses, by_id, faults: HashMap::new() }
+        Self { addresses, by_id, roster: Roster::default(), faults: HashMap::new() }
+    }
+
+    /// Keeps the first numbers for a job's ranks. It comes before any `add`.
+    pub fn reserve(&mut self, roster: Roster) {
+        self.roster = roster;
+    }
+
+    fn find(&self, id: u64) -> Option<u32> {
+        self.by_id.find(id, |row| id_of(&self.addresses, row))
+    }
+
+    fn number(&self, row: u32, id: u64) -> PeerId {
+        PeerId(self.roster.rank_of(id).unwrap_or(self.roster.size + row))
+    }
+
+    fn row(&self, peer: PeerId) -> Option<u32> {
+        match peer.0.checked_sub(self.roster.size) {
+            None => self.find(self.roster.id_of(peer.0)),
+            Some(row) if row as usize >= self.addresses.len() => None,
+            Some(row) => (self.number(row, id_of(&self.addresses, row)) == peer).then_some(row),
+        }
     }
 
     /// The peer with this address, which is added if it is new and `admit` agrees.
@@ -39,8 +63,8 @@ impl Directory {
         admit: impl FnOnce(&Address) -> Result<()>,
     ) -> Result<PeerId> {
         let address = Address::parse(bytes)?;
-        if let Some(peer) = self.by_id.find(address.id, |peer| id_of(&self.addresses, peer)) {
-            return Ok(PeerId(peer));
+        if let Some(row) = self.find(address.id) {
+            return Ok(self.number(row, address.id));
         }
         admit(&address)?;
         if bytes.len() > rows::MAX_LEN {
@@ -51,21 +75,22 @@ impl Directory {
             let most = index::CAPACITY;
             return Err(Error::Unreachable(format!("an endpoint knows at most {most} peers")));
         }
-        let peer = self.addresses.len() as u32;
+        let row = self.addresses.len() as u32;
         self.addresses.push(address.body());
-        self.by_id.push(peer, |peer| id_of(&self.addresses, peer));
-        Ok(PeerId(peer))
+        self.by_id.push(row, |row| id_of(&self.addresses, row));
+        Ok(self.number(row, address.id))
     }
 
     /// Refuses a number that is no peer's.
     pub fn check(&self, peer: PeerId) -> Result<()> {
         let (index, count) = (peer.0 as usize, self.addresses.len());
-        if index < count { Ok(()) } else { Err(Error::NoSuchPeer { index, count }) }
+        self.row(peer).map(drop).ok_or(Error::NoSuchPeer { index, count })
     }
 
     /// The address of a peer that `check` accepts.
     pub fn address(&self, peer: PeerId) -> OwnedAddress {
-        OwnedAddress::from_body(self.addresses.get(peer.0 as usize))
+        let row = self.row(peer).expect("the peer was checked");
+        OwnedAddress::from_body(self.addresses.get(row as usize))
     }
 
     pub fn set_fault(&mut self, peer: PeerId, fault: Fault) {
