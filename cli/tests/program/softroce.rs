@@ -131,7 +131,7 @@ fn too_low_a_memlock_limit_gives_the_limit_the_need_and_the_remedy() {
     assert_eq!((warned.status, warned.stderr.lines().count()), (Some(0), 2), "{warned:#?}");
     warned.stderr.lines().for_each(says_it_once);
 
-    let script = format!("[ $PMI_RANK = 0 ] || exec sleep 60; exec /run/tagwire {SHORT}");
+    let script = format!("[ $PMI_RANK = 0 ] || TAGWIRE_TRANSPORTS=shm; exec /run/tagwire {SHORT}");
     let fatal = run(low("run -n 2 sh -c").arg(script).env("TAGWIRE_TRANSPORTS", "rc,ud"));
     fatal.fails(1, "cannot open an endpoint");
     says_it_once(&fatal.stderr);
