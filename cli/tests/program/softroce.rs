@@ -144,7 +144,7 @@ fn too_low_a_memlock_limit_gives_the_limit_the_need_and_the_remedy() {
         apart.stderr.lines().filter(|it| it.contains("no transport reaches")).peekable();
     assert!(apart.status == Some(1) && errors.peek().is_some(), "{apart:#?}");
     for error in errors {
-        match error.contains("rank 0: ") {
+        match error.contains("the peer: rank 0: ") {
             true => says_it_once(error),
             false => assert!(error.contains("rc, ud: the peer has no usable RDMA port"), "{error}"),
         }
