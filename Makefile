@@ -4,7 +4,6 @@
 # make install PREFIX=DIR   the program and the Open MPI component; honours DESTDIR
 # make stage                the same under target/stage, where the MPI tests look for it
 # make compare ARGS=...     shared memory against the other MPI libraries that are installed
-# make stress-seeds         1,000 small simulated jobs on a bad fabric; make test runs 42
 # make bench-softroce       RC and UD against UCX, in an emulated guest
 #
 # Each installs the Debian or Ubuntu packages that it lacks.
@@ -26,8 +25,8 @@ MPI_PACKAGES := libopenmpi-dev openmpi-bin
 # The guest runs this host's programs, so only an x86-64 host has a use for it.
 GUEST_PACKAGES := $(if $(filter x86_64,$(shell uname -m)),\
 	busybox-static cpio ibverbs-providers iproute2 kmod qemu-system-x86 xz-utils)
-TEST_PACKAGES := hpcc libclang-dev libibverbs-dev libjemalloc2 netpipe-openmpi pkg-config \
-	python3-venv shellcheck valgrind $(GUEST_PACKAGES)
+TEST_PACKAGES := hpcc libclang-dev libibverbs-dev libjemalloc2 libpmix-dev mpich netpipe-openmpi \
+	pkg-config python3-venv shellcheck valgrind $(GUEST_PACKAGES)
 
 CHECKS := check-format check-shell check-python check-c check-clippy check-doc test-rust \
 	test-valgrind test-mpi
@@ -48,7 +47,7 @@ VALGRIND := valgrind --quiet --error-exitcode=1 --leak-check=full --show-possibl
 MEMCHECK := TAGWIRE_TRANSPORTS=shm $(LIMITED) $(CARGO) test --locked --workspace \
 	--exclude tagwire-mpi-tests --config "target.'cfg(unix)'.runner = '$(VALGRIND)'"
 
-.PHONY: all run test stress-seeds stress-seeds compare bench-softroce install stage program component clean $(CHECKS)
+.PHONY: all run test stress-seeds compare bench-softroce install stage program component clean $(CHECKS)
 
 .PHONY: build-packages mpi-packages test-packages
 # cargo is parallel already, and apt takes one caller at a time.

@@ -25,7 +25,9 @@ use std::time::Duration;
 
 use slab::Slab;
 use tagwire_matching::{Envelope, Pattern, Ticket};
-use tagwire_rendezvous::{Completion, Config, Counts, Message, Outcome, Protocol, Receive, Send};
+use tagwire_rendezvous::{
+    Completion, Config, Counts, Message, Outcome, Protocol, Receive, Retry, Send,
+};
 use tagwire_transports::rdma::Rdma;
 use tagwire_transports::shm::Watch;
 use tagwire_transports::{PeerId, Transport};
@@ -35,7 +37,9 @@ use self::arrivals::{Arrivals, Queues};
 use self::directory::Directory;
 use self::explain::Explainer;
 use self::routes::Routes;
+pub(crate) use self::routes::random_id;
 pub use self::survey::Survey;
+use crate::roster::Roster;
 use crate::{Result, Settings, Status};
 
 /// A message that a probe found.
@@ -99,7 +103,14 @@ pub struct Engine {
 impl Engine {
     /// Opens an endpoint.
     pub fn open(settings: &Settings) -> Result<Self> {
-        Routes::open(settings).map(|opened| Self::new(settings, opened))
+        Routes::open(settings, random_id()?).map(|opened| Self::new(settings, opened))
+    }
+
+    /// Opens the endpoint of one rank of a job, for which each rank's number is that rank.
+    pub(crate) fn open_in_job(settings: &Settings, roster: Roster, rank: u32) -> Result<Self> {
+        let mut engine = Self::new(settings, Routes::open(settings, roster.id_of(rank))?);
+        engine.arrivals.directory.reserve(roster);
+        Ok(engine)
     }
 
     /// Opens an endpoint that has only the given device, and takes nothing from the host: no
@@ -138,6 +149,11 @@ impl Engine {
         self.arrivals.directory.add(address, |address| self.routes.admit(address))
     }
 
+    /// Whether it has the address of the peer with this number.
+    pub(crate) fn knows(&self, peer: PeerId) -> bool {
+        self.arrivals.protocol.is_open(peer) || self.arrivals.directory.check(peer).is_ok()
+    }
+
     /// Sends a small message at once, with no completion; or returns false, and `send` is needed.
     #[inline(always)]
     pub fn send_now(&mut self, peer: PeerId, bits: u64, word: u32, data: &[u8]) -> bool {
@@ -148,14 +164,17 @@ impl Engine {
 
     /// Starts a send. If it ends at once, its completion is returned instead of queued.
     pub fn send(&mut self, send: Send) -> Result<Option<Completion>> {
-        self.arrivals.directory.check(send.peer)?;
+        if !self.arrivals.protocol.is_open(send.peer) {
+            self.arrivals.directory.check(send.peer)?;
+        }
         self.activity.advance();
         self.arrivals.protocol.send(send);
         self.flush();
         let completion = self.arrivals.protocol.pop_completion_of(send.token);
-        if completion.is_none() && self.arrivals.protocol.wants_flush() {
+        if completion.is_none() && self.arrivals.protocol.is_held_up(send.peer) {
             // The credit that it waits for may have arrived already.
-            self.progress();
+            self.poll();
+            self.flush();
         }
         Ok(completion)
     }
@@ -243,11 +262,18 @@ impl Engine {
     #[inline(always)]
     pub fn progress(&mut self) -> bool {
         let before = self.activity;
+        self.poll();
+        if self.arrivals.protocol.wants_flush() {
+            self.write(if self.activity == before { Retry::All } else { Retry::Few });
+        }
+        self.activity != before || self.has_completions()
+    }
+
+    #[inline(always)]
+    fn poll(&mut self) {
         if self.routes.poll(&mut self.arrivals) {
             self.activity.advance();
         }
-        self.flush();
-        self.activity != before || self.has_completions()
     }
 
     /// Changes whenever something happens that a waiter should look at.
@@ -271,7 +297,7 @@ impl Engine {
     /// readable or the time returned has passed.
     pub fn arm(&mut self) -> Duration {
         // Frames that are refused now are the ones whose room is to be waited for.
-        self.flush();
+        self.write(Retry::All);
         let timeout = self.routes.arm();
         self.progress();
         timeout
@@ -285,16 +311,21 @@ impl Engine {
 
     #[inline(always)]
     fn flush(&mut self) {
+        if self.arrivals.protocol.wants_flush() {
+            self.write(Retry::Few);
+        }
+    }
+
+    #[inline(always)]
+    fn write(&mut self, retry: Retry) {
         let Arrivals { protocol, directory, .. } = &mut self.arrivals;
-        if protocol.wants_flush() {
-            protocol.flush(&mut self.routes, |routes, peer| {
-                let stored = directory.address(peer);
-                let address = stored.view();
-                (routes.connect(peer, address.bytes), address.unexpected_limit)
-            });
-            if self.routes.take_wrote() {
-                self.activity.advance();
-            }
+        protocol.flush(&mut self.routes, retry, |routes, peer| {
+            let stored = directory.address(peer);
+            let address = stored.view();
+            (routes.connect(peer, address.bytes), address.unexpected_limit)
+        });
+        if self.routes.take_wrote() {
+            self.activity.advance();
         }
     }
 

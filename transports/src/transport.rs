@@ -144,6 +144,12 @@ pub trait Transport {
         false
     }
 
+    /// Whether a link is out of room that it shares with other links, and that comes back with no
+    /// help from any peer. While one such link is, the others need not be tried.
+    fn is_congested(&mut self, _link: LinkId) -> bool {
+        false
+    }
+
     /// Lets the peer fetch from a buffer; `None` if frames would be better. Pairs with `retract`.
     ///
     /// # Safety
