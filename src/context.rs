@@ -11,7 +11,7 @@ use tagwire_rendezvous::{Completion, Outcome, Receive, Send, Source, Target};
 use crate::engine::{Claim, Found};
 use crate::operations::{Operations, Scope};
 use crate::request::{self, Progress};
-use crate::{Endpoint, OneThread, Peer, RecvBuffer, Request, Result, SendBuffer, Status};
+use crate::{Endpoint, Group, OneThread, Peer, RecvBuffer, Request, Result, SendBuffer, Status};
 
 /// In place of a peer: a message from anyone matches.
 pub const ANY_SOURCE: Option<Peer> = None;
@@ -54,6 +54,16 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
     /// rank in its communicator. It takes no part in matching.
     pub fn with_word(self, word: u32) -> Self {
         Self { word, ..self }
+    }
+
+    /// Joins the multicast [`Group`] with this number, to send to it in this context. It waits for
+    /// the network to agree.
+    ///
+    /// # Errors
+    /// [`Error::Multicast`](crate::Error::Multicast) if the endpoint has no RDMA port, is a member
+    /// already, or is refused.
+    pub fn join(self, group: u16) -> Result<Group<'e, T>> {
+        Group::join(self.endpoint, group, self.bits(0), self.word)
     }
 
     /// Runs `body` with this context made able to borrow buffers for its requests. At the end,

@@ -110,7 +110,7 @@ impl Endpoint {
 }
 
 impl<T> Endpoint<T> {
-    /// What a peer needs to reach this endpoint: at most 120 opaque bytes, which carry a version.
+    /// What a peer needs to reach this endpoint: at most 240 opaque bytes, which carry a version.
     pub fn address(&self) -> &[u8] {
         &self.address
     }

@@ -64,6 +64,9 @@ pub enum Error {
     /// The message is incomplete because its sender's pack callback failed.
     #[error("peer {} could not pack its message", .0.index())]
     SenderFailed(Peer),
+    /// A multicast group could not be joined or sent to.
+    #[error("multicast failed: {0}")]
+    Multicast(String),
     /// The endpoint was shut down by a panic, or has been closed.
     #[error("the endpoint is closed")]
     Closed,

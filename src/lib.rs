@@ -29,6 +29,7 @@ mod driver;
 mod endpoint;
 mod engine;
 mod error;
+mod group;
 mod job;
 mod operations;
 mod pmi;
@@ -40,6 +41,7 @@ pub use buffer::{Pack, Packed, RawBuffer, RecvBuffer, SendBuffer, Unpack, gather
 pub use context::{ANY_SOURCE, ANY_TAG, Context, Message};
 pub use endpoint::{Endpoint, ManyThreads, OneThread};
 pub use error::{Error, Result};
+pub use group::{Group, GroupCounts};
 pub use job::Job;
 pub use pmi::PmiError;
 pub use request::{Request, Wait, wait_all, wait_any};
@@ -54,9 +56,9 @@ pub mod raw {
     pub use tagwire_rendezvous::{
         Completion, Counts, Outcome, PackFn, Receive, Send, Source, Target, UnpackFn,
     };
-    pub use tagwire_transports::{PeerId, device, pins, rdma};
+    pub use tagwire_transports::{PeerId, device, pins, rails, rdma};
 
     pub use crate::driver::{Core, Driver, Sleep, Waiter};
-    pub use crate::engine::{Activity, Claim, Engine, Found, Simulated, Survey};
+    pub use crate::engine::{Activity, Claim, Engine, Found, Groups, Simulated, Survey};
     pub use crate::pmi::Pmi;
 }

@@ -10,8 +10,8 @@ use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, mem};
 
-/// The most that a rank may contribute to an exchange: in hex, it fits a 256-byte value.
-const MAX_BYTES: usize = 120;
+/// The most that a rank may contribute to an exchange: an address, which in hex fits a 512-byte value.
+const MAX_BYTES: usize = tagwire_transports::MAX_ADDRESS;
 const MAX_LINE: u64 = 4096;
 
 /// Why a process could not join or leave its job through the launcher.
@@ -122,7 +122,7 @@ impl Pmi {
         self.size
     }
 
-    /// Gives every rank's bytes, by rank. All ranks must call it, with at most 120 bytes each.
+    /// Gives every rank's bytes, by rank. All ranks must call it, with at most 240 bytes each.
     pub fn exchange(&mut self, mine: &[u8]) -> Result<Vec<Vec<u8>>, PmiError> {
         let round = self.round;
         let key = |rank: usize| format!("tagwire-{round}-{rank}");

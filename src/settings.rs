@@ -85,7 +85,7 @@ settings! {
     transports: TransportSet = "TAGWIRE_TRANSPORTS", "all", ListOf(&TransportName::ALL),
         "Transports that may carry messages. Sends to oneself always work. This release has no udp.";
     devices: Vec<DeviceName> = "TAGWIRE_DEVICES", "all", Devices,
-        "RDMA devices or ports to choose from. The first that is usable carries everything; with all, the nearest to the opening thread.";
+        "RDMA devices or ports to use, up to 4, the preferred first. With all, the nearest to the opening thread come first.";
     gid_index: Option<u32> = "TAGWIRE_GID_INDEX", "auto", OrAuto(Count(0..=255)),
         "The port's GID to use. With auto, a routable RoCE v2 one if there is any.";
     pin_budget: Option<usize> = "TAGWIRE_PIN_BUDGET", "auto", OrAuto(Size(0..=1 << 40)),

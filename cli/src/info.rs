@@ -29,6 +29,7 @@ pub fn main() -> Result<ExitCode> {
         Ok(devices) => table(PORT_HEADINGS, devices.iter().flat_map(port_rows)),
         Err(absent) => format!("No RDMA ports: {absent}\n"),
     });
+    sections.extend(survey.left_out.iter().map(|why| format!("Left out: {why}\n")));
     sections.extend(survey.cache.map(|cache| match cache {
         Ok(budget) => format!("Registration cache: up to {} KiB\n", budget >> 10),
         Err(why) => format!("Registration cache: {why}\n"),

@@ -44,6 +44,11 @@ impl Source {
         self.len
     }
 
+    /// Its length in bytes.
+    pub fn size(&self) -> usize {
+        self.len
+    }
+
     /// The data, if it is contiguous.
     #[inline(always)]
     pub fn bytes(&self) -> Option<&[u8]> {
@@ -56,7 +61,7 @@ impl Source {
 
     /// Fills `out` from `offset` on; false if the callback fails.
     #[inline]
-    pub(crate) fn read(&self, offset: usize, out: &mut [u8]) -> bool {
+    pub fn read(&self, offset: usize, out: &mut [u8]) -> bool {
         assert!(offset + out.len() <= self.len);
         match (self.bytes(), self.pack) {
             (Some(data), _) => bytes::copy(out, &data[offset..][..out.len()]),

@@ -58,6 +58,8 @@ pub(crate) enum Body {
     Inline { word: u32, len: u8, bytes: [u8; INLINE] },
     Buffered { word: u32, data: Vec<u8>, confirm: Option<SendId> },
     Offered { word: u32, offer: Offer },
+    // Sent to a group, so it holds no credit.
+    Datagram { word: u32, data: Box<[u8]> },
 }
 
 /// A message that has not met its receive. It holds eager credit or a sender until it is given to
@@ -95,8 +97,10 @@ impl Message {
     /// The word that its sender gave with it.
     #[inline(always)]
     pub fn word(&self) -> u32 {
-        let (Body::Inline { word, .. } | Body::Buffered { word, .. } | Body::Offered { word, .. }) =
-            self.0;
+        let (Body::Inline { word, .. }
+        | Body::Buffered { word, .. }
+        | Body::Offered { word, .. }
+        | Body::Datagram { word, .. }) = self.0;
         word
     }
 
@@ -107,6 +111,7 @@ impl Message {
             Body::Inline { len, .. } => (*len).into(),
             Body::Buffered { data, .. } => data.len(),
             Body::Offered { offer, .. } => offer.len,
+            Body::Datagram { data, .. } => data.len(),
         }
     }
 }

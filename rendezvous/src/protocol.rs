@@ -228,6 +228,19 @@ impl Protocol {
         }
     }
 
+    /// Takes a message that a peer sent to a group. Unmatched ones may hold a quarter as much as the
+    /// limit on unexpected payload, besides that; past it this returns false.
+    pub fn on_datagram(
+        &mut self,
+        peer: PeerId,
+        header: Header,
+        payload: &[u8],
+        matcher: &mut impl Matcher,
+    ) -> bool {
+        let label = Label { peer, word: header.word, bits: header.bits, len: payload.len() };
+        self.receiver.on_datagram(label, payload, matcher, &mut self.done)
+    }
+
     /// Takes the end of a transport's fetch.
     pub fn on_fetched(&mut self, token: u32, complete: bool) {
         let (receiver, mut fx) = self.split();

@@ -62,8 +62,13 @@ impl Fetch {
     }
 }
 
+/// What an unmatched datagram is charged besides its payload, for its place in the queue.
+const DATAGRAM_ENVELOPE: usize = 256;
+
 pub(crate) struct Receiver {
     budget: Budget,
+    /// What unmatched datagrams may still hold. No sender can be held back, so the rest are dropped.
+    datagram_room: usize,
     pool: Pool,
     fetches: Slab<Fetch>,
     /// Entries of `fetches` that the transport has not been given yet.
@@ -76,7 +81,7 @@ unsafe impl Send for Receiver {}
 impl Receiver {
     pub fn new(limit: usize) -> Self {
         let (budget, pool) = (Budget::new(limit as u64), Pool::new((limit / 16).min(1 << 20)));
-        Self { budget, pool, fetches: Slab::new(), unstarted: Vec::new() }
+        Self { budget, datagram_room: limit / 4, pool, fetches: Slab::new(), unstarted: Vec::new() }
     }
 
     pub fn peak(&self) -> u64 {
@@ -171,6 +176,30 @@ impl Receiver {
             self.top_up(label.peer, fx.channels);
         }
         Ok(())
+    }
+
+    /// A message to a group; false if it has neither a receive nor room to wait.
+    pub fn on_datagram(
+        &mut self,
+        label: Label,
+        data: &[u8],
+        matcher: &mut impl Matcher,
+        done: &mut Completions,
+    ) -> bool {
+        if let Some(receive) = matcher.take(label.peer, label.bits) {
+            done.push(receive.fill(label, data));
+            return true;
+        }
+        let Some(room) = self.datagram_room.checked_sub(DATAGRAM_ENVELOPE + data.len()) else {
+            return false;
+        };
+        self.datagram_room = room;
+        matcher.keep(
+            label.peer,
+            label.bits,
+            Message(Body::Datagram { word: label.word, data: data.into() }),
+        );
+        true
     }
 
     /// The start of an eager message whose data follows by `on_more`.
@@ -282,6 +311,10 @@ impl Receiver {
             Body::Offered { offer, .. } => {
                 return self.take_offer(Fetch { receive, label, id: offer.id }, offer.handle, fx);
             }
+            Body::Datagram { data, .. } => {
+                self.datagram_room += DATAGRAM_ENVELOPE + data.len();
+                return fx.done.push(receive.fill(label, &data));
+            }
         }
         self.release(peer, label.len, fx.channels);
     }
@@ -320,6 +353,7 @@ impl Receiver {
         match message.0 {
             Body::Offered { offer, .. } => return channels.tell(peer, Control::Decline(offer.id)),
             Body::Buffered { confirm: Some(id), .. } => channels.tell(peer, Control::Decline(id)),
+            Body::Datagram { .. } => return self.datagram_room += DATAGRAM_ENVELOPE + len,
             _ => {}
         }
         self.release(peer, len, channels);

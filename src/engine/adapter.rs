@@ -1,4 +1,4 @@
-//! Finds this host's RDMA port and opens the transport on it.
+//! Finds this host's RDMA ports and opens the transport on them.
 //!
 //! A host without RDMA is not at fault, and neither is one whose adapter is simply not plugged in.
 //! A port that was asked for, or that looked usable and then refused, is.
@@ -7,7 +7,8 @@ use tagwire_rendezvous::registration::Cache;
 use tagwire_transports::device::Device;
 use tagwire_transports::device::verbs::{self, DeviceInfo};
 use tagwire_transports::pins::PinCache;
-use tagwire_transports::rdma::{Carrier, Config, Pools, Rdma};
+use tagwire_transports::rails::{self, MAX_PORTS, Port, Rails};
+use tagwire_transports::rdma::{Carrier, Config, Pools};
 
 use super::nearness;
 use crate::settings::{DeviceName, TransportName};
@@ -19,12 +20,15 @@ use crate::{Error, Result, Settings};
 const JOB_KEY: u64 = u64::from_le_bytes(*b"tagwire1");
 /// The automatic pin budget where the memlock limit allows it.
 const LARGEST_PIN_BUDGET: u64 = 4 << 30;
+/// Unless ports are named, one is used for each so many bytes of the memlock limit. Each pins its
+/// own buffers, which must not take the room of a second rank where the limit is the user's.
+const MEMLOCK_PER_PORT: u64 = 8 << 20;
 
 /// All that an engine needs in place of its host, to run in a simulation.
 pub struct Simulated {
     /// The endpoint's identity, which no other may have.
     pub id: u64,
-    /// Its one device.
+    /// Its device.
     pub device: Box<dyn Device>,
     /// Its registration cache.
     pub pins: Box<dyn PinCache>,
@@ -34,14 +38,13 @@ pub struct Simulated {
     pub pause: Box<dyn FnMut() + Send>,
 }
 
-impl Simulated {
-    pub(super) fn open(self, settings: &Settings) -> Result<Rdma> {
-        let config = Config { pools: self.pools, ..config(self.id, settings) };
-        let rdma = Rdma::open(self.device, self.pins, config);
-        let mut rdma = rdma.map_err(|error| Error::Open(error.to_string()))?;
-        rdma.set_pause(self.pause);
-        Ok(rdma)
-    }
+/// Opens simulated ports, and gives the endpoint's identity too.
+pub(super) fn simulate(ports: Vec<Simulated>, settings: &Settings) -> Result<(u64, Rails)> {
+    let (id, pools) = ports.first().map(|it| (it.id, it.pools)).unwrap_or_default();
+    let port = |Simulated { device, pins, pause, .. }| Port { device, pins, pause: Some(pause) };
+    let config = Config { pools, ..config(id, settings) };
+    let rails = Rails::open(ports.into_iter().map(port).collect(), &config);
+    Ok((id, rails.map_err(|(_, error)| Error::Open(error.to_string()))?))
 }
 
 /// Why an endpoint has no RDMA.
@@ -72,59 +75,114 @@ fn config(id: u64, settings: &Settings) -> Config {
     }
 }
 
+fn memlock_limit() -> u64 {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the call only writes `limit`.
+    unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) };
+    limit.rlim_cur
+}
+
 /// The most bytes of user buffers to keep pinned. A quarter of the memlock limit leaves room for
 /// the fixed buffers, and for a second rank where the limit is the user's.
 pub(super) fn pin_budget(settings: &Settings) -> usize {
-    settings.pin_budget.unwrap_or_else(|| {
-        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-        // SAFETY: the call only writes `limit`.
-        unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) };
-        (limit.rlim_cur / 4).min(LARGEST_PIN_BUDGET) as usize
-    })
+    settings.pin_budget.unwrap_or_else(|| (memlock_limit() / 4).min(LARGEST_PIN_BUDGET) as usize)
 }
 
-/// Opens the first port that works, of those named or else from the nearest on. The outer error is
-/// a name that is no device's.
-pub(super) fn open(id: u64, settings: &Settings) -> Result<Result<Rdma, Missing>> {
-    let config = config(id, settings);
+/// How many ports may be used, and what says so.
+fn most_ports(settings: &Settings) -> (usize, &'static str) {
+    let by_memlock = (memlock_limit() / MEMLOCK_PER_PORT).clamp(1, MAX_PORTS as u64) as usize;
+    let limits = [
+        Some((MAX_PORTS, "an endpoint uses at most 4 ports")),
+        settings.devices.is_empty().then_some((
+            by_memlock,
+            "each port takes 8 MiB of the memlock limit, unless TAGWIRE_DEVICES names it",
+        )),
+        (!settings.transports.allows(TransportName::Ud)).then_some((
+            settings.max_connections as usize,
+            "without ud, each port takes one of TAGWIRE_MAX_CONNECTIONS",
+        )),
+    ];
+    limits.into_iter().flatten().min_by_key(|limit| limit.0).expect("the first always holds")
+}
+
+/// Opens the ports that work, of those named or else from the nearest on. The outer error is a name
+/// that is no device's, or too many of them.
+pub(super) fn open(id: u64, settings: &Settings) -> Result<Result<Rails, Missing>> {
+    open_and_explain(id, settings).map(|(opened, _)| opened)
+}
+
+/// The same, with why each usable port that it leaves out is left out.
+pub(super) fn open_and_explain(
+    id: u64,
+    settings: &Settings,
+) -> Result<(Result<Rails, Missing>, Vec<String>)> {
+    let (config, absent) =
+        (config(id, settings), |why| Ok((Err(Missing::Absent(why)), Vec::new())));
     if config.carriers.iter().next().is_none() {
-        return Ok(Err(Missing::Absent("no RDMA transport is allowed".into())));
+        return absent("no RDMA transport is allowed".into());
     }
     let mut devices = match (verbs::list(), settings.devices.first()) {
         (Ok(devices), _) => devices,
-        (Err(absent), None) => return Ok(Err(Missing::Absent(absent.to_string()))),
-        (Err(absent), Some(name)) => return Err(unknown(name, &format!("none ({absent})"))),
+        (Err(why), None) => return absent(why.to_string()),
+        (Err(why), Some(name)) => return Err(unknown(name, &format!("none ({why})"))),
     };
-    if settings.devices.is_empty() {
+    let are_named = !settings.devices.is_empty();
+    if !are_named {
         nearness::sort(&mut devices);
     }
-    let (mut reasons, mut failed) = (Vec::new(), !settings.devices.is_empty());
+    let (mut usable, mut reasons, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
     for Candidate { device, port } in candidates(&devices, &settings.devices)? {
-        let opened = match port {
-            Ok((port, Ok(()))) => open_port(device, port, config.clone(), settings),
-            Ok((port, Err(why))) => {
-                reasons.push(format!("{device}:{port} is unusable: {why}"));
-                continue;
-            }
-            Err(why) => Err(format!("{device} cannot be opened: {why}")),
-        };
-        match opened {
-            Ok(rdma) => return Ok(Ok(rdma)),
-            Err(why) => reasons.push(why),
+        match port {
+            Ok((port, Ok(()))) if usable.contains(&(device, port)) => {}
+            Ok((port, Ok(()))) => usable.push((device, port)),
+            Ok((port, Err(why))) => reasons.push(format!("{device}:{port} is unusable: {why}")),
+            Err(why) => left_out.push(format!("{device} cannot be opened: {why}")),
         }
-        failed = true;
     }
-    Ok(Err(if failed { Missing::Failed } else { Missing::Absent }(reasons.join("; "))))
+    if are_named && usable.len() > MAX_PORTS {
+        return Err(Error::Open(format!(
+            "TAGWIRE_DEVICES names {} usable ports, and an endpoint uses at most {MAX_PORTS}; name fewer",
+            usable.len()
+        )));
+    }
+    // A port's shares depend on how many there are, so one that fails has the others start again.
+    let (most, limit) = most_ports(settings);
+    while !usable.is_empty() {
+        let (chosen, rest) = usable.split_at(most.min(usable.len()));
+        match open_ports(chosen, &config, settings) {
+            Ok(rails) => {
+                left_out.extend(rest.iter().map(|(name, port)| format!("{name}:{port}: {limit}")));
+                left_out.iter().for_each(|why| log::info!("an RDMA port is left out: {why}"));
+                return Ok((Ok(rails), left_out));
+            }
+            Err((nth, why)) => {
+                usable.remove(nth);
+                left_out.push(why);
+            }
+        }
+    }
+    let missing = if are_named || !left_out.is_empty() { Missing::Failed } else { Missing::Absent };
+    Ok((Err(missing([reasons, left_out].concat().join("; "))), Vec::new()))
 }
 
-fn open_port(name: &str, port: u8, config: Config, settings: &Settings) -> Result<Rdma, String> {
-    let device = match settings.gid_index {
-        Some(index) => verbs::open_with_gid(name, port, index as u8)
-            .map_err(|error| format!("{error} (TAGWIRE_GID_INDEX is {index})")),
-        None => verbs::open(name, port).map_err(|error| error.to_string()),
+/// An error gives the place of the port at fault.
+fn open_ports(
+    ports: &[(&str, u8)],
+    config: &Config,
+    settings: &Settings,
+) -> Result<Rails, (usize, String)> {
+    let open = |(nth, &(name, port)): (usize, &(&str, u8))| {
+        let device = match settings.gid_index {
+            Some(index) => verbs::open_with_gid(name, port, index as u8)
+                .map_err(|error| format!("{error} (TAGWIRE_GID_INDEX is {index})")),
+            None => verbs::open(name, port).map_err(|error| error.to_string()),
+        };
+        let device = Box::new(device.map_err(|why| (nth, why))?);
+        let pins = Box::new(Cache::new(rails::share(pin_budget(settings), ports.len(), nth)));
+        Ok(Port { device, pins, pause: None })
     };
-    let pins = Box::new(Cache::new(pin_budget(settings)));
-    Rdma::open(Box::new(device?), pins, config).map_err(|error| error.to_string())
+    let ports = ports.iter().enumerate().map(open).collect::<Result<_, _>>()?;
+    Rails::open(ports, config).map_err(|(nth, error)| (nth, error.to_string()))
 }
 
 struct Candidate<'a> {

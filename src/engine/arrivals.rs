@@ -90,6 +90,14 @@ impl Sink for Arrivals {
         self.protocol.on_fetched(token, complete);
     }
 
+    fn identify(&mut self, id: u64) -> Option<PeerId> {
+        self.directory.find(id)
+    }
+
+    fn datagram(&mut self, from: PeerId, header: Header, payload: &[u8]) -> bool {
+        self.protocol.on_datagram(from, header, payload, &mut self.queues)
+    }
+
     fn lost(&mut self, peer: PeerId, fault: Fault) {
         log::debug!("peer {} is lost: {fault}", peer.0);
         self.directory.set_fault(peer, fault);

@@ -3,7 +3,8 @@
 //! The choice depends only on the two addresses, so both sides make the same one. It costs no
 //! allocation; the reasons are put into words only when they are asked for.
 
-use tagwire_transports::rdma::{Carrier, Rdma, Unreachable};
+use tagwire_transports::rails::Rails;
+use tagwire_transports::rdma::{Carrier, Unreachable};
 use tagwire_transports::shm::Shm;
 
 use super::adapter::Missing;
@@ -36,7 +37,7 @@ pub(super) struct Choice<'a> {
     pub id: u64,
     pub allowed: TransportSet,
     pub shm: Option<&'a Shm>,
-    pub rdma: Result<&'a Rdma, &'a Missing>,
+    pub rdma: Result<&'a Rails, &'a Missing>,
 }
 
 /// The route to a peer that needs no network, which is always the best.

@@ -7,7 +7,8 @@ use tagwire_rendezvous::registration::Monitor;
 use tagwire_rendezvous::{Completion, Counts, Outcome};
 use tagwire_transports::PeerId;
 use tagwire_transports::pins::PinStats;
-use tagwire_transports::rdma::{self, PeerStats, Rdma};
+use tagwire_transports::rails::Rails;
+use tagwire_transports::rdma::{self, PeerStats};
 
 use super::arrivals::Arrivals;
 use super::choice::{Choice, Route};
@@ -21,7 +22,7 @@ pub(super) struct Explainer<'a> {
 
 impl Explainer<'_> {
     fn network_peers(&self) -> impl Iterator<Item = PeerStats> {
-        self.choice.rdma.into_iter().flat_map(Rdma::peer_stats)
+        self.choice.rdma.into_iter().flat_map(Rails::peer_stats)
     }
 
     /// The transport in use, which on the network may be a worse one than was chosen.
@@ -118,7 +119,7 @@ fn path_counts(counts: rdma::Counts) -> String {
     )
 }
 
-fn device_counts(rdma: &Rdma) -> String {
+fn device_counts(rdma: &Rails) -> String {
     let rdma::Counts { foreign, malformed, .. } = rdma.total_stats();
     let PinStats { hits, misses, uncached, evictions, invalidations, .. } = rdma.pin_stats();
     let cache = rdma.connection_stats();

@@ -33,6 +33,14 @@ impl<S: Sink, F: Fn(&Address) -> bool> Sink for Gate<'_, S, F> {
         self.sink.fetched(token, complete);
     }
 
+    fn identify(&mut self, id: u64) -> Option<PeerId> {
+        self.sink.identify(id)
+    }
+
+    fn datagram(&mut self, from: PeerId, header: Header, payload: &[u8]) -> bool {
+        self.sink.datagram(from, header, payload)
+    }
+
     fn lost(&mut self, peer: PeerId, fault: Fault) {
         self.sink.lost(peer, fault);
     }

@@ -10,8 +10,10 @@ mod choice;
 mod directory;
 mod explain;
 mod gate;
+mod groups;
 mod nearness;
 mod network;
+mod ports;
 mod routes;
 mod shortcuts;
 mod stall;
@@ -26,7 +28,7 @@ use std::time::Duration;
 use slab::Slab;
 use tagwire_matching::{Envelope, Pattern, Ticket};
 use tagwire_rendezvous::{Completion, Config, Counts, Message, Outcome, Protocol, Receive, Send};
-use tagwire_transports::rdma::Rdma;
+use tagwire_transports::rails::Rails;
 use tagwire_transports::shm::Watch;
 use tagwire_transports::{PeerId, Transport};
 
@@ -34,6 +36,7 @@ pub use self::adapter::Simulated;
 use self::arrivals::{Arrivals, Queues};
 use self::directory::Directory;
 use self::explain::Explainer;
+pub use self::groups::Groups;
 use self::routes::Routes;
 pub use self::survey::Survey;
 use crate::{Result, Settings, Status};
@@ -106,7 +109,12 @@ impl Engine {
     /// shared memory, descriptor, clock or randomness. The settings for finding a device and for
     /// the pin budget are not used.
     pub fn open_simulated(settings: &Settings, host: Simulated) -> Result<Self> {
-        Routes::simulated(settings, host).map(|opened| Self::new(settings, opened))
+        Self::open_simulated_ports(settings, vec![host])
+    }
+
+    /// The same with several ports, of which the first gives the identity and the buffer counts.
+    pub fn open_simulated_ports(settings: &Settings, ports: Vec<Simulated>) -> Result<Self> {
+        Routes::simulated(settings, ports).map(|opened| Self::new(settings, opened))
     }
 
     fn new(settings: &Settings, (routes, address): (Routes, Box<[u8]>)) -> Self {
@@ -342,13 +350,18 @@ impl Engine {
     }
 
     /// The RDMA transport, for its counts and the time of its next work.
-    pub fn rdma(&self) -> Option<&Rdma> {
+    pub fn rdma(&self) -> Option<&Rails> {
         self.routes.choice().rdma.ok()
+    }
+
+    /// The multicast groups, or why there can be none.
+    pub fn groups(&mut self) -> Result<Groups<'_>> {
+        Groups::new(self.routes.network(), &mut self.activity)
     }
 
     /// What `TAGWIRE_REPORT` prints.
     pub fn report(&self) -> String {
-        self.explainer().report()
+        self.explainer().report() + &self.rdma().map(ports::report).unwrap_or_default()
     }
 
     /// Whether it may still be used.

@@ -1,7 +1,7 @@
 //! The RDMA transport as the routes hold it: out of line, and seldom polled until a peer uses it,
 //! so that a job within one host does not pay for the adapter.
 
-use tagwire_transports::rdma::Rdma;
+use tagwire_transports::rails::Rails;
 use tagwire_transports::{Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
 use super::gate::Gate;
@@ -19,14 +19,14 @@ pub(super) enum Pace {
 }
 
 pub(super) struct Network {
-    pub rdma: Box<Rdma>,
+    pub rdma: Box<Rails>,
     pace: Pace,
     /// Polls left until the device's turn; at least one.
     countdown: u32,
 }
 
 impl Network {
-    pub fn new(rdma: Rdma, pace: Pace) -> Self {
+    pub fn new(rdma: Rails, pace: Pace) -> Self {
         Self { rdma: Box::new(rdma), pace, countdown: 1 }
     }
 

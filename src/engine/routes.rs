@@ -12,7 +12,7 @@ use std::sync::Once;
 use std::time::Duration;
 
 use tagwire_transports::loopback::Loopback;
-use tagwire_transports::rdma::Rdma;
+use tagwire_transports::rails::Rails;
 use tagwire_transports::shm::{self, Shm};
 use tagwire_transports::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
@@ -112,16 +112,17 @@ impl Routes {
         Ok(Self::new(id, settings, shm, rdma, Some(Origin::here())))
     }
 
-    /// Opens RDMA on a given device, and nothing else.
-    pub fn simulated(settings: &Settings, host: Simulated) -> Result<(Self, Box<[u8]>)> {
-        Ok(Self::new(host.id, settings, None, Ok(host.open(settings)?), None))
+    /// Opens RDMA on the given devices, and nothing else.
+    pub fn simulated(settings: &Settings, ports: Vec<Simulated>) -> Result<(Self, Box<[u8]>)> {
+        let (id, rdma) = adapter::simulate(ports, settings)?;
+        Ok(Self::new(id, settings, None, Ok(rdma), None))
     }
 
     fn new(
         id: u64,
         settings: &Settings,
         shm: Option<Shm>,
-        rdma: Result<Rdma, Missing>,
+        rdma: Result<Rails, Missing>,
         origin: Option<Origin>,
     ) -> (Self, Box<[u8]>) {
         let Settings { transports: allowed, eager_limit, unexpected_limit, .. } = *settings;
@@ -161,6 +162,10 @@ impl Routes {
     /// What would announce a frame, if shared memory is all that is in use.
     pub fn watch(&self) -> Option<shm::Watch> {
         self.shm.as_ref().filter(|_| !self.network.as_ref().is_ok_and(Network::is_used))?.watch()
+    }
+
+    pub fn network(&mut self) -> Result<&mut Network, &Missing> {
+        self.network.as_mut().map_err(|missing| &*missing)
     }
 
     pub fn choice(&self) -> Choice<'_> {

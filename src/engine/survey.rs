@@ -17,13 +17,16 @@ pub struct Survey {
     pub transports: Vec<(&'static str, Result<String, String>)>,
     /// If RDMA is usable: the registration cache's budget in bytes, or why nothing is cached.
     pub cache: Option<Result<usize, String>>,
+    /// Why ports that look usable would not be used.
+    pub left_out: Vec<String>,
 }
 
 impl Survey {
     /// Fails only if the settings name a device that this host lacks.
     pub fn take(settings: &Settings) -> Result<Self> {
         let id = random_id()?;
-        let (shm, rdma) = (open_shm(settings), adapter::open(id, settings)?);
+        let (shm, (rdma, left_out)) =
+            (open_shm(settings), adapter::open_and_explain(id, settings)?);
         let choice = Choice { id, allowed: settings.transports, shm: None, rdma: rdma.as_ref() };
         let state = |name: TransportName| match (choice.lack(name), name.carrier(), &rdma) {
             (Some(lack), ..) => Err(lack),
@@ -33,6 +36,7 @@ impl Survey {
         let cache = || Monitor::start().map(|()| adapter::pin_budget(settings));
         Ok(Self {
             devices: verbs::list(),
+            left_out,
             transports: TransportName::BEST_FIRST.map(|name| (name.as_str(), state(name))).into(),
             cache: rdma.is_ok().then(|| cache().map_err(ToString::to_string)),
         })

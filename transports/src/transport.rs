@@ -11,7 +11,7 @@ use std::time::Duration;
 /// A payload of this many bytes fits one frame on every transport.
 pub const MIN_FRAME: usize = 128;
 /// The longest endpoint address that a transport passes on in an introduction.
-pub const MAX_ADDRESS: usize = 120;
+pub const MAX_ADDRESS: usize = 240;
 
 /// An endpoint's own number for a peer. Numbers are dense and never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -35,6 +35,8 @@ pub struct Header {
 impl Header {
     /// Kinds from this one up are a transport's own, and never reach a [`Sink`].
     pub const RESERVED: u8 = 0x80;
+    /// The one such kind that an RDMA port carries as a frame: those of [`rails`](crate::rails).
+    pub(crate) const RAILS: u8 = 0xc0;
 }
 
 /// Which room a frame may take. Both lanes share one order.
@@ -110,6 +112,16 @@ pub trait Sink {
     /// Says, once, that a peer is gone. Its frames that had arrived were delivered before, its
     /// fetches have ended, and no more come.
     fn lost(&mut self, peer: PeerId, fault: Fault);
+
+    /// The known peer that has this identity, for a multicast datagram that names its sender so.
+    fn identify(&mut self, _id: u64) -> Option<PeerId> {
+        None
+    }
+
+    /// Takes a message that a peer sent to a group, or returns false for lack of room.
+    fn datagram(&mut self, _from: PeerId, _header: Header, _payload: &[u8]) -> bool {
+        false
+    }
 }
 
 /// One way of carrying frames. See the module's description for what each must guarantee.

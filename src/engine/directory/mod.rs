@@ -32,6 +32,11 @@ impl Directory {
         Self { addresses, by_id, faults: HashMap::new() }
     }
 
+    /// The peer with this identity.
+    pub fn find(&self, id: u64) -> Option<PeerId> {
+        self.by_id.find(id, |peer| id_of(&self.addresses, peer)).map(PeerId)
+    }
+
     /// The peer with this address, which is added if it is new and `admit` agrees.
     pub fn add(
         &mut self,
@@ -39,8 +44,8 @@ impl Directory {
         admit: impl FnOnce(&Address) -> Result<()>,
     ) -> Result<PeerId> {
         let address = Address::parse(bytes)?;
-        if let Some(peer) = self.by_id.find(address.id, |peer| id_of(&self.addresses, peer)) {
-            return Ok(PeerId(peer));
+        if let Some(peer) = self.find(address.id) {
+            return Ok(peer);
         }
         admit(&address)?;
         if bytes.len() > rows::MAX_LEN {

@@ -33,7 +33,8 @@ fn open(fabric: &Fabric, id: u64, transports: &str) -> (Routes, Box<[u8]>) {
     let device = Box::new(fabric.open(fabric.add_node(NodeConfig::default())));
     let pins = Box::new(Cache::with_watcher(0, ManualWatcher::new().0));
     let host = Simulated { id, device, pins, pools: Pools::SMALL, pause: Box::new(|| ()) };
-    let (shm, rdma) = (open_shm(&settings).unwrap(), host.open(&settings).unwrap());
+    let (shm, rdma) =
+        (open_shm(&settings).unwrap(), adapter::simulate(vec![host], &settings).unwrap().1);
     Routes::new(id, &settings, shm, Ok(rdma), Some(Origin::here()))
 }
 

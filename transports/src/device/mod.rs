@@ -119,6 +119,15 @@ pub trait Device: Send {
     /// Destroys an address handle, once the sends that use it are known to have completed.
     fn destroy_ah(&mut self, ah: Ah) -> Result<()>;
 
+    /// Has a UD queue pair with [`GROUP_QKEY`] receive a multicast group's datagrams, maybe its own
+    /// among them. It waits for the network's answer. Sends to the group take the result, with
+    /// [`GROUP_QP`]. Pairs with `leave_group`, which comes before the queue pair is destroyed.
+    fn join_group(&mut self, qp: Qp, group: u16) -> Result<Ah>;
+
+    /// Leaves a group and destroys its address handle, once the sends to it have completed or
+    /// their queue pair has failed.
+    fn leave_group(&mut self, group: Ah) -> Result<()>;
+
     /// Posts requests in order, without allocating. Each holds a slot of the send queue until its
     /// own completion, or that of a later request of the queue pair, has been *polled*. The caller
     /// counts slots and keeps within the limits; not every device reports a breach.

@@ -55,6 +55,11 @@ impl QKey {
     }
 }
 
+/// The queue pair that a datagram to a multicast group names.
+pub const GROUP_QP: QpNum = QpNum(0xff_ffff);
+/// The key of every group, which librdmacm chooses.
+pub const GROUP_QKEY: QKey = QKey(0x0123_4567);
+
 /// Names a registration in this device's own requests.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(transparent)]

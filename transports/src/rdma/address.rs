@@ -38,7 +38,7 @@ pub enum Unreachable {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Address {
+pub(crate) struct Address {
     pub id: u64,
     /// A digest of the job key, which tells jobs apart without giving the key away.
     pub job: u32,

@@ -130,7 +130,7 @@ impl Arrivals {
 fn deliver(hub: &mut Hub, parts: &mut Parts, slot: Slot, body: &[u8], sink: &mut impl Sink) {
     match body.first() {
         _ if hub.peers[slot].state == State::Deaf => {}
-        Some(..Header::RESERVED) => {
+        Some(..Header::RESERVED | &Header::RAILS) => {
             parts.connections.cache.count_received(slot.0, 1);
             hub.receive(slot, Carrier::Ud, body, sink);
         }
@@ -163,7 +163,7 @@ fn welcome(
     let (Record::Hello {}, addresses) = Record::parse(body)? else { return None };
     let (address, introduction) = addresses.split_at_checked(Address::LEN)?;
     let met = hub.local.meet(address).ok()?;
-    if !header.opens_stream() || met.1.id != from || introduction.len() > MAX_ADDRESS {
+    if !header.opens_stream() || met.1.id != from || introduction.len() > 2 * MAX_ADDRESS {
         return None;
     }
     let slot = hub.add_peer(sink.introduce(introduction)?, met);

@@ -12,6 +12,7 @@ use super::nic::Request;
 use super::outbox::BATCH;
 use super::peer::Slot;
 use super::wire::{Envelope, Record};
+use crate::PeerId;
 use crate::device::Completion;
 use crate::reliable::{NEVER, Nanos};
 
@@ -27,6 +28,14 @@ const GOODBYE_WAIT: Nanos = 2_000_000_000;
 /// This many polls at one instant mean a simulated clock that nobody moves.
 const STANDSTILL: u32 = 256;
 
+/// Whether a peer has all its frames, or its adapter has. If not, sees to it that this will show.
+pub fn has_delivered(hub: &mut Hub, connections: &Connections, slot: Slot) -> bool {
+    let peer = &mut hub.peers[slot];
+    peer.has_streamed &= !hub.ud.reliable.is_flushed(slot.channel());
+    let drained = peer.order.credited == peer.order.next_sent;
+    drained || (!peer.has_streamed && connections.flush(hub, slot))
+}
+
 pub struct Closing {
     process: u32,
     linger_until: Nanos,
@@ -36,6 +45,8 @@ pub struct Closing {
     unacknowledged: VecDeque<Slot>,
     /// Lets the adapter work during a call that waits for it.
     pub pause: Box<dyn FnMut() + Send>,
+    /// The peers whose frames are not waited for.
+    pub excused: fn(PeerId) -> bool,
 }
 
 impl Default for Closing {
@@ -47,6 +58,7 @@ impl Default for Closing {
             undelivered: VecDeque::new(),
             unacknowledged: VecDeque::new(),
             pause: Box::new(std::thread::yield_now),
+            excused: |_| false,
         }
     }
 }
@@ -90,13 +102,11 @@ impl Closing {
     }
 
     fn look_at(&mut self, hub: &mut Hub, connections: &Connections, slot: Slot) {
-        let peer = &mut hub.peers[slot];
+        let peer = &hub.peers[slot];
         if !peer.is_live() {
             return;
         }
-        peer.has_streamed &= !hub.ud.reliable.is_flushed(slot.channel());
-        let drained = peer.order.credited == peer.order.next_sent;
-        if !drained && (peer.has_streamed || !connections.flush(hub, slot)) {
+        if !(self.excused)(peer.name) && !has_delivered(hub, connections, slot) {
             return self.undelivered.push_back(slot);
         }
         if !std::mem::replace(&mut hub.peers[slot].knows_we_leave, true) {

@@ -33,7 +33,7 @@ impl fmt::Display for Carrier {
 
 /// A set of carriers. Collect one from any iterator of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Carriers(pub(super) u8);
+pub struct Carriers(pub(crate) u8);
 
 impl Carriers {
     /// All three.

@@ -6,8 +6,9 @@
 //! by RDMA read, and `outflow`, `intake` and `funnel` by zero-copy receive. `docs/rdma.md`
 //! describes the protocols.
 
-mod address;
+pub(crate) mod address;
 mod arrivals;
+mod bonding;
 mod closing;
 mod config;
 mod connected;
@@ -17,7 +18,7 @@ mod funnel;
 mod hub;
 mod inbox;
 mod intake;
-mod nic;
+pub(crate) mod nic;
 mod nodes;
 mod open;
 mod order;
@@ -33,7 +34,7 @@ mod stats;
 mod tests;
 mod ud;
 mod watch;
-mod wire;
+pub(crate) mod wire;
 mod xrc;
 
 use std::os::fd::BorrowedFd;
@@ -202,6 +203,14 @@ impl Transport for Rdma {
             (Ok(met), failure) => match (hub.peers.find(met.1.id), failure) {
                 (Some(introduced), _) => introduced,
                 (None, Some(failure)) => hub.add_unreachable(peer, failure.clone()),
+                (None, None) if self.greeting.len() > wire::max_greeting(met.1.mtu) => {
+                    let why = format!(
+                        "the MTU of the path to it, {} bytes, is too small for this endpoint's \
+                         address; raise it to 512",
+                        met.1.mtu.bytes()
+                    );
+                    hub.add_unreachable(peer, why)
+                }
                 (None, None) => {
                     let slot = hub.add_peer(peer, met);
                     hub.tell_with(slot, Record::Hello {}, &self.greeting);

@@ -48,6 +48,7 @@ pub struct Parts {
     trim_at: Nanos,
     /// Why the device is of no further use.
     pub failure: Option<String>,
+    pub link_is_down: bool,
 }
 
 impl Parts {
@@ -164,6 +165,7 @@ impl Parts {
 
     fn take_events(&mut self, hub: &mut Hub) {
         while let Some(event) = hub.nic.device.next_event() {
+            self.link_is_down = event == Event::PortDown || (self.link_is_down && event != Event::PortUp);
             match event {
                 Event::LastWqe(number) => hub.outbox.stopped(number, true),
                 Event::QpFatal(number) => hub.outbox.stopped(number, false),

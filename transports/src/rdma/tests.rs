@@ -46,7 +46,7 @@ proptest! {
     #[test]
     fn a_frame_is_refused_or_has_a_kind_that_a_sink_may_see(bytes in any_bytes()) {
         if let Some((head, payload)) = wire::frame(&bytes) {
-            prop_assert!(head.header().kind < Header::RESERVED);
+            prop_assert!(head.kind < Header::RESERVED || head.kind == Header::RAILS);
             prop_assert_eq!([head.as_bytes(), payload].concat(), bytes);
         }
     }
@@ -87,7 +87,9 @@ proptest! {
 #[test]
 fn the_smallest_mtu_takes_a_hello_a_patch_and_the_smallest_frame() {
     let body = Mtu::B256.bytes() - wire::DATAGRAM_HEAD;
-    assert!(Record::Hello {}.to_bytes().len() + Address::LEN + MAX_ADDRESS <= body);
+    assert_eq!(Record::Hello {}.to_bytes().len() + wire::max_greeting(Mtu::B256), body);
+    assert!(Address::LEN + 2 * MAX_ADDRESS / 3 <= wire::max_greeting(Mtu::B256));
+    assert!(Address::LEN + 3 * MAX_ADDRESS / 2 <= wire::max_greeting(Mtu::B512));
     let patch = Record::Patch { transfer: 0, offset: 0 };
     assert!(patch.to_bytes().len() + wire::slice_len(Mtu::B256) <= body);
     assert!(ud::max_frame(Mtu::B256) >= MIN_FRAME);

@@ -34,6 +34,11 @@ pub fn tag(job_key: u64, to: u64) -> u64 {
     mix(job_key) ^ to
 }
 
+/// The most bytes that can follow a [`Record::Hello`], which has to fit one packet.
+pub fn max_greeting(mtu: Mtu) -> usize {
+    mtu.bytes() - DATAGRAM_HEAD - 1
+}
+
 /// The payload of a zero-copy packet, which leaves room to send it again as a [`Record::Patch`].
 pub fn slice_len(mtu: Mtu) -> usize {
     mtu.bytes() - 64
@@ -126,7 +131,8 @@ impl<'a> Datagram<'a> {
 /// Splits a frame into its head and its payload.
 #[inline]
 pub fn frame(bytes: &[u8]) -> Option<(&FrameHead, &[u8])> {
-    FrameHead::ref_from_prefix(bytes).ok().filter(|(head, _)| head.kind < Header::RESERVED)
+    let is_frame = |kind| matches!(kind, ..Header::RESERVED | Header::RAILS);
+    FrameHead::ref_from_prefix(bytes).ok().filter(|(head, _)| is_frame(head.kind))
 }
 
 macro_rules! records {

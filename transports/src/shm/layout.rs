@@ -90,6 +90,6 @@ pub(super) struct Seat {
     pub address: [AtomicU8; MAX_ADDRESS],
 }
 
-const _: () = assert!(size_of::<Lobby>() <= LARGE_RINGS_AT && size_of::<Seat>() == 6 * LINE);
+const _: () = assert!(size_of::<Lobby>() <= LARGE_RINGS_AT && size_of::<Seat>() == 8 * LINE);
 // 256 ranks on a host, all sending to all, take at most 4 MiB each.
 const _: () = assert!(SEATS_AT + 256 * SEAT_BYTES <= 4 << 20);

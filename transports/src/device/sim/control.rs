@@ -253,6 +253,8 @@ pub(super) fn reset_ud(world: &mut World, rank: RankId, qp: Qp, qkey: QKey) -> R
 
 pub(super) fn destroy_qp(world: &mut World, rank: RankId, qp: Qp) -> Result<()> {
     let at = world.ranks[rank].qp(qp)?;
+    let is_member = world.ranks[rank].groups.iter().any(|group| group.qp == at);
+    require(!is_member, "the queue pair is still in a group")?;
     disown_completions(world, rank, at);
     let (rank, state) = (&mut world.ranks[rank], &mut world.nodes[at]);
     rank.qps.remove(qp.0);
@@ -290,6 +292,7 @@ pub(super) fn close(world: &mut World, id: RankId) {
     rank.srqs.clear();
     rank.cqs.clear();
     rank.ahs.clear();
+    rank.groups.clear();
     rank.memory.clear();
     rank.events.clear();
     rank.notices.clear();

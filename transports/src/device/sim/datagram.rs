@@ -3,9 +3,9 @@
 use super::network::{Task, nanos};
 use super::qp::{self, Kind, Phase, QpAt};
 use super::world::World;
-use super::{Misuse, NodeId};
+use super::{Misuse, NodeId, groups};
 use crate::device::address::ipv4_checksum;
-use crate::device::{Completion, GRH_LEN, LinkLayer, PortAddress, QKey, QpNum, Status, Target};
+use crate::device::{Completion, GRH_LEN, GROUP_QP, LinkLayer, PortAddress, QKey, QpNum, Status, Target};
 
 /// A UD packet on the wire.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,11 +51,18 @@ fn launch(world: &mut World, at: QpAt) -> Result<(), (Misuse, Status)> {
     let (payload, pages) = (work.payload.read(&rank.memory, &mut world.net))
         .map_err(|_| (Misuse::LocalProtection, Status::LocalProtection))?;
     let (from, from_qp, immediate) = (at.node, at.number(), work.immediate());
+    let group = rank.groups.iter().find(|it| it.ah == ah && to_qp == GROUP_QP).map(|it| it.group);
     world.note_pages(rank.id, pages);
     world.record.counters.ud.sent += 1;
-    match route {
-        Some(to) => travel(world, Datagram { from, from_qp, to, to_qp, qkey, immediate, payload }),
-        None => world.record.counters.ud.lost += 1,
+    let to = |to, to_qp, payload| Datagram { from, from_qp, to, to_qp, qkey, immediate, payload };
+    match (route, group) {
+        (Some(node), _) => travel(world, to(node, to_qp, payload)),
+        (None, Some(group)) => {
+            for member in groups::members(world, from, group) {
+                travel(world, to(member.node, member.number(), payload.clone()));
+            }
+        }
+        (None, None) => world.record.counters.ud.lost += 1,
     }
     Ok(())
 }

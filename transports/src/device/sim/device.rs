@@ -4,7 +4,7 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use super::world::World;
-use super::{Fabric, Misuse, NodeId, RankId, control, post, qp};
+use super::{Fabric, Misuse, NodeId, RankId, control, groups, post, qp};
 use crate::device::*;
 
 /// A port of a [`Fabric`], opened by one rank.
@@ -156,6 +156,14 @@ impl Device for SimDevice {
             let route = world.ranks[rank].ahs.remove(ah.0);
             route.map(drop).ok_or(Error::Invalid("no such address handle"))
         })
+    }
+
+    fn join_group(&mut self, qp: Qp, group: u16) -> Result<Ah> {
+        self.call(|world, rank| groups::join(world, rank, qp, group))
+    }
+
+    fn leave_group(&mut self, group: Ah) -> Result<()> {
+        self.call(|world, rank| groups::leave(world, rank, group))
     }
 
     unsafe fn post_send(&mut self, qp: Qp, requests: &[SendRequest<'_>]) -> Result<(), PostError> {

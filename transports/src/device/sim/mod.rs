@@ -25,6 +25,7 @@ mod config;
 mod control;
 mod datagram;
 mod device;
+mod groups;
 mod memory;
 mod network;
 mod post;

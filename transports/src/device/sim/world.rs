@@ -7,6 +7,7 @@ use std::ops::{Index, IndexMut};
 
 use slab::Slab;
 
+use super::groups::Membership;
 use super::memory::{Memory, Pages};
 use super::network::Network;
 use super::qp::{Epoch, QpAt, QpState};
@@ -51,6 +52,7 @@ pub(super) struct Rank {
     pub srqs: Table<SharedQueue>,
     pub qps: Table<QpAt>,
     pub ahs: Table<Route>,
+    pub groups: Vec<Membership>,
     pub events: VecDeque<Event>,
     /// The queues that got a completion while they were armed.
     pub notices: Vec<Cq>,
@@ -96,6 +98,7 @@ impl World {
             srqs: Table::new(id.0),
             qps: Table::new(id.0),
             ahs: Table::new(id.0),
+            groups: Vec::new(),
             events: VecDeque::new(),
             notices: Vec::new(),
             reliable_qps: Gauge::default(),

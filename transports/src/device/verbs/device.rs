@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::channel::Channel;
 use super::context::Context;
+use super::groups::{Manager, Membership};
 use super::object::{Objects, Owned, check, page_bytes, queue_bytes, refusal, resolving};
 use super::port::Port;
 use super::post::{FastPath, invalid};
@@ -19,6 +20,8 @@ use crate::device::*;
 
 /// A port opened by [`open`](super::open).
 pub struct VerbsDevice {
+    groups: Vec<(Ah, Qp, Membership)>,
+    manager: Option<Manager>,
     qps: Objects<ibv_qp>,
     ahs: Objects<ibv_ah>,
     srqs: Objects<ibv_srq>,
@@ -51,6 +54,8 @@ impl VerbsDevice {
         let pd = unsafe { Owned::new(verbs.ibv_alloc_pd(context.as_ptr()), verbs.ibv_dealloc_pd) }
             .map_err(|errno| refusal("ibv_alloc_pd", "protection domain", 0, errno))?;
         let mut device = Self {
+            groups: Vec::new(),
+            manager: None,
             qps: Objects::new(),
             ahs: Objects::new(),
             srqs: Objects::new(),
@@ -69,6 +74,24 @@ impl VerbsDevice {
         };
         device.limits.max_inline = device.probe_inline()?;
         Ok(device)
+    }
+
+    /// Joins groups through this library in place of the system's.
+    #[doc(hidden)]
+    pub fn set_manager(&mut self, manager: Manager) {
+        self.manager = Some(manager);
+    }
+
+    fn create_ah_along(&mut self, mut path: ibv_ah_attr) -> Result<Ah> {
+        let verbs = self.context.verbs;
+ let ah = resolving(|| {
+        // SAFETY: see the module's description.
+        let ah = unsafe {
+            Owned::new(verbs.ibv_create_ah(self.pd.as_ptr(), &mut path), verbs.ibv_destroy_ah)
+        }
+        .map_err(|errno| refusal("ibv_create_ah", "address handle", 0, errno))
+})?;
+        Ok(Ah(self.ahs.insert(ah)))
     }
 
     /// The only way to learn the inline size is to ask for less until queue pairs are granted.
@@ -307,19 +330,29 @@ impl Device for VerbsDevice {
     }
 
     fn destroy_qp(&mut self, qp: Qp) -> Result<()> {
+        if self.groups.iter().any(|group| group.1 == qp) {
+            return Err(Error::Invalid("the queue pair is still in a group"));
+        }
         self.qps.destroy(qp.0, "ibv_destroy_qp")
     }
 
     fn create_ah(&mut self, to: &PortAddress) -> Result<Ah> {
-        let (verbs, mut path) = (self.context.verbs, self.port.path(to)?);
-        let ah = resolving(|| {
-            // SAFETY: see the module's description.
-            unsafe {
-                Owned::new(verbs.ibv_create_ah(self.pd.as_ptr(), &mut path), verbs.ibv_destroy_ah)
-            }
-            .map_err(|errno| refusal("ibv_create_ah", "address handle", 0, errno))
-        })?;
-        Ok(Ah(self.ahs.insert(ah)))
+        self.create_ah_along(self.port.path(to)?)
+    }
+
+    fn join_group(&mut self, qp: Qp, group: u16) -> Result<Ah> {
+        let (manager, pair) = (self.manager.map_or_else(Manager::system, Ok)?, self.qps.get(qp.0)?);
+        // SAFETY: groups are dropped before queue pairs, and `destroy_qp` refuses a member.
+        let joined = unsafe { Membership::join(manager, &self.context, &self.port, pair, group) }?;
+        let ah = self.create_ah_along(joined.path)?;
+        self.groups.push((ah, qp, joined));
+        Ok(ah)
+    }
+
+    fn leave_group(&mut self, group: Ah) -> Result<()> {
+        let place = self.groups.iter().position(|it| it.0 == group);
+        self.groups.swap_remove(place.ok_or(Error::Invalid("no such group"))?);
+        self.destroy_ah(group)
     }
 
     fn destroy_ah(&mut self, ah: Ah) -> Result<()> {

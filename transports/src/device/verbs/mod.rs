@@ -9,9 +9,12 @@
 //! the child. A child must not use an inherited device; dropping one there harms nothing.
 
 mod channel;
+#[doc(hidden)]
+pub mod cm;
 mod context;
 mod device;
 mod domain;
+mod groups;
 mod object;
 mod port;
 mod post;
@@ -23,6 +26,7 @@ use std::ffi::OsStr;
 use std::sync::OnceLock;
 
 pub use device::VerbsDevice;
+pub use groups::Manager;
 pub use port::{GidKind, PortGid, PortInfo, PortState};
 
 use super::{Error, Result};

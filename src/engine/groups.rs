@@ -1,0 +1,74 @@
+//! An engine's multicast groups. Their messages come in through `arrivals`, like any other.
+
+use tagwire_rendezvous::Source;
+use tagwire_transports::Header;
+use tagwire_transports::multicast::{self, GroupCounts};
+
+use super::Activity;
+use super::adapter::Missing;
+use super::network::{Network, Pace};
+use crate::{Error, Result};
+
+/// An engine's groups, for one or more calls.
+pub struct Groups<'a> {
+    network: &'a mut Network,
+    activity: &'a mut Activity,
+}
+
+impl<'a> Groups<'a> {
+    pub(super) fn new(
+        network: Result<&'a mut Network, &Missing>,
+        activity: &'a mut Activity,
+    ) -> Result<Self> {
+        let lacks =
+            |it: &Missing| Error::Multicast(format!("it needs an RDMA port: {}", it.reason()));
+        Ok(Self { network: network.map_err(lacks)?, activity })
+    }
+
+    /// Makes a call that a sleeper has to hear of, since it may set a timer.
+    fn change<R>(
+        &mut self,
+        group: u16,
+        call: impl FnOnce(&mut multicast::Groups) -> Result<R, multicast::Error>,
+    ) -> Result<R> {
+        self.activity.advance();
+        call(&mut self.network.rdma.groups()).map_err(|error| match error {
+            multicast::Error::Unfilled => Error::Callback,
+            error => Error::Multicast(format!("group {group}: {error}")),
+        })
+    }
+
+    /// Joins a group, and waits for the network to agree. Pairs with `leave`.
+    pub fn join(&mut self, group: u16) -> Result<()> {
+        self.change(group, |groups| groups.join(group))?;
+        self.network.quicken(Pace::Used);
+        Ok(())
+    }
+
+    /// Takes no more of a group's messages.
+    pub fn leave(&mut self, group: u16) -> Result<()> {
+        self.change(group, |groups| groups.leave(group))
+    }
+
+    /// Sends a message with no completion, or returns false if a poll has to make room first.
+    pub fn send(&mut self, group: u16, bits: u64, word: u32, data: Source) -> Result<bool> {
+        let (header, before) = (Header { kind: 0, word, bits }, *self.activity);
+        let sent = self
+            .change(group, |it| it.send(group, header, data.size(), |room| data.read(0, room)))?;
+        if !sent {
+            // Nothing has happened, so the caller may sleep.
+            *self.activity = before;
+        }
+        Ok(sent)
+    }
+
+    /// The longest message.
+    pub fn max_len(&mut self) -> usize {
+        self.network.rdma.groups().max_len()
+    }
+
+    /// A group's counts so far.
+    pub fn counts(&mut self, group: u16) -> GroupCounts {
+        self.network.rdma.groups().counts(group)
+    }
+}

@@ -1,0 +1,62 @@
+//! Stands between a port and the sink: passes on what concerns a peer with one path, and gives the
+//! rest to its bond.
+
+use std::ops::ControlFlow;
+
+use super::address::{Introduction, Pair, Ports};
+use super::bonds::Bonds;
+use super::{BONDED, Leg};
+use crate::{Fault, Header, PeerId, Sink};
+
+pub struct Junction<'a, S> {
+    /// The place of the port that is being polled.
+    pub port: u8,
+    pub ours: &'a Ports,
+    /// The ports' names, with commas between them.
+    pub name: &'a str,
+    pub bonds: &'a mut Bonds,
+    pub sink: &'a mut S,
+}
+
+impl<S: Sink> Sink for Junction<'_, S> {
+    #[cold]
+    fn introduce(&mut self, bytes: &[u8]) -> Option<PeerId> {
+        let Introduction { port, ports, endpoint } = Introduction::parse(bytes)?;
+        let theirs = Ports::parse(ports)?;
+        let (_, pairs) = self.ours.meet(&theirs).ok()?;
+        let pair = Pair { local: self.port, remote: port };
+        if pairs.len() == 1 {
+            return self.sink.introduce(endpoint);
+        }
+        let bond = match self.bonds.find(theirs.id()) {
+            Some(known) => known,
+            None => self.bonds.add(theirs.id(), self.sink.introduce(endpoint)?, ports, &pairs),
+        };
+        let paths = &mut self.bonds.wake(bond).paths.all;
+        let path = paths.iter().position(|path| path.pair == pair)?;
+        paths[path].want();
+        Some(Leg { bond, path }.name())
+    }
+
+    #[inline(always)]
+    fn frame(&mut self, from: PeerId, header: Header, payload: &[u8]) -> ControlFlow<()> {
+        let Some(leg) = Leg::of(from) else { return self.sink.frame(from, header, payload) };
+        self.bonds.on_frame(leg, header, payload, self.sink);
+        ControlFlow::Continue(())
+    }
+
+    fn fetched(&mut self, token: u32, complete: bool) {
+        match token & BONDED {
+            0 => self.sink.fetched(token, complete),
+            _ => self.bonds.on_fetched(token & !BONDED, complete),
+        }
+    }
+
+    fn lost(&mut self, peer: PeerId, fault: Fault) {
+        let port = self.name.split(',').nth(self.port.into()).unwrap_or_default();
+        match Leg::of(peer) {
+            None => self.sink.lost(peer, fault),
+            Some(Leg { bond, path }) => self.bonds.wake(bond).on_lost(path, fault, port),
+        }
+    }
+}

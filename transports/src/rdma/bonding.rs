@@ -1,0 +1,74 @@
+//! What [`Rails`](crate::rails::Rails) needs of one port, beyond [`Transport`](crate::Transport).
+
+use super::{Carrier, Rdma};
+use super::address::Address;
+use super::nic::Nic;
+use super::peer::{Slot, State};
+use crate::reliable::{Nanos, Seq};
+use crate::{Fault, LinkId, PeerId};
+
+impl Rdma {
+    pub(crate) fn local(&self) -> Address {
+        self.hub.local
+    }
+
+    pub(crate) fn nic(&mut self) -> &mut Nic {
+        &mut self.hub.nic
+    }
+
+    /// The time of the latest poll.
+    pub(crate) fn polled_at(&self) -> Nanos {
+        self.hub.now
+    }
+
+    /// Whether the port has its link and the device works, as far as the events so far tell.
+    pub fn is_up(&self) -> bool {
+        !self.parts.link_is_down && self.parts.failure.is_none()
+    }
+
+    /// The port's nominal speed in megabits a second; zero if it does not tell.
+    pub fn megabits(&self) -> u32 {
+        self.hub.nic.device.limits().megabits
+    }
+
+    /// The most connections that it may have: none, if only UD may carry messages.
+    pub fn max_connections(&self) -> u32 {
+        let config = &self.hub.config;
+        if config.carriers == Carrier::Ud.into() { 0 } else { config.max_connections }
+    }
+
+    /// The most bytes of user buffers that it keeps pinned.
+    pub fn pin_budget(&self) -> usize {
+        self.hub.nic.pins.budget()
+    }
+
+    /// The number that a link's next frame will have.
+    #[inline]
+    pub(crate) fn next_sent(&self, link: LinkId) -> Seq {
+        self.hub.peers[Slot(link.0)].order.next_sent
+    }
+
+    /// The peer's sink is known to have had all frames before this one.
+    #[inline]
+    pub(crate) fn drained(&self, link: LinkId) -> Seq {
+        self.hub.peers[Slot(link.0)].order.credited
+    }
+
+    /// Whether every frame has reached a live peer's host. If not, sees to it that this will show.
+    pub(crate) fn has_delivered(&mut self, link: LinkId) -> bool {
+        let (hub, slot) = (&mut self.hub, Slot(link.0));
+        self.parts.settle(hub);
+        hub.peers[slot].is_live() && super::closing::has_delivered(hub, &self.parts.connections, slot)
+    }
+
+    /// Lets `finish` end without these peers having their frames.
+    pub(crate) fn excuse(&mut self, peers: fn(PeerId) -> bool) {
+        self.closing.iter_mut().for_each(|closing| closing.excused = peers);
+    }
+
+    /// As `disconnect`, but frames that have arrived are still delivered.
+    pub(crate) fn abandon(&mut self, link: LinkId, fault: Fault) {
+        self.hub.peers.end(Slot(link.0), State::Ending, fault);
+        self.parts.settle(&mut self.hub);
+    }
+}
