@@ -1,8 +1,11 @@
 //! Whole engines over RC, XRC and UD on the simulated fabric.
 
 mod choosing;
+mod failover;
 mod failures;
+mod multicast;
 mod programs;
+mod rails;
 mod rank;
 mod transfers;
 mod world;

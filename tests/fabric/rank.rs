@@ -17,7 +17,9 @@ pub enum Rest {
 
 pub struct Rank {
     pub engine: Engine,
+    /// Its first port, and all of them.
     pub id: RankId,
+    pub ports: Vec<RankId>,
     /// It makes no call.
     pub computing: bool,
     pub polls: u64,
@@ -27,8 +29,16 @@ pub struct Rank {
 }
 
 impl Rank {
-    pub fn new(engine: Engine, id: RankId) -> Self {
-        Self { engine, id, computing: false, polls: 0, closing: false, asleep: None }
+    pub fn new(engine: Engine, ports: Vec<RankId>) -> Self {
+        Self {
+            engine,
+            id: ports[0],
+            ports,
+            computing: false,
+            polls: 0,
+            closing: false,
+            asleep: None,
+        }
     }
 
     pub fn close(&mut self) {
@@ -42,7 +52,7 @@ impl Rank {
         }
         let seen = self.engine.activity();
         let sleeps = self.asleep.is_some_and(|(until, left)| fabric.now() < until && left == seen);
-        if sleeps && !fabric.is_readable(self.id) {
+        if sleeps && !self.ports.iter().any(|&port| fabric.is_readable(port)) {
             if rest == Rest::Audit {
                 self.poll();
                 assert_eq!(self.engine.activity(), seen, "{:?} slept through work", self.id);

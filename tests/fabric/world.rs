@@ -61,7 +61,7 @@ impl Letter {
         Self { from, to, len, room: len, ..Self::default() }
     }
 
-    fn contents(&self) -> Vec<u8> {
+    pub fn contents(&self) -> Vec<u8> {
         let mut bytes = vec![0; self.len];
         fastrand::Rng::with_seed(self.id.into()).fill(&mut bytes);
         bytes
@@ -84,6 +84,8 @@ pub struct World {
     pub rest: Rest,
     pub fabric: Fabric,
     pub ranks: Vec<Rank>,
+    /// A step takes up to two to this power of microseconds.
+    pub longest_step: u32,
     buffers: Vec<Vec<u8>>,
     ended: HashMap<Op, Completion>,
     idle_steps: u32,
@@ -92,7 +94,15 @@ pub struct World {
 impl World {
     pub fn empty(seed: u64) -> Self {
         let (ranks, buffers, ended) = Default::default();
-        Self { rest: Rest::Never, fabric: Fabric::new(seed), ranks, buffers, ended, idle_steps: 0 }
+        Self {
+            rest: Rest::Never,
+            fabric: Fabric::new(seed),
+            ranks,
+            longest_step: 12,
+            buffers,
+            ended,
+            idle_steps: 0,
+        }
     }
 
     /// A node for each entry of `layout`, with that many ranks.
@@ -106,17 +116,25 @@ impl World {
     }
 
     pub fn add(&mut self, node: NodeId, setup: &Setup) -> Result<()> {
-        let (device, fabric) = (self.fabric.open(node), self.fabric.clone());
-        let id = device.rank();
-        let host = Simulated {
-            id: 0x100 + u64::from(id.0),
-            device: Box::new(device),
-            pins: Box::new(Cache::with_watcher(setup.pin_budget, ManualWatcher::new().0)),
-            pools: setup.pools,
-            pause: Box::new(move || _ = fabric.step()),
+        self.add_with_ports(&[node], setup)
+    }
+
+    pub fn add_with_ports(&mut self, nodes: &[NodeId], setup: &Setup) -> Result<()> {
+        let port = |&node: &NodeId| {
+            let (device, fabric) = (self.fabric.open(node), self.fabric.clone());
+            let id = device.rank();
+            let host = Simulated {
+                id: 0x100 + u64::from(id.0),
+                device: Box::new(device),
+                pins: Box::new(Cache::with_watcher(setup.pin_budget, ManualWatcher::new().0)),
+                pools: setup.pools,
+                pause: Box::new(move || _ = fabric.step()),
+            };
+            (id, host)
         };
-        let engine = Engine::open_simulated(&setup.settings, host)?;
-        self.ranks.push(Rank::new(engine, id));
+        let (ids, ports) = nodes.iter().map(port).unzip();
+        let engine = Engine::open_simulated_ports(&setup.settings, ports)?;
+        self.ranks.push(Rank::new(engine, ids));
         Ok(())
     }
 
@@ -165,7 +183,15 @@ impl World {
             }
         }
         self.idle_steps = if worked { 0 } else { self.idle_steps + 1 };
-        self.fabric.advance(Duration::from_micros(1 << (self.idle_steps / 8).min(12)));
+        self.fabric
+            .advance(Duration::from_micros(1 << (self.idle_steps / 8).min(self.longest_step)));
+    }
+
+    pub fn idle(&mut self, time: Duration) {
+        let end = self.fabric.now() + time;
+        self.idle_steps = 0;
+        self.until(|world| world.fabric.now() >= end);
+        self.idle_steps = 0;
     }
 
     #[track_caller]
@@ -192,11 +218,17 @@ impl World {
     /// Waits for both ends of a letter, and checks all that the receiver got.
     #[track_caller]
     pub fn check(&mut self, letter: Letter, send: Op, recv: Op) {
-        let (sent, got) = (self.wait(send), self.wait(recv));
+        assert_eq!(self.wait(send).outcome, Outcome::Done, "{letter:?}");
+        self.check_received(letter, recv);
+    }
+
+    #[track_caller]
+    pub fn check_received(&mut self, letter: Letter, recv: Op) {
+        let got = self.wait(recv);
         let outcome = if letter.len > letter.room { Outcome::Truncated } else { Outcome::Done };
         assert_eq!(
-            (sent.outcome, got.outcome, got.len, got.bits, got.word),
-            (Outcome::Done, outcome, letter.len, letter.id.into(), letter.id),
+            (got.outcome, got.len, got.bits, got.word),
+            (outcome, letter.len, letter.id.into(), letter.id),
             "{letter:?}"
         );
         let mut expected = letter.contents();
@@ -229,8 +261,8 @@ impl Drop for World {
         self.ranks.iter_mut().for_each(Rank::close);
         self.until(|world| world.ranks.iter().all(|rank| !rank.engine.is_open()));
         assert_eq!(self.fabric.violations(), []);
-        for rank in &self.ranks {
-            let held = self.fabric.usage(rank.id);
+        for &port in self.ranks.iter().flat_map(|rank| &rank.ports) {
+            let held = self.fabric.usage(port);
             let gauges = [held.qps, held.mrs, held.pinned_bytes, held.cqs, held.srqs, held.ahs];
             assert_eq!(gauges.map(|gauge| gauge.live), [0; 6], "{held:?}");
         }

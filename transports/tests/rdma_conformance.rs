@@ -3,11 +3,13 @@
 
 mod conformance;
 pub mod guest;
+mod rails;
 
 use std::process::Command;
 use std::time::Duration;
 
 use conformance::Rig;
+use rails::Railed;
 use tagwire_rendezvous::registration::{Cache, ManualWatcher};
 use tagwire_transports::device::sim::{Fabric, NodeConfig, NodeId};
 use tagwire_transports::rdma::{Carrier, Config, Rdma};
@@ -152,6 +154,10 @@ suites! {
     simulated_capped_rc: Simulated<{ RC | TIGHT }>;
     simulated_xrc_with_ud: Simulated<{ XRC | UD | TIGHT }>;
     simulated_rc_with_ud: Simulated<{ RC | UD | TIGHT }>;
+    one_rail: Railed<{ RC | UD }, 1, 1>;
+    two_rails_rc: Railed<RC, 2, 2>;
+    uneven_rails_ud: Railed<UD, 1, 2>;
+    uneven_rails_capped: Railed<{ XRC | RC | UD | TIGHT }, 3, 2>;
     soft_roce_rc_with_ud: SoftRoce<{ RC | UD | TIGHT }>, ignore = "runs in the Soft-RoCE guest";
     soft_roce_rc: SoftRoce<RC>, ignore = "runs in the Soft-RoCE guest";
     soft_roce_ud: SoftRoce<UD>, ignore = "runs in the Soft-RoCE guest";

@@ -86,7 +86,8 @@ pub(crate) struct Multicast {
 
 impl Multicast {
     pub fn new(config: &Config) -> Self {
-        let (id, tag, (joined, ledgers)) = (config.id, wire::tag(config.job_key, 0), Default::default());
+        let (id, tag, (joined, ledgers)) =
+            (config.id, wire::tag(config.job_key, 0), Default::default());
         Self { id, tag, queue: None, joined, ledgers, due: NEVER, close_by: NEVER }
     }
 
@@ -160,7 +161,8 @@ impl Groups<'_> {
             return Err(Error::Failed(name, why.clone()));
         }
         let ah = nic.device.join_group(queue.qp, group).map_err(refused)?;
-        all.joined.insert(group, Membership { ah, phase: Phase::Member, tally_at: NEVER, tallies: 0 });
+        all.joined
+            .insert(group, Membership { ah, phase: Phase::Member, tally_at: NEVER, tallies: 0 });
         all.ledgers.entry(group).or_default();
         Ok(())
     }
@@ -175,7 +177,13 @@ impl Groups<'_> {
 
     /// Sends the `len` bytes that `fill` writes, or returns false, without calling it, if a poll
     /// has to make room first. `fill` says whether it succeeded.
-    pub fn send(&mut self, group: u16, header: Header, len: usize, fill: impl FnOnce(&mut [u8]) -> bool) -> Result<bool, Error> {
+    pub fn send(
+        &mut self,
+        group: u16,
+        header: Header,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]) -> bool,
+    ) -> Result<bool, Error> {
         let (head, most) = (self.all.head(group, Some(header)), self.max_len());
         let Self { all, nic } = self;
         let member = all.joined.get_mut(&group).filter(|it| it.phase == Phase::Member);
@@ -216,7 +224,8 @@ impl Groups<'_> {
                 member.tally_at = 0;
             }
             if member.tally_at <= now && queue.has_room() {
-                worked |= queue.send(nic, member.ah, size_of::<Head>(), |room| head.write_to(room).is_ok());
+                worked |= queue
+                    .send(nic, member.ah, size_of::<Head>(), |room| head.write_to(room).is_ok());
                 member.tallies += 1;
                 let wait = TALLIES.get(member.tallies).filter(|_| !is_leaving);
                 member.tally_at = wait.map_or(NEVER, |wait| now + wait);
@@ -240,7 +249,8 @@ impl Groups<'_> {
     }
 
     pub(crate) fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        let Multicast { id, tag, queue: Some((queue, _)), joined, ledgers, due, .. } = self.all else {
+        let Multicast { id, tag, queue: Some((queue, _)), joined, ledgers, due, .. } = self.all
+        else {
             return false;
         };
         let before = queue.completed;

@@ -3,8 +3,8 @@
 //! Every send is signalled and they complete in order, so two counts tell which buffers are free.
 
 use crate::device::{
-    self, Ah, Completion, Cq, GRH_LEN, GROUP_QKEY, GROUP_QP, Op, Qp, QpSpec, RecvQueue, RecvRequest,
-    SendQueue, SendRequest, Target,
+    self, Ah, Completion, Cq, GRH_LEN, GROUP_QKEY, GROUP_QP, Op, Qp, QpSpec, RecvQueue,
+    RecvRequest, SendQueue, SendRequest, Target,
 };
 use crate::rdma::nic::{Block, Nic, note};
 
@@ -46,7 +46,8 @@ impl Queue {
     fn post_receive(&mut self, nic: &mut Nic, buffer: u32) {
         let sges = &[self.block.sge(buffer, GRH_LEN + self.mtu)];
         // SAFETY: the buffer outlives the device, and is read only between completion and here.
-        let posted = unsafe { nic.device.post_recv(self.qp, &[RecvRequest { id: buffer.into(), sges }]) };
+        let posted =
+            unsafe { nic.device.post_recv(self.qp, &[RecvRequest { id: buffer.into(), sges }]) };
         self.note(posted);
     }
 
@@ -55,15 +56,31 @@ impl Queue {
     }
 
     /// Sends the `len` bytes that `fill` writes, unless that returns false. There has to be room.
-    pub fn send(&mut self, nic: &mut Nic, ah: Ah, len: usize, fill: impl FnOnce(&mut [u8]) -> bool) -> bool {
+    pub fn send(
+        &mut self,
+        nic: &mut Nic,
+        ah: Ah,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]) -> bool,
+    ) -> bool {
         assert!(self.has_room());
         let buffer = (self.posted % u64::from(SENDS)) as u32;
         // SAFETY: with room, the buffer's last request has completed.
         if !fill(unsafe { self.block.get_mut(buffer, len) }) {
             return false;
         }
-        let (target, sges) = (Target::Datagram { ah, qp: GROUP_QP, qkey: GROUP_QKEY }, &[self.block.sge(buffer, len)]);
-        let request = SendRequest { id: buffer.into(), op: Op::Send, target, sges, signalled: true, inline: false };
+        let (target, sges) = (
+            Target::Datagram { ah, qp: GROUP_QP, qkey: GROUP_QKEY },
+            &[self.block.sge(buffer, len)],
+        );
+        let request = SendRequest {
+            id: buffer.into(),
+            op: Op::Send,
+            target,
+            sges,
+            signalled: true,
+            inline: false,
+        };
         self.posted += 1;
         // SAFETY: the buffer outlives the device, and is not written until this completes.
         let posted = unsafe { nic.device.post_send(self.qp, &[request]) };

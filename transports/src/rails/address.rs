@@ -57,7 +57,9 @@ impl Ports {
         }
         for &Address { carriers, mtu, reads, port, qp, .. } in &self.0[1..] {
             let ([qp @ .., _], port) = (qp.0.to_le_bytes(), port.to_bytes());
-            bytes.extend(Further { carriers: carriers.0, mtu: mtu.code(), reads, port, qp }.as_bytes());
+            bytes.extend(
+                Further { carriers: carriers.0, mtu: mtu.code(), reads, port, qp }.as_bytes(),
+            );
         }
         bytes
     }
@@ -126,7 +128,8 @@ fn distance(ours: &PortAddress, theirs: &PortAddress) -> usize {
 
 /// The places of the fewest and earliest pairs that use every port that any of them has.
 pub fn cover(pairs: impl Iterator<Item = (usize, Pair)> + Clone) -> SmallVec<[usize; 8]> {
-    let (mut chosen, mut local, mut remote) = (SmallVec::new(), [false; MAX_PORTS], [false; MAX_PORTS]);
+    let (mut chosen, mut local, mut remote) =
+        (SmallVec::new(), [false; MAX_PORTS], [false; MAX_PORTS]);
     for may_share in [0, 1] {
         for (place, pair) in pairs.clone() {
             let ends = [&mut local[usize::from(pair.local)], &mut remote[usize::from(pair.remote)]];
@@ -151,7 +154,8 @@ impl<'a> Introduction<'a> {
     pub fn to_bytes(&self) -> Vec<u8> {
         let Self { port, ports, endpoint } = *self;
         let within = endpoint.windows(ports.len()).position(|it| it == ports);
-        let head = [port, endpoint.len() as u8, within.unwrap_or(endpoint.len()) as u8, ports.len() as u8];
+        let head =
+            [port, endpoint.len() as u8, within.unwrap_or(endpoint.len()) as u8, ports.len() as u8];
         [&head[..], endpoint, if within.is_some() { &[] } else { ports }].concat()
     }
 

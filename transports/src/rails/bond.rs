@@ -29,9 +29,15 @@ pub struct Shared {
 enum Fate {
     Live,
     /// Every path that it was heard on is lost, and since then the others have not answered.
-    Fading { fault: Fault, since: Option<Nanos> },
+    Fading {
+        fault: Fault,
+        since: Option<Nanos>,
+    },
     /// Frames that had arrived are still delivered, unless it is `deaf`.
-    Ending { fault: Fault, deaf: bool },
+    Ending {
+        fault: Fault,
+        deaf: bool,
+    },
     Reported,
 }
 
@@ -53,7 +59,18 @@ impl Bond {
     pub fn new(number: u32, name: PeerId, address: &[u8], pairs: &[Pair]) -> Self {
         let (outgoing, exposures, fetches) = Default::default();
         let (address, paths, fate) = (address.into(), Paths::new(pairs), Fate::Live);
-        Self { number, name, address, paths, outgoing, expected: 0, exposures, fetches, fate, eager_limit: 0 }
+        Self {
+            number,
+            name,
+            address,
+            paths,
+            outgoing,
+            expected: 0,
+            exposures,
+            fetches,
+            fate,
+            eager_limit: 0,
+        }
     }
 
     #[inline]
@@ -75,17 +92,30 @@ impl Bond {
 
     /// Takes a frame from a path, and says whether `pump` has to follow.
     #[inline]
-    pub fn on_frame(&mut self, nth: usize, header: Header, payload: &[u8], sink: &mut impl Sink) -> bool {
+    pub fn on_frame(
+        &mut self,
+        nth: usize,
+        header: Header,
+        payload: &[u8],
+        sink: &mut impl Sink,
+    ) -> bool {
         if matches!(self.fate, Fate::Ending { deaf: true, .. } | Fate::Reported) {
             return false;
         }
         self.paths.all[nth].was_heard = true;
         let taken = self.take(nth, header, payload, sink);
-        taken.map_err(|what| self.end(Fault::Corrupt(what), true)).is_err() || header.kind == Header::RAILS
+        taken.map_err(|what| self.end(Fault::Corrupt(what), true)).is_err()
+            || header.kind == Header::RAILS
     }
 
     #[inline]
-    fn take(&mut self, nth: usize, header: Header, payload: &[u8], sink: &mut impl Sink) -> Result<(), &'static str> {
+    fn take(
+        &mut self,
+        nth: usize,
+        header: Header,
+        payload: &[u8],
+        sink: &mut impl Sink,
+    ) -> Result<(), &'static str> {
         let path = &mut self.paths.all[nth];
         match Record::parse(header)? {
             Some(Record::Ping) => path.owes_pong = true,
@@ -93,7 +123,9 @@ impl Bond {
             Some(Record::Resume(number)) => path.incoming.resume(number, self.expected)?,
             Some(Record::Piece) => path.incoming.piece(payload)?,
             in_stream => {
-                let Some(mut pieces) = path.incoming.take(&mut self.expected) else { return Ok(()) };
+                let Some(mut pieces) = path.incoming.take(&mut self.expected) else {
+                    return Ok(());
+                };
                 let payload = if pieces.is_empty() {
                     payload
                 } else {
@@ -102,9 +134,15 @@ impl Bond {
                 };
                 match in_stream {
                     Some(Record::Doubt(nth)) => {
-                        self.paths.all.get_mut(usize::from(nth)).ok_or("a path that does not exist")?.doubt();
+                        self.paths
+                            .all
+                            .get_mut(usize::from(nth))
+                            .ok_or("a path that does not exist")?
+                            .doubt();
                     }
-                    Some(Record::Stripes(name)) => self.fetches.on_list(name, payload, self.paths.all.len())?,
+                    Some(Record::Stripes(name)) => {
+                        self.fetches.on_list(name, payload, self.paths.all.len())?
+                    }
                     // A port finishes its batch even if the sink has enough.
                     _ => _ = sink.frame(self.name, header, payload),
                 }
@@ -126,7 +164,8 @@ impl Bond {
         let fault = Fault::Other(format!("no port reaches it; on {port}, {why}"));
         let mut left = self.paths.all.iter().filter(|path| path.state != State::Lost).peekable();
         if left.peek().is_none() {
-            let first = if let Fate::Fading { fault, .. } = &self.fate { fault.clone() } else { fault };
+            let first =
+                if let Fate::Fading { fault, .. } = &self.fate { fault.clone() } else { fault };
             self.end(first, false);
         } else if was_heard && !left.any(|path| path.was_heard) {
             self.fate = Fate::Fading { fault, since: None };
@@ -153,15 +192,26 @@ impl Bond {
     ///
     /// # Safety
     /// As for [`Transport::expose`].
-    pub unsafe fn expose(&mut self, ports: &mut [Rdma], spares: &mut Spares, data: Span) -> Option<Handle> {
+    pub unsafe fn expose(
+        &mut self,
+        ports: &mut [Rdma],
+        spares: &mut Spares,
+        data: Span,
+    ) -> Option<Handle> {
         // SAFETY: the caller's promise is passed on.
         let (handle, list) = unsafe { self.exposures.expose(&self.paths, ports, data) }?;
-        self.outgoing.push(spares, Record::Stripes(stripes::name(handle)).header(), list.as_bytes());
+        self.outgoing.push(
+            spares,
+            Record::Stripes(stripes::name(handle)).header(),
+            list.as_bytes(),
+        );
         Some(handle)
     }
 
     fn connect_wanted(&mut self, ports: &mut [Rdma]) {
-        for (nth, path) in self.paths.all.iter_mut().enumerate().filter(|it| it.1.state == State::Wanted) {
+        for (nth, path) in
+            self.paths.all.iter_mut().enumerate().filter(|it| it.1.state == State::Wanted)
+        {
             let theirs = Ports::parse(&self.address).expect("it was parsed to find the paths");
             let (port, name) = (path.port(ports), Leg { bond: self.number, path: nth }.name());
             let link = port.connect(name, &theirs.0[usize::from(path.pair.remote)].to_bytes());
@@ -185,7 +235,11 @@ impl Bond {
             self.outgoing.trim(&mut shared.spares, port, link);
         }
         if self.paths.choose() {
-            log::info!("peer {} moves to {}", self.name.0, self.current().port(ports).device_name());
+            log::info!(
+                "peer {} moves to {}",
+                self.name.0,
+                self.current().port(ports).device_name()
+            );
             self.outgoing.restart();
             shared.moves += 1;
         }
@@ -228,7 +282,8 @@ impl Bond {
     /// Whether something was refused that a path which seems to work may take after any poll.
     pub fn is_blocked(&self) -> bool {
         let owes = |path: &Path| path.usable().is_some() && path.owes();
-        (self.current().usable().is_some() && !self.outgoing.is_clear()) || self.paths.all.iter().any(owes)
+        (self.current().usable().is_some() && !self.outgoing.is_clear())
+            || self.paths.all.iter().any(owes)
     }
 
     /// Whether it needs ticks.
@@ -265,7 +320,8 @@ impl Bond {
 
     /// Whether every frame will reach the peer without any further call.
     pub fn has_delivered(&self, ports: &mut [Rdma]) -> bool {
-        let delivered = |link| self.outgoing.is_clear() && self.current().port(ports).has_delivered(link);
+        let delivered =
+            |link| self.outgoing.is_clear() && self.current().port(ports).has_delivered(link);
         !self.is_live() || self.outgoing.is_empty() || self.current().link().is_some_and(delivered)
     }
 }

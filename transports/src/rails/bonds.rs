@@ -100,7 +100,8 @@ impl Bonds {
         let link = bond.current().link().filter(|_| bond.is_live() && bond.outgoing.is_clear());
         let (Some(link), port) = (link, bond.current().port(ports)) else { return false };
         bond.outgoing.trim(spares, port, link);
-        let sent = send(port, link, &mut |header, payload| bond.outgoing.push(spares, header, payload));
+        let sent =
+            send(port, link, &mut |header, payload| bond.outgoing.push(spares, header, payload));
         if sent {
             bond.outgoing.note_sent(port, link);
         } else {

@@ -21,10 +21,10 @@ mod tests;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-pub use self::open::{Port, share};
 use self::address::{Introduction, Ports};
 use self::bonds::Bonds;
 use self::junction::Junction;
+pub use self::open::{Port, share};
 use crate::multicast::{Groups, Multicast};
 use crate::pins::Span;
 use crate::rdma::{Carrier, Config, OpenError, Rdma, Unreachable};
@@ -53,7 +53,8 @@ impl Leg {
 
     #[inline(always)]
     fn of(PeerId(name): PeerId) -> Option<Self> {
-        (name & BONDED != 0).then_some(Self { bond: (name & !BONDED) >> 4, path: name as usize & 15 })
+        (name & BONDED != 0)
+            .then_some(Self { bond: (name & !BONDED) >> 4, path: name as usize & 15 })
     }
 }
 
@@ -141,7 +142,9 @@ impl Rails {
 impl Transport for Rails {
     fn set_introduction(&mut self, endpoint: &[u8]) {
         for (port, rdma) in (0..).zip(&mut self.ports) {
-            rdma.set_introduction(&Introduction { port, ports: &self.address, endpoint }.to_bytes());
+            rdma.set_introduction(
+                &Introduction { port, ports: &self.address, endpoint }.to_bytes(),
+            );
         }
     }
 
@@ -149,7 +152,9 @@ impl Transport for Rails {
         let met = Ports::parse(address).and_then(|it| Some((self.ours.meet(&it).ok()?.1, it)));
         // The first port reports a peer that none reaches.
         let Some((pairs, theirs)) = met else {
-            let first = address.get(..self.ports[0].address().len()).filter(|_| Ports::parse(address).is_some());
+            let first = address
+                .get(..self.ports[0].address().len())
+                .filter(|_| Ports::parse(address).is_some());
             return self.ports[0].connect(peer, first.unwrap_or_default());
         };
         if let [only] = pairs[..] {
@@ -218,7 +223,14 @@ impl Transport for Rails {
         }
     }
 
-    unsafe fn fetch(&mut self, link: LinkId, from: Handle, into: *mut u8, len: usize, token: u32) -> bool {
+    unsafe fn fetch(
+        &mut self,
+        link: LinkId,
+        from: Handle,
+        into: *mut u8,
+        len: usize,
+        token: u32,
+    ) -> bool {
         let (port, link) = split(link);
         if let Some(port) = self.ports.get_mut(port) {
             // SAFETY: the caller's promise is passed on.

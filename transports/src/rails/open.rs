@@ -24,7 +24,10 @@ pub fn share(total: usize, ports: usize, nth: usize) -> usize {
 pub fn open(ports: Vec<Port>, config: &Config) -> Result<Vec<Rdma>, (usize, OpenError)> {
     let (count, mut opened) = (ports.len(), Vec::<Rdma>::with_capacity(ports.len()));
     if !(1..=MAX_PORTS).contains(&count) {
-        return Err((count.min(MAX_PORTS), OpenError::Setting("an endpoint uses from 1 to 4 ports")));
+        return Err((
+            count.min(MAX_PORTS),
+            OpenError::Setting("an endpoint uses from 1 to 4 ports"),
+        ));
     }
     for (nth, Port { device, pins, pause }) in ports.into_iter().enumerate() {
         let mut config = Config { id: port_id(config.id, nth), ..config.clone() };
@@ -39,7 +42,8 @@ pub fn open(ports: Vec<Port>, config: &Config) -> Result<Vec<Rdma>, (usize, Open
             share => config.max_connections = share as u32,
         }
         let mut port = Rdma::open(device, pins, config).map_err(|error| (nth, error))?;
-        let domain = |port: &Rdma| port.unusable(Carrier::Xrc).is_none().then(|| port.local().domain);
+        let domain =
+            |port: &Rdma| port.unusable(Carrier::Xrc).is_none().then(|| port.local().domain);
         if opened.iter().find_map(domain).zip(domain(&port)).is_some_and(|(a, b)| a != b) {
             let why = "the ports cannot share an XRC domain; mount /proc, or leave out xrc";
             return Err((nth, OpenError::Setting(why)));

@@ -119,7 +119,8 @@ impl Path {
         let (Some(link), port) = (self.link(), self.port(ports)) else { return false };
         let pong = Record::Pong(port.megabits());
         let mut tell = |it: Record| port.send_with(link, Lane::Control, 0, |_| (it.header(), 0));
-        let (ponged, pinged) = (self.owes_pong && tell(pong), self.ping == Ping::Owed && tell(Record::Ping));
+        let (ponged, pinged) =
+            (self.owes_pong && tell(pong), self.ping == Ping::Owed && tell(Record::Ping));
         self.owes_pong &= !ponged;
         self.ping = if pinged { Ping::Sent } else { self.ping };
         ponged || pinged

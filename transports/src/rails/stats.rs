@@ -23,7 +23,8 @@ impl Rails {
                 continue;
             };
             let bond = &self.bonds.table[leg.bond as usize];
-            let sum = bonded.entry(leg.bond).or_insert(PeerStats { counts: Counts::default(), ..stats });
+            let sum =
+                bonded.entry(leg.bond).or_insert(PeerStats { counts: Counts::default(), ..stats });
             let counts = sum.counts + stats.counts;
             let shown = if leg.path == bond.paths.current { stats } else { *sum };
             *sum = PeerStats { peer: bond.name, counts, ..shown };

@@ -51,14 +51,16 @@ fn cut(paths: &Paths, ports: &[Rdma], len: usize) -> SmallVec<[(usize, usize); 8
             let path = &paths.all[nth];
             let near = pairs().filter(|it| it.local == path.pair.local).count() as u32;
             let far = pairs().filter(|it| it.remote == path.pair.remote).count() as u32;
-            let ends = [ports[usize::from(path.pair.local)].megabits() / near, path.far_megabits / far];
+            let ends =
+                [ports[usize::from(path.pair.local)].megabits() / near, path.far_megabits / far];
             ends.into_iter().filter(|&speed| speed > 0).min()
         };
         // If a port does not tell its speed, all count alike.
         let speeds: Option<SmallVec<[u32; 8]>> = chosen.iter().map(speed).collect();
         let speeds = speeds.unwrap_or_else(|| smallvec![1; chosen.len()]);
         let total: u128 = speeds.iter().map(|&speed| u128::from(speed)).sum();
-        let share = |&speed: &u32| (len as u128 * u128::from(speed) / total) as usize / GRAIN * GRAIN;
+        let share =
+            |&speed: &u32| (len as u128 * u128::from(speed) / total) as usize / GRAIN * GRAIN;
         let mut shares: SmallVec<[usize; 8]> = speeds.iter().map(share).collect();
         match (0..shares.len()).rev().min_by_key(|&at| shares[at]) {
             Some(least) if shares[least] < MIN_STRIPE => _ = chosen.remove(least),
@@ -84,8 +86,14 @@ impl Exposures {
     ///
     /// # Safety
     /// As for [`Transport::expose`].
-    pub unsafe fn expose(&mut self, paths: &Paths, ports: &mut [Rdma], data: Span) -> Option<(Handle, List)> {
-        let (key, mut list, mut start) = (self.table.insert(SmallVec::new()), List::new(), data.start);
+    pub unsafe fn expose(
+        &mut self,
+        paths: &Paths,
+        ports: &mut [Rdma],
+        data: Span,
+    ) -> Option<(Handle, List)> {
+        let (key, mut list, mut start) =
+            (self.table.insert(SmallVec::new()), List::new(), data.start);
         let handle = Handle((u128::from(self.count) << 32 | key as u128).to_le_bytes());
         for (nth, len) in cut(paths, ports, data.len) {
             let (path, at) = (&paths.all[nth], std::ptr::with_exposed_provenance(start));
@@ -211,14 +219,23 @@ impl Fetches {
 
     /// Starts what can start. A stripe that its port refuses waits if one that is under way on its
     /// path will make room, and otherwise fails.
-    pub fn advance(&mut self, bond: u32, paths: &mut Paths, ports: &mut [Rdma], running: &mut Slab<Running>) {
+    pub fn advance(
+        &mut self,
+        bond: u32,
+        paths: &mut Paths,
+        ports: &mut [Rdma],
+        running: &mut Slab<Running>,
+    ) {
         for _ in 0..self.uncut.len() {
             let key = self.uncut.pop_front().filter(|&key| !self.queue(key));
             self.uncut.extend(key);
         }
         let mut full = 0u16;
         for _ in 0..self.queued.len() {
-            let Some(stripe @ Queued { fetch, path: nth, ticket, into }) = self.queued.pop_front() else { break };
+            let Some(stripe @ Queued { fetch, path: nth, ticket, into }) = self.queued.pop_front()
+            else {
+                break;
+            };
             let (path, token) = (&mut paths.all[nth], BONDED | running.vacant_key() as u32);
             let link = path.usable().filter(|_| self.table[fetch].is_complete);
             let at = std::ptr::with_exposed_provenance_mut(into.start);

@@ -1,9 +1,9 @@
 //! What [`Rails`](crate::rails::Rails) needs of one port, beyond [`Transport`](crate::Transport).
 
-use super::{Carrier, Rdma};
 use super::address::Address;
 use super::nic::Nic;
 use super::peer::{Slot, State};
+use super::{Carrier, Rdma};
 use crate::reliable::{Nanos, Seq};
 use crate::{Fault, LinkId, PeerId};
 
@@ -58,7 +58,8 @@ impl Rdma {
     pub(crate) fn has_delivered(&mut self, link: LinkId) -> bool {
         let (hub, slot) = (&mut self.hub, Slot(link.0));
         self.parts.settle(hub);
-        hub.peers[slot].is_live() && super::closing::has_delivered(hub, &self.parts.connections, slot)
+        hub.peers[slot].is_live()
+            && super::closing::has_delivered(hub, &self.parts.connections, slot)
     }
 
     /// Lets `finish` end without these peers having their frames.

@@ -165,7 +165,8 @@ impl Parts {
 
     fn take_events(&mut self, hub: &mut Hub) {
         while let Some(event) = hub.nic.device.next_event() {
-            self.link_is_down = event == Event::PortDown || (self.link_is_down && event != Event::PortUp);
+            self.link_is_down =
+                event == Event::PortDown || (self.link_is_down && event != Event::PortUp);
             match event {
                 Event::LastWqe(number) => hub.outbox.stopped(number, true),
                 Event::QpFatal(number) => hub.outbox.stopped(number, false),

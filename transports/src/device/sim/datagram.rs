@@ -5,7 +5,9 @@ use super::qp::{self, Kind, Phase, QpAt};
 use super::world::World;
 use super::{Misuse, NodeId, groups};
 use crate::device::address::ipv4_checksum;
-use crate::device::{Completion, GRH_LEN, GROUP_QP, LinkLayer, PortAddress, QKey, QpNum, Status, Target};
+use crate::device::{
+    Completion, GRH_LEN, GROUP_QP, LinkLayer, PortAddress, QKey, QpNum, Status, Target,
+};
 
 /// A UD packet on the wire.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -58,7 +58,11 @@ impl Drop for Channel {
 impl Channel {
     /// Waits for the one event that a join gives, and returns the way to the group.
     fn answer(&self) -> Result<ibv_ah_attr> {
-        let refused = |why: &str| Error::Unsupported(format!("{why}; check the subnet manager and its limit on multicast groups"));
+        let refused = |why: &str| {
+            Error::Unsupported(format!(
+                "{why}; check the subnet manager and its limit on multicast groups"
+            ))
+        };
         // SAFETY: the channel is live.
         let fd = unsafe { self.0.as_ref() }.fd;
         let mut wanted = libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
@@ -84,7 +88,9 @@ impl Channel {
             return Err(refused(&format!("the join was refused: {cause}")));
         }
         if ud.qkey != GROUP_QKEY.get() {
-            return Err(Error::Unsupported("other software uses that group, with another key; choose another".into()));
+            return Err(Error::Unsupported(
+                "other software uses that group, with another key; choose another".into(),
+            ));
         }
         Ok(ud.ah_attr)
     }
@@ -106,7 +112,13 @@ unsafe impl Send for Membership {}
 impl Membership {
     /// # Safety
     /// The queue pair is of this context and port, and outlives the result.
-    pub unsafe fn join(Manager(cm): Manager, context: &Context, port: &Port, qp: &Owned<ibv_qp>, group: u16) -> Result<Self> {
+    pub unsafe fn join(
+        Manager(cm): Manager,
+        context: &Context,
+        port: &Port,
+        qp: &Owned<ibv_qp>,
+        group: u16,
+    ) -> Result<Self> {
         let [mut ours, mut theirs] = addresses(cm, context, port, group)?;
         // SAFETY: it has no precondition.
         let channel = NonNull::new(unsafe { (cm.rdma_create_event_channel)() }).ok_or_else(|| {
@@ -119,10 +131,17 @@ impl Membership {
         let (channel, mut id) = (Channel(channel, cm), null_mut());
         // SAFETY: the channel outlives the identifier, and the addresses are live during the calls.
         let id = unsafe {
-            check("rdma_create_id", (cm.rdma_create_id)(channel.0.as_ptr(), &mut id, null_mut(), RDMA_PS_UDP))?;
-            let id = Owned::new(id, cm.rdma_destroy_id).map_err(|errno| Error::Os { call: "rdma_create_id", errno })?;
+            check(
+                "rdma_create_id",
+                (cm.rdma_create_id)(channel.0.as_ptr(), &mut id, null_mut(), RDMA_PS_UDP),
+            )?;
+            let id = Owned::new(id, cm.rdma_destroy_id)
+                .map_err(|errno| Error::Os { call: "rdma_create_id", errno })?;
             check("rdma_bind_addr", (cm.rdma_bind_addr)(id.as_ptr(), ours.as_ptr()))?;
-            check("rdma_join_multicast", (cm.rdma_join_multicast)(id.as_ptr(), theirs.as_ptr(), null_mut()))?;
+            check(
+                "rdma_join_multicast",
+                (cm.rdma_join_multicast)(id.as_ptr(), theirs.as_ptr(), null_mut()),
+            )?;
             id
         };
         let (path, qp) = (channel.answer()?, qp.as_ptr());
@@ -136,7 +155,9 @@ impl Drop for Membership {
     fn drop(&mut self) {
         if self.maker == std::process::id() {
             // SAFETY: the queue pair outlives this. A failure leaves the rest to the kernel.
-            unsafe { (self.channel.1.ibv_detach_mcast)(self.qp, &self.path.grh.dgid, self.path.dlid) };
+            unsafe {
+                (self.channel.1.ibv_detach_mcast)(self.qp, &self.path.grh.dgid, self.path.dlid)
+            };
         }
     }
 }
@@ -157,18 +178,39 @@ impl SocketAddress {
         match address {
             IpAddr::V4(ip) => {
                 let sin_addr = libc::in_addr { s_addr: ip.to_bits().to_be() };
-                Self { v4: libc::sockaddr_in { sin_family: libc::AF_INET as _, sin_port: 0, sin_addr, sin_zero: [0; 8] } }
+                Self {
+                    v4: libc::sockaddr_in {
+                        sin_family: libc::AF_INET as _,
+                        sin_port: 0,
+                        sin_addr,
+                        sin_zero: [0; 8],
+                    },
+                }
             }
             IpAddr::V6(ip) => {
-                let (sin6_family, sin6_addr) = (libc::AF_INET6 as _, libc::in6_addr { s6_addr: ip.octets() });
-                Self { v6: libc::sockaddr_in6 { sin6_family, sin6_port: 0, sin6_flowinfo: 0, sin6_addr, sin6_scope_id: 0 } }
+                let (sin6_family, sin6_addr) =
+                    (libc::AF_INET6 as _, libc::in6_addr { s6_addr: ip.octets() });
+                Self {
+                    v6: libc::sockaddr_in6 {
+                        sin6_family,
+                        sin6_port: 0,
+                        sin6_flowinfo: 0,
+                        sin6_addr,
+                        sin6_scope_id: 0,
+                    },
+                }
             }
         }
     }
 }
 
 /// The port's address and the group's.
-fn addresses(cm: &Functions, context: &Context, port: &Port, group: u16) -> Result<[SocketAddress; 2]> {
+fn addresses(
+    cm: &Functions,
+    context: &Context,
+    port: &Port,
+    group: u16,
+) -> Result<[SocketAddress; 2]> {
     // "tw", where a group's GID has its user's signature.
     const SIGNATURE: u16 = 0x7477;
     let (gid, [high, low]) = (Ipv6Addr::from(port.address().gid.0), group.to_be_bytes());
@@ -185,18 +227,22 @@ fn addresses(cm: &Functions, context: &Context, port: &Port, group: u16) -> Resu
     }
     let mut sib_pkey = 0;
     // SAFETY: the context and the integer are live. Queue pairs use the first partition too.
-    check("ibv_query_pkey", unsafe { (cm.ibv_query_pkey)(context.as_ptr(), port.info.number, 0, &mut sib_pkey) })?;
+    check("ibv_query_pkey", unsafe {
+        (cm.ibv_query_pkey)(context.as_ptr(), port.info.number, 0, &mut sib_pkey)
+    })?;
     // Full and limited members of a partition have to name the same group.
     let partition = u16::from_be(sib_pkey) | 0x8000;
-    Ok([gid, Ipv6Addr::new(0xff12, SIGNATURE, partition, 0, 0, 0, 0, group)].map(|gid| SocketAddress {
-        ib: sockaddr_ib {
-            sib_family: AF_IB,
-            sib_pkey,
-            sib_flowinfo: 0,
-            sib_addr: gid.octets(),
-            sib_sid: RDMA_IB_IP_PS_UDP.to_be(),
-            sib_sid_mask: RDMA_IB_IP_PS_MASK.to_be(),
-            sib_scope_id: 0,
-        },
+    Ok([gid, Ipv6Addr::new(0xff12, SIGNATURE, partition, 0, 0, 0, 0, group)].map(|gid| {
+        SocketAddress {
+            ib: sockaddr_ib {
+                sib_family: AF_IB,
+                sib_pkey,
+                sib_flowinfo: 0,
+                sib_addr: gid.octets(),
+                sib_sid: RDMA_IB_IP_PS_UDP.to_be(),
+                sib_sid_mask: RDMA_IB_IP_PS_MASK.to_be(),
+                sib_scope_id: 0,
+            },
+        }
     }))
 }
