@@ -26,8 +26,8 @@ MPI_PACKAGES := libopenmpi-dev openmpi-bin
 # The guest runs this host's programs, so only an x86-64 host has a use for it.
 GUEST_PACKAGES := $(if $(filter x86_64,$(shell uname -m)),\
 	busybox-static cpio ibverbs-providers iproute2 kmod qemu-system-x86 xz-utils)
-TEST_PACKAGES := hpcc libclang-dev libibverbs-dev libjemalloc2 netpipe-openmpi pkg-config \
-	python3-venv shellcheck valgrind $(GUEST_PACKAGES)
+TEST_PACKAGES := hpcc libclang-dev libibverbs-dev libjemalloc2 librdmacm-dev netpipe-openmpi \
+	pkg-config python3-venv shellcheck valgrind $(GUEST_PACKAGES)
 
 CHECKS := check-format check-shell check-python check-c check-clippy check-doc test-rust \
 	test-valgrind test-mpi

@@ -14,3 +14,4 @@ mod sleeping;
 mod softroce;
 mod stress;
 mod support;
+mod two_devices;

@@ -25,11 +25,14 @@ fn the_program_works_on_soft_roce() {
         "sleeping::the_progress_thread_resends_with_no_call_after_the_first_arp_packets_are_lost",
         "sleeping::threads_that_sleep_on_one_endpoint_each_get_their_messages",
         "sleeping::a_killed_peer_fails_the_requests_of_a_sleeper",
+        "two_devices::info_and_the_report_show_each_port_and_its_share",
+        "two_devices::both_devices_carry_data_and_one_carries_on_when_the_other_goes_down",
+        "two_devices::a_group_carries_datagrams_from_one_device_to_another",
     ]);
 }
 
 /// The program as `nobody`, from a copy that this user can reach.
-fn limited(memlock: u64, args: &str) -> Command {
+pub fn limited(memlock: u64, args: &str) -> Command {
     guest::assert_inside();
     if !fs::exists("/run/tagwire").unwrap() {
         fs::copy(TAGWIRE, "/run/tagwire").unwrap();
@@ -53,7 +56,7 @@ fn report(command: &mut Command, transport: &str) -> String {
     stderr
 }
 
-fn counts(report: &str, field: &str) -> Vec<u64> {
+pub fn counts(report: &str, field: &str) -> Vec<u64> {
     let values =
         report.split_whitespace().filter_map(|it| it.strip_prefix(field)?.strip_prefix('='));
     values.map(|value| value.parse().unwrap()).collect()

@@ -109,6 +109,9 @@ pub trait Device: Send {
     /// a neighbour look-up: keep one per port, not per peer.
     fn create_ah(&mut self, to: &PortAddress) -> Result<Ah>;
 
+    /// Has `create_ah` wait at most so many seconds for a neighbour, or with `None` its own time.
+    fn limit_lookups(&mut self, _seconds: Option<u32>) {}
+
     /// Makes an address handle for answering a datagram, given its completion and the first
     /// [`GRH_LEN`] bytes of its buffer.
     fn create_reply_ah(&mut self, received: &Completion, grh: &[u8; GRH_LEN]) -> Result<Ah> {

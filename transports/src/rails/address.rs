@@ -12,7 +12,7 @@ use smallvec::{SmallVec, smallvec};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::MAX_PORTS;
-use crate::device::{Mtu, PortAddress, QpNum, XrcDomain};
+use crate::device::{LinkLayer, Mtu, PortAddress, QpNum, XrcDomain};
 use crate::rdma::address::Address;
 use crate::rdma::{Carrier, Carriers, Unreachable, wire};
 
@@ -91,7 +91,7 @@ impl Ports {
         (2..=MAX_PORTS).contains(&ports.len()).then_some(Self(ports))
     }
 
-    /// Every pair that has a kind of network and a carrier in common, with the best carrier of the
+    /// The pairs that have a kind of network and a carrier in common, with the best carrier of the
     /// first. Those on one subnet come first, then those in like places, then the earlier ones.
     pub fn meet(&self, peer: &Self) -> Result<(Carrier, Pairs), Unreachable> {
         let (mut found, mut obstacle) = (SmallVec::<[_; MAX_PORTS * MAX_PORTS]>::new(), None);
@@ -111,6 +111,18 @@ impl Ports {
             }
         }
         found.sort_unstable_by_key(|it| it.0);
+        // On RoCE a wrong guess blocks in a neighbour look-up, so two ports that both have a nearer
+        // partner, or of which one has a partner in its own subnet, are not tried.
+        let all = found.clone();
+        found.retain(|&mut ((far, ..), _, pair)| {
+            let nearest = |shares: &dyn Fn(Pair) -> bool| {
+                all.iter().find(|it| shares(it.2)).map_or(far, |it| it.0.0)
+            };
+            let ends =
+                [nearest(&|it| it.local == pair.local), nearest(&|it| it.remote == pair.remote)];
+            let is_outdone = ends.iter().all(|&it| it < far) || (far > 0 && ends.contains(&0));
+            !is_outdone || self.0[usize::from(pair.local)].port.link == LinkLayer::InfiniBand
+        });
         match found.first() {
             Some(&(_, carrier, _)) => Ok((carrier, found.iter().map(|it| it.2).collect())),
             None => Err(obstacle.unwrap_or(Unreachable::Malformed)),

@@ -17,6 +17,9 @@ use crate::rdma::Rdma;
 use crate::reliable::Nanos;
 use crate::{Fault, Handle, Header, PeerId, Sink, Transport};
 
+/// On RoCE, opening a path to a port that is not there holds up the endpoint for this long.
+const LOOKUP_SECONDS: u32 = 3;
+
 /// What all bonds draw on.
 #[derive(Default)]
 pub struct Shared {
@@ -214,7 +217,9 @@ impl Bond {
         {
             let theirs = Ports::parse(&self.address).expect("it was parsed to find the paths");
             let (port, name) = (path.port(ports), Leg { bond: self.number, path: nth }.name());
+            port.nic().device.limit_lookups(Some(LOOKUP_SECONDS));
             let link = port.connect(name, &theirs.0[usize::from(path.pair.remote)].to_bytes());
+            port.nic().device.limit_lookups(None);
             path.state = State::Open(link.id);
             self.eager_limit = if nth == 0 { link.eager_limit } else { self.eager_limit };
             if !port.is_up() {

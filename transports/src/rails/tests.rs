@@ -96,7 +96,10 @@ fn ports_on_one_subnet_are_paired_whatever_their_order_and_every_port_is_used() 
     assert_eq!(first_used(&[0, 0], &[0, 0]), [(0, 0), (1, 1)]);
     assert_eq!(first_used(&[0, 1], &[1, 0]), [(0, 1), (1, 0)]);
     assert_eq!(first_used(&[2, 4], &[4, 3]), [(1, 0), (0, 1)]);
-    assert_eq!(first_used(&[4], &[2, 4]), [(0, 1), (0, 0)]);
+    assert_eq!(first_used(&[4], &[2, 4]), [(0, 1)]);
+    assert_eq!(first_used(&[2], &[4, 3]), [(0, 1), (0, 0)]);
+    let roce = |id, gids: [usize; 2]| host(id, &gids.map(|gid| (gid, 7)));
+    assert_eq!(roce(1, [2, 4]).meet(&roce(2, [4, 3])).unwrap().1.len(), 2);
     assert_eq!(first_used(&[0, 2, 5], &[2]), [(1, 0)]);
 }
 

@@ -21,6 +21,7 @@ macro_rules! layouts {
 
 fn compiles(claims: &[String]) -> Result<(), String> {
     let mut source = String::from("#include <stddef.h>\n#include <infiniband/verbs.h>\n");
+    source += "#include <infiniband/ib.h>\n#include <rdma/rdma_cma.h>\n";
     for claim in claims {
         writeln!(source, "_Static_assert({claim}, \"\");").unwrap();
     }
@@ -101,5 +102,27 @@ fn constants_have_the_headers_values() {
         })
         .collect();
     assert!(claims.len() > 150, "{}", claims.len());
+    compiles(&claims).unwrap_or_else(|errors| panic!("{errors}"));
+}
+
+#[test]
+fn what_is_used_of_librdmacm_is_as_its_headers_have_it() {
+    use tagwire_transports::device::GROUP_QKEY;
+    use tagwire_transports::device::verbs::cm::*;
+
+    let mut claims = Vec::new();
+    layouts! { claims;
+        rdma_event_channel == { fd }
+        rdma_cm_event == { event status ud = param }
+        rdma_ud_param == { ah_attr qp_num qkey }
+        sockaddr_ib == { sib_family sib_pkey sib_flowinfo sib_addr sib_sid sib_sid_mask sib_scope_id }
+    }
+    claims.extend([
+        format!("AF_IB == {AF_IB} && RDMA_PS_UDP == {RDMA_PS_UDP}"),
+        format!("RDMA_CM_EVENT_MULTICAST_JOIN == {RDMA_CM_EVENT_MULTICAST_JOIN}"),
+        format!("RDMA_IB_IP_PS_UDP == {RDMA_IB_IP_PS_UDP}"),
+        format!("RDMA_IB_IP_PS_MASK == {RDMA_IB_IP_PS_MASK}ULL"),
+        format!("RDMA_UDP_QKEY == {}", GROUP_QKEY.get()),
+    ]);
     compiles(&claims).unwrap_or_else(|errors| panic!("{errors}"));
 }

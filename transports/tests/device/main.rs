@@ -2,6 +2,7 @@
 
 mod addresses;
 mod conformance;
+mod groups;
 #[path = "../guest/mod.rs"]
 pub mod guest;
 mod heap;

@@ -10,8 +10,8 @@ use tagwire_transports::device::*;
 
 use crate::rig::*;
 
-struct StandIn {
-    verbs: Library,
+pub struct StandIn {
+    pub verbs: Library,
     controls: libloading::Library,
 }
 
@@ -31,7 +31,7 @@ impl StandIn {
         }
     }
 
-    fn new() -> Self {
+    pub fn new() -> Self {
         Self::with_devices(2)
     }
 
@@ -46,13 +46,13 @@ impl StandIn {
         *unsafe { self.controls.get(name.as_bytes()) }.unwrap()
     }
 
-    fn log(&self) -> Vec<String> {
+    pub fn log(&self) -> Vec<String> {
         let text = self.control::<extern "C" fn() -> *const c_char>("stand_in_take_log")();
         // SAFETY: the log is a C string in static memory.
         unsafe { CStr::from_ptr(text) }.to_str().unwrap().lines().map(Into::into).collect()
     }
 
-    fn live(&self) -> c_int {
+    pub fn live(&self) -> c_int {
         self.control::<extern "C" fn() -> c_int>("stand_in_live")()
     }
 }

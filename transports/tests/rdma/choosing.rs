@@ -1,10 +1,10 @@
 //! Opening the transport, and which carrier reaches whom.
 
-use tagwire_transports::device::LinkLayer;
 use tagwire_transports::device::sim::NodeConfig;
+use tagwire_transports::device::{LinkLayer, Mtu};
 use tagwire_transports::rdma::Carrier::{Rc, Ud, Xrc};
 use tagwire_transports::rdma::{Carriers, OpenError, Unreachable};
-use tagwire_transports::{PeerId, Transport};
+use tagwire_transports::{MAX_ADDRESS, PeerId, Transport};
 
 use crate::job::*;
 
@@ -75,4 +75,25 @@ fn settings_that_cannot_work_are_refused_at_once() {
     assert!(matches!(error, Err(OpenError::Setting(_))));
     let error = job.add(node, &Setup::only(Rc).with(|setup| setup.config.max_connections = 0));
     assert!(matches!(error, Err(OpenError::Setting(_))));
+}
+
+#[test]
+fn an_address_that_does_not_fit_the_first_packet_is_refused_with_the_remedy() {
+    for (mtu, fits) in [(Mtu::B256, false), (Mtu::B512, true)] {
+        let mut node = NodeConfig::default();
+        node.limits.mtu = mtu;
+        let mut job = job_of([(NodeConfig::default(), Setup::only(Ud)), (node, Setup::only(Ud))]);
+        job.ranks[0].rdma.set_introduction(&[0; MAX_ADDRESS + 4]);
+        job.link(0, 1);
+        job.fabric.advance(std::time::Duration::from_millis(1));
+        assert_eq!(job.fabric.counters().ud.received, u64::from(fits));
+        if fits {
+            job.kill(1);
+        }
+        let fault = job.await_loss(0, 1).to_string();
+        assert_eq!(
+            fault.ends_with("too small for this endpoint's address; raise it to 512"),
+            !fits
+        );
+    }
 }

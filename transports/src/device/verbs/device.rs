@@ -11,7 +11,9 @@ use std::time::{Duration, Instant};
 use super::channel::Channel;
 use super::context::Context;
 use super::groups::{Manager, Membership};
-use super::object::{Objects, Owned, check, page_bytes, queue_bytes, refusal, resolving};
+use super::object::{
+    Objects, Owned, RESOLVE_TRIES, check, page_bytes, queue_bytes, refusal, resolving,
+};
 use super::port::Port;
 use super::post::{FastPath, invalid};
 use super::qp::{self, Transitions};
@@ -22,6 +24,7 @@ use crate::device::*;
 pub struct VerbsDevice {
     groups: Vec<(Ah, Qp, Membership)>,
     manager: Option<Manager>,
+    resolve_tries: u32,
     qps: Objects<ibv_qp>,
     ahs: Objects<ibv_ah>,
     srqs: Objects<ibv_srq>,
@@ -56,6 +59,7 @@ impl VerbsDevice {
         let mut device = Self {
             groups: Vec::new(),
             manager: None,
+            resolve_tries: RESOLVE_TRIES,
             qps: Objects::new(),
             ahs: Objects::new(),
             srqs: Objects::new(),
@@ -84,13 +88,13 @@ impl VerbsDevice {
 
     fn create_ah_along(&mut self, mut path: ibv_ah_attr) -> Result<Ah> {
         let verbs = self.context.verbs;
- let ah = resolving(|| {
-        // SAFETY: see the module's description.
-        let ah = unsafe {
-            Owned::new(verbs.ibv_create_ah(self.pd.as_ptr(), &mut path), verbs.ibv_destroy_ah)
-        }
-        .map_err(|errno| refusal("ibv_create_ah", "address handle", 0, errno))
-})?;
+        let ah = resolving(self.resolve_tries, || {
+            // SAFETY: see the module's description.
+            unsafe {
+                Owned::new(verbs.ibv_create_ah(self.pd.as_ptr(), &mut path), verbs.ibv_destroy_ah)
+            }
+            .map_err(|errno| refusal("ibv_create_ah", "address handle", 0, errno))
+        })?;
         Ok(Ah(self.ahs.insert(ah)))
     }
 
@@ -338,6 +342,10 @@ impl Device for VerbsDevice {
 
     fn create_ah(&mut self, to: &PortAddress) -> Result<Ah> {
         self.create_ah_along(self.port.path(to)?)
+    }
+
+    fn limit_lookups(&mut self, seconds: Option<u32>) {
+        self.resolve_tries = seconds.unwrap_or(RESOLVE_TRIES);
     }
 
     fn join_group(&mut self, qp: Qp, group: u16) -> Result<Ah> {

@@ -9,7 +9,7 @@ use slab::Slab;
 
 use crate::device::{Error, Result};
 
-const RESOLVE_TRIES: u32 = 16;
+pub(super) const RESOLVE_TRIES: u32 = 16;
 
 pub(super) type Destroy<T> = unsafe extern "C" fn(*mut T) -> c_int;
 
@@ -108,14 +108,14 @@ pub(super) fn check(call: &'static str, code: c_int) -> Result<()> {
 
 /// Repeats a call that looks up a peer's Ethernet address. The kernel gives that one second, which
 /// is also how long it waits before it asks again, so one lost ARP packet would fail the call.
-pub(super) fn resolving<T>(mut call: impl FnMut() -> Result<T>) -> Result<T> {
-    for _ in 0..RESOLVE_TRIES {
+pub(super) fn resolving<T>(tries: u32, mut call: impl FnMut() -> Result<T>) -> Result<T> {
+    for _ in 0..tries {
         match call() {
             Err(Error::Os { errno: libc::ETIMEDOUT, .. }) => {}
             result => return result,
         }
     }
-    Err(Error::Unresolved { seconds: RESOLVE_TRIES })
+    Err(Error::Unresolved { seconds: tries })
 }
 
 /// Explains a failure to make `what`, which would have pinned about `need` bytes. The kernel gives

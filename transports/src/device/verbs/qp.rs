@@ -6,7 +6,7 @@
 use std::ptr::null_mut;
 
 use super::context::Context;
-use super::object::{Owned, check, queue_bytes, refusal, resolving};
+use super::object::{Owned, RESOLVE_TRIES, check, queue_bytes, refusal, resolving};
 use super::port::Port;
 use super::sys::*;
 use crate::device::{Access, Connection, Error, QKey, QpNum, Result};
@@ -97,7 +97,7 @@ impl Transitions<'_> {
         let mask = (mask | IBV_QP_STATE) as i32;
         let (verbs, qp) = (self.context.verbs, self.qp.as_ptr());
         // SAFETY: the queue pair and the attributes are live.
-        resolving(|| {
+        resolving(RESOLVE_TRIES, || {
             check("ibv_modify_qp", unsafe { verbs.ibv_modify_qp(qp, &mut attributes, mask) })
         })
     }

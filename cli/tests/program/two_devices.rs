@@ -1,0 +1,157 @@
+//! Several ports and multicast on Soft-RoCE. `softroce` boots the guest.
+
+use std::time::{Duration, Instant};
+
+use tagwire::{ANY_SOURCE, Endpoint, Error, Peer, Settings};
+
+use crate::choosing::row;
+use crate::guest;
+use crate::softroce::{counts, limited};
+use crate::support::{TIMEOUT, command, run, tagwire};
+
+fn shell(script: &str) {
+    run(command("sh").args(["-ec", script])).ok();
+}
+
+/// Devices `a0` and `b0` at the ends of one cable, and `a1` and `b1` on another, in another subnet.
+struct Cables;
+
+impl Cables {
+    fn lay() -> Self {
+        guest::assert_inside();
+        shell(
+            "n=0; for subnet in 198.51.100 203.0.113; do
+                ip link add a$n mtu 9000 type veth peer name b$n mtu 9000
+                host=1; for link in a$n b$n; do
+                    ip addr add $subnet.$host/24 dev $link
+                    echo 1 > /proc/sys/net/ipv4/conf/$link/accept_local
+                    ip link set $link up
+                    rdma link add $link type rxe netdev $link
+                    host=2
+                done
+                n=1
+            done",
+        );
+        Self
+    }
+}
+
+impl Drop for Cables {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            shell(
+                "for link in a0 b0 a1 b1; do rdma link delete $link; done; ip link del a0; ip link del a1",
+            );
+        }
+    }
+}
+
+/// Two endpoints with progress threads, and each one's name for the other.
+fn pair(devices: [&str; 2]) -> ([Endpoint; 2], [Peer; 2]) {
+    let settings = Settings::default().set("transports", "rc,ud").unwrap();
+    let settings = settings.set("progress", "thread").unwrap();
+    let ends = devices
+        .map(|it| Endpoint::open_with(&settings.clone().set("devices", it).unwrap()).unwrap());
+    let peers = [0, 1].map(|side| ends[side].add_peer(ends[1 - side].address()).unwrap());
+    (ends, peers)
+}
+
+#[test]
+#[ignore = "runs in the Soft-RoCE guest"]
+fn info_and_the_report_show_each_port_and_its_share() {
+    let _cables = Cables::lay();
+    let info = run(&mut tagwire("info")).ok();
+    assert_eq!(row(&info, "rc").split(',').count(), 4, "{info}");
+    assert!(row(&info, "Left").ends_with(": an endpoint uses at most 4 ports"), "{info}");
+    let info = run(&mut limited(16 << 20, "info")).ok();
+    assert_eq!(info.matches("each port takes 8 MiB of the memlock limit").count(), 3, "{info}");
+    let named = |devices| run(tagwire("info").env("TAGWIRE_DEVICES", devices));
+    assert_eq!(row(&named("a1, A0, a1:1").ok(), "rc"), "usable on a1:1,a0:1");
+    named("a0,a1,b0,b1,rxe0").fails(1, "names 5 usable ports, and an endpoint uses at most 4");
+
+    let mut bench = tagwire("bench latency --sizes 1M --iterations 3 --validate");
+    let settings = [
+        ("DEVICES", "a0,a1"),
+        ("TRANSPORTS", "rc"),
+        ("REPORT", "1"),
+        ("PIN_BUDGET", "6M"),
+        ("MAX_CONNECTIONS", "5"),
+    ];
+    let ran = run(bench.envs(settings.map(|(name, value)| (format!("TAGWIRE_{name}"), value))));
+    assert_eq!(ran.status, Some(0), "{ran:#?}");
+    assert_eq!(counts(&ran.stderr, "pin_budget"), [3 << 20; 4], "{ran:#?}");
+    assert_eq!(counts(&ran.stderr, "max_connections").iter().sum::<u64>(), 2 * 5);
+    assert_eq!(ran.stderr.matches(" port=a1:1 state=up ").count(), 2, "{ran:#?}");
+}
+
+#[test]
+#[ignore = "runs in the Soft-RoCE guest"]
+fn both_devices_carry_data_and_one_carries_on_when_the_other_goes_down() {
+    let _cables = Cables::lay();
+    let ([a, b], [to_b, to_a]) = pair(["a0,a1", "b1,b0"]);
+    let mut round = 0;
+    let mut transfer = |meanwhile: &str| {
+        round += 1;
+        let data: Vec<u8> = (0..1 << 20).map(|at| ((at + round) % 251) as u8).collect();
+        let sends =
+            [data[..8].to_vec(), data.clone()].map(|it| a.context(0).isend(to_b, 0, it).unwrap());
+        shell(meanwhile);
+        for expected in [&data[..8], &data] {
+            let mut got = vec![0u8; data.len()];
+            let status = b.context(0).recv(to_a, 0, &mut got).unwrap();
+            assert!(got[..status.len] == *expected);
+        }
+        sends.into_iter().for_each(|mut send| _ = send.wait().unwrap());
+    };
+    // A path is used once it has answered. Half a message is 128 packets.
+    let (packets, start) =
+        (|| ["a0", "a1"].map(|it| guest::counter(it, "sent_pkts")), Instant::now());
+    loop {
+        let before = packets();
+        transfer(":");
+        let sent = [0, 1].map(|nth| packets()[nth] - before[nth]);
+        println!("packets sent: {sent:?}");
+        if sent.iter().all(|&count| count >= 128) {
+            break;
+        }
+        assert!(start.elapsed() < TIMEOUT, "{sent:?}");
+    }
+    transfer("ip link set a0 down");
+    transfer(":");
+    transfer(":");
+}
+
+#[test]
+#[ignore = "runs in the Soft-RoCE guest"]
+fn a_group_carries_datagrams_from_one_device_to_another() {
+    let _cables = Cables::lay();
+    let (ends, peers) = pair(["a0", "b0"]);
+    let [ours, theirs] = ends.each_ref().map(|end| end.context(3).with_word(9).join(5).unwrap());
+    assert!(matches!(ends[0].context(4).join(5), Err(Error::Multicast(_))));
+    assert_eq!((ours.number(), ours.max_len()), (5, 4056));
+    assert!(matches!(ours.send(0, &[0u8; 4057]), Err(Error::Multicast(_))));
+    for tag in 0..40 {
+        ours.send(tag - 1, vec![tag as u8; ours.max_len()]).unwrap();
+    }
+    let start = Instant::now();
+    while theirs.counts().is_ok_and(|it| it.received + it.missed < 40) {
+        assert!(start.elapsed() < Duration::from_secs(30), "{:?}", theirs.counts());
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    assert_eq!((ours.counts().unwrap().sent, theirs.counts().unwrap().missed), (40, 0));
+    theirs.leave();
+    for tag in 0..40 {
+        let mut got = [0u8; 4056];
+        let status = ends[1].context(3).recv(ANY_SOURCE, tag - 1, &mut got).unwrap();
+        assert!((status.source, status.word, got) == (peers[1], 9, [tag as u8; 4056]));
+    }
+    assert_eq!(ends[0].context(3).iprobe(ANY_SOURCE, 0).unwrap(), None);
+}
+
+#[test]
+fn a_join_without_rdma_says_what_is_missing() {
+    let endpoint =
+        Endpoint::open_with(&Settings::default().set("transports", "shm").unwrap()).unwrap();
+    let error = endpoint.context(0).join(1).unwrap_err().to_string();
+    assert_eq!(error, "multicast failed: it needs an RDMA port: no RDMA transport is allowed");
+}
