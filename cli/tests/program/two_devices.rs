@@ -124,7 +124,17 @@ fn both_devices_carry_data_and_one_carries_on_when_the_other_goes_down() {
 #[test]
 #[ignore = "runs in the Soft-RoCE guest"]
 fn a_group_carries_datagrams_from_one_device_to_another() {
+    // librdmacm keeps every device open until its process ends, and none can be deleted meanwhile.
     let _cables = Cables::lay();
+    let mut child = command(std::env::current_exe().unwrap());
+    let output = run(child.args(["--ignored", "--exact", "two_devices::members"])).ok();
+    assert!(output.contains(" 1 passed"), "{output}");
+    assert!(guest::counter("b0", "rcvd_pkts") >= 40 && guest::counter("b1", "rcvd_pkts") == 0);
+}
+
+#[test]
+#[ignore = "a process of the test above"]
+fn members() {
     let (ends, peers) = pair(["a0", "b0"]);
     let [ours, theirs] = ends.each_ref().map(|end| end.context(3).with_word(9).join(5).unwrap());
     assert!(matches!(ends[0].context(4).join(5), Err(Error::Multicast(_))));

@@ -5,9 +5,10 @@ use std::time::Duration;
 use tagwire_rendezvous::registration::{Cache, ManualWatcher};
 use tagwire_transports::device::sim::{Fabric, NodeConfig, NodeId};
 use tagwire_transports::rails::{Port, Rails};
+use tagwire_transports::{Header, Lane};
 
-use crate::conformance::Rig;
-use crate::{PIN_BUDGET, config};
+use crate::conformance::{Rig, World};
+use crate::{PIN_BUDGET, RC, Simulated, UD, config};
 
 /// The first endpoint has `FIRST` ports of its own, and all the others share `OTHERS`.
 pub struct Railed<const CARRIER: usize, const FIRST: usize, const OTHERS: usize> {
@@ -57,4 +58,19 @@ impl<const C: usize, const F: usize, const O: usize> Rig for Railed<C, F, O> {
     fn audit(&mut self) {
         assert_eq!(self.fabric.violations(), []);
     }
+}
+
+#[test]
+fn one_port_sends_no_more_packets_than_that_port_alone() {
+    fn packets<R: Rig>(fabric: fn(&R) -> &Fabric) -> [u64; 3] {
+        let mut world = World::<R>::new(2, 8);
+        (0..300)
+            .for_each(|len| _ = world.send((0, 1), Lane::Data, Header::default(), &vec![7; len]));
+        (0..1000).for_each(|_| world.round());
+        let counters = fabric(&world.rig).counters();
+        [counters.ud.sent, counters.rc.sent, counters.rc.received_bytes]
+    }
+    let alone = packets::<Simulated<{ RC | UD }>>(|rig| &rig.fabric);
+    assert_eq!(packets::<Railed<{ RC | UD }, 1, 1>>(|rig| &rig.fabric), alone);
+    assert_ne!(packets::<Railed<{ RC | UD }, 1, 2>>(|rig| &rig.fabric), alone);
 }
