@@ -108,16 +108,7 @@ fn most_ports(settings: &Settings) -> (usize, &'static str) {
 /// Opens the ports that work, of those named or else from the nearest on. The outer error is a name
 /// that is no device's, or too many of them.
 pub(super) fn open(id: u64, settings: &Settings) -> Result<Result<Rails, Missing>> {
-    open_and_explain(id, settings).map(|(opened, _)| opened)
-}
-
-/// The same, with why each usable port that it leaves out is left out.
-pub(super) fn open_and_explain(
-    id: u64,
-    settings: &Settings,
-) -> Result<(Result<Rails, Missing>, Vec<String>)> {
-    let (config, absent) =
-        (config(id, settings), |why| Ok((Err(Missing::Absent(why)), Vec::new())));
+    let (config, absent) = (config(id, settings), |why| Ok(Err(Missing::Absent(why))));
     if config.carriers.iter().next().is_none() {
         return absent("no RDMA transport is allowed".into());
     }
@@ -150,10 +141,11 @@ pub(super) fn open_and_explain(
     while !usable.is_empty() {
         let (chosen, rest) = usable.split_at(most.min(usable.len()));
         match open_ports(chosen, &config, settings) {
-            Ok(rails) => {
+            Ok(mut rails) => {
                 left_out.extend(rest.iter().map(|(name, port)| format!("{name}:{port}: {limit}")));
                 left_out.iter().for_each(|why| log::info!("an RDMA port is left out: {why}"));
-                return Ok((Ok(rails), left_out));
+                rails.left_out = left_out;
+                return Ok(Ok(rails));
             }
             Err((nth, why)) => {
                 usable.remove(nth);
@@ -162,7 +154,7 @@ pub(super) fn open_and_explain(
         }
     }
     let missing = if are_named || !left_out.is_empty() { Missing::Failed } else { Missing::Absent };
-    Ok((Err(missing([reasons, left_out].concat().join("; "))), Vec::new()))
+    Ok(Err(missing([reasons, left_out].concat().join("; "))))
 }
 
 /// An error gives the place of the port at fault.

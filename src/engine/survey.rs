@@ -25,8 +25,7 @@ impl Survey {
     /// Fails only if the settings name a device that this host lacks.
     pub fn take(settings: &Settings) -> Result<Self> {
         let id = random_id()?;
-        let (shm, (rdma, left_out)) =
-            (open_shm(settings), adapter::open_and_explain(id, settings)?);
+        let (shm, rdma) = (open_shm(settings), adapter::open(id, settings)?);
         let choice = Choice { id, allowed: settings.transports, shm: None, rdma: rdma.as_ref() };
         let state = |name: TransportName| match (choice.lack(name), name.carrier(), &rdma) {
             (Some(lack), ..) => Err(lack),
@@ -36,9 +35,9 @@ impl Survey {
         let cache = || Monitor::start().map(|()| adapter::pin_budget(settings));
         Ok(Self {
             devices: verbs::list(),
-            left_out,
             transports: TransportName::BEST_FIRST.map(|name| (name.as_str(), state(name))).into(),
             cache: rdma.is_ok().then(|| cache().map_err(ToString::to_string)),
+            left_out: rdma.iter().flat_map(|rails| rails.left_out.clone()).collect(),
         })
     }
 }

@@ -25,9 +25,7 @@ fn the_program_works_on_soft_roce() {
         "sleeping::the_progress_thread_resends_with_no_call_after_the_first_arp_packets_are_lost",
         "sleeping::threads_that_sleep_on_one_endpoint_each_get_their_messages",
         "sleeping::a_killed_peer_fails_the_requests_of_a_sleeper",
-        "two_devices::info_and_the_report_show_each_port_and_its_share",
-        "two_devices::both_devices_carry_data_and_one_carries_on_when_the_other_goes_down",
-        "two_devices::a_group_carries_datagrams_from_one_device_to_another",
+        "two_devices::ports_and_groups_work_between_devices",
     ]);
 }
 

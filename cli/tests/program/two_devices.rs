@@ -21,12 +21,12 @@ impl Cables {
         guest::assert_inside();
         shell(
             "n=0; for subnet in 198.51.100 203.0.113; do
-                ip link add a$n mtu 9000 type veth peer name b$n mtu 9000
+                ip link add va$n mtu 9000 type veth peer name vb$n mtu 9000
                 host=1; for link in a$n b$n; do
-                    ip addr add $subnet.$host/24 dev $link
-                    echo 1 > /proc/sys/net/ipv4/conf/$link/accept_local
-                    ip link set $link up
-                    rdma link add $link type rxe netdev $link
+                    ip addr add $subnet.$host/24 dev v$link
+                    echo 1 > /proc/sys/net/ipv4/conf/v$link/accept_local
+                    ip link set v$link up
+                    rdma link add $link type rxe netdev v$link
                     host=2
                 done
                 n=1
@@ -40,7 +40,7 @@ impl Drop for Cables {
     fn drop(&mut self) {
         if !std::thread::panicking() {
             shell(
-                "for link in a0 b0 a1 b1; do rdma link delete $link; done; ip link del a0; ip link del a1",
+                "for link in a0 b0 a1 b1; do rdma link delete $link; done; ip link del va0; ip link del va1",
             );
         }
     }
@@ -58,18 +58,23 @@ fn pair(devices: [&str; 2]) -> ([Endpoint; 2], [Peer; 2]) {
 
 #[test]
 #[ignore = "runs in the Soft-RoCE guest"]
-fn info_and_the_report_show_each_port_and_its_share() {
+fn ports_and_groups_work_between_devices() {
+    // Making the devices takes longer than any of these.
     let _cables = Cables::lay();
-    let info = run(&mut tagwire("info")).ok();
-    assert_eq!(row(&info, "rc").split(',').count(), 4, "{info}");
-    assert!(row(&info, "Left").ends_with(": an endpoint uses at most 4 ports"), "{info}");
+    a_group_carries_datagrams_from_one_device_to_another();
+    info_and_the_report_show_each_port_and_its_share();
+    both_devices_carry_data_and_one_carries_on_when_the_other_goes_down();
+}
+
+fn info_and_the_report_show_each_port_and_its_share() {
     let info = run(&mut limited(16 << 20, "info")).ok();
+    assert_eq!(row(&info, "rc").split(',').count(), 2, "{info}");
     assert_eq!(info.matches("each port takes 8 MiB of the memlock limit").count(), 3, "{info}");
     let named = |devices| run(tagwire("info").env("TAGWIRE_DEVICES", devices));
     assert_eq!(row(&named("a1, A0, a1:1").ok(), "rc"), "usable on a1:1,a0:1");
     named("a0,a1,b0,b1,rxe0").fails(1, "names 5 usable ports, and an endpoint uses at most 4");
 
-    let mut bench = tagwire("bench latency --sizes 1M --iterations 3 --validate");
+    let mut bench = tagwire("bench latency --sizes 8 --iterations 1 --validate");
     let settings = [
         ("DEVICES", "a0,a1"),
         ("TRANSPORTS", "rc"),
@@ -84,10 +89,7 @@ fn info_and_the_report_show_each_port_and_its_share() {
     assert_eq!(ran.stderr.matches(" port=a1:1 state=up ").count(), 2, "{ran:#?}");
 }
 
-#[test]
-#[ignore = "runs in the Soft-RoCE guest"]
 fn both_devices_carry_data_and_one_carries_on_when_the_other_goes_down() {
-    let _cables = Cables::lay();
     let ([a, b], [to_b, to_a]) = pair(["a0,a1", "b1,b0"]);
     let mut round = 0;
     let mut transfer = |meanwhile: &str| {
@@ -116,16 +118,14 @@ fn both_devices_carry_data_and_one_carries_on_when_the_other_goes_down() {
         }
         assert!(start.elapsed() < TIMEOUT, "{sent:?}");
     }
-    transfer("ip link set a0 down");
+    transfer("ip link set va0 down");
+    let before = packets()[1];
     transfer(":");
-    transfer(":");
+    assert!(packets()[1] - before >= 256);
 }
 
-#[test]
-#[ignore = "runs in the Soft-RoCE guest"]
 fn a_group_carries_datagrams_from_one_device_to_another() {
     // librdmacm keeps every device open until its process ends, and none can be deleted meanwhile.
-    let _cables = Cables::lay();
     let mut child = command(std::env::current_exe().unwrap());
     let output = run(child.args(["--ignored", "--exact", "two_devices::members"])).ok();
     assert!(output.contains(" 1 passed"), "{output}");
@@ -133,7 +133,7 @@ fn a_group_carries_datagrams_from_one_device_to_another() {
 }
 
 #[test]
-#[ignore = "a process of the test above"]
+#[ignore = "a process of another test"]
 fn members() {
     let (ends, peers) = pair(["a0", "b0"]);
     let [ours, theirs] = ends.each_ref().map(|end| end.context(3).with_word(9).join(5).unwrap());

@@ -66,6 +66,8 @@ fn split(link: LinkId) -> (usize, LinkId) {
 
 /// An endpoint's transport over its RDMA ports. Dropping it shuts it down.
 pub struct Rails {
+    /// Why other ports of the host are not among these, as its opener notes for reports.
+    pub left_out: Vec<String>,
     ports: Vec<Rdma>,
     name: String,
     ours: Ports,
@@ -85,7 +87,16 @@ impl Rails {
         let ours = Ports(ports.iter().map(Rdma::local).collect());
         let grace = (config.peer_timeout / 8).as_nanos().min(1 << 60) as Nanos;
         let (address, multicast) = (ours.to_bytes(), Multicast::new(config));
-        Ok(Self { ports, name, ours, address, bonds: Bonds::default(), grace, multicast })
+        Ok(Self {
+            left_out: Vec::new(),
+            ports,
+            name,
+            ours,
+            address,
+            bonds: Bonds::default(),
+            grace,
+            multicast,
+        })
     }
 
     /// Ends the transport as a kill would: the devices are dropped, and no peer is told.
