@@ -10,7 +10,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, mem};
 
-/// The most that a rank may contribute to an exchange: an address, which in hex fits a 512-byte value.
+/// The most that a rank may contribute to an exchange: in hex, it fits a 512-byte value.
 const MAX_BYTES: usize = tagwire_transports::MAX_ADDRESS;
 const MAX_LINE: u64 = 4096;
 

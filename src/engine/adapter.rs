@@ -132,7 +132,8 @@ pub(super) fn open(id: u64, settings: &Settings) -> Result<Result<Rails, Missing
     }
     if are_named && usable.len() > MAX_PORTS {
         return Err(Error::Open(format!(
-            "TAGWIRE_DEVICES names {} usable ports, and an endpoint uses at most {MAX_PORTS}; name fewer",
+            "TAGWIRE_DEVICES names {} usable ports, and an endpoint uses at most {MAX_PORTS}; \
+             name fewer",
             usable.len()
         )));
     }

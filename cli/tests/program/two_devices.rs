@@ -40,7 +40,8 @@ impl Drop for Cables {
     fn drop(&mut self) {
         if !std::thread::panicking() {
             shell(
-                "for link in a0 b0 a1 b1; do rdma link delete $link; done; ip link del va0; ip link del va1",
+                "for link in a0 b0 a1 b1; do rdma link delete $link; done
+                ip link del va0; ip link del va1",
             );
         }
     }

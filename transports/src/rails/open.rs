@@ -36,7 +36,7 @@ pub fn open(ports: Vec<Port>, config: &Config) -> Result<Vec<Rdma>, (usize, Open
                 (config.carriers, config.max_connections) = (Carrier::Ud.into(), 1);
             }
             0 if nth > 0 => {
-                let why = "there are more ports than connections; raise the most connections, or allow ud";
+                let why = "there are more ports than connections; raise that cap, or allow ud";
                 return Err((nth, OpenError::Setting(why)));
             }
             share => config.max_connections = share as u32,

@@ -33,7 +33,7 @@ impl Manager {
     /// Loads a library for good.
     ///
     /// # Safety
-    /// If it exists, it implements what it exports of librdmacm, for the devices that it is given to.
+    /// If it exists, it implements the functions of librdmacm that it exports.
     pub unsafe fn load(path: impl AsRef<OsStr>) -> Result<Self> {
         // SAFETY: the caller vouches for the library.
         let functions = unsafe { Functions::load(path.as_ref()) }.map_err(|error| {

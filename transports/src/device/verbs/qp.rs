@@ -96,8 +96,8 @@ impl Transitions<'_> {
         attributes.qp_state = state;
         let mask = (mask | IBV_QP_STATE) as i32;
         let (verbs, qp) = (self.context.verbs, self.qp.as_ptr());
-        // SAFETY: the queue pair and the attributes are live.
         resolving(RESOLVE_TRIES, || {
+            // SAFETY: the queue pair and the attributes are live.
             check("ibv_modify_qp", unsafe { verbs.ibv_modify_qp(qp, &mut attributes, mask) })
         })
     }
