@@ -210,3 +210,29 @@ fn with_every_port_gone_the_peer_is_lost_in_time_and_the_error_names_a_port() {
         );
     }
 }
+
+#[test]
+fn ranks_that_share_their_ports_and_evict_each_other_all_move() {
+    let seeds = std::env::var("FAILOVER_SEEDS").map_or(2, |it| it.parse().unwrap());
+    for (seed, transports) in (0..).zip(TRANSPORTS.repeat(seeds)) {
+        println!("{transports}, seed {seed}");
+        let (mut world, mut random) = (World::empty(seed), fastrand::Rng::with_seed(seed));
+        let nodes = [(); 3].map(|()| [(); 2].map(|()| world.fabric.add_node(port(100))));
+        let setup = Setup::over(transports).set("max-connections", "4");
+        (0..6).for_each(|rank| world.add_with_ports(&nodes[rank / 2], &setup).unwrap());
+        world.rest = Rest::Sleep;
+        let mut letters = Vec::new();
+        let fails_at = random.u32(..120);
+        for id in 0..120 {
+            let (from, len) = (random.usize(..6), [8, 9000, 150_000][random.usize(..3)]);
+            let to = (from + random.usize(1..6)) % 6;
+            let letter = Letter { id, any_tag: true, ..Letter::plain(from, to, len) };
+            letters.push((letter, world.send(letter), world.recv(letter)));
+            (0..random.usize(..6)).for_each(|_| world.step());
+            if id == fails_at {
+                world.fabric.set_port_up(nodes[0][random.usize(..2)], false);
+            }
+        }
+        finish(&mut world, letters);
+    }
+}
