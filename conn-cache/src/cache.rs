@@ -179,6 +179,11 @@ impl Cache {
         !self.due.is_empty()
     }
 
+    /// Whether any connection waits for a seat.
+    pub fn has_line(&self) -> bool {
+        self.seats.has_line()
+    }
+
     /// The counts so far.
     pub fn stats(&self) -> Stats {
         let Seats { peak, cap, evictions, .. } = self.seats;

@@ -142,6 +142,10 @@ impl Seats {
         !self[id].holders.is_empty() && !self[id].is_vacating
     }
 
+    pub fn has_line(&self) -> bool {
+        self.oldest(List::Queued).is_some()
+    }
+
     /// The seat that has been waited for longest, if there is room for it.
     pub fn next_in_line(&self) -> Option<SeatId> {
         self.oldest(List::Queued).filter(|_| self.held() < self.cap)

@@ -213,12 +213,12 @@ fn with_every_port_gone_the_peer_is_lost_in_time_and_the_error_names_a_port() {
 
 #[test]
 fn ranks_that_share_their_ports_and_evict_each_other_all_move() {
-    let seeds = std::env::var("FAILOVER_SEEDS").map_or(2, |it| it.parse().unwrap());
+    let seeds = std::env::var("FAILOVER_SEEDS").map_or(6, |it| it.parse().unwrap());
     for (seed, transports) in (0..).zip(TRANSPORTS.repeat(seeds)) {
         println!("{transports}, seed {seed}");
         let (mut world, mut random) = (World::empty(seed), fastrand::Rng::with_seed(seed));
         let nodes = [(); 3].map(|()| [(); 2].map(|()| world.fabric.add_node(port(100))));
-        let setup = Setup::over(transports).set("max-connections", "4");
+        let setup = Setup::over(transports).set("max-connections", ["2", "4"][random.usize(..2)]);
         (0..6).for_each(|rank| world.add_with_ports(&nodes[rank / 2], &setup).unwrap());
         world.rest = Rest::Sleep;
         let mut letters = Vec::new();
@@ -230,9 +230,17 @@ fn ranks_that_share_their_ports_and_evict_each_other_all_move() {
             letters.push((letter, world.send(letter), world.recv(letter)));
             (0..random.usize(..6)).for_each(|_| world.step());
             if id == fails_at {
-                world.fabric.set_port_up(nodes[0][random.usize(..2)], false);
+                let node = nodes[0][random.usize(..2)];
+                match random.bool() {
+                    true => world.fabric.set_port_up(node, false),
+                    false => nodes.iter().flatten().for_each(|&far| world.fabric.cut(node, far)),
+                }
             }
         }
         finish(&mut world, letters);
+        world.ranks.iter_mut().for_each(|rank| rank.close());
+        world.until(|world| world.ranks.iter().all(|rank| !rank.engine.is_open()));
+        // Nothing has waited for the peer timeout.
+        assert!(world.fabric.now() < Duration::from_secs(30), "{:?}", world.fabric.now());
     }
 }

@@ -123,6 +123,7 @@ impl Bond {
         match Record::parse(header)? {
             Some(Record::Ping) => path.owes_pong = true,
             Some(Record::Pong(megabits)) => self.paths.on_pong(nth, megabits),
+            Some(Record::Doubt(paths)) => self.paths.on_doubt(paths),
             Some(Record::Resume(number)) => path.incoming.resume(number, self.expected)?,
             Some(Record::Piece) => path.incoming.piece(payload)?,
             in_stream => {
@@ -136,13 +137,6 @@ impl Bond {
                     &pieces
                 };
                 match in_stream {
-                    Some(Record::Doubt(nth)) => {
-                        self.paths
-                            .all
-                            .get_mut(usize::from(nth))
-                            .ok_or("a path that does not exist")?
-                            .doubt();
-                    }
                     Some(Record::Stripes(name)) => {
                         self.fetches.on_list(name, payload, self.paths.all.len())?
                     }
@@ -175,18 +169,11 @@ impl Bond {
         }
     }
 
-    /// Avoids a path until it answers, and has the peer do the same.
-    fn doubt(&mut self, nth: usize, spares: &mut Spares) {
-        self.paths.all[nth].doubt();
-        self.paths.want_spares();
-        self.outgoing.push(spares, Record::Doubt(nth as u8).header(), &[]);
-    }
-
-    pub fn on_port_down(&mut self, port: usize, spares: &mut Spares) {
+    pub fn on_port_down(&mut self, port: usize) {
         for nth in 0..self.paths.all.len() {
             let path = &self.paths.all[nth];
             if self.is_live() && usize::from(path.pair.local) == port && path.usable().is_some() {
-                self.doubt(nth, spares);
+                self.paths.doubt(nth);
             }
         }
     }
@@ -223,7 +210,7 @@ impl Bond {
             path.state = State::Open(link.id);
             self.eager_limit = if nth == 0 { link.eager_limit } else { self.eager_limit };
             if !port.is_up() {
-                path.doubt();
+                path.avoid();
             }
         }
     }
@@ -249,7 +236,7 @@ impl Bond {
             shared.moves += 1;
         }
         self.fetches.advance(self.number, &mut self.paths, ports, &mut shared.running);
-        let sent = self.paths.all.iter_mut().fold(false, |sent, path| path.pump(ports) | sent);
+        let sent = self.paths.pump(ports);
         let (link, port) = (self.current().link(), self.current().port(ports));
         link.is_some_and(|link| self.outgoing.pump(port, link)) | sent
     }
@@ -284,11 +271,9 @@ impl Bond {
         }
     }
 
-    /// Whether something was refused that a path which seems to work may take after any poll.
+    /// Whether the stream waits for room, which a path that seems to work may have after any poll.
     pub fn is_blocked(&self) -> bool {
-        let owes = |path: &Path| path.usable().is_some() && path.owes();
-        (self.current().usable().is_some() && !self.outgoing.is_clear())
-            || self.paths.all.iter().any(owes)
+        self.current().usable().is_some() && !self.outgoing.is_clear()
     }
 
     /// Whether it needs ticks.
@@ -310,15 +295,15 @@ impl Bond {
             let port = self.current().port(ports);
             self.outgoing.trim(spares, port, link);
         }
-        for (nth, verdict) in self.paths.tick(self.outgoing.tick()) {
+        for (nth, verdict) in self.paths.tick(ports, self.outgoing.tick()) {
             let path = &mut self.paths.all[nth];
             match (verdict, path.link()) {
                 (Verdict::Hopeless, Some(link)) => {
-                    let why = "a fetch was stuck on it while another path answered";
+                    let why = "a fetch or a handshake was stuck on it while another path answered";
                     path.port(ports).abandon(link, Fault::Other(why.into()));
                     path.state = State::Ending;
                 }
-                _ => self.doubt(nth, spares),
+                _ => self.paths.doubt(nth),
             }
         }
     }

@@ -45,6 +45,8 @@ pub struct Bonds {
     due: Roster,
     watched: Roster,
     ticked_at: Nanos,
+    /// Whether a peer waits for a place among some port's connections.
+    has_line: bool,
     was_down: [bool; MAX_PORTS],
 }
 
@@ -118,14 +120,21 @@ impl Bonds {
         for (nth, (port, was_down)) in ports.iter().zip(&mut self.was_down).enumerate() {
             if !std::mem::replace(was_down, !port.is_up()) && *was_down {
                 for (number, bond) in (0..).zip(&mut *table) {
-                    bond.on_port_down(nth, &mut shared.spares);
+                    bond.on_port_down(nth);
                     due.add(number);
                 }
             }
         }
         let now = ports[0].polled_at();
-        if !watched.numbers.is_empty() && now >= self.ticked_at + TICK {
+        self.has_line = !table.is_empty() && ports.iter().any(Rdma::has_line);
+        if (self.has_line || !watched.numbers.is_empty()) && now >= self.ticked_at + TICK {
             self.ticked_at = now;
+            // A bond with no work of its own may be the one that a dead path keeps from closing.
+            for (number, bond) in (0..).zip(&*table).take_while(|_| self.has_line) {
+                if bond.paths.all.iter().any(|path| path.is_connecting(ports)) {
+                    watched.add(number);
+                }
+            }
             watched.retain(|number| {
                 let bond = &mut table[number as usize];
                 bond.tick(ports, &mut shared.spares, now, grace);
@@ -146,7 +155,7 @@ impl Bonds {
     /// When `advance` next has work even if no packet comes.
     pub fn deadline(&self) -> Nanos {
         let has_ended = |&number: &u32| !self.table[number as usize].fetches.ended.is_empty();
-        match self.watched.numbers.is_empty() {
+        match self.watched.numbers.is_empty() && !self.has_line {
             _ if self.due.numbers.iter().any(has_ended) => 0,
             true => NEVER,
             false => self.ticked_at + TICK,

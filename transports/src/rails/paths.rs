@@ -2,17 +2,18 @@
 //!
 //! A peer that computes answers on no path, so time alone condemns none. A path counts as silent
 //! only when its ping stays unanswered while another's are answered, and a late answer clears it.
+//! Pings go by UD, so they never wait for a connection that a dead path may be holding up.
 
 use smallvec::SmallVec;
 
 use super::address::{Pair, cover};
 use super::record::Record;
 use super::stream::Incoming;
+use crate::LinkId;
 use crate::rdma::Rdma;
-use crate::{Lane, LinkId, Transport};
 
 /// Ticks in which another path answered and this one did not: until it is avoided, and until it is
-/// given up because a fetch waits on it.
+/// given up because a fetch waits on it or it ties up a connection.
 const STRIKES_TO_AVOID: u8 = 2;
 const STRIKES_TO_GIVE_UP: u8 = 40;
 /// Ticks without any answer, after which the pairs that were passed over are tried.
@@ -91,7 +92,7 @@ impl Path {
     }
 
     /// Avoids it until it answers.
-    pub fn doubt(&mut self) {
+    pub fn avoid(&mut self) {
         self.health = Health::Silent;
         self.ask();
     }
@@ -109,21 +110,22 @@ impl Path {
         (self.stripes, self.has_moved, self.strikes) = (self.stripes - 1, true, 0);
     }
 
-    /// Whether it has a ping or a pong that its port has not taken.
-    pub fn owes(&self) -> bool {
-        self.owes_pong || self.ping == Ping::Owed
+    /// Sends the ping and the pong that it owes, and word of the paths in `doubted`; true if any.
+    fn pump(&mut self, ports: &mut [Rdma], doubted: u16) -> bool {
+        let (Some(link), port) = (self.link(), self.port(ports)) else { return false };
+        let records = [
+            std::mem::take(&mut self.owes_pong).then(|| Record::Pong(port.megabits())),
+            (self.ping == Ping::Owed).then_some(Record::Ping),
+            (doubted != 0 && self.health != Health::Silent).then_some(Record::Doubt(doubted)),
+        ];
+        self.ping = if self.ping == Ping::Owed { Ping::Sent } else { self.ping };
+        records.iter().flatten().for_each(|record| port.tell_aside(link, record.header()));
+        records.iter().any(Option::is_some)
     }
 
-    /// Sends those; true if the port took any.
-    pub fn pump(&mut self, ports: &mut [Rdma]) -> bool {
-        let (Some(link), port) = (self.link(), self.port(ports)) else { return false };
-        let pong = Record::Pong(port.megabits());
-        let mut tell = |it: Record| port.send_with(link, Lane::Control, 0, |_| (it.header(), 0));
-        let (ponged, pinged) =
-            (self.owes_pong && tell(pong), self.ping == Ping::Owed && tell(Record::Ping));
-        self.owes_pong &= !ponged;
-        self.ping = if pinged { Ping::Sent } else { self.ping };
-        ponged || pinged
+    /// Whether it holds or wants a place among its port's connections, and cannot use it.
+    pub fn is_connecting(&self, ports: &[Rdma]) -> bool {
+        self.link().is_some_and(|link| ports[usize::from(self.pair.local)].is_connecting(link))
     }
 }
 
@@ -140,6 +142,8 @@ pub struct Paths {
     pub current: usize,
     /// Whether any has answered since the last tick.
     answered: bool,
+    /// A bit for each that was found silent here, until the peer is told.
+    doubted: u16,
 }
 
 impl Paths {
@@ -161,11 +165,29 @@ impl Paths {
         };
         let mut all: Box<[_]> = pairs.iter().map(path).collect();
         cover(pairs.iter().copied().enumerate()).into_iter().for_each(|nth| all[nth].want());
-        Self { all, current: 0, answered: false }
+        Self { all, current: 0, answered: false, doubted: 0 }
     }
 
     pub fn want_spares(&mut self) {
         self.all.iter_mut().for_each(Path::want);
+    }
+
+    /// Avoids a path until it answers, and has the peer do the same.
+    pub fn doubt(&mut self, nth: usize) {
+        self.all[nth].avoid();
+        self.doubted |= 1 << nth;
+        self.want_spares();
+    }
+
+    pub fn on_doubt(&mut self, doubted: u16) {
+        let all = self.all.iter_mut().enumerate();
+        all.filter(|(nth, _)| doubted >> nth & 1 != 0).for_each(|(_, path)| path.avoid());
+    }
+
+    /// Sends what the paths owe; true if there was anything.
+    pub fn pump(&mut self, ports: &mut [Rdma]) -> bool {
+        let doubted = std::mem::take(&mut self.doubted);
+        self.all.iter_mut().fold(false, |sent, path| path.pump(ports, doubted) | sent)
     }
 
     pub fn on_pong(&mut self, nth: usize, far_megabits: u32) {
@@ -186,17 +208,23 @@ impl Paths {
 
     /// Whether a tick could have anything to conclude or repeat.
     pub fn are_watched(&self) -> bool {
-        let waits = |path: &Path| path.owes_pong || path.ping != Ping::Answered;
+        let waits = |path: &Path| path.ping != Ping::Answered;
         self.all.iter().any(|path| path.is_fetching() || (path.usable().is_some() && waits(path)))
     }
 
     /// Pings where work is stuck, and everywhere once such a ping is overdue.
-    pub fn tick(&mut self, stream_is_stuck: bool) -> SmallVec<[(usize, Verdict); 4]> {
+    pub fn tick(
+        &mut self,
+        ports: &[Rdma],
+        stream_is_stuck: bool,
+    ) -> SmallVec<[(usize, Verdict); 4]> {
         let (answered, mut verdicts) = (std::mem::take(&mut self.answered), SmallVec::new());
         let mut longest_wait = 0;
         for (nth, path) in self.all.iter_mut().enumerate().filter(|it| it.1.link().is_some()) {
             let is_stuck = (!std::mem::take(&mut path.has_moved) && path.is_fetching())
-                || (nth == self.current && stream_is_stuck);
+                || (nth == self.current && stream_is_stuck)
+                || path.is_connecting(ports);
+            let holds_up = path.is_fetching() || path.is_connecting(ports);
             if path.ping == Ping::Answered {
                 is_stuck.then(|| path.ask());
                 continue;
@@ -205,7 +233,7 @@ impl Paths {
             path.strikes = path.strikes.saturating_add(u8::from(answered && path.age > 1));
             if path.health != Health::Silent && path.strikes >= STRIKES_TO_AVOID {
                 verdicts.push((nth, Verdict::Silent));
-            } else if path.is_fetching() && path.strikes >= STRIKES_TO_GIVE_UP {
+            } else if holds_up && path.strikes >= STRIKES_TO_GIVE_UP {
                 verdicts.push((nth, Verdict::Hopeless));
             } else if path.health != Health::Silent || is_stuck {
                 longest_wait = longest_wait.max(path.age);

@@ -1,4 +1,6 @@
-//! What the two ends of a bond tell each other, in frames of the kind [`Header::RAILS`].
+//! What the two ends of a bond tell each other, under the kind [`Header::RAILS`].
+//!
+//! `Ping`, `Pong` and `Doubt` go aside, by UD. The others are frames, in order with the rest.
 
 use crate::Header;
 
@@ -13,8 +15,8 @@ pub enum Record {
     Resume(u32),
     /// The payload is the start, or more, of the next frame of the stream on this path.
     Piece,
-    /// In the stream: the sender has found this path silent.
-    Doubt(u8),
+    /// The sender has found these paths silent: a bit for each.
+    Doubt(u16),
     /// In the stream: the payload lists the stripes of the exposure that has this name.
     Stripes(u64),
 }
@@ -26,7 +28,7 @@ impl Record {
             Self::Pong(megabits) => (1, megabits.into()),
             Self::Resume(number) => (2, number.into()),
             Self::Piece => (3, 0),
-            Self::Doubt(path) => (4, path.into()),
+            Self::Doubt(paths) => (4, paths.into()),
             Self::Stripes(name) => (5, name),
         };
         Header { kind: Header::RAILS, word, bits }
@@ -41,7 +43,7 @@ impl Record {
             1 => Self::Pong(bits as u32),
             2 => Self::Resume(bits as u32),
             3 => Self::Piece,
-            4 => Self::Doubt(bits as u8),
+            4 => Self::Doubt(bits as u16),
             5 => Self::Stripes(bits),
             _ => return Err("an unknown record about its ports"),
         }))

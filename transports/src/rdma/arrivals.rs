@@ -144,6 +144,10 @@ fn deliver(hub: &mut Hub, parts: &mut Parts, slot: Slot, body: &[u8], sink: &mut
                     None => {}
                 }
             }
+            Some((Record::Aside { word, bits }, _)) => {
+                let header = Header { kind: Header::RAILS, word, bits };
+                _ = sink.frame(hub.peers[slot].name, header, &[]);
+            }
             Some((record, tail)) => parts.on_record(hub, slot, record, tail),
             None => hub.peers.reject(slot, "an unknown or truncated record"),
         },

@@ -3,9 +3,10 @@
 use super::address::Address;
 use super::nic::Nic;
 use super::peer::{Slot, State};
+use super::wire::Record;
 use super::{Carrier, Rdma};
 use crate::reliable::{Nanos, Seq};
-use crate::{Fault, LinkId, PeerId};
+use crate::{Fault, Header, LinkId, PeerId};
 
 impl Rdma {
     pub(crate) fn local(&self) -> Address {
@@ -60,6 +61,24 @@ impl Rdma {
         self.parts.settle(hub);
         hub.peers[slot].is_live()
             && super::closing::has_delivered(hub, &self.parts.connections, slot)
+    }
+
+    /// Has the peer's sink take a header of the kind [`Header::RAILS`], with no payload. It goes
+    /// by UD, so it takes no credit or connection, and has no place in the order of frames.
+    pub(crate) fn tell_aside(&mut self, link: LinkId, Header { word, bits, .. }: Header) {
+        self.hub.tell(Slot(link.0), Record::Aside { word, bits });
+        self.hub.flush_now();
+    }
+
+    /// Whether a connection with the peer is opening or closing.
+    pub(crate) fn is_connecting(&self, link: LinkId) -> bool {
+        let cache = &self.parts.connections.cache;
+        cache.connections(link.0).any(|conn| !cache.may_pin(conn))
+    }
+
+    /// Whether any peer waits for a place among the connections.
+    pub(crate) fn has_line(&self) -> bool {
+        self.parts.connections.cache.has_line()
     }
 
     /// Lets `finish` end without these peers having their frames.

@@ -61,6 +61,7 @@ impl Parts {
     fn dispatch(&mut self, hub: &mut Hub, peer: Slot, record: Record, tail: &[u8]) -> Option<()> {
         match record {
             Record::Hello {} | Record::Credit {} | Record::Salvaged { .. } => {}
+            Record::Aside { .. } => {}
             Record::Leaving {} => {
                 hub.peers[peer].is_leaving = true;
                 hub.ud.reliable.limit_patience(peer.channel(), LEAVING_PATIENCE);

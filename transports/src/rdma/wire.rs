@@ -205,6 +205,9 @@ records! {
     12 Patch { transfer: u32, offset: u64 }
     /// The buffer is not exposed.
     13 Withdrawn { transfer: u32 }
+
+    /// For the layer that joins several ports.
+    14 Aside { word: u32, bits: u64 }
 }
 
 pub fn handshake(conn: Conn, signal: Signal) -> Record {
