@@ -179,7 +179,10 @@ unsafe extern "C" fn tagwire_recv_waiting(
     unsafe {
         let Some(engine) = endpoint.0.alone().filter(|it| it.is_open()) else { return false };
         let mut target = Target::new(data, capacity, None);
-        engine.recv_waiting(pattern(source, bits, 0), &mut target).map(|it| found.write(it)).is_some()
+        engine
+            .recv_waiting(pattern(source, bits, 0), &mut target)
+            .map(|it| found.write(it))
+            .is_some()
     }
 }
 

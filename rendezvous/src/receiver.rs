@@ -198,6 +198,7 @@ impl Receiver {
             label.peer,
             label.bits,
             Message(Body::Datagram { word: label.word, data: data.into() }),
+            |_| (),
         );
         true
     }
