@@ -17,6 +17,8 @@ pub struct Survey {
     pub transports: Vec<(&'static str, Result<String, String>)>,
     /// If RDMA is usable: the registration cache's budget in bytes, or why nothing is cached.
     pub cache: Option<Result<usize, String>>,
+    /// Why ports that look usable would not be used.
+    pub left_out: Vec<String>,
 }
 
 impl Survey {
@@ -35,6 +37,7 @@ impl Survey {
             devices: verbs::list(),
             transports: TransportName::BEST_FIRST.map(|name| (name.as_str(), state(name))).into(),
             cache: rdma.is_ok().then(|| cache().map_err(ToString::to_string)),
+            left_out: rdma.iter().flat_map(|rails| rails.left_out.clone()).collect(),
         })
     }
 }

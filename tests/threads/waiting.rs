@@ -94,7 +94,11 @@ fn waiters_beside_a_thread_that_computes_sleep_rather_than_yield() {
     let (peer, us) = (ours.add_peer(theirs.address()), theirs.add_peer(ours.address()));
     let (peer, us, deadline) = (peer.unwrap(), us.unwrap(), Instant::now() + 30 * IDLE);
     let sleeps = thread::scope(|threads| {
-        threads.spawn(|| while !over.load(Relaxed) && Instant::now() < deadline { std::hint::spin_loop() });
+        threads.spawn(|| {
+            while !over.load(Relaxed) && Instant::now() < deadline {
+                std::hint::spin_loop()
+            }
+        });
         threads.spawn(move || {
             for _ in 0..ROUNDS {
                 theirs.context(0).recv(us, 0, &mut [0u8]).unwrap();

@@ -15,3 +15,4 @@ mod sleeping;
 mod softroce;
 mod stress;
 mod support;
+mod two_devices;

@@ -25,11 +25,12 @@ fn the_program_works_on_soft_roce() {
         "sleeping::the_progress_thread_resends_with_no_call_after_the_first_arp_packets_are_lost",
         "sleeping::threads_that_sleep_on_one_endpoint_each_get_their_messages",
         "sleeping::a_killed_peer_fails_the_requests_of_a_sleeper",
+        "two_devices::ports_and_groups_work_between_devices",
     ]);
 }
 
 /// The program as `nobody`, from a copy that this user can reach.
-fn limited(memlock: u64, args: &str) -> Command {
+pub fn limited(memlock: u64, args: &str) -> Command {
     guest::assert_inside();
     if !fs::exists("/run/tagwire").unwrap() {
         fs::copy(TAGWIRE, "/run/tagwire").unwrap();
@@ -53,7 +54,7 @@ fn report(command: &mut Command, transport: &str) -> String {
     stderr
 }
 
-fn counts(report: &str, field: &str) -> Vec<u64> {
+pub fn counts(report: &str, field: &str) -> Vec<u64> {
     let values =
         report.split_whitespace().filter_map(|it| it.strip_prefix(field)?.strip_prefix('='));
     values.map(|value| value.parse().unwrap()).collect()

@@ -40,7 +40,7 @@ impl Directory {
         self.roster = roster;
     }
 
-    fn find(&self, id: u64) -> Option<u32> {
+    fn row_of(&self, id: u64) -> Option<u32> {
         self.by_id.find(id, |row| id_of(&self.addresses, row))
     }
 
@@ -50,10 +50,15 @@ impl Directory {
 
     fn row(&self, peer: PeerId) -> Option<u32> {
         match peer.0.checked_sub(self.roster.size) {
-            None => self.find(self.roster.id_of(peer.0)),
+            None => self.row_of(self.roster.id_of(peer.0)),
             Some(row) if row as usize >= self.addresses.len() => None,
             Some(row) => (self.number(row, id_of(&self.addresses, row)) == peer).then_some(row),
         }
+    }
+
+    /// The peer with this identity.
+    pub fn find(&self, id: u64) -> Option<PeerId> {
+        self.row_of(id).map(|row| self.number(row, id))
     }
 
     /// The peer with this address, which is added if it is new and `admit` agrees.
@@ -63,8 +68,8 @@ impl Directory {
         admit: impl FnOnce(&Address) -> Result<()>,
     ) -> Result<PeerId> {
         let address = Address::parse(bytes)?;
-        if let Some(row) = self.find(address.id) {
-            return Ok(self.number(row, address.id));
+        if let Some(peer) = self.find(address.id) {
+            return Ok(peer);
         }
         admit(&address)?;
         if bytes.len() > rows::MAX_LEN {
