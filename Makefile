@@ -4,6 +4,7 @@
 # make install PREFIX=DIR   the program and the Open MPI component; honours DESTDIR
 # make stage                the same under target/stage, where the MPI tests look for it
 # make compare ARGS=...     shared memory against the other MPI libraries that are installed
+# make compare-udp          udp against ob1 over TCP, between two network namespaces
 # make bench-softroce       RC and UD against UCX, in an emulated guest
 #
 # Each installs the Debian or Ubuntu packages that it lacks.
@@ -26,7 +27,7 @@ MPI_PACKAGES := libopenmpi-dev openmpi-bin
 GUEST_PACKAGES := $(if $(filter x86_64,$(shell uname -m)),\
 	busybox-static cpio ibverbs-providers iproute2 kmod qemu-system-x86 xz-utils)
 TEST_PACKAGES := hpcc libclang-dev libibverbs-dev libjemalloc2 libpmix-dev librdmacm-dev mpich \
-	netpipe-openmpi pkg-config python3-venv shellcheck valgrind $(GUEST_PACKAGES)
+	iproute2 netpipe-openmpi nftables pkg-config python3-venv shellcheck valgrind $(GUEST_PACKAGES)
 
 CHECKS := check-format check-shell check-python check-c check-clippy check-doc test-rust \
 	test-valgrind test-mpi
@@ -47,7 +48,7 @@ VALGRIND := valgrind --quiet --error-exitcode=1 --leak-check=full --show-possibl
 MEMCHECK := TAGWIRE_TRANSPORTS=shm $(LIMITED) $(CARGO) test --locked --workspace \
 	--exclude tagwire-mpi-tests --config "target.'cfg(unix)'.runner = '$(VALGRIND)'"
 
-.PHONY: all run test stress-seeds compare bench-softroce install stage program component clean $(CHECKS)
+.PHONY: all run test stress-seeds compare compare-udp bench-softroce install stage program component clean $(CHECKS)
 
 .PHONY: build-packages mpi-packages test-packages
 # cargo is parallel already, and apt takes one caller at a time.
@@ -118,6 +119,10 @@ test-mpi: test-packages stage
 compare: stage
 	@scripts/install-packages iproute2 python3
 	benches/yardstick/compare --component "$(TARGET)/stage/lib/openmpi" $(ARGS)
+
+compare-udp: stage
+	@scripts/install-packages iproute2 python3
+	benches/yardstick/compare --component "$(TARGET)/stage/lib/openmpi" $(ARGS) hosts
 
 bench-softroce: program
 	@scripts/install-packages $(GUEST_PACKAGES) ucx-utils

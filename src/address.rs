@@ -27,6 +27,7 @@ pub(crate) enum Part {
     Rdma = 2,
     /// Comes last, and takes what room is left: process u32 | the end of the host's name.
     Origin = 3,
+    Udp = 4,
 }
 
 /// Where an endpoint is, for messages.
@@ -91,6 +92,13 @@ pub(crate) struct Address<'a> {
 impl<'a> Address<'a> {
     /// Where the id lies in the bytes.
     pub const ID_OFFSET: usize = std::mem::offset_of!(Head, id);
+
+    /// How long one more part may be, after parts of these lengths and a short origin.
+    pub fn room_after(parts: impl Iterator<Item = usize>) -> usize {
+        const ORIGIN: usize = 12;
+        let parts: usize = parts.chain([ORIGIN, 0]).map(|len| 2 + len).sum();
+        MAX_ADDRESS.saturating_sub(size_of::<Head>() + parts + 2)
+    }
 
     pub fn encode(
         id: u64,

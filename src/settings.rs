@@ -83,9 +83,9 @@ macro_rules! settings {
 // field: type = variable, default, kind of value, help;
 settings! {
     transports: TransportSet = "TAGWIRE_TRANSPORTS", "all", ListOf(&TransportName::ALL),
-        "Transports that may carry messages. Sends to oneself always work. This release has no udp.";
+        "Transports that may carry messages. Sends to oneself always work.";
     devices: Vec<DeviceName> = "TAGWIRE_DEVICES", "all", Devices,
-        "RDMA devices or ports to use, up to 4, the preferred first. With all, the nearest to the opening thread come first.";
+        "RDMA devices or ports, and network interfaces for udp, up to 4 of each, the preferred first. A kind that the list lacks is not used. With all, the ports nearest to the opening thread come first.";
     gid_index: Option<u32> = "TAGWIRE_GID_INDEX", "auto", OrAuto(Count(0..=255)),
         "The port's GID to use. With auto, a routable RoCE v2 one if there is any.";
     pin_budget: Option<usize> = "TAGWIRE_PIN_BUDGET", "auto", OrAuto(Size(0..=1 << 40)),
@@ -99,7 +99,7 @@ settings! {
     eager_limit: Option<u32> = "TAGWIRE_EAGER_LIMIT", "auto", OrAuto(Size(0..=1 << 20)),
         "Largest message sent without waiting for its receive. With auto, the transport chooses.";
     credits: Option<u32> = "TAGWIRE_CREDITS", "auto", OrAuto(Count(1..=65536)),
-        "Most frames in flight to one peer. With auto, 2048 in shared memory and 256 on RDMA.";
+        "Most frames in flight to one peer. With auto, 2048 in shared memory, 256 on RDMA and 64 on udp.";
     coalesce: bool = "TAGWIRE_COALESCE", "on", Switch,
         "Pack messages that wait for credit into one frame.";
     single_copy: bool = "TAGWIRE_SINGLE_COPY", "on", Switch,

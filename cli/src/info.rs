@@ -6,10 +6,11 @@ use tagwire::Settings;
 use tagwire::raw::Survey;
 use tagwire::raw::device::LinkLayer;
 use tagwire::raw::device::verbs::{DeviceInfo, PortInfo};
+use tagwire::raw::udp::Interface;
 
 use crate::Result;
 
-/// Show this host's transports and RDMA ports, and each setting with its value and its default.
+/// Show this host's transports, RDMA ports and network interfaces, and each setting with its value and its default.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  TAGWIRE_UNEXPECTED_LIMIT=64M tagwire info")]
 pub struct Args {}
@@ -30,6 +31,10 @@ pub fn main() -> Result<ExitCode> {
         Err(absent) => format!("No RDMA ports: {absent}\n"),
     });
     sections.extend(survey.left_out.iter().map(|why| format!("Left out: {why}\n")));
+    if !survey.interfaces.is_empty() {
+        let rows = survey.interfaces.into_iter().map(interface_row);
+        sections.push(table(["INTERFACE", "ADDRESS", "MTU", "STATE"], rows));
+    }
     sections.extend(survey.cache.map(|cache| match cache {
         Ok(budget) => format!("Registration cache: up to {} KiB\n", budget >> 10),
         Err(why) => format!("Registration cache: {why}\n"),
@@ -75,6 +80,13 @@ fn port_rows(DeviceInfo { name, numa_node, ports }: &DeviceInfo) -> Vec<[String;
                     .map(String::from),
             ]
         }
+    }
+}
+
+fn interface_row(Interface { name, place }: Interface) -> [String; 4] {
+    match place {
+        Ok(place) => [name, place.to_string(), place.mtu.to_string(), "up".into()],
+        Err(why) => [name, "-".into(), "-".into(), format!("unusable: {why}")],
     }
 }
 

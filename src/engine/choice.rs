@@ -6,12 +6,11 @@
 use tagwire_transports::rails::Rails;
 use tagwire_transports::rdma::{Carrier, Unreachable};
 use tagwire_transports::shm::Shm;
+use tagwire_transports::udp::Udp;
 
 use super::adapter::Missing;
 use crate::address::{Address, Part};
 use crate::settings::{TransportName, TransportSet};
-
-pub(super) const NO_UDP: &str = "this release of tagwire does not have it";
 
 /// The transport for one peer.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -19,6 +18,7 @@ pub(super) enum Route {
     Loopback,
     Shm { pid: u32 },
     Rdma(Carrier),
+    Udp,
 }
 
 impl Route {
@@ -27,6 +27,7 @@ impl Route {
             Self::Loopback => "self",
             Self::Shm { .. } => TransportName::Shm.as_str(),
             Self::Rdma(carrier) => TransportName::from(carrier).as_str(),
+            Self::Udp => TransportName::Udp.as_str(),
         }
     }
 }
@@ -38,6 +39,7 @@ pub(super) struct Choice<'a> {
     pub allowed: TransportSet,
     pub shm: Option<&'a Shm>,
     pub rdma: Result<&'a Rails, &'a Missing>,
+    pub udp: Result<&'a Udp, &'a Missing>,
 }
 
 /// The route to a peer that needs no network, which is always the best.
@@ -53,6 +55,7 @@ impl Choice<'_> {
     pub fn route(self, peer: &Address) -> Option<Route> {
         within_host(self.id, self.shm, peer)
             .or_else(|| self.rdma.ok()?.reach(peer.part(Part::Rdma)?).ok().map(Route::Rdma))
+            .or_else(|| self.udp.ok()?.reach(peer.part(Part::Udp)?).ok().map(|_| Route::Udp))
     }
 
     /// Why a transport carries nothing from here, to any peer.
@@ -65,7 +68,8 @@ impl Choice<'_> {
                 rdma.unusable(carrier).map(|why| format!("on {}, {why}", rdma.device_name()))
             }
             (Some(_), Err(missing)) => Some(missing.reason().into()),
-            (None, _) => (name == TransportName::Udp).then(|| NO_UDP.into()),
+            (None, _) if name == TransportName::Udp => self.udp.err().map(|it| it.reason().into()),
+            (None, _) => None,
         }
     }
 
@@ -76,6 +80,11 @@ impl Choice<'_> {
         }
         if !peer.allowed.allows(name) {
             return format!("TAGWIRE_TRANSPORTS is {} there", peer.allowed);
+        }
+        if name == TransportName::Udp {
+            let reach = self.udp.ok().zip(peer.part(Part::Udp)).map(|(udp, part)| udp.reach(part));
+            let none = "the peer has no usable network interface (run `tagwire info` there)";
+            return reach.and_then(Result::err).map_or(none.into(), |why| why.to_string());
         }
         let Some(carrier) = name.carrier() else {
             let reach = self.shm.map(|shm| shm.reach(peer.part(Part::Shm).unwrap_or_default()));
@@ -92,10 +101,8 @@ impl Choice<'_> {
     }
 
     /// What rules out each transport that is better than `taken`, or each of all.
-    pub fn obstacles(self, peer: &Address, taken: Option<Carrier>) -> String {
-        let better = TransportName::BEST_FIRST
-            .into_iter()
-            .take_while(|&name| Some(name) != taken.map(TransportName::from));
+    pub fn obstacles(self, peer: &Address, taken: Option<TransportName>) -> String {
+        let better = TransportName::BEST_FIRST.into_iter().take_while(|&name| Some(name) != taken);
         let reasons: Vec<_> = better.map(|name| (name, self.obstacle(name, peer))).collect();
         let clause = |alike: &[(TransportName, String)]| {
             let names: Vec<_> = alike.iter().map(|(name, _)| name.as_str()).collect();

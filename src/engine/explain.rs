@@ -9,9 +9,12 @@ use tagwire_transports::PeerId;
 use tagwire_transports::pins::PinStats;
 use tagwire_transports::rails::Rails;
 use tagwire_transports::rdma::{self, PeerStats};
+use tagwire_transports::reliable;
+use tagwire_transports::udp::{self, Udp};
 
 use super::arrivals::Arrivals;
 use super::choice::{Choice, Route};
+use crate::settings::TransportName;
 use crate::{Error, Peer, Result, Status};
 
 /// A view of an engine, for describing it.
@@ -37,24 +40,23 @@ impl Explainer<'_> {
         match (route, address.origin()) {
             (Route::Loopback, _) => "this endpoint".into(),
             (Route::Shm { pid }, _) => format!("process {pid} on this host"),
-            (Route::Rdma(_), Some(origin)) => origin.to_string(),
-            (Route::Rdma(_), None) => format!("endpoint {:#x}", address.id),
+            (_, Some(origin)) => origin.to_string(),
+            (_, None) => format!("endpoint {:#x}", address.id),
         }
     }
 
     fn reason(&self, peer: PeerId, route: Option<Route>) -> String {
         let stored = self.arrivals.directory.address(peer);
         let address = stored.view();
+        let passed_over = |taken| {
+            format!("not {}", self.choice.obstacles(&address, Some(taken)).replace("; ", "; not "))
+        };
         match route {
             None => "unreachable".into(),
             Some(Route::Loopback) => "this endpoint".into(),
             Some(Route::Shm { .. }) => "same host".into(),
-            Some(Route::Rdma(carrier)) => {
-                format!(
-                    "not {}",
-                    self.choice.obstacles(&address, Some(carrier)).replace("; ", "; not ")
-                )
-            }
+            Some(Route::Rdma(carrier)) => passed_over(carrier.into()),
+            Some(Route::Udp) => passed_over(TransportName::Udp),
         }
     }
 
@@ -91,6 +93,8 @@ impl Explainer<'_> {
     pub fn report(&self) -> String {
         let (pid, mut text) = (std::process::id(), String::new());
         let network: HashMap<_, _> = self.network_peers().map(|it| (it.peer, it)).collect();
+        let udp = self.choice.udp.into_iter().flat_map(Udp::peer_stats);
+        let udp: HashMap<_, _> = udp.map(|it| (it.peer, udp_counts(it))).collect();
         for (peer, counts) in self.arrivals.protocol.counts() {
             let Counts { sent, sent_bytes, frames, coalesced, .. } = counts;
             let Counts { received, received_bytes, offered, fetched, .. } = counts;
@@ -100,14 +104,16 @@ impl Explainer<'_> {
                 text,
                 "tagwire: pid={pid} peer={} transport={name} why=\"{why}\" sent={sent} \
                  sent_bytes={sent_bytes} received={received} received_bytes={received_bytes} \
-                 frames={frames} coalesced={coalesced} offered={offered} fetched={fetched}{}",
+                 frames={frames} coalesced={coalesced} offered={offered} fetched={fetched}{}{}",
                 peer.0,
                 network.get(&peer).map(|it| path_counts(it.counts)).unwrap_or_default(),
+                udp.get(&peer).map_or("", String::as_str),
             );
         }
         let peak = self.arrivals.protocol.unexpected_peak();
         let device = self.choice.rdma.map(device_counts).unwrap_or_default();
-        text + &format!("tagwire: pid={pid} unexpected_peak={peak}{device}\n")
+        let socket = self.choice.udp.map(socket_counts).unwrap_or_default();
+        text + &format!("tagwire: pid={pid} unexpected_peak={peak}{socket}{device}\n")
     }
 }
 
@@ -117,6 +123,19 @@ fn path_counts(counts: rdma::Counts) -> String {
         " packets={packets} drops={drops} resends={resends} duplicates={duplicates} \
          reads={reads} repairs={zero_copy_repairs}"
     )
+}
+
+fn udp_counts(udp::PeerStats { to, mtu, counts, .. }: udp::PeerStats) -> String {
+    let reliable::Counts { packets, drops, resends, duplicates, .. } = counts;
+    format!(
+        " packets={packets} drops={drops} resends={resends} duplicates={duplicates} \
+         address={to} mtu={mtu}"
+    )
+}
+
+fn socket_counts(udp: &Udp) -> String {
+    let udp::Stats { port, buffer, foreign, malformed } = udp.stats();
+    format!(" udp_port={port} udp_buffer={buffer} udp_foreign={foreign} udp_malformed={malformed}")
 }
 
 fn device_counts(rdma: &Rails) -> String {

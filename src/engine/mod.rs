@@ -11,11 +11,13 @@ mod directory;
 mod explain;
 mod gate;
 mod groups;
+mod interfaces;
 mod nearness;
 mod network;
 mod ports;
 mod routes;
 mod shortcuts;
+mod sockets;
 mod stall;
 mod survey;
 

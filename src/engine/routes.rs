@@ -6,20 +6,21 @@
 #[cfg(test)]
 mod tests;
 
-use std::io::Write;
 use std::os::fd::BorrowedFd;
-use std::sync::Once;
 use std::time::Duration;
 
 use tagwire_transports::loopback::Loopback;
 use tagwire_transports::rails::Rails;
 use tagwire_transports::shm::{self, Shm};
+use tagwire_transports::udp::Udp;
 use tagwire_transports::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
 use super::adapter::{self, Missing, Simulated};
-use super::choice::{self, Choice, NO_UDP, Route};
+use super::choice::{self, Choice, Route};
 use super::gate::Gate;
+use super::interfaces::{Interfaces, complain};
 use super::network::{Network, Pace};
+use super::sockets::Sockets;
 use crate::address::{Address, Origin, Part};
 use crate::settings::{TransportName, TransportSet};
 use crate::{Error, Result, Settings};
@@ -28,6 +29,7 @@ const ROUTE_SHIFT: u32 = 30;
 const SHM: u32 = 0;
 const LOOPBACK: u32 = 1;
 const RDMA: u32 = 2;
+const UDP: u32 = 3;
 /// The automatic credits within a host, where a frame in flight holds nothing but ring space.
 const LOCAL_CREDITS: u32 = 2048;
 
@@ -35,6 +37,7 @@ pub(super) struct Routes {
     shm: Option<Shm>,
     loopback: Loopback,
     network: Result<Network, Missing>,
+    sockets: Sockets,
     id: u64,
     allowed: TransportSet,
     eager_limit: Option<u32>,
@@ -42,22 +45,34 @@ pub(super) struct Routes {
 }
 
 /// Runs `$call` with the transport and the number of a link, or gives `$none` for no such link.
-/// A call on the path of a small message has a form of its own for the network.
+/// A call on the path of a small message has forms of its own for the two networks.
 macro_rules! on_link {
     ($routes:ident, $link:ident, |$transport:ident| $call:expr, $none:expr) => {
-        on_link!($routes, $link, |$transport| $call, $none, |network| {
-            let $transport = &mut network.rdma;
-            $call
-        })
+        on_link!(
+            $routes,
+            $link,
+            |$transport| $call,
+            |network| {
+                let $transport = &mut network.rdma;
+                $call
+            },
+            |sockets| match &mut sockets.udp {
+                Ok($transport) => $call,
+                Err(_) => $none,
+            }
+        )
     };
-    ($routes:ident, $link:ident, |$transport:ident| $call:expr, $none:expr,
-     |$network:ident| $far:expr) => {{
+    ($routes:ident, $link:ident, |$transport:ident| $call:expr,
+     |$network:ident| $far:expr, |$sockets:ident| $udp:expr) => {{
         let (route, $link) = ($link.0 >> ROUTE_SHIFT, LinkId($link.0 & ((1 << ROUTE_SHIFT) - 1)));
         match (route, &mut $routes.shm, &mut $routes.loopback, &mut $routes.network) {
             (SHM, Some($transport), ..) => $call,
             (LOOPBACK, _, $transport, _) => $call,
             (RDMA, .., Ok($network)) => $far,
-            _ => $none,
+            _ => {
+                let $sockets = &mut $routes.sockets;
+                $udp
+            }
         }
     }};
 }
@@ -71,6 +86,9 @@ macro_rules! on_all {
             result = $fold(result, $call);
         }
         if let Ok(Network { rdma: $transport, .. }) = &mut $routes.network {
+            result = $fold(result, $call);
+        }
+        if let Ok($transport) = &mut $routes.sockets.udp {
             result = $fold(result, $call);
         }
         result
@@ -96,25 +114,21 @@ pub(crate) fn random_id() -> Result<u64> {
 impl Routes {
     /// Opens the transports that are allowed, and returns the endpoint's address too.
     pub fn open(settings: &Settings, id: u64) -> Result<(Self, Box<[u8]>)> {
-        if settings.transports.is_only(TransportName::Udp) {
-            return Err(Error::Open(format!(
-                "TAGWIRE_TRANSPORTS allows only udp, and {NO_UDP}; allow shm, xrc, rc or ud"
-            )));
-        }
         let shm = open_shm(settings).map_err(Error::Open)?;
-        let rdma = adapter::open(id, settings)?;
-        match &rdma {
-            Err(Missing::Failed(why)) if shm.is_none() => return Err(Error::Open(why.clone())),
-            Err(Missing::Failed(why)) => warn_once(why),
-            _ => {}
-        }
-        Ok(Self::new(id, settings, shm, rdma, Some(Origin::here())))
+        let interfaces = Interfaces::find(settings);
+        let rdma = interfaces.open_rdma(|settings| adapter::open(id, settings))?;
+        let taken = shm.iter().map(Shm::address).chain(rdma.iter().map(|it| it.address()));
+        let room = Address::room_after(taken.map(<[u8]>::len));
+        let udp = interfaces.open_udp(id, room)?.map(|(udp, _)| udp);
+        complain(settings, shm.is_some(), rdma.as_ref().err(), udp.as_ref().err())?;
+        Ok(Self::new(id, settings, shm, rdma, udp, Some(Origin::here())))
     }
 
     /// Opens RDMA on the given devices, and nothing else.
     pub fn simulated(settings: &Settings, ports: Vec<Simulated>) -> Result<(Self, Box<[u8]>)> {
         let (id, rdma) = adapter::simulate(ports, settings)?;
-        Ok(Self::new(id, settings, None, Ok(rdma), None))
+        let udp = Err(Missing::Absent("a simulated host has no sockets".into()));
+        Ok(Self::new(id, settings, None, Ok(rdma), udp, None))
     }
 
     fn new(
@@ -122,16 +136,24 @@ impl Routes {
         settings: &Settings,
         shm: Option<Shm>,
         rdma: Result<Rails, Missing>,
+        udp: Result<Udp, Missing>,
         origin: Option<Origin>,
     ) -> (Self, Box<[u8]>) {
         let Settings { transports: allowed, eager_limit, unexpected_limit, .. } = *settings;
         let near = shm.iter().map(|shm| (Part::Shm, shm.address()));
-        let parts: Vec<_> = near.chain(rdma.iter().map(|it| (Part::Rdma, it.address()))).collect();
+        let mut parts: Vec<_> =
+            near.chain(rdma.iter().map(|it| (Part::Rdma, it.address()))).collect();
+        parts.extend(udp.iter().map(|it| (Part::Udp, it.address())));
         let address = Address::encode(id, unexpected_limit as u64, allowed, &parts, origin);
         let pace = if shm.is_some() { Pace::Unused } else { Pace::Used };
         let network = rdma.map(|rdma| Network::new(rdma, pace));
+        let mut sockets = Sockets::new(udp);
+        if shm.is_none() && network.is_err() {
+            sockets.quicken(Pace::Used);
+        }
         let loopback = Loopback::new(settings.credits.unwrap_or(LOCAL_CREDITS));
-        let mut routes = Self { shm, loopback, network, id, allowed, eager_limit, wrote: false };
+        let mut routes =
+            Self { shm, loopback, network, sockets, id, allowed, eager_limit, wrote: false };
         routes.set_introduction(&address);
         (routes, address)
     }
@@ -155,12 +177,18 @@ impl Routes {
     /// Shared memory, if that is all that is in use.
     #[inline(always)]
     pub fn only_shm(&mut self) -> Option<&mut Shm> {
-        self.shm.as_mut().filter(|_| !self.network.as_ref().is_ok_and(Network::is_used))
+        let is_alone = !self.uses_network();
+        self.shm.as_mut().filter(|_| is_alone)
+    }
+
+    #[inline(always)]
+    fn uses_network(&self) -> bool {
+        self.network.as_ref().is_ok_and(Network::is_used) || self.sockets.is_used()
     }
 
     /// What would announce a frame, if shared memory is all that is in use.
     pub fn watch(&self) -> Option<shm::Watch> {
-        self.shm.as_ref().filter(|_| !self.network.as_ref().is_ok_and(Network::is_used))?.watch()
+        self.shm.as_ref().filter(|_| !self.uses_network())?.watch()
     }
 
     pub fn network(&mut self) -> Result<&mut Network, &Missing> {
@@ -169,7 +197,8 @@ impl Routes {
 
     pub fn choice(&self) -> Choice<'_> {
         let rdma = self.network.as_ref().map(|network| &*network.rdma);
-        Choice { id: self.id, allowed: self.allowed, shm: self.shm.as_ref(), rdma }
+        let udp = self.sockets.udp.as_deref();
+        Choice { id: self.id, allowed: self.allowed, shm: self.shm.as_ref(), rdma, udp }
     }
 
     /// Expects a peer's messages, or says for each transport why it does not reach the peer.
@@ -177,18 +206,26 @@ impl Routes {
         match (self.choice().route(peer), &mut self.network) {
             (None, _) => return Err(Error::Unreachable(self.choice().obstacles(peer, None))),
             (Some(Route::Rdma(_)), Ok(network)) => network.quicken(Pace::Expected),
+            (Some(Route::Udp), _) => self.sockets.quicken(Pace::Expected),
             (Some(_), _) => {}
         }
         Ok(())
     }
-}
 
-fn warn_once(why: &str) {
-    static WARN: Once = Once::new();
-    WARN.call_once(|| {
-        let line = format!("tagwire: warning: only peers on this host can be reached: {why}\n");
-        let _ = std::io::stderr().write_all(line.as_bytes());
-    });
+    #[inline(never)]
+    fn poll_sockets(&mut self, sink: &mut impl Sink) -> bool {
+        let none = Missing::Absent(String::new());
+        let rdma = self.network.as_ref().map(|network| &*network.rdma);
+        let better = Choice {
+            id: self.id,
+            allowed: self.allowed,
+            shm: self.shm.as_ref(),
+            rdma,
+            udp: Err(&none),
+        };
+        self.sockets
+            .poll(sink, |peer| peer.part(Part::Udp).is_some() && better.route(peer).is_none())
+    }
 }
 
 impl Transport for Routes {
@@ -201,9 +238,14 @@ impl Transport for Routes {
     fn connect(&mut self, peer: PeerId, address: &[u8]) -> Link {
         let address = Address::parse(address).expect("the directory checked it");
         let part = |part| address.part(part).unwrap_or_default();
-        let near = choice::within_host(self.id, self.shm.as_ref(), &address);
-        let (route, link) = match (near, &mut self.shm, &mut self.network) {
-            (None, _, Ok(network)) => (RDMA, network.connect(peer, part(Part::Rdma))),
+        let best = self.choice().route(&address);
+        let (route, link) = match (best, &mut self.shm, &mut self.network) {
+            (Some(Route::Udp), ..) => {
+                (UDP, self.sockets.connect(peer, part(Part::Udp)).expect("it is the route"))
+            }
+            (None | Some(Route::Rdma(_)), _, Ok(network)) => {
+                (RDMA, network.connect(peer, part(Part::Rdma)))
+            }
             (None | Some(Route::Shm { .. }), Some(shm), _) => {
                 (SHM, shm.connect(peer, part(Part::Shm)))
             }
@@ -221,19 +263,26 @@ impl Transport for Routes {
         want: usize,
         fill: impl FnOnce(&mut [u8]) -> (Header, usize),
     ) -> bool {
-        let sent =
-            on_link!(self, link, |it| it.send_with(link, lane, want, fill), false, |network| {
-                network.send_with(link, lane, want, fill)
-            });
+        let sent = on_link!(
+            self,
+            link,
+            |it| it.send_with(link, lane, want, fill),
+            |network| network.send_with(link, lane, want, fill),
+            |sockets| sockets.send_with(link, lane, want, fill)
+        );
         self.wrote |= sent;
         sent
     }
 
     #[inline(always)]
     fn send(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
-        on_link!(self, link, |it| it.send(link, header, payload), false, |network| {
-            network.send(link, header.kind, header.word, header.bits, payload)
-        })
+        on_link!(
+            self,
+            link,
+            |it| it.send(link, header, payload),
+            |network| network.send(link, header.kind, header.word, header.bits, payload),
+            |sockets| sockets.send(link, header.kind, header.word, header.bits, payload)
+        )
     }
 
     fn prefers_frames(&mut self, link: LinkId, len: usize) -> bool {
@@ -282,16 +331,21 @@ impl Transport for Routes {
                 peer.part(Part::Rdma).is_some() && choice::within_host(id, shm, peer).is_none()
             });
         }
+        if self.sockets.is_due() {
+            worked |= self.poll_sockets(sink);
+        }
         worked
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         let shm = self.shm.iter().flat_map(Transport::descriptors);
-        shm.chain(self.network.iter().flat_map(|network| network.rdma.descriptors())).collect()
+        let rdma = self.network.iter().flat_map(|network| network.rdma.descriptors());
+        shm.chain(rdma).chain(self.sockets.udp.iter().flat_map(|udp| udp.descriptors())).collect()
     }
 
     fn arm(&mut self) -> Duration {
         self.network.iter_mut().for_each(Network::poll_next);
+        self.sockets.poll_next();
         on_all!(self, |transport| transport.arm(), Duration::min)
     }
 

@@ -2,10 +2,14 @@
 
 use tagwire_rendezvous::registration::Monitor;
 use tagwire_transports::device::verbs::{self, Absent, DeviceInfo};
+use tagwire_transports::shm::Shm;
+use tagwire_transports::udp::Interface;
 
 use super::adapter;
 use super::choice::Choice;
+use super::interfaces::Interfaces;
 use super::routes::{open_shm, random_id};
+use crate::address::Address;
 use crate::settings::TransportName;
 use crate::{Result, Settings};
 
@@ -13,6 +17,8 @@ use crate::{Result, Settings};
 pub struct Survey {
     /// Its RDMA adapters.
     pub devices: Result<Vec<DeviceInfo>, Absent>,
+    /// Its network interfaces, if the settings leave a use for them.
+    pub interfaces: Vec<Interface>,
     /// Each transport, the best first, with what it would run on or why it is unusable.
     pub transports: Vec<(&'static str, Result<String, String>)>,
     /// If RDMA is usable: the registration cache's budget in bytes, or why nothing is cached.
@@ -25,16 +31,27 @@ impl Survey {
     /// Fails only if the settings name a device that this host lacks.
     pub fn take(settings: &Settings) -> Result<Self> {
         let id = random_id()?;
-        let (shm, rdma) = (open_shm(settings), adapter::open(id, settings)?);
-        let choice = Choice { id, allowed: settings.transports, shm: None, rdma: rdma.as_ref() };
+        let (shm, interfaces) = (open_shm(settings), Interfaces::find(settings));
+        let rdma = interfaces.open_rdma(|settings| adapter::open(id, settings))?;
+        let near = shm.iter().flatten().map(Shm::address);
+        let taken = near.chain(rdma.iter().map(|it| it.address())).map(<[u8]>::len);
+        let opened = interfaces.open_udp(id, Address::room_after(taken))?;
+        let udp = opened.as_ref().map(|(udp, _)| udp);
+        let choice =
+            Choice { id, allowed: settings.transports, shm: None, rdma: rdma.as_ref(), udp };
+        let socket = opened.as_ref().ok().map(|(udp, names)| {
+            format!("on {}, with a buffer of {} KiB", names.join(", "), udp.stats().buffer >> 10)
+        });
         let state = |name: TransportName| match (choice.lack(name), name.carrier(), &rdma) {
             (Some(lack), ..) => Err(lack),
             (None, Some(_), Ok(rdma)) => Ok(format!("on {}", rdma.device_name())),
+            _ if name == TransportName::Udp => Ok(socket.clone().unwrap_or_default()),
             _ => shm.as_ref().map(|_| "within this host".into()).map_err(String::clone),
         };
         let cache = || Monitor::start().map(|()| adapter::pin_budget(settings));
         Ok(Self {
             devices: verbs::list(),
+            interfaces: interfaces.all.unwrap_or_default(),
             transports: TransportName::BEST_FIRST.map(|name| (name.as_str(), state(name))).into(),
             cache: rdma.is_ok().then(|| cache().map_err(ToString::to_string)),
             left_out: rdma.iter().flat_map(|rails| rails.left_out.clone()).collect(),

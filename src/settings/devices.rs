@@ -1,4 +1,5 @@
-//! The names of RDMA devices, as the user gives them. Whether they exist is found out at opening.
+//! The names of RDMA devices and network interfaces, as the user gives them. Which each is, if
+//! either, is found out at opening.
 
 use std::fmt;
 
@@ -58,6 +59,6 @@ impl Kind<Vec<DeviceName>> for Devices {
     }
 
     fn accepts(&self) -> String {
-        "all, or a list of names such as mlx5_0, or with a port, mlx5_0:1".into()
+        "all, or a list of names such as eth0 or mlx5_0, or with a port, mlx5_0:1".into()
     }
 }

@@ -85,7 +85,7 @@ fn an_unreachable_peer_is_refused_with_the_reason_for_each_transport() {
             "no transport reaches the peer: shm: TAGWIRE_TRANSPORTS is rc,xrc,udp here; \
              xrc: on {device}, the simulated adapter has no XRC; \
              rc: TAGWIRE_TRANSPORTS is xrc,ud there; ud: TAGWIRE_TRANSPORTS is rc,xrc,udp here; \
-             udp: this release of tagwire does not have it"
+             udp: a simulated host has no sockets"
         )
     );
     assert!(matches!(world.peer(1, 0), Err(Error::Unreachable(_))));

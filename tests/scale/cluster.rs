@@ -34,7 +34,7 @@ impl Hosts {
     /// InfiniBand adapters of any makers, and a rank on each: the costliest of the usual jobs.
     pub const SPARSE: Self = Self { ranks_on_each: 1, gid_bytes: 8, containers: false };
 
-    /// A rank's address with all three parts. Its RDMA part is that of `like`, a simulated
+    /// A rank's address with all four parts. Its RDMA part is that of `like`, a simulated
     /// endpoint; unless `keep_rdma`, with what differs between real ranks drawn at random.
     pub fn address(self, rank: usize, like: &[u8], keep_rdma: bool) -> Vec<u8> {
         let host = rank / self.ranks_on_each;
@@ -57,10 +57,17 @@ impl Hosts {
         let boot = [of_host.u32(..), of_host.u32(..)];
         let segment = [pid, of_rank.u32(3..200), of_rank.u32(..)];
         let shm = boot.into_iter().chain(namespaces).chain(segment).flat_map(u32::to_le_bytes);
+        // Ranks that share a host may find the port of their choice taken.
+        let is_taken = of_rank.usize(..256) < rank % self.ranks_on_each;
+        let port = if is_taken { of_rank.u16(32768..61000) } else { 0xef00 + u16::from(head[4]) };
+        let ip = 0x0a00_0000 + host as u32;
+        let stack = [boot[0], boot[1], namespaces[1]].map(u32::to_le_bytes).concat();
+        let places = [&[2, 16, 220, 5], &ip.to_be_bytes()[..], &[0, 8, 255, 255, 127, 0, 0, 1]];
+        let udp = [&head[4..12], &stack, &port.to_le_bytes(), &places.concat()].concat();
         let origin = [&pid.to_le_bytes(), format!("node{host:07}").as_bytes()].concat();
 
         let mut bytes = head;
-        for (kind, part) in [(1, shm.collect()), (2, rdma), (3, origin)] {
+        for (kind, part) in [(1, shm.collect()), (2, rdma), (4, udp), (3, origin)] {
             bytes.extend([kind, part.len() as u8].into_iter().chain(part));
         }
         let sum = bytes.iter().fold(1u16, |sum, &it| sum.wrapping_mul(251).wrapping_add(it.into()));

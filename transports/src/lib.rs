@@ -14,5 +14,6 @@ pub mod rdma;
 pub mod reliable;
 pub mod shm;
 mod transport;
+pub mod udp;
 
 pub use transport::*;

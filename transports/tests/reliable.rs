@@ -1,5 +1,8 @@
 //! Drives two ends of the reliability layer over a seeded bad network, on a virtual clock.
 
+mod conformance;
+mod udp;
+
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 

@@ -11,18 +11,36 @@ pub fn row(info: &str, name: &str) -> String {
 
 #[test]
 fn info_gives_each_transport_with_the_reason_if_it_is_unusable() {
-    let info = run(tagwire("info").env("TAGWIRE_TRANSPORTS", "SHM, udp")).ok();
+    let info =
+        run(tagwire("info").env("TAGWIRE_TRANSPORTS", "SHM, udp").env("TAGWIRE_DEVICES", "LO"))
+            .ok();
     assert_eq!(row(&info, "shm"), "usable within this host");
     for name in ["xrc", "rc", "ud"] {
         assert_eq!(row(&info, name), "unusable: TAGWIRE_TRANSPORTS is shm,udp here");
     }
-    assert_eq!(row(&info, "udp"), "unusable: this release of tagwire does not have it");
+    let udp = row(&info, "udp");
+    assert!(udp.starts_with("usable on lo, with a buffer of "), "{udp}");
+    assert_eq!(row(&info, "lo"), "127.0.0.1/8 65535 up");
 }
 
 #[test]
-fn udp_alone_is_refused_plainly() {
-    run(tagwire("bench latency --sizes 8").env("TAGWIRE_TRANSPORTS", "udp"))
-        .fails(1, "allows only udp, and this release of tagwire does not have it");
+fn udp_alone_carries_a_job_on_loopback() {
+    for progress in ["calls", "thread"] {
+        let mut bench = tagwire("bench latency --sizes 8,60K,3M --iterations 5 --validate");
+        bench.envs([("TAGWIRE_TRANSPORTS", "udp"), ("TAGWIRE_DEVICES", "lo")]);
+        bench.envs([("TAGWIRE_REPORT", "1"), ("TAGWIRE_PREFER", "cpu")]);
+        let job = run(bench.env("TAGWIRE_PROGRESS", progress));
+        assert_eq!(job.status, Some(0), "{job:#?}");
+        for part in [" transport=udp why=\"not shm, ", " address=127.0.0.1:", " udp_foreign="] {
+            assert_eq!(job.stderr.matches(part).count(), 2, "{job:#?}");
+        }
+    }
+}
+
+#[test]
+fn an_unknown_interface_is_refused_with_those_that_there_are() {
+    run(tagwire("info").envs([("TAGWIRE_TRANSPORTS", "udp"), ("TAGWIRE_DEVICES", "lo, nonesuch")]))
+        .fails(1, "names nonesuch, which this host lacks; its network interfaces are: lo");
 }
 
 #[test]
@@ -46,6 +64,6 @@ fn a_host_without_libibverbs_runs_shared_memory_without_a_word() {
     const BENCH: &str = "bench latency --sizes 8 --iterations 5 --validate";
     run(&mut without(BENCH)).ok();
     assert!(row(&run(&mut without("info")).ok(), "rc").contains("is not installed"));
-    run(without(BENCH).env("TAGWIRE_TRANSPORTS", "^shm"))
+    run(without(BENCH).env("TAGWIRE_TRANSPORTS", "^shm,udp"))
         .fails(1, "here; xrc, rc, ud: libibverbs (rdma-core 35 or later) is not installed");
 }

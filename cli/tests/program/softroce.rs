@@ -95,7 +95,8 @@ fn devices_and_gids_are_chosen_by_their_settings() {
     let with = |name, value| run(tagwire("info").env(name, value));
     assert_eq!(row(&with("TAGWIRE_DEVICES", " RXE0 : 1 ").ok(), "rc"), "usable on rxe0:1");
     for unknown in ["mlx5_0", "rxe0:2", "rxe0, rxe7"] {
-        with("TAGWIRE_DEVICES", unknown).fails(1, "this host's RDMA ports are: rxe0:1\n");
+        with("TAGWIRE_DEVICES", unknown)
+            .fails(1, "this host's RDMA ports are: rxe0:1; its network");
     }
     assert_eq!(row(&with("TAGWIRE_GID_INDEX", "1").ok(), "rc"), "usable on rxe0:1");
     let rc = row(&with("TAGWIRE_GID_INDEX", "9").ok(), "rc");
@@ -140,7 +141,8 @@ fn too_low_a_memlock_limit_gives_the_limit_the_need_and_the_remedy() {
     // The ranks are apart and one of them has the low limit. Either may be the first to fail.
     let script =
         format!("[ $PMI_RANK = 0 ] || ulimit -l 64; exec unshare -Upf /run/tagwire {SHORT}");
-    let apart = run(limited(8 << 20, "run -n 2 bash -c").arg(script));
+    let apart =
+        run(limited(8 << 20, "run -n 2 bash -c").arg(script).env("TAGWIRE_TRANSPORTS", "^udp"));
     let mut errors =
         apart.stderr.lines().filter(|it| it.contains("no transport reaches")).peekable();
     assert!(apart.status == Some(1) && errors.peek().is_some(), "{apart:#?}");

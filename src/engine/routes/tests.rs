@@ -30,12 +30,14 @@ impl Sink for Introductions {
 
 fn open(fabric: &Fabric, id: u64, transports: &str) -> (Routes, Box<[u8]>) {
     let settings = Settings::default().set("transports", transports).unwrap();
+    let settings = settings.set("devices", "lo").unwrap();
     let device = Box::new(fabric.open(fabric.add_node(NodeConfig::default())));
     let pins = Box::new(Cache::with_watcher(0, ManualWatcher::new().0));
     let host = Simulated { id, device, pins, pools: Pools::SMALL, pause: Box::new(|| ()) };
     let (shm, rdma) =
         (open_shm(&settings).unwrap(), adapter::simulate(vec![host], &settings).unwrap().1);
-    Routes::new(id, &settings, shm, Ok(rdma), Some(Origin::here()))
+    let udp = Interfaces::find(&settings).open_udp(id, MAX_ADDRESS).unwrap().map(|(udp, _)| udp);
+    Routes::new(id, &settings, shm, Ok(rdma), udp, Some(Origin::here()))
 }
 
 fn greet_over_rdma(fabric: &Fabric, from: &mut Routes, to: &[u8]) {
@@ -77,6 +79,27 @@ fn a_stranger_that_comes_over_shared_memory_without_having_it_is_refused() {
     let link = a.connect(PeerId(0), &address).id;
     assert!(a.send(link, Header::default(), &[]));
     assert_eq!(polls_until_introduced(&mut b), None);
+}
+
+fn greet_over_udp(from: &mut Routes, to: &[u8]) {
+    let part = Address::parse(to).unwrap().part(Part::Udp).unwrap();
+    from.sockets.connect(PeerId(0), part).unwrap();
+}
+
+#[test]
+fn udp_is_chosen_last_and_a_peer_with_a_better_way_is_refused_on_it() {
+    let fabric = Fabric::new(1);
+    for (id, transports, best) in [(1, "all", "shm"), (2, "ud,udp", "ud"), (3, "rc,udp", "udp")] {
+        let (mut near, address) = open(&fabric, 10 + id, "^rc");
+        let (mut other, theirs) = open(&fabric, id, transports);
+        assert_eq!(near.choice().route(&Address::parse(&theirs).unwrap()).unwrap().name(), best);
+        greet_over_udp(&mut other, &address);
+        let mut sink = Introductions::default();
+        // Nothing has told it to expect a peer there, so this takes the slowest pace.
+        assert!((0..1 << 30).any(|_| near.poll(&mut sink)));
+        let refused = near.choice().udp.ok().unwrap().stats().foreign;
+        assert_eq!((sink.0, refused), if best == "udp" { (1, 0) } else { (0, 1) });
+    }
 }
 
 #[test]

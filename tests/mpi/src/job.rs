@@ -1,5 +1,5 @@
 //! Launches MPI jobs. Each has a time limit and a folder of its own, and keeps Open MPI's TCP on
-//! loopback.
+//! loopback or between test hosts.
 
 use std::{
     env,
@@ -32,6 +32,8 @@ pub struct Job {
     mca: Vec<(&'static str, &'static str)>,
     settings: Vec<(&'static str, &'static str)>,
     wrapper: &'static [&'static str],
+    /// The options of `scripts/two-hosts`, if the job runs there.
+    hosts: Option<&'static [&'static str]>,
     folder: TempDir,
 }
 
@@ -47,7 +49,15 @@ impl Job {
             ("plm", "isolated"),
         ];
         let folder = TempDir::new().expect("a temporary folder");
-        Self { layer, ranks, mca, settings: vec![("TAGWIRE_REPORT", "1")], wrapper: &[], folder }
+        let settings = vec![("TAGWIRE_REPORT", "1")];
+        Self { layer, ranks, mca, settings, wrapper: &[], hosts: None, folder }
+    }
+
+    /// Puts half the ranks on each host of `scripts/two-hosts`, which gets these options.
+    pub fn on_two_hosts(mut self, options: &'static [&'static str]) -> Self {
+        // The script sets these.
+        self.mca.retain(|(name, _)| *name != "plm" && !name.ends_with("_if_include"));
+        Self { hosts: Some(options), ..self }
     }
 
     /// Starts each rank through this command, which gets the program as further arguments.
@@ -111,6 +121,11 @@ impl Job {
         let mut command = Command::new("timeout");
         command.args(["--foreground", "--kill-after=10"]);
         command.arg(parameter("MPI_TEST_TIMEOUT", 240).to_string());
+        if let Some(options) = self.hosts {
+            command
+                .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/two-hosts"))
+                .args(options);
+        }
         match self.layer {
             Layer::Ob1 => command.args(["mpirun.openmpi", "--mca", "pml", "ob1"]),
             Layer::Tagwire => command.arg(staged_program()).arg("mpirun"),
@@ -118,6 +133,9 @@ impl Job {
         command.args(["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]);
         // A copy of each rank's output, which the other ranks' cannot cut into.
         command.args(["--output-filename", "output", "-n", &self.ranks.to_string()]);
+        if self.hosts.is_some() {
+            command.args(["--host", &format!("left:{0},right:{0}", self.ranks.div_ceil(2))]);
+        }
         for (name, value) in &self.mca {
             command.args(["--mca", name, value]);
         }
@@ -132,6 +150,7 @@ impl Job {
         const NAME: &str = "TAGWIRE_TRANSPORTS";
         match self.settings.iter().rfind(|(name, _)| *name == NAME) {
             Some((_, value)) => value.to_string(),
+            None if self.hosts.is_some() => "shm,udp".into(),
             None => env::var(NAME).unwrap_or_else(|_| "shm".into()),
         }
     }

@@ -1,5 +1,7 @@
 //! The same seeded random programs give the same transcripts on ob1 and on tagwire.
 
+#[path = "workloads/hosts.rs"]
+mod hosts;
 #[path = "workloads/programs.rs"]
 mod programs;
 

@@ -30,6 +30,16 @@ impl PacketHeader {
     pub fn opens_stream(&self) -> bool {
         self.seq.get() == Seq::FIRST.0
     }
+
+    /// The place of the body in the stream, which is the same each time that it is sent.
+    pub fn seq(&self) -> Seq {
+        Seq(self.seq.get())
+    }
+
+    /// Has the peer acknowledge at once, for a sender with limits of its own.
+    pub fn ask_for_ack(&mut self) {
+        self.flags |= Self::ACK_NOW;
+    }
 }
 
 /// A counter that wraps, and so is ordered only against its neighbours.

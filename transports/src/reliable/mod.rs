@@ -252,6 +252,17 @@ impl Reliable {
         if self.due.is_empty() { self.timers.peek().map_or(NEVER, |top| top.0.0) } else { 0 }
     }
 
+    /// How many packets have been sent and not acknowledged.
+    #[inline]
+    pub fn in_flight(&self, id: ChannelId) -> u32 {
+        self.channels.working(id).map_or(0, |channel| channel.sender.in_flight.into())
+    }
+
+    /// Whether the body of this packet is the next of the stream, so that `receive` will not keep it.
+    pub fn is_next(&self, id: ChannelId, header: &PacketHeader) -> bool {
+        self.channels.inspect(id, |channel| channel.receiver.expected == header.seq())
+    }
+
     /// Whether the peer has acknowledged everything.
     pub fn is_flushed(&self, id: ChannelId) -> bool {
         self.channels.working(id).is_none_or(|channel| channel.sender.is_flushed())

@@ -6,7 +6,7 @@ use super::store::{List, PacketId, Store};
 use super::{ACK_DELAY, Arrival, HORIZON, MAX_WINDOW, NEVER, Nanos, PacketHeader, Seq};
 
 pub(super) struct Receiver {
-    expected: Seq,
+    pub expected: Seq,
     /// Bit `n` says that `expected + n` is in `held`.
     present: u64,
     held: List,

@@ -31,7 +31,7 @@ pub(super) struct Sender {
     next_serial: Seq,
     /// Sent and not acknowledged, in order of sequence.
     flight: List,
-    in_flight: u8,
+    pub in_flight: u8,
     /// Waiting for the window.
     backlog: List,
     window: Window,

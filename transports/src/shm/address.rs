@@ -19,13 +19,18 @@ pub(super) struct Host {
     network_namespace: U32,
 }
 
+/// A random number that the running kernel drew at its start.
+pub(crate) fn boot_id() -> io::Result<u64> {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
+    let digits = boot.chars().filter_map(|digit| digit.to_digit(16));
+    Ok(digits.fold(0, |sum: u64, digit| sum.rotate_left(4) ^ u64::from(digit)))
+}
+
 impl Host {
     pub fn this() -> io::Result<Self> {
-        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
-        let digits = boot.chars().filter_map(|digit| digit.to_digit(16));
         let namespace = |path| fs::metadata(path).map(|link| U32::new(link.ino() as u32));
         Ok(Self {
-            boot: digits.fold(0, |sum: u64, digit| sum.rotate_left(4) ^ u64::from(digit)).into(),
+            boot: boot_id()?.into(),
             pid_namespace: namespace("/proc/self/ns/pid")?,
             network_namespace: namespace("/proc/self/ns/net")?,
         })

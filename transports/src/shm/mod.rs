@@ -30,6 +30,7 @@ use std::time::Duration;
 
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
+pub(crate) use self::address::boot_id;
 use self::address::{Address, Host};
 use self::alarm::Alarm;
 use self::direct::assist::Assistant;

@@ -1,0 +1,60 @@
+//! Four ranks on the two hosts of `scripts/two-hosts`, which have no RDMA.
+
+use tagwire_mpi_tests::{Finished, Job, Layer};
+
+use crate::programs::PROGRAMS;
+
+/// A value of each line of a rank's report that is about a peer on this transport.
+fn reported(job: &Finished, rank: usize, transport: &str, key: &str) -> Vec<String> {
+    let (stderr, mark) = (job.stderr(rank), format!(" transport={transport} "));
+    let words = stderr.lines().filter(|line| line.contains(&mark)).flat_map(|it| it.split(' '));
+    words.filter_map(|word| Some(word.strip_prefix(key)?.strip_prefix('=')?.into())).collect()
+}
+
+fn total(job: &Finished, key: &str) -> u64 {
+    let values = (0..4).flat_map(|rank| reported(job, rank, "udp", key));
+    values.map(|value| value.parse::<u64>().unwrap()).sum()
+}
+
+#[test]
+fn tagwire_agrees_with_shared_memory_within_a_host_and_udp_between() {
+    let job = PROGRAMS[2].agrees_with_ob1(&[], |job| job.on_two_hosts(&[]));
+    for (rank, other_host) in
+        ["10.1.0.2:", "10.1.0.2:", "10.1.0.1:", "10.1.0.1:"].iter().enumerate()
+    {
+        assert_eq!(reported(&job, rank, "shm", "peer").len(), 1, "{}", job.log);
+        let far = reported(&job, rank, "udp", "address");
+        assert!(far.len() == 2 && far.iter().all(|it| it.starts_with(other_host)), "{}", job.log);
+    }
+    assert!(total(&job, "fetched") > 0, "{}", job.log);
+}
+
+#[test]
+fn tagwire_agrees_with_one_datagram_in_twenty_dropped() {
+    let job = PROGRAMS[2].agrees_with_ob1(&[], |job| job.on_two_hosts(&["--loss", "5"]));
+    let [packets, resends] = ["packets", "resends"].map(|key| total(&job, key));
+    assert!(resends > packets / 25, "{resends} of {packets} packets were resent");
+}
+
+#[test]
+fn cutting_the_link_gives_an_error_that_names_the_peer() {
+    const CUT_UNDER_TRAFFIC: &str = r#"
+        if [ "$OMPI_COMM_WORLD_RANK" = 0 ]; then
+            received() { sed -n 's/^ *data0: *\([0-9]*\).*/\1/p' /proc/self/net/dev; }
+            (until [ "$(received)" -gt 1000000 ]; do sleep 0.01; done; ip link set data0 down) &
+        fi
+        exec "$@""#;
+    let job = Job::new(Layer::Tagwire, 4)
+        .on_two_hosts(&[])
+        .settings(&[("TAGWIRE_PEER_TIMEOUT", "3s")])
+        .under(&["sh", "-c", CUT_UNDER_TRAFFIC, "sh"])
+        .run_to_failure(&[env!("CARGO_BIN_EXE_random-program"), "3", "100000"]);
+    let names_it = |line: &str| {
+        [("left", 1), ("right", 2)].iter().any(|(host, number)| {
+            let lost =
+                format!(" on {host}, over udp) is lost: it has not answered at 10.1.0.{number}:");
+            line.contains("(process ") && line.contains(&lost)
+        })
+    };
+    assert!(job.log.lines().any(names_it), "{}", job.log);
+}

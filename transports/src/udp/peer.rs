@@ -1,0 +1,116 @@
+//! The peers that an endpoint has dealt with. A peer's slot is its link and its channel too.
+
+use std::ops::{Index, IndexMut};
+
+use hashbrown::HashMap;
+
+use super::path::Path;
+use crate::reliable::ChannelId;
+use crate::{Fault, PeerId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Slot(pub u32);
+
+impl Slot {
+    pub fn channel(self) -> ChannelId {
+        ChannelId(self.0)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    /// Nothing has come from it yet.
+    Called,
+    Open,
+    /// It has said that it is closing, so however it ends, that is its close.
+    Leaving,
+    Lost,
+}
+
+/// Whose turn it is when frames and chunks both wait for room.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Turn {
+    Any,
+    Frames,
+    Chunks,
+}
+
+/// How far this endpoint's close has come with a peer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Parting {
+    /// It may lack frames.
+    Owed,
+    Untold,
+    Told,
+}
+
+pub struct Peer {
+    pub name: PeerId,
+    /// Its random identity, and so its key.
+    pub id: u64,
+    pub path: Path,
+    pub state: State,
+    pub turn: Turn,
+    pub parting: Parting,
+    /// Since the watch last looked.
+    pub was_heard: bool,
+}
+
+impl Peer {
+    #[inline]
+    pub fn is_live(&self) -> bool {
+        self.state != State::Lost
+    }
+}
+
+#[derive(Default)]
+pub struct Peers {
+    table: Vec<Peer>,
+    by_id: HashMap<u64, Slot>,
+    /// Losses that the sink has yet to hear of.
+    pub unreported: Vec<(Slot, Fault)>,
+}
+
+impl Peers {
+    pub fn add(&mut self, name: PeerId, id: u64, path: Path) -> Slot {
+        let slot = Slot(self.table.len() as u32);
+        let (state, turn, parting) = (State::Called, Turn::Any, Parting::Untold);
+        self.table.push(Peer { name, id, path, state, turn, parting, was_heard: false });
+        self.by_id.entry(id).or_insert(slot);
+        slot
+    }
+
+    #[inline]
+    pub fn find(&self, id: u64) -> Option<Slot> {
+        self.by_id.get(&id).copied()
+    }
+
+    #[inline]
+    pub fn is_live(&self, slot: Slot) -> bool {
+        self.table.get(slot.0 as usize).is_some_and(Peer::is_live)
+    }
+
+    pub fn count(&self) -> u32 {
+        self.table.len() as u32
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = Slot> + use<> {
+        (0..self.count()).map(Slot)
+    }
+}
+
+impl Index<Slot> for Peers {
+    type Output = Peer;
+
+    #[inline]
+    fn index(&self, slot: Slot) -> &Peer {
+        &self.table[slot.0 as usize]
+    }
+}
+
+impl IndexMut<Slot> for Peers {
+    #[inline]
+    fn index_mut(&mut self, slot: Slot) -> &mut Peer {
+        &mut self.table[slot.0 as usize]
+    }
+}

@@ -1,0 +1,78 @@
+//! Finds out that a peer is gone: looks in on quiet ones, and reads what the network reports of
+//! datagrams that did not arrive.
+
+use zerocopy::FromBytes;
+use zerocopy::little_endian::U64;
+
+use super::hub::Hub;
+use super::peer::Slot;
+use crate::reliable::{NEVER, Nanos};
+
+/// The most peers, or reports, looked at in one poll.
+const BATCH: usize = 16;
+/// A probe is what draws a report, so this bounds how long a dead process goes unnoticed.
+const LONGEST_ROUND: Nanos = 5_000_000_000;
+
+#[derive(Default)]
+pub struct Watch {
+    next: u32,
+    due: Nanos,
+    /// Peers whose ports are closed. What they sent before may still be in the socket.
+    refusing: Vec<Slot>,
+}
+
+impl Watch {
+    #[inline]
+    pub fn deadline(&self, hub: &Hub) -> Nanos {
+        if hub.peers.count() == 0 { NEVER } else { self.due }
+    }
+
+    /// Goes on with the round, and says whether that has ended.
+    pub fn advance(&mut self, hub: &mut Hub) -> bool {
+        for _ in 0..BATCH {
+            if self.next == hub.peers.count() {
+                (self.next, self.due) = (0, hub.now + (hub.patience / 8).min(LONGEST_ROUND));
+                return true;
+            }
+            let (slot, peer) = (Slot(self.next), &mut hub.peers[Slot(self.next)]);
+            if peer.is_live() && !std::mem::take(&mut peer.was_heard) {
+                hub.reliable.ping(slot.channel(), hub.now);
+            }
+            self.next += 1;
+        }
+        false
+    }
+
+    /// A report counts only if it quotes both identities, so no stranger can forge one.
+    #[cold]
+    pub fn read_reports(&mut self, hub: &mut Hub) {
+        for _ in 0..BATCH {
+            let mut quote = [0; size_of::<[U64; 2]>()];
+            let Some((code, len)) = hub.outlet.socket.take_report(&mut quote) else {
+                hub.outlet.has_reports = false;
+                return;
+            };
+            let ids = <[U64; 2]>::read_from_bytes(&quote[..len]).ok();
+            let ours = ids.filter(|[_, from]| from.get() == hub.outlet.id);
+            match (ours.and_then(|[to, _]| hub.peers.find(to.get())), code) {
+                (Some(slot), libc::ECONNREFUSED) if self.refusing.contains(&slot) => {}
+                (Some(slot), libc::ECONNREFUSED) => self.refusing.push(slot),
+                (Some(slot), _) => hub.failed(slot, code),
+                (None, _) => {}
+            }
+        }
+    }
+
+    /// Whether a further poll is needed, even if nothing comes.
+    pub fn is_busy(&self, hub: &Hub) -> bool {
+        hub.outlet.has_reports || !self.refusing.is_empty()
+    }
+
+    /// The socket has been found empty since the reports were read.
+    #[inline]
+    pub fn on_drained(&mut self, hub: &mut Hub) {
+        while let Some(slot) = self.refusing.pop() {
+            hub.refused(slot);
+        }
+    }
+}
