@@ -14,9 +14,10 @@ CARGO ?= cargo
 CFLAGS ?= -O2
 # Debian's plain mpicc may be MPICH's. The build scripts of the MPI tests read this too.
 export MPICC ?= mpicc.openmpi
-# The checks build once, so what incremental compilation stores would only slow them.
+# The checks build once, so what incremental compilation and debuggers need would only slow them.
 ifdef CI
 export CARGO_INCREMENTAL := 0
+export CARGO_PROFILE_DEV_DEBUG := false
 endif
 # Seconds for each check, with its build.
 TIMEOUT ?= 1800

@@ -21,6 +21,7 @@ static int start_unbuffered(tw_operation *operation, const tw_call *call) {
         .bits = tw_bits(call->comm, call->tag),
         .word = (uint32_t)call->comm->c_my_rank,
         .synchronous = call->mode == MCA_PML_BASE_SEND_SYNCHRONOUS,
+        .awaited = operation->waiter != NULL,
     };
     int error = tw_peer(call->comm, call->rank, &args.peer);
     if (error != MPI_SUCCESS) return error;

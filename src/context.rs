@@ -118,7 +118,9 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
     ) -> Result<Request<'e, B, T>> {
         // SAFETY: `B` outlives this context's scope, and the request keeps it untouched.
         unsafe {
-            Request::start(self.endpoint, data, |it| self.start_send(to, tag, it.source(), false))
+            Request::start(self.endpoint, data, |it| {
+                self.start_send(to, tag, it.source(), (false, false))
+            })
         }
     }
 
@@ -131,7 +133,9 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
     ) -> Result<Request<'e, B, T>> {
         // SAFETY: as in `isend`.
         unsafe {
-            Request::start(self.endpoint, data, |it| self.start_send(to, tag, it.source(), true))
+            Request::start(self.endpoint, data, |it| {
+                self.start_send(to, tag, it.source(), (true, false))
+            })
         }
     }
 
@@ -238,7 +242,7 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
         synchronous: bool,
     ) -> Result<()> {
         // SAFETY: `data` is left alone until the wait returns, at which point the engine has let go.
-        match self.start_send(to, tag, unsafe { data.source() }, synchronous)? {
+        match self.start_send(to, tag, unsafe { data.source() }, (synchronous, true))? {
             (Progress::Done(Completion { outcome: Outcome::Done, .. }), _) => Ok(()),
             (mut progress, len) => request::wait(self.endpoint, &mut progress, len).map(drop),
         }
@@ -250,31 +254,21 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
         to: Peer,
         tag: i32,
         source: Source,
-        synchronous: bool,
+        (synchronous, awaited): (bool, bool),
     ) -> Result<(Progress, usize)> {
+        let (peer, bits, word) = (to.0, self.bits(tag), self.word);
         self.endpoint.with(|operations| {
-            let (peer, bits, word, token) =
-                (to.0, self.bits(tag), self.word, operations.next_token());
-            let send = Send { source, bits, token, peer, word, synchronous };
-            let at_once = source.bytes().filter(|_| !synchronous);
-            let completion =
-                if at_once.is_some_and(|it| operations.engine.send_now(peer, bits, word, it)) {
-                    Some(send.completion(Outcome::Done))
-                } else {
-                    operations.engine.send(send)?
-                };
-            let running = || Progress::Running(operations.started(None, self.scope));
-            Ok((completion.map_or_else(running, Progress::Done), usize::MAX))
+            let token = operations.next_token();
+            let send = Send { source, bits, token, peer, word, synchronous, awaited };
+            Ok((operations.send(&send, self.scope)?, usize::MAX))
         })
     }
 
     #[inline(always)]
     fn start_recv(self, pattern: Pattern, target: Target) -> Result<(Progress, usize)> {
-        self.endpoint.with(|operations| {
-            let (capacity, token) = (target.capacity(), operations.next_token());
-            let ticket = operations.engine.recv(pattern, Receive { target, token })?;
-            Ok((Progress::Running(operations.started(ticket, self.scope)), capacity))
-        })
+        let capacity = target.capacity();
+        self.endpoint
+            .with(|it| Ok((Progress::Running(it.recv(pattern, target, self.scope)?), capacity)))
     }
 }
 

@@ -192,8 +192,8 @@ impl<T> Endpoint<T> {
     /// See [`Engine::recv_now`].
     #[inline(always)]
     pub(crate) fn recv_now(&self, pattern: Pattern, target: &mut Target) -> Option<Found> {
-        let patient = self.open.0.patience();
-        self.with_even_if_closed(|it| it.engine.recv_now(pattern, target, patient))
+        let patience = self.open.0.patience();
+        self.with_even_if_closed(|it| it.recv_now(pattern, target, patience))
     }
 
     /// Whether this is a forked child.

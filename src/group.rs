@@ -19,6 +19,7 @@ use crate::{Endpoint, OneThread, Result, SendBuffer};
 /// ```no_run
 /// let job = tagwire::Job::join()?;
 /// let world = job.endpoint().context(0);
+/// job.peers()?; // Messages are taken only from known peers.
 /// let group = world.join(5)?;
 /// // A barrier belongs here: what is sent before a rank has joined does not reach it.
 /// group.send(7, &[job.rank() as u64])?;

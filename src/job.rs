@@ -48,12 +48,29 @@ impl Drop for Launcher {
     }
 }
 
-/// Gives every rank the random number that rank 0 draws.
-fn agree_on_seed(pmi: &mut Pmi) -> Result<u64> {
-    let drawn = (pmi.rank() == 0).then(random_id).transpose()?.map(u64::to_le_bytes);
-    pmi.publish(SEED, drawn.as_ref().map(|bytes| &bytes[..]))?;
-    let bytes = pmi.fetch(SEED, 0)?.try_into().or(Err(PmiError::Foreign(0)))?;
-    Ok(u64::from_le_bytes(bytes))
+fn open(settings: &Settings, roster: Roster, rank: usize) -> Result<Endpoint> {
+    let endpoint = Endpoint::around(Engine::open_in_job(settings, roster, rank as u32)?, settings)?;
+    endpoint.add_peer(endpoint.address())?;
+    Ok(endpoint)
+}
+
+/// Opens this rank's endpoint with the seed that rank 0 draws, and publishes its address.
+fn open_and_publish(pmi: &mut Pmi, settings: &Settings) -> Result<Endpoint> {
+    let (rank, size) = (pmi.rank(), pmi.size() as u32);
+    if rank == 0 {
+        let seed = random_id()?;
+        let endpoint = open(settings, Roster { seed, size }, rank)?;
+        // A PMIx server may keep all that a rank had published when it was first asked about it.
+        pmi.put(ADDRESS, endpoint.address())?;
+        pmi.publish(SEED, Some(&seed.to_le_bytes()))?;
+        pmi.publish(ADDRESS, None)?;
+        return Ok(endpoint);
+    }
+    pmi.publish(SEED, None)?;
+    let seed = pmi.fetch(SEED, 0)?.try_into().or(Err(PmiError::Foreign(0)))?;
+    let endpoint = open(settings, Roster { seed: u64::from_le_bytes(seed), size }, rank)?;
+    pmi.publish(ADDRESS, Some(endpoint.address()))?;
+    Ok(endpoint)
 }
 
 impl Job {
@@ -70,17 +87,10 @@ impl Job {
     }
 
     pub(crate) fn join_through(mut pmi: Option<Pmi>, settings: &Settings) -> Result<Self> {
-        let (rank, size, seed) = match &mut pmi {
-            Some(pmi) => (pmi.rank(), pmi.size(), agree_on_seed(pmi)?),
-            None => (0, 1, random_id()?),
+        let (rank, size, endpoint) = match &mut pmi {
+            Some(pmi) => (pmi.rank(), pmi.size(), open_and_publish(pmi, settings)?),
+            None => (0, 1, open(settings, Roster { seed: random_id()?, size: 1 }, 0)?),
         };
-        let roster = Roster { seed, size: size as u32 };
-        let engine = Engine::open_in_job(settings, roster, rank as u32)?;
-        let endpoint = Endpoint::around(engine, settings)?;
-        endpoint.add_peer(endpoint.address())?;
-        if let Some(pmi) = &mut pmi {
-            pmi.publish(ADDRESS, Some(endpoint.address()))?;
-        }
         Ok(Self { endpoint, launcher: Launcher(Mutex::new(pmi)), rank, size })
     }
 
@@ -117,6 +127,12 @@ impl<T> Job<T> {
             Err(Error::Unreachable(why)) => Err(Error::Unreachable(format!("rank {rank}: {why}"))),
             result => result,
         }
+    }
+
+    /// The [`peer`](Self::peer) of every rank, in order. A member of a [`Group`](crate::Group) calls
+    /// it first, since a group's messages are taken only from peers whose addresses are known.
+    pub fn peers(&self) -> Result<Vec<Peer>> {
+        (0..self.size).map(|rank| self.peer(rank)).collect()
     }
 
     /// The endpoint, for sending and receiving.

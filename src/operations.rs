@@ -2,11 +2,12 @@
 //! been taken. An operation's key here is its token in the engine.
 
 use slab::Slab;
-use tagwire_matching::Ticket;
-use tagwire_rendezvous::{Completion, Outcome};
+use tagwire_matching::{Pattern, Ticket};
+use tagwire_rendezvous::{Completion, Outcome, Receive, Send, Target};
 
-use crate::driver::Core;
-use crate::engine::Engine;
+use crate::driver::{Core, Patience};
+use crate::engine::{Engine, Found};
+use crate::request::Progress;
 use crate::{Error, Result};
 
 /// A set of operations that all end before their buffers do.
@@ -22,7 +23,7 @@ enum State {
     Running,
     /// Its request was dropped, and has left the buffer here.
     Orphaned {
-        _buffer: Box<dyn Send>,
+        _buffer: Box<dyn std::marker::Send>,
     },
     Done(Completion),
 }
@@ -79,8 +80,34 @@ impl Operations {
         operation
     }
 
+    /// Starts a send, whose token is the next.
+    pub fn send(&mut self, send: &Send, scope: Scope) -> Result<Progress> {
+        let Send { peer, bits, word, .. } = *send;
+        let at_once = send.source.bytes().filter(|_| !send.synchronous);
+        if at_once.is_some_and(|data| self.engine.send_now(peer, bits, word, data)) {
+            return Ok(Progress::Done(send.completion(Outcome::Done)));
+        }
+        let completion = self.engine.send(*send)?;
+        Ok(completion.map_or_else(|| Progress::Running(self.started(None, scope)), Progress::Done))
+    }
+
+    /// Starts a receive, and gives its key.
+    pub fn recv(&mut self, pattern: Pattern, target: Target, scope: Scope) -> Result<usize> {
+        let ticket = self.engine.recv(pattern, Receive { target, token: self.next_token() })?;
+        Ok(self.started(ticket, scope))
+    }
+
+    /// See [`Engine::recv_now`].
+    pub fn recv_now(
+        &mut self,
+        pattern: Pattern,
+        target: &mut Target,
+        patience: Patience,
+    ) -> Option<Found> {
+        self.engine.recv_now(pattern, target, patience.into_check())
+    }
+
     /// Polls, and files the completions; true if anything happened.
-    #[inline]
     pub fn progress(&mut self) -> bool {
         let worked = self.engine.progress();
         self.collect();
@@ -125,7 +152,7 @@ impl Operations {
     }
 
     /// Cancels an operation if it can, or else lets it run on, keeping its buffer until it ends.
-    pub fn orphan(&mut self, key: usize, buffer: Box<dyn Send>) {
+    pub fn orphan(&mut self, key: usize, buffer: Box<dyn std::marker::Send>) {
         self.cancel(key);
         self.collect();
         match self.table[key].state {

@@ -52,6 +52,30 @@ fn every_size_around_each_switch_arrives_between_processes() {
 }
 
 #[test]
+fn a_message_of_middling_size_needs_no_further_call_from_its_sender() {
+    const SIZES: [usize; 5] = [8, 70_000, 70_001, 130_000, 250_000];
+    let logs = ranks::run(2, |rank| {
+        let (endpoint, peers) = rank.connect(&[("transports", "shm"), ("report", "on")]);
+        let world = endpoint.context(0);
+        if rank.index == 0 {
+            let mut sends = SIZES.map(|len| world.isend(peers[1], 1, data(len, len)).unwrap());
+            rank.barrier();
+            rank.barrier();
+            return wait_all(&mut sends).unwrap();
+        }
+        rank.barrier();
+        for len in SIZES {
+            let mut room = vec![0u8; len];
+            world.recv(peers[0], 1, &mut room).unwrap();
+            assert!(room == data(len, len));
+        }
+        rank.barrier();
+    });
+    // The first of them fits the ring.
+    assert_eq!(reported(&logs[1], "fetched"), [3]);
+}
+
+#[test]
 fn a_contiguous_message_of_over_4_gib_arrives() {
     let logs = ranks::run(2, |rank| {
         let (endpoint, peers) = rank.connect(&[("single-copy", "on"), ("report", "on")]);

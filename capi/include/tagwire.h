@@ -44,6 +44,7 @@ typedef struct {
     uint32_t peer;
     uint32_t word;
     bool synchronous;
+    bool awaited; /* the caller makes progress until it completes */
 } tagwire_send_args;
 
 typedef struct {

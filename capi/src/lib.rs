@@ -30,6 +30,7 @@ struct SendArgs {
     peer: u32,
     word: u32,
     synchronous: bool,
+    awaited: bool,
 }
 
 #[repr(C)]
@@ -195,7 +196,7 @@ unsafe extern "C" fn tagwire_recv_now(
     capacity: usize,
     found: Out<Found>,
 ) -> bool {
-    let (pattern, patient) = (pattern(source, bits, 0), endpoint.0.patience());
+    let (pattern, patient) = (pattern(source, bits, 0), endpoint.0.patience().into_check());
     // SAFETY: the header's contract.
     let status = unsafe {
         let mut target = Target::new(data, capacity, None);
@@ -238,11 +239,11 @@ unsafe extern "C" fn tagwire_send(
     args: &SendArgs,
     completion: Out<Completion>,
 ) -> c_int {
-    let &SendArgs { data, len, pack, token, bits, peer, word, synchronous } = args;
+    let &SendArgs { data, len, pack, token, bits, peer, word, synchronous, awaited } = args;
     // SAFETY: the header's contract.
     unsafe {
         let source = Source::new(data, len, pack);
-        let send = Send { source, bits, token, peer: PeerId(peer), word, synchronous };
+        let send = Send { source, bits, token, peer: PeerId(peer), word, synchronous, awaited };
         endpoint.with(|engine| {
             Ok(engine.send(send)?.map(|it| completion.write(it)).map_or(PENDING, |_| OK))
         })
@@ -335,7 +336,7 @@ unsafe extern "C" fn tagwire_progress(
             #[inline(always)]
             move |engine| {
                 if !engine.has_completions() {
-                    engine.progress();
+                    engine.progress_inline();
                 }
                 Ok(engine.take_completions(slice::from_raw_parts_mut(
                     completions,

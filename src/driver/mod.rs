@@ -49,6 +49,23 @@ pub enum Sleep {
     Soundly,
 }
 
+/// How long a thread may watch one ring while it has the engine.
+pub struct Patience<'a> {
+    looks: u16,
+    lock: &'a Lock,
+}
+
+impl Patience<'_> {
+    /// Says, each time that it is asked, whether to go on.
+    #[inline(always)]
+    pub fn into_check(mut self) -> impl FnMut() -> bool {
+        move || {
+            self.looks = self.looks.saturating_sub(1);
+            self.looks > 0 && !self.lock.has_rivalry()
+        }
+    }
+}
+
 struct Inner<C> {
     core: C,
     sleepers: Sleepers,
@@ -185,14 +202,10 @@ impl<C: Core> Driver<C> {
             .then(|| unsafe { &mut (*self.shared.inner.get()).core })
     }
 
-    /// Says, each time that it is asked, whether to go on waiting within one use of the engine.
+    /// For a wait within one use of the engine.
     #[inline(always)]
-    pub fn patience(&self) -> impl FnMut() -> bool {
-        let (mut looks, lock) = (self.policy.looks(), &self.shared.lock);
-        move || {
-            looks = looks.saturating_sub(1);
-            looks > 0 && !lock.has_rivalry()
-        }
+    pub fn patience(&self) -> Patience<'_> {
+        Patience { looks: self.policy.looks(), lock: &self.shared.lock }
     }
 
     /// Follows a poll that did not end a wait, and says whether it gave up the core. The caller

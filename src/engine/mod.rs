@@ -269,8 +269,14 @@ impl Engine {
     }
 
     /// Does a bounded amount of whatever is due, and says whether anything happened.
-    #[inline(always)]
+    #[inline(never)]
     pub fn progress(&mut self) -> bool {
+        self.progress_inline()
+    }
+
+    /// The same, for a caller that does little else. It is a lot of code.
+    #[inline(always)]
+    pub fn progress_inline(&mut self) -> bool {
         let before = self.activity;
         self.poll();
         if self.arrivals.protocol.wants_flush() {

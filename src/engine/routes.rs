@@ -174,11 +174,11 @@ impl Routes {
         )
     }
 
-    /// Shared memory, if that is all that is in use.
+    /// Shared memory, if that is all that is in use, and the rest is polled often enough.
     #[inline(always)]
     pub fn only_shm(&mut self) -> Option<&mut Shm> {
         let is_alone = !self.uses_network();
-        self.shm.as_mut().filter(|_| is_alone)
+        self.shm.as_mut().filter(|shm| is_alone && !shm.is_polled_seldom())
     }
 
     #[inline(always)]
@@ -285,9 +285,9 @@ impl Transport for Routes {
         )
     }
 
-    fn prefers_frames(&mut self, link: LinkId, len: usize) -> bool {
+    fn prefers_frames(&mut self, link: LinkId, len: usize, awaited: bool) -> bool {
         let is_free = self.eager_limit.is_none();
-        is_free && self.shm.as_mut().is_some_and(|shm| shm.prefers_frames(link, len))
+        is_free && self.shm.as_mut().is_some_and(|shm| shm.prefers_frames(link, len, awaited))
     }
 
     fn is_congested(&mut self, link: LinkId) -> bool {
@@ -322,6 +322,11 @@ impl Transport for Routes {
             // To have written here it is on this host, where nothing comes before shared memory.
             let admits = |peer: &Address| peer.part(Part::Shm).is_some();
             worked |= shm.poll(&mut Gate { sink, admits });
+            // A pace is counted in polls, which would then keep a first message waiting for long.
+            if shm.is_polled_seldom() {
+                self.network.iter_mut().for_each(Network::poll_next);
+                self.sockets.take_turn();
+            }
         }
         if let Ok(network) = &mut self.network
             && network.is_due()

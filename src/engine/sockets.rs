@@ -44,6 +44,12 @@ impl Sockets {
         (self.countdown, self.rests_until) = (1, None);
     }
 
+    /// The same, unless it is resting.
+    #[inline(always)]
+    pub fn take_turn(&mut self) {
+        self.countdown = 1;
+    }
+
     /// Counts a poll of the engine. If this is true, `poll` has to follow.
     #[inline(always)]
     pub fn is_due(&mut self) -> bool {

@@ -168,6 +168,11 @@ impl Pmi {
         session.barrier()
     }
 
+    /// Has these bytes go with the next `publish`.
+    pub fn put(&mut self, name: &str, mine: &[u8]) -> Result<(), PmiError> {
+        self.session()?.put(name, mine)
+    }
+
     /// What a rank has published under this name.
     pub fn fetch(&mut self, name: &str, rank: usize) -> Result<Vec<u8>, PmiError> {
         self.session()?.get(name, rank)

@@ -156,7 +156,15 @@ impl World {
             (self.peer(from, letter.to).unwrap(), self.keep(letter.contents()));
         // SAFETY: the buffer outlives the engine, and never changes.
         let source = unsafe { Source::new(data, len, letter.packed.then_some(pack)) };
-        let send = Send { source, bits: id.into(), token: op.0, peer, word: id, synchronous };
+        let send = Send {
+            source,
+            bits: id.into(),
+            token: op.0,
+            peer,
+            word: id,
+            synchronous,
+            awaited: false,
+        };
         self.ended.extend(self.ranks[from].engine.send(send).unwrap().map(|end| (op, end)));
         op
     }

@@ -63,7 +63,15 @@ fn heap_after_talking_to(peers: usize) -> isize {
         for (engine, peer) in [(&mut hub, there), (&mut *other, back)] {
             // SAFETY: the data is static and never changes.
             let source = unsafe { Source::new(DATA.as_ptr(), DATA.len(), None) };
-            let send = Send { source, bits: 0, token: 0, peer, word: 0, synchronous: true };
+            let send = Send {
+                source,
+                bits: 0,
+                token: 0,
+                peer,
+                word: 0,
+                synchronous: true,
+                awaited: false,
+            };
             assert!(engine.send(send).unwrap().is_none());
             let pattern = Pattern { source: Some(peer.0), bits: 0, ignore: 0 };
             engine.recv(pattern, Receive { target: Target::empty(), token: 1 }).unwrap();

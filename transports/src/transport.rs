@@ -151,8 +151,9 @@ pub trait Transport {
     fn send(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool;
 
     /// Whether a contiguous message above the link's eager limit is better sent at once even so.
-    /// It is asked once for each, and its answer may change.
-    fn prefers_frames(&mut self, _link: LinkId, _len: usize) -> bool {
+    /// It is asked once for each, and its answer may change. Unless the message is `awaited`, its
+    /// sender may make no further call for long.
+    fn prefers_frames(&mut self, _link: LinkId, _len: usize, _awaited: bool) -> bool {
         false
     }
 

@@ -102,8 +102,15 @@ fn gather(engine: &mut Engine, me: u32, world: &World, tally: &mut Tally) -> Res
 fn send(engine: &mut Engine, peer: PeerId, words: &[u64]) -> Result<()> {
     // SAFETY: this returns only when the send was refused or has completed.
     let source = unsafe { Source::new(words.as_ptr().cast(), size_of_val(words), None) };
-    let send =
-        raw::Send { source, bits: CLOSING_BITS, token: 0, peer, word: 0, synchronous: false };
+    let send = raw::Send {
+        source,
+        bits: CLOSING_BITS,
+        token: 0,
+        peer,
+        word: 0,
+        synchronous: false,
+        awaited: false,
+    };
     let ended = engine.send(send)?;
     wait(engine, ended)
 }

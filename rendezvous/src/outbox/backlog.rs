@@ -42,8 +42,8 @@ pub(super) enum Step {
     Write(usize),
     /// An `ASK` for this much credit.
     Ask(Cost),
-    /// A call of `chosen`, for a message of this length.
-    Choose(usize),
+    /// A call of `chosen`, for a message of this length that is awaited or not.
+    Choose(usize, bool),
     /// A call of `exposed`.
     Expose(*const u8, usize),
     Nothing,
@@ -97,8 +97,11 @@ impl Backlog {
         let Some(send) = self.queue.front() else { return Step::Nothing };
         let len = send.source.len();
         if let Stage::Fresh = self.stage {
-            if len > eager_limit.max(Self::SMALL) && send.source.bytes().is_some() {
-                return Step::Choose(len);
+            if len > eager_limit.max(Self::SMALL)
+                && send.source.bytes().is_some()
+                && (send.awaited || allowance.covers(Cost::of(len)))
+            {
+                return Step::Choose(len, send.awaited);
             }
             self.chosen(len <= eager_limit);
         }

@@ -33,6 +33,8 @@ pub struct Send {
     pub word: u32,
     /// Whether it completes only once it is matched.
     pub synchronous: bool,
+    /// Whether its sender polls until it completes.
+    pub awaited: bool,
 }
 
 impl Send {

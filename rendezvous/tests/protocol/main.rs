@@ -182,7 +182,15 @@ impl Side {
         let source = unsafe { Source::new(DATA.as_ptr(), len, None) };
         let token = self.rooms.len() as u64;
         self.rooms.push(Vec::new());
-        self.protocol.send(Send { source, bits: 0, token, peer, word: 0, synchronous });
+        self.protocol.send(Send {
+            source,
+            bits: 0,
+            token,
+            peer,
+            word: 0,
+            synchronous,
+            awaited: false,
+        });
     }
 
     fn receive(&mut self, capacity: usize) {

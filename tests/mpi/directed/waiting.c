@@ -3,7 +3,6 @@
 #include "check.h"
 
 #include <dlfcn.h>
-#include <stdio.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -54,7 +53,8 @@ int sched_yield(void) {
 static void only_the_library_yields_in_a_wait(void) {
     MPI_Barrier(comm);
     if (rank == 0) {
-        usleep(200000);
+        /* Long enough for a rank that has been sleeping beside a busy thread to try a yield. */
+        sleep(1);
         for (int to = 1; to < ranks; to++) send_pattern(SMALL, to, 1, comm);
     } else {
         counting = true;
@@ -62,7 +62,8 @@ static void only_the_library_yields_in_a_wait(void) {
         counting = false;
     }
     CHECK(yields_by_open_mpi == 0);
-    if (yields == 0 && rank != 0) fprintf(stderr, "skipped on rank %d: it never had to wait\n", rank);
+    MPI_Allreduce(MPI_IN_PLACE, &yields, 1, MPI_INT, MPI_SUM, comm);
+    CHECK(yields > 0);
 }
 
 const struct test_case waiting_cases[] = {

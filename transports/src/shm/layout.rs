@@ -12,7 +12,7 @@ use super::way::Cost;
 use crate::MAX_ADDRESS;
 
 /// "tagwire" and the version of this layout.
-pub(super) const MAGIC: u64 = u64::from_le_bytes(*b"tagwire1");
+pub(super) const MAGIC: u64 = u64::from_le_bytes(*b"tagwire2");
 
 pub(super) const LINE: usize = 64;
 /// How many endpoints can send to one at a time.

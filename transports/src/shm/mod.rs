@@ -131,6 +131,12 @@ impl Shm {
         self.address.as_bytes()
     }
 
+    /// Whether polls seem to be a millisecond or more apart.
+    #[inline(always)]
+    pub fn is_polled_seldom(&self) -> bool {
+        self.pulse.is_slow()
+    }
+
     /// What would announce a frame, unless there is copying to do as well.
     pub fn watch(&self) -> Option<Watch> {
         self.has_no_copying().then(|| self.inbox.watch())
@@ -246,8 +252,8 @@ impl Transport for Shm {
         }
     }
 
-    fn prefers_frames(&mut self, link: LinkId, len: usize) -> bool {
-        len < MIDDLING && self.links.outbound(link).is_some_and(Outbound::prefers_ring)
+    fn prefers_frames(&mut self, link: LinkId, len: usize, awaited: bool) -> bool {
+        len < MIDDLING && self.links.outbound(link).is_some_and(|it| it.prefers_ring(len, awaited))
     }
 
     unsafe fn expose(&mut self, link: LinkId, data: *const u8, len: usize) -> Option<Handle> {

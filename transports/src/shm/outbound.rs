@@ -95,9 +95,15 @@ impl Outbound {
         self.producer.words().segment().lobby()
     }
 
-    /// Chooses the way of a message of middling size.
-    pub fn prefers_ring(&mut self) -> bool {
-        self.way.is_by_ring(&self.producer.words().seat().read_cost)
+    /// Chooses the way of a message of middling size. One that is not `awaited` has to fit at once,
+    /// or its receiver would depend on the sender's next call.
+    pub fn prefers_ring(&mut self, len: usize, awaited: bool) -> bool {
+        self.grow();
+        // Headers, and the lines that are skipped at the ring's end.
+        let lines = (len + len / 32 + PIECE) / LINE;
+        self.in_large_ring
+            && (awaited || self.producer.has_room(lines as u32, (2 * len / PIECE + 1) as u32))
+            && self.way.is_by_ring(&self.producer.words().seat().read_cost)
     }
 
     fn max_payload(&self) -> usize {

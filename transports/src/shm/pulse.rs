@@ -29,6 +29,12 @@ impl Pulse {
         self.polls_left == 0 && self.is_due_now()
     }
 
+    /// Whether the clock had moved between the last two polls that read it.
+    #[inline(always)]
+    pub fn is_slow(&self) -> bool {
+        self.polls_per_read == 1
+    }
+
     /// How long it is to the next check, which the first poll after that will notice.
     pub fn before_sleep(&mut self) -> Duration {
         (self.polls_left, self.polls_per_read) = (1, 1);

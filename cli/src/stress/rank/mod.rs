@@ -108,7 +108,15 @@ impl Rank {
         // SAFETY: the buffer lies untouched in `operations` until its completion or the shut-down.
         let source = unsafe { Source::new(buffer.as_ptr(), buffer.len(), None) };
         let token = self.operations.insert(Operation::Send(buffer)) as u64;
-        let ended = self.engine.send(raw::Send { source, bits, token, peer, word, synchronous })?;
+        let ended = self.engine.send(raw::Send {
+            source,
+            bits,
+            token,
+            peer,
+            word,
+            synchronous,
+            awaited: false,
+        })?;
         ended.map_or(Ok(()), |completion| self.complete(world, &completion))
     }
 

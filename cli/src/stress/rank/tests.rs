@@ -34,7 +34,15 @@ fn verdict(asking: Asking, tamper: impl FnOnce(&mut Mail)) -> String {
         let source = unsafe { Source::new(bytes.as_ptr(), bytes.len(), None) };
         let word = word(*letter);
         sender
-            .send(raw::Send { source, bits: 0, token: 0, peer, word, synchronous: false })
+            .send(raw::Send {
+                source,
+                bits: 0,
+                token: 0,
+                peer,
+                word,
+                synchronous: false,
+                awaited: false,
+            })
             .unwrap();
     }
     let mut rank = Rank::new(receiver, 0, Box::new(drop));

@@ -72,6 +72,15 @@ impl Words for Model {
 }
 
 fn produce(producer: &mut Producer<Model>, number: usize, lines: u32) {
+    if lines == 1 {
+        // A ring this small has no room for data, so the line is reserved as for control.
+        producer.clear_until = producer.reserve(1, Lane::Control).map_or(0, |line| line + 1);
+        if let Some((line, lap)) = producer.take_line() {
+            // SAFETY: the line is taken, which is what loom checks.
+            producer.words().lines[line as usize].body.with_mut(|body| unsafe { *body = number });
+            return producer.words().store_stamp(line, lap | 1, Ordering::Release);
+        }
+    }
     let first = loop {
         match producer.reserve(lines, Lane::Control) {
             Some(first) => break first,
@@ -92,7 +101,7 @@ fn produce(producer: &mut Producer<Model>, number: usize, lines: u32) {
 
 fn next(consumer: &mut Consumer<Model>) -> (u32, u32) {
     loop {
-        match consumer.peek() {
+        match consumer.await_frame(|| false) {
             Some(frame) => return frame,
             None => thread::yield_now(),
         }
@@ -126,6 +135,7 @@ fn check(frames: &'static [u32], flaw: Flaw) {
             }
             match lines {
                 0 => consumer.jump(other.clone()),
+                1 => consumer.release_short(1),
                 _ => consumer.release(lines),
             }
         }

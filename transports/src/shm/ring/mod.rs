@@ -173,6 +173,12 @@ impl<W: Words> Producer<W> {
         Some(self.cursor.at)
     }
 
+    /// Whether so many data frames, of so many lines in all, would be taken now.
+    pub fn has_room(&mut self, lines: u32, frames: u32) -> bool {
+        let (free, credit) = self.look();
+        lines + JUMP_LINES + CONTROL_LINES <= free && frames <= credit
+    }
+
     /// Reads the consumer's position, and returns how many lines are free and credits are left.
     fn look(&mut self) -> (u32, u32) {
         let (sent, drained) =
