@@ -4,6 +4,7 @@
 # make install PREFIX=DIR   the program and the Open MPI component; honours DESTDIR
 # make stage                the same under target/stage, where the MPI tests look for it
 # make compare ARGS=...     shared memory against the other MPI libraries that are installed
+# make sweep ARGS=...       the same for every size up to 16 MiB, with plots under target/
 # make compare-udp          udp against ob1 over TCP, between two network namespaces
 # make bench-softroce       RC and UD against UCX, in an emulated guest
 #
@@ -30,13 +31,14 @@ GUEST_PACKAGES := $(if $(filter x86_64,$(shell uname -m)),\
 TEST_PACKAGES := hpcc libclang-dev libibverbs-dev libjemalloc2 libpmix-dev librdmacm-dev mpich \
 	iproute2 netpipe-openmpi nftables pkg-config python3-venv shellcheck valgrind $(GUEST_PACKAGES)
 
-CHECKS := check-format check-shell check-python check-c check-clippy check-doc test-rust \
-	test-valgrind test-mpi
+STATIC_CHECKS := check-format check-shell check-python check-c check-clippy check-doc
+CHECKS := $(STATIC_CHECKS) test-rust test-valgrind test-mpi
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 LINT := $(TARGET)/lint
 RELEASE := $(TARGET)/release
 COMPONENT := $(RELEASE)/mca_pml_tagwire.so
+PYTHON := benches/yardstick/compare benches/yardstick/plot
 WARNINGS := -Wall -Wextra -Werror
 # As system headers, because Open MPI's internal ones don't pass WARNINGS.
 MPI_CFLAGS = $(patsubst -I%,-isystem %,$(shell $(MPICC) --showme:compile))
@@ -45,13 +47,15 @@ COMPONENT_CFLAGS = $(CFLAGS) $(WARNINGS) -mcx16 -fPIC -fvisibility=hidden \
 LIMITED := timeout --verbose --kill-after=10 $(TIMEOUT)
 VALGRIND := valgrind --quiet --error-exitcode=1 --leak-check=full --show-possibly-lost=no \
 	--errors-for-leak-kinds=definite,indirect --fair-sched=yes
+RUST_TESTS := $(LIMITED) $(CARGO) test --locked --workspace --exclude tagwire-mpi-tests
+MPI_TESTS := $(LIMITED) $(CARGO) test --locked -p tagwire-mpi-tests
 # The packages of test-rust, so that its build is used again.
 MEMCHECK := TAGWIRE_TRANSPORTS=shm $(LIMITED) $(CARGO) test --locked --workspace \
 	--exclude tagwire-mpi-tests --config "target.'cfg(unix)'.runner = '$(VALGRIND)'"
 
-.PHONY: all run test stress-seeds compare compare-udp bench-softroce install stage program component clean $(CHECKS)
-
-.PHONY: build-packages mpi-packages test-packages
+.PHONY: all run test stress-seeds compare sweep compare-udp bench-softroce install stage program
+.PHONY: component clean $(CHECKS)
+.PHONY: build-mpi-tests build-packages mpi-packages test-packages
 # cargo is parallel already, and apt takes one caller at a time.
 .NOTPARALLEL:
 
@@ -61,7 +65,13 @@ run: program
 	"$(RELEASE)/tagwire" bench latency
 	"$(RELEASE)/tagwire" bench bw
 
-test: $(CHECKS)
+# The Rust tests spend much of their time waiting, so the checks that only compile run beside them.
+test: test-packages
+	$(RUST_TESTS) --no-run
+	nice -n 19 $(MAKE) $(STATIC_CHECKS) build-mpi-tests >"$(TARGET)/checks.log" 2>&1 & checks=$$!; \
+		$(MAKE) test-rust; status=$$?; \
+		wait $$checks || status=1; cat "$(TARGET)/checks.log"; exit $$status
+	$(MAKE) test-valgrind test-mpi
 
 program: build-packages
 	$(CARGO) build --locked --release -p tagwire-cli
@@ -90,8 +100,8 @@ check-shell: test-packages
 	$(LIMITED) shellcheck .ci/run scripts/* benches/compare-softroce
 
 check-python: test-packages $(LINT)/bin/mypy
-	$(LIMITED) "$(LINT)/bin/ruff" check --no-cache benches/yardstick/compare
-	$(LIMITED) "$(LINT)/bin/mypy" --strict --cache-dir "$(LINT)/cache" benches/yardstick/compare
+	$(LIMITED) "$(LINT)/bin/ruff" check --no-cache $(PYTHON)
+	$(LIMITED) "$(LINT)/bin/mypy" --strict --scripts-are-modules --cache-dir "$(LINT)/cache" $(PYTHON)
 
 $(LINT)/bin/mypy:
 	$(LIMITED) python3 -m venv "$(LINT)"
@@ -108,18 +118,27 @@ check-doc: test-packages
 	RUSTDOCFLAGS="-D warnings" $(LIMITED) $(CARGO) doc --locked --workspace --no-deps
 
 test-rust: test-packages
-	$(LIMITED) $(CARGO) test --locked --workspace --exclude tagwire-mpi-tests --no-fail-fast
+	$(RUST_TESTS) --no-fail-fast
 
 test-valgrind: test-packages
 	$(MEMCHECK) --lib -- shm::tests shm::direct
 	$(MEMCHECK) --test shm --test matching
 
-test-mpi: test-packages stage
-	$(LIMITED) $(CARGO) test --locked -p tagwire-mpi-tests --no-fail-fast
+build-mpi-tests: test-packages stage
+	$(MPI_TESTS) --no-run
+
+test-mpi: build-mpi-tests
+	$(MPI_TESTS) --no-fail-fast
 
 compare: stage
 	@scripts/install-packages iproute2 python3
 	benches/yardstick/compare --component "$(TARGET)/stage/lib/openmpi" $(ARGS)
+
+sweep: stage
+	@scripts/install-packages gnuplot-nox iproute2 python3
+	benches/yardstick/compare --component "$(TARGET)/stage/lib/openmpi" --sweep \
+		--json "$(TARGET)/sweep.json" $(ARGS)
+	benches/yardstick/plot "$(TARGET)/sweep.json" "$(TARGET)"
 
 compare-udp: stage
 	@scripts/install-packages iproute2 python3
