@@ -6,6 +6,7 @@
 # make compare ARGS=...     shared memory against the other MPI libraries that are installed
 # make compare-udp          udp against ob1 over TCP, between two network namespaces
 # make bench-softroce       RC and UD against UCX, in an emulated guest
+# make count-instructions   what a small message over RC and UD costs outside the device
 #
 # Each installs the Debian or Ubuntu packages that it lacks.
 
@@ -51,7 +52,7 @@ MEMCHECK := TAGWIRE_TRANSPORTS=shm $(LIMITED) $(CARGO) test --locked --workspace
 
 .PHONY: all run test stress-seeds compare compare-udp bench-softroce install stage program component clean $(CHECKS)
 
-.PHONY: build-packages mpi-packages test-packages
+.PHONY: count-instructions build-packages mpi-packages test-packages
 # cargo is parallel already, and apt takes one caller at a time.
 .NOTPARALLEL:
 
@@ -128,6 +129,10 @@ compare-udp: stage
 bench-softroce: program
 	@scripts/install-packages $(GUEST_PACKAGES) ucx-utils
 	benches/compare-softroce "$(RELEASE)/tagwire"
+
+count-instructions: build-packages
+	@scripts/install-packages valgrind
+	$(LIMITED) $(CARGO) bench --locked -p tagwire --bench instructions
 
 stress-seeds: build-packages
 	$(LIMITED) $(CARGO) test --locked -p tagwire-cli --test program -- --ignored --nocapture a_thousand_seeds
