@@ -144,7 +144,15 @@ impl Rails {
     }
 
     #[inline(never)]
+    fn send_bonded(&mut self, bond: u32, header: Header, payload: &[u8]) -> bool {
+        self.bonds.send(&mut self.ports, bond, |port, link, keep| {
+            port.send(link, header, payload).then(|| keep(header, payload)).is_some()
+        })
+    }
+
+    #[inline(never)]
     fn advance(&mut self, sink: &mut impl Sink) -> bool {
+        self.ports.iter_mut().for_each(Rdma::catch_up);
         let worked = self.multicast.is_open() && self.groups().poll(sink);
         self.bonds.advance(&mut self.ports, self.grace, sink) | worked
     }
@@ -201,14 +209,12 @@ impl Transport for Rails {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
         let (port, link) = split(link);
         match self.ports.get_mut(port) {
             Some(port) => port.send(link, header, payload),
-            None => self.bonds.send(&mut self.ports, link.0, |port, link, keep| {
-                port.send(link, header, payload).then(|| keep(header, payload)).is_some()
-            }),
+            None => self.send_bonded(link.0, header, payload),
         }
     }
 
@@ -267,9 +273,13 @@ impl Transport for Rails {
         let Self { ports, name, ours, bonds, .. } = self;
         let mut junction = Junction { port: 0, ours, name, bonds, sink };
         let mut worked = false;
-        for port in ports {
-            worked |= port.poll(&mut junction);
-            junction.port += 1;
+        if let [only] = &mut ports[..] {
+            worked = only.poll(&mut junction);
+        } else {
+            for port in ports {
+                worked |= port.poll(&mut junction);
+                junction.port += 1;
+            }
         }
         let has_more = !self.bonds.table.is_empty() || self.multicast.is_open();
         (has_more && self.advance(sink)) | worked

@@ -22,10 +22,13 @@ pub struct Arrivals {
     pub malformed: u64,
     /// Takes each body that the reliability layer had held back.
     released: Vec<u8>,
+    /// The identity and the slot of the latest datagram's sender.
+    latest: Option<(u64, Slot)>,
 }
 
 impl Arrivals {
-    #[inline]
+    // In the loop over completions, its addresses would all be worked out and spilled beforehand.
+    #[inline(never)]
     pub fn connected(
         &mut self,
         hub: &mut Hub,
@@ -48,12 +51,12 @@ impl Arrivals {
         peer.heard = true;
         peer.order.credit(Seq(prefix.drained.get()));
         if !frame.is_empty() && peer.state != State::Deaf {
-            parts.connections.cache.touch(slot.0, 1);
             hub.receive(slot, carrier, frame, sink);
+            parts.connections.cache.touch(slot.0, 1);
         }
     }
 
-    #[inline]
+    #[inline(never)]
     pub fn datagram(
         &mut self,
         hub: &mut Hub,
@@ -74,11 +77,17 @@ impl Arrivals {
             return;
         };
         let from = envelope.from.get();
-        let Some(slot) =
-            hub.peers.find(from).or_else(|| welcome(hub, parts, from, &datagram, sink))
-        else {
-            self.foreign += 1;
-            return;
+        let slot = match self.latest {
+            Some((id, slot)) if id == from => slot,
+            _ => {
+                let known = hub.peers.find(from);
+                let Some(slot) = known.or_else(|| welcome(hub, parts, from, datagram, sink)) else {
+                    self.foreign += 1;
+                    return;
+                };
+                self.latest = Some((from, slot));
+                slot
+            }
         };
         match (datagram, hub.peers[slot].state) {
             (Datagram::Stream(header, body), State::Live | State::Parting) => {
@@ -99,7 +108,7 @@ impl Arrivals {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn packet(
         &mut self,
         hub: &mut Hub,
@@ -120,37 +129,54 @@ impl Arrivals {
         if arrival == Arrival::Next {
             deliver(hub, parts, slot, body, sink);
             while hub.ud.reliable.release(slot.channel(), &mut self.released) {
-                deliver(hub, parts, slot, &self.released, sink);
+                deliver_released(hub, parts, slot, &self.released, sink);
             }
         }
     }
 }
 
-#[inline]
+#[cold]
+#[inline(never)]
+fn deliver_released(
+    hub: &mut Hub,
+    parts: &mut Parts,
+    slot: Slot,
+    body: &[u8],
+    sink: &mut impl Sink,
+) {
+    deliver(hub, parts, slot, body, sink);
+}
+
+#[inline(always)]
 fn deliver(hub: &mut Hub, parts: &mut Parts, slot: Slot, body: &[u8], sink: &mut impl Sink) {
     match body.first() {
         _ if hub.peers[slot].state == State::Deaf => {}
         Some(..Header::RESERVED | &Header::RAILS) => {
-            parts.connections.cache.count_received(slot.0, 1);
             hub.receive(slot, Carrier::Ud, body, sink);
+            parts.connections.cache.count_received(slot.0, 1);
         }
-        _ => match Record::parse(body) {
-            Some((Record::Salvaged { left }, part)) => {
-                match hub.early.assemble(slot, part, left == 0) {
-                    Some(frame) if frame.len() > CLASS_BYTES[1] => {
-                        hub.peers.reject(slot, "a frame that is too long")
-                    }
-                    Some(frame) => hub.receive(slot, Carrier::Xrc, &frame, sink),
-                    None => {}
+        _ => deliver_record(hub, parts, slot, body, sink),
+    }
+}
+
+#[inline(never)]
+fn deliver_record(hub: &mut Hub, parts: &mut Parts, slot: Slot, body: &[u8], sink: &mut impl Sink) {
+    match Record::parse(body) {
+        Some((Record::Salvaged { left }, part)) => {
+            match hub.early.assemble(slot, part, left == 0) {
+                Some(frame) if frame.len() > CLASS_BYTES[1] => {
+                    hub.peers.reject(slot, "a frame that is too long")
                 }
+                Some(frame) => hub.receive(slot, Carrier::Xrc, &frame, sink),
+                None => {}
             }
-            Some((Record::Aside { word, bits }, _)) => {
-                let header = Header { kind: Header::RAILS, word, bits };
-                _ = sink.frame(hub.peers[slot].name, header, &[]);
-            }
-            Some((record, tail)) => parts.on_record(hub, slot, record, tail),
-            None => hub.peers.reject(slot, "an unknown or truncated record"),
-        },
+        }
+        Some((Record::Aside { word, bits }, _)) => {
+            let header = Header { kind: Header::RAILS, word, bits };
+            _ = sink.frame(hub.peers[slot].name, header, &[]);
+        }
+        Some((record, tail)) => parts.on_record(hub, slot, record, tail),
+        None => hub.peers.reject(slot, "an unknown or truncated record"),
     }
 }
 
@@ -160,10 +186,10 @@ fn welcome(
     hub: &mut Hub,
     parts: &mut Parts,
     from: u64,
-    datagram: &Datagram,
+    datagram: Datagram,
     sink: &mut impl Sink,
 ) -> Option<Slot> {
-    let &Datagram::Stream(header, body) = datagram else { return None };
+    let Datagram::Stream(header, body) = datagram else { return None };
     let (Record::Hello {}, addresses) = Record::parse(body)? else { return None };
     let (address, introduction) = addresses.split_at_checked(Address::LEN)?;
     let met = hub.local.meet(address).ok()?;

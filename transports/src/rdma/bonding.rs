@@ -17,7 +17,14 @@ impl Rdma {
         &mut self.hub.nic
     }
 
-    /// The time of the latest poll.
+    /// Reads the clock if the latest poll did not.
+    pub(crate) fn catch_up(&mut self) {
+        if self.hub.is_behind {
+            self.hub.read_clock();
+        }
+    }
+
+    /// The time of the latest poll, after `catch_up`.
     pub(crate) fn polled_at(&self) -> Nanos {
         self.hub.now
     }

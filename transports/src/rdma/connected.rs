@@ -35,7 +35,7 @@ pub struct Sender<'a> {
 }
 
 impl Sender<'_> {
-    #[inline]
+    #[inline(always)]
     fn prefix(&self) -> Prefix {
         Prefix {
             slot: self.route.our_slot.into(),
@@ -44,20 +44,27 @@ impl Sender<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn message(&mut self, room: usize, fill: impl FnOnce(&mut Peer, &mut [u8]) -> usize) -> bool {
         let class = class(room);
         let queue = self.route.queues[class];
         let has_room = self.outbox.has_room(queue, class);
         if has_room {
             let to = (self.slot, self.route.target(class));
-            self.outbox.send(self.nic, (queue, class), to, room, |room| fill(self.peer, room));
+            self.outbox.send(
+                self.nic,
+                (queue, class),
+                to,
+                room,
+                #[inline(always)]
+                |room| fill(self.peer, room),
+            );
         }
         has_room
     }
 
     /// Sends a frame of at most `want` bytes, if the queue has room.
-    #[inline]
+    #[inline(always)]
     pub fn frame(
         &mut self,
         credits: u32,
@@ -65,16 +72,21 @@ impl Sender<'_> {
         fill: impl FnOnce(&mut [u8]) -> (Header, usize),
     ) -> bool {
         let (prefix, is_xrc) = (self.prefix(), self.route.srqs.is_some());
-        self.message(CONNECTED_HEAD + want.min(MAX_FRAME), |peer, room| {
-            let (heads, payload) = room.split_at_mut(CONNECTED_HEAD);
-            let (header, used) = fill(payload);
-            let (first, second) = heads.split_at_mut(size_of::<Prefix>());
-            first.copy_from_slice(prefix.as_bytes());
-            second.copy_from_slice(peer.order.stamp(header, credits).as_bytes());
-            let rare = peer.tally.rare();
-            *(if is_xrc { &mut rare.xrc_frames } else { &mut rare.rc_frames }) += 1;
-            CONNECTED_HEAD + used
-        })
+        self.message(
+            CONNECTED_HEAD + want.min(MAX_FRAME),
+            #[inline(always)]
+            |peer, room| {
+                let (heads, payload) = room.split_at_mut(CONNECTED_HEAD);
+                let (header, used) = fill(payload);
+                let (first, second) = heads.split_at_mut(size_of::<Prefix>());
+                first.copy_from_slice(prefix.as_bytes());
+                second.copy_from_slice(peer.order.stamp(header, credits).as_bytes());
+                peer.tally.frames_sent += 1;
+                let rare = peer.tally.rare();
+                *(if is_xrc { &mut rare.xrc_frames } else { &mut rare.rc_frames }) += 1;
+                CONNECTED_HEAD + used
+            },
+        )
     }
 
     /// Returns credit in a bare prefix.

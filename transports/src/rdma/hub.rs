@@ -10,7 +10,7 @@ use super::ud::Ud;
 use super::wire::{self, FrameHead, Prefix, Record};
 use super::{Carrier, Config, connected};
 use crate::device::{Connection, QpNum, Retry, SendQueue};
-use crate::reliable::{Nanos, Seq};
+use crate::reliable::{NEVER, Nanos, Seq};
 use crate::{Fault, Header, Lane, PeerId, Sink};
 
 pub struct Hub {
@@ -22,8 +22,9 @@ pub struct Hub {
     pub early: EarlyFrames,
     pub config: Config,
     pub local: Address,
-    /// The time of the latest poll.
+    /// The time of the latest poll, or of the one before it if `is_behind`.
     pub now: Nanos,
+    pub is_behind: bool,
     /// Whether a frame was sent or a peer added since a close last looked at them all.
     pub has_news: bool,
 }
@@ -66,7 +67,7 @@ impl Hub {
     }
 
     /// Sends a frame by the peer's route, if there is credit and room.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &mut self,
         slot: Slot,
@@ -80,11 +81,11 @@ impl Hub {
         }
         let sent = if peer.is_on_ud() {
             self.ud.send(&mut self.nic, &mut self.outbox, (slot, peer), (lane, credits, want), fill)
+        } else if let Some(route) = self.peers.connection(slot) {
+            self.sender(slot, route).frame(credits, want, fill)
         } else {
-            let route = self.peers.connection(slot);
-            route.is_some_and(|route| self.sender(slot, route).frame(credits, want, fill))
+            false
         };
-        self.peers[slot].tally.frames_sent += u64::from(sent);
         self.has_news = true;
         sent
     }
@@ -102,14 +103,14 @@ impl Hub {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn sender(&mut self, slot: Slot, route: Connected) -> connected::Sender<'_> {
         let (nic, outbox, peer) = (&mut self.nic, &mut self.outbox, &mut self.peers[slot]);
         connected::Sender { nic, outbox, our_id: self.local.id, slot, peer, route }
     }
 
     /// Takes a frame that came by `carrier`, and delivers it and its successors in their turn.
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, slot: Slot, carrier: Carrier, bytes: &[u8], sink: &mut impl Sink) {
         let peer = &self.peers[slot];
         let allowed = peer.address.carriers.contains(carrier);
@@ -123,6 +124,13 @@ impl Hub {
             Turn::Past => return,
             Turn::Impossible => return self.peers.reject(slot, "a frame beyond its credit"),
         }
+        if !self.early.is_empty() {
+            self.deliver_held(slot, sink);
+        }
+    }
+
+    #[inline(never)]
+    fn deliver_held(&mut self, slot: Slot, sink: &mut impl Sink) {
         while let Some(held) = self.early.take(slot, self.peers[slot].order.expected) {
             if let Some((head, payload)) = wire::frame(&held) {
                 // Its own packet may have been acknowledged long ago, so an ack would not do.
@@ -132,7 +140,7 @@ impl Hub {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn deliver(
         &mut self,
         slot: Slot,
@@ -173,8 +181,13 @@ impl Hub {
     }
 
     /// Sends the datagrams that are due, and says whether there were any.
-    #[inline]
+    #[inline(always)]
     pub fn flush(&mut self) -> bool {
+        self.ud.reliable.deadline() <= self.now && self.flush_due()
+    }
+
+    #[inline(never)]
+    fn flush_due(&mut self) -> bool {
         let timeout = self.config.peer_timeout;
         self.ud.flush(&mut self.nic, &mut self.outbox, &mut self.peers, self.now, |peers, slot| {
             // With a connection the peer's adapter vouches for it, however long it computes.
@@ -190,8 +203,19 @@ impl Hub {
 
     /// Flushes from a call that is not a poll.
     pub fn flush_now(&mut self) {
-        self.now = self.nic.now();
+        self.read_clock();
         self.flush();
+    }
+
+    #[inline(always)]
+    pub fn read_clock(&mut self) {
+        (self.now, self.is_behind) = (self.nic.now(), false);
+    }
+
+    /// Whether a poll may leave the clock unread: not twice running, nor while UD has a timer.
+    #[inline(always)]
+    pub fn skip_clock(&mut self) -> bool {
+        self.ud.reliable.deadline() == NEVER && !std::mem::replace(&mut self.is_behind, true)
     }
 
     /// The sending half of a connected queue pair that takes this many frames at a time.

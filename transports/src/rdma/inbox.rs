@@ -3,8 +3,6 @@
 //! A buffer belongs to the device from when it is posted until its completion is polled, and goes
 //! back in a batch soon after. No frame keeps one, so a receiver that polls always drains.
 
-use smallvec::SmallVec;
-
 use super::Carrier;
 use super::nic::{Block, Nic, Request, note};
 use crate::device::{self, Completion, PostError, Qp, RecvRequest, Sge, Srq};
@@ -66,10 +64,13 @@ impl Inbox {
     }
 
     #[inline]
+    pub fn needs_refill(&self) -> bool {
+        self.needs_refill
+    }
+
+    #[inline(never)]
     pub fn refill(&mut self, nic: &mut Nic) -> Result<(), PostError> {
-        if !std::mem::take(&mut self.needs_refill) {
-            return Ok(());
-        }
+        self.needs_refill = false;
         self.pools.iter_mut().zip(0..).try_for_each(|(pool, number)| pool.post(number, nic))
     }
 
@@ -88,19 +89,19 @@ impl Pool {
         while self.spent.len() >= self.threshold {
             let rest = self.spent.len().saturating_sub(BATCH);
             let buffers = &self.spent[rest..];
-            let sges: SmallVec<[[Sge; 1]; BATCH]> =
-                buffers.iter().map(|&buffer| [self.block.sge(buffer, self.len)]).collect();
-            let requests: SmallVec<[RecvRequest; BATCH]> = (buffers.iter().zip(&sges))
-                .map(|(&buffer, sges)| RecvRequest {
-                    id: Request::Receive { pool, buffer }.id(),
-                    sges,
-                })
-                .collect();
+            let mut sges = [Sge::default(); BATCH];
+            let mut requests = [RecvRequest { id: 0, sges: &[] }; BATCH];
+            for ((&buffer, sge), request) in buffers.iter().zip(&mut sges).zip(&mut requests) {
+                *sge = self.block.sge(buffer, self.len);
+                let id = Request::Receive { pool, buffer }.id();
+                *request = RecvRequest { id, sges: std::slice::from_ref(sge) };
+            }
+            let requests = &requests[..buffers.len()];
             // SAFETY: the buffers outlive the device, and only `take` reads them, once completed.
             let posted = unsafe {
                 match self.queue {
-                    Queue::Own(qp) => nic.device.post_recv(qp, &requests),
-                    Queue::Shared(srq) => nic.device.post_srq_recv(srq, &requests),
+                    Queue::Own(qp) => nic.device.post_recv(qp, requests),
+                    Queue::Shared(srq) => nic.device.post_srq_recv(srq, requests),
                 }
             };
             self.spent.truncate(rest);

@@ -55,6 +55,7 @@ use self::outbox::{BATCH, Owner};
 use self::parts::Parts;
 use self::peer::{Route, Slot, State};
 use self::wire::{Record, Ticket};
+use crate::bytes::{SHORT, copy_short};
 use crate::device::{Completion, Device, Status};
 use crate::pins::{PinCache, PinStats, Span};
 use crate::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
@@ -170,25 +171,53 @@ impl Rdma {
         self.hub.nic.pins.stats()
     }
 
-    #[inline]
-    fn complete(&mut self, nth: usize, sink: &mut impl Sink) {
-        let (hub, done) = (&mut self.hub, &self.batch[nth]);
-        match Request::of(done.id()) {
-            Request::Receive { pool, buffer } => {
-                // SAFETY: both are from the completion that was just polled.
-                let (carrier, bytes) = unsafe { self.inbox.take(pool, buffer, done) };
-                match (carrier, done.status()) {
-                    (Carrier::Ud, Err(cause @ Status::Flushed)) => self.parts.fail(hub, &cause),
-                    (_, Err(Status::Flushed)) => {}
-                    (Carrier::Ud, _) => self.arrivals.datagram(hub, &mut self.parts, bytes, sink),
-                    _ => self.arrivals.connected(hub, &mut self.parts, carrier, bytes, sink),
+    /// Takes the first `count` completions of the batch, and says whether it has read the clock.
+    #[inline(always)]
+    fn complete(&mut self, count: usize, sink: &mut impl Sink) -> bool {
+        let Self { hub, inbox, arrivals, parts, batch, .. } = self;
+        let mut is_timed = false;
+        let mut time = |hub: &mut Hub| {
+            if !std::mem::replace(&mut is_timed, true) {
+                hub.read_clock();
+            }
+        };
+        for done in &batch[..count] {
+            match Request::of(done.id()) {
+                Request::Receive { pool, buffer } => {
+                    // SAFETY: both are from the completion that was just polled.
+                    let (carrier, bytes) = unsafe { inbox.take(pool, buffer, done) };
+                    match (carrier, done.status()) {
+                        (Carrier::Ud, Err(cause @ Status::Flushed)) => parts.fail(hub, &cause),
+                        (_, Err(Status::Flushed)) => {}
+                        (Carrier::Ud, _) => {
+                            time(hub);
+                            arrivals.datagram(hub, parts, bytes, sink);
+                        }
+                        _ => arrivals.connected(hub, parts, carrier, bytes, sink),
+                    }
+                }
+                Request::Send { queue, number } => {
+                    hub.outbox.complete(queue, number, done.status());
+                }
+                Request::Slice { funnel, round, place } => {
+                    time(hub);
+                    parts.intake.landed(funnel, round, place, done, hub);
                 }
             }
-            Request::Send { queue, number } => hub.outbox.complete(queue, number, done.status()),
-            Request::Slice { funnel, round, place } => {
-                self.parts.intake.landed(funnel, round, place, done, hub);
-            }
         }
+        is_timed
+    }
+
+    #[inline(never)]
+    fn send_long(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
+        let peer = &self.hub.peers[Slot(link.0)];
+        let most =
+            if peer.is_on_ud() { ud::max_frame(peer.address.mtu) } else { connected::MAX_FRAME };
+        payload.len() <= most
+            && self.send_with(link, Lane::Data, payload.len(), |room| {
+                room.copy_from_slice(payload);
+                (header, payload.len())
+            })
     }
 }
 
@@ -226,7 +255,7 @@ impl Transport for Rdma {
         Link { id: LinkId(slot.0), eager_limit, arrival: None }
     }
 
-    #[inline]
+    #[inline(always)]
     fn send_with(
         &mut self,
         link: LinkId,
@@ -241,16 +270,22 @@ impl Transport for Rdma {
         sent
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
-        let peer = &self.hub.peers[Slot(link.0)];
-        let most =
-            if peer.is_on_ud() { ud::max_frame(peer.address.mtu) } else { connected::MAX_FRAME };
-        payload.len() <= most
-            && self.send_with(link, Lane::Data, payload.len(), |room| {
-                room.copy_from_slice(payload);
+        // A short payload fits a frame at any MTU, and its size class is known.
+        if payload.len() > SHORT {
+            return self.send_long(link, header, payload);
+        }
+        self.send_with(
+            link,
+            Lane::Data,
+            payload.len(),
+            #[inline(always)]
+            |room| {
+                copy_short(room, payload);
                 (header, payload.len())
-            })
+            },
+        )
     }
 
     fn is_congested(&mut self, link: LinkId) -> bool {
@@ -307,20 +342,29 @@ impl Transport for Rdma {
         started
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         let count = self.hub.nic.poll(&mut self.batch).unwrap_or_else(|error| {
             self.parts.fail(&mut self.hub, &error);
             0
         });
-        self.hub.now = self.hub.nic.now();
-        (0..count).for_each(|nth| self.complete(nth, sink));
-        if self.parts.failure.is_none()
+        let is_timed = count > 0 && self.complete(count, sink);
+        if self.inbox.needs_refill()
+            && self.parts.failure.is_none()
             && let Err(error) = self.inbox.refill(&mut self.hub.nic)
         {
             self.parts.fail(&mut self.hub, &error);
         }
-        let advanced = self.parts.is_due(&self.hub) && self.parts.advance(&mut self.hub, sink);
+        let is_busy = self.parts.is_busy(&self.hub);
+        if !is_timed {
+            // The caller gets its message sooner, and only the slow timers wait, for one poll.
+            if count > 0 && !is_busy && !self.parts.is_due(self.hub.now) && self.hub.skip_clock() {
+                return true;
+            }
+            self.hub.read_clock();
+        }
+        let is_due = is_busy || self.parts.is_due(self.hub.now);
+        let advanced = is_due && self.parts.advance(&mut self.hub, sink);
         self.hub.flush() || advanced || count > 0
     }
 

@@ -190,7 +190,19 @@ fn build(
     };
     let (ud, now, (peers, nodes, early)) = (Ud::new(queue, &config), nic.now(), Default::default());
     Ok((
-        Hub { nic, outbox, ud, peers, nodes, early, config, local, now, has_news: true },
+        Hub {
+            nic,
+            outbox,
+            ud,
+            peers,
+            nodes,
+            early,
+            config,
+            local,
+            now,
+            has_news: true,
+            is_behind: false,
+        },
         inbox,
         parts,
     ))

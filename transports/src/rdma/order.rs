@@ -93,6 +93,7 @@ pub struct EarlyFrames {
 }
 
 impl EarlyFrames {
+    #[inline(never)]
     pub fn hold(&mut self, peer: Slot, seq: Seq, frame: &[u8]) {
         let mut copy = self.spare.pop().unwrap_or_default();
         copy.clear();
@@ -100,10 +101,14 @@ impl EarlyFrames {
         self.spare.extend(self.frames.insert((peer, seq.0), copy));
     }
 
-    /// Pairs with `recycle`.
     #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.frames.is_empty()
+    }
+
+    /// Pairs with `recycle`.
     pub fn take(&mut self, peer: Slot, seq: Seq) -> Option<Vec<u8>> {
-        if self.frames.is_empty() { None } else { self.frames.remove(&(peer, seq.0)) }
+        self.frames.remove(&(peer, seq.0))
     }
 
     pub fn recycle(&mut self, frame: Vec<u8>) {

@@ -52,6 +52,7 @@ pub struct Parts {
 }
 
 impl Parts {
+    #[inline(never)]
     pub fn on_record(&mut self, hub: &mut Hub, peer: Slot, record: Record, tail: &[u8]) {
         if hub.peers[peer].is_live() && self.dispatch(hub, peer, record, tail).is_none() {
             hub.peers.reject(peer, "a handshake that is damaged or for the wrong transport");
@@ -106,7 +107,7 @@ impl Parts {
     }
 
     /// Whether something is under way that a poll may move on without any packet or timer.
-    #[inline]
+    #[inline(always)]
     pub fn is_busy(&self, hub: &Hub) -> bool {
         !hub.peers.changes.is_empty()
             || !hub.outbox.notices.is_empty()
@@ -133,12 +134,14 @@ impl Parts {
         self.events_at = 0;
     }
 
-    #[inline]
-    pub fn is_due(&self, hub: &Hub) -> bool {
-        self.is_busy(hub) || hub.now >= self.events_at.min(self.watch.deadline())
+    /// Whether a timer has run out.
+    #[inline(always)]
+    pub fn is_due(&self, now: Nanos) -> bool {
+        now >= self.events_at.min(self.watch.deadline())
     }
 
     /// Says whether anything came of it.
+    #[inline(never)]
     pub fn advance(&mut self, hub: &mut Hub, sink: &mut impl Sink) -> bool {
         if hub.now >= self.events_at || hub.outbox.is_retiring() {
             self.events_at = hub.now + EVENT_INTERVAL;

@@ -220,7 +220,7 @@ impl Peers {
         (0..self.table.len() as u32).map(Slot)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn route(&self, slot: Slot) -> Route {
         match self[slot].way {
             Way::Unasked => Route::Unasked,
@@ -259,7 +259,7 @@ impl Peers {
     }
 
     /// The peer's open connection. If it has none, one is asked for.
-    #[inline]
+    #[inline(always)]
     pub fn connection(&mut self, slot: Slot) -> Option<Connected> {
         match self.route(slot) {
             Route::Connected(connected) => return Some(connected),

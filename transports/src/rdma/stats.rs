@@ -27,7 +27,12 @@ pub(super) struct Rare {
 impl Tally {
     #[inline]
     pub fn rare(&mut self) -> &mut Rare {
-        self.rare.get_or_insert_default()
+        #[cold]
+        #[inline(never)]
+        fn first() -> Box<Rare> {
+            Box::default()
+        }
+        self.rare.get_or_insert_with(first)
     }
 }
 

@@ -34,7 +34,7 @@ struct Poster {
 }
 
 impl Poster {
-    #[inline]
+    #[inline(always)]
     fn post(
         &self,
         nic: &mut Nic,
@@ -52,17 +52,24 @@ impl Poster {
             kind,
         };
         let len = size_of::<Envelope>() + parts[0].len() + parts[1].len();
-        outbox.send(nic, (self.queue, DATAGRAMS), (slot, target), len, |room| {
-            let (head, rest) = room.split_at_mut(size_of::<Envelope>());
-            let (first, second) = rest.split_at_mut(parts[0].len());
-            head.copy_from_slice(envelope.as_bytes());
-            first.copy_from_slice(parts[0]);
-            second.copy_from_slice(parts[1]);
-            len
-        });
+        outbox.send(
+            nic,
+            (self.queue, DATAGRAMS),
+            (slot, target),
+            len,
+            #[inline(always)]
+            |room| {
+                let (head, rest) = room.split_at_mut(size_of::<Envelope>());
+                let (first, second) = rest.split_at_mut(parts[0].len());
+                head.copy_from_slice(envelope.as_bytes());
+                first.copy_from_slice(parts[0]);
+                second.copy_from_slice(parts[1]);
+                len
+            },
+        );
     }
 
-    #[inline]
+    #[inline(always)]
     fn transmit(&self, nic: &mut Nic, outbox: &mut Outbox, peer: &Peer, packet: Transmit) {
         let parts = [packet.header.as_bytes(), packet.body];
         self.post(nic, outbox, (Slot(packet.to.0), peer), Envelope::STREAM, parts);
@@ -91,13 +98,13 @@ impl Ud {
     }
 
     /// Whether the queue has room for a frame. Data leaves a slot for acknowledgements and control.
-    #[inline]
+    #[inline(always)]
     pub fn has_slot(&self, outbox: &Outbox, lane: Lane) -> bool {
         outbox.slots(self.queue()) > usize::from(lane == Lane::Data)
     }
 
     /// Sends a frame of at most `want` bytes, if the window and the queue have room.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &mut self,
         nic: &mut Nic,
@@ -111,13 +118,19 @@ impl Ud {
             return false;
         }
         let room = size_of::<FrameHead>() + want.min(max_frame(peer.address.mtu));
-        let frame = |room: &mut [u8]| {
-            let (head, payload) = room.split_at_mut(size_of::<FrameHead>());
-            let (header, used) = fill(payload);
-            head.copy_from_slice(peer.order.stamp(header, credits).as_bytes());
-            head.len() + used
-        };
-        let packet = self.reliable.send(slot.channel(), room, frame, || nic.now());
+        let packet = self.reliable.send(
+            slot.channel(),
+            room,
+            #[inline(always)]
+            |room| {
+                let (head, payload) = room.split_at_mut(size_of::<FrameHead>());
+                let (header, used) = fill(payload);
+                head.copy_from_slice(peer.order.stamp(header, credits).as_bytes());
+                head.len() + used
+            },
+            || nic.now(),
+        );
+        peer.tally.frames_sent += 1;
         peer.has_streamed = true;
         self.poster.transmit(nic, outbox, peer, packet);
         true

@@ -106,6 +106,7 @@ impl FrameHead {
 }
 
 /// What follows an envelope.
+#[derive(Clone, Copy)]
 pub enum Datagram<'a> {
     Stream(&'a PacketHeader, &'a [u8]),
     Goodbye { gave_up: bool, next_frame: Seq },

@@ -43,7 +43,7 @@ impl Channels {
     }
 
     /// The channel, unless it is resting.
-    #[inline]
+    #[inline(always)]
     pub fn working(&self, id: ChannelId) -> Option<&Channel> {
         match self.table[id.0 as usize] {
             Entry::Working(block) => Some(&self.pool[block as usize]),
@@ -60,18 +60,26 @@ impl Channels {
     }
 
     /// Pairs with `rest`.
-    #[inline]
+    #[inline(always)]
     pub fn wake(&mut self, id: ChannelId) -> &mut Channel {
+        let block = match self.table[id.0 as usize] {
+            Entry::Working(block) => block,
+            Entry::Resting(..) => self.take_block(id),
+        };
+        &mut self.pool[block as usize]
+    }
+
+    #[inline(never)]
+    fn take_block(&mut self, id: ChannelId) -> u32 {
         let entry = &mut self.table[id.0 as usize];
         let block = match entry {
-            Entry::Working(block) => *block as usize,
+            Entry::Working(block) => *block,
             Entry::Resting(sender, receiver) => {
-                let block = self.pool.insert(Channel::woken(sender, receiver));
-                *entry = Entry::Working(block as u32);
-                block
+                self.pool.insert(Channel::woken(sender, receiver)) as u32
             }
         };
-        &mut self.pool[block]
+        *entry = Entry::Working(block);
+        block
     }
 
     /// Gives back the block of a channel that waits for no time, if it also holds nothing.

@@ -87,13 +87,15 @@ pub struct Counts {
     pub window: u8,
 }
 
+type Timers = BinaryHeap<Reverse<(Nanos, ChannelId)>>;
+
 /// Every channel of one endpoint.
 #[derive(Default)]
 pub struct Reliable {
     channels: Channels,
     store: Store,
     due: VecDeque<ChannelId>,
-    timers: BinaryHeap<Reverse<(Nanos, ChannelId)>>,
+    timers: Timers,
     /// Whether any channel has had work since the last `trim`.
     was_used: bool,
 }
@@ -113,14 +115,14 @@ impl Reliable {
     }
 
     /// Whether [`send`](Self::send) may be called. An `urgent` packet may exceed the window a little.
-    #[inline]
+    #[inline(always)]
     pub fn has_room(&self, id: ChannelId, urgent: bool) -> bool {
         self.channels.working(id).is_none_or(|channel| channel.sender.has_room(&self.store, urgent))
     }
 
     /// Sends the body, of at least one byte, that `fill` writes into `room` bytes and measures.
     /// `now` is called about once per round trip.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &mut self,
         id: ChannelId,
@@ -130,9 +132,10 @@ impl Reliable {
     ) -> Transmit<'_> {
         debug_assert!(self.has_room(id, true));
         let packet = self.store.make(room, fill);
-        let emit = self.channels.wake(id).sender.launch(&mut self.store, packet, now);
-        self.schedule(id);
-        self.transmit(id, emit)
+        let channel = self.channels.wake(id);
+        let emit = channel.sender.launch(&mut self.store, packet, now);
+        set_timer(id, channel, &self.store, &mut self.due, &mut self.timers);
+        transmit(id, channel, &self.store, emit)
     }
 
     /// Adds a body, given in parts, to the stream whatever the window. A later poll sends it.
@@ -149,7 +152,7 @@ impl Reliable {
     }
 
     /// Takes a packet from the wire.
-    #[inline]
+    #[inline(always)]
     pub fn receive(
         &mut self,
         id: ChannelId,
@@ -157,19 +160,22 @@ impl Reliable {
         body: &[u8],
         now: Nanos,
     ) -> Arrival {
-        let Channel { sender, receiver, .. } = self.channels.wake(id);
+        let channel = self.channels.wake(id);
+        let Channel { sender, receiver, .. } = channel;
         if !sender.admits(header) || !receiver.admits(header, body) {
             self.schedule(id);
             return Arrival::Malformed;
         }
         sender.acknowledge(&mut self.store, header, now);
         let arrival = receiver.receive(&mut self.store, header, body, now);
-        self.schedule(id);
+        if !set_timer(id, channel, &self.store, &mut self.due, &mut self.timers) {
+            self.channels.rest(id);
+        }
         arrival
     }
 
     /// Moves the next body of the stream to `into`, if it came early and its turn has come.
-    #[inline]
+    #[inline(always)]
     pub fn release(&mut self, id: ChannelId, into: &mut Vec<u8>) -> bool {
         if self.channels.working(id).is_none() {
             return false;
@@ -237,7 +243,12 @@ impl Reliable {
             }
             let emit = sender.due(&mut self.store, now);
             if let Some(emit) = emit.or_else(|| (receiver.ack_at <= now).then(|| sender.empty(0))) {
-                return Some(Output::Transmit(self.transmit(id, emit)));
+                return Some(Output::Transmit(transmit(
+                    id,
+                    self.channels.wake(id),
+                    &self.store,
+                    emit,
+                )));
             }
             *wake_at = NEVER;
             self.due.pop_front();
@@ -285,24 +296,39 @@ impl Reliable {
         })
     }
 
-    #[inline]
-    fn transmit(&mut self, to: ChannelId, emit: Emit) -> Transmit<'_> {
-        let packet = emit.packet.map(|id| &self.store[id]);
-        let (seq, body) = packet.map_or((Seq(0), &[][..]), |packet| (packet.seq, packet.body()));
-        let header = self.channels.wake(to).receiver.header(emit.flags, emit.serial, seq);
-        Transmit { to, header, body }
-    }
-
-    /// A deadline that moves later leaves its timer alone, so steady traffic rarely touches the heap.
-    #[inline]
     fn schedule(&mut self, id: ChannelId) {
-        let channel = self.channels.wake(id);
-        let at = channel.sender.deadline(&self.store).min(channel.receiver.ack_at);
-        if at < channel.wake_at {
-            channel.wake_at = at;
-            if at == 0 { self.due.push_back(id) } else { self.timers.push(Reverse((at, id))) }
-        } else if channel.wake_at == NEVER {
+        if !set_timer(id, self.channels.wake(id), &self.store, &mut self.due, &mut self.timers) {
             self.channels.rest(id);
         }
     }
+}
+
+#[inline(always)]
+fn transmit<'a>(
+    to: ChannelId,
+    channel: &mut Channel,
+    store: &'a Store,
+    emit: Emit,
+) -> Transmit<'a> {
+    let packet = emit.packet.map(|id| &store[id]);
+    let (seq, body) = packet.map_or((Seq(0), &[][..]), |packet| (packet.seq, packet.body()));
+    Transmit { to, header: channel.receiver.header(emit.flags, emit.serial, seq), body }
+}
+
+/// Says whether the channel waits for any time. A deadline that moves later leaves its timer alone,
+/// so steady traffic rarely touches the heap.
+#[inline(always)]
+fn set_timer(
+    id: ChannelId,
+    channel: &mut Channel,
+    store: &Store,
+    due: &mut VecDeque<ChannelId>,
+    timers: &mut Timers,
+) -> bool {
+    let at = channel.sender.deadline(store).min(channel.receiver.ack_at);
+    if at < channel.wake_at {
+        channel.wake_at = at;
+        if at == 0 { due.push_back(id) } else { timers.push(Reverse((at, id))) }
+    }
+    channel.wake_at != NEVER
 }

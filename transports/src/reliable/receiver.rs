@@ -63,14 +63,14 @@ impl Receiver {
     }
 
     /// Whether a sender that keeps to the window could have sent this lately.
-    #[inline]
+    #[inline(always)]
     pub fn admits(&self, header: &PacketHeader, body: &[u8]) -> bool {
         let ahead = Seq(header.seq.get()).since(self.expected);
         (-HORIZON..HORIZON).contains(&Seq(header.serial.get()).since(self.newest_serial))
             && (body.is_empty() || (-HORIZON..MAX_WINDOW.into()).contains(&ahead))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn receive(
         &mut self,
         store: &mut Store,
@@ -106,6 +106,7 @@ impl Receiver {
     }
 
     /// Counts the gaps in the serials, and says whether the network delivered this one before.
+    #[inline(always)]
     fn note_serial(&mut self, serial: Seq, has_new_body: bool) -> bool {
         let ahead = serial.since(self.newest_serial);
         if ahead > 0 {
@@ -123,6 +124,7 @@ impl Receiver {
         repeated
     }
 
+    #[inline(never)]
     fn hold(&mut self, store: &mut Store, seq: Seq, body: &[u8]) {
         let id = store.make(body.len(), |room| {
             room.copy_from_slice(body);

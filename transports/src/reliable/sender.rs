@@ -134,12 +134,12 @@ impl Sender {
     }
 
     /// Whether a new packet could go at once.
-    #[inline]
+    #[inline(always)]
     pub fn has_room(&self, store: &Store, urgent: bool) -> bool {
         self.backlog.is_empty() && self.room(store, urgent) > 0
     }
 
-    #[inline]
+    #[inline(always)]
     fn room(&self, store: &Store, urgent: bool) -> i32 {
         let span = self.flight.first().map_or(0, |id| self.next_seq.since(store[id].seq));
         let by_window = i32::from(self.window.size()) - i32::from(self.in_flight);
@@ -152,7 +152,7 @@ impl Sender {
     }
 
     /// Sends a packet for the first time. The clock is read about once per round trip.
-    #[inline]
+    #[inline(always)]
     pub fn launch(&mut self, store: &mut Store, id: PacketId, now: impl FnOnce() -> Nanos) -> Emit {
         let serial = self.next_serial.advance();
         let packet = &mut store[id];
@@ -170,14 +170,14 @@ impl Sender {
     }
 
     /// Whether the header speaks only of what was really sent, and lately.
-    #[inline]
+    #[inline(always)]
     pub fn admits(&self, header: &PacketHeader) -> bool {
         let sacked = (u64::BITS - header.sack.get().leading_zeros()) as i32;
         (sacked..HORIZON).contains(&self.next_seq.since(Seq(header.ack.get())))
             && (1..HORIZON).contains(&self.next_serial.since(Seq(header.echo.get())))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn acknowledge(&mut self, store: &mut Store, header: &PacketHeader, now: Nanos) {
         (self.acquainted, self.unanswered, self.waited, self.last_heard) = (true, 0, 0, now);
         let (ack, echo) = (Seq(header.ack.get()), Seq(header.echo.get()));
@@ -213,6 +213,7 @@ impl Sender {
         }
     }
 
+    #[inline(never)]
     fn find_gaps(&mut self, store: &mut Store, header: &PacketHeader, now: Nanos) {
         let (ack, echo) = (Seq(header.ack.get()), Seq(header.echo.get()));
         let mut flight = self.flight;
@@ -236,6 +237,7 @@ impl Sender {
         }
     }
 
+    #[inline(always)]
     fn interval(&self) -> Nanos {
         // The first few come quickly, because on a lossy path a probe or its answer is often lost.
         let backed_off = self.delay.timeout() << self.unanswered.saturating_sub(2).min(20);
@@ -268,6 +270,7 @@ impl Sender {
         (self.probe_at <= now).then(|| self.probe(now))
     }
 
+    #[inline(always)]
     fn backlog_may_go(&self, store: &Store) -> bool {
         !self.backlog.is_empty() && self.room(store, true) > 0
     }
@@ -307,7 +310,7 @@ impl Sender {
         Emit { flags, serial: self.next_serial.advance(), packet: None }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn deadline(&self, store: &Store) -> Nanos {
         if self.backlog_may_go(store) { 0 } else { self.repair_at.min(self.probe_at) }
     }

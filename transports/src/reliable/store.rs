@@ -25,6 +25,7 @@ pub(super) struct Packet {
 }
 
 impl Packet {
+    #[inline(always)]
     pub fn body(&self) -> &[u8] {
         &self.buffer[..self.len as usize]
     }
@@ -60,7 +61,7 @@ pub(super) struct Store {
 
 impl Store {
     /// Makes a packet of what `fill` writes into `room` bytes. Pairs with `free`.
-    #[inline]
+    #[inline(always)]
     pub fn make(&mut self, room: usize, fill: impl FnOnce(&mut [u8]) -> usize) -> PacketId {
         let id = self.free.pop().unwrap_or_else(|| self.grow());
         let packet = &mut self[id];
@@ -101,12 +102,14 @@ impl Store {
         self.packets.len() - self.free.len()
     }
 
+    #[inline(always)]
     pub fn push(&mut self, list: &mut List, id: PacketId) {
         let last = (!list.is_empty()).then_some(list.tail);
         self.insert(list, last, id);
     }
 
     /// Links `id` in behind `after`, or at the head.
+    #[inline(always)]
     pub fn insert(&mut self, list: &mut List, after: Option<PacketId>, id: PacketId) {
         let link = match after {
             Some(after) => &mut self[after].next,

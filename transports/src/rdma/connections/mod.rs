@@ -54,7 +54,7 @@ impl Connections {
     }
 
     /// Counts traffic to a peer, and asks for a connection if that has earned one.
-    #[inline]
+    #[inline(always)]
     pub fn count_sent(&mut self, hub: &mut Hub, slot: Slot, frames: u16) {
         let peer = &hub.peers[slot];
         if !peer.is_on_ud() {

@@ -13,11 +13,13 @@ use slab::Slab;
 use smallvec::SmallVec;
 
 pub use self::queue::Owner;
-use self::queue::{Holds, Queue, State};
-use super::nic::{Block, Nic, Request};
+use self::queue::{Budget, Holds, Queue, State};
+use super::nic::{Block, Nic};
 use super::peer::Slot;
 use super::wire::CLASS_BYTES;
-use crate::device::{self, Op, QpNum, QpSpec, QueuePair, Remote, SendRequest, Sge, Status, Target};
+use crate::device::{
+    self, Op, Qp, QpNum, QpSpec, QueuePair, Remote, SendRequest, Sge, Status, Target,
+};
 use crate::reliable::Nanos;
 
 /// The most bytes that are sent inline.
@@ -46,8 +48,7 @@ struct Pool {
 pub struct Outbox {
     queues: Slab<Queue>,
     pools: [Pool; 3],
-    budget: usize,
-    spare: usize,
+    budget: Budget,
     retiring: Vec<QueueId>,
     pub notices: VecDeque<Notice>,
 }
@@ -55,8 +56,9 @@ pub struct Outbox {
 impl Outbox {
     pub fn new(blocks: [Block; 3], budget: u32) -> Self {
         let pools = blocks.map(|block| Pool { free: (0..block.count()).collect(), block });
-        let (budget, notices) = (budget as usize, VecDeque::new());
-        Self { queues: Slab::new(), pools, budget, spare: budget, retiring: Vec::new(), notices }
+        let (budget, notices) =
+            (Budget { total: budget as usize, spare: budget as usize }, VecDeque::new());
+        Self { queues: Slab::new(), pools, budget, retiring: Vec::new(), notices }
     }
 
     /// Makes a queue pair that can send. Pairs with `retire`.
@@ -74,23 +76,23 @@ impl Outbox {
     }
 
     /// How many requests the queue could take, buffers aside.
-    #[inline]
+    #[inline(always)]
     pub fn slots(&self, id: QueueId) -> usize {
         let queue = &self.queues[id.0 as usize];
         let in_budget =
-            queue.owner == Owner::Ud || queue.may_take(queue.requests.len(), self.spare);
+            queue.owner == Owner::Ud || queue.may_take(queue.requests.len(), self.budget.spare);
         if queue.state == State::Open && in_budget { queue.depth - queue.requests.len() } else { 0 }
     }
 
     /// Whether `send` may be called. On UD a slot is enough, since each has a buffer.
-    #[inline]
+    #[inline(always)]
     pub fn has_room(&self, id: QueueId, pool: usize) -> bool {
         let queue = &self.queues[id.0 as usize];
         self.slots(id) > 0 && queue.may_take(queue.buffers[pool], self.pools[pool].free.len())
     }
 
     /// Sends the bytes, at least one, that `fill` writes into `room` bytes and measures.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &mut self,
         nic: &mut Nic,
@@ -99,12 +101,13 @@ impl Outbox {
         room: usize,
         fill: impl FnOnce(&mut [u8]) -> usize,
     ) {
-        let buffers = &mut self.pools[pool];
+        let (queue, buffers) = (&mut self.queues[id.0 as usize], &mut self.pools[pool]);
         let index = *buffers.free.last().expect("the caller has checked for room");
+        let whole = buffers.block.sge(index, room);
         // SAFETY: a free buffer is in no request.
         let len = fill(unsafe { buffers.block.get_mut(index, room) });
-        let sges = &[buffers.block.sge(index, len)];
-        let queue = &mut self.queues[id.0 as usize];
+        assert!(len <= room);
+        let sges = &[Sge { len: len as u32, ..whole }];
         let inline = len <= queue.inline;
         let (mut holds, mut signalled) = (Holds::Nothing, false);
         // A frame on XRC is kept even if inline: another peer's failure may make us send it again.
@@ -114,10 +117,11 @@ impl Outbox {
             holds = Holds::Buffer { pool: pool as u8, index, len: len as u16 };
             signalled = pool == 1 || 2 * buffers.free.len() <= buffers.block.count() as usize;
         }
-        let (number, signalled) = self.enter(id, peer, holds, signalled);
+        let (number, signalled) = queue.enter(&mut self.budget, id, peer, holds, signalled);
+        let qp = queue.pair.qp;
         let request = SendRequest { id: number, op: Op::Send, target, sges, signalled, inline };
         // SAFETY: the buffer is copied inline, or stays out of the pool until the slot is free.
-        unsafe { self.post(nic, id, &[request]) };
+        unsafe { self.post(nic, (id, qp), &[request]) };
     }
 
     /// Sends at most [`BATCH`] datagrams in one call. Each is what `fill` writes into a buffer of
@@ -152,7 +156,7 @@ impl Outbox {
             })
             .collect();
         // SAFETY: the buffers stay out of the pool, and the caller keeps the pieces.
-        unsafe { self.post(nic, id, &requests) };
+        unsafe { self.post(nic, (id, self.pair(id).qp), &requests) };
         self.queues[id.0 as usize].next_number
     }
 
@@ -175,37 +179,30 @@ impl Outbox {
         let (op, sges) = (Op::Read(from), sge.as_slice());
         let request = SendRequest { id: number, op, target, sges, signalled, inline: false };
         // SAFETY: the caller keeps the piece.
-        unsafe { self.post(nic, id, &[request]) };
+        unsafe { self.post(nic, (id, self.pair(id).qp), &[request]) };
     }
 
-    /// Takes a slot. Gives the request's id, and whether to signal it.
-    #[inline]
     fn enter(&mut self, id: QueueId, peer: Slot, holds: Holds, signalled: bool) -> (u64, bool) {
-        let queue = &mut self.queues[id.0 as usize];
-        let connected = queue.owner != Owner::Ud;
-        self.spare -= usize::from(connected);
-        let signalled = signalled
-            || queue.unsignalled + 1 >= queue.signal_every
-            || (connected && 2 * self.spare <= self.budget);
-        queue.unsignalled = if signalled { 0 } else { queue.unsignalled + 1 };
-        queue.requests.push_back((peer, holds));
-        queue.next_number = queue.next_number.wrapping_add(1);
-        (Request::Send { queue: id.0, number: queue.next_number }.id(), signalled)
+        self.queues[id.0 as usize].enter(&mut self.budget, id, peer, holds, signalled)
     }
 
-    #[inline]
-    unsafe fn post(&mut self, nic: &mut Nic, id: QueueId, requests: &[SendRequest]) {
-        let qp = self.queues[id.0 as usize].pair.qp;
+    #[inline(always)]
+    unsafe fn post(&mut self, nic: &mut Nic, (id, qp): (QueueId, Qp), requests: &[SendRequest]) {
         // SAFETY: the callers keep the pieces valid.
         if let Err(error) = unsafe { nic.device.post_send(qp, requests) } {
-            log::error!("{}: {error}", nic.device.name());
-            let newest = self.queues[id.0 as usize].requests.back().map(|request| request.0);
-            self.fail(id, newest, Some(Status::LocalOperation));
+            self.refused(nic, id, error);
         }
     }
 
+    #[cold]
+    fn refused(&mut self, nic: &Nic, id: QueueId, error: device::PostError) {
+        log::error!("{}: {error}", nic.device.name());
+        let newest = self.queues[id.0 as usize].requests.back().map(|request| request.0);
+        self.fail(id, newest, Some(Status::LocalOperation));
+    }
+
     /// Takes a completion, which also stands for the unsignalled requests before it.
-    #[inline]
+    #[inline(never)]
     pub fn complete(&mut self, queue: u32, number: u32, status: Result<(), Status>) {
         let id = QueueId(queue);
         let Some(queue) = self.queues.get(id.0 as usize).filter(|q| q.state == State::Open) else {
@@ -223,8 +220,13 @@ impl Outbox {
     #[inline]
     fn release(&mut self, id: QueueId, count: usize, complete: bool) {
         let queue = &mut self.queues[id.0 as usize];
-        self.spare += if queue.owner == Owner::Ud { 0 } else { count };
-        for (_, holds) in queue.requests.drain(..count) {
+        self.budget.spare += if queue.owner == Owner::Ud { 0 } else { count };
+        let released = queue.requests.drain(..count);
+        if queue.holding == 0 {
+            return;
+        }
+        for (_, holds) in released {
+            queue.holding -= usize::from(!matches!(holds, Holds::Nothing));
             match holds {
                 Holds::Nothing => {}
                 Holds::Buffer { pool, index, .. } => {

@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
-use super::BATCH;
+use super::{BATCH, QueueId};
 use crate::device::{QueuePair, SendQueue};
-use crate::rdma::nic::{Nic, Sweep, note};
+use crate::rdma::nic::{Nic, Request, Sweep, note};
 use crate::rdma::nodes::NodeId;
 use crate::rdma::peer::Slot;
 use crate::reliable::Nanos;
@@ -39,6 +39,12 @@ pub enum State {
     Destroyed(Sweep),
 }
 
+/// The requests that all connected queues together may have, and how many of them are free.
+pub struct Budget {
+    pub total: usize,
+    pub spare: usize,
+}
+
 pub struct Queue {
     pub pair: QueuePair,
     pub owner: Owner,
@@ -48,6 +54,8 @@ pub struct Queue {
     pub inline: usize,
     /// Outstanding requests, oldest first.
     pub requests: VecDeque<(Slot, Holds)>,
+    /// How many of them hold something.
+    pub holding: usize,
     pub next_number: u32,
     pub unsignalled: usize,
     pub signal_every: usize,
@@ -64,11 +72,34 @@ impl Queue {
             depth: send.depth as usize,
             inline: send.inline as usize,
             requests: VecDeque::with_capacity(send.depth as usize),
+            holding: 0,
             next_number: 0,
             unsignalled: 0,
             signal_every: BATCH.min(send.depth as usize / 2),
             buffers: [0; 3],
         }
+    }
+
+    /// Takes a slot. Gives the request's id, and whether to signal it.
+    #[inline(always)]
+    pub fn enter(
+        &mut self,
+        budget: &mut Budget,
+        id: QueueId,
+        peer: Slot,
+        holds: Holds,
+        signalled: bool,
+    ) -> (u64, bool) {
+        let connected = self.owner != Owner::Ud;
+        budget.spare -= usize::from(connected);
+        let signalled = signalled
+            || self.unsignalled + 1 >= self.signal_every
+            || (connected && 2 * budget.spare <= budget.total);
+        self.unsignalled = if signalled { 0 } else { self.unsignalled + 1 };
+        self.holding += usize::from(!matches!(holds, Holds::Nothing));
+        self.requests.push_back((peer, holds));
+        self.next_number = self.next_number.wrapping_add(1);
+        (Request::Send { queue: id.0, number: self.next_number }.id(), signalled)
     }
 
     pub fn awaits_completion(&self) -> bool {
