@@ -43,7 +43,15 @@ fn counted_send(engine: &mut Engine, count: usize) {
         if !engine.send_now(PEER, 0, 0, data) {
             // SAFETY: the bytes are static.
             let source = unsafe { Source::new(data.as_ptr(), data.len(), None) };
-            let send = Send { source, bits: 0, token: 0, peer: PEER, word: 0, synchronous: false };
+            let send = Send {
+                source,
+                bits: 0,
+                token: 0,
+                peer: PEER,
+                word: 0,
+                synchronous: false,
+                awaited: false,
+            };
             engine.send(send).unwrap();
         }
     }
