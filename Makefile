@@ -7,6 +7,7 @@
 # make sweep ARGS=...       the same for every size up to 16 MiB, with plots under target/
 # make compare-udp          udp against ob1 over TCP, between two network namespaces
 # make bench-softroce       RC and UD against UCX, in an emulated guest
+# make count-instructions   what a small message over RC and UD costs outside the device
 #
 # Each installs the Debian or Ubuntu packages that it lacks.
 
@@ -54,7 +55,7 @@ MEMCHECK := TAGWIRE_TRANSPORTS=shm $(LIMITED) $(CARGO) test --locked --workspace
 	--exclude tagwire-mpi-tests --config "target.'cfg(unix)'.runner = '$(VALGRIND)'"
 
 .PHONY: all run test stress-seeds compare sweep compare-udp bench-softroce install stage program
-.PHONY: component clean $(CHECKS)
+.PHONY: count-instructions component clean $(CHECKS)
 .PHONY: build-mpi-tests build-packages mpi-packages test-packages
 # cargo is parallel already, and apt takes one caller at a time.
 .NOTPARALLEL:
@@ -147,6 +148,10 @@ compare-udp: stage
 bench-softroce: program
 	@scripts/install-packages $(GUEST_PACKAGES) ucx-utils
 	benches/compare-softroce "$(RELEASE)/tagwire"
+
+count-instructions: build-packages
+	@scripts/install-packages valgrind
+	$(LIMITED) $(CARGO) bench --locked -p tagwire --bench instructions
 
 stress-seeds: build-packages
 	$(LIMITED) $(CARGO) test --locked -p tagwire-cli --test program -- --ignored --nocapture a_thousand_seeds
