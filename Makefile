@@ -66,12 +66,12 @@ run: program
 	"$(RELEASE)/tagwire" bench latency
 	"$(RELEASE)/tagwire" bench bw
 
-# The Rust tests spend much of their time waiting, so the checks that only compile run beside them.
-test: test-packages
+# The Rust tests spend much of their time waiting, so the release build runs beside them.
+test: $(STATIC_CHECKS)
 	$(RUST_TESTS) --no-run
-	nice -n 19 $(MAKE) $(STATIC_CHECKS) build-mpi-tests >"$(TARGET)/checks.log" 2>&1 & checks=$$!; \
+	nice -n 19 $(MAKE) stage >"$(TARGET)/stage.log" 2>&1 & build=$$!; \
 		$(MAKE) test-rust; status=$$?; \
-		wait $$checks || status=1; cat "$(TARGET)/checks.log"; exit $$status
+		wait $$build || status=1; cat "$(TARGET)/stage.log"; exit $$status
 	$(MAKE) test-valgrind test-mpi
 
 program: build-packages

@@ -63,13 +63,16 @@ fn a_program_that_polls_seldom_soon_hears_a_stranger_on_the_network() {
     let ours = open(&[("transports", "shm,udp"), ("devices", "lo")]);
     let theirs = open(&[("transports", "udp"), ("devices", "lo"), ("progress", "thread")]);
     ours.progress();
-    theirs.context(0).send(theirs.add_peer(ours.address()).unwrap(), 1, b"x").unwrap();
+    let us = theirs.add_peer(ours.address()).unwrap();
+    let mut send = theirs.context(0).isend(us, 1, vec![7u8]).unwrap();
     let heard = |_| {
         std::thread::sleep(std::time::Duration::from_millis(15));
         ours.context(0).iprobe(None, 1).unwrap().is_some()
     };
     // A spinning program looks at an unused network once in 256 polls.
     assert!((0..200).any(heard));
+    send.wait().unwrap();
+    drop(send);
     std::thread::scope(|threads| {
         threads.spawn(|| drop(theirs));
         drop(ours);
