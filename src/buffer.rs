@@ -30,13 +30,14 @@ pub(crate) mod sealed {
 use sealed::{AsSource, AsTarget};
 
 /// Data to send: `&[T]`, `&[T; N]`, `&Vec<T>`, `Vec<T>`, `Box<[T]>` or `Arc<[T]>` of a plain `T`
-/// (one that is [`IntoBytes`]), a [`Packed`], or a [`RawBuffer`].
+/// (one that is [`IntoBytes`]), a [`Memory`](crate::Memory) or a reference to one, a [`Packed`], or
+/// a [`RawBuffer`].
 pub trait SendBuffer: AsSource + Send {}
 impl<B: AsSource + Send> SendBuffer for B {}
 
 /// Room to receive into: `&mut [T]`, `&mut [T; N]`, `&mut Vec<T>`, `Vec<T>` or `Box<[T]>` of a
-/// plain `T` (one that is [`FromBytes`]), a [`Packed`], or a [`RawBuffer`]. A vector's length is
-/// its room, and does not change.
+/// plain `T` (one that is [`FromBytes`]), a [`Memory`](crate::Memory) or a `&mut` to one, a
+/// [`Packed`], or a [`RawBuffer`]. A vector's length is its room, and does not change.
 pub trait RecvBuffer: AsTarget + Send {}
 impl<B: AsTarget + Send> RecvBuffer for B {}
 

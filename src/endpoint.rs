@@ -11,7 +11,7 @@ use tagwire_rendezvous::Target;
 use crate::driver::{Driver, Sleep, Waiter};
 use crate::engine::{Engine, Found};
 use crate::operations::{Operations, Scope};
-use crate::{Context, Error, Peer, Result, Settings};
+use crate::{Context, Error, Memory, Peer, Result, Settings};
 
 /// Marks an endpoint that one thread uses at a time, and that so needs no lock.
 #[derive(Debug)]
@@ -127,6 +127,27 @@ impl<T> Endpoint<T> {
     /// The space of messages with this number. A message matches only receives of its own context.
     pub fn context(&self, id: u32) -> Context<'_, 'static, T> {
         Context::new(self, id)
+    }
+
+    /// A buffer of `len` zeroes that this endpoint's peers on the host copy from and to with no
+    /// system call, and that is registered with its RDMA ports. Making one is slow, so keep it.
+    ///
+    /// ```
+    /// let endpoint = tagwire::Endpoint::open()?;
+    /// let (world, me) = (endpoint.context(0), endpoint.add_peer(endpoint.address())?);
+    /// let (mut data, mut room) = (endpoint.alloc(1 << 20)?, endpoint.alloc(2 << 20)?);
+    /// data.fill(7);
+    /// let mut send = world.isend(me, 1, data)?;
+    /// world.recv(me, 1, &mut room[1 << 20..])?;
+    /// send.wait()?;
+    /// assert_eq!((room[0], room[1 << 20]), (0, 7));
+    /// # Ok::<(), tagwire::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Error::Alloc`] beyond 4096 buffers at a time, or half of the host's memory in all.
+    pub fn alloc(&self, len: usize) -> Result<Memory> {
+        self.with(|it| it.engine.alloc(len))
     }
 
     /// Moves messages along without waiting, and says whether anything happened.

@@ -67,6 +67,9 @@ pub enum Error {
     /// A multicast group could not be joined or sent to.
     #[error("multicast failed: {0}")]
     Multicast(String),
+    /// The endpoint's allocator gave no buffer.
+    #[error("cannot allocate {0}")]
+    Alloc(String),
     /// The endpoint was shut down by a panic, or has been closed.
     #[error("the endpoint is closed")]
     Closed,

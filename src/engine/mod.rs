@@ -5,6 +5,7 @@
 //! taker of a completion may start new operations at once.
 
 mod adapter;
+mod allocator;
 mod arrivals;
 mod choice;
 mod directory;
@@ -37,6 +38,7 @@ use tagwire_transports::shm::Watch;
 use tagwire_transports::{PeerId, Transport};
 
 pub use self::adapter::Simulated;
+use self::allocator::Allocator;
 use self::arrivals::{Arrivals, Queues};
 use self::directory::Directory;
 use self::explain::Explainer;
@@ -45,7 +47,7 @@ use self::routes::Routes;
 pub(crate) use self::routes::random_id;
 pub use self::survey::Survey;
 use crate::roster::Roster;
-use crate::{Result, Settings, Status};
+use crate::{Memory, Result, Settings, Status};
 
 /// A message that a probe found.
 #[derive(Clone, Copy, Debug)]
@@ -94,6 +96,7 @@ pub struct Engine {
     routes: Routes,
     arrivals: Arrivals,
     claimed: Slab<(Envelope, Message)>,
+    allocator: Allocator,
     activity: Activity,
     /// The latest probe that found nothing, for the stall report.
     failed_probe: Option<(Pattern, Activity)>,
@@ -140,6 +143,7 @@ impl Engine {
             routes,
             arrivals,
             claimed: Slab::new(),
+            allocator: Allocator::default(),
             activity: Activity::default(),
             failed_probe: None,
             shortcuts: 0,
@@ -147,6 +151,11 @@ impl Engine {
             report,
             owner,
         }
+    }
+
+    /// See [`Endpoint::alloc`](crate::Endpoint::alloc).
+    pub fn alloc(&mut self, len: usize) -> Result<Memory> {
+        self.allocator.alloc(&mut self.routes, len)
     }
 
     /// What peers need to reach this endpoint.

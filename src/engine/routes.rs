@@ -174,6 +174,10 @@ impl Routes {
         )
     }
 
+    pub fn shm(&mut self) -> Option<&mut Shm> {
+        self.shm.as_mut()
+    }
+
     /// Shared memory, if that is all that is in use, and the rest is polled often enough.
     #[inline(always)]
     pub fn only_shm(&mut self) -> Option<&mut Shm> {
@@ -285,9 +289,9 @@ impl Transport for Routes {
         )
     }
 
-    fn prefers_frames(&mut self, link: LinkId, len: usize, awaited: bool) -> bool {
+    fn prefers_frames(&mut self, link: LinkId, data: *const u8, len: usize, awaited: bool) -> bool {
         let is_free = self.eager_limit.is_none();
-        is_free && self.shm.as_mut().is_some_and(|shm| shm.prefers_frames(link, len, awaited))
+        is_free && self.shm.as_mut().is_some_and(|shm| shm.prefers_frames(link, data, len, awaited))
     }
 
     fn is_congested(&mut self, link: LinkId) -> bool {

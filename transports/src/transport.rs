@@ -153,7 +153,13 @@ pub trait Transport {
     /// Whether a contiguous message above the link's eager limit is better sent at once even so.
     /// It is asked once for each, and its answer may change. Unless the message is `awaited`, its
     /// sender may make no further call for long.
-    fn prefers_frames(&mut self, _link: LinkId, _len: usize, _awaited: bool) -> bool {
+    fn prefers_frames(
+        &mut self,
+        _link: LinkId,
+        _data: *const u8,
+        _len: usize,
+        _awaited: bool,
+    ) -> bool {
         false
     }
 

@@ -3,6 +3,9 @@
 //! As in OSU, all the messages of a window share one buffer. When they are validated each has its
 //! own, or only the last could be checked.
 
+use std::ptr::NonNull;
+use std::slice;
+
 use tagwire::{Context, Peer, RawBuffer, Request};
 
 use super::payload::Message;
@@ -48,7 +51,7 @@ impl<'a, T> Link<'a, T> {
             tag: 1,
             partner: team.partner()?,
             in_flight: Vec::with_capacity(window),
-            slots: Slots::new(size, if sender.is_some() { window } else { 1 })?,
+            slots: Slots::new(team, size, if sender.is_some() { window } else { 1 })?,
             window,
             next: sender.map(|sender| Message { sender, number: 0 }),
         })
@@ -134,21 +137,32 @@ impl<T> Drop for Link<'_, T> {
     fn drop(&mut self) {
         // A dropped request runs on, and waiting for a partner that has failed might never end.
         if !self.in_flight.is_empty() {
-            std::mem::take(&mut self.slots.memory).leak();
+            std::mem::forget(std::mem::replace(&mut self.slots.owner, Box::new(())));
         }
     }
 }
 
 /// Message buffers side by side from a page boundary. A lone one stands for every index.
 struct Slots {
-    memory: Vec<u8>,
-    start: usize,
+    /// Keeps the memory, of whichever kind.
+    owner: Box<dyn Send>,
+    start: NonNull<u8>,
+    len: usize,
     size: usize,
     stride: usize,
 }
 
+// SAFETY: `start` leads into memory that `owner` has to itself.
+unsafe impl Send for Slots {}
+
 impl Slots {
-    fn new(size: usize, count: usize) -> Result<Slots> {
+    fn new<T>(team: &Team<T>, size: usize, count: usize) -> Result<Slots> {
+        let stride = if count == 1 { 0 } else { size };
+        if let Some(mut memory) = team.alloc(size * count)? {
+            memory.fill(b'a');
+            let start = NonNull::from(&mut *memory).cast();
+            return Ok(Slots { owner: Box::new(memory), start, len: size * count, size, stride });
+        }
         let bytes = size * count + PAGE;
         let mut memory: Vec<u8> = Vec::new();
         memory
@@ -156,12 +170,17 @@ impl Slots {
             .map_err(|_| format!("no memory for {count} x {size} bytes; lower --sizes"))?;
         // Not zero, which could leave every page mapped to the same one.
         memory.resize(bytes, b'a');
-        let start = memory.as_ptr().addr().wrapping_neg() % PAGE;
-        Ok(Slots { memory, start, size, stride: if count == 1 { 0 } else { size } })
+        let skip = memory.as_ptr().addr().wrapping_neg() % PAGE;
+        let start = NonNull::from(&mut memory[skip..]).cast();
+        Ok(Slots { owner: Box::new(memory), start, len: size * count, size, stride })
     }
 
     fn get(&mut self, index: usize) -> &mut [u8] {
-        &mut self.memory[self.start + index * self.stride..][..self.size]
+        assert!(index * self.stride + self.size <= self.len);
+        // SAFETY: the slot lies within the memory, which is borrowed with `self`.
+        unsafe {
+            slice::from_raw_parts_mut(self.start.as_ptr().add(index * self.stride), self.size)
+        }
     }
 
     /// # Safety
@@ -169,12 +188,7 @@ impl Slots {
     /// `index` must be in the window, and `self` must not be dropped, nor `get` called, while a
     /// transfer uses the buffer.
     unsafe fn raw(&mut self, index: usize) -> RawBuffer {
-        // SAFETY: the slot lies within `memory`, and the caller keeps it alive and unborrowed.
-        unsafe {
-            RawBuffer::new(
-                self.memory.as_mut_ptr().add(self.start + index * self.stride),
-                self.size,
-            )
-        }
+        // SAFETY: the slot lies within the memory, and the caller keeps it alive and unborrowed.
+        unsafe { RawBuffer::new(self.start.as_ptr().add(index * self.stride), self.size) }
     }
 }

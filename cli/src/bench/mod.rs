@@ -45,6 +45,9 @@ pub struct Args {
     /// Check every byte of every message; the figures then include the checking
     #[arg(long, global = true)]
     validate: bool,
+    /// Take message buffers from tagwire's allocator
+    #[arg(long, global = true)]
+    alloc: bool,
     /// Print one JSON object instead of a table
     #[arg(long, global = true)]
     json: bool,
@@ -163,6 +166,9 @@ impl Args {
         let is_matching = matches!(self.benchmark, Benchmark::Matching(_));
         let default = if is_matching { "1:64K" } else { "1:4M" };
         let Sizes(sizes) = self.sizes.clone().map_or_else(|| default.parse(), Ok)?;
+        if is_matching && self.alloc {
+            return Err("matching moves no large message; drop --alloc".into());
+        }
         if is_matching {
             sizes.iter().try_for_each(|&depth| matching::check_depth(depth))?;
         }
@@ -224,7 +230,7 @@ fn take_part<T>(args: &Args, sizes: &[usize], job: Job<T>, row: Row<T>) -> Resul
         );
     }
     args.benchmark.check_ranks(job.size())?;
-    measure(args, sizes, &Team::new(&job), row)
+    measure(args, sizes, &Team::new(&job, args.alloc), row)
         .map_err(|error| format!("rank {}: {error}", job.rank()))?;
     ManuallyDrop::into_inner(job).close()?;
     Ok(ExitCode::SUCCESS)

@@ -60,6 +60,7 @@ impl Report {
             ("version", json!(env!("CARGO_PKG_VERSION"))),
             ("ranks", json!(ranks)),
             ("validate", json!(args.validate)),
+            ("alloc", json!(args.alloc)),
         ];
         let window = ("window", json!(WINDOW));
         let (across, columns, more): (_, &[Column], _) = match args.benchmark {

@@ -2,7 +2,7 @@
 //!
 //! As in OSU, the lower half of the ranks leads, and rank `r` is paired with `r + size / 2`.
 
-use tagwire::{Context, Job, OneThread, Peer};
+use tagwire::{Context, Job, Memory, OneThread, Peer};
 
 use crate::Result;
 
@@ -12,11 +12,18 @@ pub struct Team<'a, T = OneThread> {
     job: &'a Job<T>,
     /// Context 0, which no measured message uses.
     control: Context<'a, 'static, T>,
+    /// Whether message buffers come from the endpoint's allocator.
+    alloc: bool,
 }
 
 impl<'a, T> Team<'a, T> {
-    pub fn new(job: &'a Job<T>) -> Self {
-        Team { job, control: job.endpoint().context(0) }
+    pub fn new(job: &'a Job<T>, alloc: bool) -> Self {
+        Team { job, control: job.endpoint().context(0), alloc }
+    }
+
+    /// A buffer from the endpoint's allocator, if the benchmark is to use that.
+    pub fn alloc(&self, len: usize) -> Result<Option<Memory>> {
+        Ok(self.alloc.then(|| self.job.endpoint().alloc(len)).transpose()?)
     }
 
     pub fn size(&self) -> usize {

@@ -42,8 +42,8 @@ pub(super) enum Step {
     Write(usize),
     /// An `ASK` for this much credit.
     Ask(Cost),
-    /// A call of `chosen`, for a message of this length that is awaited or not.
-    Choose(usize, bool),
+    /// A call of `chosen`, for a message of these bytes that is awaited or not.
+    Choose(*const u8, usize, bool),
     /// A call of `exposed`.
     Expose(*const u8, usize),
     Nothing,
@@ -98,10 +98,10 @@ impl Backlog {
         let len = send.source.len();
         if let Stage::Fresh = self.stage {
             if len > eager_limit.max(Self::SMALL)
-                && send.source.bytes().is_some()
+                && let Some(data) = send.source.bytes()
                 && (send.awaited || allowance.covers(Cost::of(len)))
             {
-                return Step::Choose(len, send.awaited);
+                return Step::Choose(data.as_ptr(), len, send.awaited);
             }
             self.chosen(len <= eager_limit);
         }

@@ -114,8 +114,8 @@ impl Queues {
                     self.tell(Control::Request(Request::Ask(need)));
                     continue;
                 }
-                Step::Choose(len, awaited) => {
-                    self.backlog.chosen(via.prefers_frames(link, len, awaited));
+                Step::Choose(data, len, awaited) => {
+                    self.backlog.chosen(via.prefers_frames(link, data, len, awaited));
                     continue;
                 }
                 Step::Expose(data, len) => {

@@ -26,7 +26,7 @@ use self::bonds::Bonds;
 use self::junction::Junction;
 pub use self::open::{Port, share};
 use crate::multicast::{Groups, Multicast};
-use crate::pins::Span;
+use crate::pins::{Access, Span};
 use crate::rdma::{Carrier, Config, OpenError, Rdma, Unreachable};
 use crate::reliable::Nanos;
 use crate::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
@@ -114,6 +114,16 @@ impl Rails {
     /// the same.
     pub fn reach(&self, address: &[u8]) -> Result<Carrier, Unreachable> {
         Ok(self.ours.meet(&Ports::parse(address).ok_or(Unreachable::Malformed)?)?.0)
+    }
+
+    /// Has each port's cache hold a buffer for sending and for receiving, if its budget allows.
+    pub fn register(&mut self, buffer: &[u8]) {
+        let span = Span::new(buffer.as_ptr(), buffer.len());
+        for port in self.ports.iter_mut().filter(|port| span.len <= port.pin_budget() / 2) {
+            // A buffer that is refused now is tried again when it is used, like any other.
+            let pins = [Access::RemoteRead, Access::LocalWrite].map(|it| port.nic().pin(span, it));
+            port.nic().unpin(pins.into_iter().flatten());
+        }
     }
 
     /// Each port, for its state and counts.

@@ -55,6 +55,8 @@ pub(super) struct Lobby {
     pub large_ring_wanted: AtomicU32,
     /// Per large ring: its sender's seat plus one, or zero. The owner of the segment frees it.
     pub large_rings: [AtomicU32; LARGE_RINGS],
+    /// The descriptor and inode of the owner's heap, once it has one.
+    pub heap: AtomicU64,
     /// Non-zero when some entry of `bells` may be.
     pub bell: Apart<AtomicU32>,
     /// Set while the owner sleeps until the bell rings.

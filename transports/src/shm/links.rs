@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::address::Address;
 use super::alarm::Alarm;
+use super::direct::Place;
 use super::inbox::Inbox;
 use super::outbound::Outbound;
 use super::process::Process;
@@ -43,8 +44,17 @@ impl Remote {
         self.address.pid.get()
     }
 
+    pub(super) fn address(&self) -> &Address {
+        &self.address
+    }
+
     pub(super) fn outbound(&self) -> Option<&Outbound> {
         if let State::Open(outbound) = &self.state { Some(outbound) } else { None }
+    }
+
+    /// Whether a buffer of the peer's is worth trying to read.
+    pub(super) fn is_readable(&self, place: Place) -> bool {
+        self.outbound().is_some() && (self.may_read || place.is_in_heap())
     }
 
     /// Whether the peer is known to write no more, to rings or to buffers.

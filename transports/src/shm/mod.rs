@@ -1,12 +1,14 @@
 //! The transport between processes of one host.
 //!
 //! Each endpoint owns one segment (`layout`), in which every sender takes a seat (`outbound`)
-//! with a ring (`ring`) that the owner polls (`inbox`). Large messages bypass the rings (`direct`).
+//! with a ring (`ring`) that the owner polls (`inbox`). Large messages bypass the rings (`direct`),
+//! and those in buffers from the endpoint's `heap` the kernel too.
 
 mod address;
 mod alarm;
 mod direct;
 mod frame;
+mod heap;
 mod inbox;
 mod layout;
 mod links;
@@ -25,6 +27,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
@@ -33,8 +36,11 @@ use zerocopy::{FromBytes, FromZeros, IntoBytes};
 pub(crate) use self::address::boot_id;
 use self::address::{Address, Host};
 use self::alarm::Alarm;
+use self::direct::Place;
 use self::direct::assist::Assistant;
 use self::direct::fetch::Fetcher;
+use self::heap::windows::Windows;
+pub use self::heap::{Block, HEAP_NAME, Heap, HeapError};
 use self::inbox::{Events, Inbox};
 use self::links::Links;
 use self::outbound::Outbound;
@@ -66,6 +72,8 @@ pub struct Shm {
     inbox: Inbox,
     links: Links,
     fetcher: Fetcher,
+    heap: Option<Arc<Heap>>,
+    windows: Windows,
     mail: Mail,
     pulse: Pulse,
     alarm: Alarm,
@@ -116,6 +124,8 @@ impl Shm {
             inbox: Inbox::new(segment),
             links: Links::default(),
             fetcher: Fetcher::new(),
+            heap: None,
+            windows: Windows::default(),
             mail: Mail::default(),
             pulse: Pulse::new(),
             alarm: Alarm::new()?,
@@ -135,6 +145,16 @@ impl Shm {
     #[inline(always)]
     pub fn is_polled_seldom(&self) -> bool {
         self.pulse.is_slow()
+    }
+
+    /// Lets peers map the endpoint's heap. An endpoint has only one in its life.
+    pub fn share(&mut self, heap: &Arc<Heap>) {
+        self.inbox.lobby().heap.store(heap.identity(), SeqCst);
+        self.heap = Some(heap.clone());
+    }
+
+    fn place_of(&self, data: *const u8, len: usize) -> Place {
+        Place::of(self.heap.as_deref(), data, len)
     }
 
     /// What would announce a frame, unless there is copying to do as well.
@@ -188,8 +208,8 @@ impl Shm {
         // The number of a process that died long ago may be another's by now.
         self.check_if_due();
         let report = |token, complete| sink.fetched(token, complete);
-        self.fetcher.work(&self.inbox, &mut self.links, report)
-            || self.mail.assistant.work(&mut self.links)
+        self.fetcher.work(&self.inbox, &mut self.links, &mut self.windows, report)
+            || self.mail.assistant.work(&mut self.links, &mut self.windows)
     }
 
     #[cold]
@@ -205,6 +225,7 @@ impl Shm {
             }
         }
         while let Some((link, fault)) = self.links.next_lost(|link| self.fetcher.uses(link)) {
+            self.windows.forget(link);
             let remote = &self.links[link];
             // A peer that is closing or exiting can look like one that gave up or is out of reach.
             let closed = matches!(fault, Fault::Other(_)) && self.inbox.has_closed(remote.peer);
@@ -252,15 +273,19 @@ impl Transport for Shm {
         }
     }
 
-    fn prefers_frames(&mut self, link: LinkId, len: usize, awaited: bool) -> bool {
-        len < MIDDLING && self.links.outbound(link).is_some_and(|it| it.prefers_ring(len, awaited))
+    fn prefers_frames(&mut self, link: LinkId, data: *const u8, len: usize, awaited: bool) -> bool {
+        len < MIDDLING
+            && !self.place_of(data, len).is_in_heap()
+            && self.links.outbound(link).is_some_and(|it| it.prefers_ring(len, awaited))
     }
 
     unsafe fn expose(&mut self, link: LinkId, data: *const u8, len: usize) -> Option<Handle> {
-        let worthwhile = self.config.single_copy && len > EAGER_LIMIT as usize;
+        let place = self.place_of(data, len);
+        let worthwhile =
+            (self.config.single_copy || place.is_in_heap()) && len > EAGER_LIMIT as usize;
         let peer = self.links[link].peer;
         // SAFETY: the caller keeps the buffer until `retract`, or until the link has failed.
-        worthwhile.then(|| unsafe { self.mail.assistant.expose(link, peer, data, len) })
+        worthwhile.then(|| unsafe { self.mail.assistant.expose(link, peer, data, len, place) })
     }
 
     fn retract(&mut self, _: LinkId, handle: Handle) {
@@ -278,8 +303,9 @@ impl Transport for Shm {
         if !direct::is_sound(from) {
             self.links.fail(link, Fault::Corrupt("an offer with a damaged address"));
         }
-        let possible = self.links[link].may_read && self.links[link].outbound().is_some();
+        let possible = self.links[link].is_readable(Place::offered(from));
         if possible {
+            let into = (into, self.place_of(into, len));
             // SAFETY: the caller keeps the buffer until it is reported, which `shut_down` awaits.
             unsafe { self.fetcher.add(link, from, into, len, token) };
             self.fetcher.start(self.inbox.lobby(), &mut self.links);
@@ -327,7 +353,7 @@ impl Transport for Shm {
         self.links.fail_all();
         self.inbox.lobby().closed.store(layout::hung_up::CLOSED, SeqCst);
         while !self.fetcher.is_idle() {
-            if !self.fetcher.work(&self.inbox, &mut self.links, |_, _| ()) {
+            if !self.fetcher.work(&self.inbox, &mut self.links, &mut self.windows, |_, _| ()) {
                 std::thread::yield_now();
                 self.check_if_due();
             }

@@ -3,6 +3,7 @@
 //! Segments are unnamed and sealed against resizing, and each part is allocated before it is
 //! touched: a kill leaves no file, and neither a peer nor a full `/dev/shm` can cause a SIGBUS.
 
+use std::ffi::CStr;
 use std::fs::{File, Permissions};
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd};
@@ -21,7 +22,19 @@ fn checked(result: i32) -> io::Result<i32> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
-fn allocate(file: &File, at: usize, len: usize) -> io::Result<()> {
+/// Makes a file that has no path, and that only this user may open.
+pub(super) fn unnamed_file(name: &CStr, len: usize, seals: i32) -> io::Result<File> {
+    let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
+    // SAFETY: the name is a C string, and the new descriptor has no other owner.
+    let file = unsafe { File::from_raw_fd(checked(libc::memfd_create(name.as_ptr(), flags))?) };
+    file.set_permissions(Permissions::from_mode(0o600))?;
+    file.set_len(len as u64)?;
+    // SAFETY: a system call on an open descriptor, with no pointer.
+    checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, seals) })?;
+    Ok(file)
+}
+
+pub(super) fn allocate(file: &File, at: usize, len: usize) -> io::Result<()> {
     loop {
         // SAFETY: a system call on an open descriptor, with no pointer.
         match checked(unsafe { libc::fallocate(file.as_raw_fd(), 0, at as _, len as _) }) {
@@ -41,14 +54,7 @@ unsafe impl Sync for Segment {}
 impl Segment {
     /// Makes an endpoint's own segment. Peers can reach it for as long as the file is open.
     pub fn create() -> io::Result<(File, Arc<Self>)> {
-        let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
-        // SAFETY: the name is a C string, and the new descriptor has no other owner.
-        let file =
-            unsafe { File::from_raw_fd(checked(libc::memfd_create(c"tagwire".as_ptr(), flags))?) };
-        file.set_permissions(Permissions::from_mode(0o600))?;
-        file.set_len(SEGMENT_BYTES as u64)?;
-        // SAFETY: a system call on an open descriptor, with no pointer.
-        checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, SEALS) })?;
+        let file = unnamed_file(c"tagwire", SEGMENT_BYTES, SEALS)?;
         let segment = Self::map(&file)?;
         segment.prefer_this_node();
         allocate(&file, 0, SEATS_AT)?;

@@ -2,6 +2,7 @@
 //!
 //! Only that kind loses its pages through this process's own calls alone. `userfaultfd` also accepts
 //! shared memory, but says nothing when a hole is punched in it or its file is truncated.
+//! The one exception is tagwire's own heap, which unmaps a buffer before it punches the hole.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind};
@@ -9,6 +10,7 @@ use std::ops::Range;
 use std::os::fd::AsRawFd;
 
 use linux_raw_sys::general::{PROCFS_IOCTL_MAGIC, procmap_query};
+use tagwire_transports::shm::HEAP_NAME;
 
 const PATH: &str = "/proc/self/maps";
 const QUERY: libc::Ioctl = libc::_IOWR::<procmap_query>(PROCFS_IOCTL_MAGIC as u32, 17);
@@ -18,7 +20,7 @@ pub struct Maps(File);
 
 struct Mapping {
     addresses: Range<usize>,
-    /// Shared anonymous memory has a file too, on a device with a number.
+    /// Shared anonymous memory has a file too, on a device with a number. A heap's is not counted.
     has_file: bool,
 }
 
@@ -34,19 +36,28 @@ impl Maps {
     }
 
     fn query(&self, address: usize) -> io::Result<Mapping> {
+        let mut name = [0u8; libc::PATH_MAX as usize];
         // SAFETY: the query is all integers.
         let mut query: procmap_query = unsafe { std::mem::zeroed() };
         query.size = size_of::<procmap_query>() as u64;
         query.query_addr = address as u64;
-        // SAFETY: the kernel writes only the query, since that names no further buffer.
+        query.vma_name_addr = name.as_mut_ptr().expose_provenance() as u64;
+        query.vma_name_size = name.len() as u32;
+        // SAFETY: the kernel writes only the query, and at most so many bytes of the name.
         if unsafe { libc::ioctl(self.0.as_raw_fd(), QUERY, &raw mut query) } < 0 {
             return Err(io::Error::last_os_error());
         }
         Ok(Mapping {
             addresses: query.vma_start as usize..query.vma_end as usize,
-            has_file: (query.dev_major, query.dev_minor, query.inode) != (0, 0, 0),
+            has_file: (query.dev_major, query.dev_minor, query.inode) != (0, 0, 0)
+                && !is_heap(&name),
         })
     }
+}
+
+fn is_heap(name: &[u8]) -> bool {
+    let first_word = name.split(|&byte| byte == b' ').next();
+    first_word.and_then(|word| word.strip_prefix(b"/memfd:")) == Some(HEAP_NAME.to_bytes())
 }
 
 fn from_text(pages: &Range<usize>) -> io::Result<Option<Range<usize>>> {
@@ -68,7 +79,8 @@ fn parse(line: &str) -> Option<Mapping> {
     let mut fields = line.split_ascii_whitespace();
     let (start, end) = fields.next()?.split_once('-')?;
     let address = |hex| usize::from_str_radix(hex, 16).ok();
-    let has_file = (fields.nth(2)?, fields.next()?) != ("00:00", "0");
+    let has_file = (fields.nth(2)?, fields.next()?) != ("00:00", "0")
+        && !fields.next().is_some_and(|name| is_heap(name.as_bytes()));
     Some(Mapping { addresses: address(start)?..address(end)?, has_file })
 }
 

@@ -9,9 +9,10 @@ use slab::Slab;
 use zerocopy::FromBytes;
 
 use super::claim::Plan;
-use super::{Exposure, Request, cross_copy, is_lasting};
-use crate::shm::layout::TRANSFERS;
-use crate::shm::links::Links;
+use super::{Exposure, Place, Request, cross_copy, is_lasting};
+use crate::shm::heap::windows::{Direction, Windows};
+use crate::shm::layout::{TRANSFERS, Transfer};
+use crate::shm::links::{Links, Remote};
 use crate::{Handle, LinkId, PeerId};
 
 struct Exposed {
@@ -25,7 +26,7 @@ struct Job {
     key: usize,
     plan: Plan,
     slot: usize,
-    into: u64,
+    into: Place,
 }
 
 #[derive(Default)]
@@ -45,10 +46,11 @@ impl Assistant {
         peer: PeerId,
         data: *const u8,
         len: usize,
+        place: Place,
     ) -> Handle {
         let data = data.expose_provenance();
         let key = self.exposed.insert(Exposed { link, peer, data, len });
-        Handle(zerocopy::transmute!(Exposure::new(data as u64, key as u32)))
+        Handle(zerocopy::transmute!(Exposure::new(place.pack(), key as u32)))
     }
 
     pub fn retract(&mut self, handle: Handle) {
@@ -68,7 +70,7 @@ impl Assistant {
             && request.checksum == request.right_checksum();
         if sound {
             let plan = Plan::new(request.generation, len);
-            self.jobs.push_back(Job { key, plan, slot, into: request.into });
+            self.jobs.push_back(Job { key, plan, slot, into: Place::unpack(request.into) });
         }
         sound
     }
@@ -79,30 +81,52 @@ impl Assistant {
     }
 
     /// Writes one chunk, if any is left to claim.
-    pub fn work(&mut self, links: &mut Links) -> bool {
+    pub fn work(&mut self, links: &mut Links, windows: &mut Windows) -> bool {
         while let Some(job) = self.jobs.front() {
-            let exposed = &self.exposed[job.key];
-            let remote = &mut links[exposed.link];
-            if let Some(outbound) = remote.outbound().filter(|_| remote.may_write)
-                && let shared = &outbound.lobby().transfers[job.slot].0
-                && let Some(claim) = job.plan.claim_back(shared)
-            {
-                let bytes = job.plan.bytes(&claim);
-                let (from, into) = (exposed.data + bytes.start, job.into + bytes.start as u64);
-                // SAFETY: the buffer is exposed on an open link, and `accept` bounded the plan.
-                let result = unsafe {
-                    cross_copy(libc::process_vm_writev, remote.pid(), from, into, bytes.len())
-                };
-                let Err(error) = result else {
-                    job.plan.finish_back(shared, &claim);
-                    return true;
-                };
-                job.plan.return_back(shared, &claim);
-                log::debug!("process_vm_writev to process {} failed: {error}", remote.pid());
-                remote.may_write = !is_lasting(&error);
+            if job.write_chunk(&self.exposed[job.key], links, windows) {
+                return true;
             }
             self.jobs.pop_front();
         }
         false
+    }
+}
+
+impl Job {
+    /// The word that divides the copy, while the link is open.
+    fn shared<'a>(&self, remote: &'a Remote) -> Option<&'a Transfer> {
+        Some(&remote.outbound()?.lobby().transfers[self.slot].0)
+    }
+
+    fn write_chunk(&self, exposed: &Exposed, links: &mut Links, windows: &mut Windows) -> bool {
+        let (link, remote) = (exposed.link, &mut links[exposed.link]);
+        let shared = self.shared(remote).filter(|_| remote.may_write || self.into.is_in_heap());
+        let Some(claim) = shared.and_then(|it| self.plan.claim_back(it)) else { return false };
+        let bytes = self.plan.bytes(&claim);
+        let (from, skip, len) = (exposed.data + bytes.start, bytes.start as u64, bytes.len());
+        let written = match self.into {
+            // SAFETY: the buffer is exposed on an open link, and `accept` bounded the plan.
+            Place::Heap(at) => unsafe {
+                windows.copy((links, link), Direction::ToPeer, from..from + len, at + skip)
+            },
+            Place::Private(at) => {
+                let pid = remote.pid();
+                // SAFETY: as above.
+                let result =
+                    unsafe { cross_copy(libc::process_vm_writev, pid, from, at + skip, len) };
+                if let Err(error) = &result {
+                    log::debug!("process_vm_writev to process {pid} failed: {error}");
+                    remote.may_write = !is_lasting(error);
+                }
+                result.is_ok()
+            }
+        };
+        // A link that the copy has failed is hung up, which ends the receiver's wait as well.
+        match self.shared(&links[link]) {
+            Some(shared) if written => self.plan.finish_back(shared, &claim),
+            Some(shared) => self.plan.return_back(shared, &claim),
+            None => {}
+        }
+        written
     }
 }

@@ -9,9 +9,10 @@ use std::time::Instant;
 use zerocopy::IntoBytes;
 
 use super::claim::Plan;
-use super::{Exposure, Request, cross_copy, is_lasting};
+use super::{Exposure, Place, Request, cross_copy, is_lasting};
 use crate::shm::MIDDLING;
 use crate::shm::frame::ASSIST;
+use crate::shm::heap::windows::{Direction, Windows};
 use crate::shm::inbox::Inbox;
 use crate::shm::layout::{Lobby, TRANSFERS};
 use crate::shm::links::Links;
@@ -21,6 +22,8 @@ struct Fetch {
     link: LinkId,
     from: Exposure,
     into: usize,
+    /// The same buffer, as the sender is to reach it.
+    place: Place,
     len: usize,
     token: u32,
 }
@@ -54,12 +57,12 @@ impl Fetcher {
         &mut self,
         link: LinkId,
         from: Handle,
-        into: *mut u8,
+        (into, place): (*mut u8, Place),
         len: usize,
         token: u32,
     ) {
         let (from, into) = (zerocopy::transmute!(from.0), into.expose_provenance());
-        self.waiting.push_back(Fetch { link, from, into, len, token });
+        self.waiting.push_back(Fetch { link, from, into, place, len, token });
     }
 
     /// Gives waiting fetches the free slots, and asks their senders to help.
@@ -73,7 +76,7 @@ impl Fetcher {
             plan.open(&lobby.transfers[slot].0);
             let mut request = Request {
                 key: fetch.from.key,
-                into: fetch.into as u64,
+                into: fetch.place.pack(),
                 len: fetch.len as u64,
                 slot: slot as u32,
                 generation: plan.generation,
@@ -107,11 +110,12 @@ impl Fetcher {
         &mut self,
         inbox: &Inbox,
         links: &mut Links,
+        windows: &mut Windows,
         mut report: impl FnMut(u32, bool),
     ) -> bool {
         let (mut copied, mut ended, mut index) = (false, false, 0);
         while !copied && let Some(running) = self.running.get_mut(index) {
-            copied = running.read_chunk(inbox, links);
+            copied = running.read_chunk(inbox, links, windows);
             match running.outcome(inbox, links) {
                 Some(complete) => {
                     report(running.fetch.token, complete);
@@ -128,16 +132,27 @@ impl Fetcher {
 }
 
 impl Running {
-    fn read_chunk(&mut self, inbox: &Inbox, links: &mut Links) -> bool {
-        let (shared, remote) = (&inbox.lobby().transfers[self.slot].0, &mut links[self.fetch.link]);
+    fn read_chunk(&mut self, inbox: &Inbox, links: &mut Links, windows: &mut Windows) -> bool {
+        let (shared, link) = (&inbox.lobby().transfers[self.slot].0, self.fetch.link);
+        let (remote, place) = (&mut links[link], Place::unpack(self.fetch.from.place));
         // After a failure the rest is claimed and not read, which keeps the sender from it.
         while let Some(claim) = self.plan.claim_front(shared) {
-            if self.read.take() != Some(claim.start) || !remote.may_read {
+            if self.read.take() != Some(claim.start) || !remote.is_readable(place) {
                 continue;
             }
             let bytes = self.plan.bytes(&claim);
             let into = self.fetch.into + bytes.start;
-            let from = self.fetch.from.address.wrapping_add(bytes.start as u64);
+            let from = match place {
+                Place::Private(address) => address + bytes.start as u64,
+                Place::Heap(offset) => {
+                    let (into, at) = (into..into + bytes.len(), offset + bytes.start as u64);
+                    // SAFETY: the plan keeps the claim within the buffer that `add` was given.
+                    let read =
+                        unsafe { windows.copy((links, link), Direction::FromPeer, into, at) };
+                    self.read = read.then_some(claim.end);
+                    return true;
+                }
+            };
             let start = (self.fetch.len < MIDDLING).then(Instant::now);
             // SAFETY: the plan keeps the claim within the buffer that `add` was given.
             match unsafe {

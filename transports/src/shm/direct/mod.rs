@@ -4,6 +4,8 @@
 //! (`assist`). They claim chunks through one shared word (`claim`), so either can do all of it: a
 //! side that is busy, or that the kernel refuses, just claims nothing.
 //!
+//! A buffer in its owner's heap is reached through a mapping, and any other by a system call.
+//!
 //! An address that has passed through a ring is used only if its checksum is right.
 
 pub(super) mod assist;
@@ -14,6 +16,7 @@ use std::io;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::Heap;
 use crate::Handle;
 
 /// Tells damage from chance; it is no defence against a peer that means harm.
@@ -23,25 +26,64 @@ fn checksum(words: &[u64]) -> u32 {
     (words.iter().chain(&[0]).fold(1, mix) >> 32) as u32
 }
 
+/// Where a buffer is, as its owner tells a peer.
+#[derive(Clone, Copy)]
+pub(super) enum Place {
+    /// At this address in the owner's process.
+    Private(u64),
+    /// At this offset in the owner's heap.
+    Heap(u64),
+}
+
+impl Place {
+    /// No address of a process has this bit.
+    const IN_HEAP: u64 = 1 << 63;
+
+    pub fn of(heap: Option<&Heap>, data: *const u8, len: usize) -> Self {
+        let offset = heap.and_then(|heap| heap.offset_of(data, len));
+        offset.map_or(Self::Private(data.expose_provenance() as u64), Self::Heap)
+    }
+
+    pub fn offered(handle: Handle) -> Self {
+        let exposure: Exposure = zerocopy::transmute!(handle.0);
+        Self::unpack(exposure.place)
+    }
+
+    pub fn is_in_heap(self) -> bool {
+        matches!(self, Self::Heap(_))
+    }
+
+    fn pack(self) -> u64 {
+        match self {
+            Self::Private(address) => address,
+            Self::Heap(offset) => Self::IN_HEAP | offset,
+        }
+    }
+
+    fn unpack(word: u64) -> Self {
+        if word < Self::IN_HEAP { Self::Private(word) } else { Self::Heap(word - Self::IN_HEAP) }
+    }
+}
+
 /// The contents of a [`Handle`].
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Exposure {
-    address: u64,
+    place: u64,
     key: u32,
     checksum: u32,
 }
 
 impl Exposure {
-    fn new(address: u64, key: u32) -> Self {
-        Self { address, key, checksum: checksum(&[address, key.into()]) }
+    fn new(place: u64, key: u32) -> Self {
+        Self { place, key, checksum: checksum(&[place, key.into()]) }
     }
 }
 
 /// Whether a handle is as its sender made it.
 pub(super) fn is_sound(handle: Handle) -> bool {
-    let Exposure { address, key, checksum } = zerocopy::transmute!(handle.0);
-    Exposure::new(address, key).checksum == checksum
+    let Exposure { place, key, checksum } = zerocopy::transmute!(handle.0);
+    Exposure::new(place, key).checksum == checksum
 }
 
 /// The payload of an `ASSIST` frame.
