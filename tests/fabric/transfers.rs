@@ -47,6 +47,22 @@ fn a_large_message_goes_straight_into_its_buffer() {
 }
 
 #[test]
+fn a_buffer_from_the_allocator_is_registered_in_advance_if_the_budget_allows() {
+    for carrier in CARRIERS {
+        for (pin_budget, in_advance) in [(4 * MIB, true), (MIB, false)] {
+            let mut world = pair(&Setup { pin_budget, ..Setup::over(carrier) });
+            let [mut from, mut into] = [0, 1].map(|it| world.ranks[it].engine.alloc(MIB).unwrap());
+            from.copy_from_slice(&Letter::plain(0, 1, MIB).contents());
+            let misses = |world: &World| [0, 1].map(|it| world.reported(it, "cache_misses"));
+            let before = misses(&world);
+            world.transfer_between(&from[5..], &mut into[5..]);
+            assert!(from[5..] == into[5..] && world.reported(1, "fetched") == 1);
+            assert_eq!(misses(&world) == before, in_advance, "{carrier}, {pin_budget}");
+        }
+    }
+}
+
+#[test]
 fn a_message_larger_than_the_pin_budget_moves_in_pieces() {
     for carrier in CARRIERS {
         let mut world = pair(&Setup { pin_budget: MIB, ..Setup::over(carrier) });

@@ -251,6 +251,23 @@ impl World {
         self.check(letter, send, recv);
     }
 
+    /// Moves a message between the caller's buffers, from rank 0 to rank 1.
+    pub fn transfer_between(&mut self, from: &[u8], into: &mut [u8]) {
+        let (peer, ops) = (self.peer(0, 1).unwrap(), [(); 2].map(|()| self.keep(Vec::new()).0));
+        // SAFETY: both requests end within this call.
+        let (source, target) = unsafe {
+            (
+                Source::new(from.as_ptr(), from.len(), None),
+                Target::new(into.as_mut_ptr(), into.len(), None),
+            )
+        };
+        let send = Send { source, bits: 0, token: ops[0].0, peer, word: 0, synchronous: true };
+        assert!(self.ranks[0].engine.send(send).unwrap().is_none());
+        let pattern = Pattern { source: None, bits: 0, ignore: 0 };
+        self.ranks[1].engine.recv(pattern, Receive { target, token: ops[1].0 }).unwrap();
+        assert_eq!(ops.map(|op| self.wait(op).outcome), [Outcome::Done; 2]);
+    }
+
     /// The value of a field in the first line of a rank's report that has it.
     #[track_caller]
     pub fn reported(&self, rank: usize, field: &str) -> u64 {

@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 pub mod common;
 
+mod buffers;
 mod confined;
 mod neighbours;
 mod process;

@@ -40,6 +40,7 @@ fn messages_of_all_sizes_pass_validation() {
         "latency",
         "bw",
         "BiBW",
+        "bibw --alloc",
         "multi-lat -n 4",
         "mbw-mr -n 6",
         "mbw-mr -n 4 --threads 3",

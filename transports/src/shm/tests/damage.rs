@@ -72,3 +72,24 @@ fn an_offer_or_a_request_for_help_with_any_bit_flipped_is_refused() {
     }
     assert!(matches!(receiver.links.next_lost(|_| false), Some((_, Fault::Corrupt(_)))));
 }
+
+#[test]
+fn an_offset_beyond_a_heap_loses_its_peer_and_is_not_followed() {
+    use crate::shm::heap::windows::Direction;
+
+    for direction in [Direction::FromPeer, Direction::ToPeer] {
+        for at in [(16 << 20) - 100, 16 << 20, 1 << 40, u64::MAX] {
+            let (mut owner, heap) = (Shm::open(CONFIG).unwrap(), Heap::new().unwrap());
+            owner.share(&heap);
+            let (_block, mut bytes) = (heap.alloc(4096).unwrap(), [0u8; 4096]);
+            let (mut peer, link) = linked(&mut owner, 1);
+            let start = bytes.as_mut_ptr().expose_provenance();
+            // SAFETY: the range is that of `bytes`.
+            let mut copy = |at| unsafe {
+                peer.windows.copy((&mut peer.links, link), direction, start..start + 4096, at)
+            };
+            assert!(copy(0) && !copy(at), "{at}");
+            assert!(matches!(peer.links.next_lost(|_| false), Some((_, Fault::Corrupt(_)))));
+        }
+    }
+}
