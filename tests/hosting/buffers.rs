@@ -113,6 +113,23 @@ fn the_sender_writes_its_share_through_a_mapping_that_is_made_once() {
     });
 }
 
+#[test]
+fn a_window_of_messages_arrives_whether_or_not_its_sender_helps() {
+    const LEN: usize = 70_000;
+    let pair = Pair::new(host::SHM);
+    for helps in [true, false] {
+        let send = |id| pair.a.context(0).isend(pair.to_b, 1, filled(&pair.a, id, LEN)).unwrap();
+        let post = |_| pair.b.context(0).irecv(pair.to_a, 1, pair.b.alloc(LEN).unwrap()).unwrap();
+        let (mut sends, receives): (Vec<_>, Vec<_>) =
+            (0..40).map(|id| (send(id), post(id))).unzip();
+        for (id, mut receive) in receives.into_iter().enumerate() {
+            if helps { pair.finish(&mut receive) } else { receive.wait() }.unwrap();
+            assert!(*receive.into_buffer() == data(id, LEN), "{id}");
+        }
+        sends.iter_mut().for_each(|send| _ = pair.finish(send).unwrap());
+    }
+}
+
 /// Kills one rank when the other has just begun to copy.
 fn kill_midway(victim: usize) {
     ranks::run(2, |rank| {

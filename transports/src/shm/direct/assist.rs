@@ -20,6 +20,7 @@ struct Exposed {
     peer: PeerId,
     data: usize,
     len: usize,
+    in_heap: bool,
 }
 
 struct Job {
@@ -49,7 +50,8 @@ impl Assistant {
         place: Place,
     ) -> Handle {
         let data = data.expose_provenance();
-        let key = self.exposed.insert(Exposed { link, peer, data, len });
+        let key =
+            self.exposed.insert(Exposed { link, peer, data, len, in_heap: place.is_in_heap() });
         Handle(zerocopy::transmute!(Exposure::new(place.pack(), key as u32)))
     }
 
@@ -82,13 +84,20 @@ impl Assistant {
 
     /// Writes one chunk, if any is left to claim.
     pub fn work(&mut self, links: &mut Links, windows: &mut Windows) -> bool {
-        while let Some(job) = self.jobs.front() {
+        loop {
+            let is_due = |job: &Job| {
+                let exposed = &self.exposed[job.key];
+                let has_back = |shared| job.plan.halves_left(shared).1;
+                !(exposed.in_heap && job.into.is_in_heap())
+                    || job.shared(&links[exposed.link]).is_some_and(has_back)
+            };
+            let index = self.jobs.iter().position(is_due).unwrap_or(0);
+            let Some(job) = self.jobs.get(index) else { return false };
             if job.write_chunk(&self.exposed[job.key], links, windows) {
                 return true;
             }
-            self.jobs.pop_front();
+            self.jobs.remove(index);
         }
-        false
     }
 }
 

@@ -71,6 +71,13 @@ impl Plan {
         update.ok().and(claimed)
     }
 
+    /// Whether some of the front half is unclaimed, and whether some of the back half is.
+    pub fn halves_left(&self, shared: &Transfer) -> (bool, bool) {
+        let left = self.unpack(shared.unclaimed.load(Relaxed)).filter(|left| !left.is_empty());
+        let middle = self.units.div_ceil(2);
+        left.map_or((false, false), |left| (left.start < middle, left.end > middle))
+    }
+
     /// The receiver's claim.
     pub fn claim_front(&self, shared: &Transfer) -> Option<Range<u16>> {
         self.claim(shared, |left, n| [left.start..left.start + n, left.start + n..left.end])

@@ -28,6 +28,12 @@ struct Fetch {
     token: u32,
 }
 
+impl Fetch {
+    fn is_between_heaps(&self) -> bool {
+        self.place.is_in_heap() && Place::unpack(self.from.place).is_in_heap()
+    }
+}
+
 struct Running {
     fetch: Fetch,
     plan: Plan,
@@ -105,6 +111,14 @@ impl Fetcher {
         running.chain(&self.waiting).any(|fetch| fetch.link == link)
     }
 
+    /// The generation of the oldest fetch between heaps that has some of its front half left.
+    fn next_front_half(&self, lobby: &Lobby) -> Option<u32> {
+        let has_front = |it: &&Running| {
+            it.fetch.is_between_heaps() && it.plan.halves_left(&lobby.transfers[it.slot].0).0
+        };
+        self.running.iter().find(has_front).map(|it| it.plan.generation)
+    }
+
     /// Reads at most one chunk and reports the fetches that have ended; true if it did either.
     pub fn work(
         &mut self,
@@ -114,8 +128,14 @@ impl Fetcher {
         mut report: impl FnMut(u32, bool),
     ) -> bool {
         let (mut copied, mut ended, mut index) = (false, false, 0);
+        let next = self.next_front_half(inbox.lobby());
         while !copied && let Some(running) = self.running.get_mut(index) {
-            copied = running.read_chunk(inbox, links, windows);
+            // The wait is bounded, since a sender may never have got the request for help.
+            let waits = |next: u32| {
+                (1..TRANSFERS as u32).contains(&next.wrapping_sub(running.plan.generation))
+                    && running.fetch.is_between_heaps()
+            };
+            copied = !next.is_some_and(waits) && running.read_chunk(inbox, links, windows);
             match running.outcome(inbox, links) {
                 Some(complete) => {
                     report(running.fetch.token, complete);

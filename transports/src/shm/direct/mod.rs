@@ -5,6 +5,8 @@
 //! side that is busy, or that the kernel refuses, just claims nothing.
 //!
 //! A buffer in its owner's heap is reached through a mapping, and any other by a system call.
+//! Between two heaps, each side does its own half of every transfer before it takes from the
+//! other's: the lines of a reused buffer then stay in one core's cache.
 //!
 //! An address that has passed through a ring is used only if its checksum is right.
 
