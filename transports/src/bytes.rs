@@ -3,6 +3,9 @@
 /// The most bytes that are moved inline, which saves a call and the registers that it would spill.
 pub const SHORT: usize = 48;
 
+/// How far ahead of itself a long copy asks for the lines that it will write.
+pub const AHEAD: usize = 2048;
+
 /// Moves the first and the last `N` bytes, which cover any length from `N` to twice that.
 #[inline(always)]
 fn ends<const N: usize>(to: &mut [u8], from: &[u8]) {
@@ -39,7 +42,7 @@ pub fn copy(to: &mut [u8], from: &[u8]) {
         ..=SHORT => copy_short(to, from),
         #[cfg(target_arch = "x86_64")]
         // SAFETY: the guard has found the feature.
-        1024..=16384 if is_x86_feature_detected!("avx2") => unsafe { by_vectors(to, from) },
+        1024..=32768 if is_x86_feature_detected!("avx2") => unsafe { by_vectors(to, from) },
         _ => to.copy_from_slice(from),
     }
 }
@@ -51,12 +54,52 @@ pub fn copy(to: &mut [u8], from: &[u8]) {
 fn by_vectors(to: &mut [u8], from: &[u8]) {
     const BLOCK: usize = 128;
     let (tail, blocks) = (from.len() - BLOCK, from.as_chunks::<BLOCK>().0);
+    let end = to.as_ptr_range().end;
     for (to, from) in to.as_chunks_mut().0.iter_mut().zip(blocks) {
+        let ahead = to.as_ptr().wrapping_add(AHEAD);
+        if ahead < end {
+            prepare_to_write(ahead);
+            prepare_to_write(ahead.wrapping_add(64));
+        }
         *to = *from;
         // Keeps the compiler from turning the loop back into the call that it replaces.
         std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
     }
     to[tail..][..BLOCK].copy_from_slice(&from[tail..]);
+}
+
+/// Hints that the cache line at an address, which may be any, is about to be written.
+#[inline(always)]
+pub fn prepare_to_write(line: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch changes no memory and never faults; a processor without it ignores it.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, preserves_flags, readonly));
+    }
+    let _ = line;
+}
+
+/// Copies `from` to `to`, which is as long, past the caches where the processor can do that.
+pub fn stream(to: &mut [u8], from: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    if to.as_ptr().addr().is_multiple_of(64) {
+        use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+        let (lines, rest) = from.as_chunks::<64>();
+        let (to, to_rest) = to[..from.len()].split_at_mut(64 * lines.len());
+        to_rest.copy_from_slice(rest);
+        // SAFETY: each access is within its line, those of `to` are aligned, and the fence comes
+        // before any other access to them.
+        return unsafe {
+            for (to, from) in to.as_chunks_mut::<64>().0.iter_mut().zip(lines) {
+                for at in [0, 16, 32, 48] {
+                    let bytes = _mm_loadu_si128(from.as_ptr().add(at).cast());
+                    _mm_stream_si128(to.as_mut_ptr().add(at).cast(), bytes);
+                }
+            }
+            _mm_sfence();
+        };
+    }
+    copy(to, from);
 }
 
 #[cfg(test)]
@@ -68,6 +111,16 @@ mod tests {
             let mut to = vec![0; len + 2];
             super::copy(&mut to[1..=len], &from[..len]);
             assert_eq!(to, [&[0], &from[..len], &[0]].concat());
+        }
+    }
+
+    #[test]
+    fn every_length_is_streamed_exactly_to_any_place() {
+        let from: Vec<u8> = (1..=255).cycle().take(200).collect();
+        for (len, skip) in (0..200).flat_map(|len| (0..64).map(move |skip| (len, skip))) {
+            let mut to = vec![0; skip + len + 1];
+            super::stream(&mut to[skip..skip + len], &from[..len]);
+            assert_eq!(to, [&vec![0; skip], &from[..len], &[0]].concat());
         }
     }
 }

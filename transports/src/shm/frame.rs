@@ -22,6 +22,7 @@ const _: () = assert!(ONE_LINE == bytes::SHORT);
 const ALIGNED: u32 = 1 << 29;
 /// From this size up a payload is aligned: one more line costs less than a misaligned copy.
 const ALIGN_FROM: usize = 1024;
+const PREFETCHED_LINES: u32 = 17;
 
 /// Moves the pair to the ring that the length field names: a large one plus one, or zero.
 pub(super) const JUMP: u8 = Header::RESERVED;
@@ -112,6 +113,14 @@ pub(super) unsafe fn read(ring: &Ring, line: u32, tag: Tag) -> Option<(Header, &
     // SAFETY: the lines lie in the ring, and the caller vouches for the rest.
     (line + tag.lines() <= ring.lines())
         .then(|| unsafe { view(ring.line(line), tag, tag.offset(), tag.len()) })
+}
+
+/// Asks for the first lines of a frame that `read` has accepted. Together they arrive in little more
+/// time than one, and the processor fetches the rest by itself.
+#[inline(always)]
+pub(super) fn prepare_to_read(ring: &Ring, line: u32, tag: Tag) {
+    (line + 1..line + tag.lines().min(PREFETCHED_LINES))
+        .for_each(|line| ring.prepare_to_read(line));
 }
 
 /// The frames from some line on, up to the first that is not one line long and for the sink.

@@ -127,8 +127,7 @@ impl Sender {
             "a jump to a ring that it does not hold"
         // SAFETY: `peek` found the frame, and the payload is last used before `release`.
         } else if let Some((header, payload)) = unsafe { frame::read(ring, line, tag) } {
-            // Asked for together, the lines arrive in little more time than one.
-            (line + 1..line + tag.lines()).for_each(|line| ring.prepare_to_read(line));
+            frame::prepare_to_read(ring, line, tag);
             let mut flow = Continue(());
             match header.kind {
                 ..Header::RESERVED => flow = sink.frame(self.peer, header, payload),
@@ -216,7 +215,7 @@ impl Inbox {
         let (ring, tag) = (consumer.words(), Tag(tag));
         // SAFETY: the frame was just found, and the payload is last used before `release`.
         let (header, payload) = unsafe { frame::read(ring, line, tag) }?;
-        (line + 1..line + tag.lines()).for_each(|line| ring.prepare_to_read(line));
+        frame::prepare_to_read(ring, line, tag);
         let taken = (header.kind < Header::RESERVED).then(|| take(header, payload))??;
         consumer.release(tag.lines());
         Some(taken)

@@ -12,20 +12,30 @@ use super::way::Cost;
 use crate::MAX_ADDRESS;
 
 /// "tagwire" and the version of this layout.
-pub(super) const MAGIC: u64 = u64::from_le_bytes(*b"tagwire2");
+pub(super) const MAGIC: u64 = u64::from_le_bytes(*b"tagwire3");
 
 pub(super) const LINE: usize = 64;
 /// How many endpoints can send to one at a time.
 pub(super) const SEATS: usize = 4096;
 pub(super) const SEAT_BYTES: usize = 8 << 10;
-pub(super) const LARGE_RINGS: usize = 14;
-pub(super) const LARGE_RING_BYTES: usize = 128 << 10;
+pub(super) const LARGE_RINGS: usize = 12;
+/// The first two are as large as a core's own cache. A line has then left its reader's by the time
+/// that it is written again, which is a third faster; more senders push each other's lines out.
+const LONG_RINGS: usize = 2;
+pub(super) const LONG_RING_BYTES: usize = 512 << 10;
+const OTHER_RING_BYTES: usize = 96 << 10;
 /// How many incoming transfers can have their sender's help at a time.
 pub(super) const TRANSFERS: usize = 32;
 
-pub(super) const LARGE_RINGS_AT: usize = 32 << 10;
-pub(super) const SEATS_AT: usize = LARGE_RINGS_AT + LARGE_RINGS * LARGE_RING_BYTES;
+const LARGE_RINGS_AT: usize = 32 << 10;
+pub(super) const SEATS_AT: usize = large_ring_at(LARGE_RINGS);
 pub(super) const SEGMENT_BYTES: usize = SEATS_AT + SEATS * SEAT_BYTES;
+
+/// Where a large ring starts, and the one before it ends.
+pub(super) const fn large_ring_at(ring: usize) -> usize {
+    let others = ring.saturating_sub(LONG_RINGS);
+    LARGE_RINGS_AT + (ring - others) * LONG_RING_BYTES + others * OTHER_RING_BYTES
+}
 
 /// Why a sender writes no more, in [`Seat::hung_up`]. A stray write is unlikely to make either.
 pub(super) mod hung_up {

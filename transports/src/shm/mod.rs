@@ -18,6 +18,7 @@ mod pulse;
 mod ring;
 mod seats;
 mod segment;
+mod stores;
 #[cfg(test)]
 mod tests;
 mod watch;

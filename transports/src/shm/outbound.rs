@@ -1,17 +1,18 @@
 //! The sending side of a pair: a seat in the peer's segment, and the ring that goes with it.
 
 use std::io;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, fence};
 use std::time::Instant;
 
 use super::address::Address;
 use super::alarm::Alarm;
 use super::frame::{self, JUMP, Tag};
-use super::layout::{LINE, Lobby, SEATS, hung_up};
-use super::ring::Producer;
+use super::layout::{LINE, LONG_RING_BYTES, Lobby, SEATS, hung_up};
+use super::ring::{Producer, Words};
 use super::seats::{self, State};
 use super::segment::{Ring, Segment};
+use super::stores::{STREAMED_FROM, Stores};
 use super::way::Way;
 use crate::{Fault, Header, Lane, bytes};
 
@@ -19,14 +20,16 @@ use crate::{Fault, Header, Lane, bytes};
 /// otherwise take its cache misses one after another; much further, and the consumer's own
 /// prefetching takes the line back before it is written.
 const AHEAD: usize = 4;
+/// How many lines of a longer frame are asked for before the copy, which keeps that far ahead.
+const FIRST_LINES: u32 = (bytes::AHEAD / LINE) as u32 + 1;
 /// Longer messages go in pieces, so that the two sides copy at the same time.
-const MAX_PAYLOAD: usize = 10 << 10;
-const PIECE: usize = 8 << 10;
+const MAX_PAYLOAD: usize = 20 << 10;
+const PIECE: usize = 16 << 10;
 /// The receiver copies the last piece alone, so the pieces of the last stretch are half as long.
 const LAST_STRETCH: usize = 32 << 10;
 
 /// More lines or frames than a pair's rings hold together.
-const MOST_LAG: u32 = 1 << 13;
+const MOST_LAG: u32 = (2 * LONG_RING_BYTES / LINE) as u32;
 
 pub(super) struct Outbound {
     producer: Producer<Ring>,
@@ -39,6 +42,9 @@ pub(super) struct Outbound {
     /// How many senders connected to this peer before.
     pub arrival: u32,
     way: Way,
+    stores: Stores,
+    /// Where a frame is filled before it is streamed.
+    stage: Vec<u8>,
 }
 
 impl Outbound {
@@ -86,6 +92,8 @@ impl Outbound {
             refused_at: None,
             arrival,
             way: Way::default(),
+            stores: Stores::default(),
+            stage: Vec::new(),
         };
         link.ring_bell();
         Ok(link)
@@ -103,7 +111,7 @@ impl Outbound {
         let lines = (len + len / 32 + PIECE) / LINE;
         self.in_large_ring
             && (awaited || self.producer.has_room(lines as u32, (2 * len / PIECE + 1) as u32))
-            && self.way.is_by_ring(&self.producer.words().seat().read_cost)
+            && self.way.is_by_ring(self.stores.cost(), &self.producer.words().seat().read_cost)
     }
 
     fn max_payload(&self) -> usize {
@@ -131,7 +139,7 @@ impl Outbound {
             let tag = frame::write_short(start, header, payload);
             AtomicU32::from_ptr(start.cast()).store(lap | tag.0, Release);
         }
-        Ring::prepare_to_write(start.wrapping_add(AHEAD * LINE));
+        bytes::prepare_to_write(start.wrapping_add(AHEAD * LINE));
         self.announce();
         true
     }
@@ -144,20 +152,20 @@ impl Outbound {
         }
         let lines = Tag::new(0, len, len).lines();
         let line = self.producer.reserve_known(lines).or_else(|| self.reserve_data(lines));
-        line.map(|line| self.write_copy(line, Header { kind, word, bits }, payload)).is_some()
-    }
-
-    #[inline(always)]
-    fn write_copy(&mut self, line: u32, header: Header, payload: &[u8]) {
+        let Some(line) = line else { return false };
         self.write(
             line,
-            payload.len(),
+            len,
             #[inline(always)]
-            |room| {
-                bytes::copy(room, payload);
-                (header, payload.len())
+            |room, stage| {
+                match stage {
+                    Some(_) => bytes::stream(room, payload),
+                    None => bytes::copy(room, payload),
+                }
+                (Header { kind, word, bits }, len)
             },
         );
+        true
     }
 
     pub fn send_with(
@@ -167,33 +175,63 @@ impl Outbound {
         fill: impl FnOnce(&mut [u8]) -> (Header, usize),
     ) -> bool {
         let piece = if want > LAST_STRETCH { PIECE } else { PIECE / 2 };
+        // A small rest is not worth a frame of its own.
+        let piece = if want > piece + piece / 4 { piece } else { want };
         if want > self.max_payload().min(piece) {
             self.grow();
         }
-        let room = want.min(self.max_payload()).min(piece);
+        let room = piece.min(self.max_payload());
         let lines = Tag::new(0, room, room).lines();
         let line = self.producer.reserve_known(lines).or_else(|| match lane {
             Lane::Data => self.reserve_data(lines),
             Lane::Control => self.reserve(lines, lane),
         });
         let Some(line) = line else { return false };
-        let start = (room == PIECE && self.way.wants_piece_timed()).then(Instant::now);
-        self.write(line, room, fill);
-        start.inspect(|start| self.way.ring.sample(room, start.elapsed()));
+        self.write(line, room, |room, stage| {
+            let Some(stage) = stage else { return fill(room) };
+            stage.resize(stage.len().max(room.len()), 0);
+            let filled = fill(&mut stage[..room.len()]);
+            bytes::stream(room, &stage[..room.len()]);
+            filled
+        });
         true
     }
 
-    /// Publishes a frame in the lines just reserved for `room` bytes.
+    /// Publishes a frame in the lines just reserved for `room` bytes. If it is to be streamed,
+    /// `fill` is also given the stage.
     #[inline(always)]
-    fn write(&mut self, line: u32, room: usize, fill: impl FnOnce(&mut [u8]) -> (Header, usize)) {
-        if room > frame::ONE_LINE {
-            let lines = line + 1..line + Tag::new(0, room, room).lines();
-            lines.for_each(|line| Ring::prepare_to_write(self.producer.words().line(line)));
+    fn write(
+        &mut self,
+        line: u32,
+        room: usize,
+        fill: impl FnOnce(&mut [u8], Option<&mut Vec<u8>>) -> (Header, usize),
+    ) {
+        let ring = self.producer.words();
+        let is_long = room >= STREAMED_FROM;
+        let streams = is_long && self.stores.are_streaming();
+        let timed = is_long && self.stores.wants_timed(room, ring.lines() as usize * LINE);
+        let start = timed.then(now_that_stores_are_done);
+        let lines = Tag::new(0, room, room).lines();
+        if !streams {
+            (line + 1..line + lines.min(FIRST_LINES))
+                .for_each(|line| bytes::prepare_to_write(ring.line(line)));
         }
+        // The next frame's stamp may have to be cleared first.
+        bytes::prepare_to_write(ring.line(line).wrapping_add(lines as usize * LINE));
+        let stage = streams.then_some(&mut self.stage);
         // SAFETY: every caller has reserved those lines.
-        let tag = unsafe { frame::write(self.producer.words(), line, room, fill) };
+        let tag = unsafe {
+            frame::write(
+                ring,
+                line,
+                room,
+                #[inline(always)]
+                |room| fill(room, stage),
+            )
+        };
         self.producer.publish(tag.lines(), tag.0);
         self.announce();
+        start.inspect(|&start| self.stores.sample(room, now_that_stores_are_done() - start));
     }
 
     #[inline(always)]
@@ -282,6 +320,11 @@ impl Outbound {
         let why = if *fault == Fault::Closed { hung_up::CLOSED } else { hung_up::GAVE_UP };
         self.producer.words().seat().hung_up.store(why, SeqCst);
     }
+}
+
+fn now_that_stores_are_done() -> Instant {
+    fence(SeqCst);
+    Instant::now()
 }
 
 fn closure(lobby: &Lobby) -> Option<Fault> {

@@ -139,7 +139,7 @@ impl Segment {
         assert!(seat < SEATS && large.is_none_or(|ring| ring < LARGE_RINGS));
         let seat_at = SEATS_AT + seat * SEAT_BYTES;
         let (at, len) = match large {
-            Some(ring) => (LARGE_RINGS_AT + ring * LARGE_RING_BYTES, LARGE_RING_BYTES),
+            Some(ring) => (large_ring_at(ring), large_ring_at(ring + 1) - large_ring_at(ring)),
             None => (seat_at + size_of::<Seat>(), SEAT_BYTES - size_of::<Seat>()),
         };
         // SAFETY: the assertion keeps both offsets, and what follows them, within the mapping.
@@ -182,16 +182,6 @@ impl Ring {
     pub fn line(&self, line: u32) -> *mut u8 {
         debug_assert!(line < self.lines);
         self.start.as_ptr().wrapping_add(line as usize * LINE)
-    }
-
-    /// Hints that the line at an address, which may lie past the ring, is about to be written.
-    #[inline(always)]
-    pub fn prepare_to_write(line: *mut u8) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a prefetch changes no memory and never faults; a processor without it ignores it.
-        unsafe {
-            std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, preserves_flags, readonly));
-        }
     }
 
     /// Hints that a line is about to be read.

@@ -13,8 +13,6 @@ use std::time::Duration;
 /// the caches.
 const PERIOD: u16 = 256;
 const TRIAL: std::ops::Range<u16> = 4..7;
-/// One in so many pieces through the ring is timed.
-const PIECES_PER_SAMPLE: u8 = 3;
 
 /// Nanoseconds for a MiB, or zero until it has been timed. Any value is safe to act on.
 #[derive(Default)]
@@ -36,31 +34,24 @@ impl Cost {
         self.0.store(0, Relaxed);
     }
 
-    fn get(&self) -> u32 {
+    pub fn get(&self) -> u32 {
         self.0.load(Relaxed)
     }
 }
 
 #[derive(Default)]
 pub(super) struct Way {
-    pub ring: Cost,
     messages: u16,
-    pieces: u8,
 }
 
 impl Way {
     /// Chooses for the next message.
-    pub fn is_by_ring(&mut self, direct: &Cost) -> bool {
+    pub fn is_by_ring(&mut self, ring: u32, direct: &Cost) -> bool {
         self.messages = (self.messages + 1) % PERIOD;
         // Each side copies half of a direct one, but it also takes a handshake, and leaves half of
         // the data in the wrong cache.
-        let direct_wins = direct.get() != 0 && direct.get() / 5 * 4 < self.ring.get();
+        let direct_wins = direct.get() != 0 && direct.get() / 5 * 4 < ring;
         direct_wins == TRIAL.contains(&self.messages)
-    }
-
-    pub fn wants_piece_timed(&mut self) -> bool {
-        self.pieces = (self.pieces + 1) % PIECES_PER_SAMPLE;
-        self.pieces == 0
     }
 }
 
@@ -69,11 +60,11 @@ mod tests {
     use super::*;
 
     /// How many of a period's messages go by ring, at these nanoseconds for each KiB.
-    fn by_ring((way, reads): &mut (Way, Cost), ring: u64, direct: u64) -> u16 {
+    fn by_ring((way, writes, reads): &mut (Way, Cost, Cost), ring: u64, direct: u64) -> u16 {
         let send = |_: &u16| {
-            let by_ring = way.is_by_ring(reads);
+            let by_ring = way.is_by_ring(writes.get(), reads);
             match by_ring {
-                true => way.ring.sample(1024, Duration::from_nanos(ring)),
+                true => writes.sample(1024, Duration::from_nanos(ring)),
                 false => reads.sample(1024, Duration::from_nanos(direct)),
             }
             by_ring

@@ -96,6 +96,8 @@ pub(super) struct Producer<W> {
     /// A data frame that ends at or before this line is known to have room and credit.
     clear_until: u32,
     credits: u32,
+    /// The consumer's position at the last look, which is a cache miss for both ends.
+    drained: Position,
     /// Where the pair stood on entering this ring, until the consumer is seen to have entered too.
     entered: Option<u32>,
     /// Per line: it began a frame on the previous lap, so its stamp cannot pass for this lap's.
@@ -108,7 +110,8 @@ impl<W: Words> Producer<W> {
         words.store_position(0, Relaxed);
         words.store_stamp(0, 0, Relaxed);
         let began_frame = vec![false; words.lines() as usize].into();
-        Self { words, cursor: Cursor::START, clear_until: 0, credits, entered: None, began_frame }
+        let (cursor, drained) = (Cursor::START, Cursor::START.position());
+        Self { words, cursor, clear_until: 0, credits, drained, entered: None, began_frame }
     }
 
     #[inline(always)]
@@ -152,7 +155,14 @@ impl<W: Words> Producer<W> {
 
     /// The first line of room for a frame of at most `max_lines`. Pairs with `publish`.
     pub fn reserve(&mut self, lines: u32, lane: Lane) -> Option<u32> {
-        let (mut free, credit) = self.look();
+        self.reserve_as_seen(lines, lane).or_else(|| {
+            self.look();
+            self.reserve_as_seen(lines, lane)
+        })
+    }
+
+    fn reserve_as_seen(&mut self, lines: u32, lane: Lane) -> Option<u32> {
+        let (mut free, credit) = self.left();
         let spare = match lane {
             Lane::Data if credit == 0 => return None,
             Lane::Data => JUMP_LINES + CONTROL_LINES,
@@ -175,15 +185,21 @@ impl<W: Words> Producer<W> {
 
     /// Whether so many data frames, of so many lines in all, would be taken now.
     pub fn has_room(&mut self, lines: u32, frames: u32) -> bool {
-        let (free, credit) = self.look();
-        lines + JUMP_LINES + CONTROL_LINES <= free && frames <= credit
+        let fits = |(free, credit)| lines + JUMP_LINES + CONTROL_LINES <= free && frames <= credit;
+        fits(self.left()) || {
+            self.look();
+            fits(self.left())
+        }
     }
 
-    /// Reads the consumer's position, and returns how many lines are free and credits are left.
-    fn look(&mut self) -> (u32, u32) {
-        let (sent, drained) =
-            (self.cursor.position(), Position::unpack(self.words.load_position(Acquire)));
-        self.entered.take_if(|entered| drained.lines.wrapping_sub(*entered) as i32 >= 0);
+    fn look(&mut self) {
+        self.drained = Position::unpack(self.words.load_position(Acquire));
+        self.entered.take_if(|entered| self.drained.lines.wrapping_sub(*entered) as i32 >= 0);
+    }
+
+    /// How many lines were free and credits left at the last look, less those taken since.
+    fn left(&self) -> (u32, u32) {
+        let (sent, drained) = (self.cursor.position(), self.drained);
         let used = sent.lines.wrapping_sub(self.entered.unwrap_or(drained.lines));
         let in_flight = sent.frames.wrapping_sub(drained.frames);
         (self.words.lines().saturating_sub(used), self.credits.saturating_sub(in_flight))

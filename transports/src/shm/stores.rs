@@ -1,0 +1,94 @@
+//! Whether long frames are written through the sender's cache, or straight to memory.
+//!
+//! Between cores that share no cache, a line costs two slow trips: to take it from the reader, and
+//! to hand it back. Going by way of memory is then twice as fast, and otherwise twice as slow. The
+//! sender times its writes, and now and then tries the other kind for a lap of the ring.
+
+use std::time::Duration;
+
+use super::way::Cost;
+
+/// Shorter frames are never streamed.
+pub(super) const STREAMED_FROM: usize = 2048;
+/// One in so many long frames is timed.
+const FRAMES_PER_SAMPLE: u8 = 13;
+const SAMPLES_PER_TRIAL: u8 = 4;
+/// Bytes between trials, which then cost about a hundredth.
+const PERIOD: usize = 64 << 20;
+
+#[derive(Default)]
+pub(super) struct Stores {
+    streaming: bool,
+    /// Of cached stores, and of streaming ones.
+    costs: [Cost; 2],
+    /// Bytes and samples since the kind last changed.
+    written: usize,
+    samples: u8,
+    frames: u8,
+}
+
+impl Stores {
+    #[inline(always)]
+    pub fn are_streaming(&self) -> bool {
+        self.streaming
+    }
+
+    /// What a write has lately cost at best.
+    pub fn cost(&self) -> u32 {
+        self.costs.iter().map(Cost::get).filter(|&cost| cost != 0).min().unwrap_or(0)
+    }
+
+    /// Counts a long frame, and says whether to time it. The first lap after a change only shows
+    /// where the other kind has left the lines.
+    #[inline(always)]
+    pub fn wants_timed(&mut self, len: usize, lap: usize) -> bool {
+        self.written = self.written.saturating_add(len);
+        self.frames = (self.frames + 1) % FRAMES_PER_SAMPLE;
+        self.frames == 0 && self.written > lap
+    }
+
+    pub fn sample(&mut self, len: usize, took: Duration) {
+        self.costs[usize::from(self.streaming)].sample(len, took);
+        self.samples = self.samples.saturating_add(1);
+        let [cached, streamed] = self.costs.each_ref().map(Cost::get);
+        // Memory is shared by every core, and the reader's part is slower too.
+        let streaming_wins = streamed < cached / 3 * 2;
+        if self.samples >= SAMPLES_PER_TRIAL
+            && (streaming_wins != self.streaming || self.written > PERIOD)
+        {
+            (self.streaming, self.written, self.samples) = (!self.streaming, 0, 0);
+            self.costs[usize::from(self.streaming)].forget();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The share of two periods' frames that is streamed, at these nanoseconds for each KiB.
+    fn streamed(stores: &mut Stores, costs: [u64; 2]) -> f64 {
+        let (len, lap) = (8 << 10, 512 << 10);
+        let write = |_: &usize| {
+            let streaming = stores.are_streaming();
+            if stores.wants_timed(len, lap) {
+                stores.sample(len, Duration::from_nanos(8 * costs[usize::from(streaming)]));
+            }
+            streaming
+        };
+        let frames = 2 * PERIOD / len;
+        (0..frames).filter(write).count() as f64 / frames as f64
+    }
+
+    #[test]
+    fn the_faster_kind_is_found_again_when_the_costs_change() {
+        let mut stores = Stores::default();
+        for (costs, wins) in
+            [([55, 110], false), ([220, 100], true), ([120, 100], false), ([220, 100], true)]
+        {
+            streamed(&mut stores, costs);
+            let share = streamed(&mut stores, costs);
+            assert!(if wins { share > 0.97 } else { share < 0.03 }, "{costs:?}: {share}");
+        }
+    }
+}
