@@ -3,7 +3,7 @@
 #define PML_TAGWIRE_H
 
 #include "compat.h"
-#include "tagwire.h"
+#include "shortcuts.h"
 
 #include "ompi/datatype/ompi_datatype.h"
 #include "ompi/message/message.h"
