@@ -21,21 +21,63 @@ pub struct Job<T = OneThread> {
     // Fields drop in this order: messages are flushed before the launcher hears of the end.
     endpoint: Endpoint<T>,
     launcher: Launcher,
+}
+
+/// A rank's place in its job, and its way to the other ranks' addresses.
+#[derive(Debug)]
+pub struct Launcher {
+    pmi: Mutex<Option<Pmi>>,
     rank: usize,
     size: usize,
 }
 
-#[derive(Debug)]
-struct Launcher(Mutex<Option<Pmi>>);
-
 impl Launcher {
-    fn address(&self, rank: usize) -> Result<Vec<u8>> {
-        let mut pmi = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        Ok(pmi.as_mut().ok_or(Error::Closed)?.fetch(ADDRESS, rank)?)
+    /// Joins the job of `pmi`, or else one of one rank. `wrap` takes charge of the rank's engine.
+    pub fn join<E>(
+        mut pmi: Option<Pmi>,
+        settings: &Settings,
+        wrap: impl FnOnce(Engine) -> Result<E>,
+    ) -> Result<(Self, E)> {
+        let (rank, size) = pmi.as_ref().map_or((0, 1), |pmi| (pmi.rank(), pmi.size()));
+        let open = |seed| {
+            let roster = Roster { seed, size: size as u32 };
+            let mut engine = Engine::open_in_job(settings, roster, rank as u32)?;
+            let address = engine.address().to_vec();
+            engine.add_peer(&address)?;
+            Ok((wrap(engine)?, address))
+        };
+        let endpoint = match &mut pmi {
+            Some(pmi) => open_and_publish(pmi, open)?,
+            None => open(random_id()?)?.0,
+        };
+        Ok((Self { pmi: Mutex::new(pmi), rank, size }, endpoint))
     }
 
-    fn leave(&mut self) -> Result<()> {
-        let pmi = self.0.get_mut().unwrap_or_else(PoisonError::into_inner).take();
+    /// This process's number, from 0.
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// How many ranks there are.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Fetches a rank's address, and has `add` make a peer of it.
+    pub fn introduce(&self, rank: usize, add: impl FnOnce(&[u8]) -> Result<PeerId>) -> Result<()> {
+        let mut pmi = self.pmi.lock().unwrap_or_else(PoisonError::into_inner);
+        let address = pmi.as_mut().ok_or(Error::Closed)?.fetch(ADDRESS, rank)?;
+        drop(pmi);
+        match add(&address) {
+            Ok(added) if added.0 as usize != rank => Err(PmiError::Foreign(rank).into()),
+            Err(Error::Unreachable(why)) => Err(Error::Unreachable(format!("rank {rank}: {why}"))),
+            result => result.map(drop),
+        }
+    }
+
+    /// Tells the launcher that this rank has ended well.
+    pub fn leave(&mut self) -> Result<()> {
+        let pmi = self.pmi.get_mut().unwrap_or_else(PoisonError::into_inner).take();
         Ok(pmi.map_or(Ok(()), Pmi::finalize)?)
     }
 }
@@ -48,28 +90,21 @@ impl Drop for Launcher {
     }
 }
 
-fn open(settings: &Settings, roster: Roster, rank: usize) -> Result<Endpoint> {
-    let endpoint = Endpoint::around(Engine::open_in_job(settings, roster, rank as u32)?, settings)?;
-    endpoint.add_peer(endpoint.address())?;
-    Ok(endpoint)
-}
-
-/// Opens this rank's endpoint with the seed that rank 0 draws, and publishes its address.
-fn open_and_publish(pmi: &mut Pmi, settings: &Settings) -> Result<Endpoint> {
-    let (rank, size) = (pmi.rank(), pmi.size() as u32);
-    if rank == 0 {
+/// Has `open` make this rank's endpoint with the seed that rank 0 draws, and publishes its address.
+fn open_and_publish<E>(pmi: &mut Pmi, open: impl FnOnce(u64) -> Result<(E, Vec<u8>)>) -> Result<E> {
+    if pmi.rank() == 0 {
         let seed = random_id()?;
-        let endpoint = open(settings, Roster { seed, size }, rank)?;
+        let (endpoint, address) = open(seed)?;
         // A PMIx server may keep all that a rank had published when it was first asked about it.
-        pmi.put(ADDRESS, endpoint.address())?;
+        pmi.put(ADDRESS, &address)?;
         pmi.publish(SEED, Some(&seed.to_le_bytes()))?;
         pmi.publish(ADDRESS, None)?;
         return Ok(endpoint);
     }
     pmi.publish(SEED, None)?;
     let seed = pmi.fetch(SEED, 0)?.try_into().or(Err(PmiError::Foreign(0)))?;
-    let endpoint = open(settings, Roster { seed: u64::from_le_bytes(seed), size }, rank)?;
-    pmi.publish(ADDRESS, Some(endpoint.address()))?;
+    let (endpoint, address) = open(u64::from_le_bytes(seed))?;
+    pmi.publish(ADDRESS, Some(&address))?;
     Ok(endpoint)
 }
 
@@ -86,53 +121,47 @@ impl Job {
         Self::join_through(Pmi::from_env()?, settings)
     }
 
-    pub(crate) fn join_through(mut pmi: Option<Pmi>, settings: &Settings) -> Result<Self> {
-        let (rank, size, endpoint) = match &mut pmi {
-            Some(pmi) => (pmi.rank(), pmi.size(), open_and_publish(pmi, settings)?),
-            None => (0, 1, open(settings, Roster { seed: random_id()?, size: 1 }, 0)?),
-        };
-        Ok(Self { endpoint, launcher: Launcher(Mutex::new(pmi)), rank, size })
+    pub(crate) fn join_through(pmi: Option<Pmi>, settings: &Settings) -> Result<Self> {
+        let (launcher, endpoint) =
+            Launcher::join(pmi, settings, |engine| Endpoint::around(engine, settings))?;
+        Ok(Self { endpoint, launcher })
     }
 
     /// Makes its endpoint [one that threads can use at once](Endpoint::into_shared).
     pub fn into_shared(self) -> Job<ManyThreads> {
-        let Self { endpoint, launcher, rank, size } = self;
-        Job { endpoint: endpoint.into_shared(), launcher, rank, size }
+        let Self { endpoint, launcher } = self;
+        Job { endpoint: endpoint.into_shared(), launcher }
     }
 }
 
 impl<T> Job<T> {
     /// This process's number, from 0.
     pub fn rank(&self) -> usize {
-        self.rank
+        self.launcher.rank
     }
 
     /// How many ranks there are.
     pub fn size(&self) -> usize {
-        self.size
+        self.launcher.size
     }
 
     /// The peer with this rank. The first call for a rank that has sent nothing here asks the
     /// launcher for its address, and fails if no transport reaches that.
     pub fn peer(&self, rank: usize) -> Result<Peer> {
-        if rank >= self.size {
-            return Err(Error::NoSuchPeer { index: rank, count: self.size });
+        if rank >= self.size() {
+            return Err(Error::NoSuchPeer { index: rank, count: self.size() });
         }
         let peer = Peer(PeerId(rank as u32));
-        if self.endpoint.with(|it| Ok(it.engine.knows(peer.0)))? {
-            return Ok(peer);
+        if !self.endpoint.with(|it| Ok(it.engine.knows(peer.0)))? {
+            self.launcher.introduce(rank, |address| Ok(self.endpoint.add_peer(address)?.0))?;
         }
-        match self.endpoint.add_peer(&self.launcher.address(rank)?) {
-            Ok(added) if added != peer => Err(PmiError::Foreign(rank).into()),
-            Err(Error::Unreachable(why)) => Err(Error::Unreachable(format!("rank {rank}: {why}"))),
-            result => result,
-        }
+        Ok(peer)
     }
 
     /// The [`peer`](Self::peer) of every rank, in order. A member of a [`Group`](crate::Group) calls
     /// it first, since a group's messages are taken only from peers whose addresses are known.
     pub fn peers(&self) -> Result<Vec<Peer>> {
-        (0..self.size).map(|rank| self.peer(rank)).collect()
+        (0..self.size()).map(|rank| self.peer(rank)).collect()
     }
 
     /// The endpoint, for sending and receiving.
@@ -142,7 +171,7 @@ impl<T> Job<T> {
 
     /// [Closes](Endpoint::close) the endpoint and leaves the job. It does not wait for other ranks.
     pub fn close(self) -> Result<()> {
-        let Self { endpoint, mut launcher, .. } = self;
+        let Self { endpoint, mut launcher } = self;
         endpoint.close().and(launcher.leave())
     }
 }

@@ -63,5 +63,6 @@ pub mod raw {
 
     pub use crate::driver::{Core, Driver, Sleep, Waiter};
     pub use crate::engine::{Activity, Claim, Engine, Found, Groups, Simulated, Survey};
+    pub use crate::job::Launcher;
     pub use crate::pmi::Pmi;
 }
