@@ -35,6 +35,11 @@ fn this_thread() -> usize {
     unsafe { libc::pthread_self() as usize }
 }
 
+#[cold]
+fn is_this_thread(holder: usize) -> bool {
+    holder == ONLY_THREAD || holder == this_thread()
+}
+
 pub(super) struct Held<'a>(&'a Lock);
 
 impl Drop for Held<'_> {
@@ -58,6 +63,13 @@ impl Lock {
     #[inline(always)]
     pub fn is_free(&self) -> bool {
         self.holder.load(Relaxed) == FREE
+    }
+
+    /// Whether the calling thread holds it.
+    #[inline(always)]
+    pub fn is_mine(&self) -> bool {
+        let holder = self.holder.load(Relaxed);
+        holder != FREE && is_this_thread(holder)
     }
 
     #[inline(always)]

@@ -202,6 +202,12 @@ impl<C: Core> Driver<C> {
             .then(|| unsafe { &mut (*self.shared.inner.get()).core })
     }
 
+    /// Whether the caller is within a use of the engine, so that another would panic.
+    #[inline(always)]
+    pub fn is_entered(&self) -> bool {
+        self.shared.lock.is_mine()
+    }
+
     /// For a wait within one use of the engine.
     #[inline(always)]
     pub fn patience(&self) -> Patience<'_> {

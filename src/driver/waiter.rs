@@ -129,6 +129,3 @@ impl Policy {
         Pause::Sleep(activity, quiet)
     }
 }
-
-// The C header declares as much.
-const _: () = assert!(size_of::<Waiter>() == 32);

@@ -169,8 +169,13 @@ impl Engine {
     }
 
     /// Whether it has the address of the peer with this number.
-    pub(crate) fn knows(&self, peer: PeerId) -> bool {
+    pub fn knows(&self, peer: PeerId) -> bool {
         self.arrivals.protocol.is_open(peer) || self.arrivals.directory.check(peer).is_ok()
+    }
+
+    /// Whether the peer with this number is lost.
+    pub fn has_lost(&self, peer: PeerId) -> bool {
+        self.arrivals.directory.fault(peer).is_some()
     }
 
     /// Sends a small message at once, with no completion; or returns false, and `send` is needed.
@@ -305,6 +310,11 @@ impl Engine {
     #[inline(always)]
     pub fn activity(&self) -> Activity {
         self.activity
+    }
+
+    /// Changes the activity, for something that has happened in a front end.
+    pub fn stir(&mut self) {
+        self.activity.advance();
     }
 
     /// A cheaper look than a poll, if nothing but a frame in shared memory can be awaited.
