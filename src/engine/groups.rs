@@ -6,7 +6,8 @@ use tagwire_transports::multicast::{self, GroupCounts};
 
 use super::Activity;
 use super::adapter::Missing;
-use super::network::{Network, Pace};
+use super::network::Network;
+use super::pace::Pace;
 use crate::{Error, Result};
 
 /// An engine's groups, for one or more calls.
@@ -41,7 +42,7 @@ impl<'a> Groups<'a> {
     /// Joins a group, and waits for the network to agree. Pairs with `leave`.
     pub fn join(&mut self, group: u16) -> Result<()> {
         self.change(group, |groups| groups.join(group))?;
-        self.network.quicken(Pace::Used);
+        self.network.turns.quicken(Pace::Used);
         Ok(())
     }
 

@@ -15,6 +15,7 @@ mod groups;
 mod interfaces;
 mod nearness;
 mod network;
+mod pace;
 mod ports;
 mod routes;
 mod shortcuts;

@@ -19,7 +19,8 @@ use super::adapter::{self, Missing, Simulated};
 use super::choice::{self, Choice, Route};
 use super::gate::Gate;
 use super::interfaces::{Interfaces, complain};
-use super::network::{Network, Pace};
+use super::network::Network;
+use super::pace::Pace;
 use super::sockets::Sockets;
 use crate::address::{Address, Origin, Part};
 use crate::settings::{TransportName, TransportSet};
@@ -187,7 +188,7 @@ impl Routes {
 
     #[inline(always)]
     fn uses_network(&self) -> bool {
-        self.network.as_ref().is_ok_and(Network::is_used) || self.sockets.is_used()
+        self.network.as_ref().is_ok_and(|it| it.turns.is_used()) || self.sockets.turns.is_used()
     }
 
     /// What would announce a frame, if shared memory is all that is in use.
@@ -209,7 +210,7 @@ impl Routes {
     pub fn admit(&mut self, peer: &Address) -> Result<()> {
         match (self.choice().route(peer), &mut self.network) {
             (None, _) => return Err(Error::Unreachable(self.choice().obstacles(peer, None))),
-            (Some(Route::Rdma(_)), Ok(network)) => network.quicken(Pace::Expected),
+            (Some(Route::Rdma(_)), Ok(network)) => network.turns.quicken(Pace::Expected),
             (Some(Route::Udp), _) => self.sockets.quicken(Pace::Expected),
             (Some(_), _) => {}
         }
@@ -328,19 +329,19 @@ impl Transport for Routes {
             worked |= shm.poll(&mut Gate { sink, admits });
             // A pace is counted in polls, which would then keep a first message waiting for long.
             if shm.is_polled_seldom() {
-                self.network.iter_mut().for_each(Network::poll_next);
-                self.sockets.take_turn();
+                self.network.iter_mut().for_each(|it| it.turns.poll_next());
+                self.sockets.turns.poll_next();
             }
         }
         if let Ok(network) = &mut self.network
-            && network.is_due()
+            && network.turns.is_due()
         {
             let (id, shm) = (self.id, self.shm.as_ref());
             worked |= network.poll(sink, |peer| {
                 peer.part(Part::Rdma).is_some() && choice::within_host(id, shm, peer).is_none()
             });
         }
-        if self.sockets.is_due() {
+        if self.sockets.turns.is_due() {
             worked |= self.poll_sockets(sink);
         }
         worked
@@ -353,7 +354,7 @@ impl Transport for Routes {
     }
 
     fn arm(&mut self) -> Duration {
-        self.network.iter_mut().for_each(Network::poll_next);
+        self.network.iter_mut().for_each(|it| it.turns.poll_next());
         self.sockets.poll_next();
         on_all!(self, |transport| transport.arm(), Duration::min)
     }

@@ -8,7 +8,7 @@ use tagwire_transports::{Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
 use super::adapter::Missing;
 use super::gate::Gate;
-use super::network::Pace;
+use super::pace::{Pace, Turns};
 use crate::address::Address;
 
 /// The least time between polls of a socket that no peer uses, by whether one is expected to.
@@ -17,60 +17,42 @@ const UNUSED_REST: Duration = Duration::from_millis(1);
 
 pub(super) struct Sockets {
     pub udp: Result<Box<Udp>, Missing>,
-    pace: Pace,
-    /// Polls left until the socket's turn; at least one.
-    countdown: u32,
+    pub turns: Turns,
     /// Until when its turns are passed over.
     rests_until: Option<Instant>,
 }
 
 impl Sockets {
     pub fn new(udp: Result<Udp, Missing>) -> Self {
-        Self { udp: udp.map(Box::new), pace: Pace::Unused, countdown: 1, rests_until: None }
+        Self { udp: udp.map(Box::new), turns: Turns::new(Pace::Unused), rests_until: None }
     }
 
     pub fn quicken(&mut self, pace: Pace) {
-        self.pace = self.pace.min(pace);
+        self.turns.quicken(pace);
         self.poll_next();
     }
 
-    #[inline(always)]
-    pub fn is_used(&self) -> bool {
-        self.pace == Pace::Used
-    }
-
-    /// Gives the socket the next poll, whatever the pace.
+    /// Gives the socket the next poll, even if it is resting.
     pub fn poll_next(&mut self) {
-        (self.countdown, self.rests_until) = (1, None);
-    }
-
-    /// The same, unless it is resting.
-    #[inline(always)]
-    pub fn take_turn(&mut self) {
-        self.countdown = 1;
-    }
-
-    /// Counts a poll of the engine. If this is true, `poll` has to follow.
-    #[inline(always)]
-    pub fn is_due(&mut self) -> bool {
-        self.countdown -= 1;
-        self.countdown == 0
+        self.turns.poll_next();
+        self.rests_until = None;
     }
 
     /// `admits` says whether a stranger may come this way.
     #[inline(never)]
     pub fn poll(&mut self, sink: &mut impl Sink, admits: impl Fn(&Address) -> bool) -> bool {
         let Ok(udp) = &mut self.udp else {
-            self.countdown = u32::MAX;
+            self.turns.give_up();
             return false;
         };
-        self.countdown = self.pace as u32;
-        if self.pace != Pace::Used {
+        self.turns.take();
+        if !self.turns.is_used() {
             let now = Instant::now();
             if self.rests_until.is_some_and(|until| now < until) {
                 return false;
             }
-            let rest = if self.pace == Pace::Expected { EXPECTED_REST } else { UNUSED_REST };
+            let rest =
+                if self.turns.pace() == Pace::Expected { EXPECTED_REST } else { UNUSED_REST };
             self.rests_until = Some(now + rest);
         }
         let worked = udp.poll(&mut Gate { sink, admits });
