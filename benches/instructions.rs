@@ -33,7 +33,8 @@ fn open(fabric: &Fabric, carrier: &str, id: u64) -> Engine {
         pools: Pools::default(),
         pause: Box::new(move || _ = stepper.step()),
     };
-    Engine::open_simulated(&Settings::default().set("transports", carrier).unwrap(), host).unwrap()
+    Engine::open_simulated(&Settings::default().set("transports", carrier).unwrap(), [host])
+        .unwrap()
 }
 
 #[inline(never)]

@@ -105,7 +105,7 @@ impl<'a> Address<'a> {
         limit: u64,
         allowed: TransportSet,
         parts: &[(Part, &[u8])],
-        origin: Option<Origin>,
+        origin: Option<&Origin>,
     ) -> Box<[u8]> {
         let (id, unexpected_limit, allowed) = (id.into(), limit.into(), allowed.to_bits());
         let head = Head { magic: MAGIC, version: VERSION, allowed, id, unexpected_limit };

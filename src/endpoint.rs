@@ -11,7 +11,7 @@ use tagwire_rendezvous::Target;
 use crate::driver::{Driver, Sleep, Waiter};
 use crate::engine::{Engine, Found};
 use crate::operations::{Operations, Scope};
-use crate::{Context, Error, Memory, Peer, Result, Settings};
+use crate::{Context, Error, Memory, Peer, Result, Settings, Stats};
 
 /// Marks an endpoint that one thread uses at a time, and that so needs no lock.
 #[derive(Debug)]
@@ -148,6 +148,21 @@ impl<T> Endpoint<T> {
     /// [`Error::Alloc`] beyond 4096 buffers at a time, or half of the host's memory in all.
     pub fn alloc(&self, len: usize) -> Result<Memory> {
         self.with(|it| it.engine.alloc(len))
+    }
+
+    /// What it has counted so far. The call takes time in proportion to the peers in use.
+    ///
+    /// ```
+    /// let endpoint = tagwire::Endpoint::open()?;
+    /// let (world, me) = (endpoint.context(0), endpoint.add_peer(endpoint.address())?);
+    /// world.send(me, 1, b"hello")?;
+    /// world.recv(me, 1, &mut [0u8; 8])?;
+    /// let stats = endpoint.stats();
+    /// assert_eq!((stats.sent, stats.received_bytes), (1, 5));
+    /// # Ok::<(), tagwire::Error>(())
+    /// ```
+    pub fn stats(&self) -> Stats {
+        self.with_even_if_closed(|it| it.engine.inspect().stats())
     }
 
     /// Moves messages along without waiting, and says whether anything happened.

@@ -37,6 +37,7 @@ mod pmi;
 mod request;
 mod roster;
 mod settings;
+mod stats;
 mod status;
 
 pub use buffer::{Pack, Packed, RawBuffer, RecvBuffer, SendBuffer, Unpack, gather, scatter};
@@ -49,6 +50,7 @@ pub use memory::Memory;
 pub use pmi::PmiError;
 pub use request::{Request, Wait, wait_all, wait_any};
 pub use settings::{SettingInfo, Settings, SettingsError};
+pub use stats::Stats;
 pub use status::{Peer, Status};
 
 /// The engine as tagwire's own C interface, program and simulations use it. It may change in any release.
@@ -62,6 +64,8 @@ pub mod raw {
     pub use tagwire_transports::{PeerId, device, pins, rails, rdma, udp};
 
     pub use crate::driver::{Core, Driver, Sleep, Waiter};
-    pub use crate::engine::{Activity, Claim, Engine, Found, Groups, Simulated, Survey};
+    pub use crate::engine::{
+        Activity, Claim, Engine, Found, Groups, Inspection, Simulated, Survey,
+    };
     pub use crate::pmi::Pmi;
 }

@@ -10,6 +10,7 @@ use tagwire_transports::pins::PinCache;
 use tagwire_transports::rails::{self, MAX_PORTS, Port, Rails};
 use tagwire_transports::rdma::{Carrier, Config, Pools};
 
+use super::missing::Missing;
 use super::nearness;
 use crate::settings::{DeviceName, TransportName};
 use crate::{Error, Result, Settings};
@@ -45,21 +46,6 @@ pub(super) fn simulate(ports: Vec<Simulated>, settings: &Settings) -> Result<(u6
     let config = Config { pools, ..config(id, settings) };
     let rails = Rails::open(ports.into_iter().map(port).collect(), &config);
     Ok((id, rails.map_err(|(_, error)| Error::Open(error.to_string()))?))
-}
-
-/// Why an endpoint has no RDMA.
-pub(super) enum Missing {
-    /// There is none to be had, or none is allowed.
-    Absent(String),
-    /// There should have been.
-    Failed(String),
-}
-
-impl Missing {
-    pub fn reason(&self) -> &str {
-        let (Self::Absent(reason) | Self::Failed(reason)) = self;
-        reason
-    }
 }
 
 fn config(id: u64, settings: &Settings) -> Config {

@@ -8,7 +8,7 @@ use tagwire_transports::rdma::{Carrier, Unreachable};
 use tagwire_transports::shm::Shm;
 use tagwire_transports::udp::Udp;
 
-use super::adapter::Missing;
+use super::missing::Missing;
 use crate::address::{Address, Part};
 use crate::settings::{TransportName, TransportSet};
 

@@ -5,7 +5,7 @@ use tagwire_transports::Header;
 use tagwire_transports::multicast::{self, GroupCounts};
 
 use super::Activity;
-use super::adapter::Missing;
+use super::missing::Missing;
 use super::network::Network;
 use super::pace::Pace;
 use crate::{Error, Result};

@@ -8,77 +8,50 @@ mod adapter;
 mod allocator;
 mod arrivals;
 mod choice;
+mod closing;
 mod directory;
-mod explain;
 mod gate;
 mod groups;
+mod inspection;
 mod interfaces;
+mod missing;
 mod nearness;
 mod network;
+mod opening;
 mod pace;
-mod ports;
+mod probes;
+mod report;
 mod routes;
 mod shortcuts;
 mod sockets;
 mod stall;
 mod survey;
 
-use std::io::Write;
 use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use slab::Slab;
 use tagwire_matching::{Envelope, Pattern, Ticket};
-use tagwire_rendezvous::{
-    Completion, Config, Counts, Message, Outcome, Protocol, Receive, Retry, Send,
-};
-use tagwire_transports::rails::Rails;
+use tagwire_rendezvous::{Completion, Config, Message, Outcome, Protocol, Receive, Retry, Send};
 use tagwire_transports::shm::Watch;
 use tagwire_transports::{PeerId, Transport};
 
 pub use self::adapter::Simulated;
 use self::allocator::Allocator;
 use self::arrivals::{Arrivals, Queues};
+use self::closing::Life;
 use self::directory::Directory;
-use self::explain::Explainer;
 pub use self::groups::Groups;
+pub use self::inspection::Inspection;
+use self::opening::Opened;
+pub(crate) use self::opening::random_id;
+use self::probes::Probes;
+pub use self::probes::{Claim, Found};
 use self::routes::Routes;
-pub(crate) use self::routes::random_id;
 pub use self::survey::Survey;
 use crate::roster::Roster;
 use crate::{Memory, Result, Settings, Status};
-
-/// A message that a probe found.
-#[derive(Clone, Copy, Debug)]
-#[repr(C)]
-pub struct Found {
-    /// Its match bits.
-    pub bits: u64,
-    /// Its length in bytes.
-    pub len: usize,
-    /// Its sender's number.
-    pub peer: u32,
-    /// The word that its sender gave with it.
-    pub word: u32,
-}
-
-impl Found {
-    #[inline(always)]
-    fn new(envelope: Envelope, message: &Message) -> Self {
-        Self {
-            bits: envelope.bits,
-            len: message.size(),
-            peer: envelope.source,
-            word: message.word(),
-        }
-    }
-}
-
-/// A message that a matched probe has taken out of the queue.
-#[derive(Clone, Copy, Debug)]
-pub struct Claim(pub usize);
 
 /// A count of what has happened to an engine.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -96,61 +69,52 @@ impl Activity {
 pub struct Engine {
     routes: Routes,
     arrivals: Arrivals,
-    claimed: Slab<(Envelope, Message)>,
+    probes: Probes,
     allocator: Allocator,
     activity: Activity,
-    /// The latest probe that found nothing, for the stall report.
-    failed_probe: Option<(Pattern, Activity)>,
     /// Counts the calls of `recv_now`, and wraps.
     shortcuts: u8,
     address: Box<[u8]>,
-    report: bool,
-    /// The process that may speak for the endpoint, until it is shut down. A forked child may not.
-    owner: Option<u32>,
+    life: Life,
 }
 
 impl Engine {
     /// Opens an endpoint.
     pub fn open(settings: &Settings) -> Result<Self> {
-        Routes::open(settings, random_id()?).map(|opened| Self::new(settings, opened))
+        Ok(Self::new(settings, Opened::on_host(settings, random_id()?)?))
     }
 
     /// Opens the endpoint of one rank of a job, for which each rank's number is that rank.
     pub(crate) fn open_in_job(settings: &Settings, roster: Roster, rank: u32) -> Result<Self> {
-        let mut engine = Self::new(settings, Routes::open(settings, roster.id_of(rank))?);
+        let mut engine = Self::new(settings, Opened::on_host(settings, roster.id_of(rank))?);
         engine.arrivals.directory.reserve(roster);
         Ok(engine)
     }
 
-    /// Opens an endpoint that has only the given device, and takes nothing from the host: no
-    /// shared memory, descriptor, clock or randomness. The settings for finding a device and for
-    /// the pin budget are not used.
-    pub fn open_simulated(settings: &Settings, host: Simulated) -> Result<Self> {
-        Self::open_simulated_ports(settings, vec![host])
+    /// Opens an endpoint that has only the given ports, and takes nothing from the host: no shared
+    /// memory, descriptor, clock or randomness. The first port gives the identity and the buffer
+    /// counts. The settings for finding a device and for the pin budget are not used.
+    pub fn open_simulated(
+        settings: &Settings,
+        ports: impl IntoIterator<Item = Simulated>,
+    ) -> Result<Self> {
+        Ok(Self::new(settings, Opened::simulated(settings, ports.into_iter().collect())?))
     }
 
-    /// The same with several ports, of which the first gives the identity and the buffer counts.
-    pub fn open_simulated_ports(settings: &Settings, ports: Vec<Simulated>) -> Result<Self> {
-        Routes::simulated(settings, ports).map(|opened| Self::new(settings, opened))
-    }
-
-    fn new(settings: &Settings, (routes, address): (Routes, Box<[u8]>)) -> Self {
-        let Settings { unexpected_limit, coalesce, report, .. } = *settings;
+    fn new(settings: &Settings, opened: Opened) -> Self {
+        let Settings { unexpected_limit, coalesce, .. } = *settings;
         let protocol = Protocol::new(Config { unexpected_limit, coalesce });
         let directory = Directory::with_capacity(settings.expected_peers.unwrap_or(0) as usize);
-        let arrivals = Arrivals { protocol, queues: Queues::default(), directory };
-        let owner = Some(std::process::id());
+        let address = opened.address(settings);
         Self {
-            routes,
-            arrivals,
-            claimed: Slab::new(),
+            routes: Routes::new(opened, settings, &address),
+            arrivals: Arrivals { protocol, queues: Queues::default(), directory },
+            probes: Probes::default(),
             allocator: Allocator::default(),
             activity: Activity::default(),
-            failed_probe: None,
             shortcuts: 0,
             address,
-            report,
-            owner,
+            life: Life::begin(settings),
         }
     }
 
@@ -228,7 +192,7 @@ impl Engine {
             self.arrivals.protocol.open(peer);
             self.activity.advance();
             if !self.arrivals.protocol.is_open(peer) {
-                return Err(self.explainer().lost(peer));
+                return Err(self.inspect().lost(peer));
             }
         }
         Ok(())
@@ -236,7 +200,7 @@ impl Engine {
 
     fn await_probe(&mut self, pattern: Pattern) -> Result<()> {
         self.await_source(pattern)?;
-        self.failed_probe = Some((pattern, self.activity));
+        self.probes.note_failure(pattern, self.activity);
         Ok(())
     }
 
@@ -266,15 +230,15 @@ impl Engine {
 
     /// Takes that message out of matching. Pairs with `recv_claimed`.
     pub fn claim(&mut self, pattern: Pattern) -> Result<Option<(Found, Claim)>> {
-        match self.arrivals.queues.unexpected.take(&pattern) {
-            Some(it) => Ok(Some((Found::new(it.0, &it.1), Claim(self.claimed.insert(it))))),
+        match self.probes.claim(&mut self.arrivals.queues, pattern) {
             None => self.await_probe(pattern).map(|()| None),
+            claimed => Ok(claimed),
         }
     }
 
     /// Starts the receive of a claimed message; false if there is no such claim.
     pub fn recv_claimed(&mut self, claim: Claim, receive: Receive) -> bool {
-        let claimed = self.claimed.try_remove(claim.0);
+        let claimed = self.probes.redeem(claim);
         claimed.map(|(envelope, message)| self.deliver(envelope, message, receive)).is_some()
     }
 
@@ -331,8 +295,7 @@ impl Engine {
 
     /// What this endpoint has been waiting for so long, if anything.
     pub fn describe_stall(&self, quiet: Duration) -> Option<String> {
-        let probe = self.failed_probe.filter(|&(_, at)| at == self.activity).map(|it| it.0);
-        stall::describe(&self.arrivals, probe, quiet)
+        stall::describe(&self.arrivals, self.probes.failing(self.activity), quiet)
     }
 
     #[inline(always)]
@@ -380,27 +343,13 @@ impl Engine {
             Completion { outcome: Outcome::Done, peer, bits, len, word, .. } => {
                 Ok(Status::new(peer, bits, len, word))
             }
-            _ => self.explainer().result(completion, capacity),
+            _ => self.inspect().result(completion, capacity),
         }
     }
 
-    fn explainer(&self) -> Explainer<'_> {
-        Explainer { choice: self.routes.choice(), arrivals: &self.arrivals }
-    }
-
-    /// The messages exchanged with each peer that was ever used.
-    pub fn counts(&self) -> impl Iterator<Item = (PeerId, Counts)> {
-        self.arrivals.protocol.counts()
-    }
-
-    /// The most bytes that unmatched messages have held at once.
-    pub fn unexpected_peak(&self) -> u64 {
-        self.arrivals.protocol.unexpected_peak()
-    }
-
-    /// The RDMA transport, for its counts and the time of its next work.
-    pub fn rdma(&self) -> Option<&Rails> {
-        self.routes.choice().rdma.ok()
+    /// Its counts, and its state in words.
+    pub fn inspect(&self) -> Inspection<'_> {
+        Inspection { choice: self.routes.choice(), arrivals: &self.arrivals }
     }
 
     /// The multicast groups, or why there can be none.
@@ -408,15 +357,10 @@ impl Engine {
         Groups::new(self.routes.network(), &mut self.activity)
     }
 
-    /// What `TAGWIRE_REPORT` prints.
-    pub fn report(&self) -> String {
-        self.explainer().report() + &self.rdma().map(ports::report).unwrap_or_default()
-    }
-
     /// Whether it may still be used.
     #[inline(always)]
     pub fn is_open(&self) -> bool {
-        self.owner.is_some()
+        self.life.is_open()
     }
 
     /// One poll's worth of closing, which cancels waiting receives, declines waiting messages and
@@ -426,26 +370,14 @@ impl Engine {
         if !self.is_open() {
             return ControlFlow::Break(());
         }
-        let Arrivals { protocol, queues, .. } = &mut self.arrivals;
-        for receive in queues.posted.take_where(|_, _| true) {
-            protocol.complete(Completion::unmatched(receive.token, 0, Outcome::Cancelled));
-        }
+        closing::cancel_receives(&mut self.arrivals);
         let worked = self.progress();
-        let Arrivals { protocol, queues, .. } = &mut self.arrivals;
-        let unwanted = queues.unexpected.take_where(|_, _| true);
-        for (envelope, message) in unwanted.into_iter().chain(self.claimed.drain()) {
-            protocol.decline(PeerId(envelope.source), message);
-        }
+        closing::decline_messages(&mut self.arrivals, &mut self.probes);
         self.flush();
         if !(self.arrivals.protocol.is_quiet() && self.routes.finish()) {
             return ControlFlow::Continue(worked);
         }
-        if self.report {
-            // One write for each line keeps those of different ranks apart.
-            for line in self.report().split_inclusive('\n') {
-                let _ = std::io::stderr().write_all(line.as_bytes());
-            }
-        }
+        self.life.report(&self.inspect());
         self.shut_down();
         ControlFlow::Break(())
     }
@@ -453,7 +385,7 @@ impl Engine {
     /// Ends everything at once. On return no buffer is in use, and no further completion comes.
     pub fn shut_down(&mut self) {
         self.activity.advance();
-        if self.owner.take() == Some(std::process::id()) {
+        if self.life.end() {
             self.routes.shut_down();
         }
     }

@@ -1,4 +1,4 @@
-//! An endpoint's transports as one: opens them, and passes each call to the one that it is for.
+//! An endpoint's transports as one: passes each call to the one that it is for.
 //!
 //! A link's number holds its transport in the top bits; shared memory has zero there, and is tried
 //! first.
@@ -10,20 +10,18 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use tagwire_transports::loopback::Loopback;
-use tagwire_transports::rails::Rails;
 use tagwire_transports::shm::{self, Shm};
-use tagwire_transports::udp::Udp;
 use tagwire_transports::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
-use super::adapter::{self, Missing, Simulated};
 use super::choice::{self, Choice, Route};
 use super::gate::Gate;
-use super::interfaces::{Interfaces, complain};
+use super::missing::Missing;
 use super::network::Network;
+use super::opening::Opened;
 use super::pace::Pace;
 use super::sockets::Sockets;
-use crate::address::{Address, Origin, Part};
-use crate::settings::{TransportName, TransportSet};
+use crate::address::{Address, Part};
+use crate::settings::TransportSet;
 use crate::{Error, Result, Settings};
 
 const ROUTE_SHIFT: u32 = 30;
@@ -31,8 +29,6 @@ const SHM: u32 = 0;
 const LOOPBACK: u32 = 1;
 const RDMA: u32 = 2;
 const UDP: u32 = 3;
-/// The automatic credits within a host, where a frame in flight holds nothing but ring space.
-const LOCAL_CREDITS: u32 = 2048;
 
 pub(super) struct Routes {
     shm: Option<Shm>,
@@ -96,67 +92,21 @@ macro_rules! on_all {
     }};
 }
 
-pub(super) fn open_shm(settings: &Settings) -> Result<Option<Shm>, String> {
-    let credits = settings.credits.unwrap_or(LOCAL_CREDITS);
-    let config = shm::Config { credits, single_copy: settings.single_copy };
-    let shm = settings.transports.allows(TransportName::Shm).then(|| Shm::open(config));
-    shm.transpose().map_err(|error| {
-        format!(
-            "shared memory cannot be set up: {error}; it needs memfd_create, a mounted /proc \
-             and a free file descriptor, or set TAGWIRE_TRANSPORTS=^shm"
-        )
-    })
-}
-
-pub(crate) fn random_id() -> Result<u64> {
-    getrandom::u64().map_err(|error| Error::Open(format!("no random id: {error}")))
-}
-
 impl Routes {
-    /// Opens the transports that are allowed, and returns the endpoint's address too.
-    pub fn open(settings: &Settings, id: u64) -> Result<(Self, Box<[u8]>)> {
-        let shm = open_shm(settings).map_err(Error::Open)?;
-        let interfaces = Interfaces::find(settings);
-        let rdma = interfaces.open_rdma(|settings| adapter::open(id, settings))?;
-        let taken = shm.iter().map(Shm::address).chain(rdma.iter().map(|it| it.address()));
-        let room = Address::room_after(taken.map(<[u8]>::len));
-        let udp = interfaces.open_udp(id, room)?.map(|(udp, _)| udp);
-        complain(settings, shm.is_some(), rdma.as_ref().err(), udp.as_ref().err())?;
-        Ok(Self::new(id, settings, shm, rdma, udp, Some(Origin::here())))
-    }
-
-    /// Opens RDMA on the given devices, and nothing else.
-    pub fn simulated(settings: &Settings, ports: Vec<Simulated>) -> Result<(Self, Box<[u8]>)> {
-        let (id, rdma) = adapter::simulate(ports, settings)?;
-        let udp = Err(Missing::Absent("a simulated host has no sockets".into()));
-        Ok(Self::new(id, settings, None, Ok(rdma), udp, None))
-    }
-
-    fn new(
-        id: u64,
-        settings: &Settings,
-        shm: Option<Shm>,
-        rdma: Result<Rails, Missing>,
-        udp: Result<Udp, Missing>,
-        origin: Option<Origin>,
-    ) -> (Self, Box<[u8]>) {
-        let Settings { transports: allowed, eager_limit, unexpected_limit, .. } = *settings;
-        let near = shm.iter().map(|shm| (Part::Shm, shm.address()));
-        let mut parts: Vec<_> =
-            near.chain(rdma.iter().map(|it| (Part::Rdma, it.address()))).collect();
-        parts.extend(udp.iter().map(|it| (Part::Udp, it.address())));
-        let address = Address::encode(id, unexpected_limit as u64, allowed, &parts, origin);
+    /// Takes over the transports, which introduce the endpoint to its peers by `address`.
+    pub fn new(opened: Opened, settings: &Settings, address: &[u8]) -> Self {
+        let Opened { id, shm, loopback, rdma, udp, .. } = opened;
+        let Settings { transports: allowed, eager_limit, .. } = *settings;
         let pace = if shm.is_some() { Pace::Unused } else { Pace::Used };
         let network = rdma.map(|rdma| Network::new(rdma, pace));
         let mut sockets = Sockets::new(udp);
         if shm.is_none() && network.is_err() {
             sockets.quicken(Pace::Used);
         }
-        let loopback = Loopback::new(settings.credits.unwrap_or(LOCAL_CREDITS));
         let mut routes =
             Self { shm, loopback, network, sockets, id, allowed, eager_limit, wrote: false };
-        routes.set_introduction(&address);
-        (routes, address)
+        routes.set_introduction(address);
+        routes
     }
 
     /// Whether `send_with` has sent a frame since the last call.

@@ -74,7 +74,7 @@ impl Engine {
         self.shortcuts = self.shortcuts.wrapping_add(1);
         let Arrivals { protocol, queues, .. } = &mut self.arrivals;
         if self.shortcuts.is_multiple_of(RECEIVES_PER_POLL)
-            || !(queues.posted.is_empty() && queues.unexpected.is_empty() && self.owner.is_some())
+            || !(queues.posted.is_empty() && queues.unexpected.is_empty() && self.life.is_open())
         {
             return None;
         }

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use tagwire_transports::udp::Udp;
 use tagwire_transports::{Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
-use super::adapter::Missing;
 use super::gate::Gate;
+use super::missing::Missing;
 use super::pace::{Pace, Turns};
 use crate::address::Address;
 

@@ -2,14 +2,12 @@
 
 use tagwire_rendezvous::registration::Monitor;
 use tagwire_transports::device::verbs::{self, Absent, DeviceInfo};
-use tagwire_transports::shm::Shm;
 use tagwire_transports::udp::Interface;
 
 use super::adapter;
 use super::choice::Choice;
 use super::interfaces::Interfaces;
-use super::routes::{open_shm, random_id};
-use crate::address::Address;
+use super::opening::{Networks, open_shm, random_id};
 use crate::settings::TransportName;
 use crate::{Result, Settings};
 
@@ -32,10 +30,8 @@ impl Survey {
     pub fn take(settings: &Settings) -> Result<Self> {
         let id = random_id()?;
         let (shm, interfaces) = (open_shm(settings), Interfaces::find(settings));
-        let rdma = interfaces.open_rdma(|settings| adapter::open(id, settings))?;
-        let near = shm.iter().flatten().map(Shm::address);
-        let taken = near.chain(rdma.iter().map(|it| it.address())).map(<[u8]>::len);
-        let opened = interfaces.open_udp(id, Address::room_after(taken))?;
+        let near = shm.as_ref().ok().and_then(Option::as_ref);
+        let Networks { rdma, udp: opened } = Networks::open(&interfaces, id, near)?;
         let udp = opened.as_ref().map(|(udp, _)| udp);
         let choice =
             Choice { id, allowed: settings.transports, shm: None, rdma: rdma.as_ref(), udp };

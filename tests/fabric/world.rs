@@ -132,8 +132,8 @@ impl World {
             };
             (id, host)
         };
-        let (ids, ports) = nodes.iter().map(port).unzip();
-        let engine = Engine::open_simulated_ports(&setup.settings, ports)?;
+        let (ids, ports): (_, Vec<_>) = nodes.iter().map(port).unzip();
+        let engine = Engine::open_simulated(&setup.settings, ports)?;
         self.ranks.push(Rank::new(engine, ids));
         Ok(())
     }
@@ -261,7 +261,15 @@ impl World {
                 Target::new(into.as_mut_ptr(), into.len(), None),
             )
         };
-        let send = Send { source, bits: 0, token: ops[0].0, peer, word: 0, synchronous: true };
+        let send = Send {
+            source,
+            bits: 0,
+            token: ops[0].0,
+            peer,
+            word: 0,
+            synchronous: true,
+            awaited: false,
+        };
         assert!(self.ranks[0].engine.send(send).unwrap().is_none());
         let pattern = Pattern { source: None, bits: 0, ignore: 0 };
         self.ranks[1].engine.recv(pattern, Receive { target, token: ops[1].0 }).unwrap();
@@ -271,7 +279,7 @@ impl World {
     /// The value of a field in the first line of a rank's report that has it.
     #[track_caller]
     pub fn reported(&self, rank: usize, field: &str) -> u64 {
-        let report = self.ranks[rank].engine.report();
+        let report = self.ranks[rank].engine.inspect().report();
         let value =
             report.split_whitespace().find_map(|it| it.strip_prefix(field)?.strip_prefix('='));
         value.unwrap_or_else(|| panic!("no {field} in {report}")).parse().unwrap()

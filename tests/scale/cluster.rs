@@ -17,7 +17,7 @@ pub fn open(fabric: &Fabric, id: u64) -> Engine {
         pools: Pools::SMALL,
         pause: Box::new(move || _ = stepper.step()),
     };
-    Engine::open_simulated(&Settings::default().set("transports", "ud").unwrap(), host).unwrap()
+    Engine::open_simulated(&Settings::default().set("transports", "ud").unwrap(), [host]).unwrap()
 }
 
 /// How unlike each other the hosts are.

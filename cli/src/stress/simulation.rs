@@ -86,7 +86,7 @@ fn open(fabric: &Fabric, node: NodeId, id: u64, settings: &Settings) -> Result<(
         pools: Pools::SMALL,
         pause: Box::new(move || _ = stepper.step()),
     };
-    let engine = Engine::open_simulated(settings, host)
+    let engine = Engine::open_simulated(settings, [host])
         .map_err(|error| format!("{error} (a simulation has only rc, xrc and ud; see --real)"))?;
     let on_free: OnFree = Box::new(move |pages| {
         fabric.remapped(rank, std::ptr::without_provenance(pages.start), pages.len());
@@ -170,7 +170,7 @@ impl Job {
     }
 
     fn sample(&self) -> Sample {
-        let transports = self.ranks.iter().filter_map(|rank| rank.engine.rdma());
+        let transports = self.ranks.iter().filter_map(|rank| rank.engine.inspect().rdma());
         let held = transports.map(|rdma| rdma.connection_stats().connections);
         let (sum, most) = held.fold((0, 0), |(sum, most), it| (sum + u64::from(it), it.max(most)));
         let nodes = (0..).map(NodeId).zip(self.ranks.chunks(self.ranks_per_node));
@@ -202,7 +202,7 @@ impl Job {
             rank.conclude(&self.world);
             let Usage { qps, reliable_qps, pinned_bytes, lost_buffers, .. } =
                 self.fabric.usage(RankId(me));
-            let rdma = rank.engine.rdma().expect("a simulated engine has RDMA");
+            let rdma = rank.engine.inspect().rdma().expect("a simulated engine has RDMA");
             let known = u64::from(rdma.connection_stats().queue_pairs);
             // Without XRC's shared ones, each connection is two queue pairs.
             let seen = rdma.unusable(Carrier::Xrc).map_or(0, |_| reliable_qps.peak.div_ceil(2));
@@ -251,7 +251,7 @@ impl Job {
 }
 
 fn deadline(rank: &Rank) -> Duration {
-    rank.engine.rdma().map_or(Duration::MAX, |rdma| rdma.deadline())
+    rank.engine.inspect().rdma().map_or(Duration::MAX, |rdma| rdma.deadline())
 }
 
 fn leaks(usage: Usage) -> impl Iterator<Item = String> {

@@ -31,8 +31,8 @@ tally! {
 impl Tally {
     /// Takes over what an open engine has counted.
     pub fn read(&mut self, engine: &Engine) {
-        self.rendezvous = engine.counts().map(|(_, counts)| counts.offered).sum();
-        let Some(rdma) = engine.rdma() else { return };
+        self.rendezvous = engine.inspect().counts().map(|(_, counts)| counts.offered).sum();
+        let Some(rdma) = engine.inspect().rdma() else { return };
         let (counts, cache) = (rdma.total_stats(), rdma.connection_stats());
         *self = Self {
             retransmits: counts.resends,

@@ -9,6 +9,10 @@ use tagwire_transports::device::sim::{Fabric, NodeConfig};
 use tagwire_transports::rdma::Pools;
 
 use super::*;
+use crate::address::Origin;
+use crate::engine::Simulated;
+use crate::engine::interfaces::Interfaces;
+use crate::engine::opening::open_shm;
 
 #[derive(Default)]
 struct Introductions(u32);
@@ -34,10 +38,11 @@ fn open(fabric: &Fabric, id: u64, transports: &str) -> (Routes, Box<[u8]>) {
     let device = Box::new(fabric.open(fabric.add_node(NodeConfig::default())));
     let pins = Box::new(Cache::with_watcher(0, ManualWatcher::new().0));
     let host = Simulated { id, device, pins, pools: Pools::SMALL, pause: Box::new(|| ()) };
-    let (shm, rdma) =
-        (open_shm(&settings).unwrap(), adapter::simulate(vec![host], &settings).unwrap().1);
     let udp = Interfaces::find(&settings).open_udp(id, MAX_ADDRESS).unwrap().map(|(udp, _)| udp);
-    Routes::new(id, &settings, shm, Ok(rdma), udp, Some(Origin::here()))
+    let (shm, origin) = (open_shm(&settings).unwrap(), Some(Origin::here()));
+    let opened = Opened { shm, udp, origin, ..Opened::simulated(&settings, vec![host]).unwrap() };
+    let address = opened.address(&settings);
+    (Routes::new(opened, &settings, &address), address)
 }
 
 fn greet_over_rdma(fabric: &Fabric, from: &mut Routes, to: &[u8]) {

@@ -1,0 +1,70 @@
+//! What probes find, and the messages that matched probes have taken.
+
+use slab::Slab;
+use tagwire_matching::{Envelope, Pattern};
+use tagwire_rendezvous::Message;
+
+use super::Activity;
+use super::arrivals::Queues;
+
+/// A message that a probe found.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Found {
+    /// Its match bits.
+    pub bits: u64,
+    /// Its length in bytes.
+    pub len: usize,
+    /// Its sender's number.
+    pub peer: u32,
+    /// The word that its sender gave with it.
+    pub word: u32,
+}
+
+impl Found {
+    #[inline(always)]
+    pub(super) fn new(envelope: Envelope, message: &Message) -> Self {
+        Self {
+            bits: envelope.bits,
+            len: message.size(),
+            peer: envelope.source,
+            word: message.word(),
+        }
+    }
+}
+
+/// A message that a matched probe has taken out of the queue.
+#[derive(Clone, Copy, Debug)]
+pub struct Claim(pub usize);
+
+#[derive(Default)]
+pub(super) struct Probes {
+    claimed: Slab<(Envelope, Message)>,
+    /// The latest probe that found nothing, for the stall report.
+    failed: Option<(Pattern, Activity)>,
+}
+
+impl Probes {
+    /// Takes a message out of matching. Pairs with `redeem`.
+    pub fn claim(&mut self, queues: &mut Queues, pattern: Pattern) -> Option<(Found, Claim)> {
+        let (envelope, message) = queues.unexpected.take(&pattern)?;
+        Some((Found::new(envelope, &message), Claim(self.claimed.insert((envelope, message)))))
+    }
+
+    pub fn redeem(&mut self, claim: Claim) -> Option<(Envelope, Message)> {
+        self.claimed.try_remove(claim.0)
+    }
+
+    pub fn redeem_all(&mut self) -> impl Iterator<Item = (Envelope, Message)> {
+        self.claimed.drain()
+    }
+
+    pub fn note_failure(&mut self, pattern: Pattern, now: Activity) {
+        self.failed = Some((pattern, now));
+    }
+
+    /// The pattern of a probe that found nothing, if nothing has happened since.
+    pub fn failing(&self, now: Activity) -> Option<Pattern> {
+        self.failed.filter(|&(_, at)| at == now).map(|it| it.0)
+    }
+}
