@@ -105,19 +105,17 @@ static __attribute__((noinline)) int start_plain(tw_request *request) {
 
 int tw_irecv(void *base, size_t count, ompi_datatype_t *type, int rank, int tag,
              ompi_communicator_t *comm, ompi_request_t **out) {
-    /* The common case, written out so that it needs few registers: one thread, a contiguous
-     * buffer, and a source that is known. Less one, a peer table's zero is "any source". */
+    /* The common case, written out so that it needs few registers: a contiguous buffer, a source
+     * that is known, and a request at hand. Less one, a peer table's zero is "any source". */
     uint32_t known = 0;
-    tw_request *request = tw_free_requests;
-    if (OPAL_UNLIKELY(opal_using_threads() || !request || tag == MPI_ANY_TAG ||
-                      !(type->super.flags & OPAL_DATATYPE_FLAG_NO_GAPS) ||
-                      (rank != MPI_ANY_SOURCE && !(known = tw_peer_table(comm)[rank]))))
+    tw_request *request;
+    if (OPAL_UNLIKELY(tag == MPI_ANY_TAG || !(type->super.flags & OPAL_DATATYPE_FLAG_NO_GAPS) ||
+                      (rank != MPI_ANY_SOURCE && !(known = tw_peer_table(comm)[rank])) ||
+                      !(request = tw_request_at_hand(comm))))
         return irecv_any(base, count, type, rank, tag, comm, out);
     tw_buffer buffer = {base, count, type};
     tw_plain it = {tw_start(buffer), tw_bits(comm, tag), known - 1};
     size_t capacity = tw_size(buffer);
-    tw_free_requests = request->next_free;
-    ++*tw_holders(comm);
     tw_request_begin(request, comm, 2);
     request->operation.capacity = capacity;
     request->plain = it;

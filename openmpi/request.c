@@ -7,16 +7,15 @@
 
 /* A free request is as a non-persistent one starts, so taking one costs few stores. */
 tw_request *tw_free_requests;
-static bool free_requests_locked;
+bool tw_free_requests_locked;
 
-/* It is held for a few instructions, and a mutex would take a second atomic operation to let go. */
 static inline void lock_free_requests(void) {
-    while (opal_using_threads() && __atomic_test_and_set(&free_requests_locked, __ATOMIC_ACQUIRE))
+    while (opal_using_threads() && __atomic_test_and_set(&tw_free_requests_locked, __ATOMIC_ACQUIRE))
         sched_yield();
 }
 
 static inline void unlock_free_requests(void) {
-    __atomic_clear(&free_requests_locked, __ATOMIC_RELEASE);
+    __atomic_clear(&tw_free_requests_locked, __ATOMIC_RELEASE);
 }
 
 void tw_request_free_chain(tw_request *first, tw_request *last, int32_t count) {
@@ -58,19 +57,24 @@ static int cancel_request(ompi_request_t *request, int unused) {
     return OMPI_SUCCESS;
 }
 
-tw_request *tw_request_take_slowly(void) {
-    lock_free_requests();
-    tw_request *request = tw_free_requests;
-    if (request) tw_free_requests = request->next_free;
-    unlock_free_requests();
-    if (request || !(request = calloc(1, sizeof *request))) return request;
-
+static tw_request *make_request(void) {
+    tw_request *request = calloc(1, sizeof *request);
+    if (!request) return NULL;
     OBJ_CONSTRUCT(&request->super, ompi_request_t);
     OMPI_REQUEST_INIT(&request->super, false);
     request->super.req_type = OMPI_REQUEST_PML;
     request->super.req_start = tw_start_all;
     request->super.req_free = tw_request_free;
     request->super.req_cancel = cancel_request;
+    return request;
+}
+
+tw_request *tw_request_take_slowly(ompi_communicator_t *comm) {
+    lock_free_requests();
+    tw_request *request = tw_free_requests;
+    if (request) tw_free_requests = request->next_free;
+    unlock_free_requests();
+    if (request || (request = make_request())) OBJ_RETAIN(comm);
     return request;
 }
 

@@ -47,13 +47,16 @@ typedef struct tw_request {
 } tw_request;
 
 extern tw_request *tw_free_requests;
+/* With threads. It is held for a few instructions, and a mutex would take a second atomic operation
+ * to let go. */
+extern bool tw_free_requests_locked;
 
-tw_request *tw_request_take_slowly(void);
+tw_request *tw_request_take_slowly(ompi_communicator_t *comm);
 void tw_request_release(tw_request *request);
 int tw_request_free(ompi_request_t **handle);
 void tw_free_all_requests(void);
 
-/* The count of references to a communicator, for the only thread. */
+/* The count of references to a communicator. */
 static inline int32_t *tw_holders(ompi_communicator_t *comm) {
     return (int32_t *)&((opal_object_t *)comm)->obj_reference_count;
 }
@@ -83,6 +86,22 @@ static inline bool tw_request_free_plain(tw_request *request) {
 /* Frees a chain of `count` plain requests of one communicator that nobody else refers to. */
 void tw_request_free_chain(tw_request *first, tw_request *last, int32_t count);
 
+/* A free request and a reference to `comm`, or null if that would take a call or a wait. */
+static inline tw_request *tw_request_at_hand(ompi_communicator_t *comm) {
+    tw_request *request;
+    if (OPAL_LIKELY(!opal_using_threads())) {
+        if (!(request = tw_free_requests)) return NULL;
+        tw_free_requests = request->next_free;
+        ++*tw_holders(comm);
+        return request;
+    }
+    if (__atomic_test_and_set(&tw_free_requests_locked, __ATOMIC_ACQUIRE)) return NULL;
+    if ((request = tw_free_requests)) tw_free_requests = request->next_free;
+    __atomic_clear(&tw_free_requests_locked, __ATOMIC_RELEASE);
+    if (request) __atomic_add_fetch(tw_holders(comm), 1, __ATOMIC_RELAXED);
+    return request;
+}
+
 /* Makes a free request active, with `references`. It takes over a reference to `comm`. */
 static inline void tw_request_begin(tw_request *request, ompi_communicator_t *comm,
                                     int32_t references) {
@@ -94,10 +113,8 @@ static inline void tw_request_begin(tw_request *request, ompi_communicator_t *co
 
 /* An active request with `references`, or null if there is no memory. */
 static inline tw_request *tw_request_new(ompi_communicator_t *comm, int32_t references) {
-    tw_request *request = tw_free_requests;
-    if (OPAL_LIKELY(!opal_using_threads() && request)) tw_free_requests = request->next_free;
-    else if (!(request = tw_request_take_slowly())) return NULL;
-    OBJ_RETAIN(comm);
+    tw_request *request = tw_request_at_hand(comm);
+    if (!request && !(request = tw_request_take_slowly(comm))) return NULL;
     tw_request_begin(request, comm, references);
     return request;
 }

@@ -19,9 +19,14 @@ unsafe extern "C" fn tagwire_send_short(
 ) -> bool {
     // SAFETY: the header's contract, and `send_short` neither panics nor calls back.
     unsafe {
-        let Some(engine) = endpoint.0.alone() else { return false };
         let data = if len == 0 { &[] } else { slice::from_raw_parts(data, len) };
-        engine.send_short(PeerId(peer), bits, word, data)
+        endpoint
+            .0
+            .briefly(
+                #[inline(always)]
+                |engine| engine.send_short(PeerId(peer), bits, word, data).then_some(()),
+            )
+            .is_some()
     }
 }
 
@@ -37,10 +42,16 @@ unsafe extern "C" fn tagwire_post(
     let pattern = pattern(source, bits, 0);
     // SAFETY: the header's contract, and neither call panics or calls back.
     unsafe {
-        let Some(engine) = endpoint.0.alone().filter(|it| it.may_post(pattern.source)) else {
-            return 0;
-        };
-        engine.post(pattern, Receive { target: Target::new(data, capacity, None), token }).to_bits()
+        let receive = Receive { target: Target::new(data, capacity, None), token };
+        endpoint
+            .0
+            .briefly(
+                #[inline(always)]
+                |engine| {
+                    engine.may_post(pattern.source).then(|| engine.post(pattern, receive).to_bits())
+                },
+            )
+            .unwrap_or(0)
     }
 }
 
@@ -55,11 +66,19 @@ unsafe extern "C" fn tagwire_recv_waiting(
 ) -> bool {
     // SAFETY: the header's contract. The call does not call back, and panics only if memory ends.
     unsafe {
-        let Some(engine) = endpoint.0.alone().filter(|it| it.is_open()) else { return false };
         let mut target = Target::new(data, capacity, None);
-        engine
-            .recv_waiting(pattern(source, bits, 0), &mut target)
-            .map(|it| found.write(it))
+        endpoint
+            .0
+            .briefly(
+                #[inline(always)]
+                |engine| {
+                    let message = engine
+                        .is_open()
+                        .then_some(engine)?
+                        .recv_waiting(pattern(source, bits, 0), &mut target);
+                    message.map(|it| found.write(it))
+                },
+            )
             .is_some()
     }
 }

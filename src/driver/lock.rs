@@ -13,6 +13,8 @@ use std::{hint, thread};
 const FREE: usize = 0;
 /// The holder when there is only one thread. No thread has this id.
 const ONLY_THREAD: usize = 1;
+/// A holder that has not looked up its id.
+const BRIEFLY: usize = 2;
 /// Tries after which a contender sleeps: the holder has lost its core, or copies a large chunk.
 const YIELDS: u32 = 200;
 /// How long a contender waits before it claims the next turn.
@@ -60,9 +62,14 @@ impl Lock {
         Held(self)
     }
 
+    /// Takes it for something that calls nothing back, unless that means waiting.
     #[inline(always)]
-    pub fn is_free(&self) -> bool {
-        self.holder.load(Relaxed) == FREE
+    pub fn try_briefly(&self, others: bool) -> Option<Held<'_>> {
+        let taken = match others {
+            true => self.next.load(Relaxed) == FREE && self.try_take(BRIEFLY),
+            false => self.holder.load(Relaxed) == FREE,
+        };
+        taken.then(|| Held(self))
     }
 
     /// Whether the calling thread holds it.

@@ -189,17 +189,22 @@ impl<C: Core> Driver<C> {
         }
     }
 
-    /// The engine, if using it takes no lock and is no call from a callback.
+    /// Uses the engine in the fewest instructions, unless it is in use or someone sleeps on it.
     ///
     /// # Safety
-    /// See [`Driver`]. What is done with it neither panics nor calls back, and it is let go of
-    /// before the next call.
+    /// See [`Driver`]. The action neither panics nor calls back.
     #[inline(always)]
-    #[allow(clippy::mut_from_ref)]
-    pub unsafe fn alone(&self) -> Option<&mut C> {
-        // SAFETY: no other thread is in a call, and this one is not within another.
-        (!self.locking && self.shared.lock.is_free())
-            .then(|| unsafe { &mut (*self.shared.inner.get()).core })
+    pub unsafe fn briefly<R>(&self, action: impl FnOnce(&mut C) -> Option<R>) -> Option<R> {
+        let _held = self.shared.lock.try_briefly(self.locking)?;
+        // SAFETY: the lock is held, or no other thread is in a call and this one is not within another.
+        let inner = unsafe { &mut *self.shared.inner.get() };
+        if self.locking {
+            if inner.sleepers.any() {
+                return None;
+            }
+            inner.calls = inner.calls.wrapping_add(1);
+        }
+        action(&mut inner.core)
     }
 
     /// Whether the caller is within a use of the engine, so that another would panic.
