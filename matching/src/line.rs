@@ -42,22 +42,24 @@ impl<K, T> Line<K, T> {
         self.places.len() != self.places.capacity()
     }
 
+    /// The value is made once its place is there, so it need not pass through the stack.
     #[inline(always)]
-    pub fn push(&mut self, key: K, value: T) -> Option<&mut T> {
+    pub fn push(&mut self, key: K, make: impl FnOnce() -> T) -> Option<&mut T> {
         if !self.has_room() {
             self.make_room();
+            assert!(self.has_room());
         }
+        self.places.push((key, Some(make())));
         self.len += 1;
-        self.places.push((key, Some(value)));
         self.places.last_mut()?.1.as_mut()
     }
 
     /// Closes the holes, unless they are so few that growing costs less.
     #[cold]
     fn make_room(&mut self) {
-        if 4 * self.len > 3 * self.places.len() {
+        if 4 * self.len >= 3 * self.places.len() {
             assert!(self.places.len() < 1 << 31, "a matching queue has at most 2^31 places");
-            return;
+            return self.places.reserve(1);
         }
         self.places.drain(..self.head);
         if self.places.len() > self.len {
@@ -110,10 +112,10 @@ impl<K, T> Line<K, T> {
         Some(value)
     }
 
-    /// Drops the entry at a position that a search has just given.
+    /// Removes the entry at a position that a search has just given, and does not drop it.
     #[inline(always)]
-    pub fn remove(&mut self, at: usize) {
-        self.places[at].1 = None;
+    pub fn forget(&mut self, at: usize) {
+        std::mem::forget(self.places[at].1.take());
         self.len -= 1;
         if at == self.head {
             self.move_head(1);

@@ -70,7 +70,7 @@ impl<T> PostedQueue<T> {
     #[inline(always)]
     pub fn push(&mut self, pattern: Pattern, value: T) -> Ticket {
         let number = self.last_number + 1;
-        self.line.push(Posting { pattern, number }, value);
+        self.line.push(Posting { pattern, number }, || value);
         self.last_number = number;
         Ticket(number)
     }

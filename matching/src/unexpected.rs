@@ -44,17 +44,22 @@ impl<T> UnexpectedQueue<T> {
     /// Adds a message behind all the others.
     #[inline(always)]
     pub fn push(&mut self, envelope: Envelope, value: T) {
-        self.line.push(envelope, value);
+        self.line.push(envelope, || value);
     }
 
-    /// The same, and lets `fill` finish the message where it lies.
+    /// The same for a message that is begun and finished where it lies.
     #[inline(always)]
-    pub fn push_with(&mut self, envelope: Envelope, value: T, fill: impl FnOnce(&mut T)) {
-        self.line.push(envelope, value).map(fill);
+    pub fn push_with(
+        &mut self,
+        envelope: Envelope,
+        make: impl FnOnce() -> T,
+        fill: impl FnOnce(&mut T),
+    ) {
+        self.line.push(envelope, make).map(fill);
     }
 
-    /// Lets `read` see the oldest message that `pattern` accepts, where it lies, and drops it if
-    /// that gives something.
+    /// Lets `read` see the oldest message that `pattern` accepts, where it lies. If that gives
+    /// something the message is removed and not dropped, so it should own nothing.
     #[inline(always)]
     pub fn consume<R>(
         &mut self,
@@ -63,7 +68,7 @@ impl<T> UnexpectedQueue<T> {
     ) -> Option<R> {
         let at = self.find(pattern)?;
         let (&envelope, value) = self.line.get(at)?;
-        read(envelope, value).inspect(|_| self.line.remove(at))
+        read(envelope, value).inspect(|_| self.line.forget(at))
     }
 
     /// Removes the oldest message that `pattern` accepts.

@@ -77,15 +77,6 @@ impl Channel {
         self.counts.sent_bytes = self.counts.sent_bytes.wrapping_add(len as u64);
     }
 
-    /// Undoes the payment and the counts of a message in one frame that the transport refused.
-    #[inline(always)]
-    pub fn take_back(&mut self, len: usize) {
-        self.outbox.refund(len);
-        self.counts.sent -= 1;
-        self.counts.frames -= 1;
-        self.counts.sent_bytes = self.counts.sent_bytes.wrapping_sub(len as u64);
-    }
-
     #[inline(always)]
     pub fn count_received(&mut self, messages: u64, bytes: u64) {
         self.counts.received += messages;

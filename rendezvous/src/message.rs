@@ -77,10 +77,10 @@ impl Message {
             let mut buffer = pool.take(data.len());
             buffer.extend_from_slice(data);
             let message = Self(Body::Buffered { word, data: buffer, confirm: None });
-            return matcher.keep(peer, bits, message, |_| ());
+            return matcher.keep(peer, bits, || message, |_| ());
         }
         // Filled in place: moving bytes that have just been stored would stall the processor.
-        let blank = Self(Body::Inline { word, len: data.len() as u8, bytes: [0; INLINE] });
+        let blank = || Self(Body::Inline { word, len: data.len() as u8, bytes: [0; INLINE] });
         matcher.keep(
             peer,
             bits,

@@ -74,13 +74,12 @@ impl Protocol {
         data: &[u8],
     ) -> bool {
         let Some(channel) = self.channels.get_mut(peer) else { return false };
-        let Some(link) = channel.outbox.pay_now(data.len()) else { return false };
-        // Counted first, so that nothing has to be remembered through the write.
-        channel.count_sent(data.len());
-        channel.counts.frames += 1;
+        let Some(link) = channel.outbox.link_for_now(data.len()) else { return false };
         let sent = write(link, Header { kind: wire::WHOLE, word, bits }, data);
-        if !sent {
-            channel.take_back(data.len());
+        if sent {
+            channel.outbox.pay(data.len());
+            channel.count_sent(data.len());
+            channel.counts.frames += 1;
         }
         sent
     }
@@ -100,12 +99,16 @@ impl Protocol {
         receiver.deliver(from, bits, message, receive, &mut fx);
     }
 
-    /// The same with no completion, if the message is tiny and all is plain; the caller then drops
-    /// it. Otherwise it returns false having done nothing.
+    /// The same with no completion, if the message is tiny and all is plain; it gives the length
+    /// and the word, and the message is spent. Otherwise it does nothing.
     #[inline(always)]
-    pub fn deliver_tiny(&mut self, from: PeerId, message: &Message, target: &mut Target) -> bool {
-        let Some(channel) = self.channels.get_mut(from) else { return false };
-        self.receiver.deliver_tiny(channel, message, target)
+    pub fn deliver_tiny(
+        &mut self,
+        from: PeerId,
+        message: &Message,
+        target: &mut Target,
+    ) -> Option<(usize, u32)> {
+        self.receiver.deliver_tiny(self.channels.get_mut(from)?, message, target)
     }
 
     /// Drops a message that will never be received. A sender that waits for that learns of it.

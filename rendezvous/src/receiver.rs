@@ -24,7 +24,13 @@ pub trait Matcher {
     /// Whether any receive waits.
     fn is_awaiting(&self) -> bool;
     /// Keeps a message that matched none, and lets `fill` finish it where it lies.
-    fn keep(&mut self, from: PeerId, bits: u64, message: Message, fill: impl FnOnce(&mut Message));
+    fn keep(
+        &mut self,
+        from: PeerId,
+        bits: u64,
+        make: impl FnOnce() -> Message,
+        fill: impl FnOnce(&mut Message),
+    );
 }
 
 /// What one event may change besides the receiver itself.
@@ -197,7 +203,7 @@ impl Receiver {
         matcher.keep(
             label.peer,
             label.bits,
-            Message(Body::Datagram { word: label.word, data: data.into() }),
+            || Message(Body::Datagram { word: label.word, data: data.into() }),
             |_| (),
         );
         true
@@ -287,7 +293,7 @@ impl Receiver {
     ) {
         match matcher.take(peer, bits) {
             Some(receive) => self.deliver(peer, bits, message, receive, fx),
-            None => matcher.keep(peer, bits, message, |_| ()),
+            None => matcher.keep(peer, bits, || message, |_| ()),
         }
     }
 
@@ -321,21 +327,20 @@ impl Receiver {
     }
 
     /// The common case of `deliver`, after which the message is dropped: it is tiny and fits, and
-    /// nobody has to be told. In any other, it returns false having done nothing.
+    /// nobody has to be told. It gives the length and the word, or in any other case does nothing.
     #[inline(always)]
     pub fn deliver_tiny(
         &mut self,
         channel: &mut Channel,
         message: &Message,
         target: &mut Target,
-    ) -> bool {
-        let Body::Inline { len, bytes, .. } = &message.0 else { return false };
-        let data = bytes.get(..usize::from(*len)).filter(|_| !self.budget.has_refused());
-        let stored = data.is_some_and(|data| target.write_short(data));
-        if stored {
-            self.budget.release(&mut channel.share, Cost::of((*len).into()));
-        }
-        stored
+    ) -> Option<(usize, u32)> {
+        let &Body::Inline { len, ref bytes, word } = &message.0 else { return None };
+        let data = bytes.get(..usize::from(len)).filter(|_| !self.budget.has_refused())?;
+        target.write_short(data).then(|| {
+            self.budget.release(&mut channel.share, Cost::of(data.len()));
+            (data.len(), word)
+        })
     }
 
     fn take_offer(&mut self, fetch: Fetch, handle: Option<Handle>, fx: &mut Effects) {

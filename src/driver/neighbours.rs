@@ -5,10 +5,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
+use nix::sched::sched_getcpu;
 use nix::sys::resource::{UsageWho, getrusage};
 use tagwire_transports::shm::Watch;
 
 const WATCHED_YIELDS: u32 = 16;
+/// How long and how often to spin for a peer that is about to run: a few switches each time.
+const SPIN: Duration = Duration::from_micros(5);
+const MOST_SPINS: u32 = 3;
+/// A wait that ends sooner shows that the others on this core have work, as in a collective.
+const YIELDS_BEFORE_SPIN: u32 = 2;
 const YIELDS_PER_SAMPLE: u32 = 32;
 /// In switches.
 const FORGOTTEN_PER_SAMPLE: i64 = 2;
@@ -34,6 +40,17 @@ struct Sample {
 
 thread_local! {
     static LAST: Cell<Sample> = Cell::default();
+}
+
+/// Whether news came in time.
+fn spin_on(watch: &Watch) -> bool {
+    let start = Instant::now();
+    while !watch.has_news() {
+        if start.elapsed() >= SPIN {
+            return false;
+        }
+    }
+    true
 }
 
 pub(super) struct Neighbours {
@@ -74,7 +91,18 @@ impl Neighbours {
         if sample.yields >= YIELDS_PER_SAMPLE || sample.suspicion > 0 {
             return LAST.set(self.yield_and_sample(sample));
         }
-        for _ in 0..WATCHED_YIELDS {
+        let mut spins = MOST_SPINS;
+        for yields in 0..WATCHED_YIELDS {
+            if let Some(watch) = &watch
+                && sched_getcpu().is_ok_and(|cpu| watch.is_next(cpu as u32))
+                && yields >= YIELDS_BEFORE_SPIN
+                && spins > 0
+            {
+                spins -= 1;
+                if spin_on(watch) {
+                    break;
+                }
+            }
             std::thread::yield_now();
             sample.yields += 1;
             if watch.as_ref().is_none_or(Watch::has_news) {

@@ -43,8 +43,14 @@ impl Matcher for Queues {
     }
 
     #[inline(always)]
-    fn keep(&mut self, from: PeerId, bits: u64, message: Message, fill: impl FnOnce(&mut Message)) {
-        self.unexpected.push_with(Envelope { source: from.0, bits }, message, fill);
+    fn keep(
+        &mut self,
+        from: PeerId,
+        bits: u64,
+        make: impl FnOnce() -> Message,
+        fill: impl FnOnce(&mut Message),
+    ) {
+        self.unexpected.push_with(Envelope { source: from.0, bits }, make, fill);
     }
 }
 

@@ -285,7 +285,9 @@ impl Engine {
     /// A cheaper look than a poll, if nothing but a frame in shared memory can be awaited.
     pub(crate) fn watch(&self) -> Option<Watch> {
         let busy = self.arrivals.protocol.wants_flush() || self.has_completions();
-        if busy { None } else { self.routes.watch() }
+        let oldest = self.arrivals.queues.posted.iter().next();
+        let source = oldest.and_then(|(pattern, _)| pattern.source).map(PeerId);
+        if busy { None } else { self.routes.watch(source) }
     }
 
     /// What a sleeper waits on.

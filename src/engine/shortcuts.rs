@@ -55,8 +55,9 @@ impl Engine {
             &pattern,
             #[inline(always)]
             |envelope, message| {
-                let delivered = protocol.deliver_tiny(PeerId(envelope.source), message, target);
-                delivered.then(|| Found::new(envelope, message))
+                let Envelope { source: peer, bits } = envelope;
+                let (len, word) = protocol.deliver_tiny(PeerId(peer), message, target)?;
+                Some(Found { bits, len, peer, word })
             },
         )
     }

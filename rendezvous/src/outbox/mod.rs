@@ -92,7 +92,7 @@ impl Terms {
     }
 }
 
-/// All that changes it, but `pay_now`, comes between `wake` and `rest`.
+/// All that changes it, but `pay`, comes between `wake` and `rest`.
 pub(crate) struct Outbox {
     terms: Terms,
     queues: Loan<Queues>,
@@ -133,23 +133,18 @@ impl Outbox {
         (self.terms.link != UNLINKED).then_some(self.terms.link)
     }
 
-    /// Pays for a message that may go in one frame now, and gives its link.
+    /// The link for a message that may go in one frame now. Pairs with `pay`, if it does.
     #[inline(always)]
-    pub fn pay_now(&mut self, len: usize) -> Option<LinkId> {
-        let (terms, cost) = (&mut self.terms, Cost::of(len));
+    pub fn link_for_now(&self, len: usize) -> Option<LinkId> {
         let may_go = self.queues.get().is_none_or(Queues::is_clear)
-            && len <= terms.eager_limit as usize
-            && terms.allowance.covers(cost);
-        may_go.then(|| {
-            terms.allowance.pay(cost);
-            terms.link
-        })
+            && len <= self.terms.eager_limit as usize
+            && self.terms.allowance.covers(Cost::of(len));
+        may_go.then_some(self.terms.link)
     }
 
-    /// Undoes a `pay_now`.
     #[inline(always)]
-    pub fn refund(&mut self, len: usize) {
-        self.terms.allowance.refund(Cost::of(len));
+    pub fn pay(&mut self, len: usize) {
+        self.terms.allowance.pay(Cost::of(len));
     }
 
     #[inline]
@@ -212,7 +207,7 @@ impl Outbox {
         }
     }
 
-    /// Fails every send, for a peer that is lost, and refuses `pay_now` from here on.
+    /// Fails every send, for a peer that is lost, and refuses `link_for_now` from here on.
     pub fn fail(&mut self, via: &mut impl Transport, done: &mut Completions) {
         self.queues.held().fail(self.terms.link, via, done);
         self.terms = Terms::nothing_eager(self.terms.link);

@@ -152,8 +152,14 @@ impl Matcher for Queues {
         self.posted.pop_front()
     }
 
-    fn keep(&mut self, _: PeerId, _: u64, message: Message, fill: impl FnOnce(&mut Message)) {
-        let mut message = message;
+    fn keep(
+        &mut self,
+        _: PeerId,
+        _: u64,
+        make: impl FnOnce() -> Message,
+        fill: impl FnOnce(&mut Message),
+    ) {
+        let mut message = make();
         fill(&mut message);
         self.unexpected.push_back(message);
     }

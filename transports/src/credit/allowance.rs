@@ -59,12 +59,6 @@ impl Allowance {
         self.unspent -= cost.0;
     }
 
-    /// Undoes a `pay`.
-    #[inline(always)]
-    pub fn refund(&mut self, cost: Cost) {
-        self.unspent += cost.0;
-    }
-
     /// Pays for the next message, or says what to do instead.
     #[inline]
     pub fn spend(&mut self, cost: Cost) -> Spend {

@@ -17,7 +17,7 @@ use super::layout::{LARGE_RINGS, Lobby, SEATS, hung_up};
 use super::ring::{Consumer, Words};
 use super::seats::{self, State};
 use super::segment::{Ring, Segment};
-use super::watch::Watch;
+use super::watch::{Sign, Watch};
 use crate::{Header, MAX_ADDRESS, PeerId, Sink};
 
 /// How many idle seats are polled directly.
@@ -299,17 +299,18 @@ impl Inbox {
         self.unpark_if_ready(self.swept);
     }
 
-    pub fn watch(&self) -> Watch {
-        let mut watch = Watch::new(self.segment.clone());
-        // SAFETY: the lobby and every ring that is read here lie in this segment.
-        unsafe {
-            watch.add(&self.lobby().bell.0, 1, 1);
-            for Sender { consumer, .. } in &self.polled {
-                let (line, mask, valid) = consumer.awaited();
-                watch.add(consumer.words().line(line).cast(), mask, valid);
-            }
-        }
-        watch
+    /// `awaited` is the peer that is waited for, with its segment.
+    pub fn watch(&self, awaited: Option<(PeerId, &Arc<Segment>)>) -> Watch {
+        let stamp = |Sender { consumer, .. }: &Sender| {
+            let (line, mask, news) = consumer.awaited();
+            Sign { offset: self.segment.offset_of(consumer.words().line(line)), mask, news }
+        };
+        let bell = Sign { offset: self.segment.offset_of(&self.lobby().bell), mask: 1, news: 1 };
+        let source = awaited.and_then(|(peer, theirs)| {
+            Some((stamp(self.polled.iter().find(|it| it.peer == peer)?), theirs.clone()))
+        });
+        let signs = self.polled.iter().map(stamp).chain([bell]).collect();
+        Watch { segment: self.segment.clone(), signs, source }
     }
 
     /// Has every sender ring `alarm` with its next frame, and says whether any may not know that

@@ -69,6 +69,8 @@ pub(super) struct Lobby {
     pub heap: AtomicU64,
     /// Non-zero when some entry of `bells` may be.
     pub bell: Apart<AtomicU32>,
+    /// On a crowded core: the stamp that the owner waits for and its CPU, or zero. Only a hint.
+    pub awaited: Apart<AtomicU64>,
     /// Set while the owner sleeps until the bell rings.
     pub asleep: Flag,
     pub transfers: [Apart<Transfer>; TRANSFERS],

@@ -158,9 +158,13 @@ impl Shm {
         Place::of(self.heap.as_deref(), data, len)
     }
 
-    /// What would announce a frame, unless there is copying to do as well.
-    pub fn watch(&self) -> Option<Watch> {
-        self.has_no_copying().then(|| self.inbox.watch())
+    /// What would announce a frame, unless there is copying to do as well. `source` is the peer
+    /// that is waited for, if that is known.
+    pub fn watch(&self, source: Option<PeerId>) -> Option<Watch> {
+        let awaited = source.and_then(|peer| {
+            Some((peer, self.links[self.links.find(peer)?].outbound()?.segment()))
+        });
+        self.has_no_copying().then(|| self.inbox.watch(awaited))
     }
 
     /// Waits for one peer's next frame while `patient` says so, and offers it to `take`, which may

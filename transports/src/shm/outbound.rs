@@ -1,6 +1,7 @@
 //! The sending side of a pair: a seat in the peer's segment, and the ring that goes with it.
 
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, fence};
 use std::time::Instant;
@@ -99,8 +100,12 @@ impl Outbound {
         Ok(link)
     }
 
+    pub fn segment(&self) -> &Arc<Segment> {
+        self.producer.words().segment()
+    }
+
     pub fn lobby(&self) -> &Lobby {
-        self.producer.words().segment().lobby()
+        self.segment().lobby()
     }
 
     /// Chooses the way of a message of middling size. One that is not `awaited` has to fit at once,

@@ -134,6 +134,19 @@ impl Segment {
         unsafe { self.0.cast().as_ref() }
     }
 
+    /// The aligned word that holds the byte at an offset, if that is in the segment.
+    #[inline(always)]
+    pub fn word(&self, offset: u32) -> Option<&AtomicU32> {
+        let offset = offset as usize & !3;
+        // SAFETY: it lies in the mapping, aligned, and any bits are a valid one.
+        (offset < SEGMENT_BYTES).then(|| unsafe { self.0.add(offset).cast().as_ref() })
+    }
+
+    /// Where something of this segment lies in it.
+    pub fn offset_of<T>(&self, part: *const T) -> u32 {
+        part.addr().wrapping_sub(self.0.addr().get()) as u32
+    }
+
     /// The lines that a seat's sender writes: those of a large ring, or else the seat's own.
     pub fn ring(self: &Arc<Self>, seat: usize, large: Option<usize>) -> Ring {
         assert!(seat < SEATS && large.is_none_or(|ring| ring < LARGE_RINGS));

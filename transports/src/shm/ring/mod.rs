@@ -25,7 +25,7 @@ const JUMP_LINES: u32 = 1;
 const LAP_SHIFT: u32 = 30;
 const FIRST_LAP: u32 = 1 << LAP_SHIFT;
 /// Laps alternate between 1 and 2; a cleared stamp has lap 0.
-const LAP_MASK: u32 = 3 << LAP_SHIFT;
+pub(super) const LAP_MASK: u32 = 3 << LAP_SHIFT;
 /// The stamp that sends the consumer back to the first line.
 const SKIP: u32 = !LAP_MASK;
 
