@@ -10,6 +10,9 @@ use std::time::Duration;
 
 /// A payload of this many bytes fits one frame on every transport.
 pub const MIN_FRAME: usize = 128;
+/// From this size, a message waits for its receive even if its transport [prefers
+/// frames](Transport::prefers_frames).
+pub const LARGE: usize = 256 << 10;
 /// The longest endpoint address that a transport passes on in an introduction.
 pub const MAX_ADDRESS: usize = 240;
 
@@ -150,7 +153,7 @@ pub trait Transport {
     /// the path of a small message: no allocation, system call, lock or atomic read-modify-write.
     fn send(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool;
 
-    /// Whether a contiguous message above the link's eager limit is better sent at once even so.
+    /// Whether a contiguous message above the link's eager limit is better sent in frames even so.
     /// It is asked once for each, and its answer may change. Unless the message is `awaited`, its
     /// sender may make no further call for long.
     fn prefers_frames(

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 use slab::Slab;
 use tagwire_transports::credit::{Allowance, Cost, Request, Spend};
-use tagwire_transports::{Handle, Header};
+use tagwire_transports::{Handle, Header, LARGE};
 use zerocopy::IntoBytes;
 
 use super::{Holdup, Send};
@@ -103,7 +103,7 @@ impl Backlog {
             {
                 return Step::Choose(data.as_ptr(), len, send.awaited);
             }
-            self.chosen(len <= eager_limit);
+            self.stage = if len <= eager_limit { Stage::Unpaid } else { Stage::Unexposed };
         }
         let send = &self.queue[0];
         if let Stage::Unpaid = self.stage {
@@ -123,8 +123,13 @@ impl Backlog {
         }
     }
 
-    pub fn chosen(&mut self, eager: bool) {
-        self.stage = if eager { Stage::Unpaid } else { Stage::Unexposed };
+    /// A large message that goes in frames still waits for its receive, to be copied no third time.
+    pub fn chosen(&mut self, in_frames: bool) {
+        self.stage = match in_frames {
+            true if self.queue[0].source.len() < LARGE => Stage::Unpaid,
+            true => Stage::Offer(None),
+            false => Stage::Unexposed,
+        };
     }
 
     pub fn exposed(&mut self, handle: Option<Handle>) {

@@ -119,6 +119,7 @@ impl Sender {
                 |ring: usize| ring < LARGE_RINGS && owners[ring].load(Relaxed) == self.owner();
             if to.is_some() != self.large_ring.is_some() && to.is_none_or(mine) {
                 self.consumer.jump(segment.ring(self.seat, to));
+                to.inspect(|_| self.consumer.words().populate());
                 if let Some(left) = std::mem::replace(&mut self.large_ring, to) {
                     owners[left].store(0, Release);
                 }

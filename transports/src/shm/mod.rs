@@ -48,12 +48,11 @@ use self::outbound::Outbound;
 use self::pulse::Pulse;
 use self::segment::Segment;
 pub use self::watch::Watch;
-use crate::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
+use crate::{Fault, Handle, Header, LARGE, Lane, Link, LinkId, PeerId, Sink, Transport};
 
 /// Up to this size, two copies through the ring that overlap beat the system calls of a direct one.
+/// Above it they may, and `way` finds out.
 const EAGER_LIMIT: u32 = 32 << 10;
-/// Below this size they may, and `way` finds out.
-const MIDDLING: usize = 256 << 10;
 
 /// A peer that publishes as a flag goes up may see neither the flag nor be seen, since its path has
 /// no fence. Its store is visible within microseconds, so the first sleep after that is this short.
@@ -279,7 +278,7 @@ impl Transport for Shm {
     }
 
     fn prefers_frames(&mut self, link: LinkId, data: *const u8, len: usize, awaited: bool) -> bool {
-        len < MIDDLING
+        (awaited || len < LARGE)
             && !self.place_of(data, len).is_in_heap()
             && self.links.outbound(link).is_some_and(|it| it.prefers_ring(len, awaited))
     }

@@ -108,15 +108,22 @@ impl Outbound {
         self.segment().lobby()
     }
 
-    /// Chooses the way of a message of middling size. One that is not `awaited` has to fit at once,
-    /// or its receiver would depend on the sender's next call.
+    /// Chooses the way of a message above the eager limit. One that is not `awaited` has to fit at
+    /// once, or its receiver would depend on the sender's next call.
     pub fn prefers_ring(&mut self, len: usize, awaited: bool) -> bool {
         self.grow();
         // Headers, and the lines that are skipped at the ring's end.
-        let lines = (len + len / 32 + PIECE) / LINE;
-        self.in_large_ring
+        let lines = (len + len / 32 + MAX_PAYLOAD) / LINE;
+        let read_cost = |producer: &Producer<Ring>| producer.words().seat().read_cost.get();
+        let by_ring = self.in_large_ring
             && (awaited || self.producer.has_room(lines as u32, (2 * len / PIECE + 1) as u32))
-            && self.way.is_by_ring(self.stores.cost(), &self.producer.words().seat().read_cost)
+            && !self.way.shuns_ring(len)
+            && (self.way.is_by_ring(len, self.stores.cost(), read_cost(&self.producer))
+                || self.stores.are_on_trial());
+        if !by_ring {
+            self.stores.grow_older(len);
+        }
+        by_ring
     }
 
     fn max_payload(&self) -> usize {
@@ -191,6 +198,9 @@ impl Outbound {
             Lane::Data => self.reserve_data(lines),
             Lane::Control => self.reserve(lines, lane),
         });
+        if room >= PIECE {
+            self.way.note_room(line.is_some(), Instant::now);
+        }
         let Some(line) = line else { return false };
         self.write(line, room, |room, stage| {
             let Some(stage) = stage else { return fill(room) };
@@ -221,8 +231,6 @@ impl Outbound {
             (line + 1..line + lines.min(FIRST_LINES))
                 .for_each(|line| bytes::prepare_to_write(ring.line(line)));
         }
-        // The next frame's stamp may have to be cleared first.
-        bytes::prepare_to_write(ring.line(line).wrapping_add(lines as usize * LINE));
         let stage = streams.then_some(&mut self.stage);
         // SAFETY: every caller has reserved those lines.
         let tag = unsafe {
@@ -236,6 +244,12 @@ impl Outbound {
         };
         self.producer.publish(tag.lines(), tag.0);
         self.announce();
+        // The next frame is likely to be as long.
+        if lines <= FIRST_LINES {
+            let next = self.producer.words().line(line).wrapping_add(lines as usize * LINE);
+            (1..=lines as usize)
+                .for_each(|line| bytes::prepare_to_write(next.wrapping_add(line * LINE)));
+        }
         start.inspect(|&start| self.stores.sample(room, now_that_stores_are_done() - start));
     }
 
@@ -294,6 +308,7 @@ impl Outbound {
 
     fn jump(&mut self, large: Option<usize>) {
         let to = self.producer.words().segment().ring(self.seat, large);
+        large.inspect(|_| to.populate());
         self.producer.jump(Tag::new(JUMP, 0, large.map_or(0, |ring| ring + 1)).0, to);
         self.in_large_ring = large.is_some();
         self.ring_bell();

@@ -197,6 +197,19 @@ impl Ring {
         self.start.as_ptr().wrapping_add(line as usize * LINE)
     }
 
+    /// Maps all its pages at once, which spares the first lap a fault for each. A kernel that
+    /// refuses costs only speed.
+    pub fn populate(&self) {
+        // SAFETY: advice on a part of the mapping, which changes none of its contents.
+        unsafe {
+            libc::madvise(
+                self.start.as_ptr().cast(),
+                self.lines as usize * LINE,
+                libc::MADV_POPULATE_WRITE,
+            )
+        };
+    }
+
     /// Hints that a line is about to be read.
     #[inline(always)]
     pub fn prepare_to_read(&self, line: u32) {

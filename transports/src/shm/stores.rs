@@ -9,28 +9,40 @@ use std::time::Duration;
 use super::way::Cost;
 
 /// Shorter frames are never streamed.
-pub(super) const STREAMED_FROM: usize = 2048;
-/// One in so many long frames is timed.
-const FRAMES_PER_SAMPLE: u8 = 13;
+pub(super) const STREAMED_FROM: usize = 3072;
+/// Bytes from one timed frame to the next.
+const SAMPLED_EVERY: usize = 100_000;
 const SAMPLES_PER_TRIAL: u8 = 4;
-/// Bytes between trials, which then cost about a hundredth.
-const PERIOD: usize = 64 << 20;
+/// Bytes between trials, which then cost less than a hundredth.
+const PERIOD: usize = 256 << 20;
 
 #[derive(Default)]
 pub(super) struct Stores {
     streaming: bool,
     /// Of cached stores, and of streaming ones.
     costs: [Cost; 2],
-    /// Bytes and samples since the kind last changed.
+    /// Since the kind last changed: the bytes sent in any way, those written, and the samples.
+    age: usize,
     written: usize,
     samples: u8,
-    frames: u8,
+    next_sample: usize,
 }
 
 impl Stores {
     #[inline(always)]
     pub fn are_streaming(&self) -> bool {
         self.streaming
+    }
+
+    /// Whether the present kind has yet to show its cost.
+    pub fn are_on_trial(&self) -> bool {
+        self.samples < SAMPLES_PER_TRIAL
+    }
+
+    /// Counts bytes that were sent, towards the next trial.
+    #[inline(always)]
+    pub fn grow_older(&mut self, len: usize) {
+        self.age = self.age.saturating_add(len);
     }
 
     /// What a write has lately cost at best.
@@ -42,21 +54,24 @@ impl Stores {
     /// where the other kind has left the lines.
     #[inline(always)]
     pub fn wants_timed(&mut self, len: usize, lap: usize) -> bool {
-        self.written = self.written.saturating_add(len);
-        self.frames = (self.frames + 1) % FRAMES_PER_SAMPLE;
-        self.frames == 0 && self.written > lap
+        self.grow_older(len);
+        self.written += len;
+        self.written > lap.max(self.next_sample)
     }
 
     pub fn sample(&mut self, len: usize, took: Duration) {
         self.costs[usize::from(self.streaming)].sample(len, took);
-        self.samples = self.samples.saturating_add(1);
+        (self.samples, self.next_sample) =
+            (self.samples.saturating_add(1), self.written + SAMPLED_EVERY);
         let [cached, streamed] = self.costs.each_ref().map(Cost::get);
         // Memory is shared by every core, and the reader's part is slower too.
-        let streaming_wins = streamed < cached / 3 * 2;
-        if self.samples >= SAMPLES_PER_TRIAL
-            && (streaming_wins != self.streaming || self.written > PERIOD)
-        {
-            (self.streaming, self.written, self.samples) = (!self.streaming, 0, 0);
+        let streaming_wins = streamed < cached / 8 * 7;
+        if !self.are_on_trial() && (streaming_wins != self.streaming || self.age > PERIOD) {
+            *self = Self {
+                streaming: !self.streaming,
+                costs: std::mem::take(&mut self.costs),
+                ..Self::default()
+            };
             self.costs[usize::from(self.streaming)].forget();
         }
     }
@@ -84,7 +99,7 @@ mod tests {
     fn the_faster_kind_is_found_again_when_the_costs_change() {
         let mut stores = Stores::default();
         for (costs, wins) in
-            [([55, 110], false), ([220, 100], true), ([120, 100], false), ([220, 100], true)]
+            [([55, 110], false), ([220, 100], true), ([110, 100], false), ([220, 100], true)]
         {
             streamed(&mut stores, costs);
             let share = streamed(&mut stores, costs);

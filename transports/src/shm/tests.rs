@@ -108,6 +108,23 @@ fn a_corrupt_stamp_or_jump_loses_only_its_sender() {
 }
 
 #[test]
+fn a_waiter_is_next_once_its_source_has_a_frame_on_another_cpu() {
+    let mut middle = Shm::open(CONFIG).unwrap();
+    middle.set_introduction(&[0]);
+    let ((mut first, link), (mut last, _)) = (linked(&mut middle, 1), linked(&mut middle, 2));
+    drain(&mut middle);
+    drain(&mut last);
+    let waits = last.watch(Some(PeerId(0))).unwrap();
+    assert!(!waits.is_next(1), "its source does not wait");
+    middle.watch(Some(PeerId(1))).unwrap().is_next(0);
+    assert!(!waits.is_next(1), "its source has nothing");
+    assert!(first.send(link, header(7), &[]));
+    assert!(waits.is_next(1) && !waits.is_next(0) && !waits.has_news());
+    middle.inbox.lobby().awaited.0.store(u64::MAX, Relaxed);
+    assert!(!waits.is_next(1), "a hint that points outside the segment");
+}
+
+#[test]
 fn large_rings_pass_from_idle_senders_to_busy_ones() {
     let mut owner = Shm::open(CONFIG).unwrap();
     let mut idle: Vec<_> = (0..LARGE_RINGS).map(|number| seated(&owner, number as u8)).collect();

@@ -1,4 +1,4 @@
-//! Whether a message of middling size goes through the ring or by a direct copy.
+//! Whether a message above the eager limit goes through the ring or by a direct copy.
 //!
 //! The ring wins where the two cores share a cache, or the buffers have just been used; otherwise a
 //! direct copy can be twice as fast. Neither can be asked of the system, and both change. So the
@@ -7,12 +7,18 @@
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use crate::LARGE;
 
 /// Of so many messages, the first few go the way that seems slower. The first of those only warms
 /// the caches.
 const PERIOD: u16 = 256;
 const TRIAL: std::ops::Range<u16> = 4..7;
+/// A receiver that leaves the ring full for this long is computing, or has no core. So many large
+/// messages then go directly, which either side can do alone.
+const ABSENCE: Duration = Duration::from_micros(200);
+const DIRECT_AFTER_ABSENCE: u8 = 64;
 
 /// Nanoseconds for a MiB, or zero until it has been timed. Any value is safe to act on.
 #[derive(Default)]
@@ -42,15 +48,40 @@ impl Cost {
 #[derive(Default)]
 pub(super) struct Way {
     messages: u16,
+    stalled_since: Option<Instant>,
+    direct_ones_due: u8,
 }
 
 impl Way {
-    /// Chooses for the next message.
-    pub fn is_by_ring(&mut self, ring: u32, direct: &Cost) -> bool {
+    /// Notes whether the ring had room for a piece.
+    #[inline]
+    pub fn note_room(&mut self, found: bool, now: impl FnOnce() -> Instant) {
+        match self.stalled_since {
+            None if !found => self.stalled_since = Some(now()),
+            Some(since) if found => {
+                self.stalled_since = None;
+                if now() - since >= ABSENCE {
+                    self.direct_ones_due = DIRECT_AFTER_ABSENCE;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether the next message goes directly, whatever that costs.
+    pub fn shuns_ring(&mut self, len: usize) -> bool {
+        let shuns = len >= LARGE && self.direct_ones_due > 0;
+        self.direct_ones_due -= u8::from(shuns);
+        shuns
+    }
+
+    /// Chooses for the next message, by what each way has cost.
+    pub fn is_by_ring(&mut self, len: usize, ring: u32, direct: u32) -> bool {
         self.messages = (self.messages + 1) % PERIOD;
         // Each side copies half of a direct one, but it also takes a handshake, and leaves half of
-        // the data in the wrong cache.
-        let direct_wins = direct.get() != 0 && direct.get() / 5 * 4 < ring;
+        // the data in the wrong cache, which a large one would not stay in anyway.
+        let tenths = if len < LARGE { 8 } else { 6 };
+        let direct_wins = direct != 0 && direct / 10 * tenths < ring;
         direct_wins == TRIAL.contains(&self.messages)
     }
 }
@@ -62,7 +93,7 @@ mod tests {
     /// How many of a period's messages go by ring, at these nanoseconds for each KiB.
     fn by_ring((way, writes, reads): &mut (Way, Cost, Cost), ring: u64, direct: u64) -> u16 {
         let send = |_: &u16| {
-            let by_ring = way.is_by_ring(writes.get(), reads);
+            let by_ring = way.is_by_ring(64 << 10, writes.get(), reads.get());
             match by_ring {
                 true => writes.sample(1024, Duration::from_nanos(ring)),
                 false => reads.sample(1024, Duration::from_nanos(direct)),
@@ -70,6 +101,18 @@ mod tests {
             by_ring
         };
         (0..PERIOD).filter(send).count() as u16
+    }
+
+    #[test]
+    fn large_messages_go_directly_for_a_while_once_the_receiver_has_been_away() {
+        let (mut way, start) = (Way::default(), Instant::now());
+        for (away, shunned) in [(ABSENCE / 2, 0), (ABSENCE, DIRECT_AFTER_ABSENCE.into())] {
+            way.note_room(false, || start);
+            way.note_room(false, || start + away);
+            way.note_room(true, || start + away);
+            assert!(!way.shuns_ring(LARGE - 1));
+            assert_eq!((0..200).filter(|_| way.shuns_ring(LARGE)).count(), shunned);
+        }
     }
 
     #[test]

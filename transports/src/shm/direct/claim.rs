@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::shm::layout::Transfer;
 
 const PAGE: usize = 4096;
-const MAX_CHUNK: usize = 1 << 20;
+const MAX_CHUNK: usize = 2 << 20;
 
 /// Both sides' common view of one transfer.
 #[derive(Clone, Copy)]

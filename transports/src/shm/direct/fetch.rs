@@ -10,7 +10,6 @@ use zerocopy::IntoBytes;
 
 use super::claim::Plan;
 use super::{Exposure, Place, Request, cross_copy, is_lasting};
-use crate::shm::MIDDLING;
 use crate::shm::frame::ASSIST;
 use crate::shm::heap::windows::{Direction, Windows};
 use crate::shm::inbox::Inbox;
@@ -173,15 +172,14 @@ impl Running {
                     return true;
                 }
             };
-            let start = (self.fetch.len < MIDDLING).then(Instant::now);
+            let start = Instant::now();
             // SAFETY: the plan keeps the claim within the buffer that `add` was given.
             match unsafe {
                 cross_copy(libc::process_vm_readv, remote.pid(), into, from, bytes.len())
             } {
                 Ok(()) => {
                     self.read = Some(claim.end);
-                    start
-                        .inspect(|it| inbox.tell_read_time(remote.peer, bytes.len(), it.elapsed()));
+                    inbox.tell_read_time(remote.peer, bytes.len(), start.elapsed());
                 }
                 Err(error) => {
                     log::debug!("process_vm_readv from process {} failed: {error}", remote.pid());
