@@ -147,8 +147,14 @@ impl Engine {
     #[inline(always)]
     pub fn send_now(&mut self, peer: PeerId, bits: u64, word: u32, data: &[u8]) -> bool {
         self.activity.advance();
-        let write = |link, header, data: &[u8]| self.routes.send(link, header, data);
-        self.arrivals.protocol.send_now(write, peer, bits, word, data)
+        self.arrivals.protocol.send_now(
+            #[inline(always)]
+            |link, header, data: &[u8]| self.routes.send(link, header, data),
+            peer,
+            bits,
+            word,
+            data,
+        )
     }
 
     /// Starts a send. If it ends at once, its completion is returned instead of queued.

@@ -40,6 +40,8 @@ pub fn copy(to: &mut [u8], from: &[u8]) {
     let to = &mut to[..from.len()];
     match from.len() {
         ..=SHORT => copy_short(to, from),
+        49..64 => ends::<32>(to, from),
+        64..=128 => ends::<64>(to, from),
         #[cfg(target_arch = "x86_64")]
         // SAFETY: the guard has found the feature.
         1024..=32768 if is_x86_feature_detected!("avx2") => unsafe { by_vectors(to, from) },

@@ -1,6 +1,7 @@
 //! The sending side of a pair: a seat in the peer's segment, and the ring that goes with it.
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, fence};
@@ -21,8 +22,6 @@ use crate::{Fault, Header, Lane, bytes};
 /// otherwise take its cache misses one after another; much further, and the consumer's own
 /// prefetching takes the line back before it is written.
 const AHEAD: usize = 4;
-/// How many lines of a longer frame are asked for before the copy, which keeps that far ahead.
-const FIRST_LINES: u32 = (bytes::AHEAD / LINE) as u32 + 1;
 /// Longer messages go in pieces, so that the two sides copy at the same time.
 const MAX_PAYLOAD: usize = 20 << 10;
 const PIECE: usize = 16 << 10;
@@ -165,18 +164,27 @@ impl Outbound {
         let lines = Tag::new(0, len, len).lines();
         let line = self.producer.reserve_known(lines).or_else(|| self.reserve_data(lines));
         let Some(line) = line else { return false };
-        self.write(
-            line,
-            len,
-            #[inline(always)]
-            |room, stage| {
-                match stage {
-                    Some(_) => bytes::stream(room, payload),
-                    None => bytes::copy(room, payload),
+        let header = Header { kind, word, bits };
+        if len >= STREAMED_FROM {
+            self.write_long(line, len, |room, stage| {
+                if stage.is_some() {
+                    bytes::stream(room, payload)
+                } else {
+                    bytes::copy(room, payload)
                 }
-                (Header { kind, word, bits }, len)
-            },
-        );
+                (header, len)
+            });
+        } else {
+            self.write(
+                line,
+                len,
+                #[inline(always)]
+                |room| {
+                    bytes::copy(room, payload);
+                    (header, len)
+                },
+            );
+        }
         true
     }
 
@@ -202,7 +210,11 @@ impl Outbound {
             self.way.note_room(line.is_some(), Instant::now);
         }
         let Some(line) = line else { return false };
-        self.write(line, room, |room, stage| {
+        if room < STREAMED_FROM {
+            self.write(line, room, fill);
+            return true;
+        }
+        self.write_long(line, room, |room, stage| {
             let Some(stage) = stage else { return fill(room) };
             stage.resize(stage.len().max(room.len()), 0);
             let filled = fill(&mut stage[..room.len()]);
@@ -212,45 +224,44 @@ impl Outbound {
         true
     }
 
-    /// Publishes a frame in the lines just reserved for `room` bytes. If it is to be streamed,
-    /// `fill` is also given the stage.
+    /// Publishes a frame in the lines just reserved for `room` bytes.
     #[inline(always)]
-    fn write(
+    fn write(&mut self, line: u32, room: usize, fill: impl FnOnce(&mut [u8]) -> (Header, usize)) {
+        let (ring, lines) = (self.producer.words(), Tag::new(0, room, room).lines() as usize);
+        let start = ring.line(line);
+        prepare_to_write(start, 1..lines);
+        // SAFETY: every caller has reserved those lines.
+        let tag = unsafe { frame::write(ring, line, room, fill) };
+        self.producer.publish(tag.lines(), tag.0);
+        self.announce();
+        // The next frame is likely to be as long. Its first line is being polled.
+        prepare_to_write(start, lines + 1..2 * lines + 1);
+    }
+
+    /// The same for a frame that may be streamed, in which case `fill` is also given the stage.
+    #[inline(never)]
+    fn write_long(
         &mut self,
         line: u32,
         room: usize,
         fill: impl FnOnce(&mut [u8], Option<&mut Vec<u8>>) -> (Header, usize),
     ) {
-        let ring = self.producer.words();
-        let is_long = room >= STREAMED_FROM;
-        let streams = is_long && self.stores.are_streaming();
-        let timed = is_long && self.stores.wants_timed(room, ring.lines() as usize * LINE);
-        let start = timed.then(now_that_stores_are_done);
-        let lines = Tag::new(0, room, room).lines();
-        if !streams {
-            (line + 1..line + lines.min(FIRST_LINES))
-                .for_each(|line| bytes::prepare_to_write(ring.line(line)));
-        }
-        let stage = streams.then_some(&mut self.stage);
-        // SAFETY: every caller has reserved those lines.
-        let tag = unsafe {
-            frame::write(
-                ring,
-                line,
-                room,
-                #[inline(always)]
-                |room| fill(room, stage),
-            )
+        let Self { producer, stores, stage, .. } = self;
+        let (ring, streams) = (producer.words(), stores.are_streaming());
+        let timed = stores.wants_timed(room, ring.lines() as usize * LINE);
+        let fill = |room: &mut [u8]| {
+            let start = timed.then(now_that_stores_are_done);
+            if !streams {
+                prepare_to_write(room.as_ptr(), 0..bytes::AHEAD / LINE);
+            }
+            let filled = fill(room, streams.then_some(stage));
+            start.inspect(|&start| stores.sample(room.len(), now_that_stores_are_done() - start));
+            filled
         };
-        self.producer.publish(tag.lines(), tag.0);
+        // SAFETY: every caller has reserved those lines.
+        let tag = unsafe { frame::write(ring, line, room, fill) };
+        producer.publish(tag.lines(), tag.0);
         self.announce();
-        // The next frame is likely to be as long.
-        if lines <= FIRST_LINES {
-            let next = self.producer.words().line(line).wrapping_add(lines as usize * LINE);
-            (1..=lines as usize)
-                .for_each(|line| bytes::prepare_to_write(next.wrapping_add(line * LINE)));
-        }
-        start.inspect(|&start| self.stores.sample(room, now_that_stores_are_done() - start));
     }
 
     #[inline(always)]
@@ -340,6 +351,12 @@ impl Outbound {
         let why = if *fault == Fault::Closed { hung_up::CLOSED } else { hung_up::GAVE_UP };
         self.producer.words().seat().hung_up.store(why, SeqCst);
     }
+}
+
+/// Asks for some of the lines that follow `start`, which need not all lie in the ring.
+#[inline(always)]
+fn prepare_to_write(start: *const u8, lines: Range<usize>) {
+    lines.for_each(|line| bytes::prepare_to_write(start.wrapping_add(line * LINE)));
 }
 
 fn now_that_stores_are_done() -> Instant {

@@ -13,7 +13,9 @@ pub(super) const STREAMED_FROM: usize = 3072;
 /// Bytes from one timed frame to the next.
 const SAMPLED_EVERY: usize = 100_000;
 const SAMPLES_PER_TRIAL: u8 = 4;
-/// Bytes between trials, which then cost less than a hundredth.
+/// Bytes between trials, which then cost less than a hundredth. It starts at a part of that, in
+/// case the choice came from a moment's noise.
+const FIRST_PERIOD: usize = 16 << 20;
 const PERIOD: usize = 256 << 20;
 
 #[derive(Default)]
@@ -21,6 +23,8 @@ pub(super) struct Stores {
     streaming: bool,
     /// Of cached stores, and of streaming ones.
     costs: [Cost; 2],
+    /// The kind that won the last trial, and how many before it in a row.
+    streak: (bool, u8),
     /// Since the kind last changed: the bytes sent in any way, those written, and the samples.
     age: usize,
     written: usize,
@@ -66,12 +70,18 @@ impl Stores {
         let [cached, streamed] = self.costs.each_ref().map(Cost::get);
         // Memory is shared by every core, and the reader's part is slower too.
         let streaming_wins = streamed < cached / 8 * 7;
-        if !self.are_on_trial() && (streaming_wins != self.streaming || self.age > PERIOD) {
-            *self = Self {
-                streaming: !self.streaming,
-                costs: std::mem::take(&mut self.costs),
-                ..Self::default()
-            };
+        if self.are_on_trial() {
+            return;
+        }
+        if self.samples == SAMPLES_PER_TRIAL && streaming_wins == self.streaming {
+            let (last, wins) = self.streak;
+            self.streak =
+                (streaming_wins, if last == streaming_wins { (wins + 1).min(8) } else { 0 });
+        }
+        let period = (FIRST_PERIOD << self.streak.1).min(PERIOD);
+        if streaming_wins != self.streaming || self.age > period {
+            self.streaming = !self.streaming;
+            (self.age, self.written, self.samples, self.next_sample) = (0, 0, 0, 0);
             self.costs[usize::from(self.streaming)].forget();
         }
     }

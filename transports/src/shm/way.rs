@@ -80,7 +80,7 @@ impl Way {
         self.messages = (self.messages + 1) % PERIOD;
         // Each side copies half of a direct one, but it also takes a handshake, and leaves half of
         // the data in the wrong cache, which a large one would not stay in anyway.
-        let tenths = if len < LARGE { 8 } else { 6 };
+        let tenths = if len < LARGE { 8 } else { 7 };
         let direct_wins = direct != 0 && direct / 10 * tenths < ring;
         direct_wins == TRIAL.contains(&self.messages)
     }

@@ -228,8 +228,11 @@ impl<W: Words> Producer<W> {
         }
         self.words.store_stamp(first, stamp, Release);
         self.began_frame[first as usize] = true;
-        if lines > 1 {
-            self.began_frame[first as usize + 1..next as usize].fill(false);
+        match &mut self.began_frame[first as usize + 1..next as usize] {
+            // These are common, and not worth a call.
+            [] => {}
+            [second] => *second = false,
+            rest => rest.fill(false),
         }
     }
 
