@@ -6,17 +6,24 @@
 use std::marker::PhantomData;
 
 use tagwire_matching::Pattern;
-use tagwire_rendezvous::{Completion, Outcome, Receive, Send, Source, Target};
+use tagwire_rendezvous::{Completion, Outcome, Send, Source, Target};
 
-use crate::engine::{Claim, Found};
 use crate::operations::{Operations, Scope};
 use crate::request::{self, Progress};
-use crate::{Endpoint, Group, OneThread, Peer, RecvBuffer, Request, Result, SendBuffer, Status};
+use crate::{
+    Endpoint, Group, Message, OneThread, Peer, RecvBuffer, Request, Result, SendBuffer, Status,
+};
 
 /// In place of a peer: a message from anyone matches.
 pub const ANY_SOURCE: Option<Peer> = None;
 /// In place of a tag: a message with any tag from 0 to `i32::MAX` matches.
 pub const ANY_TAG: Option<i32> = None;
+
+/// See the fields of [`Send`].
+struct Manner {
+    synchronous: bool,
+    awaited: bool,
+}
 
 /// A space of messages on an endpoint, as an MPI communicator has.
 ///
@@ -27,10 +34,10 @@ pub const ANY_TAG: Option<i32> = None;
 /// The buffers of its requests outlive `'b`, which is `'static` outside a [`scope`](Self::scope).
 #[derive(Debug)]
 pub struct Context<'e, 'b, T = OneThread> {
-    endpoint: &'e Endpoint<T>,
+    pub(crate) endpoint: &'e Endpoint<T>,
     id: u32,
     word: u32,
-    scope: Scope,
+    pub(crate) scope: Scope,
     /// Invariant, or a shorter `'b` could be had for the asking.
     buffers: PhantomData<fn(&'b ()) -> &'b ()>,
 }
@@ -116,12 +123,7 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
         tag: i32,
         data: B,
     ) -> Result<Request<'e, B, T>> {
-        // SAFETY: `B` outlives this context's scope, and the request keeps it untouched.
-        unsafe {
-            Request::start(self.endpoint, data, |it| {
-                self.start_send(to, tag, it.source(), (false, false))
-            })
-        }
+        self.request_send(to, tag, data, false)
     }
 
     /// Starts an [`ssend`](Self::ssend).
@@ -131,12 +133,7 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
         tag: i32,
         data: B,
     ) -> Result<Request<'e, B, T>> {
-        // SAFETY: as in `isend`.
-        unsafe {
-            Request::start(self.endpoint, data, |it| {
-                self.start_send(to, tag, it.source(), (true, false))
-            })
-        }
+        self.request_send(to, tag, data, true)
     }
 
     /// Receives a message from a peer or [`ANY_SOURCE`], with a tag or [`ANY_TAG`].
@@ -151,7 +148,7 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
         // SAFETY: `room` is left alone until the wait returns, at which point the engine has let go.
         let mut target = unsafe { room.target() };
         if let Some(found) = self.endpoint.recv_now(pattern, &mut target) {
-            return Ok(status(found));
+            return Ok(Status::found(found));
         }
         let (mut progress, capacity) = self.start_recv(pattern, target)?;
         request::wait(self.endpoint, &mut progress, capacity)
@@ -166,7 +163,7 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
         room: B,
     ) -> Result<Request<'e, B, T>> {
         let pattern = self.pattern(from, tag);
-        // SAFETY: as in `isend`.
+        // SAFETY: `B` outlives this context's scope, and the request keeps it untouched.
         unsafe { Request::start(self.endpoint, room, |it| self.start_recv(pattern, it.target())) }
     }
 
@@ -177,7 +174,7 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
         tag: impl Into<Option<i32>>,
     ) -> Result<Status> {
         let pattern = self.pattern(from, tag);
-        self.endpoint.wait_for(|it| it.engine.probe(pattern)).map(status)
+        self.endpoint.wait_for(|it| it.engine.probe(pattern)).map(Status::found)
     }
 
     /// A [`probe`](Self::probe) that makes progress once and does not wait.
@@ -187,7 +184,7 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
         tag: impl Into<Option<i32>>,
     ) -> Result<Option<Status>> {
         let pattern = self.pattern(from, tag);
-        Ok(self.after_progress(|it| it.engine.probe(pattern))?.map(status))
+        Ok(self.after_progress(|it| it.engine.probe(pattern))?.map(Status::found))
     }
 
     /// Waits for a message and takes it out of matching, so that no other receive can get it.
@@ -197,7 +194,7 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
         tag: impl Into<Option<i32>>,
     ) -> Result<Message<'e, 'b, T>> {
         let pattern = self.pattern(from, tag);
-        self.endpoint.wait_for(|it| it.engine.claim(pattern)).map(|it| self.message(it))
+        self.endpoint.wait_for(|it| it.engine.claim(pattern)).map(|it| Message::new(self, it))
     }
 
     /// An [`mprobe`](Self::mprobe) that makes progress once and does not wait.
@@ -207,7 +204,7 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
         tag: impl Into<Option<i32>>,
     ) -> Result<Option<Message<'e, 'b, T>>> {
         let pattern = self.pattern(from, tag);
-        Ok(self.after_progress(|it| it.engine.claim(pattern))?.map(|it| self.message(it)))
+        Ok(self.after_progress(|it| it.engine.claim(pattern))?.map(|it| Message::new(self, it)))
     }
 
     fn after_progress<R>(self, look: impl FnOnce(&mut Operations) -> Result<R>) -> Result<R> {
@@ -215,10 +212,6 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
             operations.progress();
             look(operations)
         })
-    }
-
-    fn message(self, (found, claim): (Found, Claim)) -> Message<'e, 'b, T> {
-        Message { context: self, status: status(found), claim: Some(claim) }
     }
 
     #[inline(always)]
@@ -242,9 +235,25 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
         synchronous: bool,
     ) -> Result<()> {
         // SAFETY: `data` is left alone until the wait returns, at which point the engine has let go.
-        match self.start_send(to, tag, unsafe { data.source() }, (synchronous, true))? {
+        let source = unsafe { data.source() };
+        match self.start_send(to, tag, source, Manner { synchronous, awaited: true })? {
             (Progress::Done(Completion { outcome: Outcome::Done, .. }), _) => Ok(()),
             (mut progress, len) => request::wait(self.endpoint, &mut progress, len).map(drop),
+        }
+    }
+
+    #[inline(always)]
+    fn request_send<B: SendBuffer + 'b>(
+        self,
+        to: Peer,
+        tag: i32,
+        data: B,
+        synchronous: bool,
+    ) -> Result<Request<'e, B, T>> {
+        let manner = Manner { synchronous, awaited: false };
+        // SAFETY: `B` outlives this context's scope, and the request keeps it untouched.
+        unsafe {
+            Request::start(self.endpoint, data, |it| self.start_send(to, tag, it.source(), manner))
         }
     }
 
@@ -254,7 +263,7 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
         to: Peer,
         tag: i32,
         source: Source,
-        (synchronous, awaited): (bool, bool),
+        Manner { synchronous, awaited }: Manner,
     ) -> Result<(Progress, usize)> {
         let (peer, bits, word) = (to.0, self.bits(tag), self.word);
         self.endpoint.with(|operations| {
@@ -269,58 +278,5 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
         let capacity = target.capacity();
         self.endpoint
             .with(|it| Ok((Progress::Running(it.recv(pattern, target, self.scope)?), capacity)))
-    }
-}
-
-fn status(found: Found) -> Status {
-    Status::new(found.peer, found.bits, found.len, found.word)
-}
-
-/// A message that a matched probe has taken. Dropping it discards the message; its send completes.
-#[derive(Debug)]
-#[must_use = "dropping a message discards it"]
-pub struct Message<'e, 'b, T = OneThread> {
-    context: Context<'e, 'b, T>,
-    status: Status,
-    claim: Option<Claim>,
-}
-
-impl<'e, 'b, T> Message<'e, 'b, T> {
-    /// Its source, tag and length.
-    pub fn status(&self) -> Status {
-        self.status
-    }
-
-    /// Receives it.
-    pub fn recv(mut self, mut room: impl RecvBuffer) -> Result<Status> {
-        // SAFETY: `room` is left alone until the wait returns, at which point the engine has let go.
-        let (mut progress, capacity) = self.start(unsafe { room.target() })?;
-        request::wait(self.context.endpoint, &mut progress, capacity)
-    }
-
-    /// Starts receiving it.
-    pub fn irecv<B: RecvBuffer + 'b>(mut self, room: B) -> Result<Request<'e, B, T>> {
-        // SAFETY: `B` outlives the context's scope, and the request keeps it untouched.
-        unsafe { Request::start(self.context.endpoint, room, |it| self.start(it.target())) }
-    }
-
-    fn start(&mut self, target: Target) -> Result<(Progress, usize)> {
-        let claim = self.claim.take().expect("a message is received once");
-        self.context.endpoint.with(|operations| {
-            let (capacity, token) = (target.capacity(), operations.next_token());
-            operations.engine.recv_claimed(claim, Receive { target, token });
-            Ok((Progress::Running(operations.started(None, self.context.scope)), capacity))
-        })
-    }
-}
-
-impl<T> Drop for Message<'_, '_, T> {
-    fn drop(&mut self) {
-        // A receive with no room ends at once.
-        if self.claim.is_some()
-            && let Ok((mut progress, _)) = self.start(Target::empty())
-        {
-            let _ = request::wait(self.context.endpoint, &mut progress, 0);
-        }
     }
 }

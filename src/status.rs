@@ -2,6 +2,8 @@
 
 use tagwire_transports::PeerId;
 
+use crate::engine::Found;
+
 /// Another endpoint, or this one, as one endpoint knows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Peer(pub(crate) PeerId);
@@ -30,6 +32,11 @@ pub struct Status {
 }
 
 impl Status {
+    #[inline]
+    pub(crate) fn found(found: Found) -> Self {
+        Self::new(found.peer, found.bits, found.len, found.word)
+    }
+
     #[inline]
     pub(crate) fn new(peer: u32, bits: u64, len: usize, word: u32) -> Self {
         Self { source: Peer(PeerId(peer)), tag: bits as i32, len, word }
