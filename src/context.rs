@@ -236,6 +236,11 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
     ) -> Result<()> {
         // SAFETY: `data` is left alone until the wait returns, at which point the engine has let go.
         let source = unsafe { data.source() };
+        if let Some(bytes) = source.bytes().filter(|_| !synchronous)
+            && self.endpoint.send_short(to, self.bits(tag), self.word, bytes)
+        {
+            return Ok(());
+        }
         match self.start_send(to, tag, source, Manner { synchronous, awaited: true })? {
             (Progress::Done(Completion { outcome: Outcome::Done, .. }), _) => Ok(()),
             (mut progress, len) => request::wait(self.endpoint, &mut progress, len).map(drop),

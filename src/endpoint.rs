@@ -225,11 +225,25 @@ impl<T> Endpoint<T> {
         )
     }
 
-    /// See [`Engine::recv_now`].
+    /// See [`Engine::send_short`].
+    #[inline(always)]
+    pub(crate) fn send_short(&self, to: Peer, bits: u64, word: u32, data: &[u8]) -> bool {
+        // SAFETY: see `threads`. The call neither panics nor calls back.
+        unsafe {
+            self.open.0.briefly(|it| it.engine.send_short(to.0, bits, word, data).then_some(()))
+        }
+        .is_some()
+    }
+
+    /// Receives a small message with no operation, if it is waiting or is about to come.
     #[inline(always)]
     pub(crate) fn recv_now(&self, pattern: Pattern, target: &mut Target) -> Option<Found> {
-        let patience = self.open.0.patience();
-        self.with_even_if_closed(|it| it.recv_now(pattern, target, patience))
+        let patient = self.open.0.patience().into_check();
+        self.with_even_if_closed(|Operations { engine, .. }| {
+            // Each needs what the other rules out: no unmatched message, or one.
+            let found = engine.recv_now(pattern, target, patient);
+            found.or_else(|| engine.is_open().then(|| engine.recv_waiting(pattern, target))?)
+        })
     }
 
     /// Whether this is a forked child.

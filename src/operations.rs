@@ -5,8 +5,8 @@ use slab::Slab;
 use tagwire_matching::{Pattern, Ticket};
 use tagwire_rendezvous::{Completion, Outcome, Receive, Send, Target};
 
-use crate::driver::{Core, Patience};
-use crate::engine::{Engine, Found};
+use crate::driver::Core;
+use crate::engine::Engine;
 use crate::request::Progress;
 use crate::{Error, Result};
 
@@ -95,16 +95,6 @@ impl Operations {
     pub fn recv(&mut self, pattern: Pattern, target: Target, scope: Scope) -> Result<usize> {
         let ticket = self.engine.recv(pattern, Receive { target, token: self.next_token() })?;
         Ok(self.started(ticket, scope))
-    }
-
-    /// See [`Engine::recv_now`].
-    pub fn recv_now(
-        &mut self,
-        pattern: Pattern,
-        target: &mut Target,
-        patience: Patience,
-    ) -> Option<Found> {
-        self.engine.recv_now(pattern, target, patience.into_check())
     }
 
     /// Polls, and files the completions; true if anything happened.
