@@ -40,6 +40,7 @@ mod roster;
 mod settings;
 mod stats;
 mod status;
+mod wait;
 
 pub use buffer::{Pack, Packed, RawBuffer, RecvBuffer, SendBuffer, Unpack, gather, scatter};
 pub use context::{ANY_SOURCE, ANY_TAG, Context};
@@ -50,10 +51,11 @@ pub use job::Job;
 pub use memory::Memory;
 pub use message::Message;
 pub use pmi::PmiError;
-pub use request::{Request, Wait, wait_all, wait_any};
+pub use request::Request;
 pub use settings::{SettingInfo, Settings, SettingsError};
 pub use stats::Stats;
 pub use status::{Peer, Status};
+pub use wait::{Wait, wait_all, wait_any};
 
 /// The engine as tagwire's own C interface, program and simulations use it. It may change in any release.
 #[doc(hidden)]

@@ -1,11 +1,10 @@
-//! Operations that are under way, and waiting for them.
+//! An operation that is under way, and the buffer that it owns meanwhile.
 
 use std::fmt;
 use std::mem::{ManuallyDrop, MaybeUninit};
 
 use tagwire_rendezvous::Completion;
 
-use crate::driver::Waiter;
 use crate::{Endpoint, Error, OneThread, Result, Status};
 
 /// An operation, without its buffer.
@@ -22,11 +21,11 @@ pub(crate) enum Progress {
 /// keeps the buffer meanwhile.
 #[must_use = "dropping a receive cancels it, and dropping a send hides its result"]
 pub struct Request<'e, B: Send, T = OneThread> {
-    endpoint: &'e Endpoint<T>,
+    pub(crate) endpoint: &'e Endpoint<T>,
     progress: Progress,
     capacity: usize,
     /// Whether a wait or a test has given its result.
-    reported: bool,
+    pub(crate) reported: bool,
     /// Always initialised. The wrapper keeps a move from asserting that nobody else has a pointer.
     buffer: MaybeUninit<B>,
 }
@@ -86,7 +85,7 @@ impl<'e, B: Send, T> Request<'e, B, T> {
         unsafe { ManuallyDrop::new(self).buffer.assume_init_read() }
     }
 
-    fn has_ended(&mut self) -> bool {
+    pub(crate) fn has_ended(&mut self) -> bool {
         let Progress::Running(key) = self.progress else { return true };
         match self.endpoint.with(|it| Ok(it.take(key))) {
             Ok(None) => return false,
@@ -153,80 +152,5 @@ impl<B> Drop for Kept<B> {
 impl<B: Send, T> fmt::Debug for Request<'_, B, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Request").finish_non_exhaustive()
-    }
-}
-
-mod sealed {
-    use crate::driver::Waiter;
-    use crate::{Result, Status};
-
-    pub trait Sealed {
-        /// Whether its result has been given.
-        fn is_reported(&self) -> bool;
-        /// Takes one turn of waiting on its endpoint.
-        fn poll(&self, waiter: &mut Waiter);
-        /// Its result, waiting for that only if `block`.
-        fn result(&mut self, block: bool) -> Option<Result<Status>>;
-    }
-}
-
-/// A [`Request`] or a reference to one. Requests with different buffers can be waited for together
-/// as `&mut dyn Wait`.
-pub trait Wait: sealed::Sealed {}
-
-impl<B: Send, T> Wait for Request<'_, B, T> {}
-impl<W: Wait + ?Sized> Wait for &mut W {}
-
-impl<B: Send, T> sealed::Sealed for Request<'_, B, T> {
-    fn is_reported(&self) -> bool {
-        self.reported
-    }
-
-    fn poll(&self, waiter: &mut Waiter) {
-        if !self.endpoint.progress() {
-            self.endpoint.idle(waiter);
-        }
-    }
-
-    #[inline]
-    fn result(&mut self, block: bool) -> Option<Result<Status>> {
-        (block || self.has_ended()).then(|| self.wait())
-    }
-}
-
-impl<W: Wait + ?Sized> sealed::Sealed for &mut W {
-    fn is_reported(&self) -> bool {
-        (**self).is_reported()
-    }
-
-    fn poll(&self, waiter: &mut Waiter) {
-        (**self).poll(waiter);
-    }
-
-    fn result(&mut self, block: bool) -> Option<Result<Status>> {
-        (**self).result(block)
-    }
-}
-
-/// Waits for all of one endpoint's `requests`, and gives the first error among them. Each one's
-/// own result is then at hand from [`Request::wait`].
-pub fn wait_all(requests: &mut [impl Wait]) -> Result<()> {
-    let errors = requests.iter_mut().filter_map(|request| request.result(true)?.err());
-    errors.reduce(|first, _| first).map_or(Ok(()), Err)
-}
-
-/// Waits for one of an endpoint's `requests` whose result has not been given yet, and gives its
-/// index and that result; `None` if none is left.
-pub fn wait_any(requests: &mut [impl Wait]) -> Option<(usize, Result<Status>)> {
-    let mut waiter = Waiter::default();
-    loop {
-        for (index, request) in requests.iter_mut().enumerate() {
-            if !request.is_reported()
-                && let Some(result) = request.result(false)
-            {
-                return Some((index, result));
-            }
-        }
-        requests.iter().find(|request| !request.is_reported())?.poll(&mut waiter);
     }
 }

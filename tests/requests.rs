@@ -244,3 +244,18 @@ fn a_killed_peer_is_named_in_errors_while_the_others_go_on() {
         assert!(anyone.into_buffer() == data(4, LARGE));
     });
 }
+
+#[test]
+fn requests_of_two_endpoints_are_waited_for_together() {
+    let pair = Pair::new(&[]);
+    // The first waits for a message that is never sent.
+    let mut requests = [pair.a.context(0).irecv(pair.to_b, 1, vec![0u8]).unwrap(), pair.post(2, 8)];
+    pair.a.context(0).send(pair.to_b, 2, b"late").unwrap();
+    assert_eq!(wait_any(&mut requests).map(|(index, it)| (index, it.unwrap().len)), Some((1, 4)));
+
+    // The send cannot end unless the receiver's endpoint makes progress.
+    let mut requests = [pair.send(3, data(3, LARGE)), pair.post(3, LARGE)];
+    wait_all(&mut requests).unwrap();
+    let [_, receive] = requests;
+    assert!(receive.into_buffer() == data(3, LARGE));
+}
