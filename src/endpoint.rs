@@ -7,6 +7,7 @@ use std::os::fd::BorrowedFd;
 
 use tagwire_matching::Pattern;
 use tagwire_rendezvous::Target;
+use tagwire_transports::shm::HeapError;
 
 use crate::driver::{Driver, Sleep, Waiter};
 use crate::engine::{Engine, Found};
@@ -147,6 +148,10 @@ impl<T> Endpoint<T> {
     /// # Errors
     /// [`Error::Alloc`] beyond 4096 buffers at a time, or half of the host's memory in all.
     pub fn alloc(&self, len: usize) -> Result<Memory> {
+        // A first heap would be announced in the parent's segment, in place of the parent's own.
+        if self.is_inherited() {
+            return Err(Error::Alloc(format!("{len} bytes: {}", HeapError::Inherited)));
+        }
         self.with(|it| it.engine.alloc(len))
     }
 

@@ -61,8 +61,9 @@ impl<'e, 'b, T> Message<'e, 'b, T> {
 
 impl<T> Drop for Message<'_, '_, T> {
     fn drop(&mut self) {
-        // A receive with no room ends at once.
+        // A receive with no room ends at once. In a forked child, the message is the parent's.
         if self.claim.is_some()
+            && !self.context.endpoint.is_inherited()
             && let Ok((mut progress, _)) = self.start(Target::empty())
         {
             let _ = request::wait(self.context.endpoint, &mut progress, 0);

@@ -89,3 +89,27 @@ fn a_child_reads_its_buffers_and_leaves_without_harm() {
         swap(&endpoint, other, 4);
     });
 }
+
+#[test]
+fn a_child_neither_discards_its_parents_message_nor_gives_it_a_heap() {
+    ranks::run(2, |rank| {
+        let (endpoint, peers) = rank.connect(host::SHM);
+        let (world, other) = (endpoint.context(0), peers[1 - rank.index]);
+        let mut send = world.isend(other, 1, data(1, LARGE)).unwrap();
+        let message = world.mprobe(other, 1).unwrap();
+        let child = host::fork(|| {
+            // SAFETY: the child exits without using the original.
+            drop(unsafe { std::ptr::read(&message) });
+            assert!(endpoint.alloc(1).unwrap_err().to_string().contains("through a fork"));
+        });
+        assert_eq!(host::reap(child), 0);
+        rank.barrier();
+        assert!((0..100).all(|_| send.test() == Ok(None)), "the peer's child has ended the send");
+        rank.barrier();
+        let mut room = vec![0u8; LARGE];
+        message.recv(&mut room).unwrap();
+        send.wait().unwrap();
+        assert!(room == data(1, LARGE));
+        swap(&endpoint, other, 2);
+    });
+}
