@@ -31,6 +31,7 @@ struct Manner {
 /// message; two from one peer never overtake each other. Negative tags are for a runtime's own
 /// use: only a receive that names one gets it.
 ///
+/// A `Context` is a cheap handle: copies, and others with the same number, are the same space.
 /// The buffers of its requests outlive `'b`, which is `'static` outside a [`scope`](Self::scope).
 #[derive(Debug)]
 pub struct Context<'e, 'b, T = OneThread> {
@@ -105,17 +106,28 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
     }
 
     /// Sends a message, and returns when its buffer is free. A large one waits for its receive.
+    ///
+    /// # Errors
+    /// [`Error::PeerLost`](crate::Error::PeerLost) if the peer is gone,
+    /// [`Error::NoSuchPeer`](crate::Error::NoSuchPeer) if it is not this endpoint's, and
+    /// [`Error::Callback`](crate::Error::Callback) if packing fails.
     #[inline]
     pub fn send(self, to: Peer, tag: i32, data: impl SendBuffer) -> Result<()> {
         self.send_and_wait(to, tag, data, false)
     }
 
     /// Sends a message, and returns only when a receive has matched it.
+    ///
+    /// # Errors
+    /// As for [`send`](Self::send).
     pub fn ssend(self, to: Peer, tag: i32, data: impl SendBuffer) -> Result<()> {
         self.send_and_wait(to, tag, data, true)
     }
 
     /// Starts a [`send`](Self::send).
+    ///
+    /// # Errors
+    /// [`Error::NoSuchPeer`](crate::Error::NoSuchPeer). Any other failure is the request's result.
     #[inline]
     pub fn isend<B: SendBuffer + 'b>(
         self,
@@ -127,6 +139,9 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
     }
 
     /// Starts an [`ssend`](Self::ssend).
+    ///
+    /// # Errors
+    /// [`Error::NoSuchPeer`](crate::Error::NoSuchPeer). Any other failure is the request's result.
     pub fn issend<B: SendBuffer + 'b>(
         self,
         to: Peer,
@@ -137,6 +152,12 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
     }
 
     /// Receives a message from a peer or [`ANY_SOURCE`], with a tag or [`ANY_TAG`].
+    ///
+    /// # Errors
+    /// [`Error::Truncated`](crate::Error::Truncated) if the message is longer than `room`,
+    /// [`Error::Callback`](crate::Error::Callback) or
+    /// [`Error::SenderFailed`](crate::Error::SenderFailed) if unpacking or packing fails, and those
+    /// of [`probe`](Self::probe).
     #[inline]
     pub fn recv(
         self,
@@ -155,6 +176,9 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
     }
 
     /// Starts a [`recv`](Self::recv).
+    ///
+    /// # Errors
+    /// As for [`probe`](Self::probe). Any later failure is the request's result.
     #[inline]
     pub fn irecv<B: RecvBuffer + 'b>(
         self,
@@ -168,6 +192,11 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
     }
 
     /// Waits for a message that a [`recv`](Self::recv) would get, and leaves it to be received.
+    ///
+    /// # Errors
+    /// [`Error::PeerLost`](crate::Error::PeerLost) if the peer that is named is gone and has left
+    /// no such message, and [`Error::NoSuchPeer`](crate::Error::NoSuchPeer) if it is not this
+    /// endpoint's.
     pub fn probe(
         self,
         from: impl Into<Option<Peer>>,
@@ -178,6 +207,9 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
     }
 
     /// A [`probe`](Self::probe) that makes progress once and does not wait.
+    ///
+    /// # Errors
+    /// As for [`probe`](Self::probe).
     pub fn iprobe(
         self,
         from: impl Into<Option<Peer>>,
@@ -188,6 +220,9 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
     }
 
     /// Waits for a message and takes it out of matching, so that no other receive can get it.
+    ///
+    /// # Errors
+    /// As for [`probe`](Self::probe).
     pub fn mprobe(
         self,
         from: impl Into<Option<Peer>>,
@@ -198,6 +233,9 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
     }
 
     /// An [`mprobe`](Self::mprobe) that makes progress once and does not wait.
+    ///
+    /// # Errors
+    /// As for [`probe`](Self::probe).
     pub fn improbe(
         self,
         from: impl Into<Option<Peer>>,

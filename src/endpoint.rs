@@ -25,7 +25,12 @@ pub struct ManyThreads(());
 /// One participant's end of all its conversations.
 ///
 /// Messages move during its calls, or all the time with `TAGWIRE_PROGRESS=thread`. Endpoints share
-/// no lock with each other. Dropping one closes it.
+/// no lock with each other. Dropping one [closes](Self::close) it, which may wait.
+///
+/// A panic inside one of its calls, or in a [scope](Context::scope) that has a transfer under way,
+/// shuts it down. From then on, any call that can fail gives [`Error::Closed`]. A call from one of
+/// its own pack or unpack callbacks panics, which fails that callback's message. A forked child
+/// may drop it, and must not use it.
 ///
 /// ```
 /// let (a, b) = (tagwire::Endpoint::open()?, tagwire::Endpoint::open()?);
@@ -73,11 +78,18 @@ impl Drop for Open {
 
 impl Endpoint {
     /// Opens an endpoint with the settings of the environment.
+    ///
+    /// # Errors
+    /// [`Error::Settings`] if a `TAGWIRE_*` variable is not valid, and those of
+    /// [`open_with`](Self::open_with).
     pub fn open() -> Result<Self> {
         Self::open_with(&Settings::from_env()?)
     }
 
     /// Opens an endpoint with these settings.
+    ///
+    /// # Errors
+    /// [`Error::Open`] if the host lacks what they name, or refuses what a transport needs.
     pub fn open_with(settings: &Settings) -> Result<Self> {
         Self::around(Engine::open(settings)?, settings)
     }
@@ -121,6 +133,10 @@ impl<T> Endpoint<T> {
 
     /// The peer with this address, which may be the endpoint's own. The same address always gives
     /// the same peer, also if its messages came first. Nothing is connected until it is used.
+    ///
+    /// # Errors
+    /// [`Error::Address`] if the bytes are damaged or from another version, and
+    /// [`Error::Unreachable`] if the two endpoints have no transport in common.
     pub fn add_peer(&self, address: &[u8]) -> Result<Peer> {
         self.with(|it| it.engine.add_peer(address).map(Peer))
     }
@@ -146,7 +162,8 @@ impl<T> Endpoint<T> {
     /// ```
     ///
     /// # Errors
-    /// [`Error::Alloc`] beyond 4096 buffers at a time, or half of the host's memory in all.
+    /// [`Error::Alloc`] beyond 4096 buffers at a time, or half of the host's memory in all, and
+    /// in a forked child.
     pub fn alloc(&self, len: usize) -> Result<Memory> {
         // A first heap would be announced in the parent's segment, in place of the parent's own.
         if self.is_inherited() {
@@ -176,6 +193,9 @@ impl<T> Endpoint<T> {
     }
 
     /// A descriptor for an event loop to wait on, each time after [`arm`](Self::arm).
+    ///
+    /// # Errors
+    /// [`Error::Open`] if the process is out of descriptors.
     pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
         // SAFETY: see `threads`. The descriptor is open for as long as the driver exists.
         unsafe { Ok(BorrowedFd::borrow_raw(self.open.0.descriptor()?)) }

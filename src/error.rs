@@ -1,11 +1,12 @@
 //! Everything that can go wrong, in words that say what to do about it.
 
-use crate::{Peer, PmiError, SettingsError, Status};
+use crate::pmi::PmiError;
+use crate::{Peer, SettingsError, Status};
 
 /// The result of a tagwire call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a call or a request failed.
+/// Why a call or a request failed. A text in it is for people, and its wording may change.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -13,8 +14,8 @@ pub enum Error {
     #[error(transparent)]
     Settings(#[from] SettingsError),
     /// The launcher could not be used.
-    #[error(transparent)]
-    Launcher(#[from] PmiError),
+    #[error("{0}")]
+    Launcher(String),
     /// The endpoint could not be opened.
     #[error("cannot open an endpoint: {0}")]
     Open(String),
@@ -73,4 +74,11 @@ pub enum Error {
     /// The endpoint was shut down by a panic, or has been closed.
     #[error("the endpoint is closed")]
     Closed,
+}
+
+#[doc(hidden)]
+impl From<PmiError> for Error {
+    fn from(error: PmiError) -> Self {
+        Self::Launcher(error.to_string())
+    }
 }

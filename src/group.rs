@@ -2,9 +2,7 @@
 
 use std::fmt;
 
-pub use tagwire_transports::multicast::GroupCounts;
-
-use crate::{Endpoint, OneThread, Result, SendBuffer};
+use crate::{Endpoint, GroupCounts, OneThread, Result, SendBuffer};
 
 /// An endpoint's membership of a multicast group, from [`Context::join`](crate::Context::join).
 /// Dropping it leaves the group.
@@ -81,6 +79,9 @@ impl<'e, T> Group<'e, T> {
     }
 
     /// What this endpoint has sent to the group, received from it, and missed.
+    ///
+    /// # Errors
+    /// Only [`Error::Closed`](crate::Error::Closed).
     pub fn counts(&self) -> Result<GroupCounts> {
         self.endpoint.with(|it| Ok(it.engine.groups()?.counts(self.number)))
     }

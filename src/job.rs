@@ -8,9 +8,9 @@ use std::sync::{Mutex, PoisonError};
 use tagwire_transports::PeerId;
 
 use crate::engine::{Engine, random_id};
-use crate::pmi::Pmi;
+use crate::pmi::{Pmi, PmiError};
 use crate::roster::Roster;
-use crate::{Endpoint, Error, ManyThreads, OneThread, Peer, PmiError, Result, Settings};
+use crate::{Endpoint, Error, ManyThreads, OneThread, Peer, Result, Settings};
 
 const SEED: &str = "seed";
 const ADDRESS: &str = "address";
@@ -112,11 +112,19 @@ impl Job {
     /// Joins the job that `tagwire run` or another launcher started, through PMI-1 or PMIx, with the
     /// settings of the environment. It returns once every rank has called it. With no launcher, the
     /// job has one rank.
+    ///
+    /// # Errors
+    /// [`Error::Settings`] if a `TAGWIRE_*` variable is not valid, and those of
+    /// [`join_with`](Self::join_with).
     pub fn join() -> Result<Self> {
         Self::join_with(&Settings::from_env()?)
     }
 
     /// Joins with these settings.
+    ///
+    /// # Errors
+    /// [`Error::Launcher`] if the launcher fails or the process has joined before, and those of
+    /// [`Endpoint::open_with`].
     pub fn join_with(settings: &Settings) -> Result<Self> {
         Self::join_through(Pmi::from_env()?, settings)
     }
@@ -146,7 +154,11 @@ impl<T> Job<T> {
     }
 
     /// The peer with this rank. The first call for a rank that has sent nothing here asks the
-    /// launcher for its address, and fails if no transport reaches that.
+    /// launcher for its address.
+    ///
+    /// # Errors
+    /// [`Error::NoSuchPeer`] if the job has no such rank, [`Error::Launcher`] if the launcher
+    /// fails, and [`Error::Unreachable`] if no transport reaches the rank.
     pub fn peer(&self, rank: usize) -> Result<Peer> {
         if rank >= self.size() {
             return Err(Error::NoSuchPeer { index: rank, count: self.size() });
@@ -160,6 +172,9 @@ impl<T> Job<T> {
 
     /// The [`peer`](Self::peer) of every rank, in order. A member of a [`Group`](crate::Group) calls
     /// it first, since a group's messages are taken only from peers whose addresses are known.
+    ///
+    /// # Errors
+    /// The first that [`peer`](Self::peer) gives.
     pub fn peers(&self) -> Result<Vec<Peer>> {
         (0..self.size()).map(|rank| self.peer(rank)).collect()
     }
@@ -170,6 +185,9 @@ impl<T> Job<T> {
     }
 
     /// [Closes](Endpoint::close) the endpoint and leaves the job. It does not wait for other ranks.
+    ///
+    /// # Errors
+    /// Those of [`Endpoint::close`], or else [`Error::Launcher`].
     pub fn close(self) -> Result<()> {
         let Self { endpoint, mut launcher } = self;
         endpoint.close().and(launcher.leave())

@@ -21,6 +21,14 @@
 //! # job.close()?;
 //! # Ok::<(), tagwire::Error>(())
 //! ```
+//!
+//! # Stability
+//! All that is documented here keeps working in later releases, which may add to the structs and
+//! enums that are marked `non_exhaustive`, and may reword messages. The feature
+//! `unstable-internals` and the crates `tagwire-*` that this one depends on are not part of that.
+
+// Parts of the engine are used only through `raw`.
+#![cfg_attr(not(feature = "unstable-internals"), expect(dead_code, unused_imports))]
 
 mod address;
 mod buffer;
@@ -34,6 +42,7 @@ mod job;
 mod memory;
 mod message;
 mod operations;
+mod packing;
 mod pmi;
 mod request;
 mod roster;
@@ -42,22 +51,23 @@ mod stats;
 mod status;
 mod wait;
 
-pub use buffer::{Pack, Packed, RawBuffer, RecvBuffer, SendBuffer, Unpack, gather, scatter};
+pub use buffer::{Plain, RawBuffer, RecvBuffer, SendBuffer};
 pub use context::{ANY_SOURCE, ANY_TAG, Context};
 pub use endpoint::{Endpoint, ManyThreads, OneThread};
 pub use error::{Error, Result};
-pub use group::{Group, GroupCounts};
+pub use group::Group;
 pub use job::Job;
 pub use memory::Memory;
 pub use message::Message;
-pub use pmi::PmiError;
+pub use packing::{Pack, Packed, Unpack, gather, scatter};
 pub use request::Request;
 pub use settings::{SettingInfo, Settings, SettingsError};
-pub use stats::Stats;
+pub use stats::{GroupCounts, Stats};
 pub use status::{Peer, Status};
 pub use wait::{Wait, wait_all, wait_any};
 
-/// The engine as tagwire's own C interface, program and simulations use it. It may change in any release.
+/// The engine as tagwire's own C interface, program and tests use it. Any release may change it.
+#[cfg(feature = "unstable-internals")]
 #[doc(hidden)]
 pub mod raw {
     pub use tagwire_matching::{Pattern, Ticket};
@@ -72,5 +82,5 @@ pub mod raw {
         Activity, Claim, Engine, Found, Groups, Inspection, Simulated, Survey,
     };
     pub use crate::job::Launcher;
-    pub use crate::pmi::Pmi;
+    pub use crate::pmi::{Pmi, PmiError};
 }

@@ -37,6 +37,9 @@ impl<'e, 'b, T> Message<'e, 'b, T> {
     }
 
     /// Receives it.
+    ///
+    /// # Errors
+    /// As for [`Context::recv`].
     pub fn recv(mut self, mut room: impl RecvBuffer) -> Result<Status> {
         // SAFETY: `room` is left alone until the wait returns, at which point the engine has let go.
         let (mut progress, capacity) = self.start(unsafe { room.target() })?;
@@ -44,6 +47,9 @@ impl<'e, 'b, T> Message<'e, 'b, T> {
     }
 
     /// Starts receiving it.
+    ///
+    /// # Errors
+    /// Only [`Error::Closed`](crate::Error::Closed). Any other failure is the request's result.
     pub fn irecv<B: RecvBuffer + 'b>(mut self, room: B) -> Result<Request<'e, B, T>> {
         // SAFETY: `B` outlives the context's scope, and the request keeps it untouched.
         unsafe { Request::start(self.context.endpoint, room, |it| self.start(it.target())) }

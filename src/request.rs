@@ -19,6 +19,16 @@ pub(crate) enum Progress {
 ///
 /// Dropping it cancels a receive that has not matched; anything else runs on, and the endpoint
 /// keeps the buffer meanwhile.
+///
+/// ```
+/// # let endpoint = tagwire::Endpoint::open()?;
+/// # let (world, peer) = (endpoint.context(0), endpoint.add_peer(endpoint.address())?);
+/// let mut receive = world.irecv(peer, 1, vec![0u8; 64])?;
+/// world.send(peer, 1, b"hello")?;
+/// let len = receive.wait()?.len;
+/// assert_eq!(&receive.into_buffer()[..len], b"hello");
+/// # Ok::<(), tagwire::Error>(())
+/// ```
 #[must_use = "dropping a receive cancels it, and dropping a send hides its result"]
 pub struct Request<'e, B: Send, T = OneThread> {
     pub(crate) endpoint: &'e Endpoint<T>,
@@ -56,6 +66,10 @@ impl<'e, B: Send, T> Request<'e, B, T> {
     }
 
     /// Waits for the end. Once there is a result, every call gives it again.
+    ///
+    /// # Errors
+    /// Those of [`Context::send`](crate::Context::send) or [`Context::recv`](crate::Context::recv),
+    /// and [`Error::Cancelled`].
     #[inline]
     pub fn wait(&mut self) -> Result<Status> {
         self.reported = true;
@@ -63,6 +77,9 @@ impl<'e, B: Send, T> Request<'e, B, T> {
     }
 
     /// Makes progress once, and gives the result if there is one.
+    ///
+    /// # Errors
+    /// As for [`wait`](Self::wait).
     pub fn test(&mut self) -> Result<Option<Status>> {
         if !self.has_ended() {
             self.endpoint.progress();

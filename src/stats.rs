@@ -1,7 +1,7 @@
 //! What an endpoint has counted.
 
 /// An endpoint's figures, from [`Endpoint::stats`](crate::Endpoint::stats). Counts run from its
-/// opening, over all peers, itself included. Multicast has [its own](crate::GroupCounts).
+/// opening, over all peers, itself included. Multicast has [its own](GroupCounts).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
@@ -23,4 +23,21 @@ pub struct Stats {
     pub connections: u64,
     /// The bytes that it keeps registered with RDMA adapters now.
     pub pinned_bytes: u64,
+}
+
+/// An endpoint's counts for one group, over all the times that it has been a member.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GroupCounts {
+    /// Messages sent to the group.
+    pub sent: u64,
+    /// Messages that were given to a receive, or kept for one.
+    pub received: u64,
+    /// Messages that peers are known to have sent, and that will never be received here: they were
+    /// lost, overtaken, dropped for lack of room, or sent while this endpoint was no member.
+    pub missed: u64,
+    /// Those of the missed that came, matched no receive, and found no room to wait.
+    pub overflowed: u64,
+    /// Messages dropped because their sender is not one of this endpoint's peers.
+    pub strangers: u64,
 }

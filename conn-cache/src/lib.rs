@@ -19,6 +19,8 @@
 //!
 //! Of any two processes the same one always leads, by an order over all of them. So a seat that
 //! waits for another waits for a later process's, and the waits form no cycle, even at a cap of one.
+//!
+//! This crate is internal to `tagwire`, which depends on its exact version. It has no stable API.
 
 #![forbid(unsafe_code)]
 

@@ -31,6 +31,8 @@
 //! - Cancelling an old receive can take a binary search.
 //! - A queue keeps the memory of its greatest depth, so that the steady state does not allocate.
 //! - A queue panics if it has to hold more than 2<sup>30</sup> entries.
+//!
+//! This crate is internal to `tagwire`, which depends on its exact version. It has no stable API.
 
 #![forbid(unsafe_code)]
 

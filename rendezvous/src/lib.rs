@@ -5,7 +5,7 @@
 //! frames. Nothing here matches, blocks or does I/O of its own; [`Protocol`] takes events and
 //! writes straight into a transport.
 //!
-//! This crate is a part of `tagwire` and has no stable interface of its own.
+//! This crate is internal to `tagwire`, which depends on its exact version. It has no stable API.
 
 mod buffer;
 mod burst;

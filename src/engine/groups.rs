@@ -2,13 +2,13 @@
 
 use tagwire_rendezvous::Source;
 use tagwire_transports::Header;
-use tagwire_transports::multicast::{self, GroupCounts};
+use tagwire_transports::multicast;
 
 use super::Activity;
 use super::missing::Missing;
 use super::network::Network;
 use super::pace::Pace;
-use crate::{Error, Result};
+use crate::{Error, GroupCounts, Result};
 
 /// An engine's groups, for one or more calls.
 pub struct Groups<'a> {
@@ -70,6 +70,8 @@ impl<'a> Groups<'a> {
 
     /// A group's counts so far.
     pub fn counts(&mut self, group: u16) -> GroupCounts {
-        self.network.rdma.groups().counts(group)
+        let multicast::GroupCounts { sent, received, missed, overflowed, strangers } =
+            self.network.rdma.groups().counts(group);
+        GroupCounts { sent, received, missed, overflowed, strangers }
     }
 }

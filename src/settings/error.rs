@@ -6,6 +6,7 @@
 pub enum SettingsError {
     /// No setting has this name.
     #[error("{name:?} is not a setting; the nearest is {nearest}")]
+    #[non_exhaustive]
     UnknownName {
         /// The name as it was given.
         name: String,
@@ -14,6 +15,7 @@ pub enum SettingsError {
     },
     /// The setting does not take this value.
     #[error("{name} cannot be {value:?}: it takes {expected}")]
+    #[non_exhaustive]
     InvalidValue {
         /// The setting.
         name: &'static str,
@@ -24,6 +26,7 @@ pub enum SettingsError {
     },
     /// The environment variable's value is not UTF-8.
     #[error("the value of {name} is not UTF-8: set it again, or unset it for the default")]
+    #[non_exhaustive]
     NotUtf8 {
         /// The setting.
         name: &'static str,

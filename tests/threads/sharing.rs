@@ -102,3 +102,24 @@ fn receive_that_races_its_cancel_gets_the_message_or_leaves_it() {
         }
     });
 }
+
+/// Programs depend on these, and a private field could take one away unnoticed.
+#[test]
+fn handles_cross_threads_as_promised() {
+    use tagwire::*;
+    fn moves<T: Send + std::fmt::Debug>() {}
+    fn is_shared<T: Send + Sync + std::fmt::Debug>() {}
+    fn is_error<T: std::error::Error + Send + Sync + 'static>() {}
+
+    moves::<(Endpoint, Job, RawBuffer)>();
+    moves::<Request<'_, Vec<u8>, ManyThreads>>();
+    is_shared::<(Endpoint<ManyThreads>, Job<ManyThreads>, Group<'_, ManyThreads>)>();
+    is_shared::<(Context<'_, '_, ManyThreads>, Message<'_, '_, ManyThreads>)>();
+    is_shared::<(Memory, Peer, Status, Stats, GroupCounts, Settings, SettingInfo)>();
+    is_error::<Error>();
+    is_error::<SettingsError>();
+
+    let endpoint = crate::common::open(&[]);
+    let address = endpoint.address().to_vec();
+    assert_eq!(std::thread::spawn(move || endpoint.address().to_vec()).join().unwrap(), address);
+}

@@ -1,6 +1,6 @@
 //! What carries tagwire's frames between endpoints, and the credits that pace them.
 //!
-//! This crate is a part of `tagwire` and has no stable interface of its own.
+//! This crate is internal to `tagwire`, which depends on its exact version. It has no stable API.
 
 pub mod batch;
 pub mod bytes;

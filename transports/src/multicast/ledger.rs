@@ -27,7 +27,6 @@ pub struct Head {
 
 /// An endpoint's counts for one group, over all the times that it has been a member.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct GroupCounts {
     /// Messages sent to the group.
     pub sent: u64,
