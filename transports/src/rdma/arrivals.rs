@@ -7,11 +7,13 @@ use zerocopy::FromBytes;
 
 use super::address::Address;
 use super::hub::Hub;
+use super::inbox::Inbox;
+use super::nic::Request;
 use super::parts::Parts;
 use super::peer::{Change, Slot, State};
 use super::wire::{CLASS_BYTES, Datagram, Envelope, Prefix, Record};
 use super::{Carrier, connected};
-use crate::device::GRH_LEN;
+use crate::device::{Completion, GRH_LEN, Status};
 use crate::reliable::{Arrival, PacketHeader, Seq};
 use crate::{Fault, Header, MAX_ADDRESS, Sink};
 
@@ -27,9 +29,52 @@ pub struct Arrivals {
 }
 
 impl Arrivals {
+    /// Takes the completions of one poll, and says whether it has read the clock.
+    #[inline(always)]
+    pub fn complete(
+        &mut self,
+        hub: &mut Hub,
+        parts: &mut Parts,
+        inbox: &mut Inbox,
+        batch: &[Completion],
+        sink: &mut impl Sink,
+    ) -> bool {
+        let mut is_timed = false;
+        let mut time = |hub: &mut Hub| {
+            if !std::mem::replace(&mut is_timed, true) {
+                hub.read_clock();
+            }
+        };
+        for done in batch {
+            match Request::of(done.id()) {
+                Request::Receive { pool, buffer } => {
+                    // SAFETY: both are from the completion that was just polled.
+                    let (carrier, bytes) = unsafe { inbox.take(pool, buffer, done) };
+                    match (carrier, done.status()) {
+                        (Carrier::Ud, Err(cause @ Status::Flushed)) => parts.fail(hub, &cause),
+                        (_, Err(Status::Flushed)) => {}
+                        (Carrier::Ud, _) => {
+                            time(hub);
+                            self.datagram(hub, parts, bytes, sink);
+                        }
+                        _ => self.connected(hub, parts, carrier, bytes, sink),
+                    }
+                }
+                Request::Send { queue, number } => {
+                    hub.outbox.complete(queue, number, done.status());
+                }
+                Request::Slice { funnel, round, place } => {
+                    time(hub);
+                    parts.intake.landed(funnel, round, place, done, hub);
+                }
+            }
+        }
+        is_timed
+    }
+
     // In the loop over completions, its addresses would all be worked out and spilled beforehand.
     #[inline(never)]
-    pub fn connected(
+    fn connected(
         &mut self,
         hub: &mut Hub,
         parts: &mut Parts,
@@ -57,13 +102,7 @@ impl Arrivals {
     }
 
     #[inline(never)]
-    pub fn datagram(
-        &mut self,
-        hub: &mut Hub,
-        parts: &mut Parts,
-        bytes: &[u8],
-        sink: &mut impl Sink,
-    ) {
+    fn datagram(&mut self, hub: &mut Hub, parts: &mut Parts, bytes: &[u8], sink: &mut impl Sink) {
         let Some(Ok((envelope, rest))) = bytes.get(GRH_LEN..).map(Envelope::ref_from_prefix) else {
             self.malformed += 1;
             return;

@@ -8,8 +8,10 @@ use std::collections::VecDeque;
 
 use super::connections::Connections;
 use super::hub::Hub;
+use super::inbox::Inbox;
 use super::nic::Request;
-use super::outbox::BATCH;
+use super::outbox::{BATCH, Owner};
+use super::parts::Parts;
 use super::peer::Slot;
 use super::wire::{Envelope, Record};
 use crate::PeerId;
@@ -118,9 +120,27 @@ impl Closing {
         }
     }
 
+    /// Gives back all that the device holds. Queue pairs go before the memory that they may use.
+    pub fn shut_down(self, hub: &mut Hub, inbox: &mut Inbox, all: &mut Parts) {
+        let mut parts = std::mem::take(all);
+        hub.outbox.destroy(&mut hub.nic, |owner| owner != Owner::Ud);
+        parts.intake.abandon(&mut hub.nic);
+        self.say_goodbye(hub);
+        hub.outbox.destroy(&mut hub.nic, |owner| owner == Owner::Ud);
+        inbox.close(&mut hub.nic);
+        parts.connections.release(&mut hub.nic);
+        // The cache stays for its statistics.
+        all.connections = parts.connections;
+        hub.nodes.close(&mut hub.nic);
+        parts.reads.abandon(&mut hub.nic);
+        parts.outflow.abandon(&mut hub.nic);
+        hub.peers.slots().for_each(|slot| parts.exposures.forget(hub, slot));
+        hub.nic.close();
+    }
+
     /// Says goodbye to every live peer, and waits a bounded time for the adapter to send that.
     /// Whatever else the completion queue holds is dropped.
-    pub fn say_goodbye(mut self, hub: &mut Hub) {
+    fn say_goodbye(mut self, hub: &mut Hub) {
         let (queue, start) = (hub.ud.queue(), hub.nic.now());
         let live = || hub.peers.slots().filter(|&slot| hub.peers[slot].is_live());
         // One that is leaving too waits for us no longer than it lingers, so one copy will do.

@@ -35,8 +35,40 @@ impl Hub {
         self.config.peer_timeout.as_nanos().min(1 << 60) as Nanos
     }
 
+    /// The slot of the peer at `address`, which is greeted unless it has called first. It is
+    /// reported lost if it is out of reach, or the device has had a `failure`.
+    pub fn call(
+        &mut self,
+        name: PeerId,
+        address: &[u8],
+        greeting: &[u8],
+        failure: Option<&str>,
+    ) -> Slot {
+        match (self.local.meet(address), failure) {
+            (Ok(met), failure) => match (self.peers.find(met.1.id), failure) {
+                (Some(introduced), _) => introduced,
+                (None, Some(failure)) => self.add_unreachable(name, failure.into()),
+                (None, None) if greeting.len() > wire::max_greeting(met.1.mtu) => {
+                    let why = format!(
+                        "the MTU of the path to it, {} bytes, is too small for this endpoint's \
+                         address; raise it to 512",
+                        met.1.mtu.bytes()
+                    );
+                    self.add_unreachable(name, why)
+                }
+                (None, None) => {
+                    let slot = self.add_peer(name, met);
+                    self.tell_with(slot, Record::Hello {}, greeting);
+                    self.flush_now();
+                    slot
+                }
+            },
+            (Err(why), _) => self.add_unreachable(name, why.to_string()),
+        }
+    }
+
     /// Adds a peer that no packet will reach, to be reported lost.
-    pub fn add_unreachable(&mut self, name: PeerId, why: String) -> Slot {
+    fn add_unreachable(&mut self, name: PeerId, why: String) -> Slot {
         let slot = self.add(name, self.local, NodeId::default());
         self.peers.end(slot, State::Deaf, Fault::Other(why));
         slot

@@ -3,8 +3,8 @@
 //! A frame goes out through `hub`, which takes a credit from `order` and hands it to `ud` or
 //! `connected`. It comes in through `arrivals` and `hub` again. All else is in `parts`:
 //! `connections` opens and closes routes with `rc` and `xrc`, `exposures` and `reads` move buffers
-//! by RDMA read, and `outflow`, `intake` and `funnel` by zero-copy receive. `docs/rdma.md`
-//! describes the protocols.
+//! by RDMA read, `outflow`, `intake` and `funnel` by zero-copy receive, and `transfers` chooses
+//! between the two. `docs/rdma.md` describes the protocols.
 
 pub(crate) mod address;
 mod arrivals;
@@ -32,6 +32,7 @@ mod sleep;
 mod stats;
 #[cfg(test)]
 mod tests;
+mod transfers;
 mod ud;
 mod watch;
 pub(crate) mod wire;
@@ -50,20 +51,16 @@ use self::arrivals::Arrivals;
 use self::closing::Closing;
 use self::hub::Hub;
 use self::inbox::Inbox;
-use self::nic::Request;
-use self::outbox::{BATCH, Owner};
+use self::outbox::BATCH;
 use self::parts::Parts;
-use self::peer::{Route, Slot, State};
-use self::wire::{Record, Ticket};
+use self::peer::{Slot, State};
 use crate::bytes::{SHORT, copy_short};
-use crate::device::{Completion, Device, Status};
+use crate::device::{Completion, Device};
 use crate::pins::{PinCache, PinStats, Span};
 use crate::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
 /// The largest message that is sent without an offer, on a connection and on UD.
 const EAGER_LIMITS: (u32, u32) = (16 << 10, 32 << 10);
-/// A buffer up to this size is better sent in frames.
-const NOT_WORTH_FETCHING: usize = 8 << 10;
 
 /// An endpoint's transport over one RDMA port. Dropping it shuts it down.
 pub struct Rdma {
@@ -171,43 +168,6 @@ impl Rdma {
         self.hub.nic.pins.stats()
     }
 
-    /// Takes the first `count` completions of the batch, and says whether it has read the clock.
-    #[inline(always)]
-    fn complete(&mut self, count: usize, sink: &mut impl Sink) -> bool {
-        let Self { hub, inbox, arrivals, parts, batch, .. } = self;
-        let mut is_timed = false;
-        let mut time = |hub: &mut Hub| {
-            if !std::mem::replace(&mut is_timed, true) {
-                hub.read_clock();
-            }
-        };
-        for done in &batch[..count] {
-            match Request::of(done.id()) {
-                Request::Receive { pool, buffer } => {
-                    // SAFETY: both are from the completion that was just polled.
-                    let (carrier, bytes) = unsafe { inbox.take(pool, buffer, done) };
-                    match (carrier, done.status()) {
-                        (Carrier::Ud, Err(cause @ Status::Flushed)) => parts.fail(hub, &cause),
-                        (_, Err(Status::Flushed)) => {}
-                        (Carrier::Ud, _) => {
-                            time(hub);
-                            arrivals.datagram(hub, parts, bytes, sink);
-                        }
-                        _ => arrivals.connected(hub, parts, carrier, bytes, sink),
-                    }
-                }
-                Request::Send { queue, number } => {
-                    hub.outbox.complete(queue, number, done.status());
-                }
-                Request::Slice { funnel, round, place } => {
-                    time(hub);
-                    parts.intake.landed(funnel, round, place, done, hub);
-                }
-            }
-        }
-        is_timed
-    }
-
     #[inline(never)]
     fn send_long(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
         let peer = &self.hub.peers[Slot(link.0)];
@@ -228,27 +188,7 @@ impl Transport for Rdma {
 
     fn connect(&mut self, peer: PeerId, address: &[u8]) -> Link {
         let hub = &mut self.hub;
-        let slot = match (hub.local.meet(address), &self.parts.failure) {
-            (Ok(met), failure) => match (hub.peers.find(met.1.id), failure) {
-                (Some(introduced), _) => introduced,
-                (None, Some(failure)) => hub.add_unreachable(peer, failure.clone()),
-                (None, None) if self.greeting.len() > wire::max_greeting(met.1.mtu) => {
-                    let why = format!(
-                        "the MTU of the path to it, {} bytes, is too small for this endpoint's \
-                         address; raise it to 512",
-                        met.1.mtu.bytes()
-                    );
-                    hub.add_unreachable(peer, why)
-                }
-                (None, None) => {
-                    let slot = hub.add_peer(peer, met);
-                    hub.tell_with(slot, Record::Hello {}, &self.greeting);
-                    hub.flush_now();
-                    slot
-                }
-            },
-            (Err(why), _) => hub.add_unreachable(peer, why.to_string()),
-        };
+        let slot = hub.call(peer, address, &self.greeting, self.parts.failure.as_deref());
         self.parts.connections.cache.add_peer(slot.0);
         let on_ud = hub.peers[slot].carrier == Some(Carrier::Ud);
         let eager_limit = if on_ud { EAGER_LIMITS.1 } else { EAGER_LIMITS.0 };
@@ -294,19 +234,13 @@ impl Transport for Rdma {
     }
 
     unsafe fn expose(&mut self, link: LinkId, data: *const u8, len: usize) -> Option<Handle> {
-        let (hub, slot) = (&mut self.hub, Slot(link.0));
-        if !hub.config.single_copy || len <= NOT_WORTH_FETCHING || !hub.peers[slot].is_live() {
-            return None;
-        }
-        self.parts.connections.count_sent(hub, slot, connections::frames_in(len));
-        let read = self.parts.connections.may_be_read(hub, slot);
-        let ticket = self.parts.exposures.expose(&mut hub.nic, slot, Span::new(data, len), read);
-        Some(Handle(zerocopy::transmute!(ticket)))
+        let data = Span::new(data, len);
+        // SAFETY: the caller's promise is passed on.
+        unsafe { transfers::expose(&mut self.hub, &mut self.parts, Slot(link.0), data) }
     }
 
     fn retract(&mut self, link: LinkId, handle: Handle) {
-        let ticket: Ticket = zerocopy::transmute!(handle.0);
-        self.parts.exposures.retract(&mut self.hub, Slot(link.0), ticket.exposure.get());
+        transfers::retract(&mut self.hub, &mut self.parts, Slot(link.0), handle);
     }
 
     unsafe fn fetch(
@@ -317,29 +251,9 @@ impl Transport for Rdma {
         len: usize,
         token: u32,
     ) -> bool {
-        let (hub, slot, into) = (&mut self.hub, Slot(link.0), Span::new(into, len));
-        if !hub.config.single_copy || len == 0 || !hub.peers[slot].is_live() {
-            return false;
-        }
-        let ticket: Ticket = zerocopy::transmute!(from.0);
-        let Parts { connections, intake, reads, .. } = &mut self.parts;
-        connections.count_sent(hub, slot, connections::frames_in(len));
-        let may_read = match hub.peers.route(slot) {
-            Route::Connected(route) => connections.cache.may_pin(route.conn),
-            _ => false,
-        };
-        // SAFETY: the caller lends the buffer until `fetched` or `shut_down`, and `Parts` calls
-        // `fetched` only for tokens that these two have finished with.
-        let started = unsafe {
-            if !may_read && hub.peers[slot].may_use_ud() {
-                intake.start(hub, (slot, ticket.exposure.get()), into, token)
-            } else {
-                reads.start(hub, &mut connections.cache, (slot, ticket), into, token);
-                true
-            }
-        };
-        hub.flush_now();
-        started
+        let (from, into) = ((Slot(link.0), from), Span::new(into, len));
+        // SAFETY: the caller's promise is passed on.
+        unsafe { transfers::fetch(&mut self.hub, &mut self.parts, from, into, token) }
     }
 
     #[inline(always)]
@@ -348,7 +262,8 @@ impl Transport for Rdma {
             self.parts.fail(&mut self.hub, &error);
             0
         });
-        let is_timed = count > 0 && self.complete(count, sink);
+        let Self { hub, inbox, arrivals, parts, batch, .. } = self;
+        let is_timed = count > 0 && arrivals.complete(hub, parts, inbox, &batch[..count], sink);
         if self.inbox.needs_refill()
             && self.parts.failure.is_none()
             && let Err(error) = self.inbox.refill(&mut self.hub.nic)
@@ -391,21 +306,9 @@ impl Transport for Rdma {
     }
 
     fn shut_down(&mut self) {
-        let Some(closing) = self.closing.take().filter(Closing::is_ours) else { return };
-        let (hub, mut parts) = (&mut self.hub, std::mem::take(&mut self.parts));
-        hub.outbox.destroy(&mut hub.nic, |owner| owner != Owner::Ud);
-        parts.intake.abandon(&mut hub.nic);
-        closing.say_goodbye(hub);
-        hub.outbox.destroy(&mut hub.nic, |owner| owner == Owner::Ud);
-        self.inbox.close(&mut hub.nic);
-        parts.connections.release(&mut hub.nic);
-        // The cache stays for its statistics.
-        self.parts.connections = parts.connections;
-        hub.nodes.close(&mut hub.nic);
-        parts.reads.abandon(&mut hub.nic);
-        parts.outflow.abandon(&mut hub.nic);
-        hub.peers.slots().for_each(|slot| parts.exposures.forget(hub, slot));
-        hub.nic.close();
+        if let Some(closing) = self.closing.take().filter(Closing::is_ours) {
+            closing.shut_down(&mut self.hub, &mut self.inbox, &mut self.parts);
+        }
     }
 }
 
