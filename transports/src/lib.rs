@@ -6,6 +6,7 @@ pub mod batch;
 pub mod bytes;
 pub mod credit;
 pub mod device;
+mod farewell;
 pub mod loopback;
 pub mod multicast;
 pub mod pins;

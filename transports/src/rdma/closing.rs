@@ -1,8 +1,4 @@
-//! This endpoint's own close.
-//!
-//! No acknowledgement is awaited for ever. Once a peer has all our frames it is told that we are
-//! leaving, and from then on takes a short silence for our close. So it ends cleanly even if our
-//! last acknowledgement and every copy of our goodbye are lost.
+//! This endpoint's own close, on the terms of [`farewell`](crate::farewell).
 
 use std::collections::VecDeque;
 
@@ -16,16 +12,12 @@ use super::peer::Slot;
 use super::wire::{Envelope, Record};
 use crate::PeerId;
 use crate::device::Completion;
+use crate::farewell::{GOODBYE_COPIES, LINGER};
 use crate::reliable::{NEVER, Nanos};
 
-/// How long a peer that is leaving may be silent.
-pub const LEAVING_PATIENCE: Nanos = 2_000_000_000;
-/// How long we wait for peers to acknowledge that we are leaving. They may not be polling.
-const LINGER: Nanos = 20_000_000;
 /// The longest sleep between steps that each look at only some of the peers waited for.
 const STEP_INTERVAL: Nanos = 1_000_000;
-const GOODBYE_COPIES: usize = 3;
-/// How long the adapter is given to send them.
+/// How long the adapter is given to send the goodbyes.
 const GOODBYE_WAIT: Nanos = 2_000_000_000;
 /// This many polls at one instant mean a simulated clock that nobody moves.
 const STANDSTILL: u32 = 256;

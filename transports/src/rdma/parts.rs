@@ -4,7 +4,6 @@
 //! A peer is reported lost only after its queue pairs are gone, its fetches have ended, and the
 //! completion queue has been emptied of its frames.
 
-use super::closing::LEAVING_PATIENCE;
 use super::connections::Connections;
 use super::exposures::Exposures;
 use super::hub::Hub;
@@ -13,12 +12,11 @@ use super::nic::Sweep;
 use super::outbox::{Notice, Owner};
 use super::outflow::{Outflow, Transfer};
 use super::peer::{Change, Slot, State};
-
 use super::reads::Reads;
 use super::watch::Watch;
 use super::wire::{self, Envelope, Record};
-
 use crate::device::{Event, QpNum, Remote, RemoteKey};
+use crate::farewell::LEAVING_PATIENCE;
 use crate::reliable::{Nanos, Seq};
 use crate::{Fault, Sink};
 

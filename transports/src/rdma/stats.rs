@@ -88,17 +88,6 @@ counts! {
     reads,
 }
 
-impl Counts {
-    /// The frames that were sent by one carrier.
-    pub fn frames_sent_by(&self, carrier: Carrier) -> u64 {
-        match carrier {
-            Carrier::Xrc => self.xrc_frames,
-            Carrier::Rc => self.rc_frames,
-            Carrier::Ud => self.ud_frames,
-        }
-    }
-}
-
 /// What the transport holds of the adapter, and how its connection cache has done.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ConnectionStats {

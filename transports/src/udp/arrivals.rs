@@ -3,11 +3,11 @@
 
 use super::address::Address;
 use super::assembly::Assembly;
-use super::closing::LEAVING_PATIENCE;
 use super::fetching::{Fetches, Pulls};
 use super::hub::Hub;
 use super::peer::{Slot, State};
 use super::wire::{self, Datagram, Head, Label, Reject};
+use crate::farewell::LEAVING_PATIENCE;
 use crate::reliable::Arrival;
 use crate::{Fault, Header, Sink};
 

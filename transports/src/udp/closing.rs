@@ -1,19 +1,13 @@
-//! This endpoint's own close.
+//! This endpoint's own close, on the terms of [`farewell`](crate::farewell).
 //!
-//! Once a peer has all our frames it is told that we are leaving, and from then on takes a short
-//! silence, or a closed port, for our close. So it ends cleanly even if every goodbye is lost.
+//! A peer that knows that we are leaving takes a closed port for our close too.
 
 use super::hub::Hub;
 use super::peer::{Parting, Slot};
 use super::wire::{Head, Label};
 use crate::Header;
+use crate::farewell::{GOODBYE_COPIES, LINGER};
 use crate::reliable::{NEVER, Nanos};
-
-/// How long a peer that is leaving may be silent.
-pub const LEAVING_PATIENCE: Nanos = 2_000_000_000;
-/// How long we wait for peers to acknowledge that we are leaving. They may not be polling.
-const LINGER: Nanos = 20_000_000;
-const GOODBYE_COPIES: usize = 3;
 
 #[derive(Default)]
 pub struct Closing {

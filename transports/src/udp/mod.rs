@@ -8,6 +8,7 @@ mod address;
 mod arrivals;
 mod assembly;
 mod closing;
+mod config;
 mod exposures;
 mod fetching;
 mod hub;
@@ -16,18 +17,21 @@ mod outlet;
 mod path;
 mod peer;
 mod socket;
+mod stats;
 #[cfg(test)]
 mod tests;
 mod watch;
 mod wire;
 
 use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 pub use address::{Place, Unreachable};
+pub use config::Config;
 pub use interfaces::{Interface, interfaces, preferred};
+pub use stats::{PeerStats, Stats};
 
 use self::address::{Address, Stack, Way};
 use self::arrivals::{Arrivals, Transfers};
@@ -38,7 +42,7 @@ use self::peer::{Parting, Slot, Turn};
 use self::socket::{Inbox, Socket};
 use self::watch::Watch;
 use self::wire::{Head, Label, ROOM_UNIT};
-use crate::reliable::{self, Nanos};
+use crate::reliable::Nanos;
 use crate::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
 /// The largest message that is sent without an offer.
@@ -48,65 +52,6 @@ const EAGER_LIMIT: u32 = 64 << 10;
 const FIRST_PORT: u16 = 0xef00;
 /// How soon a socket whose buffer was full is tried again.
 const STALL_RETRY: Nanos = 50_000;
-
-/// What an endpoint's transport is opened with.
-#[derive(Clone, Debug)]
-pub struct Config {
-    /// The endpoint's random identity. Datagrams that do not start with it are dropped.
-    pub id: u64,
-    /// Where peers may reach it, the best first: from one to [`MAX_PLACES`](Self::MAX_PLACES).
-    pub places: Vec<Place>,
-    /// The most data frames in flight to one peer.
-    pub credits: u32,
-    /// Whether buffers are exposed and fetched.
-    pub single_copy: bool,
-    /// How long a peer may be silent.
-    pub peer_timeout: Duration,
-    /// The size to ask for each of the socket's buffers. The kernel may grant less.
-    pub buffer: usize,
-}
-
-impl Config {
-    /// The most places of one endpoint.
-    pub const MAX_PLACES: usize = Address::MAX_PLACES;
-
-    /// The defaults.
-    pub fn new(id: u64, places: Vec<Place>) -> Self {
-        let peer_timeout = Duration::from_secs(600);
-        Self { id, places, credits: 64, single_copy: true, peer_timeout, buffer: 4 << 20 }
-    }
-
-    /// How long [`Udp::address`] will be.
-    pub fn address_len(&self) -> usize {
-        Address::FIXED_LEN + self.places.iter().map(Place::encoded_len).sum::<usize>()
-    }
-}
-
-/// The traffic with one peer.
-#[derive(Clone, Copy, Debug)]
-pub struct PeerStats {
-    /// Which peer.
-    pub peer: PeerId,
-    /// Where its datagrams are sent.
-    pub to: SocketAddr,
-    /// The MTU of the path there, as now known.
-    pub mtu: u16,
-    /// Its packets, each of one or more datagrams.
-    pub counts: reliable::Counts,
-}
-
-/// What belongs to no peer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stats {
-    /// The socket's port.
-    pub port: u16,
-    /// The size of its receive buffer, as the kernel counts.
-    pub buffer: usize,
-    /// Datagrams dropped for lack of the key, or of an introduction.
-    pub foreign: u64,
-    /// Datagrams with the key, dropped as nonsense.
-    pub malformed: u64,
-}
 
 /// An endpoint's transport over UDP. Dropping it without `shut_down` looks to peers like a kill.
 pub struct Udp {
@@ -133,17 +78,10 @@ fn room(buffer: usize, senders: usize) -> u8 {
 }
 
 impl Udp {
-    /// Opens the socket: on the one place if there is only one, and else on every address.
+    /// Opens the socket.
     pub fn open(config: Config) -> io::Result<Self> {
+        let ip = config.listening_ip()?;
         let Config { id, places, credits, single_copy, peer_timeout, buffer } = config;
-        let ip = match &places[..] {
-            [only] => only.ip,
-            all if all.is_empty() || all.len() > Address::MAX_PLACES => {
-                return Err(io::Error::other("it takes from one to four interfaces"));
-            }
-            all if all.iter().any(|it| it.ip.is_ipv6()) => Ipv6Addr::UNSPECIFIED.into(),
-            _ => Ipv4Addr::UNSPECIFIED.into(),
-        };
         let socket = Socket::open(ip, FIRST_PORT + u16::from(id as u8), buffer)?;
         let (port, buffer) = (socket.port()?, socket.receive_buffer()?);
         let local = Address { id, stack: Stack::this()?, port, places: places.into() };

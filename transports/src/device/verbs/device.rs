@@ -4,20 +4,18 @@
 //! to destroy one that is in use, and the fields are in the order in which they may be dropped.
 
 use std::fs::File;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::ptr::without_provenance_mut;
 use std::time::{Duration, Instant};
 
 use super::channel::Channel;
 use super::context::Context;
 use super::groups::{Manager, Membership};
-use super::object::{
-    Objects, Owned, RESOLVE_TRIES, check, page_bytes, queue_bytes, refusal, resolving,
-};
+use super::object::{Objects, Owned, RESOLVE_TRIES, page_bytes, queue_bytes, refusal, resolving};
 use super::port::Port;
 use super::post::{FastPath, invalid};
 use super::qp::{self, Transitions};
-use super::{domain, sys::*};
+use super::{domain, srq, sys::*};
 use crate::device::*;
 
 /// A port opened by [`open`](super::open).
@@ -124,6 +122,11 @@ impl VerbsDevice {
         joined.ok_or(Error::Invalid("the device has joined no XRC domain"))
     }
 
+    fn srq_spec(&self, depth: u32, sges: u32) -> srq::Spec<'_> {
+        let tag = user_context(self.srqs.next_handle());
+        srq::Spec { context: &self.context, pd: &self.pd, tag, depth, sges }
+    }
+
     fn transitions<'a>(&'a self, qp: &'a Owned<ibv_qp>) -> Transitions<'a> {
         Transitions { context: &self.context, port: &self.port, qp }
     }
@@ -220,21 +223,8 @@ impl Device for VerbsDevice {
     }
 
     fn create_srq(&mut self, depth: u32, sges: u32) -> Result<Srq> {
-        let verbs = self.context.verbs;
-        let mut attributes = ibv_srq_init_attr {
-            srq_context: user_context(self.srqs.next_handle()),
-            attr: ibv_srq_attr { max_wr: depth, max_sge: sges, srq_limit: 0 },
-        };
         // SAFETY: see the module's description.
-        let srq = unsafe {
-            Owned::new(
-                verbs.ibv_create_srq(self.pd.as_ptr(), &mut attributes),
-                verbs.ibv_destroy_srq,
-            )
-        }
-        .map_err(|errno| {
-            refusal("ibv_create_srq", "receive queue", queue_bytes(depth, 64), errno)
-        })?;
+        let srq = unsafe { self.srq_spec(depth, sges).create() }?;
         Ok(Srq(self.srqs.insert(srq)))
     }
 
@@ -243,50 +233,17 @@ impl Device for VerbsDevice {
         if self.xrc.is_some() {
             return Err(Error::Invalid("the device has already joined an XRC domain"));
         }
-        let (open, close) = (self.context.open_xrcd()?, self.context.close_xrcd()?);
-        let (file, id) = domain::join(job).map_err(|error| Error::Os {
-            call: "making the XRC domain's file",
-            errno: error.raw_os_error().unwrap_or(libc::EIO),
-        })?;
-        let mut attributes = ibv_xrcd_init_attr {
-            comp_mask: IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
-            fd: file.as_raw_fd(),
-            oflags: libc::O_CREAT,
-        };
         // SAFETY: see the module's description.
-        let domain = unsafe { Owned::new(open(self.context.as_ptr(), &mut attributes), close) }
-            .map_err(|errno| refusal("ibv_open_xrcd", "XRC domain", 0, errno))?;
+        let (domain, file, id) = unsafe { domain::open(&self.context, job) }?;
         self.xrc = Some((domain, file));
         Ok(id)
     }
 
     fn create_xrc_srq(&mut self, cq: Cq, depth: u32, sges: u32) -> Result<(Srq, SrqNum)> {
-        let mut attributes = ibv_srq_init_attr_ex {
-            srq_context: user_context(self.srqs.next_handle()),
-            attr: ibv_srq_attr { max_wr: depth, max_sge: sges, srq_limit: 0 },
-            comp_mask: IBV_SRQ_INIT_ATTR_TYPE
-                | IBV_SRQ_INIT_ATTR_PD
-                | IBV_SRQ_INIT_ATTR_XRCD
-                | IBV_SRQ_INIT_ATTR_CQ,
-            srq_type: IBV_SRQT_XRC,
-            pd: self.pd.as_ptr(),
-            xrcd: self.xrc_domain()?.as_ptr(),
-            cq: self.cqs.get(cq.0)?.as_ptr(),
-            ..Default::default()
-        };
-        let context = &self.context;
-        let (create, get_number) = (context.create_srq_ex()?, context.get_srq_num()?);
+        let (domain, cq) = (self.xrc_domain()?, self.cqs.get(cq.0)?);
         // SAFETY: see the module's description.
-        let srq = unsafe {
-            Owned::new(create(context.as_ptr(), &mut attributes), context.verbs.ibv_destroy_srq)
-        }
-        .map_err(|errno| {
-            refusal("ibv_create_srq_ex", "receive queue", queue_bytes(depth, 64), errno)
-        })?;
-        let mut number = 0;
-        // SAFETY: the queue and the integer are live.
-        check("ibv_get_srq_num", unsafe { get_number(srq.as_ptr(), &mut number) })?;
-        Ok((Srq(self.srqs.insert(srq)), SrqNum(number)))
+        let (srq, number) = unsafe { self.srq_spec(depth, sges).create_xrc(domain, cq) }?;
+        Ok((Srq(self.srqs.insert(srq)), number))
     }
 
     fn destroy_srq(&mut self, srq: Srq) -> Result<()> {

@@ -1,4 +1,4 @@
-//! The file that names an XRC domain.
+//! An XRC domain, and the file that names it.
 //!
 //! The kernel gives one domain to all who present the same inode. Here that is a memfd, which has
 //! no path and goes with its last holder. A rank finds it among the open files of its user's
@@ -16,13 +16,40 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::Path;
 use std::time::Duration;
 
-use crate::device::XrcDomain;
+use super::context::Context;
+use super::object::{Owned, refusal};
+use super::sys::*;
+use crate::device::{Error, Result, XrcDomain};
 
 const LOCK_TRIES: u32 = 5000;
 const LOCK_PAUSE: Duration = Duration::from_millis(1);
 
+/// Opens the job's domain, with the file that has to stay open while that is in use.
+///
+/// # Safety
+/// The context outlives the result.
+pub(super) unsafe fn open(
+    context: &Context,
+    job: u64,
+) -> Result<(Owned<ibv_xrcd>, File, XrcDomain)> {
+    let (open, close) = (context.open_xrcd()?, context.close_xrcd()?);
+    let (file, id) = join(job).map_err(|error| Error::Os {
+        call: "making the XRC domain's file",
+        errno: error.raw_os_error().unwrap_or(libc::EIO),
+    })?;
+    let mut attributes = ibv_xrcd_init_attr {
+        comp_mask: IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
+        fd: file.as_raw_fd(),
+        oflags: libc::O_CREAT,
+    };
+    // SAFETY: the caller vouches for the context.
+    let domain = unsafe { Owned::new(open(context.as_ptr(), &mut attributes), close) }
+        .map_err(|errno| refusal("ibv_open_xrcd", "XRC domain", 0, errno))?;
+    Ok((domain, file, id))
+}
+
 /// Finds or makes the job's file. Others can find it for as long as the result stays open.
-pub(super) fn join(job: u64) -> io::Result<(File, XrcDomain)> {
+fn join(job: u64) -> io::Result<(File, XrcDomain)> {
     // SAFETY: `geteuid` has no precondition.
     let user = unsafe { libc::geteuid() };
     // Anyone can list the lock's name, and the job's number may be a secret.
