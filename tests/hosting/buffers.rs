@@ -236,3 +236,28 @@ fn the_registration_cache_may_keep_a_buffer_until_it_is_dropped() {
         assert_eq!(monitor.next_change(), Some(Change::Gone(pages)));
     });
 }
+
+/// The filter stands in for an older kernel and a timer that fires within every long call.
+#[test]
+fn a_large_buffer_is_made_even_if_signals_interrupt_every_long_call() {
+    use seccompiler::{BpfProgram, SeccompCmpArgLen, SeccompCmpOp};
+    use seccompiler::{SeccompCondition, SeccompFilter, SeccompRule};
+
+    ranks::run(1, |_| {
+        let endpoint = open(&[]);
+        let long = SeccompCondition::new(3, SeccompCmpArgLen::Qword, SeccompCmpOp::Gt, MIB as u64);
+        let rules = [(libc::SYS_fallocate, vec![SeccompRule::new(vec![long.unwrap()]).unwrap()])];
+        let (interrupt, arch) = (SeccompAction::Errno(libc::EINTR as u32), std::env::consts::ARCH);
+        let filter = SeccompFilter::new(
+            rules.into(),
+            SeccompAction::Allow,
+            interrupt,
+            arch.try_into().unwrap(),
+        );
+        seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+        let buffer = endpoint.alloc(8 * MIB + 1).unwrap();
+        assert!(heap_bytes() > 8 * MIB && buffer.iter().all(|&byte| byte == 0));
+        // Giving the pages back is as long a call, but one that no signal interrupts.
+        std::mem::forget(buffer);
+    });
+}

@@ -25,6 +25,9 @@ pub const HEAP_NAME: &CStr = c"tagwire-buffers";
 const WINDOW: usize = 16 << 20;
 /// Each block is a mapping, of which Linux allows a process 65,530.
 const MOST_BLOCKS: usize = 4096;
+/// Pages are taken so many bytes at a time. Older kernels undo a call that any signal interrupts,
+/// so under a profiler's timer a long one would never end.
+const PIECE: usize = 256 << 10;
 const SEALS: i32 = libc::F_SEAL_SHRINK | libc::F_SEAL_SEAL;
 
 /// Why a heap gave no block.
@@ -115,7 +118,9 @@ impl Heap {
 
         let lease = Lease { heap: self.clone(), at, size };
         grown?;
-        segment::allocate(&self.file, at as usize, size)?;
+        for done in (0..size).step_by(PIECE) {
+            segment::allocate(&self.file, at as usize + done, PIECE.min(size - done))?;
+        }
         let mapping = Mapping::populated(&self.file, at, size)?;
         self.ledger().mapped.insert(mapping.start().addr(), (at, len));
         Ok(Block { mapping, lease, len })
