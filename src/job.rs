@@ -34,14 +34,24 @@ pub struct Launcher {
 impl Launcher {
     /// Joins the job of `pmi`, or else one of one rank. `wrap` takes charge of the rank's engine.
     pub fn join<E>(
-        mut pmi: Option<Pmi>,
+        pmi: Option<Pmi>,
         settings: &Settings,
+        wrap: impl FnOnce(Engine) -> Result<E>,
+    ) -> Result<(Self, E)> {
+        Self::join_as(pmi, |id| Engine::open_as(settings, id), wrap)
+    }
+
+    /// The same, with an engine that `open_as` opens with the identity that it is given.
+    fn join_as<E>(
+        mut pmi: Option<Pmi>,
+        open_as: impl FnOnce(u64) -> Result<Engine>,
         wrap: impl FnOnce(Engine) -> Result<E>,
     ) -> Result<(Self, E)> {
         let (rank, size) = pmi.as_ref().map_or((0, 1), |pmi| (pmi.rank(), pmi.size()));
         let open = |seed| {
             let roster = Roster { seed, size: size as u32 };
-            let mut engine = Engine::open_in_job(settings, roster, rank as u32)?;
+            let mut engine = open_as(roster.id_of(rank as u32))?;
+            engine.reserve(roster);
             let address = engine.address().to_vec();
             engine.add_peer(&address)?;
             Ok((wrap(engine)?, address))
@@ -126,12 +136,16 @@ impl Job {
     /// [`Error::Launcher`] if the launcher fails or the process has joined before, and those of
     /// [`Endpoint::open_with`].
     pub fn join_with(settings: &Settings) -> Result<Self> {
-        Self::join_through(Pmi::from_env()?, settings)
+        Self::join_through(Pmi::from_env()?, settings, |id| Engine::open_as(settings, id))
     }
 
-    pub(crate) fn join_through(pmi: Option<Pmi>, settings: &Settings) -> Result<Self> {
+    pub(crate) fn join_through(
+        pmi: Option<Pmi>,
+        settings: &Settings,
+        open_as: impl FnOnce(u64) -> Result<Engine>,
+    ) -> Result<Self> {
         let (launcher, endpoint) =
-            Launcher::join(pmi, settings, |engine| Endpoint::around(engine, settings))?;
+            Launcher::join_as(pmi, open_as, |engine| Endpoint::around(engine, settings))?;
         Ok(Self { endpoint, launcher })
     }
 

@@ -289,3 +289,29 @@ fn data_is_streamed_if_the_kernel_refuses_the_receiver() {
 fn data_is_streamed_if_the_kernel_refuses_both_sides() {
     assert_eq!(fetched_when_refused(&[0, 1]), 0);
 }
+
+#[test]
+fn statistics_count_every_message_whichever_way_it_takes() {
+    let pair = Pair::new(&[]);
+    let (a, b) = (pair.a.stats(), pair.b.stats());
+    // Blocking calls: one message that is waiting for its receive, and one that is not yet polled.
+    for is_waiting in [true, false] {
+        pair.a.context(0).send(pair.to_b, 1, b"abc").unwrap();
+        if is_waiting {
+            pair.until(|| pair.b.context(0).iprobe(pair.to_a, 1).unwrap());
+        }
+        let mut room = [0u8; 8];
+        assert_eq!(pair.b.context(0).recv(pair.to_a, 1, &mut room).unwrap().len, 3);
+        assert_eq!(&room, b"abc\0\0\0\0\0");
+    }
+    pair.assert_works(2, common::LARGE);
+    let (sender, receiver, bytes) = (pair.a.stats(), pair.b.stats(), 6 + common::LARGE as u64);
+    assert_eq!((sender.sent - a.sent, sender.sent_bytes - a.sent_bytes), (3, bytes));
+    assert_eq!(
+        (receiver.received - b.received, receiver.received_bytes - b.received_bytes),
+        (3, bytes)
+    );
+    assert_eq!(receiver.received_by_rendezvous - b.received_by_rendezvous, 1);
+    assert_eq!((sender.received, receiver.sent), (a.received, b.sent));
+    assert!(receiver.unexpected_peak >= 3);
+}

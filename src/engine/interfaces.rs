@@ -2,6 +2,9 @@
 //!
 //! A list that names nothing of one kind leaves that kind out.
 
+#[cfg(test)]
+mod tests;
+
 use tagwire_transports::device::verbs;
 use tagwire_transports::rdma::Carrier;
 use tagwire_transports::udp::{self, Config, Interface, Place, Udp};
@@ -14,6 +17,18 @@ use crate::{Error, Result, Settings};
 pub(super) struct Interfaces<'a> {
     settings: &'a Settings,
     pub all: Result<Vec<Interface>, String>,
+    /// The names of the RDMA devices, if any device is named.
+    adapters: Vec<String>,
+}
+
+fn allows_rdma(settings: &Settings) -> bool {
+    Carrier::ALL.into_iter().any(|it| settings.transports.allows(it.into()))
+}
+
+/// Whether devices are named, and a network may use them.
+fn is_shared_out(settings: &Settings) -> bool {
+    !settings.devices.is_empty()
+        && (allows_rdma(settings) || settings.transports.allows(TransportName::Udp))
 }
 
 impl<'a> Interfaces<'a> {
@@ -22,7 +37,8 @@ impl<'a> Interfaces<'a> {
         let matter = settings.transports.allows(TransportName::Udp) || !settings.devices.is_empty();
         let all = if matter { udp::interfaces() } else { Ok(Vec::new()) };
         let explain = |error| format!("the network interfaces cannot be listed: {error}");
-        Self { settings, all: all.map_err(explain) }
+        let adapters = is_shared_out(settings).then(verbs::list).into_iter().flatten().flatten();
+        Self { settings, all: all.map_err(explain), adapters: adapters.map(|it| it.name).collect() }
     }
 
     fn named(&self, name: &DeviceName) -> Option<&Interface> {
@@ -35,17 +51,15 @@ impl<'a> Interfaces<'a> {
         &self,
         open: impl FnOnce(&Settings) -> Result<Result<T, Missing>>,
     ) -> Result<Result<T, Missing>> {
-        let Settings { devices, transports, .. } = self.settings;
-        let allows_rdma = Carrier::ALL.into_iter().any(|it| transports.allows(it.into()));
-        if devices.is_empty() || !(allows_rdma || transports.allows(TransportName::Udp)) {
+        if !is_shared_out(self.settings) {
             return open(self.settings);
         }
-        let adapters = verbs::list().unwrap_or_default();
-        let is_adapter = |name: &DeviceName| adapters.iter().any(|it| name.covers(&it.name, None));
+        let devices = &self.settings.devices;
+        let is_adapter = |name: &DeviceName| self.adapters.iter().any(|it| name.covers(it, None));
         let others = devices.iter().filter(|name| is_adapter(name) || self.named(name).is_none());
         let settings = Settings { devices: others.cloned().collect(), ..self.settings.clone() };
         let opened = match settings.devices.iter().find(|name| !is_adapter(name)) {
-            Some(name) if !allows_rdma => {
+            Some(name) if !allows_rdma(self.settings) => {
                 Err(Error::Open(format!("TAGWIRE_DEVICES names {name}, which this host lacks")))
             }
             _ if settings.devices.is_empty() => {

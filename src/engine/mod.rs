@@ -81,14 +81,17 @@ pub struct Engine {
 impl Engine {
     /// Opens an endpoint.
     pub fn open(settings: &Settings) -> Result<Self> {
-        Ok(Self::new(settings, Opened::on_host(settings, random_id()?)?))
+        Self::open_as(settings, random_id()?)
     }
 
-    /// Opens the endpoint of one rank of a job, for which each rank's number is that rank.
-    pub(crate) fn open_in_job(settings: &Settings, roster: Roster, rank: u32) -> Result<Self> {
-        let mut engine = Self::new(settings, Opened::on_host(settings, roster.id_of(rank))?);
-        engine.arrivals.directory.reserve(roster);
-        Ok(engine)
+    /// Opens an endpoint with this identity, which no other may have.
+    pub(crate) fn open_as(settings: &Settings, id: u64) -> Result<Self> {
+        Ok(Self::new(settings, Opened::on_host(settings, id)?))
+    }
+
+    /// Has each rank's number be that rank. It comes before any peer is added.
+    pub(crate) fn reserve(&mut self, roster: Roster) {
+        self.arrivals.directory.reserve(roster);
     }
 
     /// Opens an endpoint that has only the given ports, and takes nothing from the host: no shared

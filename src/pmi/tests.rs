@@ -5,9 +5,15 @@ use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Barrier, Mutex};
 use std::thread;
+use std::time::{Duration, Instant};
+
+use tagwire_rendezvous::registration::{Cache, ManualWatcher};
+use tagwire_transports::device::sim::{Fabric, NodeConfig};
+use tagwire_transports::rdma::Pools;
 
 use super::pmi1::field;
 use super::*;
+use crate::engine::{Engine, Simulated};
 use crate::{ANY_SOURCE, Endpoint, Error, Job, Settings};
 
 /// A server's replies. In `found`, the value takes the place of `{}`.
@@ -89,7 +95,7 @@ fn launch<T: Send>(
     thread::scope(|threads| {
         let start = |rank| {
             let ((client, server), job) = (UnixStream::pair().unwrap(), job.clone());
-            client.set_read_timeout(Some(std::time::Duration::from_secs(120))).unwrap();
+            client.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
             thread::spawn(move || serve(server, rank, dialect, &job));
             let greet = move || Pmi::new(Pmi1::greet(client, rank)?, Place { rank, size });
             threads.spawn(move || body(greet().unwrap()))
@@ -101,7 +107,7 @@ fn launch<T: Send>(
 }
 
 fn join(pmi: Pmi) -> Job {
-    Job::join_through(Some(pmi), &settings()).unwrap()
+    Job::join_through(Some(pmi), &settings(), |id| Engine::open_as(&settings(), id)).unwrap()
 }
 
 fn settings() -> Settings {
@@ -205,4 +211,68 @@ fn an_endpoint_from_outside_the_job_takes_no_ranks_number() {
         (0..3).for_each(|rank| assert_eq!(job.peer(rank).unwrap().index(), rank));
         assert!(matches!(job.peer(source.index()), Err(Error::NoSuchPeer { count: 3, .. })));
     });
+}
+
+#[test]
+fn all_peers_come_in_the_order_of_ranks_and_are_fetched_once() {
+    let [once, twice] = [1, 2].map(|times| {
+        let asked = Barrier::new(4);
+        let ranks = launch(4, SLURM, |pmi| {
+            let job = join(pmi);
+            for _ in 0..times {
+                assert!(job.peers().unwrap().into_iter().map(|peer| peer.index()).eq(0..4));
+            }
+            asked.wait();
+        });
+        Vec::from_iter(ranks.into_iter().map(|((), requests)| requests))
+    });
+    assert_eq!(once, twice);
+}
+
+/// Joins as the only rank of a simulated host.
+fn join_on(fabric: &Fabric, pmi: Pmi) -> Job {
+    let settings = Settings::default().set("transports", "ud").unwrap();
+    let open_as = |id| {
+        let device = Box::new(fabric.open(fabric.add_node(NodeConfig::default())));
+        let pins = Box::new(Cache::with_watcher(0, ManualWatcher::new().0));
+        let port = Simulated { id, device, pins, pools: Pools::SMALL, pause: Box::new(|| ()) };
+        Engine::open_simulated(&settings, [port])
+    };
+    Job::join_through(Some(pmi), &settings, open_as).unwrap()
+}
+
+#[test]
+fn a_groups_messages_name_their_ranks_to_those_that_have_asked_for_all_peers() {
+    let fabric = Fabric::new(1);
+    let jobs = launch(3, SLURM, |pmi| join_on(&fabric, pmi));
+    jobs[..2].iter().for_each(|(job, _)| assert_eq!(job.peers().unwrap().len(), 3));
+    let worlds = Vec::from_iter(jobs.iter().map(|(job, _)| job.endpoint().context(7)));
+    let groups = Vec::from_iter(worlds.iter().map(|world| world.join(5).unwrap()));
+    groups.iter().zip(0u8..).for_each(|(group, rank)| group.send(1, &[rank]).unwrap());
+    for _ in 0..10 {
+        fabric.advance(Duration::from_millis(1));
+        jobs.iter().for_each(|(job, _)| _ = job.endpoint().progress());
+    }
+    for (rank, expected) in [&[1, 2][..], &[0, 2], &[]].into_iter().enumerate() {
+        let mut senders = Vec::new();
+        while let Some(message) = worlds[rank].improbe(ANY_SOURCE, 1).unwrap() {
+            let mut sender = [0u8];
+            assert_eq!(message.recv(&mut sender).unwrap().source.index(), sender[0].into());
+            senders.push(sender[0]);
+        }
+        senders.sort_unstable();
+        assert_eq!(senders, expected);
+    }
+    assert_eq!(groups[2].counts().unwrap().strangers, 2);
+
+    drop(groups);
+    // A close waits, so the fabric has to move meanwhile.
+    let closing = thread::spawn(|| jobs.into_iter().for_each(|(job, _)| job.close().unwrap()));
+    let start = Instant::now();
+    while !closing.is_finished() {
+        assert!(start.elapsed() < Duration::from_secs(120), "the ranks never close");
+        fabric.advance(Duration::from_millis(1));
+        thread::yield_now();
+    }
+    closing.join().unwrap();
 }
