@@ -6,17 +6,24 @@
 use std::marker::PhantomData;
 
 use tagwire_matching::Pattern;
-use tagwire_rendezvous::{Completion, Outcome, Receive, Send, Source, Target};
+use tagwire_rendezvous::{Completion, Outcome, Send, Source, Target};
 
-use crate::engine::{Claim, Found};
 use crate::operations::{Operations, Scope};
 use crate::request::{self, Progress};
-use crate::{Endpoint, Group, OneThread, Peer, RecvBuffer, Request, Result, SendBuffer, Status};
+use crate::{
+    Endpoint, Group, Message, OneThread, Peer, RecvBuffer, Request, Result, SendBuffer, Status,
+};
 
 /// In place of a peer: a message from anyone matches.
 pub const ANY_SOURCE: Option<Peer> = None;
 /// In place of a tag: a message with any tag from 0 to `i32::MAX` matches.
 pub const ANY_TAG: Option<i32> = None;
+
+/// See the fields of [`Send`].
+struct Manner {
+    synchronous: bool,
+    awaited: bool,
+}
 
 /// A space of messages on an endpoint, as an MPI communicator has.
 ///
@@ -24,13 +31,14 @@ pub const ANY_TAG: Option<i32> = None;
 /// message; two from one peer never overtake each other. Negative tags are for a runtime's own
 /// use: only a receive that names one gets it.
 ///
+/// A `Context` is a cheap handle: copies, and others with the same number, are the same space.
 /// The buffers of its requests outlive `'b`, which is `'static` outside a [`scope`](Self::scope).
 #[derive(Debug)]
 pub struct Context<'e, 'b, T = OneThread> {
-    endpoint: &'e Endpoint<T>,
+    pub(crate) endpoint: &'e Endpoint<T>,
     id: u32,
     word: u32,
-    scope: Scope,
+    pub(crate) scope: Scope,
     /// Invariant, or a shorter `'b` could be had for the asking.
     buffers: PhantomData<fn(&'b ()) -> &'b ()>,
 }
@@ -98,17 +106,28 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
     }
 
     /// Sends a message, and returns when its buffer is free. A large one waits for its receive.
+    ///
+    /// # Errors
+    /// [`Error::PeerLost`](crate::Error::PeerLost) if the peer is gone,
+    /// [`Error::NoSuchPeer`](crate::Error::NoSuchPeer) if it is not this endpoint's, and
+    /// [`Error::Callback`](crate::Error::Callback) if packing fails.
     #[inline]
     pub fn send(self, to: Peer, tag: i32, data: impl SendBuffer) -> Result<()> {
         self.send_and_wait(to, tag, data, false)
     }
 
     /// Sends a message, and returns only when a receive has matched it.
+    ///
+    /// # Errors
+    /// As for [`send`](Self::send).
     pub fn ssend(self, to: Peer, tag: i32, data: impl SendBuffer) -> Result<()> {
         self.send_and_wait(to, tag, data, true)
     }
 
     /// Starts a [`send`](Self::send).
+    ///
+    /// # Errors
+    /// [`Error::NoSuchPeer`](crate::Error::NoSuchPeer). Any other failure is the request's result.
     #[inline]
     pub fn isend<B: SendBuffer + 'b>(
         self,
@@ -116,30 +135,29 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
         tag: i32,
         data: B,
     ) -> Result<Request<'e, B, T>> {
-        // SAFETY: `B` outlives this context's scope, and the request keeps it untouched.
-        unsafe {
-            Request::start(self.endpoint, data, |it| {
-                self.start_send(to, tag, it.source(), (false, false))
-            })
-        }
+        self.request_send(to, tag, data, false)
     }
 
     /// Starts an [`ssend`](Self::ssend).
+    ///
+    /// # Errors
+    /// [`Error::NoSuchPeer`](crate::Error::NoSuchPeer). Any other failure is the request's result.
     pub fn issend<B: SendBuffer + 'b>(
         self,
         to: Peer,
         tag: i32,
         data: B,
     ) -> Result<Request<'e, B, T>> {
-        // SAFETY: as in `isend`.
-        unsafe {
-            Request::start(self.endpoint, data, |it| {
-                self.start_send(to, tag, it.source(), (true, false))
-            })
-        }
+        self.request_send(to, tag, data, true)
     }
 
     /// Receives a message from a peer or [`ANY_SOURCE`], with a tag or [`ANY_TAG`].
+    ///
+    /// # Errors
+    /// [`Error::Truncated`](crate::Error::Truncated) if the message is longer than `room`,
+    /// [`Error::Callback`](crate::Error::Callback) or
+    /// [`Error::SenderFailed`](crate::Error::SenderFailed) if unpacking or packing fails, and those
+    /// of [`probe`](Self::probe).
     #[inline]
     pub fn recv(
         self,
@@ -151,13 +169,16 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
         // SAFETY: `room` is left alone until the wait returns, at which point the engine has let go.
         let mut target = unsafe { room.target() };
         if let Some(found) = self.endpoint.recv_now(pattern, &mut target) {
-            return Ok(status(found));
+            return Ok(Status::found(found));
         }
         let (mut progress, capacity) = self.start_recv(pattern, target)?;
         request::wait(self.endpoint, &mut progress, capacity)
     }
 
     /// Starts a [`recv`](Self::recv).
+    ///
+    /// # Errors
+    /// As for [`probe`](Self::probe). Any later failure is the request's result.
     #[inline]
     pub fn irecv<B: RecvBuffer + 'b>(
         self,
@@ -166,48 +187,62 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
         room: B,
     ) -> Result<Request<'e, B, T>> {
         let pattern = self.pattern(from, tag);
-        // SAFETY: as in `isend`.
+        // SAFETY: `B` outlives this context's scope, and the request keeps it untouched.
         unsafe { Request::start(self.endpoint, room, |it| self.start_recv(pattern, it.target())) }
     }
 
     /// Waits for a message that a [`recv`](Self::recv) would get, and leaves it to be received.
+    ///
+    /// # Errors
+    /// [`Error::PeerLost`](crate::Error::PeerLost) if the peer that is named is gone and has left
+    /// no such message, and [`Error::NoSuchPeer`](crate::Error::NoSuchPeer) if it is not this
+    /// endpoint's.
     pub fn probe(
         self,
         from: impl Into<Option<Peer>>,
         tag: impl Into<Option<i32>>,
     ) -> Result<Status> {
         let pattern = self.pattern(from, tag);
-        self.endpoint.wait_for(|it| it.engine.probe(pattern)).map(status)
+        self.endpoint.wait_for(|it| it.engine.probe(pattern)).map(Status::found)
     }
 
     /// A [`probe`](Self::probe) that makes progress once and does not wait.
+    ///
+    /// # Errors
+    /// As for [`probe`](Self::probe).
     pub fn iprobe(
         self,
         from: impl Into<Option<Peer>>,
         tag: impl Into<Option<i32>>,
     ) -> Result<Option<Status>> {
         let pattern = self.pattern(from, tag);
-        Ok(self.after_progress(|it| it.engine.probe(pattern))?.map(status))
+        Ok(self.after_progress(|it| it.engine.probe(pattern))?.map(Status::found))
     }
 
     /// Waits for a message and takes it out of matching, so that no other receive can get it.
+    ///
+    /// # Errors
+    /// As for [`probe`](Self::probe).
     pub fn mprobe(
         self,
         from: impl Into<Option<Peer>>,
         tag: impl Into<Option<i32>>,
     ) -> Result<Message<'e, 'b, T>> {
         let pattern = self.pattern(from, tag);
-        self.endpoint.wait_for(|it| it.engine.claim(pattern)).map(|it| self.message(it))
+        self.endpoint.wait_for(|it| it.engine.claim(pattern)).map(|it| Message::new(self, it))
     }
 
     /// An [`mprobe`](Self::mprobe) that makes progress once and does not wait.
+    ///
+    /// # Errors
+    /// As for [`probe`](Self::probe).
     pub fn improbe(
         self,
         from: impl Into<Option<Peer>>,
         tag: impl Into<Option<i32>>,
     ) -> Result<Option<Message<'e, 'b, T>>> {
         let pattern = self.pattern(from, tag);
-        Ok(self.after_progress(|it| it.engine.claim(pattern))?.map(|it| self.message(it)))
+        Ok(self.after_progress(|it| it.engine.claim(pattern))?.map(|it| Message::new(self, it)))
     }
 
     fn after_progress<R>(self, look: impl FnOnce(&mut Operations) -> Result<R>) -> Result<R> {
@@ -215,10 +250,6 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
             operations.progress();
             look(operations)
         })
-    }
-
-    fn message(self, (found, claim): (Found, Claim)) -> Message<'e, 'b, T> {
-        Message { context: self, status: status(found), claim: Some(claim) }
     }
 
     #[inline(always)]
@@ -242,9 +273,30 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
         synchronous: bool,
     ) -> Result<()> {
         // SAFETY: `data` is left alone until the wait returns, at which point the engine has let go.
-        match self.start_send(to, tag, unsafe { data.source() }, (synchronous, true))? {
+        let source = unsafe { data.source() };
+        if let Some(bytes) = source.bytes().filter(|_| !synchronous)
+            && self.endpoint.send_short(to, self.bits(tag), self.word, bytes)
+        {
+            return Ok(());
+        }
+        match self.start_send(to, tag, source, Manner { synchronous, awaited: true })? {
             (Progress::Done(Completion { outcome: Outcome::Done, .. }), _) => Ok(()),
             (mut progress, len) => request::wait(self.endpoint, &mut progress, len).map(drop),
+        }
+    }
+
+    #[inline(always)]
+    fn request_send<B: SendBuffer + 'b>(
+        self,
+        to: Peer,
+        tag: i32,
+        data: B,
+        synchronous: bool,
+    ) -> Result<Request<'e, B, T>> {
+        let manner = Manner { synchronous, awaited: false };
+        // SAFETY: `B` outlives this context's scope, and the request keeps it untouched.
+        unsafe {
+            Request::start(self.endpoint, data, |it| self.start_send(to, tag, it.source(), manner))
         }
     }
 
@@ -254,7 +306,7 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
         to: Peer,
         tag: i32,
         source: Source,
-        (synchronous, awaited): (bool, bool),
+        Manner { synchronous, awaited }: Manner,
     ) -> Result<(Progress, usize)> {
         let (peer, bits, word) = (to.0, self.bits(tag), self.word);
         self.endpoint.with(|operations| {
@@ -269,58 +321,5 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
         let capacity = target.capacity();
         self.endpoint
             .with(|it| Ok((Progress::Running(it.recv(pattern, target, self.scope)?), capacity)))
-    }
-}
-
-fn status(found: Found) -> Status {
-    Status::new(found.peer, found.bits, found.len, found.word)
-}
-
-/// A message that a matched probe has taken. Dropping it discards the message; its send completes.
-#[derive(Debug)]
-#[must_use = "dropping a message discards it"]
-pub struct Message<'e, 'b, T = OneThread> {
-    context: Context<'e, 'b, T>,
-    status: Status,
-    claim: Option<Claim>,
-}
-
-impl<'e, 'b, T> Message<'e, 'b, T> {
-    /// Its source, tag and length.
-    pub fn status(&self) -> Status {
-        self.status
-    }
-
-    /// Receives it.
-    pub fn recv(mut self, mut room: impl RecvBuffer) -> Result<Status> {
-        // SAFETY: `room` is left alone until the wait returns, at which point the engine has let go.
-        let (mut progress, capacity) = self.start(unsafe { room.target() })?;
-        request::wait(self.context.endpoint, &mut progress, capacity)
-    }
-
-    /// Starts receiving it.
-    pub fn irecv<B: RecvBuffer + 'b>(mut self, room: B) -> Result<Request<'e, B, T>> {
-        // SAFETY: `B` outlives the context's scope, and the request keeps it untouched.
-        unsafe { Request::start(self.context.endpoint, room, |it| self.start(it.target())) }
-    }
-
-    fn start(&mut self, target: Target) -> Result<(Progress, usize)> {
-        let claim = self.claim.take().expect("a message is received once");
-        self.context.endpoint.with(|operations| {
-            let (capacity, token) = (target.capacity(), operations.next_token());
-            operations.engine.recv_claimed(claim, Receive { target, token });
-            Ok((Progress::Running(operations.started(None, self.context.scope)), capacity))
-        })
-    }
-}
-
-impl<T> Drop for Message<'_, '_, T> {
-    fn drop(&mut self) {
-        // A receive with no room ends at once.
-        if self.claim.is_some()
-            && let Ok((mut progress, _)) = self.start(Target::empty())
-        {
-            let _ = request::wait(self.context.endpoint, &mut progress, 0);
-        }
     }
 }

@@ -8,9 +8,9 @@ use std::sync::{Mutex, PoisonError};
 use tagwire_transports::PeerId;
 
 use crate::engine::{Engine, random_id};
-use crate::pmi::Pmi;
+use crate::pmi::{Pmi, PmiError};
 use crate::roster::Roster;
-use crate::{Endpoint, Error, ManyThreads, OneThread, Peer, PmiError, Result, Settings};
+use crate::{Endpoint, Error, ManyThreads, OneThread, Peer, Result, Settings};
 
 const SEED: &str = "seed";
 const ADDRESS: &str = "address";
@@ -34,14 +34,24 @@ pub struct Launcher {
 impl Launcher {
     /// Joins the job of `pmi`, or else one of one rank. `wrap` takes charge of the rank's engine.
     pub fn join<E>(
-        mut pmi: Option<Pmi>,
+        pmi: Option<Pmi>,
         settings: &Settings,
+        wrap: impl FnOnce(Engine) -> Result<E>,
+    ) -> Result<(Self, E)> {
+        Self::join_as(pmi, |id| Engine::open_as(settings, id), wrap)
+    }
+
+    /// The same, with an engine that `open_as` opens with the identity that it is given.
+    fn join_as<E>(
+        mut pmi: Option<Pmi>,
+        open_as: impl FnOnce(u64) -> Result<Engine>,
         wrap: impl FnOnce(Engine) -> Result<E>,
     ) -> Result<(Self, E)> {
         let (rank, size) = pmi.as_ref().map_or((0, 1), |pmi| (pmi.rank(), pmi.size()));
         let open = |seed| {
             let roster = Roster { seed, size: size as u32 };
-            let mut engine = Engine::open_in_job(settings, roster, rank as u32)?;
+            let mut engine = open_as(roster.id_of(rank as u32))?;
+            engine.reserve(roster);
             let address = engine.address().to_vec();
             engine.add_peer(&address)?;
             Ok((wrap(engine)?, address))
@@ -112,18 +122,30 @@ impl Job {
     /// Joins the job that `tagwire run` or another launcher started, through PMI-1 or PMIx, with the
     /// settings of the environment. It returns once every rank has called it. With no launcher, the
     /// job has one rank.
+    ///
+    /// # Errors
+    /// [`Error::Settings`] if a `TAGWIRE_*` variable is not valid, and those of
+    /// [`join_with`](Self::join_with).
     pub fn join() -> Result<Self> {
         Self::join_with(&Settings::from_env()?)
     }
 
     /// Joins with these settings.
+    ///
+    /// # Errors
+    /// [`Error::Launcher`] if the launcher fails or the process has joined before, and those of
+    /// [`Endpoint::open_with`].
     pub fn join_with(settings: &Settings) -> Result<Self> {
-        Self::join_through(Pmi::from_env()?, settings)
+        Self::join_through(Pmi::from_env()?, settings, |id| Engine::open_as(settings, id))
     }
 
-    pub(crate) fn join_through(pmi: Option<Pmi>, settings: &Settings) -> Result<Self> {
+    pub(crate) fn join_through(
+        pmi: Option<Pmi>,
+        settings: &Settings,
+        open_as: impl FnOnce(u64) -> Result<Engine>,
+    ) -> Result<Self> {
         let (launcher, endpoint) =
-            Launcher::join(pmi, settings, |engine| Endpoint::around(engine, settings))?;
+            Launcher::join_as(pmi, open_as, |engine| Endpoint::around(engine, settings))?;
         Ok(Self { endpoint, launcher })
     }
 
@@ -146,7 +168,11 @@ impl<T> Job<T> {
     }
 
     /// The peer with this rank. The first call for a rank that has sent nothing here asks the
-    /// launcher for its address, and fails if no transport reaches that.
+    /// launcher for its address.
+    ///
+    /// # Errors
+    /// [`Error::NoSuchPeer`] if the job has no such rank, [`Error::Launcher`] if the launcher
+    /// fails, and [`Error::Unreachable`] if no transport reaches the rank.
     pub fn peer(&self, rank: usize) -> Result<Peer> {
         if rank >= self.size() {
             return Err(Error::NoSuchPeer { index: rank, count: self.size() });
@@ -160,6 +186,9 @@ impl<T> Job<T> {
 
     /// The [`peer`](Self::peer) of every rank, in order. A member of a [`Group`](crate::Group) calls
     /// it first, since a group's messages are taken only from peers whose addresses are known.
+    ///
+    /// # Errors
+    /// The first that [`peer`](Self::peer) gives.
     pub fn peers(&self) -> Result<Vec<Peer>> {
         (0..self.size()).map(|rank| self.peer(rank)).collect()
     }
@@ -170,6 +199,9 @@ impl<T> Job<T> {
     }
 
     /// [Closes](Endpoint::close) the endpoint and leaves the job. It does not wait for other ranks.
+    ///
+    /// # Errors
+    /// Those of [`Endpoint::close`], or else [`Error::Launcher`].
     pub fn close(self) -> Result<()> {
         let Self { endpoint, mut launcher } = self;
         endpoint.close().and(launcher.leave())

@@ -1,29 +1,23 @@
-//! This endpoint's own close.
-//!
-//! No acknowledgement is awaited for ever. Once a peer has all our frames it is told that we are
-//! leaving, and from then on takes a short silence for our close. So it ends cleanly even if our
-//! last acknowledgement and every copy of our goodbye are lost.
+//! This endpoint's own close, on the terms of [`farewell`](crate::farewell).
 
 use std::collections::VecDeque;
 
 use super::connections::Connections;
 use super::hub::Hub;
+use super::inbox::Inbox;
 use super::nic::Request;
-use super::outbox::BATCH;
+use super::outbox::{BATCH, Owner};
+use super::parts::Parts;
 use super::peer::Slot;
 use super::wire::{Envelope, Record};
 use crate::PeerId;
 use crate::device::Completion;
+use crate::farewell::{GOODBYE_COPIES, LINGER};
 use crate::reliable::{NEVER, Nanos};
 
-/// How long a peer that is leaving may be silent.
-pub const LEAVING_PATIENCE: Nanos = 2_000_000_000;
-/// How long we wait for peers to acknowledge that we are leaving. They may not be polling.
-const LINGER: Nanos = 20_000_000;
 /// The longest sleep between steps that each look at only some of the peers waited for.
 const STEP_INTERVAL: Nanos = 1_000_000;
-const GOODBYE_COPIES: usize = 3;
-/// How long the adapter is given to send them.
+/// How long the adapter is given to send the goodbyes.
 const GOODBYE_WAIT: Nanos = 2_000_000_000;
 /// This many polls at one instant mean a simulated clock that nobody moves.
 const STANDSTILL: u32 = 256;
@@ -118,9 +112,27 @@ impl Closing {
         }
     }
 
+    /// Gives back all that the device holds. Queue pairs go before the memory that they may use.
+    pub fn shut_down(self, hub: &mut Hub, inbox: &mut Inbox, all: &mut Parts) {
+        let mut parts = std::mem::take(all);
+        hub.outbox.destroy(&mut hub.nic, |owner| owner != Owner::Ud);
+        parts.intake.abandon(&mut hub.nic);
+        self.say_goodbye(hub);
+        hub.outbox.destroy(&mut hub.nic, |owner| owner == Owner::Ud);
+        inbox.close(&mut hub.nic);
+        parts.connections.release(&mut hub.nic);
+        // The cache stays for its statistics.
+        all.connections = parts.connections;
+        hub.nodes.close(&mut hub.nic);
+        parts.reads.abandon(&mut hub.nic);
+        parts.outflow.abandon(&mut hub.nic);
+        hub.peers.slots().for_each(|slot| parts.exposures.forget(hub, slot));
+        hub.nic.close();
+    }
+
     /// Says goodbye to every live peer, and waits a bounded time for the adapter to send that.
     /// Whatever else the completion queue holds is dropped.
-    pub fn say_goodbye(mut self, hub: &mut Hub) {
+    fn say_goodbye(mut self, hub: &mut Hub) {
         let (queue, start) = (hub.ud.queue(), hub.nic.now());
         let live = || hub.peers.slots().filter(|&slot| hub.peers[slot].is_live());
         // One that is leaving too waits for us no longer than it lingers, so one copy will do.
