@@ -55,11 +55,16 @@ impl Lock {
     /// Takes it where no other thread can, which only guards against a call from a callback.
     #[inline(always)]
     pub fn enter(&self) -> Held<'_> {
+        self.try_enter().unwrap_or_else(|| reentered())
+    }
+
+    #[inline(always)]
+    pub fn try_enter(&self) -> Option<Held<'_>> {
         if self.holder.load(Relaxed) != FREE {
-            reentered();
+            return None;
         }
         self.holder.store(ONLY_THREAD, Relaxed);
-        Held(self)
+        Some(Held(self))
     }
 
     /// Takes it for something that calls nothing back, unless that means waiting.

@@ -159,15 +159,20 @@ impl<C: Core> Driver<C> {
     }
 
     #[inline(always)]
+    fn with_lock<R>(&self, action: impl FnOnce(&mut Inner<C>) -> R) -> R {
+        self.shared.locked((
+            #[inline(always)]
+            move |inner: &mut Inner<C>| {
+                inner.calls = inner.calls.wrapping_add(1);
+                action(inner)
+            },
+        ))
+    }
+
+    #[inline(always)]
     unsafe fn with_inner<R>(&self, action: impl FnOnce(&mut Inner<C>) -> R) -> R {
         if self.locking {
-            return self.shared.locked((
-                #[inline(always)]
-                move |inner: &mut Inner<C>| {
-                    inner.calls = inner.calls.wrapping_add(1);
-                    action(inner)
-                },
-            ));
+            return self.with_lock(action);
         }
         let _held = self.shared.lock.enter();
         // SAFETY: no other thread is in a call, so entering is as good as locking.
@@ -183,6 +188,31 @@ impl<C: Core> Driver<C> {
         // SAFETY: the caller's promise is passed on.
         unsafe {
             self.with_inner(
+                #[inline(always)]
+                move |inner| action(&mut inner.core),
+            )
+        }
+    }
+
+    /// The same, or `instead` if it [is entered](Self::is_entered). That costs less than asking first.
+    ///
+    /// # Safety
+    /// See [`Driver`].
+    #[inline(always)]
+    pub unsafe fn with_or<R>(&self, instead: R, action: impl FnOnce(&mut C) -> R) -> R {
+        if self.locking {
+            return match self.is_entered() {
+                true => instead,
+                false => self.with_lock(
+                    #[inline(always)]
+                    move |inner| action(&mut inner.core),
+                ),
+            };
+        }
+        let Some(_held) = self.shared.lock.try_enter() else { return instead };
+        // SAFETY: no other thread is in a call, so entering is as good as locking.
+        unsafe {
+            self.shared.run(
                 #[inline(always)]
                 move |inner| action(&mut inner.core),
             )
@@ -227,11 +257,21 @@ impl<C: Core> Driver<C> {
     #[inline(always)]
     pub unsafe fn idle(&self, waiter: &mut Waiter, sleep: Sleep) -> bool {
         // SAFETY: the caller's promise is passed on.
-        self.policy.is_due(waiter) && unsafe { self.pause(waiter, sleep) }
+        self.is_due(waiter) && unsafe { self.pause(waiter, sleep) }
     }
 
+    /// The first half of `idle`, which leaves the engine alone.
+    #[inline(always)]
+    pub fn is_due(&self, waiter: &mut Waiter) -> bool {
+        self.policy.is_due(waiter)
+    }
+
+    /// Its second half.
+    ///
+    /// # Safety
+    /// See [`Driver`].
     #[inline(never)]
-    unsafe fn pause(&self, waiter: &mut Waiter, sleep: Sleep) -> bool {
+    pub unsafe fn pause(&self, waiter: &mut Waiter, sleep: Sleep) -> bool {
         // SAFETY: the caller's promise is passed on.
         let activity = unsafe { self.with(|core| core.engine().activity()) };
         let (seen, longest) = match (self.policy.pause(waiter, activity, self.locking), sleep) {
