@@ -1,60 +1,104 @@
-//! The edge between C and the engine: the last error, and the wall that stops panics.
+//! The edge between C and the engine: the wall that stops panics, and the way to an endpoint's state.
 
-use std::cell::RefCell;
-use std::ffi::{CString, c_int};
-use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use tagwire::raw::{Driver, Engine};
-use tagwire::{Error, Result};
+use tagwire::Error;
+use tagwire::raw::Driver;
 
-pub const FAILED: c_int = -1;
-pub const OK: c_int = 0;
-pub const PENDING: c_int = 1;
+use crate::state::State;
+use crate::status::*;
 
-thread_local! {
-    pub static LAST_ERROR: RefCell<CString> = RefCell::default();
+pub(crate) const OK: Status = TAGWIRE_OK;
+pub(crate) const PENDING: Status = TAGWIRE_PENDING;
+
+/// Runs a whole call, and turns its failure or its panic into a status.
+#[inline(always)]
+pub(crate) fn guarded<R: From<Status>>(call: impl FnOnce() -> Result<R>) -> R {
+    catch_unwind(AssertUnwindSafe(call))
+        .unwrap_or_else(|_| {
+            Err(fail(TAGWIRE_ERR_INTERNAL, "an internal error, whose cause is on stderr"))
+        })
+        .unwrap_or_else(|Failed(status)| status.into())
+}
+
+/// One participant's end of all its conversations.
+pub struct Endpoint(pub(crate) Driver<State>);
+
+/// An endpoint for the length of one call.
+#[derive(Clone, Copy)]
+pub(crate) struct Call<'a>(&'a Endpoint);
+
+impl Endpoint {
+    /// Runs a whole call on the endpoint that C has named.
+    ///
+    /// # Safety
+    /// `this` is null or has not been closed. Unless it was opened for threads, no other thread is
+    /// in a call on it.
+    #[inline(always)]
+    pub(crate) unsafe fn call<R: From<Status>>(
+        this: *mut Self,
+        body: impl FnOnce(Call) -> Result<R>,
+    ) -> R {
+        guarded(
+            #[inline(always)]
+            move || {
+                // SAFETY: as promised.
+                let endpoint = unsafe { required(this, "endpoint")?.as_ref() };
+                if endpoint.0.is_entered() {
+                    let why = "a pack or unpack callback cannot call its endpoint";
+                    return Err(fail(TAGWIRE_ERR_IN_CALLBACK, why));
+                }
+                body(Call(endpoint))
+            },
+        )
+    }
+
+    /// A whole call that checks nothing, and is one use of the state.
+    ///
+    /// # Safety
+    /// As for `call`.
+    #[inline(always)]
+    pub(crate) unsafe fn with(&self, action: impl FnOnce(&mut State) -> Result<Status>) -> Status {
+        guarded(
+            #[inline(always)]
+            move || Call(self).with(action),
+        )
+    }
+}
+
+impl<'a> Call<'a> {
+    /// Uses the state, unless the engine is shut down.
+    #[inline(always)]
+    pub fn with<R>(self, action: impl FnOnce(&mut State) -> Result<R>) -> Result<R> {
+        self.with_even_if_closed(
+            #[inline(always)]
+            move |state| match state.is_open() {
+                true => action(state),
+                false => Err(closed()),
+            },
+        )
+    }
+
+    #[inline(always)]
+    pub fn with_even_if_closed<R>(self, action: impl FnOnce(&mut State) -> R) -> R {
+        // SAFETY: whoever made the `Call` has promised what the driver requires.
+        unsafe { self.0.0.with(action) }
+    }
+
+    /// The driver, whose requirement is met while the call lasts.
+    #[inline(always)]
+    pub fn driver(self) -> &'a Driver<State> {
+        &self.0.0
+    }
+
+    /// The endpoint as C names it.
+    pub fn endpoint(self) -> *mut Endpoint {
+        std::ptr::from_ref(self.0).cast_mut()
+    }
 }
 
 #[cold]
 #[inline(never)]
-pub fn fail(error: impl Display) -> c_int {
-    let text = CString::new(error.to_string().replace('\0', " ")).unwrap_or_default();
-    // It is gone only while the thread exits.
-    let _ = LAST_ERROR.try_with(|last| last.replace(text));
-    FAILED
-}
-
-/// Runs `call`, and turns its panic into a status.
-#[inline(always)]
-pub fn without_panic(call: impl FnOnce() -> c_int) -> c_int {
-    catch_unwind(AssertUnwindSafe(call))
-        .unwrap_or_else(|_| fail("an internal error, whose cause is on stderr"))
-}
-
-pub struct Endpoint(pub Driver<Engine>);
-
-impl Endpoint {
-    /// Uses the engine, and turns an error or a panic into a status.
-    ///
-    /// # Safety
-    /// Unless it was opened for threads, no other call on this endpoint is under way.
-    #[inline(always)]
-    pub unsafe fn with(&self, call: impl FnOnce(&mut Engine) -> Result<c_int>) -> c_int {
-        without_panic(
-            #[inline(always)]
-            move || {
-                // SAFETY: the caller's promise is passed on.
-                unsafe {
-                    self.0.with(
-                        #[inline(always)]
-                        move |engine| match engine.is_open() {
-                            true => call(engine).unwrap_or_else(fail),
-                            false => fail(&Error::Closed),
-                        },
-                    )
-                }
-            },
-        )
-    }
+fn closed() -> Failed {
+    Error::Closed.into()
 }
