@@ -58,7 +58,8 @@ static int finalize(void) {
 
 static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mpi_threads) {
     *priority = PRIORITY;
-    if (tagwire_open(progress_threads || mpi_threads, &tw_endpoint) != TAGWIRE_OK) {
+    uint64_t flags = progress_threads || mpi_threads ? TAGWIRE_THREADS : 0;
+    if (tagwire_open(TAGWIRE_ARGS(tagwire_options, .flags = flags), &tw_endpoint) != TAGWIRE_OK) {
         tw_report_failure();
         return NULL;
     }

@@ -8,14 +8,14 @@ static int look(int rank, int tag, ompi_communicator_t *comm, int *found, ompi_m
                 ompi_status_public_t *status) {
     tw_pattern pattern;
     tagwire_found seen;
-    size_t claim;
+    uint64_t claim;
     *found = false;
     if (message) *message = MPI_MESSAGE_NULL;
     int error = tw_make_pattern(comm, rank, tag, &pattern);
     if (error != MPI_SUCCESS) return error;
-    tagwire_status result = tagwire_probe(tw_endpoint, pattern.source, pattern.bits, pattern.ignore,
-                                          &seen, message ? &claim : NULL);
-    if (result == TAGWIRE_FAILED) return tw_report_failure();
+    tagwire_status result = tagwire_iprobe(tw_endpoint, pattern.source, pattern.bits, pattern.ignore,
+                                           &seen, message ? &claim : NULL);
+    if (result < 0) return tw_report_failure();
     if (result == TAGWIRE_PENDING) return MPI_SUCCESS;
 
     *found = true;

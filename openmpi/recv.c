@@ -3,7 +3,10 @@
 
 static inline int prepare(tw_operation *operation, tw_buffer buffer, tagwire_recv_args *args) {
     operation->capacity = tw_size(buffer);
-    *args = (tagwire_recv_args){tw_start(buffer), operation->capacity, NULL, (uintptr_t)operation};
+    *args = (tagwire_recv_args){.size = sizeof *args,
+                                .data = tw_start(buffer),
+                                .capacity = operation->capacity,
+                                .token = (uintptr_t)operation};
     if (OPAL_LIKELY(tw_is_contiguous(buffer))) return MPI_SUCCESS;
     args->data = operation->packer = tw_packer_new(buffer, false);
     args->unpack = tw_unpack;
@@ -21,8 +24,8 @@ static inline __attribute__((always_inline)) int start(tw_operation *operation, 
         (*ticket = tagwire_post(tw_endpoint, pattern.source, pattern.bits, args.data, args.capacity,
                                 args.token)))
         return MPI_SUCCESS;
-    if (tagwire_recv(tw_endpoint, pattern.source, pattern.bits, pattern.ignore, &args, ticket))
-        tw_end(operation, tw_report_failure());
+    args.source = pattern.source, args.bits = pattern.bits, args.ignore = pattern.ignore;
+    if (tagwire_start_recv(tw_endpoint, &args, ticket)) tw_end(operation, tw_report_failure());
     return MPI_SUCCESS;
 }
 
@@ -34,8 +37,8 @@ static int start_claimed(tw_operation *operation, tw_buffer buffer, ompi_message
     tagwire_recv_args args;
     int error = prepare(operation, buffer, &args);
     if (error != MPI_SUCCESS) return error;
-    if (tagwire_recv_claimed(tw_endpoint, (size_t)(*message)->req_ptr, &args))
-        tw_end(operation, tw_report_failure());
+    args.claim = (uintptr_t)(*message)->req_ptr;
+    if (tagwire_start_recv(tw_endpoint, &args, NULL)) tw_end(operation, tw_report_failure());
     OBJ_RELEASE((*message)->comm);
     ompi_message_return(*message);
     *message = MPI_MESSAGE_NULL;
@@ -96,9 +99,13 @@ static __attribute__((noinline)) int start_plain(tw_request *request) {
         request->references = 1;
         return MPI_SUCCESS;
     }
-    tagwire_recv_args args = {it->data, request->operation.capacity, NULL,
-                              (uintptr_t)&request->operation};
-    if (tagwire_recv(tw_endpoint, it->source, it->bits, 0, &args, &request->ticket))
+    tagwire_recv_args args = {.size = sizeof args,
+                              .data = it->data,
+                              .capacity = request->operation.capacity,
+                              .bits = it->bits,
+                              .source = it->source,
+                              .token = (uintptr_t)&request->operation};
+    if (tagwire_start_recv(tw_endpoint, &args, &request->ticket))
         tw_end(&request->operation, tw_report_failure());
     return MPI_SUCCESS;
 }

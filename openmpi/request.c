@@ -52,9 +52,8 @@ int tw_request_free(ompi_request_t **handle) {
 /* A send is never cancelled, which MPI allows. */
 static int cancel_request(ompi_request_t *request, int unused) {
     (void)unused;
-    if (tagwire_cancel(tw_endpoint, ((tw_request *)request)->ticket) != TAGWIRE_OK)
-        return tw_report_failure();
-    return OMPI_SUCCESS;
+    tagwire_status status = tagwire_cancel(tw_endpoint, ((tw_request *)request)->ticket);
+    return status == TAGWIRE_OK || status == TAGWIRE_ERR_STALE ? OMPI_SUCCESS : tw_report_failure();
 }
 
 static tw_request *make_request(void) {

@@ -15,13 +15,14 @@ static inline __attribute__((always_inline)) bool send_by(sender *send, const tw
 
 static int start_unbuffered(tw_operation *operation, const tw_call *call) {
     tagwire_send_args args = {
+        .size = sizeof args,
         .data = tw_start(call->buffer),
         .len = tw_size(call->buffer),
         .token = (uintptr_t)operation,
         .bits = tw_bits(call->comm, call->tag),
         .word = (uint32_t)call->comm->c_my_rank,
-        .synchronous = call->mode == MCA_PML_BASE_SEND_SYNCHRONOUS,
-        .awaited = operation->waiter != NULL,
+        .flags = (call->mode == MCA_PML_BASE_SEND_SYNCHRONOUS ? TAGWIRE_SYNCHRONOUS : 0) |
+                 (operation->waiter ? TAGWIRE_AWAITED : 0),
     };
     int error = tw_peer(call->comm, call->rank, &args.peer);
     if (error != MPI_SUCCESS) return error;
@@ -31,9 +32,9 @@ static int start_unbuffered(tw_operation *operation, const tw_call *call) {
         args.pack = tw_pack;
     }
     tagwire_completion completion;
-    tagwire_status status = tagwire_send(tw_endpoint, &args, &completion);
+    tagwire_status status = tagwire_start_send(tw_endpoint, &args, &completion);
     if (status == TAGWIRE_OK) tw_complete(&completion);
-    if (status == TAGWIRE_FAILED) tw_end(operation, tw_report_failure());
+    if (status < 0) tw_end(operation, tw_report_failure());
     return MPI_SUCCESS;
 }
 

@@ -5,8 +5,10 @@
 
 #include "tagwire.h"
 
-/* The commonest cases of tagwire_send_now and tagwire_recv, in half the instructions. In any other
- * they do nothing, and return false or 0. tagwire_post returns the ticket. */
+#include <stdbool.h>
+
+/* The commonest cases of tagwire_send_now and tagwire_start_recv, in half the instructions. In any
+ * other they do nothing, and return false or 0. tagwire_post returns the ticket. */
 bool tagwire_send_short(tagwire_endpoint *endpoint, uint32_t peer, uint64_t bits, uint32_t word,
                         const void *data, size_t len);
 uint64_t tagwire_post(tagwire_endpoint *endpoint, uint32_t source, uint64_t bits, void *data,

@@ -35,7 +35,7 @@ static __attribute__((noinline)) void turn_others(void) {
  * put off through the first few pauses, which on a crowded core are all that a wait takes. */
 static inline bool begin_turn(tw_waiter *waiter) {
     tagwire_sleep sleep = has_windows() ? TAGWIRE_SLEEP_NEVER : TAGWIRE_SLEEP_BRIEFLY;
-    bool paused = waiter->polled && tagwire_idle(tw_endpoint, &waiter->library, sleep);
+    bool paused = waiter->polled && tagwire_idle(tw_endpoint, &waiter->library, sleep) > 0;
     waiter->polled = true;
     waiter->pauses += paused;
     return paused && (waiter->pauses > QUICK_PAUSES || waiter->pauses % 8 == 0);
