@@ -84,6 +84,7 @@ component: mpi-packages
 		-Wl,--exclude-libs,ALL -Wl,--gc-sections $(LDFLAGS) -pthread -ldl -lm
 
 define install-under
+$(call install-library,$(1))
 install -D -m 755 "$(RELEASE)/tagwire" "$(1)/bin/tagwire"
 install -D -m 644 "$(COMPONENT)" "$(1)/lib/openmpi/mca_pml_tagwire.so"
 endef
@@ -169,3 +170,5 @@ test-packages:
 
 clean:
 	$(CARGO) clean
+
+include capi/library.mk
