@@ -1,6 +1,8 @@
 //! Runs the C program in `directed/` on both layers. Passing on ob1 shows that the cases are
 //! sound MPI.
 
+mod library;
+
 use tagwire_mpi_tests::{Job, Layer, Traffic};
 
 const PROGRAM: &str = env!("DIRECTED_PROGRAM");

@@ -6,6 +6,8 @@ pub mod guest;
 mod netpipe;
 #[path = "workloads/programs.rs"]
 mod programs;
+#[path = "library/staged.rs"]
+mod staged;
 
 use std::{env, fs, path::Path, process::Command};
 
@@ -19,7 +21,7 @@ use crate::{
 /// The guest is an emulator, so all is shorter than on the host.
 const ROUNDS: u64 = 20;
 const NETPIPE: Netpipe = Netpipe { power: 21, repeats: 2 };
-/// Names the folder in which the host has left ob1's transcripts.
+/// Names the folder in which the host has left ob1's transcripts and the C library's tests.
 const REFERENCES: &str = "MPI_TEST_REFERENCES";
 const RC: (&str, &str) = ("TAGWIRE_TRANSPORTS", "rc");
 const UD: (&str, &str) = ("TAGWIRE_TRANSPORTS", "ud");
@@ -34,6 +36,7 @@ fn mpi_programs_work_on_soft_roce() {
         fs::write(references.path().join(program.ranks.to_string()), transcripts.join("\0"))
             .unwrap();
     }
+    staged::build_cases(references.path());
     guest::run_with(
         &[
             format!("MPI_TEST_ROUNDS={rounds}"),
@@ -48,6 +51,7 @@ fn mpi_programs_work_on_soft_roce() {
             "a_spawned_job_talks_to_its_parent_over_rc",
             "six_ranks_run_all_to_all_with_two_connections_each",
             "ud_is_exact_between_two_devices_under_loss",
+            "a_group_carries_messages_between_two_devices_in_c",
         ],
     );
 }
@@ -136,6 +140,23 @@ fn six_ranks_run_all_to_all_with_two_connections_each() {
         // With UD to fall back on, peers that are equally busy do not displace each other.
         assert!(promotions > 0 && (evictions > 0 || transports != RC), "{}", job.log);
     }
+}
+
+#[test]
+#[ignore = "runs in the Soft-RoCE guest"]
+fn a_group_carries_messages_between_two_devices_in_c() {
+    guest::assert_inside();
+    let script = "ip link add end0 mtu 9000 type veth peer name end1 mtu 9000
+        for n in 0 1; do
+            ip addr add 203.0.113.1$n/24 dev end$n
+            echo 1 > /proc/sys/net/ipv4/conf/end$n/accept_local
+            ip link set end$n up
+            rdma link add member$n type rxe netdev end$n
+        done
+        TAGWIRE_TRANSPORTS=rc,ud ./cases members member0 member1
+        rdma link delete member0; rdma link delete member1; ip link del end0";
+    let folder = env::var_os(REFERENCES).expect("the host has built the program");
+    assert_eq!(staged::shell(folder.as_ref(), script), "passed\n");
 }
 
 #[test]
