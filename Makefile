@@ -1,8 +1,11 @@
 # make run                  build, then show latency and bandwidth
 # make test                 every check; each one in CHECKS is also a target
 # make stress-seeds         1,000 small simulated jobs on a bad fabric; make test runs 42
-# make install PREFIX=DIR   the program and the Open MPI component; honours DESTDIR
+# make install PREFIX=DIR   the program, the libraries, completions and the manual; honours DESTDIR
+# make dist                 the same as a tarball in target/dist, to unpack anywhere
 # make stage                the same under target/stage, where the MPI tests look for it
+# make check-install        every way of installing, from a fresh clone; make test tries the quick ones
+# make hardware-check       the conformance suites and benchmarks on this host's RDMA adapter
 # make compare ARGS=...     shared memory against the other MPI libraries that are installed
 # make sweep ARGS=...       the same for every size up to 16 MiB, with plots under target/
 # make compare-udp          udp against ob1 over TCP, between two network namespaces
@@ -12,6 +15,8 @@
 # Each installs the Debian or Ubuntu packages that it lacks.
 
 PREFIX ?= /usr/local
+# Only some shells expand the ~ of PREFIX=~/.local.
+override PREFIX := $(patsubst ~/%,$(HOME)/%,$(PREFIX))
 CARGO ?= cargo
 CFLAGS ?= -O2
 # Debian's plain mpicc may be MPICH's. The build scripts of the MPI tests read this too.
@@ -30,16 +35,20 @@ MPI_PACKAGES := libopenmpi-dev openmpi-bin
 GUEST_PACKAGES := $(if $(filter x86_64,$(shell uname -m)),\
 	busybox-static cpio ibverbs-providers iproute2 kmod qemu-system-x86 xz-utils)
 TEST_PACKAGES := hpcc libclang-dev libibverbs-dev libjemalloc2 libpmix-dev librdmacm-dev mpich \
-	iproute2 netpipe-openmpi nftables pkg-config python3-venv shellcheck valgrind $(GUEST_PACKAGES)
+	iproute2 netpipe-openmpi nftables pkg-config python3-mpi4py python3-venv shellcheck valgrind \
+	$(GUEST_PACKAGES)
 
 STATIC_CHECKS := check-format check-shell check-python check-c check-clippy check-doc
-CHECKS := $(STATIC_CHECKS) test-rust test-valgrind test-mpi
+CHECKS := $(STATIC_CHECKS) test-rust test-valgrind test-mpi test-install
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 LINT := $(TARGET)/lint
 RELEASE := $(TARGET)/release
 COMPONENT := $(RELEASE)/mca_pml_tagwire.so
 PYTHON := benches/yardstick/compare benches/yardstick/plot
+PYTHON_TESTS := tests/mpi/tests/workloads/objects.py
+DIST_DIR ?= $(TARGET)/dist
+DIST = $(shell "$(RELEASE)/tagwire" --version | tr ' ' -)-$(shell uname -m)-linux
 WARNINGS := -Wall -Wextra -Werror
 # As system headers, because Open MPI's internal ones don't pass WARNINGS.
 MPI_CFLAGS = $(patsubst -I%,-isystem %,$(shell $(MPICC) --showme:compile))
@@ -55,12 +64,12 @@ MEMCHECK := TAGWIRE_TRANSPORTS=shm $(LIMITED) $(CARGO) test --locked --workspace
 	--exclude tagwire-mpi-tests --config "target.'cfg(unix)'.runner = '$(VALGRIND)'"
 
 .PHONY: all run test stress-seeds compare sweep compare-udp bench-softroce install stage program
-.PHONY: count-instructions component clean $(CHECKS)
-.PHONY: build-mpi-tests build-packages mpi-packages test-packages
+.PHONY: count-instructions component dist check-install hardware-check clean $(CHECKS)
+.PHONY: completions build-mpi-tests build-packages mpi-packages test-packages
 # cargo is parallel already, and apt takes one caller at a time.
 .NOTPARALLEL:
 
-all: program component
+all: program component completions
 
 run: program
 	"$(RELEASE)/tagwire" bench latency
@@ -72,20 +81,31 @@ test: $(STATIC_CHECKS)
 	nice -n 19 $(MAKE) stage >"$(TARGET)/stage.log" 2>&1 & build=$$!; \
 		$(MAKE) test-rust; status=$$?; \
 		wait $$build || status=1; cat "$(TARGET)/stage.log"; exit $$status
-	$(MAKE) test-valgrind test-mpi
+	$(MAKE) test-valgrind test-mpi test-install
 
 program: build-packages
 	$(CARGO) build --locked --release -p tagwire-cli
+
+completions: program
+	for shell in bash zsh fish; do \
+		"$(RELEASE)/tagwire" completions $$shell >"$(RELEASE)/tagwire.$$shell" || exit; done
 
 # No MPI link flags: the process that loads the component has Open MPI's symbols already.
 component: mpi-packages
 	$(CARGO) build --locked --release -p tagwire-capi
 	$(CC) $(COMPONENT_CFLAGS) -shared -o "$(COMPONENT)" openmpi/*.c "$(RELEASE)/libtagwire_capi.a" \
 		-Wl,--exclude-libs,ALL -Wl,--gc-sections $(LDFLAGS) -pthread -ldl -lm
+	$(MPICC) --showme:version 2>&1 | sed -n 's/.*Open MPI \([^ ]*\).*/\1/p' >"$(RELEASE)/openmpi-version"
 
 define install-under
 install -D -m 755 "$(RELEASE)/tagwire" "$(1)/bin/tagwire"
 install -D -m 644 "$(COMPONENT)" "$(1)/lib/openmpi/mca_pml_tagwire.so"
+install -D -m 644 -t "$(1)/share/tagwire" "$(RELEASE)/openmpi-version"
+install -D -m 644 "$(RELEASE)/tagwire.bash" "$(1)/share/bash-completion/completions/tagwire"
+install -D -m 644 "$(RELEASE)/tagwire.zsh" "$(1)/share/zsh/site-functions/_tagwire"
+install -D -m 644 -t "$(1)/share/fish/vendor_completions.d" "$(RELEASE)/tagwire.fish"
+install -D -m 644 -t "$(1)/share/doc/tagwire" README.md LICENSE-APACHE LICENSE-MIT
+install -D -m 644 -t "$(1)/share/doc/tagwire/docs" docs/*.md docs/*.svg
 endef
 
 install: all
@@ -94,6 +114,27 @@ install: all
 stage: all
 	$(call install-under,$(TARGET)/stage)
 
+dist: all
+	rm -rf "$(DIST_DIR)/$(DIST)"
+	$(MAKE) --old-file=all install DESTDIR= PREFIX="$(DIST_DIR)/$(DIST)"
+	tar -czf "$(DIST_DIR)/$(DIST).tar.gz" --owner=0 --group=0 -C "$(DIST_DIR)" "$(DIST)"
+	rm -r "$(DIST_DIR)/$(DIST)"
+	@echo "made $(DIST_DIR)/$(DIST).tar.gz"
+
+check-install: mpi-packages
+	@scripts/install-packages git
+	$(LIMITED) scripts/check-install
+
+test-install: mpi-packages
+	$(LIMITED) scripts/check-install --built
+
+# It installs no driver: a host with an adapter has its own, perhaps not the distribution's.
+hardware-check: program
+	built=$$($(CARGO) test --locked -p tagwire-cli --test hardware --no-run \
+		--message-format=json-render-diagnostics) && \
+	suites=$$(printf '%s\n' "$$built" | sed -n 's/.*"executable":"\([^"]*hardware-[^"/]*\)".*/\1/p') && \
+	scripts/hardware-check "$(RELEASE)/tagwire" "$$suites" "$(TARGET)/hardware-check"
+
 check-format: test-packages
 	$(LIMITED) $(CARGO) fmt --all --check
 
@@ -101,7 +142,7 @@ check-shell: test-packages
 	$(LIMITED) shellcheck .ci/run scripts/* benches/compare-softroce
 
 check-python: test-packages $(LINT)/bin/mypy
-	$(LIMITED) "$(LINT)/bin/ruff" check --no-cache $(PYTHON)
+	$(LIMITED) "$(LINT)/bin/ruff" check --no-cache $(PYTHON) $(PYTHON_TESTS)
 	$(LIMITED) "$(LINT)/bin/mypy" --strict --scripts-are-modules --cache-dir "$(LINT)/cache" $(PYTHON)
 
 $(LINT)/bin/mypy:
@@ -113,7 +154,7 @@ check-c: test-packages
 		benches/yardstick/*.c
 
 check-clippy: test-packages
-	$(LIMITED) $(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	$(LIMITED) $(CARGO) clippy --locked --workspace --all-targets --test hardware -- -D warnings
 
 check-doc: test-packages
 	RUSTDOCFLAGS="-D warnings" $(LIMITED) $(CARGO) doc --locked --workspace --no-deps

@@ -1,14 +1,18 @@
 //! `tagwire mpirun`: becomes Open MPI's `mpirun`, with tagwire's component selected.
+//!
+//! The component is in the installation that this program is in, wherever that has been moved.
 
-use std::env;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
+use std::{env, fs};
 
 use crate::Result;
 
 const COMPONENT: &str = "mca_pml_tagwire.so";
+/// Where `make install` notes the release of Open MPI that it built the component for.
+const BUILT_FOR: &str = "share/tagwire/openmpi-version";
 
 /// Run an unmodified MPI program over tagwire, with Open MPI's mpirun.
 ///
@@ -22,8 +26,11 @@ pub struct Args {
 }
 
 pub fn main() -> Result<ExitCode> {
-    let mpirun = find_mpirun()?;
-    let mut search_path = component_directory()?.into_os_string();
+    let (mpirun, release) = find_mpirun()?;
+    let program = env::current_exe()?;
+    let prefix = program.ancestors().nth(2).unwrap_or("/".as_ref());
+    let mut search_path = component_directory(prefix)?.into_os_string();
+    check_release(prefix, mpirun, &release)?;
     search_path.push(":");
     // Open MPI expands these two words to the directories that it searches by default.
     search_path.push(
@@ -50,29 +57,50 @@ pub fn main() -> Result<ExitCode> {
 }
 
 /// `mpirun` may belong to another MPI; Debian then keeps Open MPI's under a longer name.
-fn find_mpirun() -> Result<&'static str> {
-    let is_open_mpi = |name: &&str| {
-        Command::new(name).arg("--version").output().is_ok_and(|output| {
-            let version = String::from_utf8_lossy(&output.stdout);
-            version.contains("Open MPI") || version.contains("OpenRTE")
-        })
+/// Gives the name and the release.
+fn find_mpirun() -> Result<(&'static str, String)> {
+    let open_mpi = |name| {
+        let output = Command::new(name).arg("--version").output().ok()?;
+        let text = String::from_utf8_lossy(&output.stdout);
+        let (_, rest) = text.split_once("(Open MPI)").or_else(|| text.split_once("(OpenRTE)"))?;
+        Some((name, rest.split_whitespace().next()?.to_owned()))
     };
-    ["mpirun", "mpirun.openmpi"].into_iter().find(is_open_mpi).ok_or_else(|| {
+    ["mpirun", "mpirun.openmpi"].into_iter().find_map(open_mpi).ok_or_else(|| {
         "found no Open MPI `mpirun` or `mpirun.openmpi` on PATH; install Open MPI \
          (Debian and Ubuntu: apt install openmpi-bin) or add its bin directory to PATH"
             .into()
     })
 }
 
-fn component_directory() -> Result<PathBuf> {
-    let program = env::current_exe()?;
-    let prefix = program.ancestors().nth(2).unwrap_or("/".as_ref());
+/// Open MPI keeps its interface for components only within a series, such as 4.1. Given one of
+/// another, it crashes or says that it found none.
+fn check_release(prefix: &Path, mpirun: &str, release: &str) -> Result<()> {
+    // A component that was put in place by hand has no note, and is Open MPI's to judge.
+    let Ok(note) = fs::read_to_string(prefix.join(BUILT_FOR)) else { return Ok(()) };
+    let series = |release: &str| release.split('.').take(2).collect::<Vec<_>>().join(".");
+    let (built_for, wanted) = (note.trim(), series(note.trim()));
+    if series(release) == wanted {
+        return Ok(());
+    }
+    let otherwise = match release.starts_with("4.") {
+        true => ", or build the component again with `make install MPICC=` and this one's mpicc",
+        false => " and build your program with its mpicc; tagwire has no component for this one",
+    };
+    Err(format!(
+        "the component was built for Open MPI {built_for}, but `{mpirun}` is Open MPI {release}; \
+         put the bin directory of Open MPI {wanted} first on PATH{otherwise}"
+    )
+    .into())
+}
+
+fn component_directory(prefix: &Path) -> Result<PathBuf> {
     let directory = prefix.join("lib/openmpi");
     let shown = directory.display();
     if !directory.join(COMPONENT).is_file() {
         return Err(format!(
             "the Open MPI component {shown}/{COMPONENT} is missing; run \
-             `make install PREFIX=DIR` in tagwire's source tree, then use DIR/bin/tagwire"
+             `make install PREFIX=DIR` in tagwire's source tree, then use DIR/bin/tagwire \
+             (`cargo install` builds no component)"
         )
         .into());
     }

@@ -11,7 +11,7 @@ use tagwire::{ANY_SOURCE, ANY_TAG, Context, Peer, Request};
 use super::Rounds;
 use super::payload::Message;
 use super::team::Team;
-use crate::Result;
+use crate::{Result, parse};
 
 const MAX_DEPTH: usize = 1 << 20;
 const SIZE: usize = 8;
@@ -19,10 +19,10 @@ const SIZE: usize = 8;
 #[derive(Clone, Copy, clap::Args)]
 pub struct Options {
     /// The queue to fill
-    #[arg(long, ignore_case = true, default_value = "posted")]
+    #[arg(long, default_value = "posted", value_parser = parse::word::<Queue>())]
     pub queue: Queue,
     /// What the receives leave open
-    #[arg(long, ignore_case = true, default_value = "none")]
+    #[arg(long, default_value = "none", value_parser = parse::word::<Wildcard>())]
     pub wildcard: Wildcard,
 }
 

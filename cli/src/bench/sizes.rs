@@ -1,4 +1,4 @@
-//! The `--sizes` list. K, M and G are powers of 1024, with or without `B` or `iB`.
+//! The `--sizes` list. K, M and G are powers of 1024, spelled as in the settings.
 
 use std::iter::successors;
 use std::str::FromStr;
@@ -28,20 +28,26 @@ impl FromStr for Sizes {
 
 fn size(text: &str) -> Result<usize, String> {
     let text = text.trim();
-    let unit = text.trim_start_matches(|c: char| c.is_ascii_digit());
-    let digits = &text[..text.len() - unit.len()];
+    let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let number = &text[..text.len() - unit.len()];
+    if let [b'0', b'0'..=b'9', ..] = number.as_bytes() {
+        return Err(format!(
+            "`{text}` starts with a zero; commas separate sizes, so write 1024, not 1,024"
+        ));
+    }
     let shift = match unit.trim().to_ascii_lowercase().as_str() {
-        "" | "b" => Some(0),
-        "k" | "kb" | "kib" => Some(10),
-        "m" | "mb" | "mib" => Some(20),
-        "g" | "gb" | "gib" => Some(30),
+        // Without a unit, "1.024" is more likely a thousands separator than a part of a byte.
+        "" | "b" if !number.contains('.') => Some(0),
+        "k" | "kb" | "ki" | "kib" => Some(10),
+        "m" | "mb" | "mi" | "mib" => Some(20),
+        "g" | "gb" | "gi" | "gib" => Some(30),
         _ => None,
     };
-    let Some(shift) = shift.filter(|_| !digits.is_empty()) else {
+    let Some((number, shift)) = number.parse::<f64>().ok().zip(shift) else {
         return Err(format!("`{text}` is not a size; write a list such as 1,8,4K,1MiB or 1:4M"));
     };
-    let count = digits.parse::<usize>().ok().filter(|&count| count <= MAX_SIZE >> shift);
-    count.map(|count| count << shift).ok_or_else(|| format!("`{text}` is over the limit of 16G"))
+    let bytes = Some((number * f64::from(1 << shift)) as usize).filter(|&bytes| bytes <= MAX_SIZE);
+    bytes.ok_or_else(|| format!("`{text}` is over the limit of 16G"))
 }
 
 #[cfg(test)]
@@ -50,18 +56,19 @@ mod tests {
 
     #[test]
     fn reads_lists_and_ranges_in_any_case_and_spacing() {
-        let Sizes(sizes) = " 8, 4k ,1 MiB,0 : 4,3:20,16GB".parse().unwrap();
-        assert_eq!(sizes, [8, 4096, 1 << 20, 0, 1, 2, 4, 3, 6, 12, 16 << 30]);
+        let Sizes(sizes) = " 8, 4k ,1 MiB,0 : 4,3:20,16GB,1.5Ki".parse().unwrap();
+        assert_eq!(sizes, [8, 4096, 1 << 20, 0, 1, 2, 4, 3, 6, 12, 16 << 30, 1536]);
     }
 
     #[test]
     fn refuses_what_is_not_a_size_in_range() {
-        for bad in ["", "1,,2", "K", "1 8", "-1", "1.5K", "4X", "1:", "1:2:4", "é"] {
+        for bad in ["", "1,,2", "K", "1 8", "-1", "1.024", ".K", "4X", "1:", "1:2:4", "é"] {
             assert!(bad.parse::<Sizes>().unwrap_err().contains("not a size"), "{bad}");
         }
         for huge in ["17G", "99999999999999999999999"] {
             assert!(huge.parse::<Sizes>().unwrap_err().contains("limit"), "{huge}");
         }
+        assert!("1,024".parse::<Sizes>().unwrap_err().contains("write 1024"));
         assert!("8:4".parse::<Sizes>().unwrap_err().contains("smaller end"));
     }
 }

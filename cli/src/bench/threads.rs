@@ -13,13 +13,6 @@ use crate::Result;
 
 type Team<'a> = super::team::Team<'a, ManyThreads>;
 
-const MOST: u32 = 256;
-
-pub fn parse(text: &str) -> std::result::Result<u32, String> {
-    let count = text.trim().parse().ok().filter(|count| (1..=MOST).contains(count));
-    count.ok_or_else(|| format!("give a whole number from 1 to {MOST}"))
-}
-
 /// One-way time in seconds, from the leader's one thread to each of its partner's in turn.
 pub fn latency(
     team: &Team,

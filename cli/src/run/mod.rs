@@ -22,9 +22,9 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, fork};
 
-pub use self::bind::Bind;
+use self::bind::Bind;
 use self::signals::{Event, Signals};
-use crate::Result;
+use crate::{Result, parse};
 
 const MAX_RANKS: usize = 1024;
 
@@ -37,18 +37,28 @@ const MAX_RANKS: usize = 1024;
 pub struct Args {
     /// How many ranks to start, from 1 to 1024
     #[arg(short = 'n', long, value_name = "N", value_parser = parse_ranks)]
-    pub ranks: usize,
+    ranks: usize,
     /// Where ranks may run [default: core if there are enough cores, else none]
-    #[arg(long, ignore_case = true)]
-    pub bind: Option<Bind>,
+    #[arg(long, value_parser = parse::word::<Bind>())]
+    bind: Option<Bind>,
     /// The program and its arguments
     #[arg(value_name = "PROG", required = true, trailing_var_arg = true)]
-    pub command: Vec<OsString>,
+    #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
 }
 
 pub fn parse_ranks(text: &str) -> std::result::Result<usize, String> {
-    let ranks = text.trim().parse().ok().filter(|ranks| (1..=MAX_RANKS).contains(ranks));
-    ranks.ok_or_else(|| format!("a job has from 1 to {MAX_RANKS} ranks"))
+    parse::count(1..=MAX_RANKS)(text).map_err(|_| format!("a job has from 1 to {MAX_RANKS} ranks"))
+}
+
+/// Refuses a command's own `--ranks`, if a launcher has started another number.
+pub fn check_launched(asked: Option<usize>, started: usize) -> Result<()> {
+    match asked.filter(|&asked| asked != started) {
+        Some(asked) => {
+            Err(format!("-n is {asked}, but the launcher started {started}; drop -n").into())
+        }
+        None => Ok(()),
+    }
 }
 
 /// Starts a job whose ranks run this process's own command line.

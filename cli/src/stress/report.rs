@@ -1,4 +1,4 @@
-//! What a run found, as text and as JSON.
+//! What a run found, as text, JSON and charts.
 
 use std::fmt::{Display, Write};
 use std::time::Duration;
@@ -10,6 +10,7 @@ use tagwire::Settings;
 use super::plan::Plan;
 use super::simulation::Cluster;
 use super::tally::Tally;
+use crate::plot::{Chart, Scale};
 
 /// What the model takes a queue pair to cost. No adapter was measured for it.
 const QUEUE_PAIR_BYTES: u64 = 20 << 10;
@@ -126,6 +127,21 @@ impl Report {
             "{pattern} on {ranks} {kind} ranks: transports {transports}, \
              at most {max_connections} connections, seed {seed}"
         )
+    }
+
+    /// The course of a simulation.
+    pub fn charts(&self) -> [Chart; 2] {
+        let samples = self.model.iter().flat_map(|model| &model.samples);
+        let line = |name, value: fn(&Sample) -> f64| {
+            (name, samples.clone().map(|it| (it.time.as_secs_f64() * 1e3, value(it))).collect())
+        };
+        let x = ("simulated time (ms)", Scale::Linear);
+        let chart = |y, lines| Chart { x, y: (y, Scale::Linear), lines };
+        let most = line("most", |it| it.most_connections.into());
+        [
+            chart("messages received", vec![line("all ranks", |it| it.messages as f64)]),
+            chart("connections per rank", vec![most, line("mean", |it| it.mean_connections)]),
+        ]
     }
 
     pub fn text(&self) -> String {

@@ -5,10 +5,10 @@ use std::fmt::Write;
 use indicatif::ProgressBar;
 use tagwire::Settings;
 
-use super::plot::{self, Chart};
 use super::report::{ASSUMPTIONS, Report};
 use super::{Args, MAX_RANKS, simulation};
 use crate::Result;
+use crate::plot::{Chart, Scale};
 
 const SMALLEST: u32 = 16;
 /// A name, the transports, and whether the cap applies.
@@ -77,16 +77,19 @@ impl Scaling {
         text + &format!("\nSimulated: {ASSUMPTIONS}.\n")
     }
 
-    pub fn plot(&self) -> Result<String> {
+    pub fn title(&self) -> String {
+        format!("Simulated {}: what a rank holds, by job size", self.0[0].1[0].pattern)
+    }
+
+    pub fn charts(&self) -> [Chart; 2] {
         let chart = |y, value: fn(&Report) -> u64| {
             let point = |report: &Report| (f64::from(report.ranks), value(report) as f64);
             let lines = self.0.iter().map(|(name, it)| (*name, it.iter().map(point).collect()));
-            Chart { x: "ranks", y, logarithmic: true, lines: lines.collect() }
+            Chart { x: ("ranks", Scale::Doubling), y: (y, Scale::Doubling), lines: lines.collect() }
         };
         let pairs = chart("queue pairs per rank", Report::queue_pairs);
         let memory = chart("memory per rank (KiB)", |report| kibibytes(report).iter().sum());
-        let pattern = &self.0[0].1[0].pattern;
-        plot::svg(&format!("Simulated {pattern}: what a rank holds, by job size"), [pairs, memory])
+        [pairs, memory]
     }
 }
 

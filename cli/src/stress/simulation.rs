@@ -14,7 +14,8 @@ use tagwire::raw::registration::{Cache, Change, ManualWatcher};
 use tagwire::raw::{Engine, Simulated};
 
 use super::buffers::OnFree;
-use super::heap::{self, NewHeap};
+use super::heap;
+use super::huge_pages::NewHeap;
 use super::plan::Plan;
 use super::rank::{Rank, World};
 use super::report::{Model, Report, Sample};

@@ -1,4 +1,4 @@
-//! `tagwire bench`: its tables and JSON, its validation, and what it refuses.
+//! `tagwire bench`: its tables, JSON and plots, its validation, and what it refuses.
 
 use serde_json::Value;
 
@@ -104,6 +104,29 @@ fn json_names_the_threads_and_the_overlap() {
 }
 
 #[test]
+fn a_plot_has_a_chart_for_each_column_and_a_dot_for_each_size_but_zero() {
+    let directory = tempfile::tempdir().unwrap();
+    let file = directory.path().join("plot.svg");
+    for (args, dots, labels) in [
+        ("latency --sizes 0,4K,1", 2, &["Latency (us)", "Size", "1K"][..]),
+        ("latency --sizes 0", 0, &["Latency (us)"]),
+        ("mbw-mr --sizes 8 --json", 2, &["Bandwidth (MB/s)", "Messages/s", "8"]),
+        ("overlap --sizes 1:4", 12, &["Transfer (us)", "Overlap (%)", "Busy send (us)"]),
+        ("matching --sizes 1,1K", 2, &["Time/message (us)", "Depth"]),
+    ] {
+        run(tagwire(&format!("bench {args} --iterations 2 --plot")).arg(&file)).ok();
+        let svg = std::fs::read_to_string(&file).unwrap();
+        assert_eq!(svg.matches("<circle").count(), dots, "{args}");
+        for label in labels {
+            assert!(svg.lines().any(|line| line == *label), "no {label} in {svg}");
+        }
+    }
+    let unwritable = run(&mut tagwire("bench bw --plot /dev/null/plot.svg"));
+    unwritable.fails(1, "cannot write /dev/null/plot.svg");
+    assert_eq!(unwritable.stdout, "");
+}
+
+#[test]
 fn under_a_launcher_it_uses_the_ranks_that_it_is_given() {
     let launched = |ranks: usize, args: &str| {
         run(tagwire(&format!("run -n {ranks}")).arg(TAGWIRE).args(args.split(' ')))
@@ -117,7 +140,12 @@ fn under_a_launcher_it_uses_the_ranks_that_it_is_given() {
 
 #[test]
 fn a_closed_pipe_ends_a_command_quietly() {
-    for args in ["bench bw --sizes 8", "bench latency --sizes 8 --iterations 5 --json", "info"] {
+    for args in [
+        "bench bw --sizes 8",
+        "bench latency --sizes 8 --iterations 5 --json",
+        "info",
+        "completions zsh",
+    ] {
         let (_, writer) = std::io::pipe().unwrap();
         run(tagwire(args).stdout(writer)).ok();
     }
@@ -128,6 +156,7 @@ fn bad_options_are_refused_before_any_rank_starts() {
     for (args, status, complaint) in [
         ("latency --sizes 4X", 2, "`4X` is not a size"),
         ("latency --iterations 0", 2, "from 1 to"),
+        ("latency --plot chart.png", 2, "ends in .svg"),
         ("latency -n 4", 1, "exactly 2 ranks"),
         ("latency-mt --threads 0", 2, "from 1 to 256"),
         ("mbw-mr --threads 257", 2, "from 1 to 256"),

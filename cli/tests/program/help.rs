@@ -1,6 +1,6 @@
-//! What the program says about itself: `--help` and `tagwire info`.
+//! What the program says about itself: `--help`, completions and `tagwire info`.
 
-use crate::support::{run, tagwire};
+use crate::support::{TAGWIRE, command, run, tagwire};
 
 #[test]
 fn every_command_has_help_with_an_example() {
@@ -17,6 +17,24 @@ fn every_command_has_help_with_an_example() {
         seen += 1;
     }
     assert!(seen > 10);
+}
+
+#[test]
+fn bash_completes_commands_options_and_their_words() {
+    let script = r#"eval "$("$0" completions bash)"
+        COMP_WORDS=("$@") COMP_CWORD=$(($# - 1))
+        _tagwire tagwire "${@: -1}" "${@: -2:1}"
+        echo "${COMPREPLY[*]}""#;
+    for (typed, offered) in [
+        ("tagwire be", "bench"),
+        ("tagwire bench lat", "latency latency-mt"),
+        ("tagwire bench bw --pl", "--plot"),
+        ("tagwire stress --pattern r", "ring random"),
+    ] {
+        let output = run(command("bash").args(["-c", script, TAGWIRE]).args(typed.split(' '))).ok();
+        assert_eq!(output.trim_end(), offered);
+    }
+    run(&mut tagwire("completions csh")).fails(2, "bash, elvish, fish, powershell, zsh");
 }
 
 #[test]

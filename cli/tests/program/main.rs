@@ -6,6 +6,7 @@ mod clusters;
 mod examples;
 #[path = "../../../transports/tests/guest/mod.rs"]
 pub mod guest;
+mod hardware_check;
 mod help;
 mod joining;
 mod launcher;

@@ -18,6 +18,8 @@ impl Prefix {
         let prefix = Prefix(TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
         fs::create_dir_all(prefix.path("lib/openmpi")).unwrap();
         fs::write(prefix.path("lib/openmpi/mca_pml_tagwire.so"), "").unwrap();
+        fs::create_dir_all(prefix.path("share/tagwire")).unwrap();
+        fs::write(prefix.path("share/tagwire/openmpi-version"), "4.1.4\n").unwrap();
         prefix.install(TAGWIRE.into(), "tagwire");
         prefix
     }
@@ -88,4 +90,20 @@ fn says_where_a_missing_component_belongs() {
     let component = prefix.path("lib/openmpi/mca_pml_tagwire.so");
     fs::remove_file(&component).unwrap();
     run(&mut prefix.mpirun(&["prog"])).fails(1, &format!("{} is missing", component.display()));
+}
+
+#[test]
+fn refuses_an_open_mpi_of_another_series_and_says_what_to_do() {
+    let prefix = Prefix::new();
+    let under = |release: &str| {
+        prefix.launcher("mpirun", &format!("mpirun (Open MPI) {release}"));
+        run(&mut prefix.mpirun(&["prog"]))
+    };
+    assert_eq!(under("4.1.7a1").status, Some(3));
+    for (release, advice) in [("5.0.11", "no component for this"), ("4.10.1", "install MPICC=")] {
+        let refused = under(release);
+        refused.fails(1, &format!("for Open MPI 4.1.4, but `mpirun` is Open MPI {release}; "));
+        refused.fails(1, "of Open MPI 4.1 first on PATH");
+        refused.fails(1, advice);
+    }
 }

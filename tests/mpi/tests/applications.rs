@@ -1,4 +1,4 @@
-//! Debian's builds of HPC Challenge and NetPIPE pass their own checks, carried by tagwire.
+//! Debian's builds of HPC Challenge, NetPIPE and mpi4py pass their checks, carried by tagwire.
 
 #[path = "workloads/netpipe.rs"]
 mod netpipe;
@@ -89,4 +89,26 @@ fn netpipe_finds_data_intact_on_ob1() {
 #[test]
 fn netpipe_finds_data_intact_on_tagwire() {
     NETPIPE.run_on_tagwire(Job::new(Layer::Tagwire, 2));
+}
+
+/// Debian's Python, whatever comes first on PATH: only that one has Debian's mpi4py.
+fn mpi4py(layer: Layer) -> Finished {
+    let program = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/workloads/objects.py");
+    // Through `-m mpi4py`, an exception in one rank ends the job.
+    let job = Job::new(layer, 3).run(&["/usr/bin/python3", "-m", "mpi4py", program]);
+    for rank in 0..3 {
+        assert!(job.stderr(rank).contains(&format!("rank {rank} of 3 passed")), "{}", job.log);
+    }
+    job
+}
+
+#[test]
+fn mpi4py_passes_objects_and_buffers_on_ob1() {
+    assert_eq!(mpi4py(Layer::Ob1).traffic(0), Traffic::default());
+}
+
+#[test]
+fn mpi4py_passes_objects_and_buffers_on_tagwire() {
+    let job = mpi4py(Layer::Tagwire);
+    (0..3).for_each(|rank| job.traffic(rank).assert_at_least(Traffic::each_way(6, 3 << 20)));
 }

@@ -1,13 +1,13 @@
-//! The values of the options, in any case or spacing.
+//! The values of the commands' options, in any case or spacing.
 
+use std::ffi::OsStr;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use clap::ValueEnum;
-
-use super::plan::Pattern;
+use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser};
+use clap::{Arg, Command, ValueEnum};
 
 pub fn count<T>(range: RangeInclusive<T>) -> impl Fn(&str) -> Result<T, String> + Clone
 where
@@ -28,16 +28,31 @@ pub fn chance(text: &str) -> Result<f64, String> {
     chance.ok_or_else(|| "give a chance from 0 to 1 or from 0% to 100%, such as 0.05 or 5%".into())
 }
 
-pub fn pattern(text: &str) -> Result<Pattern, String> {
-    Pattern::from_str(&text.replace([' ', '\t', '-', '_'], ""), true).map_err(|_| {
-        let values = Pattern::value_variants().iter().filter_map(Pattern::to_possible_value);
-        let names: Vec<_> = values.map(|value| value.get_name().to_owned()).collect();
-        format!("the patterns are {}", names.join(", "))
-    })
-}
-
 pub fn svg_file(text: &str) -> Result<PathBuf, String> {
     let path = PathBuf::from(text);
     let is_svg = path.extension().is_some_and(|it| it.eq_ignore_ascii_case("svg"));
     is_svg.then_some(path).ok_or_else(|| "a plot is SVG, so give a name that ends in .svg".into())
+}
+
+/// One of the words of `E`, which are all letters: `All-to-all` is `alltoall`.
+pub fn word<E: ValueEnum + Send + Sync + 'static>() -> impl TypedValueParser<Value = E> {
+    Word(EnumValueParser::new())
+}
+
+/// Not a closure, because help and completions ask a parser for its words.
+#[derive(Clone)]
+struct Word<E: ValueEnum + Send + Sync + 'static>(EnumValueParser<E>);
+
+impl<E: ValueEnum + Send + Sync + 'static> TypedValueParser for Word<E> {
+    type Value = E;
+
+    fn parse_ref(&self, of: &Command, arg: Option<&Arg>, text: &OsStr) -> Result<E, clap::Error> {
+        let letters = text.to_string_lossy().replace([' ', '\t', '\r', '-', '_'], "");
+        // Clap's own refusal quotes what was typed, and lists the words.
+        E::from_str(&letters, true).or_else(|_| self.0.parse_ref(of, arg, text))
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        self.0.possible_values()
+    }
 }

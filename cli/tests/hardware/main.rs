@@ -1,0 +1,97 @@
+//! The conformance suites of the device layer and of the RDMA transports, on a real adapter.
+//!
+//! `scripts/hardware-check` runs the ignored tests, on the one port that `TAGWIRE_DEVICES` names.
+//! All endpoints are in this process, so their traffic turns round in the adapter.
+
+#[path = "../../../transports/tests/conformance/mod.rs"]
+mod conformance;
+#[path = "../../../transports/tests/device/conformance.rs"]
+#[expect(missing_docs, reason = "public only because this binary uses a part of it")]
+pub mod device;
+#[path = "../../../transports/tests/device/rig.rs"]
+#[expect(missing_docs, reason = "public only because this binary uses a part of it")]
+pub mod rig;
+
+use std::time::Duration;
+
+use tagwire::raw::rdma::{Carrier, Config, Rdma};
+use tagwire::raw::registration::Cache;
+
+/// The device suite gets its device from a module of this name.
+mod guest {
+    use std::env;
+
+    use tagwire::raw::device::verbs::{self, VerbsDevice};
+
+    pub fn open() -> VerbsDevice {
+        let port = env::var("TAGWIRE_DEVICES").expect("TAGWIRE_DEVICES names the port");
+        let (name, number) = port.split_once(':').expect("it is one port, such as mlx5_0:1");
+        let number = number.parse().expect("a port's number");
+        let device = match env::var("TAGWIRE_GID_INDEX").map(|index| index.trim().parse()) {
+            Ok(Ok(index)) => verbs::open_with_gid(name, number, index),
+            _ => verbs::open(name, number),
+        };
+        device.unwrap_or_else(|error| panic!("{port}: {error}"))
+    }
+}
+
+const PIN_BUDGET: usize = 64 << 20;
+const XRC: usize = 1 << Carrier::Xrc as usize;
+const RC: usize = 1 << Carrier::Rc as usize;
+const UD: usize = 1 << Carrier::Ud as usize;
+
+#[derive(Default)]
+struct Adapter<const CARRIERS: usize> {
+    opened: u64,
+}
+
+impl<const CARRIERS: usize> conformance::Rig for Adapter<CARRIERS> {
+    type Transport = Rdma;
+
+    fn open(&mut self, credits: u32) -> (Rdma, Vec<u8>) {
+        self.opened += 1;
+        let carriers = Carrier::ALL.into_iter().filter(|&it| CARRIERS >> it as usize & 1 != 0);
+        let mut config = Config {
+            carriers: carriers.collect(),
+            credits,
+            peer_timeout: Duration::from_secs(4),
+            // The job's key names its XRC domain, which another user of the host must not share.
+            ..Config::new(self.opened, std::process::id().into())
+        };
+        if !CARRIERS.is_power_of_two() {
+            // So that peers move between UD and a connection all the time.
+            (config.max_connections, config.promote_after) = (2, 1);
+        }
+        let (device, pins) = (Box::new(guest::open()), Box::new(Cache::new(PIN_BUDGET)));
+        let rdma = Rdma::open(device, pins, config).unwrap_or_else(|error| panic!("{error}"));
+        let address = rdma.address().to_vec();
+        (rdma, address)
+    }
+
+    fn step(&mut self, _: bool) {
+        // A device in software works in kernel threads, which need the processor.
+        std::thread::yield_now();
+    }
+
+    fn kill(&mut self, transport: Rdma) {
+        transport.abort();
+    }
+}
+
+/// A module for each, with a name that is the end of no other's: the script selects by it.
+macro_rules! suites {
+    ($($name:ident: $carriers:expr;)*) => {$(
+        mod $name {
+            use super::*;
+            crate::conformance!(Adapter<{ $carriers }>, ignore = "needs an RDMA adapter");
+        }
+    )*};
+}
+
+suites! {
+    on_ud: UD;
+    on_rc: RC;
+    on_xrc: XRC;
+    on_rc_ud: RC | UD;
+    on_xrc_ud: XRC | UD;
+}
