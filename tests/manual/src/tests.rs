@@ -85,6 +85,7 @@ fn every_message_in_troubleshooting_is_in_the_source() {
     // A string goes on after a backslash at the end of a line.
     let source: String = source.split("\\\n").map(str::trim_start).collect();
     let page = read("docs/troubleshooting.md");
+    let (_introduction, page) = page.split_once("\n## ").unwrap();
     let rows = page.lines().filter_map(|line| line.strip_prefix("| `")?.split_once("` |"));
     let parts: Vec<_> = rows.flat_map(|(message, _)| message.split('…')).map(str::trim).collect();
     assert!(parts.len() > 20, "{parts:#?}");
