@@ -13,7 +13,7 @@ impl FromStr for Sizes {
 
     fn from_str(list: &str) -> Result<Sizes, String> {
         let mut sizes = Vec::new();
-        for item in list.split(',') {
+        for item in list.trim().trim_end_matches(',').split(',') {
             let (first, last) = item.split_once(':').unwrap_or((item, item));
             let (first, last) = (size(first)?, size(last)?);
             if first > last {
@@ -56,7 +56,7 @@ mod tests {
 
     #[test]
     fn reads_lists_and_ranges_in_any_case_and_spacing() {
-        let Sizes(sizes) = " 8, 4k ,1 MiB,0 : 4,3:20,16GB,1.5Ki".parse().unwrap();
+        let Sizes(sizes) = " 8, 4k ,1 MiB,0 : 4,3:20,16GB,1.5Ki, ".parse().unwrap();
         assert_eq!(sizes, [8, 4096, 1 << 20, 0, 1, 2, 4, 3, 6, 12, 16 << 30, 1536]);
     }
 
