@@ -122,10 +122,10 @@ dist: all
 	@echo "made $(DIST_DIR)/$(DIST).tar.gz"
 
 check-install: mpi-packages
-	@scripts/install-packages git
+	@scripts/install-packages git pkg-config
 	$(LIMITED) scripts/check-install
 
-test-install: mpi-packages
+test-install: test-packages
 	$(LIMITED) scripts/check-install --built
 
 # It installs no driver: a host with an adapter has its own, perhaps not the distribution's.
