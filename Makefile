@@ -125,7 +125,7 @@ check-install: mpi-packages
 	@scripts/install-packages git pkg-config
 	$(LIMITED) scripts/check-install
 
-test-install: test-packages
+test-install: test-packages all
 	$(LIMITED) scripts/check-install --built
 
 # It installs no driver: a host with an adapter has its own, perhaps not the distribution's.
@@ -153,8 +153,10 @@ check-c: test-packages
 	$(LIMITED) $(CC) $(COMPONENT_CFLAGS) -fsyntax-only openmpi/*.c tests/mpi/directed/*.c \
 		benches/yardstick/*.c
 
+# --all-targets leaves out a test that `cargo test` does.
 check-clippy: test-packages
-	$(LIMITED) $(CARGO) clippy --locked --workspace --all-targets --test hardware -- -D warnings
+	$(LIMITED) $(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	$(LIMITED) $(CARGO) clippy --locked --workspace --test hardware -- -D warnings
 
 check-doc: test-packages
 	RUSTDOCFLAGS="-D warnings" $(LIMITED) $(CARGO) doc --locked --workspace --no-deps

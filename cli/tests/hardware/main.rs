@@ -10,6 +10,7 @@ mod conformance;
 pub mod device;
 #[path = "../../../transports/tests/device/rig.rs"]
 #[expect(missing_docs, reason = "public only because this binary uses a part of it")]
+#[allow(clippy::should_implement_trait, reason = "likewise")]
 pub mod rig;
 
 use std::time::Duration;
