@@ -2,7 +2,8 @@
 # make test                 every check; each one in CHECKS is also a target
 # make stress-seeds         1,000 small simulated jobs on a bad fabric; make test runs 42
 # make install PREFIX=DIR   the program, the libraries, completions and the manual; honours DESTDIR
-# make dist                 the same as a tarball in target/dist, to unpack anywhere
+# make install-library ...  the same for libtagwire alone, which needs no Open MPI
+# make dist                 all of it as a tarball in target/dist, to unpack anywhere
 # make stage                the same under target/stage, where the MPI tests look for it
 # make check-install        every way of installing, from a fresh clone; make test tries the quick ones
 # make hardware-check       the conformance suites and benchmarks on this host's RDMA adapter
@@ -98,7 +99,7 @@ component: mpi-packages
 	$(MPICC) --showme:version 2>&1 | sed -n 's/.*Open MPI \([^ ]*\).*/\1/p' >"$(RELEASE)/openmpi-version"
 
 define install-under
-$(call install-library,$(1))
+$(call install-library-under,$(1))
 install -D -m 755 "$(RELEASE)/tagwire" "$(1)/bin/tagwire"
 install -D -m 644 "$(COMPONENT)" "$(1)/lib/openmpi/mca_pml_tagwire.so"
 install -D -m 644 -t "$(1)/share/tagwire" "$(RELEASE)/openmpi-version"
@@ -107,6 +108,8 @@ install -D -m 644 "$(RELEASE)/tagwire.zsh" "$(1)/share/zsh/site-functions/_tagwi
 install -D -m 644 -t "$(1)/share/fish/vendor_completions.d" "$(RELEASE)/tagwire.fish"
 install -D -m 644 -t "$(1)/share/doc/tagwire" README.md LICENSE-APACHE LICENSE-MIT
 install -D -m 644 -t "$(1)/share/doc/tagwire/docs" docs/*.md docs/*.svg
+install -D -m 644 -t "$(1)/share/doc/tagwire/examples" examples/*.rs
+install -D -m 644 -t "$(1)/share/doc/tagwire/examples/c" examples/c/*.c
 endef
 
 install: all

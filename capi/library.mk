@@ -11,7 +11,7 @@ SONAME := libtagwire.so.0
 SYSTEM_LIBRARIES := -lpthread -ldl -lm -lrt -lutil
 TEST_PACKAGES += g++
 
-.PHONY: library header check-c-library
+.PHONY: library install-library header check-c-library
 
 all: library
 
@@ -30,7 +30,7 @@ library: build-packages
 	sed -e 's/@VERSION@/$(LIBRARY_VERSION)/' -e 's/@SYSTEM_LIBRARIES@/$(SYSTEM_LIBRARIES)/' \
 		capi/tagwire.pc.in >"$(RELEASE)/tagwire.pc"
 
-define install-library
+define install-library-under
 install -D -m 755 "$(LIBRARY).so" "$(1)/lib/libtagwire.so.$(LIBRARY_VERSION)"
 ln -sf libtagwire.so.$(LIBRARY_VERSION) "$(1)/lib/$(SONAME)"
 ln -sf $(SONAME) "$(1)/lib/libtagwire.so"
@@ -38,6 +38,9 @@ install -D -m 644 -t "$(1)/lib" "$(LIBRARY).a"
 install -D -m 644 -t "$(1)/lib/pkgconfig" "$(RELEASE)/tagwire.pc"
 install -D -m 644 -t "$(1)/include" capi/include/tagwire.h
 endef
+
+install-library: library
+	$(call install-library-under,$(DESTDIR)$(PREFIX))
 
 header: build-packages
 	UPDATE_HEADER=1 $(CARGO) test --locked -p tagwire-capi --lib header

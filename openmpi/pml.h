@@ -45,6 +45,11 @@ static inline uint64_t tw_bits(const ompi_communicator_t *comm, int tag) {
     return (uint64_t)tw_context_id(comm) << 32 | (uint32_t)tag;
 }
 
+/* A message's word is its sender's rank. */
+static inline ompi_status_public_t tw_status(uint32_t word, uint64_t bits, size_t len) {
+    return (ompi_status_public_t){.MPI_SOURCE = (int)word, .MPI_TAG = (int)bits, ._ucount = len};
+}
+
 typedef struct {
     uint64_t bits, ignore;
     uint32_t source;

@@ -20,10 +20,8 @@ static int look(int rank, int tag, ompi_communicator_t *comm, int *found, ompi_m
 
     *found = true;
     if (status != MPI_STATUS_IGNORE) {
-        status->MPI_SOURCE = (int)seen.word;
-        status->MPI_TAG = (int)seen.bits;
-        status->_ucount = seen.len;
-        status->_cancelled = false;
+        ompi_status_public_t whole = tw_status(seen.word, seen.bits, seen.len);
+        OMPI_COPY_STATUS(status, whole, false);
     }
     if (!message) return MPI_SUCCESS;
     if (!(*message = ompi_message_alloc())) return MPI_ERR_NO_MEM;

@@ -71,7 +71,7 @@ int tw_recv(void *base, size_t count, ompi_datatype_t *type, int rank, int tag,
                           tw_size(call.buffer), &found))
         return recv_any(&call, status);
     if (status != MPI_STATUS_IGNORE) {
-        ompi_status_public_t result = {.MPI_SOURCE = rank, .MPI_TAG = tag, ._ucount = found.len};
+        ompi_status_public_t result = tw_status(found.word, found.bits, found.len);
         OMPI_COPY_STATUS(status, result, false);
     }
     return MPI_SUCCESS;
@@ -93,8 +93,7 @@ static __attribute__((noinline)) int start_plain(tw_request *request) {
     tagwire_found found;
     if (tagwire_recv_waiting(tw_endpoint, it->source, it->bits, it->data,
                              request->operation.capacity, &found)) {
-        request->super.req_status = (ompi_status_public_t){
-            .MPI_SOURCE = (int)found.word, .MPI_TAG = (int)found.bits, ._ucount = found.len};
+        request->super.req_status = tw_status(found.word, found.bits, found.len);
         request->super.req_complete = REQUEST_COMPLETED;
         request->references = 1;
         return MPI_SUCCESS;

@@ -144,9 +144,7 @@ static inline int tw_poll(tagwire_completion *completions) {
 }
 
 static inline void tw_set_status(ompi_status_public_t *status, const tagwire_completion *completion) {
-    *status = (ompi_status_public_t){.MPI_SOURCE = (int)completion->word,
-                                     .MPI_TAG = (int)completion->bits,
-                                     ._ucount = completion->len};
+    *status = tw_status(completion->word, completion->bits, completion->len);
 }
 
 /* Does tw_complete for each. */

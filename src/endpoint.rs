@@ -7,7 +7,6 @@ use std::os::fd::BorrowedFd;
 
 use tagwire_matching::Pattern;
 use tagwire_rendezvous::Target;
-use tagwire_transports::shm::HeapError;
 
 use crate::driver::{Driver, Sleep, Waiter};
 use crate::engine::{Engine, Found};
@@ -165,11 +164,8 @@ impl<T> Endpoint<T> {
     /// [`Error::Alloc`] beyond 4096 buffers at a time, or half of the host's memory in all, and
     /// in a forked child.
     pub fn alloc(&self, len: usize) -> Result<Memory> {
-        // A first heap would be announced in the parent's segment, in place of the parent's own.
-        if self.is_inherited() {
-            return Err(Error::Alloc(format!("{len} bytes: {}", HeapError::Inherited)));
-        }
-        self.with(|it| it.engine.alloc(len))
+        // SAFETY: see `threads`.
+        unsafe { self.open.0.alloc(len) }
     }
 
     /// What it has counted so far. The call takes time in proportion to the peers in use.

@@ -20,7 +20,7 @@ fn drive(engine: Engine, settings: &Settings) -> tagwire::Result<Driver<State>> 
 unsafe fn create(
     options: *const Options,
     endpoint: *mut *mut Endpoint,
-    open: impl FnOnce(&Settings) -> tagwire::Result<Driver<State>>,
+    open: impl FnOnce(&Settings) -> Result<Driver<State>>,
 ) -> Status {
     // SAFETY: as promised.
     guarded(|| unsafe {
@@ -43,7 +43,7 @@ pub unsafe extern "C" fn tagwire_open(
     endpoint: *mut *mut Endpoint,
 ) -> Status {
     // SAFETY: the header's contract.
-    unsafe { create(options, endpoint, |settings| drive(Engine::open(settings)?, settings)) }
+    unsafe { create(options, endpoint, |settings| Ok(drive(Engine::open(settings)?, settings)?)) }
 }
 
 /// Opens an endpoint in the job that `tagwire run` or another launcher has started, through PMI-1
@@ -60,8 +60,9 @@ pub unsafe extern "C" fn tagwire_join(
     size: *mut u32,
 ) -> Status {
     let join = |settings: &Settings| {
-        let (launcher, driver) =
-            Launcher::join(Pmi::from_env()?, settings, |engine| drive(engine, settings))?;
+        progress::may_wait()?;
+        let pmi = Pmi::from_env().map_err(tagwire::Error::from)?;
+        let (launcher, driver) = Launcher::join(pmi, settings, |engine| drive(engine, settings))?;
         // SAFETY: the header's contract, and nobody else has the driver yet.
         unsafe {
             store(rank, launcher.rank() as u32);

@@ -1,7 +1,7 @@
 //! The operations that need more than a token, and the completions that wait for their takers.
 //!
 //! Such an operation runs in the engine with its handle here as its token. So does one whose own
-//! token looks like a handle. While there is any, every completion passes through `collect`.
+//! token is 0 or looks like a handle. While there is any, every completion passes through `collect`.
 
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
@@ -44,9 +44,16 @@ pub(crate) struct Operation {
     pub pieces: Option<Pieces>,
 }
 
+/// Whether the engine can know an operation by its caller's token. Zero is what a caller leaves
+/// there who needs none, so many may have it.
+#[inline(always)]
+pub(crate) fn is_own(token: u64) -> bool {
+    token != 0 && !is_handle(token)
+}
+
 impl Operation {
     fn needs_entry(&self) -> bool {
-        !matches!(self.taker, Taker::Progress) || self.pieces.is_some() || is_handle(self.token)
+        !matches!(self.taker, Taker::Progress) || self.pieces.is_some() || !is_own(self.token)
     }
 }
 

@@ -29,7 +29,7 @@ pub unsafe extern "C" fn tagwire_alloc(
         store(data, std::ptr::null_mut());
         Endpoint::call(endpoint, |call| {
             let data = required(data, "data")?;
-            let mut memory = call.with(|state| Ok(state.alloc(len)?))?;
+            let mut memory = call.driver().alloc(len)?;
             data.write(memory.as_mut_ptr().cast());
             buffers().insert(memory.as_ptr().addr(), memory);
             Ok(TAGWIRE_OK)

@@ -175,8 +175,8 @@ unsafe fn progress_any(
 }
 
 /// Follows a tagwire_progress that did not end the caller's wait: it spins at first, then yields,
-/// then sleeps. Call tagwire_progress again after each. Returns 1 if it gave up the core, 0 if not,
-/// or a failure's status.
+/// then sleeps, unless there are completions to take. Call tagwire_progress again after each.
+/// Returns 1 if it gave up the core, 0 if not, or a failure's status.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_idle(
     endpoint: *mut Endpoint,
@@ -219,6 +219,10 @@ unsafe extern "C" fn pause(endpoint: *mut Endpoint, waiter: *mut raw::Waiter, sl
         Endpoint::call(endpoint, |call| {
             let unknown = || fail(TAGWIRE_ERR_ARGUMENT, "`sleep` is no tagwire_sleep");
             let sleep = sleep_of(sleep).ok_or_else(unknown)?;
+            may_wait()?;
+            // Nothing would wake a caller that has completions still to take.
+            let news = call.with_even_if_closed(|it| it.has_completions() || it.ledger.has_news());
+            let sleep = if news { raw::Sleep::Never } else { sleep };
             Ok(call.driver().pause(required(waiter, "waiter")?.as_mut(), sleep).into())
         })
     }

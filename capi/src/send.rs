@@ -9,8 +9,7 @@ use crate::buffer::{self, PackFn, TAGWIRE_IOVEC};
 use crate::completion::Completion;
 use crate::growable::{self, Growable, field};
 use crate::guard::{Call, Endpoint};
-use crate::handles::is_handle;
-use crate::ledger::{Operation, Taker};
+use crate::ledger::{Operation, Taker, is_own};
 use crate::progress::{self, CompletionFn};
 use crate::request::{self, Request};
 use crate::state::State;
@@ -147,8 +146,8 @@ pub unsafe extern "C" fn tagwire_isend(
 /// TAGWIRE_PENDING.
 ///
 /// Unless `completion` is null, a send that ends at once is reported there and in no other way, and
-/// the status is TAGWIRE_OK whatever its outcome. For that, a send with no callback needs a token
-/// that no operation has whose completion is still to be taken.
+/// the status is TAGWIRE_OK whatever its outcome. For that, a send with no callback needs the token
+/// 0, or one that no operation has whose completion is still to be taken.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_start_send(
     endpoint: *mut Endpoint,
@@ -162,7 +161,7 @@ pub unsafe extern "C" fn tagwire_start_send(
             #[inline(always)]
             move |call| {
                 let plain = |it: &&SendArgs| {
-                    it.flags & !MODES == 0 && it.callback.is_none() && !is_handle(it.token)
+                    it.flags & !MODES == 0 && it.callback.is_none() && is_own(it.token)
                 };
                 let Some(args) =
                     growable::exact(args).filter(|it| plain(it) && !completion.is_null())

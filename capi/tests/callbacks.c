@@ -86,6 +86,12 @@ static void try_to_wait(tagwire_endpoint *endpoint, const tagwire_completion *co
     FAILS(tagwire_group_send(endpoint, 1, TO_B(.bits = 9)), IN_CALLBACK, "cannot wait");
     FAILS(tagwire_close(endpoint), IN_CALLBACK, "cannot wait");
     FAILS(tagwire_close(b), IN_CALLBACK, "cannot wait");
+    tagwire_endpoint *job;
+    FAILS(tagwire_join(NULL, &job, NULL, NULL), IN_CALLBACK, "cannot wait");
+    int paused;
+    tagwire_waiter waiter = {{0}};
+    while ((paused = tagwire_idle(endpoint, &waiter, TAGWIRE_SLEEP_SOUNDLY)) == 0) {}
+    FAILS(paused, IN_CALLBACK, "cannot wait");
     CHECK(tagwire_iprobe(endpoint, b_at_a, 9, 0, NULL, NULL) == TAGWIRE_PENDING);
     OK(tagwire_cancel(endpoint, request));
     FAILS(tagwire_test(endpoint, &request, NULL), CANCELLED, "cancelled");

@@ -120,13 +120,42 @@ static void long_wait_gives_up_the_core(void) {
     }
 }
 
-static void close_in_a_forked_child_leaves_the_parent_alone(void) {
+/* With one waiter throughout. A sleep for each would take hours. */
+static void idle_does_not_sleep_on_completions_that_wait(void) {
+    enum { BACKLOG = 20000 };
+    tagwire_waiter waiter = {{0}};
+    tagwire_completion got;
+    for (uint64_t ticket, token = 1; token <= BACKLOG; token++) {
+        OK(tagwire_start_recv(a, FROM_B(.token = token), &ticket));
+        OK(tagwire_cancel(a, ticket));
+    }
+    for (uint64_t token = 1; token <= BACKLOG; token++) {
+        CHECK(tagwire_progress(a, &got, 1) == 1 && got.token == token);
+        if (token < BACKLOG) CHECK(tagwire_idle(a, &waiter, TAGWIRE_SLEEP_SOUNDLY) >= 0);
+    }
+}
+
+static void send_with_no_token_is_not_given_anothers_completion(void) {
+    uint64_t ticket;
+    tagwire_completion got;
+    OK(tagwire_start_recv(a, FROM_B(.bits = 0), &ticket));
+    OK(tagwire_cancel(a, ticket));
+    CHECK(tagwire_start_send(a, TO_B(.flags = TAGWIRE_SYNCHRONOUS), &got) == TAGWIRE_PENDING);
+    OK(tagwire_recv(b, FROM_A(.bits = 0), NULL));
+    CHECK(next_completion(a).outcome == TAGWIRE_CANCELLED);
+    got = next_completion(a);
+    CHECK(got.outcome == TAGWIRE_DONE && got.token == 0);
+}
+
+static void forked_child_leaves_the_parent_alone(void) {
     int status;
     OK(tagwire_send(a, TO_B(.len = 0)));
     pid_t child = fork();
     if (child == 0) {
         /* An exit would have valgrind count what the parent's endpoints hold as lost. */
-        if (tagwire_close(a) == TAGWIRE_OK && tagwire_close(b) == TAGWIRE_OK)
+        void *data;
+        if (tagwire_alloc(a, 1, &data) == TAGWIRE_ERR_ALLOC && tagwire_close(a) == TAGWIRE_OK &&
+            tagwire_close(b) == TAGWIRE_OK)
             execlp("true", "true", (char *)NULL);
         _exit(1);
     }
@@ -153,7 +182,9 @@ const struct test_case endpoint_cases[] = {
     CASE(statistics_count_messages_and_bytes),
     CASE(armed_descriptor_wakes_an_event_loop),
     CASE(long_wait_gives_up_the_core),
-    CASE(close_in_a_forked_child_leaves_the_parent_alone),
+    CASE(idle_does_not_sleep_on_completions_that_wait),
+    CASE(send_with_no_token_is_not_given_anothers_completion),
+    CASE(forked_child_leaves_the_parent_alone),
     CASE(groups_need_an_rdma_port),
     END,
 };
@@ -165,7 +196,8 @@ void be_a_rank(void) {
     OK(tagwire_join(NULL, &a, &rank, &size));
     FAILS(tagwire_join(NULL, &b, NULL, NULL), LAUNCHER, "already joined");
     FAILS(tagwire_add_rank(a, size), NO_SUCH_PEER, "no rank 4");
-    FAILS(tagwire_send(a, TAGWIRE_ARGS(tagwire_send_args, .peer = size)), NO_SUCH_PEER, "no peer 4");
+    FAILS(tagwire_send(a, TAGWIRE_ARGS(tagwire_send_args, .peer = size)), NO_SUCH_PEER,
+          "no peer 4: there are 4");
     b_at_a = (rank + 1) % size;
     if (rank == 0) OK(tagwire_add_rank(a, b_at_a));
     if (rank == 1) CHECK(tagwire_iprobe(a, b_at_a, 1, 0, NULL, NULL) == TAGWIRE_PENDING);

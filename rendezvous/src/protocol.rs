@@ -248,7 +248,7 @@ impl Protocol {
     /// Takes the end of a transport's fetch.
     pub fn on_fetched(&mut self, token: u32, complete: bool) {
         let (receiver, mut fx) = self.split();
-        receiver.on_fetched(token, complete, &mut fx);
+        receiver.fetches.on_fetched(token, complete, &mut fx);
     }
 
     /// Fails all that is under way with a peer. What it sent eagerly can still be received.
@@ -261,7 +261,7 @@ impl Protocol {
     /// Whether `flush` has anything to do.
     #[inline(always)]
     pub fn wants_flush(&self) -> bool {
-        self.channels.any_listed() || self.receiver.has_unstarted()
+        self.channels.any_listed() || self.receiver.fetches.has_unstarted()
     }
 
     /// Whether anything for this peer waits for room or credit.
@@ -291,12 +291,12 @@ impl Protocol {
                 }
                 channel.outbox.flush(via, self.coalesce, &mut channel.counts, &mut self.done)
             });
-            if !self.receiver.has_unstarted() {
+            if !self.receiver.fetches.has_unstarted() {
                 break;
             }
             // A fetch needs its link, and one that is refused has an `ACCEPT` to send.
             let (receiver, mut fx) = self.split();
-            receiver.start_fetches(via, &mut fx);
+            receiver.fetches.start(via, &mut fx);
         }
         while let Some((peer, violation)) = self.condemned.pop() {
             if let Some(link) = self.channels.of(peer).outbox.link() {
@@ -336,12 +336,12 @@ impl Protocol {
 
     /// Whether every send has completed, and no matched receive is still being filled.
     pub fn is_quiet(&self) -> bool {
-        !self.receiver.is_fetching() && self.channels.are_quiet()
+        !self.receiver.fetches.any() && self.channels.are_quiet()
     }
 
     /// Whether any matched receive is still being filled.
     pub fn is_receiving(&self) -> bool {
-        self.receiver.is_fetching() || self.channels.iter().any(|(_, it)| it.is_receiving())
+        self.receiver.fetches.any() || self.channels.iter().any(|(_, it)| it.is_receiving())
     }
 
     /// Every send that has not ended.

@@ -1,71 +1,20 @@
 //! What becomes of incoming messages: they fill a receive, or wait within the budget for one.
 
-use slab::Slab;
 use tagwire_transports::credit::{Budget, Cost, Notice, Request};
-use tagwire_transports::{Burst, Handle, PeerId, Transport};
+use tagwire_transports::{Burst, PeerId};
 
-use crate::channel::{Channel, Channels, Status};
+use crate::channel::{Channel, Channels};
 use crate::completion::Completions;
+use crate::fetches::Fetches;
 use crate::message::{Body, Label, Pool};
 use crate::reception::{Assembly, Destination, Filling, Reception};
 use crate::wire::{Control, Offer, SendId, Violation};
-use crate::{Message, Outcome, Receive, Target, burst};
-
-/// The queues of receives and of unexpected messages, as the protocol needs them.
-pub trait Matcher {
-    /// Takes the receive that a message with this envelope matches.
-    fn take(&mut self, from: PeerId, bits: u64) -> Option<Receive>;
-    /// The same, or `None` if finding that receive takes a search.
-    fn take_oldest(&mut self, from: PeerId, bits: u64) -> Option<Receive>;
-    /// Some of the oldest receives, in order, each with its test of an envelope.
-    fn oldest(&mut self) -> impl Iterator<Item = (impl Fn(PeerId, u64) -> bool, &mut Receive)>;
-    /// Removes the first so many of those.
-    fn remove_oldest(&mut self, count: usize);
-    /// Whether any receive waits.
-    fn is_awaiting(&self) -> bool;
-    /// Keeps a message that matched none, and lets `fill` finish it where it lies.
-    fn keep(
-        &mut self,
-        from: PeerId,
-        bits: u64,
-        make: impl FnOnce() -> Message,
-        fill: impl FnOnce(&mut Message),
-    );
-}
+use crate::{Matcher, Message, Outcome, Receive, Target, burst};
 
 /// What one event may change besides the receiver itself.
 pub(crate) struct Effects<'a> {
     pub channels: &'a mut Channels,
     pub done: &'a mut Completions,
-}
-
-/// A matched offer whose data the transport is to move.
-struct Fetch {
-    receive: Receive,
-    label: Label,
-    id: SendId,
-}
-
-impl Fetch {
-    fn len(&self) -> usize {
-        self.label.len.min(self.receive.target.capacity())
-    }
-
-    /// Asks for the data in frames instead.
-    fn stream(self, fx: &mut Effects) {
-        let (peer, len) = (self.label.peer, self.len());
-        let filling = Filling::new(self.receive, self.label, len);
-        if fx.channels.of(peer).status == Status::Lost {
-            return fx.done.push(filling.fail(Outcome::PeerLost));
-        }
-        fx.channels.receive(peer, |it| it.accept(self.id, filling));
-        fx.channels.tell(peer, Control::Accept(self.id, len));
-    }
-
-    fn finish(self, fx: &mut Effects) {
-        fx.channels.tell(self.label.peer, Control::Done(self.id));
-        fx.done.push(self.receive.finish(self.label, true));
-    }
 }
 
 /// What an unmatched datagram is charged besides its payload, for its place in the queue.
@@ -76,18 +25,13 @@ pub(crate) struct Receiver {
     /// What unmatched datagrams may still hold. No sender can be held back, so the rest are dropped.
     datagram_room: usize,
     pool: Pool,
-    fetches: Slab<Fetch>,
-    /// Entries of `fetches` that the transport has not been given yet.
-    unstarted: Vec<(usize, Handle, *mut u8)>,
+    pub fetches: Fetches,
 }
-
-// SAFETY: the pointers in `unstarted` are those of targets in `fetches`, which are `Send`.
-unsafe impl Send for Receiver {}
 
 impl Receiver {
     pub fn new(limit: usize) -> Self {
         let (budget, pool) = (Budget::new(limit as u64), Pool::new((limit / 16).min(1 << 20)));
-        Self { budget, datagram_room: limit / 4, pool, fetches: Slab::new(), unstarted: Vec::new() }
+        Self { budget, datagram_room: limit / 4, pool, fetches: Fetches::default() }
     }
 
     pub fn peak(&self) -> u64 {
@@ -315,9 +259,7 @@ impl Receiver {
                 confirm.into_iter().for_each(|id| fx.channels.tell(peer, Control::Done(id)));
                 self.pool.give(data);
             }
-            Body::Offered { offer, .. } => {
-                return self.take_offer(Fetch { receive, label, id: offer.id }, offer.handle, fx);
-            }
+            Body::Offered { offer, .. } => return self.fetches.add(receive, label, offer, fx),
             Body::Datagram { data, .. } => {
                 self.datagram_room += DATAGRAM_ENVELOPE + data.len();
                 return fx.done.push(receive.fill(label, &data));
@@ -343,16 +285,6 @@ impl Receiver {
         })
     }
 
-    fn take_offer(&mut self, fetch: Fetch, handle: Option<Handle>, fx: &mut Effects) {
-        match (handle, fetch.receive.target.start()) {
-            _ if fetch.len() == 0 => fetch.finish(fx),
-            (Some(handle), Some(into)) => {
-                self.unstarted.push((self.fetches.insert(fetch), handle, into));
-            }
-            _ => fetch.stream(fx),
-        }
-    }
-
     /// Drops a message that will never be received, and tells a sender that waits.
     pub fn decline(&mut self, peer: PeerId, message: Message, channels: &mut Channels) {
         let len = message.size();
@@ -363,41 +295,6 @@ impl Receiver {
             _ => {}
         }
         self.release(peer, len, channels);
-    }
-
-    #[inline(always)]
-    pub fn has_unstarted(&self) -> bool {
-        !self.unstarted.is_empty()
-    }
-
-    /// Hands matched offers to the transport. Their channels are linked.
-    pub fn start_fetches(&mut self, via: &mut impl Transport, fx: &mut Effects) {
-        for (key, handle, into) in self.unstarted.drain(..) {
-            let fetch = &self.fetches[key];
-            let channel = fx.channels.of(fetch.label.peer);
-            let link = channel.outbox.link().filter(|_| channel.status == Status::Open);
-            // SAFETY: the target is the receive's, which completes only after `on_fetched`.
-            if !link.is_some_and(|link| unsafe {
-                via.fetch(link, handle, into, fetch.len(), key as u32)
-            }) {
-                self.fetches.remove(key).stream(fx);
-            }
-        }
-    }
-
-    pub fn on_fetched(&mut self, token: u32, complete: bool, fx: &mut Effects) {
-        match self.fetches.try_remove(token as usize) {
-            Some(fetch) if complete => {
-                fx.channels.of(fetch.label.peer).counts.fetched += 1;
-                fetch.finish(fx);
-            }
-            Some(fetch) => fetch.stream(fx),
-            None => {}
-        }
-    }
-
-    pub fn is_fetching(&self) -> bool {
-        !self.fetches.is_empty()
     }
 
     /// Takes a sender's record about credit.

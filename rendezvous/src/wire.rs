@@ -1,6 +1,6 @@
 //! The records that endpoints exchange, each a [`Header`] and a payload.
 //!
-//! A frame holds one record, or a batch of them. `docs/architecture.md` has the table.
+//! A frame holds one record, or a batch of them. `docs/protocols.md` has the table.
 
 use tagwire_transports::credit::{Cost, Notice, Request};
 use tagwire_transports::{Handle, Header};

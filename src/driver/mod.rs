@@ -15,13 +15,15 @@ use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tagwire_transports::shm::HeapError;
+
 use self::background::Background;
 use self::lock::Lock;
 use self::sleepers::{Bed, Sleepers};
 pub use self::waiter::Waiter;
 use self::waiter::{Pause, Policy};
 use crate::engine::Engine;
-use crate::{Error, Result, Settings};
+use crate::{Error, Memory, Result, Settings};
 
 /// An engine, and whatever a front end keeps under the same lock.
 pub trait Core: Send + 'static {
@@ -321,6 +323,24 @@ impl<C: Core> Driver<C> {
     pub unsafe fn arm(&self) -> bool {
         // SAFETY: the caller's promise is passed on.
         unsafe { self.with_inner(|it| it.sleepers.arm_descriptor(it.core.engine())) }
+    }
+
+    /// Gives a buffer from the engine's allocator.
+    ///
+    /// # Safety
+    /// See [`Driver`].
+    pub unsafe fn alloc(&self, len: usize) -> Result<Memory> {
+        // A first heap would be announced in the parent's segment, in place of the parent's own.
+        if self.is_inherited() {
+            return Err(Error::Alloc(format!("{len} bytes: {}", HeapError::Inherited)));
+        }
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            self.with(|core| match core.engine() {
+                engine if engine.is_open() => engine.alloc(len),
+                _ => Err(Error::Closed),
+            })
+        }
     }
 
     /// Whether this is a forked child, which must leave the engine alone.

@@ -16,6 +16,8 @@ const PATIENCE: u32 = 240;
 pub const SIZES: [usize; 5] = [0, 8, 900, 30_000, 1_200_000];
 /// A length that is always offered.
 pub const LARGE: usize = SIZES[4];
+/// A direct copy of this much is unfinished after five polls of each side.
+pub const CHUNKS: usize = 24 * LARGE;
 
 /// Settings by name and value.
 pub type Changes<'a> = &'a [(&'a str, &'a str)];

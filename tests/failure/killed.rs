@@ -7,14 +7,14 @@ use seccompiler::SeccompAction;
 use tagwire::{Context, Endpoint, Error, Peer, Request};
 
 use crate::common::ranks::{self, Rank};
-use crate::common::{Changes, LARGE, SIZES, data, host};
+use crate::common::{CHUNKS, Changes, LARGE, SIZES, data, host};
 
 /// The promise is 2 s; the rest is for a loaded machine.
 const LIMIT: Duration = Duration::from_secs(20);
-/// More than a ring holds, so that a side that stops polling leaves it unfinished.
-const PIECES: usize = 1 << 20;
+/// More than a ring carries in a few rounds, so that a side that stops polling leaves it unfinished.
+const PIECES: usize = 4 << 20;
 /// Room for one message of `PIECES` bytes, and not for two.
-const EAGER: Changes = &[("eager-limit", "1M"), ("unexpected-limit", "2M")];
+const EAGER: Changes = &[("eager-limit", "4M"), ("unexpected-limit", "8M")];
 const STREAMED: Changes = &[("single-copy", "off")];
 const DIRECT: Changes = &[("single-copy", "on")];
 
@@ -151,22 +151,22 @@ fn a_receiver_between_the_pieces_of_a_message() {
 
 #[test]
 fn a_sender_during_a_direct_copy() {
-    kill(DIRECT, 3, |it| vec![it.post(8 * LARGE)], |it| forget(it.send(8 * LARGE)));
+    kill(DIRECT, 3, |it| vec![it.post(CHUNKS)], |it| forget(it.send(CHUNKS)));
 }
 
 #[test]
 fn a_receiver_during_a_direct_copy() {
-    kill(DIRECT, 3, |it| vec![it.send(8 * LARGE)], |it| forget(it.post(8 * LARGE)));
+    kill(DIRECT, 3, |it| vec![it.send(CHUNKS)], |it| forget(it.post(CHUNKS)));
 }
 
 #[test]
 fn a_sender_during_a_stream() {
-    kill(STREAMED, 3, |it| vec![it.post(LARGE)], |it| forget(it.send(LARGE)));
+    kill(STREAMED, 3, |it| vec![it.post(PIECES)], |it| forget(it.send(PIECES)));
 }
 
 #[test]
 fn a_receiver_during_a_stream() {
-    kill(STREAMED, 3, |it| vec![it.send(LARGE)], |it| forget(it.post(LARGE)));
+    kill(STREAMED, 3, |it| vec![it.send(PIECES)], |it| forget(it.post(PIECES)));
 }
 
 /// Has the kernel kill this process when it next makes this system call.
@@ -189,13 +189,13 @@ fn a_sender_that_holds_a_chunk_of_a_direct_copy() {
         }
         side.greet();
         if rank.index == 2 {
-            let mut send = side.send(8 * LARGE);
+            let mut send = side.send(CHUNKS);
             rank.barrier();
             die_at(rank, libc::SYS_process_vm_writev);
             panic!("it never helped: {:?}", send.wait());
         }
         world.probe(peers[2], 1).unwrap();
-        let mut receive = side.post(8 * LARGE);
+        let mut receive = side.post(CHUNKS);
         rank.barrier();
         host::until(|| has_ended(pids[2]));
         assert_killed(receive.wait().unwrap_err(), pids[2]);

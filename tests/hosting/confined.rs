@@ -7,7 +7,7 @@ use std::{env, fs, io, ptr, thread};
 
 use seccompiler::SeccompAction;
 
-use crate::common::{LARGE, Pair, SIZES, data, host, ranks};
+use crate::common::{CHUNKS, Pair, SIZES, data, host, ranks};
 use crate::swap;
 
 const READ: i64 = libc::SYS_process_vm_readv;
@@ -17,7 +17,7 @@ const WRITE: i64 = libc::SYS_process_vm_writev;
 fn refuse(calls: [&[i64]; 2], after_polls: usize) {
     ranks::run(2, |rank| {
         let (endpoint, peers) = rank.connect(&[host::SHM[0], ("single-copy", "on")]);
-        let (world, other, len) = (endpoint.context(0), peers[1 - rank.index], 8 * LARGE);
+        let (world, other, len) = (endpoint.context(0), peers[1 - rank.index], CHUNKS);
         let mut request = match rank.index {
             0 => world.isend(other, 2, data(2, len)).unwrap(),
             _ => world.irecv(other, 2, vec![0u8; len]).unwrap(),

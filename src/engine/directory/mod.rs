@@ -88,7 +88,7 @@ impl Directory {
 
     /// Refuses a number that is no peer's.
     pub fn check(&self, peer: PeerId) -> Result<()> {
-        let (index, count) = (peer.0 as usize, self.addresses.len());
+        let (index, count) = (peer.0 as usize, self.addresses.len().max(self.roster.size as usize));
         self.row(peer).map(drop).ok_or(Error::NoSuchPeer { index, count })
     }
 

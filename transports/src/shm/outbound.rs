@@ -28,8 +28,8 @@ const PIECE: usize = 16 << 10;
 /// The receiver copies the last piece alone, so the pieces of the last stretch are half as long.
 const LAST_STRETCH: usize = 32 << 10;
 
-/// More lines or frames than a pair's rings hold together.
-const MOST_LAG: u32 = (2 * LONG_RING_BYTES / LINE) as u32;
+/// More lines or frames than a pair's rings hold together: two large ones, and its own between.
+const MOST_LAG: u32 = (3 * LONG_RING_BYTES / LINE) as u32;
 
 pub(super) struct Outbound {
     producer: Producer<Ring>,
@@ -217,9 +217,9 @@ impl Outbound {
         self.write_long(line, room, |room, stage| {
             let Some(stage) = stage else { return fill(room) };
             stage.resize(stage.len().max(room.len()), 0);
-            let filled = fill(&mut stage[..room.len()]);
-            bytes::stream(room, &stage[..room.len()]);
-            filled
+            let (header, len) = fill(&mut stage[..room.len()]);
+            bytes::stream(room, &stage[..len.min(room.len())]);
+            (header, len)
         });
         true
     }
@@ -232,7 +232,7 @@ impl Outbound {
         prepare_to_write(start, 1..lines);
         // SAFETY: every caller has reserved those lines.
         let tag = unsafe { frame::write(ring, line, room, fill) };
-        self.producer.publish(tag.lines(), tag.0);
+        self.producer.publish(tag.lines(), lines as u32, tag.0);
         self.announce();
         // The next frame is likely to be as long. Its first line is being polled.
         prepare_to_write(start, lines + 1..2 * lines + 1);
@@ -260,7 +260,7 @@ impl Outbound {
         };
         // SAFETY: every caller has reserved those lines.
         let tag = unsafe { frame::write(ring, line, room, fill) };
-        producer.publish(tag.lines(), tag.0);
+        producer.publish(tag.lines(), Tag::new(0, room, room).lines(), tag.0);
         self.announce();
     }
 

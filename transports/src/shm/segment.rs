@@ -219,6 +219,7 @@ impl Ring {
             use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
             _mm_prefetch::<_MM_HINT_T0>(self.line(line).cast());
         }
+        let _ = line;
     }
 
     #[inline(always)]

@@ -108,6 +108,31 @@ fn a_corrupt_stamp_or_jump_loses_only_its_sender() {
 }
 
 #[test]
+fn what_a_frame_wrote_beyond_its_length_never_passes_for_a_stamp() {
+    for (room, lap) in [(1000, 0x40), (1000, 0x80), (8192, 0x40), (8192, 0x80)] {
+        let mut owner = Shm::open(CONFIG).unwrap();
+        let mut sender = seated(&owner, 1);
+        send_long(&mut sender);
+        let mut seen = drain(&mut owner);
+        // After a lap of these, every line has begun a frame.
+        let mut send_short = |sender: &mut Outbound, count| {
+            for _ in 0..count {
+                assert!(sender.send(header(1), &[]));
+                (0..2).for_each(|_| _ = owner.poll(&mut seen));
+            }
+        };
+        send_short(&mut sender, 9000);
+        assert!(sender.send_with(Lane::Data, room, |room| {
+            room.as_chunks_mut().0.fill([1, 0, 0, lap]);
+            (header(1), 0)
+        }));
+        send_short(&mut sender, 200);
+        assert_eq!(seen.frames[1..], [(1, 1); 9201]);
+        assert!(seen.lost.is_empty(), "{:?}", seen.lost);
+    }
+}
+
+#[test]
 fn a_waiter_is_next_once_its_source_has_a_frame_on_another_cpu() {
     let mut middle = Shm::open(CONFIG).unwrap();
     middle.set_introduction(&[0]);

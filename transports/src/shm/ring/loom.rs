@@ -96,7 +96,7 @@ fn produce(producer: &mut Producer<Model>, number: usize, lines: u32) {
             line.stamp.store((producer.cursor.lap ^ LAP_MASK) | PAYLOAD, Relaxed);
         }
     }
-    producer.publish(lines, lines);
+    producer.publish(lines, lines, lines);
 }
 
 fn next(consumer: &mut Consumer<Model>) -> (u32, u32) {

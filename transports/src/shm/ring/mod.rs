@@ -205,9 +205,14 @@ impl<W: Words> Producer<W> {
         (self.words.lines().saturating_sub(used), self.credits.saturating_sub(in_flight))
     }
 
-    /// Hands reserved lines to the consumer, with 30 bits of `tag` that are not all ones.
+    /// Hands the first of the `reserved` lines to the consumer, with 30 bits of `tag` that are not
+    /// all ones. The others may have been written to as well.
     #[inline(always)]
-    pub fn publish(&mut self, lines: u32, tag: u32) {
+    pub fn publish(&mut self, lines: u32, reserved: u32, tag: u32) {
+        if lines < reserved {
+            let at = self.cursor.at as usize;
+            self.began_frame[at + lines as usize..at + reserved as usize].fill(false);
+        }
         self.cursor.frames = self.cursor.frames.wrapping_add(1);
         self.commit(lines, tag);
     }

@@ -1,0 +1,27 @@
+//! What the protocol asks of the matching queues, which it does not own.
+
+use tagwire_transports::PeerId;
+
+use crate::{Message, Receive};
+
+/// The queues of receives and of unexpected messages, as the protocol needs them.
+pub trait Matcher {
+    /// Takes the receive that a message with this envelope matches.
+    fn take(&mut self, from: PeerId, bits: u64) -> Option<Receive>;
+    /// The same, or `None` if finding that receive takes a search.
+    fn take_oldest(&mut self, from: PeerId, bits: u64) -> Option<Receive>;
+    /// Some of the oldest receives, in order, each with its test of an envelope.
+    fn oldest(&mut self) -> impl Iterator<Item = (impl Fn(PeerId, u64) -> bool, &mut Receive)>;
+    /// Removes the first so many of those.
+    fn remove_oldest(&mut self, count: usize);
+    /// Whether any receive waits.
+    fn is_awaiting(&self) -> bool;
+    /// Keeps a message that matched none, and lets `fill` finish it where it lies.
+    fn keep(
+        &mut self,
+        from: PeerId,
+        bits: u64,
+        make: impl FnOnce() -> Message,
+        fill: impl FnOnce(&mut Message),
+    );
+}
