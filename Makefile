@@ -53,7 +53,7 @@ DIST = $(shell "$(RELEASE)/tagwire" --version | tr ' ' -)-$(shell uname -m)-linu
 WARNINGS := -Wall -Wextra -Werror
 # As system headers, because Open MPI's internal ones don't pass WARNINGS.
 MPI_CFLAGS = $(patsubst -I%,-isystem %,$(shell $(MPICC) --showme:compile))
-COMPONENT_CFLAGS = $(CFLAGS) $(WARNINGS) -mcx16 -fPIC -fvisibility=hidden \
+COMPONENT_CFLAGS = $(CFLAGS) $(WARNINGS) -mcx16 -mprfchw -fPIC -fvisibility=hidden \
 	-Icapi/include $(MPI_CFLAGS)
 LIMITED := timeout --verbose --kill-after=10 $(TIMEOUT)
 VALGRIND := valgrind --quiet --error-exitcode=1 --leak-check=full --show-possibly-lost=no \

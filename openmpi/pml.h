@@ -84,7 +84,7 @@ static inline void *tw_start(tw_buffer buffer) {
     return (void *)((uintptr_t)buffer.base + (uintptr_t)buffer.type->super.true_lb);
 }
 
-/* The state of one pass over a buffer that is not contiguous. It holds the datatype. */
+/* The state of one pass over a buffer that is not contiguous. The datatype may be freed meanwhile. */
 typedef struct tw_packer tw_packer;
 
 /* Null if there is no memory. Pairs with tw_packer_free. */

@@ -139,6 +139,23 @@ static void large_vectors_of_different_shapes(void) {
     MPI_Type_free(&wide);
 }
 
+/* Rows of long blocks take no convertor, unless a second item breaks their even spacing. */
+static void rows_of_long_blocks(int bytes) {
+    MPI_Datatype block, row;
+    MPI_Type_contiguous(67, MPI_SHORT, &block);
+    exercise(resized(block, -6, 200), bytes);
+    exercise(resized(block, 0, -134), bytes);
+    for (int many = 0; many < 2; many++) {
+        int blocks = 3 + many * bytes / 134;
+        MPI_Type_create_hvector(blocks, 1, 150, block, &row);
+        exercise(resized(row, 0, blocks * 150), bytes);
+        exercise(pair(row, 24, block, 24 + blocks * 150), bytes);
+        exercise(row, bytes);
+        MPI_Type_create_hvector(blocks, 1, -150, block, &row);
+        exercise(row, bytes);
+    }
+}
+
 static void message_that_ends_inside_an_item(int bytes) {
     MPI_Datatype blocks;
     MPI_Type_vector(5, 3, 4, MPI_INT, &blocks);
@@ -198,6 +215,7 @@ const struct test_case datatype_cases[] = {
     SIZED(predefined_types_with_padding),
     ONCE(type_of_no_size),
     ONCE(large_vectors_of_different_shapes),
+    SIZED(rows_of_long_blocks),
     SIZED(message_that_ends_inside_an_item),
     SIZED(absolute_addresses_from_mpi_bottom),
     SIZED(persistent_requests_repack_on_each_start),

@@ -7,7 +7,7 @@
 use std::ops::ControlFlow::{self, Continue};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
 
@@ -24,6 +24,9 @@ use crate::{Header, MAX_ADDRESS, PeerId, Sink};
 const POLLED: usize = 16;
 /// How many frames one sender delivers before the next gets its turn.
 const TURN: u32 = 64;
+/// One in so many frames of this length or more is timed, for the sender's choice of a way.
+const TIMED_EVERY: u8 = 7;
+const TIMED_FROM: usize = 8000;
 
 /// Takes what the inbox finds besides frames for the [`Sink`].
 pub(super) trait Events {
@@ -38,6 +41,7 @@ struct Sender {
     peer: PeerId,
     seat: usize,
     large_ring: Option<usize>,
+    long_frames: u8,
     broken: bool,
 }
 
@@ -130,10 +134,14 @@ impl Sender {
         } else if let Some((header, payload)) = unsafe { frame::read(ring, line, tag) } {
             frame::prepare_to_read(ring, line, tag);
             let mut flow = Continue(());
+            self.long_frames = self.long_frames.wrapping_add((payload.len() >= TIMED_FROM).into());
+            let timed = payload.len() >= TIMED_FROM && self.long_frames.is_multiple_of(TIMED_EVERY);
+            let start = timed.then(Instant::now);
             match header.kind {
                 ..Header::RESERVED => flow = sink.frame(self.peer, header, payload),
                 _ => events.own_frame(self.peer, header, payload),
             }
+            start.inspect(|start| ring.seat().ring_cost.sample(payload.len(), start.elapsed()));
             self.consumer.release(tag.lines());
             return Drained::after(flow);
         } else {
@@ -250,7 +258,14 @@ impl Inbox {
             Some(peer) if !self.seats.contains_key(&peer) => {
                 let credits = ring.seat().credits.load(Relaxed);
                 let consumer = Consumer::new(ring, credits);
-                self.polled.push(Sender { consumer, peer, seat, large_ring: None, broken: false });
+                self.polled.push(Sender {
+                    consumer,
+                    peer,
+                    seat,
+                    large_ring: None,
+                    long_frames: 0,
+                    broken: false,
+                });
                 self.seats.insert(peer, seat);
                 self.seated[seat] = true;
             }
@@ -331,7 +346,7 @@ impl Inbox {
     /// Tells a peer how long a direct read from it has taken.
     pub fn tell_read_time(&self, peer: PeerId, bytes: usize, took: Duration) {
         if let Some(&seat) = self.seats.get(&peer) {
-            self.segment.ring(seat, None).seat().read_cost.sample(bytes, took);
+            self.segment.ring(seat, None).seat().direct_cost.sample(bytes, took);
         }
     }
 

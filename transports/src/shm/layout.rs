@@ -7,8 +7,8 @@
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use super::alarm::Flag;
+use super::cost::Cost;
 use super::seats::Tenancy;
-use super::way::Cost;
 use crate::MAX_ADDRESS;
 
 /// "tagwire" and the version of this layout.
@@ -99,8 +99,9 @@ pub(super) struct Seat {
     pub hung_up: AtomicU32,
     /// Set while the sender sleeps until the position moves.
     pub blocked: Flag,
-    /// What the owner's direct reads from this sender have taken.
-    pub read_cost: Cost,
+    /// What the owner's reads from this sender have taken: direct ones, and those of long frames.
+    pub direct_cost: Cost,
+    pub ring_cost: Cost,
     pub credits: AtomicU32,
     pub address_len: AtomicU32,
     /// The sender's endpoint address.

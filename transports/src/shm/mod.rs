@@ -6,6 +6,7 @@
 
 mod address;
 mod alarm;
+mod cost;
 mod direct;
 mod frame;
 mod heap;

@@ -76,7 +76,8 @@ impl Outbound {
         let head = producer.words().seat();
         head.parked.store(0, Relaxed);
         head.blocked.clear();
-        head.read_cost.forget();
+        head.direct_cost.forget();
+        head.ring_cost.forget();
         head.hung_up.store(0, Relaxed);
         head.credits.store(credits, Relaxed);
         head.address_len.store(introduction.len() as u32, Relaxed);
@@ -113,12 +114,12 @@ impl Outbound {
         self.grow();
         // Headers, and the lines that are skipped at the ring's end.
         let lines = (len + len / 32 + MAX_PAYLOAD) / LINE;
-        let read_cost = |producer: &Producer<Ring>| producer.words().seat().read_cost.get();
+        let seat = self.producer.words().seat();
+        let (ring, direct) = (self.stores.cost().max(seat.ring_cost.get()), seat.direct_cost.get());
         let by_ring = self.in_large_ring
             && (awaited || self.producer.has_room(lines as u32, (2 * len / PIECE + 1) as u32))
             && !self.way.shuns_ring(len)
-            && (self.way.is_by_ring(len, self.stores.cost(), read_cost(&self.producer))
-                || self.stores.are_on_trial());
+            && (self.way.is_by_ring(len, ring, direct) || self.stores.are_on_trial());
         if !by_ring {
             self.stores.grow_older(len);
         }

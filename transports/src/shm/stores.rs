@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use super::way::Cost;
+use super::cost::Cost;
 
 /// Shorter frames are never streamed.
 pub(super) const STREAMED_FROM: usize = 3072;

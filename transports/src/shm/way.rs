@@ -2,11 +2,9 @@
 //!
 //! The ring wins where the two cores share a cache, or the buffers have just been used; otherwise a
 //! direct copy can be twice as fast. Neither can be asked of the system, and both change. So the
-//! sender times its writes to the ring, and the receiver its direct reads. The sender takes the
-//! faster way, and now and then tries the other.
+//! sender times its writes to the ring, and the receiver its reads of both kinds. The sender takes
+//! the faster way, and now and then tries the other.
 
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use crate::LARGE;
@@ -15,35 +13,12 @@ use crate::LARGE;
 /// the caches.
 const PERIOD: u16 = 256;
 const TRIAL: std::ops::Range<u16> = 4..7;
+/// Nanoseconds that a direct copy takes besides the copying: an offer, a request and an answer.
+const HANDSHAKE: u64 = 2000;
 /// A receiver that leaves the ring full for this long is computing, or has no core. So many large
 /// messages then go directly, which either side can do alone.
 const ABSENCE: Duration = Duration::from_micros(200);
 const DIRECT_AFTER_ABSENCE: u8 = 64;
-
-/// Nanoseconds for a MiB, or zero until it has been timed. Any value is safe to act on.
-#[derive(Default)]
-#[repr(transparent)]
-pub(super) struct Cost(AtomicU32);
-
-impl Cost {
-    /// It falls at once and rises slowly, since an interruption only ever adds.
-    pub fn sample(&self, bytes: usize, took: Duration) {
-        let cost = (took.as_nanos() << 20) / bytes.max(1) as u128;
-        let most = match self.get() {
-            0 => u32::MAX,
-            last => last.saturating_add(last / 4 + 1),
-        };
-        self.0.store(cost.clamp(1, most.into()) as u32, Relaxed);
-    }
-
-    pub fn forget(&self) {
-        self.0.store(0, Relaxed);
-    }
-
-    pub fn get(&self) -> u32 {
-        self.0.load(Relaxed)
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Way {
@@ -75,19 +50,20 @@ impl Way {
         shuns
     }
 
-    /// Chooses for the next message, by what each way has cost.
-    pub fn is_by_ring(&mut self, len: usize, ring: u32, direct: u32) -> bool {
+    /// Chooses for the next message, by the [costs](super::cost::Cost) of the ring's slower side and
+    /// of a direct read.
+    pub fn is_by_ring(&mut self, len: usize, ring: u32, read: u32) -> bool {
         self.messages = (self.messages + 1) % PERIOD;
-        // Each side copies half of a direct one, but it also takes a handshake, and leaves half of
-        // the data in the wrong cache, which a large one would not stay in anyway.
-        let tenths = if len < LARGE { 8 } else { 7 };
-        let direct_wins = direct != 0 && direct / 10 * tenths < ring;
+        // Each side copies half.
+        let direct = u64::from(read / 2) + (HANDSHAKE << 20) / len.max(1) as u64;
+        let direct_wins = read != 0 && direct < ring.into();
         direct_wins == TRIAL.contains(&self.messages)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::cost::Cost;
     use super::*;
 
     /// How many of a period's messages go by ring, at these nanoseconds for each KiB.
@@ -121,7 +97,7 @@ mod tests {
         for (ring, direct, ring_wins) in [
             (80, 200, true),
             (340, 230, false),
-            (340, 600, true),
+            (340, 640, true),
             (340, 230, false),
             (80, 230, true),
         ] {
