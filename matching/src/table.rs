@@ -9,7 +9,10 @@ use crate::{Envelope, Pattern, work};
 
 /// The most classes that a queue indexes at a time. Each costs a look-up for every message.
 pub(crate) const MAX_CLASSES: usize = 8;
-/// It spreads a run of tags, which is what programs use, with no collision at all.
+/// So many consecutive tags get consecutive slots, a cache line's worth. A collision moves on by one
+/// more than that, which clears the others of its run and reaches every slot in the end.
+const RUN: usize = 8;
+/// It spreads consecutive runs, which is what programs use, with hardly a collision.
 const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
 const SOURCE_SPREAD: u64 = 0xd6e8_feb8_6659_fd93;
 /// Collisions per slot after which the multiplier is taken to be unlucky for these keys.
@@ -105,15 +108,16 @@ impl Table {
     #[inline(always)]
     fn slot_of<K: Key, T>(&self, line: &Line<K, T>, key: Envelope) -> (usize, usize) {
         let source = u64::from(key.source & self.class.source).wrapping_mul(SOURCE_SPREAD);
-        let hash = (key.bits & self.class.bits).wrapping_add(source).wrapping_mul(self.multiplier);
-        let (mut slot, mut collisions) = ((hash >> self.shift) as usize, 0);
+        let (bits, last_slot) = (key.bits & self.class.bits, self.chains.len() - 1);
+        let hash = (bits / RUN as u64).wrapping_add(source).wrapping_mul(self.multiplier);
+        let (mut slot, mut collisions) = ((hash >> self.shift) as usize ^ (bits as usize % RUN), 0);
         loop {
             work::step();
             let last = self.chains[slot].last;
             if last == VACANT.last || self.class.same(line.key(last as usize).envelope(), key) {
                 return (slot, collisions);
             }
-            (slot, collisions) = ((slot + 1) & (self.chains.len() - 1), collisions + 1);
+            (slot, collisions) = ((slot + RUN + 1) & last_slot, collisions + 1);
         }
     }
 
