@@ -39,17 +39,20 @@ TEST_PACKAGES := hpcc libclang-dev libibverbs-dev libjemalloc2 libpmix-dev librd
 	iproute2 netpipe-openmpi nftables pkg-config python3-mpi4py python3-venv shellcheck valgrind \
 	$(GUEST_PACKAGES)
 
-STATIC_CHECKS := check-format check-shell check-python check-c check-clippy check-doc
-CHECKS := $(STATIC_CHECKS) test-rust test-valgrind test-mpi test-install
+QUICK_CHECKS := check-format check-shell check-c
+SLOW_CHECKS := check-python check-clippy check-doc
+CHECKS := $(QUICK_CHECKS) $(SLOW_CHECKS) test-rust test-valgrind test-mpi test-install
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 LINT := $(TARGET)/lint
 RELEASE := $(TARGET)/release
 COMPONENT := $(RELEASE)/mca_pml_tagwire.so
+# `make test` names the program that it has built for its tests, which saves minutes.
+PROGRAM := $(or $(TESTED_PROGRAM),$(RELEASE)/tagwire)
 PYTHON := benches/yardstick/compare benches/yardstick/plot
 PYTHON_TESTS := tests/mpi/tests/workloads/objects.py
 DIST_DIR ?= $(TARGET)/dist
-DIST = $(shell "$(RELEASE)/tagwire" --version | tr ' ' -)-$(shell uname -m)-linux
+DIST = $(shell "$(PROGRAM)" --version | tr ' ' -)-$(shell uname -m)-linux
 WARNINGS := -Wall -Wextra -Werror
 # As system headers, because Open MPI's internal ones don't pass WARNINGS.
 MPI_CFLAGS = $(patsubst -I%,-isystem %,$(shell $(MPICC) --showme:compile))
@@ -73,23 +76,24 @@ MEMCHECK := TAGWIRE_TRANSPORTS=shm $(LIMITED) $(CARGO) test --locked --workspace
 all: program component completions
 
 run: program
-	"$(RELEASE)/tagwire" bench latency
-	"$(RELEASE)/tagwire" bench bw
+	"$(PROGRAM)" bench latency
+	"$(PROGRAM)" bench bw
 
-# The Rust tests spend much of their time waiting, so the release build runs beside them.
-test: $(STATIC_CHECKS)
+# The Rust tests spend much of their time waiting, so all other compiling is done beside them.
+test: export TESTED_PROGRAM := $(TARGET)/debug/tagwire
+test: $(QUICK_CHECKS)
 	$(RUST_TESTS) --no-run
-	nice -n 19 $(MAKE) stage >"$(TARGET)/stage.log" 2>&1 & build=$$!; \
+	nice -n 19 $(MAKE) build-mpi-tests $(SLOW_CHECKS) >"$(TARGET)/beside.log" 2>&1 & beside=$$!; \
 		$(MAKE) test-rust; status=$$?; \
-		wait $$build || status=1; cat "$(TARGET)/stage.log"; exit $$status
+		wait $$beside || status=1; cat "$(TARGET)/beside.log"; exit $$status
 	$(MAKE) test-valgrind test-mpi test-install
 
 program: build-packages
-	$(CARGO) build --locked --release -p tagwire-cli
+	$(if $(TESTED_PROGRAM),mkdir -p "$(RELEASE)",$(CARGO) build --locked --release -p tagwire-cli)
 
 completions: program
 	for shell in bash zsh fish; do \
-		"$(RELEASE)/tagwire" completions $$shell >"$(RELEASE)/tagwire.$$shell" || exit; done
+		"$(PROGRAM)" completions $$shell >"$(RELEASE)/tagwire.$$shell" || exit; done
 
 # No MPI link flags: the process that loads the component has Open MPI's symbols already.
 component: mpi-packages
@@ -100,7 +104,7 @@ component: mpi-packages
 
 define install-under
 $(call install-library-under,$(1))
-install -D -m 755 "$(RELEASE)/tagwire" "$(1)/bin/tagwire"
+install -D -m 755 "$(PROGRAM)" "$(1)/bin/tagwire"
 install -D -m 644 "$(COMPONENT)" "$(1)/lib/openmpi/mca_pml_tagwire.so"
 install -D -m 644 -t "$(1)/share/tagwire" "$(RELEASE)/openmpi-version"
 install -D -m 644 "$(RELEASE)/tagwire.bash" "$(1)/share/bash-completion/completions/tagwire"
@@ -137,7 +141,7 @@ hardware-check: program
 	built=$$($(CARGO) test --locked -p tagwire-cli --test hardware --no-run \
 		--message-format=json-render-diagnostics) && \
 	suites=$$(printf '%s\n' "$$built" | sed -n 's/.*"executable":"\([^"]*hardware-[^"/]*\)".*/\1/p') && \
-	scripts/hardware-check "$(RELEASE)/tagwire" "$$suites" "$(TARGET)/hardware-check"
+	scripts/hardware-check "$(PROGRAM)" "$$suites" "$(TARGET)/hardware-check"
 
 check-format: test-packages
 	$(LIMITED) $(CARGO) fmt --all --check
@@ -194,7 +198,7 @@ compare-udp: stage
 
 bench-softroce: program
 	@scripts/install-packages $(GUEST_PACKAGES) ucx-utils
-	benches/compare-softroce "$(RELEASE)/tagwire"
+	benches/compare-softroce "$(PROGRAM)"
 
 count-instructions: build-packages
 	@scripts/install-packages valgrind

@@ -21,8 +21,8 @@
 //   A completion callback runs in a call that makes progress (tagwire_progress, a test, a probe, or
 //   one that waits), on that call's thread, with no lock held. It may make any call that does not
 //   wait. Those that do fail with TAGWIRE_ERR_IN_CALLBACK: tagwire_send, tagwire_recv, tagwire_probe,
-//   the waits, tagwire_group_join, tagwire_group_send and tagwire_close. Callbacks never nest, but
-//   with TAGWIRE_THREADS two may run at once.
+//   the waits, tagwire_join, tagwire_group_join, tagwire_group_send, tagwire_close, and a tagwire_idle
+//   that has spun its share. Callbacks never nest, but with TAGWIRE_THREADS two may run at once.
 //   A pack or unpack callback runs inside the endpoint's lock, on any thread that makes progress,
 //   the library's own among them. It calls no endpoint; its own refuses it with that same status.
 //
@@ -420,8 +420,8 @@ tagwire_status tagwire_isend(tagwire_endpoint *endpoint,
 // TAGWIRE_PENDING.
 //
 // Unless `completion` is null, a send that ends at once is reported there and in no other way, and
-// the status is TAGWIRE_OK whatever its outcome. For that, a send with no callback needs a token
-// that no operation has whose completion is still to be taken.
+// the status is TAGWIRE_OK whatever its outcome. For that, a send with no callback needs the token
+// 0, or one that no operation has whose completion is still to be taken.
 tagwire_status tagwire_start_send(tagwire_endpoint *endpoint,
                                   const tagwire_send_args *args,
                                   tagwire_completion *completion);
@@ -496,8 +496,8 @@ tagwire_status tagwire_iprobe(tagwire_endpoint *endpoint,
 int tagwire_progress(tagwire_endpoint *endpoint, tagwire_completion *completions, int capacity);
 
 // Follows a tagwire_progress that did not end the caller's wait: it spins at first, then yields,
-// then sleeps. Call tagwire_progress again after each. Returns 1 if it gave up the core, 0 if not,
-// or a failure's status.
+// then sleeps, unless there are completions to take. Call tagwire_progress again after each.
+// Returns 1 if it gave up the core, 0 if not, or a failure's status.
 int tagwire_idle(tagwire_endpoint *endpoint, tagwire_waiter *waiter, tagwire_sleep sleep);
 
 // Gives a file descriptor for an event loop to wait on, each time after tagwire_arm. It is the
