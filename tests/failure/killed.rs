@@ -11,10 +11,12 @@ use crate::common::{CHUNKS, Changes, LARGE, SIZES, data, host};
 
 /// The promise is 2 s; the rest is for a loaded machine.
 const LIMIT: Duration = Duration::from_secs(20);
-/// More than a ring carries in a few rounds, so that a side that stops polling leaves it unfinished.
-const PIECES: usize = 4 << 20;
+/// More than a ring holds twice, so that one round leaves it unfinished.
+const PIECES: usize = 1 << 20;
+/// The same for a few rounds.
+const STREAM: usize = 4 << 20;
 /// Room for one message of `PIECES` bytes, and not for two.
-const EAGER: Changes = &[("eager-limit", "4M"), ("unexpected-limit", "8M")];
+const EAGER: Changes = &[("eager-limit", "1M"), ("unexpected-limit", "2M")];
 const STREAMED: Changes = &[("single-copy", "off")];
 const DIRECT: Changes = &[("single-copy", "on")];
 
@@ -68,10 +70,12 @@ fn kill(
         let world = endpoint.context(0);
         let side = Side { rank, endpoint: &endpoint, world, other: peers[2 - rank.index] };
         if rank.index == 1 {
-            (0..=2 * rounds).for_each(|_| rank.barrier());
+            (0..2 * rounds + 2).for_each(|_| rank.barrier());
             return bystander(&side, peers[0]);
         }
         side.greet();
+        // Neither may still be polling when the other starts.
+        rank.barrier();
         if rank.index == 2 {
             victim(&side);
             side.take_turns(rounds);
@@ -135,18 +139,18 @@ fn an_idle_peer() {
 
 #[test]
 fn a_sender_between_the_pieces_of_an_expected_message() {
-    kill(EAGER, 3, |it| vec![it.post(PIECES)], |it| forget(it.send(PIECES)));
+    kill(EAGER, 1, |it| vec![it.post(PIECES)], |it| forget(it.send(PIECES)));
 }
 
 #[test]
 fn a_sender_between_the_pieces_of_an_unexpected_message() {
     let other_tag = |it: &Side| forget(it.world.isend(it.other, 2, data(2, PIECES)).unwrap());
-    kill(EAGER, 3, |it| vec![it.post(8)], other_tag);
+    kill(EAGER, 1, |it| vec![it.post(8)], other_tag);
 }
 
 #[test]
 fn a_receiver_between_the_pieces_of_a_message() {
-    kill(EAGER, 3, |it| vec![it.send(PIECES), it.send(8)], |it| forget(it.post(PIECES)));
+    kill(EAGER, 1, |it| vec![it.send(PIECES), it.send(8)], |it| forget(it.post(PIECES)));
 }
 
 #[test]
@@ -161,12 +165,12 @@ fn a_receiver_during_a_direct_copy() {
 
 #[test]
 fn a_sender_during_a_stream() {
-    kill(STREAMED, 3, |it| vec![it.post(PIECES)], |it| forget(it.send(PIECES)));
+    kill(STREAMED, 3, |it| vec![it.post(STREAM)], |it| forget(it.send(STREAM)));
 }
 
 #[test]
 fn a_receiver_during_a_stream() {
-    kill(STREAMED, 3, |it| vec![it.send(PIECES)], |it| forget(it.post(PIECES)));
+    kill(STREAMED, 3, |it| vec![it.send(STREAM)], |it| forget(it.post(STREAM)));
 }
 
 /// Has the kernel kill this process when it next makes this system call.

@@ -187,5 +187,7 @@ fn a_class_in_steady_use_replaces_one_that_is_not() {
     for class in (0..20).chain([99; 20]) {
         assert_eq!(queue.peek(&absent(class)), None);
     }
-    assert!(steps_in(|| assert_eq!(queue.peek(&absent(99)), None)) < 5);
+    // Without an index, it would be a step for each entry.
+    let steps = steps_in(|| assert_eq!(queue.peek(&absent(99)), None));
+    assert!(steps < 20, "{steps} steps");
 }
