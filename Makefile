@@ -147,7 +147,7 @@ check-format: test-packages
 	$(LIMITED) $(CARGO) fmt --all --check
 
 check-shell: test-packages
-	$(LIMITED) shellcheck .ci/run scripts/* benches/compare-softroce
+	$(LIMITED) shellcheck .ci/run scripts/* benches/compare-softroce benches/yardstick/hpcc
 
 check-python: test-packages $(LINT)/bin/mypy
 	$(LIMITED) "$(LINT)/bin/ruff" check --no-cache $(PYTHON) $(PYTHON_TESTS)
@@ -183,7 +183,7 @@ test-mpi: build-mpi-tests
 	$(MPI_TESTS) --no-fail-fast
 
 compare: stage
-	@scripts/install-packages iproute2 python3
+	@scripts/install-packages hpcc iproute2 python3
 	benches/yardstick/compare --component "$(TARGET)/stage/lib/openmpi" $(ARGS)
 
 sweep: stage
