@@ -8,6 +8,8 @@
 
 #include "pml.h"
 
+#include "ompi/win/win.h"
+
 #pragma GCC visibility push(hidden)
 
 typedef struct {
@@ -151,7 +153,40 @@ static inline void tw_set_status(ompi_status_public_t *status, const tagwire_com
 void tw_complete_all(const tagwire_completion *completions, int count);
 int tw_progress(void);
 
-/* wait.c */
+/* wait.c and test.c */
+
+/* Another process's access to a window may need this one's progress, through a layer that cannot
+ * wake it. The table always holds MPI_WIN_NULL. */
+static inline bool tw_has_windows(void) {
+    return ompi_mpi_windows.size - ompi_mpi_windows.number_free > 1;
+}
+
+static inline bool tw_has_ended(ompi_request_t *request) {
+    return __atomic_load_n(&request->req_complete, __ATOMIC_ACQUIRE) == REQUEST_COMPLETED;
+}
+
+static inline bool tw_is_active(const ompi_request_t *request) {
+    return request->req_state != OMPI_REQUEST_INACTIVE;
+}
+
+/* Any other request moves only when Open MPI's progress engine turns, as its own wait does. */
+static inline bool tw_is_ours(const ompi_request_t *request) {
+    return request->req_free == tw_request_free;
+}
+
+/* Whether some of the requests are active, and all of those are this component's and still running. */
+static inline bool tw_all_pending(size_t count, ompi_request_t **requests) {
+    size_t inactive = 0;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < count; i++) {
+        ompi_request_t *request = requests[i];
+        /* One that is inactive counts as ended. */
+        if (OPAL_LIKELY(!tw_has_ended(request) && tw_is_ours(request))) continue;
+        if (tw_is_active(request)) return false;
+        inactive++;
+    }
+    return inactive < count;
+}
 
 typedef struct {
     tagwire_waiter library;
@@ -166,8 +201,9 @@ int tw_progress_for_others(void);
 void tw_turn(tw_waiter *waiter);
 /* Waits for a blocking call's operation. */
 void tw_wait(tw_operation *operation);
-/* Puts this component's waits in the place of Open MPI's, or puts those back. */
+/* Puts this component's waits and tests in the place of Open MPI's, or puts those back. */
 void tw_take_over_waits(bool on);
+void tw_take_over_tests(const ompi_request_fns_t *open_mpis);
 
 /* Each starts an operation, which ends in tw_complete or tw_end unless an error is returned. */
 int tw_start_send(tw_operation *operation, const tw_call *call);

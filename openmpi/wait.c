@@ -4,7 +4,6 @@
  * times. These wait in the library's way, and leave to Open MPI's all but the plainest ending. */
 #include "request.h"
 
-#include "ompi/win/win.h"
 #include "opal/runtime/opal_progress.h"
 
 enum { TURNS_PER_TURN_OF_OTHERS = 256, QUICK_PAUSES = 32 };
@@ -12,12 +11,6 @@ enum { TURNS_PER_TURN_OF_OTHERS = 256, QUICK_PAUSES = 32 };
 static ompi_request_fns_t defaults;
 static unsigned all_turns;
 static bool in_turn_of_others;
-
-/* Another process's access to a window may need this one's progress, through a layer that cannot
- * wake it. The table always holds MPI_WIN_NULL. */
-static inline bool has_windows(void) {
-    return ompi_mpi_windows.size - ompi_mpi_windows.number_free > 1;
-}
 
 int tw_progress_for_others(void) {
     return tw_progress() + __atomic_load_n(&in_turn_of_others, __ATOMIC_RELAXED);
@@ -34,7 +27,7 @@ static __attribute__((noinline)) void turn_others(void) {
 /* Comes before a poll, and says whether the rest of Open MPI is due if that finds nothing. It is
  * put off through the first few pauses, which on a crowded core are all that a wait takes. */
 static inline bool begin_turn(tw_waiter *waiter) {
-    tagwire_sleep sleep = has_windows() ? TAGWIRE_SLEEP_NEVER : TAGWIRE_SLEEP_BRIEFLY;
+    tagwire_sleep sleep = tw_has_windows() ? TAGWIRE_SLEEP_NEVER : TAGWIRE_SLEEP_BRIEFLY;
     bool paused = waiter->polled && tagwire_idle(tw_endpoint, &waiter->library, sleep) > 0;
     waiter->polled = true;
     waiter->pauses += paused;
@@ -65,25 +58,12 @@ void tw_wait(tw_operation *operation) {
     while (__atomic_load_n(&operation->waiter, __ATOMIC_ACQUIRE)) turn(&waiter);
 }
 
-static inline bool has_ended(ompi_request_t *request) {
-    return __atomic_load_n(&request->req_complete, __ATOMIC_ACQUIRE) == REQUEST_COMPLETED;
-}
-
-static bool is_active(const ompi_request_t *request) {
-    return request->req_state != OMPI_REQUEST_INACTIVE;
-}
-
-/* Any other request moves only when Open MPI's progress engine turns, as its own wait does. */
-static inline bool is_ours(const ompi_request_t *request) {
-    return request->req_free == tw_request_free;
-}
-
 /* On the only thread, frees a request that has ended, if it went well and there is no more to that.
  * Its status stays readable until the next is started. */
 static inline bool retire(ompi_request_t **handle) {
     ompi_request_t *request = *handle;
     if (request != &ompi_request_empty &&
-        (!is_ours(request) ||
+        (!tw_is_ours(request) ||
          request->req_status.MPI_ERROR != MPI_SUCCESS || !tw_request_free_plain((tw_request *)request)))
         return false;
     *handle = MPI_REQUEST_NULL;
@@ -92,21 +72,21 @@ static inline bool retire(ompi_request_t **handle) {
 
 static int wait_one(ompi_request_t **handle, ompi_status_public_t *status) {
     ompi_request_t *request = *handle;
-    for (tw_waiter waiter = {0}; !has_ended(request); turn(&waiter))
-        if (!is_ours(request)) return defaults.req_wait(handle, status);
+    for (tw_waiter waiter = {0}; !tw_has_ended(request); turn(&waiter))
+        if (!tw_is_ours(request)) return defaults.req_wait(handle, status);
     if (opal_using_threads() || !retire(handle)) return defaults.req_wait(handle, status);
     if (status != MPI_STATUS_IGNORE) OMPI_COPY_STATUS(status, request->req_status, false);
     return OMPI_SUCCESS;
 }
 
 static bool has_failed(ompi_request_t *request) {
-    return has_ended(request) && is_active(request) && request->req_status.MPI_ERROR != MPI_SUCCESS;
+    return tw_has_ended(request) && tw_is_active(request) && request->req_status.MPI_ERROR != MPI_SUCCESS;
 }
 
 /* Whether one of the requests has failed, or cannot be waited for here. */
 static bool any_trouble(size_t count, ompi_request_t **requests) {
     for (size_t i = 0; i < count; i++)
-        if (has_ended(requests[i]) ? has_failed(requests[i]) : !is_ours(requests[i])) return true;
+        if (tw_has_ended(requests[i]) ? has_failed(requests[i]) : !tw_is_ours(requests[i])) return true;
     return false;
 }
 
@@ -120,8 +100,8 @@ static inline bool finds_trouble(tw_waiter *waiter, size_t count, ompi_request_t
 
 /* Waits for the one request. False if there is trouble with any. */
 static bool await(ompi_request_t *request, size_t count, ompi_request_t **requests) {
-    if (!is_ours(request)) return false;
-    for (tw_waiter waiter = {0}; !has_ended(request); turn(&waiter))
+    if (!tw_is_ours(request)) return false;
+    for (tw_waiter waiter = {0}; !tw_has_ended(request); turn(&waiter))
         if (finds_trouble(&waiter, count, requests)) return false;
     return true;
 }
@@ -135,7 +115,7 @@ static __attribute__((cold)) int end_troubled(size_t count, ompi_request_t **han
     if (!failed) return defaults.req_wait_all(count, handles, statuses);
     for (size_t i = 0; i < count; i++) {
         ompi_status_public_t status = ompi_status_empty;
-        if (!has_ended(handles[i])) {
+        if (!tw_has_ended(handles[i])) {
             status.MPI_ERROR = MPI_ERR_PENDING;
         } else if (has_failed(handles[i])) {
             status = handles[i]->req_status;
@@ -152,7 +132,7 @@ static __attribute__((cold)) int end_troubled(size_t count, ompi_request_t **han
 static __attribute__((noinline)) int wait_all_slowly(size_t count, ompi_request_t **handles,
                                                      ompi_status_public_t *statuses) {
     for (size_t i = 0; i < count; i++)
-        if ((!has_ended(handles[i]) && !await(handles[i], count, handles)) ||
+        if ((!tw_has_ended(handles[i]) && !await(handles[i], count, handles)) ||
             handles[i]->req_status.MPI_ERROR != MPI_SUCCESS)
             return end_troubled(count, handles, statuses);
     return defaults.req_wait_all(count, handles, statuses);
@@ -189,7 +169,7 @@ static inline void retire_next(all_state *all, tw_request *request) {
 static inline bool pass_ended(all_state *all, ompi_request_t *request) {
     if (request != &ompi_request_empty) {
         tw_request *ours = (tw_request *)request;
-        if (!is_ours(request) || request->req_status.MPI_ERROR != MPI_SUCCESS ||
+        if (!tw_is_ours(request) || request->req_status.MPI_ERROR != MPI_SUCCESS ||
             __atomic_load_n(&ours->references, __ATOMIC_ACQUIRE) != 1 ||
             !tw_request_is_plain(ours) || request->req_complete_cb)
             return false;
@@ -223,13 +203,13 @@ static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t
         for (ompi_request_t *null = MPI_REQUEST_NULL; all.next < all.end && *all.next == &ompi_request_empty;)
             *all.next++ = null;
     while (all.next < all.end) {
-        if (has_ended(*all.next)) {
+        if (tw_has_ended(*all.next)) {
             if (!pass_ended(&all, *all.next)) break;
             continue;
         }
         if (handles != all.next) waiter = (tw_waiter){0};
         handles = all.next;
-        if (!is_ours(*handles) || finds_trouble(&waiter, all.end - handles, handles)) break;
+        if (!tw_is_ours(*handles) || finds_trouble(&waiter, all.end - handles, handles)) break;
 
         tagwire_completion completions[TW_BATCH], *completion = completions;
         bool others_are_due = begin_turn(&waiter);
@@ -244,15 +224,7 @@ static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t
 
 /* Returns when Open MPI's wait for any of the requests would return at once, or is the one to use. */
 static void await_any(size_t count, ompi_request_t **requests) {
-    for (tw_waiter waiter = {0};; turn(&waiter)) {
-        bool any_active = false;
-        for (size_t i = 0; i < count; i++) {
-            if (!is_active(requests[i])) continue;
-            if (has_ended(requests[i]) || !is_ours(requests[i])) return;
-            any_active = true;
-        }
-        if (!any_active) return;
-    }
+    for (tw_waiter waiter = {0}; tw_all_pending(count, requests);) turn(&waiter);
 }
 
 static int wait_any(size_t count, ompi_request_t **handles, int *index, ompi_status_public_t *status) {
@@ -273,6 +245,7 @@ void tw_take_over_waits(bool on) {
         ompi_request_functions.req_wait_all = wait_all;
         ompi_request_functions.req_wait_any = wait_any;
         ompi_request_functions.req_wait_some = wait_some;
+        tw_take_over_tests(&defaults);
     } else if (!on && defaults.req_wait) {
         ompi_request_functions = defaults;
         defaults.req_wait = NULL;

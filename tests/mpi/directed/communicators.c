@@ -131,6 +131,39 @@ static void collectives_progress_inside_blocking_calls(int bytes) {
     }
 }
 
+enum { TEST, TESTANY, TESTSOME, TESTALL, TESTS };
+
+static bool tests_as_ended(int call, MPI_Request *request) {
+    int ended = -1, index = -1;
+    if (call == TEST) MPI_Test(request, &ended, MPI_STATUS_IGNORE);
+    if (call == TESTANY) MPI_Testany(1, request, &index, &ended, MPI_STATUS_IGNORE);
+    if (call == TESTSOME) MPI_Testsome(1, request, &ended, &index, MPI_STATUSES_IGNORE);
+    if (call == TESTALL) MPI_Testall(1, request, &ended, MPI_STATUSES_IGNORE);
+    CHECK(ended == (*request == MPI_REQUEST_NULL));
+    CHECK(call != TESTANY || index == (ended ? 0 : MPI_UNDEFINED));
+    return ended;
+}
+
+/* As above, but rank 0 only tests for the answer. */
+static void collectives_progress_inside_tests(int bytes) {
+    for (int call = 0; call < TESTS; call++) {
+        MPI_Request collective, answer;
+        int count = bytes / sizeof(int), *values = blank(bytes);
+        for (int i = 0; i < count; i++) values[i] = i;
+        if (rank != 0) dawdle();
+        MPI_Iallreduce(MPI_IN_PLACE, values, count, MPI_INT, MPI_SUM, comm, &collective);
+        if (rank == 0) {
+            char *data = blank(SMALL);
+            MPI_Irecv(data, SMALL, MPI_BYTE, 1, 1, comm, &answer);
+            while (!tests_as_ended(call, &answer)) continue;
+            CHECK(holds(data, SMALL, 1));
+        }
+        MPI_Wait(&collective, MPI_STATUS_IGNORE);
+        if (rank == 1) send_pattern(SMALL, 0, 1, comm);
+        for (int i = 0; i < count; i++) CHECK(values[i] == i * ranks);
+    }
+}
+
 static void all_to_all_delivers_every_block(int bytes) {
     /* Large blocks go fewer times, which keeps an emulated machine quick. */
     for (int turn = 0; turn < (bytes < 4096 ? 12 : 1); turn++) {
@@ -150,5 +183,6 @@ const struct test_case communicator_cases[] = {
     SIZED(messages_wait_for_a_communicator_in_the_making),
     SIZED(wildcards_ignore_collective_traffic),
     SIZED(collectives_progress_inside_blocking_calls),
+    SIZED(collectives_progress_inside_tests),
     END,
 };
