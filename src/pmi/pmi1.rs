@@ -54,7 +54,9 @@ impl Pmi1 {
             libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC);
             UnixStream::from_raw_fd(fd)
         };
-        Self::greet(socket, rank)
+        // Hydra kills the job when the socket closes early, so the inherited descriptor stays open
+        // until the process ends: a rank that fails has time to say why.
+        Self::greet(mem::ManuallyDrop::new(socket).try_clone().map_err(lost)?, rank)
     }
 
     pub fn greet(socket: UnixStream, rank: usize) -> Result<Self, PmiError> {

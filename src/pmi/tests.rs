@@ -276,3 +276,14 @@ fn a_groups_messages_name_their_ranks_to_those_that_have_asked_for_all_peers() {
     }
     closing.join().unwrap();
 }
+
+/// Hydra kills every rank once one closes its socket, which would cut off that rank's error message.
+#[test]
+fn a_rank_that_fails_to_join_keeps_the_launchers_socket_open() {
+    let (ours, mut theirs) = UnixStream::pair().unwrap();
+    theirs.write_all(b"cmd=response_to_init rc=-1\n").unwrap();
+    // SAFETY: the descriptor is an open socket, which nothing else owns.
+    let refused = unsafe { Pmi1::claim(std::os::fd::IntoRawFd::into_raw_fd(ours), 0) };
+    assert!(matches!(refused, Err(PmiError::Reply { .. })), "{refused:?}");
+    theirs.write_all(b"still there?\n").unwrap();
+}
