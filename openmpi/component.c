@@ -1,17 +1,13 @@
 /* What Open MPI loads: the component, its table of entry points, and the endpoint's life. */
 #include "request.h"
 
+#include "ompi/mca/pml/base/base.h"
 #include "opal/runtime/opal_progress.h"
 
 /* Below ob1's, so that tagwire is used only when it is asked for. */
 enum { PRIORITY = 5 };
 
 tagwire_endpoint *tw_endpoint;
-
-int tw_report_failure(void) {
-    opal_output(0, "tagwire: %s", tagwire_last_error());
-    return MPI_ERR_OTHER;
-}
 
 static int enable(bool on) {
     tw_take_over_waits(on);
@@ -44,7 +40,7 @@ static mca_pml_base_module_t module = {
     .pml_imrecv = tw_imrecv,
     .pml_mrecv = tw_mrecv,
     .pml_dump = dump,
-    .pml_max_contextid = INT32_MAX,
+    .pml_max_contextid = TW_MAX_COMM_ID,
     .pml_max_tag = INT32_MAX,
 };
 
@@ -53,17 +49,26 @@ static int finalize(void) {
     tagwire_status status = tw_endpoint ? tagwire_close(tw_endpoint) : TAGWIRE_OK;
     tw_endpoint = NULL;
     tw_free_all_requests();
-    return status == TAGWIRE_OK ? OMPI_SUCCESS : tw_report_failure();
+    int result = status == TAGWIRE_OK ? OMPI_SUCCESS : tw_report_failure();
+    tw_close_communicators();
+    tw_close_failures();
+    return result;
+}
+
+static int open_component(void) {
+    const char *chosen = ompi_pml_base_framework.framework_selection;
+    if (chosen && !strcmp(chosen, "tagwire")) tw_allow_windows_over_messages();
+    return OMPI_SUCCESS;
 }
 
 static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mpi_threads) {
     *priority = PRIORITY;
     uint64_t flags = progress_threads || mpi_threads ? TAGWIRE_THREADS : 0;
-    if (tagwire_open(TAGWIRE_ARGS(tagwire_options, .flags = flags), &tw_endpoint) != TAGWIRE_OK) {
+    if (flags) module.pml_recv = tw_recv_with_threads;
+    bool has_memory = (tw_open_failures() == OPAL_SUCCESS) & (tw_open_communicators() == OPAL_SUCCESS);
+    if (has_memory && tagwire_open(TAGWIRE_ARGS(tagwire_options, .flags = flags), &tw_endpoint) != TAGWIRE_OK)
         tw_report_failure();
-        return NULL;
-    }
-    if (tw_publish_address() == OPAL_SUCCESS) return &module;
+    if (tw_endpoint && tw_publish_address() == OPAL_SUCCESS) return &module;
     finalize();
     return NULL;
 }
@@ -75,6 +80,7 @@ __attribute__((visibility("default"))) mca_pml_base_component_t mca_pml_tagwire_
             .mca_component_name = "tagwire",
             MCA_BASE_MAKE_VERSION(component, OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION,
                                   OMPI_RELEASE_VERSION),
+            .mca_open_component = open_component,
         },
     .pmlm_data = {.param_field = MCA_BASE_METADATA_PARAM_NONE},
     .pmlm_init = init,

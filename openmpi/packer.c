@@ -1,109 +1,144 @@
-/* Streams a derived datatype a piece at a time: evenly spaced blocks by plain copies, and anything
- * else through Open MPI's convertor. */
+/* Streams a derived datatype a piece at a time, by walking Open MPI's description of it.
+ *
+ * A description is a list of rows, each some evenly spaced blocks, within nested loops. A piece may
+ * end at any byte. Open MPI's convertor is not used, since it overflows a buffer of its own when one
+ * ends within an element of over 16 bytes. */
 #include "pml.h"
 
 /* The processor does not foresee the jumps between blocks, so lines are asked for early. */
 enum { LINE = 64, BYTES_AHEAD = 2048, MOST_ASKED_FOR = 512 };
 
+typedef struct {
+    const tw_entry *first;
+    size_t rounds_left;
+    /* What the displacements of its rows are from, in this round. */
+    uintptr_t origin;
+    ptrdiff_t extent;
+} loop;
+
 struct tw_packer {
-    /* Evenly spaced blocks. With a length of zero, the convertor is used instead. */
-    uintptr_t first;
-    size_t length;
-    ptrdiff_t stride;
-    opal_convertor_t convertor;
     ompi_datatype_t *type;
-    /* The convertor packs only whole basic elements, and a piece may end within one. What it
-     * packed beyond the piece waits here. */
-    uint8_t spill[64];
-    size_t spill_at, spill_end;
+    /* What is left of the current row, whose first block has `skip` bytes done. */
+    tw_row row;
+    size_t skip;
+    const tw_entry *next;
+    loop *inner;
+    /* The outermost is over the buffer's count. */
+    loop loops[];
 };
 
-/* The convertor has its own loops for blocks of less than a line. */
-static bool find_blocks(tw_packer *packer, tw_buffer buffer) {
-    const opal_datatype_t *type = &buffer.type->super;
-    const ddt_elem_desc_t *row = tw_only_row(type);
-    ptrdiff_t extent = type->ub - type->lb;
-    if (!row || type->size / row->count < LINE) return false;
-    if (buffer.count > 1 && row->count > 1 && extent != row->extent * (ptrdiff_t)row->count) return false;
-    packer->first = (uintptr_t)buffer.base + (uintptr_t)row->disp;
-    packer->length = type->size / row->count;
-    packer->stride = row->count > 1 ? row->extent : extent;
-    return true;
-}
-
-static inline void copy_blocks(const tw_packer *packer, size_t offset, uint8_t *bytes, size_t len,
-                               bool packing) {
-    size_t length = packer->length, skip = offset % length;
-    size_t asked = length < MOST_ASKED_FOR ? length : MOST_ASKED_FOR;
-    uintptr_t stride = (uintptr_t)packer->stride, ahead = (BYTES_AHEAD / length + 1) * stride;
-    for (uintptr_t block = packer->first + offset / length * stride; len > 0; block += stride) {
-        size_t part = length - skip < len ? length - skip : len;
-        for (size_t at = 0; at < asked; at += LINE) {
-            const uint8_t *in_block = (uint8_t *)(block + ahead + at);
-            __builtin_prefetch(packing ? bytes + BYTES_AHEAD + at : in_block, 1);
-            /* What follows a piece that is being read may not have been written yet. */
-            if (packing || len > BYTES_AHEAD + at)
-                __builtin_prefetch(packing ? in_block : bytes + BYTES_AHEAD + at, 0);
+static inline void next_row(tw_packer *packer) {
+    for (;;) {
+        const tw_entry *entry = packer->next++;
+        loop *inner = packer->inner;
+        size_t rounds;
+        ptrdiff_t extent;
+        if (OPAL_LIKELY(tw_read_row(entry, &packer->row))) {
+            packer->row.start += inner->origin;
+            if (OPAL_LIKELY(packer->row.blocks && packer->row.length)) return;
+        } else if (tw_read_loop(entry, &rounds, &extent)) {
+            *++packer->inner = (loop){packer->next, rounds, inner->origin, extent};
+        } else if (--inner->rounds_left) {
+            inner->origin += inner->extent;
+            packer->next = inner->first;
+        } else {
+            packer->inner--;
         }
-        if (packing) memcpy(bytes, (void *)(block + skip), part);
-        else memcpy((void *)(block + skip), bytes, part);
-        bytes += part, len -= part, skip = 0;
     }
 }
 
-tw_packer *tw_packer_new(tw_buffer buffer, bool sending) {
-    tw_packer *packer = malloc(sizeof *packer);
-    if (!packer || find_blocks(packer, buffer)) return packer;
-    OBJ_CONSTRUCT(&packer->convertor, opal_convertor_t);
+/* Copies of a type that is one row often continue that row. */
+static void join_rows(tw_packer *packer) {
+    tw_row *row = &packer->row;
+    loop *copies = packer->loops;
+    if (row->blocks == 1) row->stride = copies->extent;
+    else if (row->stride * (ptrdiff_t)row->blocks != copies->extent) return;
+    row->blocks *= copies->rounds_left;
+    copies->rounds_left = 1;
+}
+
+tw_packer *tw_packer_new(tw_buffer buffer) {
+    const opal_datatype_t *type = &buffer.type->super;
+    tw_packer *packer = malloc(sizeof *packer + (tw_loop_depth(type) + 1) * sizeof(loop));
+    if (!packer) return NULL;
     OMPI_DATATYPE_RETAIN(buffer.type);
-    packer->type = buffer.type;
-    packer->length = packer->spill_at = packer->spill_end = 0;
-    (sending ? opal_convertor_copy_and_prepare_for_send : opal_convertor_copy_and_prepare_for_recv)(
-        ompi_mpi_local_convertor, &buffer.type->super, buffer.count, buffer.base, 0,
-        &packer->convertor);
+    *packer = (tw_packer){.type = buffer.type, .next = tw_entries(type), .inner = packer->loops};
+    *packer->inner = (loop){packer->next, buffer.count, (uintptr_t)buffer.base, type->ub - type->lb};
+    next_row(packer);
+    if (tw_entry_count(type) == 1) join_rows(packer);
     return packer;
 }
 
 void tw_packer_free(tw_packer *packer) {
-    if (!packer->length) {
-        OBJ_DESTRUCT(&packer->convertor);
-        OMPI_DATATYPE_RELEASE(packer->type);
-    }
+    OMPI_DATATYPE_RELEASE(packer->type);
     free(packer);
 }
 
-typedef int32_t convert_fn(opal_convertor_t *, struct iovec *, uint32_t *, size_t *);
+#define INLINE static inline __attribute__((always_inline))
 
-/* How many of the `len` bytes were converted. */
-static size_t convert(convert_fn *step, tw_packer *packer, const uint8_t *bytes, size_t len) {
-    struct iovec piece = {(void *)bytes, len};
-    uint32_t pieces = 1;
-    return step(&packer->convertor, &piece, &pieces, &len) < 0 ? 0 : len;
+INLINE void copy(uint8_t *bytes, uintptr_t block, size_t len, bool packing) {
+    if (packing) memcpy(bytes, (void *)block, len);
+    else memcpy((void *)block, bytes, len);
 }
 
-static size_t take_spill(tw_packer *packer, uint8_t *out, size_t len) {
-    if (len > packer->spill_end - packer->spill_at) len = packer->spill_end - packer->spill_at;
-    memcpy(out, packer->spill + packer->spill_at, len);
-    packer->spill_at += len;
-    return len;
+INLINE void copy_small(uint8_t *bytes, tw_row row, size_t length, bool packing) {
+    for (; row.blocks--; bytes += length, row.start += row.stride) copy(bytes, row.start, length, packing);
 }
 
-int tw_pack(void *context, size_t offset, uint8_t *out, size_t len) {
-    tw_packer *packer = context;
-    if (packer->length) return copy_blocks(packer, offset, out, len, true), 0;
-    size_t done = take_spill(packer, out, len);
-    if (done < len) done += convert(opal_convertor_pack, packer, out + done, len - done);
-    while (done < len) {
-        packer->spill_at = 0;
-        packer->spill_end = convert(opal_convertor_pack, packer, packer->spill, sizeof packer->spill);
-        if (packer->spill_end == 0) return -1;
-        done += take_spill(packer, out + done, len - done);
+INLINE void copy_large(uint8_t *bytes, tw_row row, bool packing) {
+    size_t asked = row.length < MOST_ASKED_FOR ? row.length : MOST_ASKED_FOR;
+    uintptr_t ahead = (BYTES_AHEAD / row.length + 1) * (uintptr_t)row.stride;
+    for (size_t left = row.blocks * row.length; left; left -= row.length) {
+        for (size_t at = 0; at < asked; at += LINE) {
+            const uint8_t *in_block = (uint8_t *)(row.start + ahead + at);
+            __builtin_prefetch(packing ? bytes + BYTES_AHEAD + at : in_block, 1);
+            /* What follows a piece that is being read may not have been written yet. */
+            if (packing || left > BYTES_AHEAD + at)
+                __builtin_prefetch(packing ? in_block : bytes + BYTES_AHEAD + at, 0);
+        }
+        copy(bytes, row.start, row.length, packing);
+        bytes += row.length, row.start += row.stride;
     }
-    return 0;
 }
 
-int tw_unpack(void *context, size_t offset, const uint8_t *data, size_t len) {
-    tw_packer *packer = context;
-    if (packer->length) return copy_blocks(packer, offset, (uint8_t *)data, len, false), 0;
-    return convert(opal_convertor_unpack, packer, data, len) == len ? 0 : -1;
+/* With a constant length, a block is a load and a store. */
+INLINE void copy_blocks(uint8_t *bytes, tw_row row, bool packing) {
+    if (row.length == 8) copy_small(bytes, row, 8, packing);
+    else if (row.length == 4) copy_small(bytes, row, 4, packing);
+    else if (row.length == 16) copy_small(bytes, row, 16, packing);
+    else if (row.length == 2) copy_small(bytes, row, 2, packing);
+    else if (row.length == 1) copy_small(bytes, row, 1, packing);
+    else if (row.length < LINE || row.blocks == 1) copy_small(bytes, row, row.length, packing);
+    else copy_large(bytes, row, packing);
+}
+
+/* Pieces come in order, and none goes past the buffer's size. */
+INLINE void stream(tw_packer *packer, uint8_t *bytes, size_t len, bool packing) {
+    for (tw_row *row = &packer->row; len > 0;) {
+        if (!row->blocks) next_row(packer);
+        tw_row whole = *row;
+        size_t done;
+        if (OPAL_UNLIKELY(packer->skip || len < row->length)) {
+            done = row->length - packer->skip < len ? row->length - packer->skip : len;
+            copy(bytes, row->start + packer->skip, done, packing);
+            packer->skip = (packer->skip + done) % row->length;
+            whole.blocks = !packer->skip;
+        } else {
+            if (whole.blocks * whole.length > len) whole.blocks = len / whole.length;
+            copy_blocks(bytes, whole, packing);
+            done = whole.blocks * whole.length;
+        }
+        row->blocks -= whole.blocks, row->start += whole.blocks * row->stride;
+        bytes += done, len -= done;
+    }
+}
+
+int tw_pack(void *packer, size_t offset, uint8_t *out, size_t len) {
+    (void)offset;
+    return stream(packer, out, len, true), 0;
+}
+
+int tw_unpack(void *packer, size_t offset, const uint8_t *data, size_t len) {
+    (void)offset;
+    return stream(packer, (uint8_t *)data, len, false), 0;
 }

@@ -4,6 +4,8 @@
 #include "ompi/mca/pml/base/base.h"
 #include "opal/mca/pmix/pmix.h"
 
+bool tw_has_peers;
+
 int tw_publish_address(void) {
     const uint8_t *address;
     size_t len;
@@ -30,7 +32,11 @@ static uint32_t peer_of(ompi_proc_t *proc) {
         problem = tagwire_last_error();
     else
         *known = (void *)(uintptr_t)(peer + 1);
-    if (problem) opal_output(0, "tagwire: process %s: %s", OMPI_NAME_PRINT(&proc->super.proc_name), problem);
+    char *line;
+    if (problem && asprintf(&line, "process %s: %s", OMPI_NAME_PRINT(&proc->super.proc_name), problem) > 0) {
+        tw_say(line);
+        free(line);
+    }
     free(address);
     return (uint32_t)(uintptr_t)*known;
 }
@@ -42,23 +48,14 @@ int tw_resolve_peer(ompi_communicator_t *comm, int rank) {
 
 int tw_add_procs(ompi_proc_t **procs, size_t count) {
     int result = mca_pml_base_pml_check_selected("tagwire", procs, count);
-    for (size_t i = 0; i < count && result == OMPI_SUCCESS; i++)
+    for (size_t i = 0; i < count && result == OMPI_SUCCESS; i++) {
+        tw_has_peers |= ompi_process_info.num_procs > 1 || procs[i] != ompi_proc_local();
         if (!peer_of(procs[i])) result = OMPI_ERR_UNREACH;
+    }
     return result;
 }
 
 int tw_del_procs(ompi_proc_t **procs, size_t count) {
     for (size_t i = 0; i < count; i++) procs[i]->proc_endpoints[OMPI_PROC_ENDPOINT_TAG_PML] = NULL;
-    return OMPI_SUCCESS;
-}
-
-int tw_add_comm(ompi_communicator_t *comm) {
-    comm->c_pml_comm = calloc((size_t)comm->c_remote_group->grp_proc_count + 1, sizeof(uint32_t));
-    return comm->c_pml_comm ? OMPI_SUCCESS : OMPI_ERR_OUT_OF_RESOURCE;
-}
-
-int tw_del_comm(ompi_communicator_t *comm) {
-    free(comm->c_pml_comm);
-    comm->c_pml_comm = NULL;
     return OMPI_SUCCESS;
 }

@@ -3,6 +3,7 @@
 #define PML_TAGWIRE_H
 
 #include "compat.h"
+#include "library.h"
 #include "shortcuts.h"
 
 #include "ompi/datatype/ompi_datatype.h"
@@ -15,34 +16,57 @@
 extern tagwire_endpoint *tw_endpoint;
 extern const mca_base_component_t *const tw_component_version;
 
-/* Prints why the library's last call failed, and returns the MPI error for that. */
+/* failures.c */
+
+int tw_open_failures(void);
+void tw_close_failures(void);
+/* Prints a line, unless it has been printed before. */
+void tw_say(const char *text) __attribute__((cold));
+/* Says why the library's last call failed, or why a peer is lost, and returns the MPI error. */
 int tw_report_failure(void) __attribute__((cold));
+int tw_report_loss(uint32_t peer) __attribute__((cold));
+
+/* windows.c */
+
+/* Comes before Open MPI opens its one-sided components. */
+void tw_allow_windows_over_messages(void);
+
+/* communicators.c */
+
+typedef struct {
+    uint32_t context;
+    /* Each remote rank's peer number plus one, or zero until that rank is first used. */
+    uint32_t peers[];
+} tw_comm;
+
+static inline tw_comm *tw_comm_of(const ompi_communicator_t *comm) { return (tw_comm *)comm->c_pml_comm; }
+static inline uint32_t *tw_peer_table(ompi_communicator_t *comm) { return tw_comm_of(comm)->peers; }
+
+int tw_open_communicators(void);
+void tw_close_communicators(void);
+int tw_add_comm(ompi_communicator_t *comm);
+int tw_del_comm(ompi_communicator_t *comm);
+
+/* The context above the tag. Collectives use negative tags, which "any tag" must not match, so it
+ * ignores only the low 31 bits. */
+static inline uint64_t tw_bits(const ompi_communicator_t *comm, int tag) {
+    return (uint64_t)tw_comm_of(comm)->context << 32 | (uint32_t)tag;
+}
 
 /* peers.c */
 
-/* A communicator's `c_pml_comm` is an array with each remote rank's peer number plus one, or zero
- * until that rank is first used. */
-static inline uint32_t *tw_peer_table(ompi_communicator_t *comm) {
-    return (uint32_t *)comm->c_pml_comm;
-}
+/* Whether any other process may be waiting for this one. */
+extern bool tw_has_peers;
 
 int tw_publish_address(void);
 int tw_resolve_peer(ompi_communicator_t *comm, int rank) __attribute__((cold));
 int tw_add_procs(ompi_proc_t **procs, size_t count);
 int tw_del_procs(ompi_proc_t **procs, size_t count);
-int tw_add_comm(ompi_communicator_t *comm);
-int tw_del_comm(ompi_communicator_t *comm);
 
 static inline int tw_peer(ompi_communicator_t *comm, int rank, uint32_t *peer) {
     int error = OPAL_LIKELY(tw_peer_table(comm)[rank]) ? MPI_SUCCESS : tw_resolve_peer(comm, rank);
     *peer = tw_peer_table(comm)[rank] - 1;
     return error;
-}
-
-/* The context above the tag. Collectives use negative tags, which "any tag" must not match, so it
- * ignores only the low 31 bits. */
-static inline uint64_t tw_bits(const ompi_communicator_t *comm, int tag) {
-    return (uint64_t)tw_context_id(comm) << 32 | (uint32_t)tag;
 }
 
 /* A message's word is its sender's rank. */
@@ -87,8 +111,8 @@ static inline void *tw_start(tw_buffer buffer) {
 /* The state of one pass over a buffer that is not contiguous. The datatype may be freed meanwhile. */
 typedef struct tw_packer tw_packer;
 
-/* Null if there is no memory. Pairs with tw_packer_free. */
-tw_packer *tw_packer_new(tw_buffer buffer, bool sending);
+/* For a buffer that is not empty. Null if there is no memory. Pairs with tw_packer_free. */
+tw_packer *tw_packer_new(tw_buffer buffer);
 void tw_packer_free(tw_packer *packer);
 int tw_pack(void *packer, size_t offset, uint8_t *out, size_t len);
 int tw_unpack(void *packer, size_t offset, const uint8_t *data, size_t len);
@@ -103,6 +127,8 @@ int tw_isend(const void *base, size_t count, ompi_datatype_t *type, int rank, in
              ompi_communicator_t *comm, ompi_request_t **out);
 int tw_recv(void *base, size_t count, ompi_datatype_t *type, int rank, int tag,
             ompi_communicator_t *comm, ompi_status_public_t *status);
+int tw_recv_with_threads(void *base, size_t count, ompi_datatype_t *type, int rank, int tag,
+                         ompi_communicator_t *comm, ompi_status_public_t *status);
 int tw_irecv(void *base, size_t count, ompi_datatype_t *type, int rank, int tag,
              ompi_communicator_t *comm, ompi_request_t **out);
 int tw_mrecv(void *base, size_t count, ompi_datatype_t *type, ompi_message_t **message,

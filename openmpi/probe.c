@@ -3,9 +3,10 @@
 
 #include "opal/runtime/opal_progress.h"
 
-/* Looks once. With `message`, a message that is found is taken out of matching. */
-static int look(int rank, int tag, ompi_communicator_t *comm, int *found, ompi_message_t **message,
-                ompi_status_public_t *status) {
+/* Looks once. With `message`, a message that is found is taken out of matching. A source that has
+ * finalized has nothing to find, which is an error only for a probe that `blocks`. */
+static int look(int rank, int tag, ompi_communicator_t *comm, bool blocks, int *found,
+                ompi_message_t **message, ompi_status_public_t *status) {
     tw_pattern pattern;
     tagwire_found seen;
     uint64_t claim;
@@ -15,6 +16,9 @@ static int look(int rank, int tag, ompi_communicator_t *comm, int *found, ompi_m
     if (error != MPI_SUCCESS) return error;
     tagwire_status result = tagwire_iprobe(tw_endpoint, pattern.source, pattern.bits, pattern.ignore,
                                            &seen, message ? &claim : NULL);
+    if (result == TAGWIRE_ERR_PEER_LOST)
+        return blocks || !tagwire_has_left(tw_endpoint, pattern.source) ? tw_report_loss(pattern.source)
+                                                                        : MPI_SUCCESS;
     if (result < 0) return tw_report_failure();
     if (result == TAGWIRE_PENDING) return MPI_SUCCESS;
 
@@ -40,7 +44,9 @@ int tw_iprobe(int rank, int tag, ompi_communicator_t *comm, int *found,
 
 int tw_improbe(int rank, int tag, ompi_communicator_t *comm, int *found, ompi_message_t **message,
                ompi_status_public_t *status) {
-    int error = look(rank, tag, comm, found, message, status);
+    OBJ_RETAIN(comm);
+    int error = look(rank, tag, comm, false, found, message, status);
+    OBJ_RELEASE(comm);
     /* The message may come only once something else of this process has moved. */
     if (!*found) opal_progress();
     return error;
@@ -48,10 +54,14 @@ int tw_improbe(int rank, int tag, ompi_communicator_t *comm, int *found, ompi_me
 
 int tw_mprobe(int rank, int tag, ompi_communicator_t *comm, ompi_message_t **message,
               ompi_status_public_t *status) {
-    for (tw_waiter waiter = {0};; tw_turn(&waiter)) {
-        int found, error = look(rank, tag, comm, &found, message, status);
-        if (found || error != MPI_SUCCESS) return error;
-    }
+    /* Another thread may free it meanwhile. */
+    OBJ_RETAIN(comm);
+    int found, error;
+    tw_waiter waiter = {0};
+    while ((error = look(rank, tag, comm, true, &found, message, status)) == MPI_SUCCESS && !found)
+        tw_turn(&waiter);
+    OBJ_RELEASE(comm);
+    return error;
 }
 
 int tw_probe(int rank, int tag, ompi_communicator_t *comm, ompi_status_public_t *status) {

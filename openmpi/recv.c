@@ -2,15 +2,27 @@
 #include "request.h"
 
 static inline int prepare(tw_operation *operation, tw_buffer buffer, tagwire_recv_args *args) {
-    operation->capacity = tw_size(buffer);
     *args = (tagwire_recv_args){.size = sizeof *args,
                                 .data = tw_start(buffer),
-                                .capacity = operation->capacity,
+                                .capacity = tw_size(buffer),
                                 .token = (uintptr_t)operation};
     if (OPAL_LIKELY(tw_is_contiguous(buffer))) return MPI_SUCCESS;
-    args->data = operation->packer = tw_packer_new(buffer, false);
+    args->data = operation->packer = tw_packer_new(buffer);
     args->unpack = tw_unpack;
     return operation->packer ? MPI_SUCCESS : MPI_ERR_NO_MEM;
+}
+
+/* Ends a receive that the library has not taken. A source that is lost counts as if that came later. */
+static __attribute__((cold)) void refused(tagwire_status status, const tagwire_recv_args *args) {
+    tw_operation *operation = (tw_operation *)(uintptr_t)args->token;
+    tagwire_completion lost = {.bits = args->bits, .peer = args->source, .outcome = TAGWIRE_PEER_LOST};
+    if (status == TAGWIRE_ERR_PEER_LOST) tw_complete_failed(operation, &lost);
+    else tw_end(operation, tw_report_failure());
+}
+
+static inline void launch(const tagwire_recv_args *args, uint64_t *ticket) {
+    tagwire_status status = tagwire_start_recv(tw_endpoint, args, ticket);
+    if (OPAL_UNLIKELY(status != TAGWIRE_OK)) refused(status, args);
 }
 
 static inline __attribute__((always_inline)) int start(tw_operation *operation, const tw_call *call,
@@ -25,7 +37,7 @@ static inline __attribute__((always_inline)) int start(tw_operation *operation, 
                                 args.token)))
         return MPI_SUCCESS;
     args.source = pattern.source, args.bits = pattern.bits, args.ignore = pattern.ignore;
-    if (tagwire_start_recv(tw_endpoint, &args, ticket)) tw_end(operation, tw_report_failure());
+    launch(&args, ticket);
     return MPI_SUCCESS;
 }
 
@@ -33,13 +45,13 @@ int tw_start_recv(tw_operation *operation, const tw_call *call, uint64_t *ticket
     return start(operation, call, ticket);
 }
 
+/* Unless it fails, the message's reference to its communicator is now the caller's. */
 static int start_claimed(tw_operation *operation, tw_buffer buffer, ompi_message_t **message) {
     tagwire_recv_args args;
     int error = prepare(operation, buffer, &args);
     if (error != MPI_SUCCESS) return error;
     args.claim = (uintptr_t)(*message)->req_ptr;
-    if (tagwire_start_recv(tw_endpoint, &args, NULL)) tw_end(operation, tw_report_failure());
-    OBJ_RELEASE((*message)->comm);
+    launch(&args, NULL);
     ompi_message_return(*message);
     *message = MPI_MESSAGE_NULL;
     return MPI_SUCCESS;
@@ -77,6 +89,17 @@ int tw_recv(void *base, size_t count, ompi_datatype_t *type, int rank, int tag,
     return MPI_SUCCESS;
 }
 
+/* Another thread may free the communicator or the datatype meanwhile. */
+int tw_recv_with_threads(void *base, size_t count, ompi_datatype_t *type, int rank, int tag,
+                         ompi_communicator_t *comm, ompi_status_public_t *status) {
+    OBJ_RETAIN(comm);
+    OMPI_DATATYPE_RETAIN(type);
+    int error = tw_recv(base, count, type, rank, tag, comm, status);
+    OMPI_DATATYPE_RELEASE(type);
+    OBJ_RELEASE(comm);
+    return error;
+}
+
 static __attribute__((noinline)) int irecv_any(void *base, size_t count, ompi_datatype_t *type,
                                                int rank, int tag, ompi_communicator_t *comm,
                                                ompi_request_t **out) {
@@ -91,21 +114,17 @@ static __attribute__((noinline)) int irecv_any(void *base, size_t count, ompi_da
 static __attribute__((noinline)) int start_plain(tw_request *request) {
     const tw_plain *it = &request->plain;
     tagwire_found found;
-    if (tagwire_recv_waiting(tw_endpoint, it->source, it->bits, it->data,
-                             request->operation.capacity, &found)) {
-        request->super.req_status = tw_status(found.word, found.bits, found.len);
-        request->super.req_complete = REQUEST_COMPLETED;
-        request->references = 1;
+    if (tagwire_recv_waiting(tw_endpoint, it->source, it->bits, it->data, it->capacity, &found)) {
+        tw_request_end_unseen(request, tw_status(found.word, found.bits, found.len));
         return MPI_SUCCESS;
     }
     tagwire_recv_args args = {.size = sizeof args,
                               .data = it->data,
-                              .capacity = request->operation.capacity,
+                              .capacity = it->capacity,
                               .bits = it->bits,
                               .source = it->source,
                               .token = (uintptr_t)&request->operation};
-    if (tagwire_start_recv(tw_endpoint, &args, &request->ticket))
-        tw_end(&request->operation, tw_report_failure());
+    launch(&args, &request->ticket);
     return MPI_SUCCESS;
 }
 
@@ -120,30 +139,34 @@ int tw_irecv(void *base, size_t count, ompi_datatype_t *type, int rank, int tag,
                       !(request = tw_request_at_hand(comm))))
         return irecv_any(base, count, type, rank, tag, comm, out);
     tw_buffer buffer = {base, count, type};
-    tw_plain it = {tw_start(buffer), tw_bits(comm, tag), known - 1};
-    size_t capacity = tw_size(buffer);
+    tw_plain it = {tw_start(buffer), tw_size(buffer), tw_bits(comm, tag), known - 1};
     tw_request_begin(request, comm, 2);
-    request->operation.capacity = capacity;
     request->plain = it;
     *out = &request->super;
-    request->ticket = tagwire_post(tw_endpoint, it.source, it.bits, it.data, capacity,
+    request->ticket = tagwire_post(tw_endpoint, it.source, it.bits, it.data, it.capacity,
                                    (uintptr_t)&request->operation);
     return OPAL_LIKELY(request->ticket) ? MPI_SUCCESS : start_plain(request);
 }
 
 int tw_mrecv(void *base, size_t count, ompi_datatype_t *type, ompi_message_t **message,
              ompi_status_public_t *status) {
+    ompi_communicator_t *comm = (*message)->comm;
     ompi_status_public_t result;
     tw_operation operation = {.waiter = &result};
     int error = start_claimed(&operation, (tw_buffer){base, count, type}, message);
-    return await(&operation, error, &result, status);
+    if (error != MPI_SUCCESS) return error;
+    error = await(&operation, error, &result, status);
+    OBJ_RELEASE(comm);
+    return error;
 }
 
 int tw_imrecv(void *base, size_t count, ompi_datatype_t *type, ompi_message_t **message,
               ompi_request_t **out) {
-    tw_request *request = tw_request_new((*message)->comm, 2);
+    ompi_communicator_t *comm = (*message)->comm;
+    tw_request *request = tw_request_new(comm, 2);
     if (!request) return MPI_ERR_NO_MEM;
     *out = &request->super;
-    tw_buffer buffer = {base, count, type};
-    return tw_request_keep_if(start_claimed(&request->operation, buffer, message), out);
+    int error = start_claimed(&request->operation, (tw_buffer){base, count, type}, message);
+    if (error == MPI_SUCCESS) OBJ_RELEASE(comm);
+    return tw_request_keep_if(error, out);
 }

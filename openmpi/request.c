@@ -5,7 +5,8 @@
 
 #include <sched.h>
 
-/* A free request is as a non-persistent one starts, so taking one costs few stores. */
+/* A free request is as a non-persistent one starts, so taking one costs few stores. That includes
+ * its MPI_ERROR: after an error, Open MPI frees every request that has one, pending or not. */
 tw_request *tw_free_requests;
 bool tw_free_requests_locked;
 
@@ -34,6 +35,7 @@ void tw_request_release(tw_request *request) {
         OMPI_DATATYPE_RELEASE(request->call.buffer.type);
         request->super.req_persistent = false;
     }
+    request->super.req_status.MPI_ERROR = MPI_SUCCESS;
     OBJ_RELEASE(request->super.req_mpi_object.comm);
     lock_free_requests();
     tw_request_recycle(request);
@@ -43,17 +45,24 @@ void tw_request_release(tw_request *request) {
 int tw_request_free(ompi_request_t **handle) {
     tw_request *request = (tw_request *)*handle;
     *handle = MPI_REQUEST_NULL;
-    if (OPAL_LIKELY(!opal_using_threads() && tw_request_free_plain(request))) return OMPI_SUCCESS;
+    if (OPAL_LIKELY(!opal_using_threads() && tw_request_free_plain(request))) {
+        request->super.req_status.MPI_ERROR = MPI_SUCCESS;
+        return OMPI_SUCCESS;
+    }
     OMPI_REQUEST_FINI(&request->super);
+    if (!tw_has_ended(&request->super)) tw_give_up(request);
     tw_request_release(request);
     return OMPI_SUCCESS;
 }
 
-/* A send is never cancelled, which MPI allows. */
-static int cancel_request(ompi_request_t *request, int unused) {
+/* A receive has ended when this returns, if it had not matched. A send goes on, unless it is stranded. */
+static int cancel_request(ompi_request_t *handle, int unused) {
     (void)unused;
-    tagwire_status status = tagwire_cancel(tw_endpoint, ((tw_request *)request)->ticket);
-    return status == TAGWIRE_OK || status == TAGWIRE_ERR_STALE ? OMPI_SUCCESS : tw_report_failure();
+    tw_request *request = (tw_request *)handle;
+    if (tw_has_ended(handle)) return OMPI_SUCCESS;
+    if (tagwire_withdraw(tw_endpoint, request->ticket)) tw_end_cancelled(&request->operation);
+    else tw_give_up(request);
+    return OMPI_SUCCESS;
 }
 
 static tw_request *make_request(void) {
@@ -84,14 +93,6 @@ void tw_free_all_requests(void) {
     }
 }
 
-static inline tw_request *request_of(tw_operation *operation) {
-    return (tw_request *)((char *)operation - offsetof(tw_request, operation));
-}
-
-static inline ompi_status_public_t *status_of(tw_operation *operation) {
-    return operation->waiter ? operation->waiter : &request_of(operation)->super.req_status;
-}
-
 /* Tells whoever waits that the operation's status is final. */
 static void finish(tw_operation *operation) {
     if (OPAL_UNLIKELY(operation->packer != NULL)) {
@@ -102,10 +103,11 @@ static void finish(tw_operation *operation) {
         __atomic_store_n(&operation->waiter, NULL, __ATOMIC_RELEASE);
         return;
     }
-    tw_request *request = request_of(operation);
-    if (OPAL_UNLIKELY(request->attached != NULL)) {
-        mca_pml_base_bsend_request_free(request->attached);
-        request->attached = NULL;
+    tw_request *request = tw_request_of(operation);
+    if (OPAL_UNLIKELY(request->copy != NULL)) {
+        if (request->copy_is_attached) mca_pml_base_bsend_request_free(request->copy);
+        else free(request->copy);
+        request->copy = NULL;
     }
     if (OPAL_LIKELY(request->super.req_state != OMPI_REQUEST_INVALID))
         ompi_request_complete(&request->super, true);
@@ -113,34 +115,27 @@ static void finish(tw_operation *operation) {
     else tw_request_release(request);
 }
 
-void tw_end(tw_operation *operation, int error) {
-    *status_of(operation) = ompi_status_empty;
-    status_of(operation)->MPI_ERROR = error;
+void tw_end_with(tw_operation *operation, ompi_status_public_t status) {
+    *(operation->waiter ? operation->waiter : &tw_request_of(operation)->super.req_status) = status;
     finish(operation);
 }
 
-static __attribute__((cold)) void set_failure(ompi_status_public_t *status, size_t capacity,
-                                              const tagwire_completion *completion) {
-    if (completion->outcome == TAGWIRE_TRUNCATED) {
-        status->MPI_ERROR = MPI_ERR_TRUNCATE;
-        status->_ucount = capacity;
-    } else if (completion->outcome == TAGWIRE_CANCELLED) {
-        *status = ompi_status_empty;
-        status->_cancelled = true;
-    } else {
-        tagwire_explain(tw_endpoint, completion);
-        *status = ompi_status_empty;
-        status->MPI_ERROR = tw_report_failure();
-    }
+void tw_end(tw_operation *operation, int error) {
+    ompi_status_public_t status = ompi_status_empty;
+    status.MPI_ERROR = error;
+    tw_end_with(operation, status);
+}
+
+void tw_end_cancelled(tw_operation *operation) {
+    ompi_status_public_t status = ompi_status_empty;
+    status._cancelled = true;
+    tw_end_with(operation, status);
 }
 
 void tw_complete(const tagwire_completion *completion) {
     tw_operation *operation = (tw_operation *)(uintptr_t)completion->token;
-    ompi_status_public_t *status = status_of(operation);
-    tw_set_status(status, completion);
-    if (OPAL_UNLIKELY(completion->outcome != TAGWIRE_DONE))
-        set_failure(status, operation->capacity, completion);
-    finish(operation);
+    if (OPAL_UNLIKELY(completion->outcome != TAGWIRE_DONE)) tw_complete_failed(operation, completion);
+    else tw_end_with(operation, tw_status(completion->word, completion->bits, completion->len));
 }
 
 /* The common case on the only thread: all went well, and only a flag says so. */
@@ -152,7 +147,7 @@ static inline bool complete_plain(const tagwire_completion *completion) {
         operation->waiter = NULL;
         return true;
     }
-    tw_request *request = request_of(operation);
+    tw_request *request = tw_request_of(operation);
     if (request->references != 2 || request->super.req_complete_cb ||
         request->super.req_complete != REQUEST_PENDING)
         return false;

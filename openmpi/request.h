@@ -12,12 +12,18 @@
 
 #pragma GCC visibility push(hidden)
 
+/* An operation's kind. The last two are added to a request's while it runs: see failures.c. */
+enum { TW_RECEIVE = 0, TW_SEND = 1, TW_SYNCHRONOUS = 2, TW_STRANDED = 4, TW_GIVEN_UP = 8 };
+
 typedef struct {
     tw_packer *packer; /* null for contiguous data */
-    size_t capacity;   /* of a receive */
+    int kind;
     /* A blocking call's result goes here, and this becomes null. Null in a request. */
     ompi_status_public_t *waiter;
 } tw_operation;
+
+/* The most that ob1 sends with no answer from the receiver, which is over TCP. */
+enum { TW_BUFFERED_BY_OB1 = 64 << 10 };
 
 /* What a send or receive call was given. */
 typedef struct {
@@ -30,6 +36,7 @@ typedef struct {
 /* A receive of one tag into contiguous room. */
 typedef struct {
     void *data;
+    size_t capacity;
     uint64_t bits;
     uint32_t source;
 } tw_plain;
@@ -40,13 +47,21 @@ typedef struct tw_request {
     uint64_t ticket; /* of its latest receive; one that has ended cancels nothing */
     int32_t references;
     bool sending;
-    void *attached; /* a buffered send's copy, in the buffer that the user attached */
+    bool copy_is_attached; /* `copy` is in the buffer that the user attached, and not from malloc */
+    void *copy;            /* of a buffered send's message */
     struct tw_request *next_free;
     union {
         tw_call call;   /* in a persistent one, which holds the datatype */
         tw_plain plain; /* while MPI_Irecv starts it */
     };
+    /* Why it is stranded, and since when. */
+    tagwire_completion stranded;
+    time_t stranded_at;
 } tw_request;
+
+static inline tw_request *tw_request_of(tw_operation *operation) {
+    return (tw_request *)((char *)operation - offsetof(tw_request, operation));
+}
 
 extern tw_request *tw_free_requests;
 /* With threads. It is held for a few instructions, and a mutex would take a second atomic operation
@@ -110,6 +125,7 @@ static inline void tw_request_begin(tw_request *request, ompi_communicator_t *co
     request->super.req_mpi_object.comm = comm;
     request->super.req_complete = REQUEST_PENDING;
     request->super.req_state = OMPI_REQUEST_ACTIVE;
+    request->operation.kind = TW_RECEIVE;
     request->references = references;
 }
 
@@ -119,6 +135,13 @@ static inline tw_request *tw_request_new(ompi_communicator_t *comm, int32_t refe
     if (!request && !(request = tw_request_take_slowly(comm))) return NULL;
     tw_request_begin(request, comm, references);
     return request;
+}
+
+/* Ends a new request that neither the library nor the program has been given. */
+static inline void tw_request_end_unseen(tw_request *request, ompi_status_public_t status) {
+    request->super.req_status = status;
+    request->super.req_complete = REQUEST_COMPLETED;
+    request->references = 1;
 }
 
 /* Passes on the result of a new request's start, and frees the request if that is an error. */
@@ -132,8 +155,26 @@ static inline int tw_request_keep_if(int error, ompi_request_t **handle) {
 
 /* Ends the operation that a completion's token names. */
 void tw_complete(const tagwire_completion *completion);
-/* Ends an operation that never reached the library. */
+/* Each ends an operation that the library does not have: with a status, an error or a cancellation. */
+void tw_end_with(tw_operation *operation, ompi_status_public_t status);
 void tw_end(tw_operation *operation, int error);
+void tw_end_cancelled(tw_operation *operation);
+
+/* failures.c */
+
+/* Takes a completion whose outcome is not TAGWIRE_DONE. The operation may stay pending. */
+void tw_complete_failed(tw_operation *operation, const tagwire_completion *completion) __attribute__((cold));
+/* The program has cancelled or freed a request, which ends if it is or becomes stranded. */
+void tw_give_up(tw_request *request);
+/* The program waits for a stranded request, which fails unless it may still be cancelled. */
+void tw_fail_stranded(tw_request *request) __attribute__((cold));
+
+/* For a request of this component's that has not ended. */
+static inline bool tw_is_stranded(ompi_request_t *request) {
+    return __atomic_load_n(&((tw_request *)request)->operation.kind, __ATOMIC_ACQUIRE) & TW_STRANDED;
+}
+
+/* Progress */
 
 enum { TW_BATCH = 64 };
 
@@ -205,7 +246,7 @@ void tw_wait(tw_operation *operation);
 void tw_take_over_waits(bool on);
 void tw_take_over_tests(const ompi_request_fns_t *open_mpis);
 
-/* Each starts an operation, which ends in tw_complete or tw_end unless an error is returned. */
+/* Each starts an operation, which ends by one of the calls above unless an error is returned. */
 int tw_start_send(tw_operation *operation, const tw_call *call);
 int tw_start_recv(tw_operation *operation, const tw_call *call, uint64_t *ticket);
 

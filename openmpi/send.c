@@ -3,6 +3,9 @@
 
 #include "ompi/mca/pml/base/pml_base_bsend.h"
 
+/* Up to this size ob1 too gives a send that ends at once the shared, empty request and its status. */
+enum { MOST_WITHOUT_REQUEST = 256 };
+
 typedef bool sender(tagwire_endpoint *, uint32_t, uint64_t, uint32_t, const void *, size_t);
 
 /* Sends a small message at once by `send`, if that needs no operation. */
@@ -13,7 +16,14 @@ static inline __attribute__((always_inline)) bool send_by(sender *send, const tw
                 (uint32_t)call->comm->c_my_rank, tw_start(call->buffer), tw_size(call->buffer));
 }
 
+/* The status of a send, which other parts of Open MPI read. */
+static inline ompi_status_public_t sent(const tw_call *call) {
+    return tw_status(call->comm->c_my_rank, call->tag, tw_size(call->buffer));
+}
+
 static int start_unbuffered(tw_operation *operation, const tw_call *call) {
+    bool synchronous = call->mode == MCA_PML_BASE_SEND_SYNCHRONOUS;
+    operation->kind |= TW_SEND | (synchronous ? TW_SYNCHRONOUS : 0);
     tagwire_send_args args = {
         .size = sizeof args,
         .data = tw_start(call->buffer),
@@ -21,13 +31,12 @@ static int start_unbuffered(tw_operation *operation, const tw_call *call) {
         .token = (uintptr_t)operation,
         .bits = tw_bits(call->comm, call->tag),
         .word = (uint32_t)call->comm->c_my_rank,
-        .flags = (call->mode == MCA_PML_BASE_SEND_SYNCHRONOUS ? TAGWIRE_SYNCHRONOUS : 0) |
-                 (operation->waiter ? TAGWIRE_AWAITED : 0),
+        .flags = (synchronous ? TAGWIRE_SYNCHRONOUS : 0) | (operation->waiter ? TAGWIRE_AWAITED : 0),
     };
     int error = tw_peer(call->comm, call->rank, &args.peer);
     if (error != MPI_SUCCESS) return error;
     if (!tw_is_contiguous(call->buffer)) {
-        if (!(operation->packer = tw_packer_new(call->buffer, true))) return MPI_ERR_NO_MEM;
+        if (!(operation->packer = tw_packer_new(call->buffer))) return MPI_ERR_NO_MEM;
         args.data = operation->packer;
         args.pack = tw_pack;
     }
@@ -38,26 +47,37 @@ static int start_unbuffered(tw_operation *operation, const tw_call *call) {
     return MPI_SUCCESS;
 }
 
-/* Copies the message to the attached buffer, and sends it from there by a request of its own. */
+/* Finds room for a buffered send's copy. ob1 needs none of the attached buffer for a small message,
+ * so programs that attach too little for those still run. */
+static int find_room(tw_request *request, size_t size) {
+    request->copy = mca_pml_base_bsend_request_alloc_buf(size);
+    /* A refusal makes progress, which may have freed the room. */
+    if (!request->copy) request->copy = mca_pml_base_bsend_request_alloc_buf(size);
+    request->copy_is_attached = request->copy != NULL;
+    if (!request->copy && size <= TW_BUFFERED_BY_OB1) request->copy = malloc(size);
+    return request->copy ? MPI_SUCCESS : MPI_ERR_BUFFER;
+}
+
+static int pack_whole(tw_buffer buffer, void *into) {
+    tw_packer *packer = tw_packer_new(buffer);
+    if (!packer) return MPI_ERR_NO_MEM;
+    tw_pack(packer, 0, into, tw_size(buffer));
+    tw_packer_free(packer);
+    return MPI_SUCCESS;
+}
+
+/* Copies the message, and sends the copy by a request that nobody else has. */
 static int send_copy(const tw_call *call) {
     size_t size = tw_size(call->buffer);
     tw_request *request = tw_request_new(call->comm, 1);
     if (!request) return MPI_ERR_NO_MEM;
     request->super.req_state = OMPI_REQUEST_INVALID;
+    request->operation.kind = TW_GIVEN_UP;
 
-    int error = MPI_SUCCESS;
-    if (size > 0) {
-        tw_packer *packer = tw_packer_new(call->buffer, true);
-        request->attached = mca_pml_base_bsend_request_alloc_buf(size);
-        /* A refusal makes progress, which may have freed the room. */
-        if (!request->attached) request->attached = mca_pml_base_bsend_request_alloc_buf(size);
-        if (!request->attached) error = MPI_ERR_BUFFER;
-        else if (!packer) error = MPI_ERR_NO_MEM;
-        else if (tw_pack(packer, 0, request->attached, size) != 0) error = MPI_ERR_TYPE;
-        if (packer) tw_packer_free(packer);
-    }
+    int error = size > 0 ? find_room(request, size) : MPI_SUCCESS;
+    if (size > 0 && error == MPI_SUCCESS) error = pack_whole(call->buffer, request->copy);
     tw_call copy = *call;
-    copy.buffer = (tw_buffer){request->attached, size, MPI_BYTE};
+    copy.buffer = (tw_buffer){request->copy, size, MPI_BYTE};
     if (error == MPI_SUCCESS) error = start_unbuffered(&request->operation, &copy);
     if (error != MPI_SUCCESS) tw_end(&request->operation, error);
     return error;
@@ -66,13 +86,13 @@ static int send_copy(const tw_call *call) {
 static int start(tw_operation *operation, const tw_call *call) {
     if (call->mode != MCA_PML_BASE_SEND_BUFFERED) return start_unbuffered(operation, call);
     int error = send_copy(call);
-    if (error == MPI_SUCCESS) tw_end(operation, MPI_SUCCESS);
+    if (error == MPI_SUCCESS) tw_end_with(operation, sent(call));
     return error;
 }
 
 int tw_start_send(tw_operation *operation, const tw_call *call) {
     if (!send_by(tagwire_send_now, call)) return start(operation, call);
-    tw_end(operation, MPI_SUCCESS);
+    tw_end_with(operation, sent(call));
     return MPI_SUCCESS;
 }
 
@@ -81,10 +101,13 @@ static __attribute__((noinline)) int send_any(const tw_call *call) {
 
     ompi_status_public_t status;
     tw_operation operation = {.waiter = &status};
+    /* Another thread may free it meanwhile. */
+    ompi_communicator_t *comm = call->comm;
+    OBJ_RETAIN(comm);
     int error = start(&operation, call);
-    if (error != MPI_SUCCESS) return error;
-    tw_wait(&operation);
-    return status.MPI_ERROR;
+    if (error == MPI_SUCCESS) tw_wait(&operation);
+    OBJ_RELEASE(comm);
+    return error == MPI_SUCCESS ? status.MPI_ERROR : error;
 }
 
 int tw_send(const void *base, size_t count, ompi_datatype_t *type, int rank, int tag, tw_mode mode,
@@ -94,10 +117,15 @@ int tw_send(const void *base, size_t count, ompi_datatype_t *type, int rank, int
 }
 
 static __attribute__((noinline)) int isend_any(const tw_call *call, ompi_request_t **out) {
-    if (send_by(tagwire_send_now, call)) return MPI_SUCCESS;
+    bool is_tiny = tw_size(call->buffer) <= MOST_WITHOUT_REQUEST;
+    if (is_tiny && send_by(tagwire_send_now, call)) return MPI_SUCCESS;
     tw_request *request = tw_request_new(call->comm, 2);
     *out = request ? &request->super : MPI_REQUEST_NULL;
-    return request ? tw_request_keep_if(start(&request->operation, call), out) : MPI_ERR_NO_MEM;
+    if (!request) return MPI_ERR_NO_MEM;
+    if (is_tiny || !send_by(tagwire_send_now, call))
+        return tw_request_keep_if(start(&request->operation, call), out);
+    tw_request_end_unseen(request, sent(call));
+    return MPI_SUCCESS;
 }
 
 int tw_isend(const void *base, size_t count, ompi_datatype_t *type, int rank, int tag, tw_mode mode,

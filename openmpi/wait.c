@@ -72,8 +72,10 @@ static inline bool retire(ompi_request_t **handle) {
 
 static int wait_one(ompi_request_t **handle, ompi_status_public_t *status) {
     ompi_request_t *request = *handle;
-    for (tw_waiter waiter = {0}; !tw_has_ended(request); turn(&waiter))
+    for (tw_waiter waiter = {0}; !tw_has_ended(request); turn(&waiter)) {
         if (!tw_is_ours(request)) return defaults.req_wait(handle, status);
+        if (OPAL_UNLIKELY(tw_is_stranded(request))) tw_fail_stranded((tw_request *)request);
+    }
     if (opal_using_threads() || !retire(handle)) return defaults.req_wait(handle, status);
     if (status != MPI_STATUS_IGNORE) OMPI_COPY_STATUS(status, request->req_status, false);
     return OMPI_SUCCESS;
@@ -83,8 +85,18 @@ static bool has_failed(ompi_request_t *request) {
     return tw_has_ended(request) && tw_is_active(request) && request->req_status.MPI_ERROR != MPI_SUCCESS;
 }
 
+static bool is_stranded(ompi_request_t *request) {
+    return !tw_has_ended(request) && tw_is_ours(request) && tw_is_stranded(request);
+}
+
+static void fail_stranded(size_t count, ompi_request_t **requests) {
+    for (size_t i = 0; i < count; i++)
+        if (is_stranded(requests[i])) tw_fail_stranded((tw_request *)requests[i]);
+}
+
 /* Whether one of the requests has failed, or cannot be waited for here. */
 static bool any_trouble(size_t count, ompi_request_t **requests) {
+    fail_stranded(count, requests);
     for (size_t i = 0; i < count; i++)
         if (tw_has_ended(requests[i]) ? has_failed(requests[i]) : !tw_is_ours(requests[i])) return true;
     return false;
@@ -111,6 +123,7 @@ static bool await(ompi_request_t *request, size_t count, ompi_request_t **reques
 static __attribute__((cold)) int end_troubled(size_t count, ompi_request_t **handles,
                                               ompi_status_public_t *statuses) {
     bool failed = false;
+    fail_stranded(count, handles);
     for (size_t i = 0; i < count; i++) failed |= has_failed(handles[i]);
     if (!failed) return defaults.req_wait_all(count, handles, statuses);
     for (size_t i = 0; i < count; i++) {
@@ -224,7 +237,12 @@ static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t
 
 /* Returns when Open MPI's wait for any of the requests would return at once, or is the one to use. */
 static void await_any(size_t count, ompi_request_t **requests) {
-    for (tw_waiter waiter = {0}; tw_all_pending(count, requests);) turn(&waiter);
+    for (tw_waiter waiter = {0}; tw_all_pending(count, requests); turn(&waiter)) {
+        if (OPAL_LIKELY(!waiter.pauses)) continue;
+        size_t i = 0;
+        while (i < count && (!tw_is_active(requests[i]) || is_stranded(requests[i]))) i++;
+        if (i == count) fail_stranded(count, requests);
+    }
 }
 
 static int wait_any(size_t count, ompi_request_t **handles, int *index, ompi_status_public_t *status) {

@@ -35,6 +35,29 @@ fn fast_senders_cannot_push_unexpected_payload_past_the_limit() {
     assert!(reported(&logs[0], "unexpected_peak")[0] <= LIMIT as u64);
 }
 
+/// Whether the offer comes before the room does, or from a sender that has not heard of the room.
+#[test]
+fn send_that_lacked_credit_ends_without_a_receive_once_there_is_room() {
+    for (len, sends_late) in [(0, false), (1000, false), (1000, true), (9000, false), (9000, true)]
+    {
+        let pair = Pair::new(&[("unexpected-limit", "64K")]);
+        let mut flood: Vec<_> = (0..200).map(|id| pair.send(1, data(id, 1000))).collect();
+        let send = || pair.send(2, data(7, len));
+        let early = (!sends_late).then(send);
+        pair.settle();
+        assert!(flood[199].test().unwrap().is_none());
+        let mut receives: Vec<_> = (0..200).map(|_| pair.post(1, 1000)).collect();
+        let mut last = early.unwrap_or_else(send);
+        pair.finish(&mut last).unwrap();
+        for (id, receive) in receives.drain(..).enumerate() {
+            assert!(pair.bytes(receive) == data(id, 1000));
+        }
+        flood.iter_mut().for_each(|send| assert!(pair.finish(send).is_ok()));
+        assert!(pair.bytes(pair.post(2, len)) == data(7, len));
+        assert!(pair.b.stats().unexpected_peak <= 64 << 10);
+    }
+}
+
 /// Receives the last of `count` pending sends first; gives the receiver's heap per waiting message.
 fn last_first(changes: Changes, count: u32) -> usize {
     let pair = Pair::new(changes);

@@ -26,6 +26,7 @@ mod probe;
 mod progress;
 
 mod completion;
+mod component;
 mod memory;
 mod stats;
 

@@ -153,6 +153,12 @@ impl<K, T> Line<K, T> {
         self.span().filter_map(|at| self.get(at))
     }
 
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (&K, &mut T)> {
+        self.places[self.head..]
+            .iter_mut()
+            .filter_map(|(key, value)| Some((&*key, value.as_mut()?)))
+    }
+
     /// Removes the entries that `wanted` picks, oldest first.
     pub fn take_where(&mut self, mut wanted: impl FnMut(&K, &T) -> bool) -> Vec<(K, T)>
     where

@@ -183,9 +183,12 @@ impl<T> PostedQueue<T> {
     }
 
     /// Removes the receives that `wanted` picks, oldest first. It visits every receive.
-    pub fn take_where(&mut self, mut wanted: impl FnMut(&Pattern, &T) -> bool) -> Vec<T> {
+    pub fn take_where(
+        &mut self,
+        mut wanted: impl FnMut(&Pattern, &T) -> bool,
+    ) -> Vec<(Pattern, T)> {
         let taken = self.line.take_where(|posting, value| wanted(&posting.pattern, value));
-        taken.into_iter().map(|(_, value)| value).collect()
+        taken.into_iter().map(|(posting, value)| (posting.pattern, value)).collect()
     }
 
     /// How many receives are waiting.

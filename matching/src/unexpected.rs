@@ -124,6 +124,11 @@ impl<T> UnexpectedQueue<T> {
         self.line.iter()
     }
 
+    /// The same, to change them where they lie.
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (&Envelope, &mut T)> {
+        self.line.iter_mut()
+    }
+
     /// Removes the messages that `wanted` picks, oldest first. It visits every message.
     pub fn take_where(&mut self, wanted: impl FnMut(&Envelope, &T) -> bool) -> Vec<(Envelope, T)> {
         self.line.take_where(wanted)

@@ -64,6 +64,7 @@ pub(crate) fn take_in_any_order<'a>(
                 budget.pass(&mut channel.share, cost);
                 done.push(receive.fill(label, data));
             }
+            None if matcher.is_retired(header.bits) => budget.pass(&mut channel.share, cost),
             None => {
                 channel.share.charge(cost);
                 budget.hold(&mut channel.share, cost);

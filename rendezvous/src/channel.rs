@@ -205,6 +205,11 @@ impl Channels {
         self.any_listed
     }
 
+    /// Makes `any_listed` true until the next visit.
+    pub fn ask_for_flush(&mut self) {
+        self.any_listed = true;
+    }
+
     /// Lets channels write: first those that have had to wait, then those that were woken.
     #[inline]
     pub fn visit(&mut self, retry: Retry, mut write: impl FnMut(PeerId, &mut Channel) -> Next) {

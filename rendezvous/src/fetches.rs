@@ -6,7 +6,7 @@ use tagwire_transports::{Handle, Transport};
 use crate::channel::Status;
 use crate::message::Label;
 use crate::receiver::Effects;
-use crate::reception::Filling;
+use crate::reception::{Filling, Stream};
 use crate::wire::{Control, Offer, SendId};
 use crate::{Outcome, Receive};
 
@@ -29,7 +29,7 @@ impl Fetch {
         if fx.channels.of(peer).status == Status::Lost {
             return fx.done.push(filling.fail(Outcome::PeerLost));
         }
-        fx.channels.receive(peer, |it| it.accept(self.id, filling));
+        fx.channels.receive(peer, |it| it.accept(self.id, Stream::Receive(filling)));
         fx.channels.tell(peer, Control::Accept(self.id, len));
     }
 

@@ -16,6 +16,8 @@ pub trait Matcher {
     fn remove_oldest(&mut self, count: usize);
     /// Whether any receive waits.
     fn is_awaiting(&self) -> bool;
+    /// Whether no receive will ever be posted for these match bits.
+    fn is_retired(&mut self, bits: u64) -> bool;
     /// Keeps a message that matched none, and lets `fill` finish it where it lies.
     fn keep(
         &mut self,

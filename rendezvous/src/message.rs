@@ -51,6 +51,16 @@ impl Receive {
     }
 }
 
+/// Why a message will never be received.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unwanted {
+    /// The endpoint is closing. A send that waits for an answer is declined.
+    Closing,
+    /// Nothing is received with its match bits any more. Only a synchronous send is declined; any
+    /// other ends as if its message had been buffered.
+    Retired,
+}
+
 const INLINE: usize = 26;
 
 #[derive(Debug)]
@@ -58,6 +68,7 @@ pub(crate) enum Body {
     Inline { word: u32, len: u8, bytes: [u8; INLINE] },
     Buffered { word: u32, data: Vec<u8>, confirm: Option<SendId> },
     Offered { word: u32, offer: Offer },
+    Prefetched { word: u32, len: usize, key: u32 },
     // Sent to a group, so it holds no credit.
     Datagram { word: u32, data: Box<[u8]> },
 }
@@ -100,6 +111,7 @@ impl Message {
         let (Body::Inline { word, .. }
         | Body::Buffered { word, .. }
         | Body::Offered { word, .. }
+        | Body::Prefetched { word, .. }
         | Body::Datagram { word, .. }) = self.0;
         word
     }
@@ -111,6 +123,7 @@ impl Message {
             Body::Inline { len, .. } => (*len).into(),
             Body::Buffered { data, .. } => data.len(),
             Body::Offered { offer, .. } => offer.len,
+            Body::Prefetched { len, .. } => *len,
             Body::Datagram { data, .. } => data.len(),
         }
     }

@@ -13,7 +13,9 @@ use crate::message::Label;
 use crate::outbox::Next;
 use crate::receiver::{Effects, Receiver};
 use crate::wire::{self, Control, Record, Violation};
-use crate::{Completion, Counts, Matcher, Message, Outcome, Receive, Send, Target, Waiting};
+use crate::{
+    Completion, Counts, Matcher, Message, Outcome, Receive, Send, Target, Unwanted, Waiting,
+};
 
 /// What the user may choose.
 #[derive(Clone, Copy, Debug)]
@@ -112,8 +114,29 @@ impl Protocol {
     }
 
     /// Drops a message that will never be received. A sender that waits for that learns of it.
-    pub fn decline(&mut self, from: PeerId, message: Message) {
-        self.receiver.decline(from, message, &mut self.channels);
+    pub fn decline(&mut self, from: PeerId, message: Message, why: Unwanted) {
+        let (receiver, mut fx) = self.split();
+        receiver.decline(from, message, why, &mut fx);
+    }
+
+    /// Whether `prefetch` is due, which is asked before each flush.
+    #[inline(always)]
+    pub fn wants_prefetch(&mut self) -> bool {
+        self.receiver.take_room_for_offers()
+    }
+
+    /// Goes through the unmatched messages, oldest first, and asks for the data of those that were
+    /// offered for lack of credit, as far as there is room for it now.
+    #[cold]
+    pub fn prefetch<'a>(
+        &mut self,
+        unmatched: impl Iterator<Item = (PeerId, u64, &'a mut Message)>,
+    ) {
+        for (peer, bits, message) in unmatched {
+            if !self.receiver.prefetch(peer, bits, message, &mut self.channels) {
+                break;
+            }
+        }
     }
 
     /// Takes a frame from a transport. A peer that breaks the protocol is disconnected.
@@ -193,9 +216,7 @@ impl Protocol {
             Record::More(Some(data)) => receiver.on_more(peer, data, matcher, fx)?,
             Record::More(None) => receiver.abandon(peer, Outcome::SenderFailed, fx),
             Record::Offer(offer) => receiver.on_offer(label(offer.len), offer, matcher, fx)?,
-            Record::Data(id, data) => {
-                fx.done.extend(fx.channels.receive(peer, |it| it.data(id, data))?)
-            }
+            Record::Data(id, data) => receiver.on_data(peer, id, data, fx)?,
             Record::Control(control) => self.on_control(peer, control)?,
             Record::Batch(mut records) => {
                 while !records.is_empty() {
@@ -215,8 +236,8 @@ impl Protocol {
         let outbox = &mut self.channels.wake(peer).outbox;
         match control {
             Control::Accept(id, len) => outbox.on_accept(id, len)?,
-            Control::Done(id) => outbox.on_done(id, Outcome::Done, &mut self.done)?,
-            Control::Decline(id) => outbox.on_done(id, Outcome::Declined, &mut self.done)?,
+            Control::Done(id) => outbox.on_done(id, None, &mut self.done)?,
+            Control::Decline(id, why) => outbox.on_done(id, Some(why), &mut self.done)?,
             Control::Credit(notice) => outbox.on_credit(notice),
             Control::Request(_) => {}
         }
@@ -336,12 +357,12 @@ impl Protocol {
 
     /// Whether every send has completed, and no matched receive is still being filled.
     pub fn is_quiet(&self) -> bool {
-        !self.receiver.fetches.any() && self.channels.are_quiet()
+        !self.receiver.is_fetching() && self.channels.are_quiet()
     }
 
     /// Whether any matched receive is still being filled.
     pub fn is_receiving(&self) -> bool {
-        self.receiver.fetches.any() || self.channels.iter().any(|(_, it)| it.is_receiving())
+        self.receiver.is_fetching() || self.channels.iter().any(|(_, it)| it.is_receiving())
     }
 
     /// Every send that has not ended.

@@ -3,13 +3,14 @@
 use tagwire_transports::credit::{Budget, Cost, Notice, Request};
 use tagwire_transports::{Burst, PeerId};
 
-use crate::channel::{Channel, Channels};
+use crate::channel::{Channel, Channels, Status};
 use crate::completion::Completions;
 use crate::fetches::Fetches;
 use crate::message::{Body, Label, Pool};
-use crate::reception::{Assembly, Destination, Filling, Reception};
+use crate::prefetch::{Finished, Prefetches};
+use crate::reception::{Assembly, Destination, Filling, Reception, Stream};
 use crate::wire::{Control, Offer, SendId, Violation};
-use crate::{Matcher, Message, Outcome, Receive, Target, burst};
+use crate::{Matcher, Message, Outcome, Receive, Target, Unwanted, burst};
 
 /// What one event may change besides the receiver itself.
 pub(crate) struct Effects<'a> {
@@ -26,12 +27,19 @@ pub(crate) struct Receiver {
     datagram_room: usize,
     pool: Pool,
     pub fetches: Fetches,
+    prefetches: Prefetches,
 }
 
 impl Receiver {
     pub fn new(limit: usize) -> Self {
         let (budget, pool) = (Budget::new(limit as u64), Pool::new((limit / 16).min(1 << 20)));
-        Self { budget, datagram_room: limit / 4, pool, fetches: Fetches::default() }
+        let (fetches, prefetches) = Default::default();
+        Self { budget, datagram_room: limit / 4, pool, fetches, prefetches }
+    }
+
+    /// Whether a matched receive waits for a fetch or a prefetch.
+    pub fn is_fetching(&self) -> bool {
+        self.fetches.any() || self.prefetches.any_matched()
     }
 
     pub fn peak(&self) -> u64 {
@@ -117,6 +125,7 @@ impl Receiver {
                 self.budget.consume(cost);
                 fx.done.push(receive.fill(label, data));
             }
+            None if matcher.is_retired(label.bits) => self.budget.consume(cost),
             None => {
                 self.budget.hold(&mut channel.share, cost);
                 Message::keep(label, data, &mut self.pool, matcher);
@@ -231,13 +240,89 @@ impl Receiver {
         &mut self,
         peer: PeerId,
         bits: u64,
-        message: Message,
+        mut message: Message,
         matcher: &mut impl Matcher,
         fx: &mut Effects,
     ) {
         match matcher.take(peer, bits) {
             Some(receive) => self.deliver(peer, bits, message, receive, fx),
-            None => matcher.keep(peer, bits, || message, |_| ()),
+            None if matcher.is_retired(bits) => self.decline(peer, message, Unwanted::Retired, fx),
+            None => {
+                self.prefetch(peer, bits, &mut message, fx.channels);
+                matcher.keep(peer, bits, || message, |_| ());
+            }
+        }
+    }
+
+    /// Asks for the data of an unmatched message that was offered for lack of credit. False if
+    /// that has to wait until [`Budget::take_room_for_offers`].
+    pub fn prefetch(
+        &mut self,
+        peer: PeerId,
+        bits: u64,
+        message: &mut Message,
+        channels: &mut Channels,
+    ) -> bool {
+        let Body::Offered { word, offer: Offer { len, id, lacked_credit: true, .. } } = message.0
+        else {
+            return true;
+        };
+        let channel = channels.of(peer);
+        if channel.status != Status::Open || !self.budget.could_hold(len) {
+            return true;
+        }
+        if !self.budget.hold_offer(&mut channel.share, Cost::of(len)) {
+            return false;
+        }
+        let key = self.prefetches.begin(Label { peer, word, bits, len });
+        message.0 = Body::Prefetched { word, len, key };
+        channels.receive(peer, |it| it.accept(id, Stream::Prefetch { key, left: len }));
+        channels.tell(peer, Control::Accept(id, len));
+        true
+    }
+
+    #[inline(always)]
+    pub fn take_room_for_offers(&mut self) -> bool {
+        self.budget.take_room_for_offers()
+    }
+
+    /// A piece of an accepted offer; `None` if its sender could not pack it.
+    pub fn on_data(
+        &mut self,
+        peer: PeerId,
+        id: SendId,
+        data: Option<&[u8]>,
+        fx: &mut Effects,
+    ) -> Result<(), Violation> {
+        if let Some(stream) =
+            fx.channels.receive(peer, |it| it.data(id, data, &mut self.prefetches))?
+        {
+            self.end_stream(stream, data.map_or(Outcome::SenderFailed, |_| Outcome::Done), fx);
+        }
+        Ok(())
+    }
+
+    fn end_stream(&mut self, stream: Stream, outcome: Outcome, fx: &mut Effects) {
+        match stream {
+            Stream::Receive(filling) if outcome == Outcome::Done => fx.done.push(filling.finish()),
+            Stream::Receive(filling) => fx.done.push(filling.fail(outcome)),
+            Stream::Prefetch { key, .. } => {
+                let finished = self.prefetches.end(key, outcome);
+                self.finish_prefetch(finished, fx);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn take_prefetch(&mut self, key: u32, receive: Option<Receive>, fx: &mut Effects) {
+        let finished = self.prefetches.take(key, receive);
+        self.finish_prefetch(finished, fx);
+    }
+
+    fn finish_prefetch(&mut self, finished: Option<Finished>, fx: &mut Effects) {
+        if let Some(Finished { peer, len, completion }) = finished {
+            fx.done.extend(completion);
+            self.release(peer, len, fx.channels);
         }
     }
 
@@ -260,6 +345,7 @@ impl Receiver {
                 self.pool.give(data);
             }
             Body::Offered { offer, .. } => return self.fetches.add(receive, label, offer, fx),
+            Body::Prefetched { key, .. } => return self.take_prefetch(key, Some(receive), fx),
             Body::Datagram { data, .. } => {
                 self.datagram_room += DATAGRAM_ENVELOPE + data.len();
                 return fx.done.push(receive.fill(label, &data));
@@ -278,7 +364,7 @@ impl Receiver {
         target: &mut Target,
     ) -> Option<(usize, u32)> {
         let &Body::Inline { len, ref bytes, word } = &message.0 else { return None };
-        let data = bytes.get(..usize::from(len)).filter(|_| !self.budget.has_refused())?;
+        let data = bytes.get(..usize::from(len)).filter(|_| !self.budget.is_awaited())?;
         target.write_short(data).then(|| {
             self.budget.release(&mut channel.share, Cost::of(data.len()));
             (data.len(), word)
@@ -286,15 +372,17 @@ impl Receiver {
     }
 
     /// Drops a message that will never be received, and tells a sender that waits.
-    pub fn decline(&mut self, peer: PeerId, message: Message, channels: &mut Channels) {
-        let len = message.size();
+    pub fn decline(&mut self, peer: PeerId, message: Message, why: Unwanted, fx: &mut Effects) {
+        let (len, mut tell) =
+            (message.size(), |id| fx.channels.tell(peer, Control::Decline(id, why)));
         match message.0 {
-            Body::Offered { offer, .. } => return channels.tell(peer, Control::Decline(offer.id)),
-            Body::Buffered { confirm: Some(id), .. } => channels.tell(peer, Control::Decline(id)),
+            Body::Offered { offer, .. } => return tell(offer.id),
+            Body::Buffered { confirm: Some(id), .. } => tell(id),
+            Body::Prefetched { key, .. } => return self.take_prefetch(key, None, fx),
             Body::Datagram { .. } => return self.datagram_room += DATAGRAM_ENVELOPE + len,
             _ => {}
         }
-        self.release(peer, len, channels);
+        self.release(peer, len, fx.channels);
     }
 
     /// Takes a sender's record about credit.
@@ -312,8 +400,9 @@ impl Receiver {
     /// Fails every receive that is being filled from a lost peer, and takes back its credit.
     pub fn on_lost(&mut self, peer: PeerId, fx: &mut Effects) {
         self.abandon(peer, Outcome::PeerLost, fx);
-        let lost = |filling: Filling| filling.fail(Outcome::PeerLost);
-        fx.channels.receive(peer, |it| fx.done.extend(it.drain_streams().map(lost)));
+        while let Some(stream) = fx.channels.receive(peer, Reception::take_stream) {
+            self.end_stream(stream, Outcome::PeerLost, fx);
+        }
         self.budget.write_off(&mut fx.channels.of(peer).share);
         self.announce(fx.channels);
     }
@@ -327,7 +416,7 @@ impl Receiver {
     #[inline]
     fn release(&mut self, peer: PeerId, len: usize, channels: &mut Channels) {
         self.budget.release(&mut channels.of(peer).share, Cost::of(len));
-        if self.budget.has_refused() {
+        if self.budget.is_awaited() {
             self.announce(channels);
         }
     }
@@ -342,6 +431,9 @@ impl Receiver {
                 self.budget.recalled(&mut channels.of(peer).share);
             }
             channels.tell(peer, Control::Credit(notice));
+        }
+        if self.budget.has_room_for_offers() {
+            channels.ask_for_flush();
         }
     }
 }

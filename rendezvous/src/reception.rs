@@ -6,8 +6,11 @@
 use std::collections::VecDeque;
 
 use crate::message::Label;
+use crate::prefetch::Prefetches;
 use crate::wire::{SendId, Violation};
 use crate::{Completion, Outcome, Receive};
+
+const TOO_MUCH: Violation = "more data than its message has";
 
 /// A receive that is being filled piece by piece.
 pub(crate) struct Filling {
@@ -27,7 +30,7 @@ impl Filling {
     /// Takes the next piece; true if it was the last.
     fn add(&mut self, data: &[u8]) -> Result<bool, Violation> {
         if data.len() > self.due - self.got {
-            return Err("more data than its message has");
+            return Err(TOO_MUCH);
         }
         // After a failure the rest is dropped, which keeps the next message intact.
         self.stored = self.stored && self.receive.target.write(self.got, data);
@@ -56,10 +59,22 @@ pub(crate) struct Assembly {
     pub confirm: Option<SendId>,
 }
 
+/// Where the data of an accepted offer goes.
+pub(crate) enum Stream {
+    Receive(Filling),
+    /// To the [prefetch](crate::prefetch) with this key, which lacks so many bytes.
+    Prefetch {
+        key: u32,
+        left: usize,
+    },
+}
+
 #[derive(Default)]
 pub(crate) struct Reception {
     assembly: Option<Assembly>,
-    streams: VecDeque<(SendId, Filling)>,
+    streams: VecDeque<(SendId, Stream)>,
+    /// How many of those fill a receive.
+    fillings: usize,
 }
 
 impl Reception {
@@ -80,7 +95,7 @@ impl Reception {
                 buffer.extend_from_slice(data);
                 buffer.len() == label.len
             }
-            Destination::Buffer(..) => return Err("more data than its message has"),
+            Destination::Buffer(..) => return Err(TOO_MUCH),
         };
         Ok(self.assembly.take_if(|_| whole))
     }
@@ -91,27 +106,37 @@ impl Reception {
     }
 
     /// Awaits the stream of an offer that is being accepted.
-    pub fn accept(&mut self, id: SendId, filling: Filling) {
-        self.streams.push_back((id, filling));
+    pub fn accept(&mut self, id: SendId, stream: Stream) {
+        self.fillings += usize::from(matches!(stream, Stream::Receive(_)));
+        self.streams.push_back((id, stream));
     }
 
-    /// Takes a piece of the oldest stream, or the news that none will come.
+    /// Takes a piece of the oldest stream, or the news that none will come. It returns the stream
+    /// if that is its end.
     pub fn data(
         &mut self,
         id: SendId,
         data: Option<&[u8]>,
-    ) -> Result<Option<Completion>, Violation> {
+        prefetches: &mut Prefetches,
+    ) -> Result<Option<Stream>, Violation> {
         let oldest = self.streams.front_mut().filter(|stream| stream.0 == id);
-        let (_, filling) = oldest.ok_or("data that was not asked for")?;
-        let ended = data.map_or(Ok(true), |data| filling.add(data))?;
-        Ok(self.streams.pop_front_if(|_| ended).map(|(_, filling)| match data {
-            Some(_) => filling.finish(),
-            None => filling.fail(Outcome::SenderFailed),
-        }))
+        let ended = match (&mut oldest.ok_or("data that was not asked for")?.1, data) {
+            (_, None) => true,
+            (Stream::Receive(filling), Some(data)) => filling.add(data)?,
+            (Stream::Prefetch { key, left }, Some(data)) => {
+                *left = left.checked_sub(data.len()).ok_or(TOO_MUCH)?;
+                prefetches.add(*key, data);
+                *left == 0
+            }
+        };
+        Ok(if ended { self.take_stream() } else { None })
     }
 
-    pub fn drain_streams(&mut self) -> impl Iterator<Item = Filling> {
-        self.streams.drain(..).map(|(_, filling)| filling)
+    /// Removes the oldest stream.
+    pub fn take_stream(&mut self) -> Option<Stream> {
+        let (_, stream) = self.streams.pop_front()?;
+        self.fillings -= usize::from(matches!(stream, Stream::Receive(_)));
+        Some(stream)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -121,6 +146,6 @@ impl Reception {
     /// Whether no receive is being filled.
     pub fn is_quiet(&self) -> bool {
         let filling = |it: &Assembly| matches!(it.into, Destination::Receive(_));
-        self.streams.is_empty() && !self.assembly.as_ref().is_some_and(filling)
+        self.fillings == 0 && !self.assembly.as_ref().is_some_and(filling)
     }
 }

@@ -7,6 +7,8 @@ use tagwire_transports::{Handle, Header};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use crate::Unwanted;
+
 pub(crate) const WHOLE: u8 = 1;
 pub(crate) const BEGIN: u8 = 2;
 pub(crate) const MORE: u8 = 3;
@@ -24,6 +26,7 @@ const REPAY: u8 = 21;
 const GRANT: u8 = 22;
 const REFUSE: u8 = 23;
 const RECALL: u8 = 24;
+const DISCARD: u8 = 25;
 
 /// What a peer sent that no endpoint sends, as the end of the sentence "it sent ...".
 pub(crate) type Violation = &'static str;
@@ -53,9 +56,12 @@ impl Trailer {
 struct OfferBody {
     len: U64,
     id: U32,
-    has_handle: U32,
+    flags: U32,
     handle: [u8; 16],
 }
+
+const HAS_HANDLE: u32 = 1;
+const LACKED_CREDIT: u32 = 2;
 
 /// A message whose data has stayed with its sender.
 #[derive(Clone, Copy, Debug)]
@@ -63,16 +69,21 @@ pub(crate) struct Offer {
     pub len: usize,
     pub id: SendId,
     pub handle: Option<Handle>,
+    /// With credit it would have been sent eagerly, and its send would have ended.
+    pub lacked_credit: bool,
 }
 
 impl Offer {
     pub const SIZE: usize = size_of::<OfferBody>();
 
     pub fn encode(&self) -> [u8; Self::SIZE] {
+        let flag = |is_set, flag| if is_set { flag } else { 0 };
+        let flags =
+            flag(self.handle.is_some(), HAS_HANDLE) | flag(self.lacked_credit, LACKED_CREDIT);
         zerocopy::transmute!(OfferBody {
             len: (self.len as u64).into(),
             id: self.id.0.into(),
-            has_handle: u32::from(self.handle.is_some()).into(),
+            flags: flags.into(),
             handle: self.handle.map_or([0; 16], |handle| handle.0),
         })
     }
@@ -85,8 +96,8 @@ pub(crate) enum Control {
     Accept(SendId, usize),
     /// The receiver has no more use for the send's buffer.
     Done(SendId),
-    /// The receiver is closing, and will never match the message.
-    Decline(SendId),
+    /// The receiver will never match the message.
+    Decline(SendId, Unwanted),
     Request(Request),
     Credit(Notice),
 }
@@ -96,7 +107,8 @@ impl Control {
         let (kind, word, bits) = match self {
             Self::Accept(id, len) => (ACCEPT, id.0, len as u64),
             Self::Done(id) => (DONE, id.0, 0),
-            Self::Decline(id) => (DECLINE, id.0, 0),
+            Self::Decline(id, Unwanted::Closing) => (DECLINE, id.0, 0),
+            Self::Decline(id, Unwanted::Retired) => (DISCARD, id.0, 0),
             Self::Request(Request::Claim(arrival)) => (CLAIM, arrival, 0),
             Self::Request(Request::Ask(need)) => (ASK, 0, need.0),
             Self::Request(Request::Repay(credit)) => (REPAY, 0, credit.0),
@@ -147,11 +159,12 @@ impl<'a> Record<'a> {
             OFFER => {
                 let body =
                     OfferBody::read_from_bytes(payload).or(Err("an offer of a wrong size"))?;
-                let handle = (body.has_handle != 0).then_some(Handle(body.handle));
+                let has = |flag| body.flags.get() & flag != 0;
                 Self::Offer(Offer {
                     len: length(body.len.get())?,
                     id: SendId(body.id.get()),
-                    handle,
+                    handle: has(HAS_HANDLE).then_some(Handle(body.handle)),
+                    lacked_credit: has(LACKED_CREDIT),
                 })
             }
             DATA => Self::Data(SendId(word), Some(payload)),
@@ -159,7 +172,8 @@ impl<'a> Record<'a> {
             BATCH => Self::Batch(payload),
             ACCEPT => Self::Control(Control::Accept(SendId(word), length(bits)?)),
             DONE => Self::Control(Control::Done(SendId(word))),
-            DECLINE => Self::Control(Control::Decline(SendId(word))),
+            DECLINE => Self::Control(Control::Decline(SendId(word), Unwanted::Closing)),
+            DISCARD => Self::Control(Control::Decline(SendId(word), Unwanted::Retired)),
             CLAIM => Self::Control(Control::Request(Request::Claim(word))),
             ASK => Self::Control(Control::Request(Request::Ask(Cost(bits)))),
             REPAY => Self::Control(Control::Request(Request::Repay(Cost(bits)))),

@@ -7,11 +7,13 @@ use tagwire_rendezvous::{Completion, Matcher, Message, Outcome, Protocol, Receiv
 use tagwire_transports::{Burst, Fault, Header, PeerId, Sink};
 
 use super::directory::Directory;
+use super::retired::Retired;
 
 #[derive(Default)]
 pub(super) struct Queues {
     pub posted: PostedQueue<Receive>,
     pub unexpected: UnexpectedQueue<Message>,
+    pub retired: Retired,
 }
 
 impl Matcher for Queues {
@@ -40,6 +42,11 @@ impl Matcher for Queues {
     #[inline(always)]
     fn take(&mut self, from: PeerId, bits: u64) -> Option<Receive> {
         self.posted.take(Envelope { source: from.0, bits })
+    }
+
+    #[inline(always)]
+    fn is_retired(&mut self, bits: u64) -> bool {
+        self.retired.covers(bits)
     }
 
     #[inline(always)]
@@ -108,8 +115,10 @@ impl Sink for Arrivals {
         log::debug!("peer {} is lost: {fault}", peer.0);
         self.directory.set_fault(peer, fault);
         self.protocol.on_lost(peer);
-        for receive in self.queues.posted.take_where(|pattern, _| pattern.source == Some(peer.0)) {
-            self.protocol.complete(Completion::unmatched(receive.token, peer.0, Outcome::PeerLost));
+        let posted = &mut self.queues.posted;
+        for (pattern, receive) in posted.take_where(|pattern, _| pattern.source == Some(peer.0)) {
+            let unmatched = Completion::unmatched(receive.token, peer.0, Outcome::PeerLost);
+            self.protocol.complete(Completion { bits: pattern.bits, ..unmatched });
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use tagwire_rendezvous::{Completion, Outcome};
+use tagwire_rendezvous::{Completion, Outcome, Unwanted};
 use tagwire_transports::PeerId;
 
 use super::Inspection;
@@ -43,7 +43,7 @@ impl Life {
 }
 
 pub(super) fn cancel_receives(Arrivals { protocol, queues, .. }: &mut Arrivals) {
-    for receive in queues.posted.take_where(|_, _| true) {
+    for (_, receive) in queues.posted.take_where(|_, _| true) {
         protocol.complete(Completion::unmatched(receive.token, 0, Outcome::Cancelled));
     }
 }
@@ -55,6 +55,6 @@ pub(super) fn decline_messages(
 ) {
     let unmatched = queues.unexpected.take_where(|_, _| true);
     for (envelope, message) in unmatched.into_iter().chain(probes.redeem_all()) {
-        protocol.decline(PeerId(envelope.source), message);
+        protocol.decline(PeerId(envelope.source), message, Unwanted::Closing);
     }
 }

@@ -21,6 +21,7 @@ mod opening;
 mod pace;
 mod probes;
 mod report;
+mod retired;
 mod routes;
 mod shortcuts;
 mod sockets;
@@ -33,9 +34,11 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use tagwire_matching::{Envelope, Pattern, Ticket};
-use tagwire_rendezvous::{Completion, Config, Message, Outcome, Protocol, Receive, Retry, Send};
+use tagwire_rendezvous::{
+    Completion, Config, Message, Outcome, Protocol, Receive, Retry, Send, Unwanted,
+};
 use tagwire_transports::shm::Watch;
-use tagwire_transports::{PeerId, Transport};
+use tagwire_transports::{Fault, PeerId, Transport};
 
 pub use self::adapter::Simulated;
 use self::allocator::Allocator;
@@ -146,6 +149,12 @@ impl Engine {
         self.arrivals.directory.fault(peer).is_some()
     }
 
+    /// Whether it is lost, but not known to have failed: it closed, or was gone before the first
+    /// contact.
+    pub fn has_left(&self, peer: PeerId) -> bool {
+        matches!(self.arrivals.directory.fault(peer), Some(Fault::Closed | Fault::Gone))
+    }
+
     /// Sends a small message at once, with no completion; or returns false, and `send` is needed.
     #[inline(always)]
     pub fn send_now(&mut self, peer: PeerId, bits: u64, word: u32, data: &[u8]) -> bool {
@@ -227,11 +236,33 @@ impl Engine {
 
     /// Ends a receive that has not matched; false if it has.
     pub fn cancel(&mut self, ticket: Ticket) -> bool {
-        self.activity.advance();
         let cancelled =
             |receive: Receive| Completion::unmatched(receive.token, 0, Outcome::Cancelled);
-        let completion = self.arrivals.queues.posted.cancel(ticket).map(cancelled);
+        let completion = self.withdraw(ticket).map(cancelled);
         completion.map(|completion| self.arrivals.protocol.complete(completion)).is_some()
+    }
+
+    /// Takes back a receive that has not matched. It gets no completion.
+    pub fn withdraw(&mut self, ticket: Ticket) -> Option<Receive> {
+        self.activity.advance();
+        self.arrivals.queues.posted.cancel(ticket)
+    }
+
+    /// Drops the unmatched messages that have this context as the upper half of their match bits,
+    /// and those that come later. Their sends end as if they were buffered, unless synchronous.
+    pub fn retire_context(&mut self, context: u32) {
+        let Arrivals { protocol, queues, .. } = &mut self.arrivals;
+        queues.retired.insert(context);
+        let all = Pattern { source: None, bits: u64::from(context) << 32, ignore: u32::MAX.into() };
+        while let Some((envelope, message)) = queues.unexpected.take(&all) {
+            protocol.decline(PeerId(envelope.source), message, Unwanted::Retired);
+        }
+        self.flush();
+    }
+
+    /// Keeps a context's messages again, if it was retired.
+    pub fn use_context(&mut self, context: u32) {
+        self.arrivals.queues.retired.remove(context);
     }
 
     /// The message that a receive of this pattern would get now.
@@ -328,7 +359,11 @@ impl Engine {
 
     #[inline(always)]
     fn write(&mut self, retry: Retry) {
-        let Arrivals { protocol, directory, .. } = &mut self.arrivals;
+        let Arrivals { protocol, directory, queues } = &mut self.arrivals;
+        if protocol.wants_prefetch() {
+            let unmatched = self.probes.claimed().chain(queues.unexpected.iter_mut());
+            protocol.prefetch(unmatched.map(|(it, message)| (PeerId(it.source), it.bits, message)));
+        }
         protocol.flush(&mut self.routes, retry, |routes, peer| {
             let stored = directory.address(peer);
             let address = stored.view();

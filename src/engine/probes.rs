@@ -59,6 +59,10 @@ impl Probes {
         self.claimed.drain()
     }
 
+    pub fn claimed(&mut self) -> impl Iterator<Item = (&Envelope, &mut Message)> {
+        self.claimed.iter_mut().map(|(_, (envelope, message))| (&*envelope, message))
+    }
+
     pub fn note_failure(&mut self, pattern: Pattern, now: Activity) {
         self.failed = Some((pattern, now));
     }

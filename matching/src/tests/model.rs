@@ -87,12 +87,12 @@ fn check_posted(steps: &[Step]) {
             Action::TakeWhere => {
                 let expected = list.extract_if(.., |entry| step.selects(entry.0.source, entry.2));
                 let taken = queue.take_where(|pattern, &value| step.selects(pattern.source, value));
-                assert_eq!(taken, expected.map(|entry| entry.2).collect::<Vec<_>>());
+                assert_eq!(taken, expected.map(|entry| (entry.0, entry.2)).collect::<Vec<_>>());
             }
         }
         assert_eq!((queue.len(), queue.is_empty()), (list.len(), list.is_empty()));
     }
-    let rest: Vec<_> = list.iter().map(|entry| entry.2).collect();
+    let rest: Vec<_> = list.iter().map(|entry| (entry.0, entry.2)).collect();
     assert_eq!(queue.take_where(|_, _| true), rest);
 }
 

@@ -59,6 +59,8 @@ pub(super) struct Awaiting {
 pub(super) struct Backlog {
     queue: VecDeque<Send>,
     stage: Stage,
+    /// The first message is to be offered only for lack of credit.
+    lacks_credit: bool,
     awaiting: Slab<Awaiting>,
 }
 
@@ -109,7 +111,10 @@ impl Backlog {
         if let Stage::Unpaid = self.stage {
             self.stage = match allowance.spend(Cost::of(len)) {
                 Spend::Paid => Stage::Paid,
-                Spend::Offer => Stage::Unexposed,
+                Spend::Offer => {
+                    self.lacks_credit = !send.synchronous;
+                    Stage::Unexposed
+                }
                 Spend::Ask => return Step::Ask(Cost::of(len)),
                 Spend::Wait => return Step::Nothing,
             };
@@ -182,7 +187,8 @@ impl Backlog {
     fn write_offer(&mut self, handle: Option<Handle>, room: &mut [u8]) -> usize {
         let send = self.queue[0];
         let id = self.await_answer(send, Some(handle));
-        room[..Offer::SIZE].copy_from_slice(&Offer { len: send.source.len(), id, handle }.encode());
+        let (len, lacked_credit) = (send.source.len(), std::mem::take(&mut self.lacks_credit));
+        room[..Offer::SIZE].copy_from_slice(&Offer { len, id, handle, lacked_credit }.encode());
         self.advance();
         Offer::SIZE
     }
@@ -212,7 +218,7 @@ impl Backlog {
 
     /// Empties itself, and gives each send once, with its handle if it was exposed.
     pub fn drain(&mut self) -> impl Iterator<Item = (Send, Option<Handle>)> {
-        let Self { mut queue, stage, awaiting } = std::mem::take(self);
+        let Self { mut queue, stage, awaiting, .. } = std::mem::take(self);
         let first = match stage {
             Stage::Begun { confirm: Some(_), .. } => queue.pop_front().and(None),
             Stage::Offer(handle) => queue.pop_front().map(|send| (send, handle)),

@@ -14,7 +14,7 @@ use crate::channel::Counts;
 use crate::completion::Completions;
 use crate::loan::{Loan, Spares};
 use crate::wire::{Control, SendId, Violation};
-use crate::{Completion, Outcome, Source};
+use crate::{Completion, Outcome, Source, Unwanted};
 
 const UNLINKED: LinkId = LinkId(u32::MAX);
 
@@ -176,10 +176,10 @@ impl Outbox {
     pub fn on_done(
         &mut self,
         id: SendId,
-        outcome: Outcome,
+        declined: Option<Unwanted>,
         done: &mut Completions,
     ) -> Result<(), Violation> {
-        self.queues.held().on_done(id, outcome, done)
+        self.queues.held().on_done(id, declined, done)
     }
 
     /// Whether anything has yet to be written.

@@ -13,7 +13,7 @@ use super::{Holdup, Send, Terms};
 use crate::channel::Counts;
 use crate::completion::Completions;
 use crate::wire::{self, Control, Offer, SendId, Violation};
-use crate::{Completion, Outcome};
+use crate::{Completion, Outcome, Unwanted};
 
 /// The most that one batch asks of a transport.
 const BATCH_BYTES: usize = 8 << 10;
@@ -70,11 +70,15 @@ impl Queues {
     pub fn on_done(
         &mut self,
         id: SendId,
-        outcome: Outcome,
+        declined: Option<Unwanted>,
         done: &mut Completions,
     ) -> Result<(), Violation> {
         let answered = self.backlog.answered(id, |_| true)?;
-        let completion = answered.send.completion(outcome);
+        let completion = answered.send.completion(match declined {
+            None => Outcome::Done,
+            Some(Unwanted::Retired) if !answered.send.synchronous => Outcome::Done,
+            Some(_) => Outcome::Declined,
+        });
         match answered.offer.flatten() {
             Some(handle) => self.retractions.push((handle, Some(completion))),
             None => done.push(completion),

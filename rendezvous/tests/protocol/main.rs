@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 use fastrand::Rng;
 use tagwire_rendezvous::{
-    Config, Matcher, Message, Outcome, Protocol, Receive, Retry, Send, Source, Target,
+    Config, Matcher, Message, Outcome, Protocol, Receive, Retry, Send, Source, Target, Unwanted,
 };
 use tagwire_transports::{
     Fault, Handle, Header, Lane, Link, LinkId, MIN_FRAME, PeerId, Sink, Transport,
@@ -144,6 +144,10 @@ impl Matcher for Queues {
 
     fn remove_oldest(&mut self, _: usize) {}
 
+    fn is_retired(&mut self, _: u64) -> bool {
+        false
+    }
+
     fn take_oldest(&mut self, _: PeerId, _: u64) -> Option<Receive> {
         self.posted.pop_front()
     }
@@ -212,6 +216,12 @@ impl Side {
         }
     }
 
+    fn drop_oldest(&mut self) {
+        if let Some(message) = self.queues.unexpected.pop_front() {
+            self.protocol.decline(PEER, message, Unwanted::Retired);
+        }
+    }
+
     fn take(&mut self, (header, payload): (Header, Vec<u8>)) {
         if !self.lost {
             self.protocol.on_frame(PEER, header, &payload, &mut self.queues);
@@ -225,6 +235,9 @@ impl Side {
         }
         if self.mock.fault.is_some() && !std::mem::replace(&mut self.lost, true) {
             self.protocol.on_lost(PEER);
+        }
+        if self.protocol.wants_prefetch() {
+            self.protocol.prefetch(self.queues.unexpected.iter_mut().map(|it| (PEER, 0, it)));
         }
         self.protocol.flush(&mut self.mock, Retry::All, |mock, peer| {
             (mock.connect(peer, &[]), limit as u64)
@@ -269,7 +282,7 @@ fn damage(
     match random.u8(..9) {
         0 => return Vec::new(),
         1 => return vec![(header, payload); 2],
-        2 => header.kind = random.u8(..26),
+        2 => header.kind = random.u8(..27),
         3 => header.word = number(random) as u32,
         4 => header.bits = number(random),
         5 => payload.resize(random.usize(..len + 40), 0),
@@ -278,7 +291,7 @@ fn damage(
         7 if len > 0 => payload[len - 1 - random.usize(..len.min(8))] = random.u8(..),
         _ => {
             let (word, bits) = (number(random) as u32, number(random));
-            header = Header { kind: random.u8(..26), word, bits };
+            header = Header { kind: random.u8(..27), word, bits };
             payload = (0..[0, 8, 32, 200][random.usize(..4)]).map(|_| random.u8(..)).collect();
         }
     }
@@ -288,7 +301,7 @@ fn damage(
 /// Damages so many frames in a hundred; gives the successes, and whether a side objected.
 fn converse(seed: u64, percent: u8) -> (usize, bool) {
     let random = &mut Rng::with_seed(seed);
-    let limit = [0, 4 << 10, 1 << 20][random.usize(..3)];
+    let limit = [0, 4 << 10, 8 << 10, 1 << 20][random.usize(..4)];
     let mut sides = [Side::new(limit, random), Side::new(limit, random)];
     for _ in 0..400 {
         sides.swap(0, random.usize(..2));
@@ -297,6 +310,7 @@ fn converse(seed: u64, percent: u8) -> (usize, bool) {
         match random.u8(..8) {
             0 => side.send_to(PEER, len, random.bool()),
             1 => side.receive(if random.bool() { len } else { LONGEST }),
+            2 if random.u8(..8) == 0 => side.drop_oldest(),
             2..5 => side.step(limit),
             _ => {
                 for frame in other.mock.sent.drain(..other.mock.sent.len().min(3)) {

@@ -25,7 +25,7 @@ struct test_case {
 
 extern const struct test_case request_cases[], mode_cases[], matching_cases[], error_cases[],
     datatype_cases[], flow_cases[], communicator_cases[], one_sided_cases[], spawn_cases[],
-    thread_cases[], waiting_cases[];
+    thread_cases[], waiting_cases[], leftover_cases[], status_cases[], ending_cases[], fatal_cases[];
 
 /* A fresh duplicate of MPI_COMM_WORLD, which the case must leave with no message pending. */
 extern MPI_Comm comm;
@@ -60,7 +60,8 @@ int class_of(int error);
 /* Gives another rank time to get ahead. It makes a fault likelier to show; no check needs it. */
 void dawdle(void);
 
-/* The whole life of a process that spawn.c started. */
+/* The whole life of a process that spawn.c started, or endings.c. */
 void serve_parent(MPI_Comm parent);
+void serve_and_finalize(MPI_Comm parent);
 
 #endif

@@ -89,6 +89,11 @@ static void struct_with_a_long_double(int bytes) {
     exercise(pair(MPI_SHORT, 0, MPI_LONG_DOUBLE, offsetof(struct item, wide)), bytes);
 }
 
+/* ob1 too overflows a buffer when contiguous data is cut within so wide an element. */
+static void struct_with_a_long_double_complex(int bytes) {
+    if (!on_ob1()) exercise(pair(MPI_SHORT, 0, MPI_C_LONG_DOUBLE_COMPLEX, 16), bytes);
+}
+
 static void struct_of_char_and_double(int bytes) {
     exercise(pair(MPI_CHAR, 0, MPI_DOUBLE, 8), bytes);
 }
@@ -139,7 +144,7 @@ static void large_vectors_of_different_shapes(void) {
     MPI_Type_free(&wide);
 }
 
-/* Rows of long blocks take no convertor, unless a second item breaks their even spacing. */
+/* A second item may continue the even spacing of the first, or break it. */
 static void rows_of_long_blocks(int bytes) {
     MPI_Datatype block, row;
     MPI_Type_contiguous(67, MPI_SHORT, &block);
@@ -153,6 +158,40 @@ static void rows_of_long_blocks(int bytes) {
         exercise(row, bytes);
         MPI_Type_create_hvector(blocks, 1, -150, block, &row);
         exercise(row, bytes);
+    }
+}
+
+static int below(unsigned *seed, int bound) { return rand_r(seed) % bound; }
+
+/* No two of its blocks overlap. */
+static MPI_Datatype random_type(unsigned *seed, int depth) {
+    MPI_Datatype basic[] = {MPI_CHAR, MPI_SHORT, MPI_INT, MPI_DOUBLE, MPI_C_DOUBLE_COMPLEX}, type;
+    if (depth == 0) return MPI_Type_dup(basic[below(seed, LENGTH(basic))], &type), type;
+    MPI_Datatype inner = random_type(seed, depth - 1), other = random_type(seed, below(seed, depth));
+    MPI_Aint lower, extent, other_lower, other_extent;
+    MPI_Type_get_extent(inner, &lower, &extent);
+    MPI_Type_get_extent(other, &other_lower, &other_extent);
+    int count = 1 + below(seed, 5), length = 1 + below(seed, 3), gap = below(seed, 3);
+    switch (below(seed, 5)) {
+    case 0: MPI_Type_contiguous(count, inner, &type); break;
+    case 1: MPI_Type_vector(count, length, length + gap, inner, &type); break;
+    case 2: MPI_Type_create_hvector(count, length, -length * extent - 16 * gap, inner, &type); break;
+    case 3: MPI_Type_indexed(3, (int[]){length, 0, count}, (int[]){count + gap, 9, 0}, inner, &type); break;
+    default:
+        type = pair(inner, -lower, other, extent + 16 * gap - other_lower);
+        MPI_Datatype bare = type;
+        type = resized(bare, 0, extent + 32 * gap + other_extent);
+        MPI_Type_free(&bare);
+    }
+    MPI_Type_free(&inner);
+    MPI_Type_free(&other);
+    return type;
+}
+
+static void nested_types_of_every_shape(void) {
+    for (unsigned first = 0; first < 150; first++) {
+        unsigned seed = first;
+        exercise(random_type(&seed, 1 + first % 4), first % 10 ? 500 : 70000);
     }
 }
 
@@ -206,6 +245,7 @@ static void persistent_requests_repack_on_each_start(int bytes) {
 
 const struct test_case datatype_cases[] = {
     SIZED(struct_with_a_long_double),
+    SIZED(struct_with_a_long_double_complex),
     SIZED(struct_of_char_and_double),
     SIZED(fields_in_reverse_order_with_no_gap),
     SIZED(negative_lower_bound),
@@ -216,6 +256,7 @@ const struct test_case datatype_cases[] = {
     ONCE(type_of_no_size),
     ONCE(large_vectors_of_different_shapes),
     SIZED(rows_of_long_blocks),
+    ONCE(nested_types_of_every_shape),
     SIZED(message_that_ends_inside_an_item),
     SIZED(absolute_addresses_from_mpi_bottom),
     SIZED(persistent_requests_repack_on_each_start),

@@ -29,8 +29,33 @@ static void last_of_100000_pending_sends_is_received_first(void) {
     CHECK(holds(data, MESSAGES * BYTES, 1));
 }
 
+/* The last send is made while the receiver's budget is full, or with no call since it was. */
+static void send_is_buffered_again_once_the_receiver_has_caught_up(void) {
+    enum { MESSAGES = 20000, BYTES = 1024 };
+    char *data = blank(BYTES);
+    MPI_Request *requests = blank(MESSAGES * sizeof *requests);
+    for (int sleeps = 0; sleeps < 2; sleeps++) {
+        if (rank == 0) {
+            for (int i = 0; i < MESSAGES; i++) MPI_Isend(data, BYTES, MPI_BYTE, 1, i, comm, &requests[i]);
+            if (sleeps) MPI_Waitall(2000, requests + MESSAGES - 2000, MPI_STATUSES_IGNORE);
+            for (int i = 0; sleeps && i < 50; i++) dawdle();
+            send_pattern(BYTES, 1, MESSAGES, comm);
+            MPI_Waitall(MESSAGES, requests, MPI_STATUSES_IGNORE);
+        } else {
+            MPI_Probe(0, sleeps ? MESSAGES - 1 : MESSAGES, comm, MPI_STATUS_IGNORE);
+            for (int i = 0; i < MESSAGES; i++) {
+                int tag = (i + MESSAGES - 2000) % MESSAGES;
+                MPI_Recv(data, BYTES, MPI_BYTE, 0, tag, comm, MPI_STATUS_IGNORE);
+            }
+        }
+        MPI_Barrier(comm);
+        if (rank == 1) receive_pattern(BYTES, 0, MESSAGES, comm);
+    }
+}
+
 const struct test_case flow_cases[] = {
     ONCE(both_ranks_send_a_kibibyte_before_receiving),
     ONCE(last_of_100000_pending_sends_is_received_first),
+    ONCE(send_is_buffered_again_once_the_receiver_has_caught_up),
     END,
 };

@@ -17,12 +17,17 @@ static const struct {
     {"errors", error_cases},
     {"datatypes", datatype_cases},
     {"flow", flow_cases},
+    {"statuses", status_cases},
     /* For two or more. */
+    {"leftovers", leftover_cases},
+    {"endings", ending_cases},
     {"communicators", communicator_cases},
     {"one-sided", one_sided_cases},
     {"spawn", spawn_cases},
     {"threads", thread_cases},
     {"waiting", waiting_cases},
+    /* Each ends the job. */
+    {"fatal", fatal_cases},
 };
 
 static const int sizes[] = {SMALL, 3000, 40000, LARGE};
@@ -94,7 +99,8 @@ int main(int argc, char **argv) {
     MPI_Comm_get_parent(&parent);
     if (parent != MPI_COMM_NULL) {
         current_case = "serve_parent";
-        serve_parent(parent);
+        (argc > 1 ? serve_and_finalize : serve_parent)(parent);
+        return MPI_Finalize();
     }
     for (int i = 1; i < argc; i++) run_named(argv[i]);
     return MPI_Finalize();

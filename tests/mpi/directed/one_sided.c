@@ -55,9 +55,31 @@ static void fetch_and_add_hands_out_each_ticket_once(void) {
     MPI_Win_free(&window);
 }
 
+/* Its reply is a persistent send, whose status says which epoch it ends. */
+static void fetch_and_add_between_fences_and_in_an_exposure(void) {
+    int held = 40, one = 1, old;
+    MPI_Win window;
+    MPI_Group all;
+    MPI_Comm_group(comm, &all);
+    MPI_Win_create(&held, sizeof held, sizeof held, MPI_INFO_NULL, comm, &window);
+    MPI_Win_fence(0, window);
+    MPI_Fetch_and_op(&one, &old, MPI_INT, right(), 0, MPI_SUM, window);
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, window);
+    CHECK(old == 40 && held == 41);
+    MPI_Win_post(all, 0, window);
+    MPI_Win_start(all, 0, window);
+    MPI_Fetch_and_op(&one, &old, MPI_INT, right(), 0, MPI_SUM, window);
+    MPI_Win_complete(window);
+    MPI_Win_wait(window);
+    CHECK(old == 41 && held == 42);
+    MPI_Win_free(&window);
+    MPI_Group_free(&all);
+}
+
 const struct test_case one_sided_cases[] = {
     SIZED(put_and_get_between_fences),
     SIZED(accumulate_under_a_lock),
     ONCE(fetch_and_add_hands_out_each_ticket_once),
+    ONCE(fetch_and_add_between_fences_and_in_an_exposure),
     END,
 };

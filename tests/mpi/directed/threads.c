@@ -84,9 +84,56 @@ static void matched_probes_give_each_message_to_one_thread(int bytes) {
         CHECK(atomic_exchange(&times_received[tag], 0) == 1);
 }
 
+enum { BY_RECV, BY_PROBE, BY_MPROBE, WAYS };
+static MPI_Comm doomed;
+static atomic_bool is_about_to_block;
+
+static void *block_on_doomed(void *way) {
+    MPI_Comm mine = doomed;
+    MPI_Message message;
+    MPI_Status status;
+    char data[SMALL];
+    is_about_to_block = true;
+    if (*(int *)way == BY_RECV) MPI_Recv(data, SMALL, MPI_BYTE, MPI_ANY_SOURCE, MPI_ANY_TAG, mine, &status);
+    if (*(int *)way == BY_PROBE) MPI_Probe(0, MPI_ANY_TAG, mine, &status);
+    if (*(int *)way == BY_MPROBE) {
+        MPI_Mprobe(0, MPI_ANY_TAG, mine, &message, &status);
+        MPI_Mrecv(data, SMALL, MPI_BYTE, &message, &status);
+    }
+    CHECK(status_is(&status, 0, 1, SMALL));
+    return NULL;
+}
+
+static void blocked_call_outlives_its_communicator(void) {
+    for (int way = 0; way < WAYS; way++) {
+        pthread_t thread;
+        MPI_Comm next;
+        MPI_Comm_dup(comm, &doomed);
+        if (rank == 0) {
+            receive_pattern(SMALL, 1, 0, comm);
+            send_pattern(SMALL, 1, 1, doomed);
+        }
+        if (rank == 1) {
+            is_about_to_block = false;
+            CHECK(!pthread_create(&thread, NULL, block_on_doomed, &way));
+            /* Nothing tells that a call has begun, so the thread gets ample time for that. */
+            for (int i = 0; i < 50; i += is_about_to_block) dawdle();
+        }
+        MPI_Comm_free(&doomed);
+        if (rank != 1) continue;
+        MPI_Comm_dup(MPI_COMM_SELF, &next);
+        send_pattern(SMALL, 0, 2, next);
+        send_pattern(SMALL, 0, 0, comm);
+        CHECK(!pthread_join(thread, NULL));
+        receive_pattern(SMALL, 0, 2, next);
+        MPI_Comm_free(&next);
+    }
+}
+
 const struct test_case thread_cases[] = {
     SIZED(each_thread_keeps_its_own_order),
     SIZED(blocked_thread_lets_the_others_in),
     SIZED(matched_probes_give_each_message_to_one_thread),
+    ONCE(blocked_call_outlives_its_communicator),
     END,
 };

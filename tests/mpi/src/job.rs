@@ -98,6 +98,11 @@ impl Job {
         job
     }
 
+    /// Runs `program`, and panics unless it ends by itself.
+    pub fn run_to_any_end(self, program: &[&str]) -> Finished {
+        self.launch(program).1
+    }
+
     fn launch(self, program: &[&str]) -> (i32, Finished) {
         let log_path = self.folder.path().join("log");
         let log = File::create(&log_path).expect("a writable folder");

@@ -42,12 +42,15 @@ on_both_layers! {
     point_to_point_calls_work: 2 ranks => ["requests", "modes", "matching"];
     // With its single copy, ob1 4.1.4 writes past the end of a receive buffer that is too short.
     errors_are_returned: 2 ranks, "btl_vader_single_copy_mechanism" = "none" => ["errors"];
+    statuses_have_every_field: 2 ranks => ["statuses"];
+    leftover_messages_do_no_harm: 2 ranks => ["leftovers"];
     derived_datatypes_arrive_intact: 2 ranks => ["datatypes"];
     flow_control_never_deadlocks: 2 ranks => ["flow"];
     communicators_and_windows_work: 4 ranks => ["communicators", "one-sided"];
     windows_work_over_messages: 3 ranks, "osc" = "pt2pt" => ["one-sided"];
     // ob1's shared memory does not reach another job's processes.
     spawned_processes_are_reached: 2 ranks, "btl" = "self,vader,tcp" => ["spawn"];
+    workers_may_finalize_early: 1 ranks, "btl" = "self,vader,tcp" => ["endings"];
     threads_share_the_layer: 2 ranks => ["threads"];
 }
 
@@ -55,7 +58,66 @@ on_both_layers! {
 #[test]
 fn errors_are_returned_with_threads_on() {
     let job = Job::new(Layer::Tagwire, 2);
-    passes(job, &["threads", "errors"]).assert_at_least(Traffic::each_way(1, 1));
+    passes(job, &["threads", "errors", "statuses", "leftovers"])
+        .assert_at_least(Traffic::each_way(1, 1));
+}
+
+#[test]
+fn leftovers_in_flight_on_a_lossy_network_do_no_harm() {
+    let job = Job::new(Layer::Tagwire, 2).on_two_hosts(&["--loss", "2"]);
+    passes(job, &["leftovers"]).assert_at_least(Traffic::each_way(1, 1));
+}
+
+#[test]
+fn windows_span_hosts_with_no_flag() {
+    let job = Job::new(Layer::Tagwire, 2).on_two_hosts(&[]).mca("btl", "self,vader,tcp");
+    passes(job, &["one-sided"]).assert_at_least(Traffic::each_way(1, 1 << 20));
+}
+
+/// Only `osc/pt2pt` sends a window's data as messages.
+#[test]
+fn windows_on_one_host_do_not_use_messages() {
+    let traffic = passes(Job::new(Layer::Tagwire, 2), &["put_and_get_between_fences"]);
+    assert!(traffic.sent_bytes < 1 << 20, "{traffic:?}");
+}
+
+#[test]
+fn users_own_choice_of_osc_stands() {
+    let job = || Job::new(Layer::Tagwire, 2).on_two_hosts(&[]).mca("btl", "self,vader,tcp");
+    let from_file =
+        job().input("mine.conf", "osc = ^ucx,pt2pt\n").mca("mca_base_param_files", "mine.conf");
+    for job in [job().mca("osc", "^ucx,pt2pt"), from_file] {
+        let log = job.run_to_failure(&[PROGRAM, "one-sided"]).log;
+        assert!(log.contains("MPI_Win_create") || log.contains("MPI_ERR_WIN"), "{log}");
+    }
+}
+
+fn complaints(log: &str) -> Vec<&str> {
+    log.lines().filter(|line| line.contains("tagwire:") && !line.contains("pid=")).collect()
+}
+
+#[test]
+fn abort_is_not_taken_for_a_crash() {
+    let job = || Job::new(Layer::Tagwire, 4);
+    for job in [job(), job().on_two_hosts(&[])] {
+        let log = job.run_to_failure(&[PROGRAM, "abort_while_others_wait"]).log;
+        assert!(log.contains("running abort_while") && complaints(&log).is_empty(), "{log}");
+    }
+}
+
+/// With recovery on, mpirun leaves the survivor to find out.
+#[test]
+fn crash_is_still_reported() {
+    let job = Job::new(Layer::Tagwire, 2).mca("orte_enable_recovery", "1");
+    let log = job.run_to_any_end(&[PROGRAM, "die_while_others_wait"]).log;
+    assert!(matches!(complaints(&log)[..], [line] if line.contains("look for a crash")), "{log}");
+}
+
+#[test]
+fn collective_with_a_finalized_process_ends_the_job_with_one_line() {
+    let job =
+        Job::new(Layer::Tagwire, 1).run_to_failure(&[PROGRAM, "merge_with_a_finalized_worker"]);
+    assert!(matches!(complaints(&job.log)[..], [line] if line.contains("closed")), "{}", job.log);
 }
 
 #[test]
@@ -72,6 +134,8 @@ fn progress_thread_changes_no_result() {
         "errors",
         "datatypes",
         "flow",
+        "statuses",
+        "leftovers",
         "communicators",
         "one-sided",
     ];

@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Cost, Notice, Request, first_credit, reserve};
+use super::{Cost, ENVELOPE, Notice, Request, first_credit, reserve};
 use crate::PeerId;
 
 const MIN_WINDOW: u64 = 4 << 10;
@@ -62,6 +62,10 @@ pub struct Budget {
     /// Senders that hold credit, oldest loan first.
     borrowers: VecDeque<PeerId>,
     refused: VecDeque<PeerId>,
+    /// How much must be free before the offers that found no room are looked at again.
+    offers_need: Option<u64>,
+    /// Whether there are such offers or refused senders, in one flag for every receive to read.
+    awaited: bool,
     notices: VecDeque<(PeerId, Notice)>,
 }
 
@@ -76,6 +80,8 @@ impl Budget {
             unclaimed: reserve(limit),
             borrowers: VecDeque::with_capacity(RECALLS),
             refused: VecDeque::new(),
+            offers_need: None,
+            awaited: false,
             notices: VecDeque::with_capacity(RECALLS),
         }
     }
@@ -161,21 +167,56 @@ impl Budget {
             self.notices.push_back((peer, Notice::Refuse));
             if !std::mem::replace(&mut share.refused, true) {
                 self.refused.push_back(peer);
+                self.awaited = true;
             }
             self.recall(peer);
         }
     }
 
-    /// Whether any sender stands refused.
+    /// Whether a sender or an offer waits for some of the budget to come free.
     #[inline(always)]
-    pub fn has_refused(&self) -> bool {
-        !self.refused.is_empty()
+    pub fn is_awaited(&self) -> bool {
+        self.awaited
     }
 
     /// A refused sender whose turn has come, once there is enough to go round. Pairs with `forgive`.
     #[inline]
     pub fn next_refused(&mut self) -> Option<PeerId> {
+        self.awaited = !self.refused.is_empty() || self.offers_need.is_some();
         self.refused.pop_front_if(|_| self.free > self.limit / 4)
+    }
+
+    /// Whether [`hold_offer`](Self::hold_offer) can ever take a message of this length.
+    pub fn could_hold(&self, len: usize) -> bool {
+        (len as u64).saturating_add(ENVELOPE) <= self.limit / 2
+    }
+
+    /// Like `hold`, for the data of an offer, which no credit covers; false if that would take the
+    /// last eighth of the budget, which is left to senders that ask.
+    pub fn hold_offer(&mut self, share: &mut Share, cost: Cost) -> bool {
+        let need = self.limit / 8 + cost.0;
+        if self.free < need {
+            // Looking again takes a search, so it waits until there is room for many.
+            let need = need.max(self.limit / 4);
+            self.offers_need = Some(self.offers_need.map_or(need, |other| other.min(need)));
+            self.awaited = true;
+            return false;
+        }
+        self.free -= cost.0;
+        self.hold(share, cost);
+        true
+    }
+
+    /// Whether there is room again for the offers that `hold_offer` turned down.
+    #[inline(always)]
+    pub fn has_room_for_offers(&self) -> bool {
+        self.offers_need.is_some_and(|need| self.free >= need)
+    }
+
+    /// The same, and if so the caller is to try them again.
+    #[inline(always)]
+    pub fn take_room_for_offers(&mut self) -> bool {
+        self.has_room_for_offers() && self.offers_need.take().is_some()
     }
 
     /// Lifts a refusal, so that the sender asks again when it is in need.

@@ -5,7 +5,8 @@
 //! is matched. Every byte is always in one place: free, lent, or held by an unmatched message.
 //!
 //! A sender that runs out asks, and is answered at once with more or with a refusal. Refused, it
-//! offers envelopes only, so the stream never stops.
+//! offers envelopes only, so the stream never stops; the receiver asks for their data when it has
+//! room again.
 
 mod allowance;
 mod budget;

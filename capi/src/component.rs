@@ -1,0 +1,42 @@
+//! What the Open MPI component needs besides the public API and the [short cuts](crate::shortcuts).
+//! `openmpi/library.h` declares these calls, which check no argument.
+
+use tagwire::raw::{PeerId, Ticket};
+
+use crate::guard::{Endpoint, OK, PENDING};
+use crate::state::State;
+
+/// What `question` says, or false if the endpoint is shut down.
+///
+/// # Safety
+/// As for any call on the endpoint.
+unsafe fn ask(endpoint: &Endpoint, question: impl FnOnce(&mut State) -> bool) -> bool {
+    // SAFETY: as promised.
+    OK == unsafe { endpoint.with(|state| Ok(if question(state) { OK } else { PENDING })) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tagwire_withdraw(endpoint: &Endpoint, ticket: u64) -> bool {
+    // SAFETY: the header's contract.
+    unsafe { ask(endpoint, |state| state.withdraw(Ticket::from_bits(ticket)).is_some()) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tagwire_has_left(endpoint: &Endpoint, peer: u32) -> bool {
+    // SAFETY: the header's contract.
+    unsafe { ask(endpoint, |state| state.has_left(PeerId(peer))) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tagwire_use_context(endpoint: &Endpoint, context: u32, used: bool) {
+    let set = |state: &mut State| {
+        if used {
+            state.use_context(context)
+        } else {
+            state.retire_context(context)
+        }
+        Ok(OK)
+    };
+    // SAFETY: the header's contract.
+    unsafe { endpoint.with(set) };
+}
