@@ -18,8 +18,10 @@ enum {
     EXPLAIN_SECONDS = 10,
     /* How long a process that aborts the job waits for the launcher to end it. */
     ABORT_SECONDS = 5,
-    /* A launcher that ends a job takes up to so long between one process and the next. */
-    KILL_MICROSECONDS = 300000,
+    /* mpirun ends a job's processes within moments on one host, but its own host's two seconds
+     * before the others'. */
+    KILL_MILLISECONDS_ON_HOST = 300,
+    KILL_MILLISECONDS = 4000,
 };
 
 /* What has been said. One lost peer can fail any number of operations. */
@@ -45,7 +47,7 @@ int tw_report_loss(uint32_t peer) {
     /* If the launcher is ending the whole job, this process has nothing to add. */
     static bool has_waited;
     if (!tagwire_has_left(tw_endpoint, peer) && !__atomic_test_and_set(&has_waited, __ATOMIC_RELAXED))
-        usleep(KILL_MICROSECONDS);
+        usleep(1000 * (tagwire_shares_host(tw_endpoint, peer) ? KILL_MILLISECONDS_ON_HOST : KILL_MILLISECONDS));
     tagwire_explain(tw_endpoint, &(tagwire_completion){.peer = peer, .outcome = TAGWIRE_PEER_LOST});
     return tw_report_failure();
 }

@@ -28,6 +28,12 @@ unsafe extern "C" fn tagwire_has_left(endpoint: &Endpoint, peer: u32) -> bool {
 }
 
 #[unsafe(no_mangle)]
+unsafe extern "C" fn tagwire_shares_host(endpoint: &Endpoint, peer: u32) -> bool {
+    // SAFETY: the header's contract.
+    unsafe { ask(endpoint, |state| state.shares_host(PeerId(peer))) }
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn tagwire_use_context(endpoint: &Endpoint, context: u32, used: bool) {
     let set = |state: &mut State| {
         if used {

@@ -155,6 +155,11 @@ impl Engine {
         matches!(self.arrivals.directory.fault(peer), Some(Fault::Closed | Fault::Gone))
     }
 
+    /// Whether a peer that it knows is reached over shared memory.
+    pub fn shares_host(&self, peer: PeerId) -> bool {
+        matches!(self.inspect().route(peer, None), Some(choice::Route::Shm { .. }))
+    }
+
     /// Sends a small message at once, with no completion; or returns false, and `send` is needed.
     #[inline(always)]
     pub fn send_now(&mut self, peer: PeerId, bits: u64, word: u32, data: &[u8]) -> bool {

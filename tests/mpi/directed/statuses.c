@@ -1,10 +1,11 @@
 /* Fields of requests and statuses that programs, and other parts of Open MPI, read. */
 #include "check.h"
 
+/* Each rank sends the other's message. ob1 reports no truncation of a message to oneself. */
 static void start_truncated(bool persistent, int tag, MPI_Request *request) {
-    if (persistent) MPI_Recv_init(blank(1), 1, MPI_BYTE, rank, tag, comm, request), MPI_Start(request);
-    else MPI_Irecv(blank(1), 1, MPI_BYTE, rank, tag, comm, request);
-    send_pattern(SMALL, rank, tag, comm);
+    if (persistent) MPI_Recv_init(blank(1), 1, MPI_BYTE, 1 - rank, tag, comm, request), MPI_Start(request);
+    else MPI_Irecv(blank(1), 1, MPI_BYTE, 1 - rank, tag, comm, request);
+    send_pattern(SMALL, 1 - rank, tag, comm);
 }
 
 /* After an error, Open MPI frees every request of the call whose status holds one. */
@@ -56,7 +57,7 @@ static void truncated_receive_counts_the_whole_message(void) {
     MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
     start_truncated(false, 1, &request);
     MPI_Wait(&request, &status);
-    CHECK(status_is(&status, rank, 1, SMALL));
+    CHECK(status_is(&status, 1 - rank, 1, SMALL));
 }
 
 typedef int starter(const void *, int, MPI_Datatype, int, int, MPI_Comm, MPI_Request *);
