@@ -6,6 +6,7 @@
 //! can read from it, and Ctrl-C and Ctrl-Z reach everyone.
 
 mod bind;
+mod forwarding;
 mod pmi_server;
 mod rank;
 mod signals;
@@ -31,7 +32,7 @@ const MAX_RANKS: usize = 1024;
 /// Start N copies of a program on this host, as one job.
 ///
 /// Rank 0 gets standard input. When a rank fails, the others are ended and its status is the
-/// job's. No process that a rank started outlives the job.
+/// job's. Signals are passed on to the ranks. No process that a rank started outlives the job.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tagwire run -n 4 ./halo")]
 pub struct Args {
@@ -81,8 +82,9 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         ForkResult::Parent { child } => relay(child, &signals, &strangers),
         ForkResult::Child => {
             prctl::set_child_subreaper(true)?;
-            rank::die_with(launcher, Signal::SIGTERM)?;
-            supervisor::supervise(args, &cores, &signals).map(ExitCode::from)
+            // Only this signal is seen by a supervisor that has been stopped.
+            rank::signal_on_death(launcher, Signal::SIGCONT)?;
+            supervisor::supervise(args, &cores, &signals, launcher).map(ExitCode::from)
         }
     }
 }
@@ -92,6 +94,8 @@ fn relay(supervisor: Pid, signals: &Signals, strangers: &[Pid]) -> Result<ExitCo
         match signals.wait()? {
             Event::Stop { signal, typed: false } => kill(supervisor, signal)?,
             Event::Stop { typed: true, .. } => {}
+            Event::Suspend => signals::suspend()?,
+            Event::Forward { signal, .. } => signals::send(supervisor, signal)?,
             Event::Child(_) => match waitpid(supervisor, Some(WaitPidFlag::WNOHANG))? {
                 WaitStatus::Exited(_, status) => return Ok(ExitCode::from(status as u8)),
                 WaitStatus::Signaled(_, signal, _) => {

@@ -2,6 +2,8 @@
 //!
 //! It never blocks on a rank. A value becomes visible at the barrier after its `put`, so a rank
 //! that runs several programs in turn cannot overwrite what a slower rank has yet to read.
+//!
+//! A rank that has joined (`init`) must close (`finalize`), or the others could wait for it for ever.
 
 use std::collections::HashMap;
 use std::io::{ErrorKind, Read, Write};
@@ -29,6 +31,8 @@ struct Client {
     /// `None` once the rank has closed its end.
     socket: Option<UnixStream>,
     partial_line: Vec<u8>,
+    /// It has joined, and not closed since.
+    is_joined: bool,
 }
 
 impl PmiServer {
@@ -47,7 +51,11 @@ impl PmiServer {
 
     /// Takes the next rank's socket, which must be non-blocking.
     pub fn add(&mut self, socket: UnixStream) {
-        self.clients.push(Client { socket: Some(socket), partial_line: Vec::new() });
+        self.clients.push(Client {
+            socket: Some(socket),
+            partial_line: Vec::new(),
+            is_joined: false,
+        });
     }
 
     /// The open sockets, with their ranks.
@@ -56,8 +64,26 @@ impl PmiServer {
         clients.filter_map(|(rank, client)| Some((rank, client.socket.as_ref()?.as_fd())))
     }
 
-    pub fn rank_exited(&mut self, rank: usize) {
+    /// Takes note of an exit with status 0. The socket tells nothing: a child may still hold it.
+    pub fn rank_exited(&mut self, rank: usize) -> Result<(), Abort> {
+        self.serve(rank)?;
         self.exited.push(rank);
+        if self.clients[rank].is_joined {
+            let advice = "every rank that joins must close before it exits";
+            return Err(fault(rank, &format!("exited without closing its endpoint; {advice}")));
+        }
+        Ok(())
+    }
+
+    fn join(&mut self, rank: usize) -> Result<(), Abort> {
+        if self.exited.contains(&rank) {
+            return Err(fault(rank, "exited before its program joined; it must wait for that"));
+        }
+        if std::mem::replace(&mut self.clients[rank].is_joined, true) {
+            let advice = "each of its programs must close before the next one joins";
+            return Err(fault(rank, &format!("joined again without closing; {advice}")));
+        }
+        Ok(())
     }
 
     /// Fails if ranks wait in a barrier that can no longer complete.
@@ -104,10 +130,11 @@ impl PmiServer {
             line.split_whitespace().find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
         };
         let reply = match field("cmd").unwrap_or_default() {
-            "init" => {
-                let rc = if field("pmi_version") == Some("1") { 0 } else { -1 };
-                format!("response_to_init rc={rc} pmi_version=1 pmi_subversion=1")
+            "init" if field("pmi_version") == Some("1") => {
+                self.join(rank)?;
+                "response_to_init rc=0 pmi_version=1 pmi_subversion=1".into()
             }
+            "init" => "response_to_init rc=-1 pmi_version=1 pmi_subversion=1".into(),
             "get_maxes" => {
                 format!("maxes rc=0 kvsname_max=256 keylen_max={KEY_MAX} vallen_max={VALUE_MAX}")
             }
@@ -126,7 +153,10 @@ impl PmiServer {
                 None => "get_result rc=-1 msg=key_not_found".into(),
             },
             "barrier_in" => return self.enter_barrier(rank),
-            "finalize" => "finalize_ack rc=0".into(),
+            "finalize" => {
+                self.clients[rank].is_joined = false;
+                "finalize_ack rc=0".into()
+            }
             "abort" => {
                 let code = field("exitcode").and_then(|code| code.parse::<i32>().ok());
                 let status = code.map_or(1, |code| (code as u8).max(1));

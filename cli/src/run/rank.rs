@@ -28,7 +28,7 @@ pub fn start(args: &Args, rank: usize, core: Option<CpuSet>) -> io::Result<(Pid,
         .stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() });
     let supervisor = Pid::this();
     let prepare = move || {
-        die_with(supervisor, Signal::SIGKILL)?;
+        signal_on_death(supervisor, Signal::SIGKILL)?;
         fcntl(&client, FcntlArg::F_SETFD(FdFlag::empty()))?;
         if let Some(core) = &core {
             sched_setaffinity(Pid::this(), core)?;
@@ -41,7 +41,7 @@ pub fn start(args: &Args, rank: usize, core: Option<CpuSet>) -> io::Result<(Pid,
 }
 
 /// Has the kernel send `signal` when `parent` dies, and fails if it has died already.
-pub fn die_with(parent: Pid, signal: Signal) -> nix::Result<()> {
+pub fn signal_on_death(parent: Pid, signal: Signal) -> nix::Result<()> {
     prctl::set_pdeathsig(signal)?;
     if Pid::parent() == parent { Ok(()) } else { Err(Errno::ESRCH) }
 }

@@ -15,6 +15,7 @@ use nix::sched::CpuSet;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
+use super::forwarding::{Arrival, Forwarding};
 use super::pmi_server::PmiServer;
 use super::signals::{Event, Signals};
 use super::tree::{self, ANY_CHILD, Reaped};
@@ -37,8 +38,9 @@ impl From<Errno> for Abort {
 }
 
 /// Gives the job's exit status. No descendant is left when it returns.
-pub fn supervise(args: &Args, cores: &[CpuSet], signals: &Signals) -> Result<u8> {
-    let mut job = Job { running: HashMap::new(), pmi: PmiServer::new(args.ranks), signals };
+pub fn supervise(args: &Args, cores: &[CpuSet], signals: &Signals, launcher: Pid) -> Result<u8> {
+    let (running, forwarding) = Default::default();
+    let mut job = Job { running, pmi: PmiServer::new(args.ranks), signals, forwarding, launcher };
     let (status, signal) = match job.run(args, cores) {
         Ok(()) => (0, Some(Signal::SIGTERM)),
         Err(Abort::Stopped { signal, typed }) => (128 + signal as u8, (!typed).then_some(signal)),
@@ -49,6 +51,8 @@ pub fn supervise(args: &Args, cores: &[CpuSet], signals: &Signals) -> Result<u8>
     };
     if let Some(signal) = signal {
         tree::signal_all(signal, &[]);
+        // A stopped process could not act on it.
+        tree::signal_all(Signal::SIGCONT, &[]);
     }
     // The PMI sockets are still open here, or each waiting rank would report their loss.
     let waited = wait_for_children(signals, Instant::now() + GRACE);
@@ -61,6 +65,9 @@ struct Job<'a> {
     running: HashMap<Pid, usize>,
     pmi: PmiServer,
     signals: &'a Signals,
+    forwarding: Forwarding,
+    /// The process that the user started.
+    launcher: Pid,
 }
 
 impl Job<'_> {
@@ -79,6 +86,8 @@ impl Job<'_> {
             self.step(PollTimeout::ZERO)?;
         }
         while !self.running.is_empty() {
+            // Not before all ranks have started, or the last would miss a signal.
+            self.forwarding.deliver(|pid| self.running.contains_key(&pid));
             self.step(PollTimeout::NONE)?;
         }
         Ok(())
@@ -95,11 +104,19 @@ impl Job<'_> {
             // Signals are read lowest first, so Ctrl-C is seen before the deaths that it causes.
             match self.signals.wait()? {
                 Event::Stop { signal, typed } => return Err(Abort::Stopped { signal, typed }),
+                Event::Suspend => {}
+                Event::Forward { signal, sender } => {
+                    let relayed = sender == self.launcher;
+                    self.forwarding.add(Arrival { signal, relayed, time: Instant::now() });
+                }
                 Event::Child(first) => {
                     // `waitpid` alone would go by age, and blame a rank that only followed.
                     self.reap(first)?;
                     self.reap(ANY_CHILD)?;
                 }
+            }
+            if Pid::parent() != self.launcher {
+                return Err(Abort::Stopped { signal: Signal::SIGTERM, typed: false });
             }
         }
         self.pmi.check_barrier()
@@ -108,7 +125,7 @@ impl Job<'_> {
     fn reap(&mut self, child: Pid) -> std::result::Result<(), Abort> {
         while let Reaped::Child(pid, status) = tree::reap(child) {
             match self.running.remove(&pid) {
-                Some(rank) if status.success() => self.pmi.rank_exited(rank),
+                Some(rank) if status.success() => self.pmi.rank_exited(rank)?,
                 Some(rank) => return Err(failure(rank, status)),
                 None => {}
             }

@@ -12,21 +12,21 @@ use nix::unistd::Pid;
 use crate::support::{Running, TAGWIRE, TIMEOUT, command, job, run, sorted, tagwire};
 
 /// Starts a grandchild in a session of its own, and prints the ids of supervisor, rank and it.
-const FAMILY: &str = "setsid sleep 300 >&- 2>&- & echo $PPID $$ $!;";
+pub const FAMILY: &str = "setsid sleep 300 >&- 2>&- & echo $PPID $$ $!;";
 
-fn pids(text: &str) -> Vec<Pid> {
+pub fn pids(text: &str) -> Vec<Pid> {
     text.split_whitespace().map(|pid| Pid::from_raw(pid.parse().unwrap())).collect()
 }
 
 /// Two ranks that run `before`, start a family each and wait.
-fn start_families(before: &str) -> (Running, Vec<Pid>) {
+pub fn start_families(before: &str) -> (Running, Vec<Pid>) {
     let mut running = Running::start(&mut job(2, &format!("{before} {FAMILY} wait")));
     let family = pids(&format!("{} {}", running.line(), running.line()));
     (running, family)
 }
 
 #[track_caller]
-fn assert_gone(family: &[Pid]) {
+pub fn assert_gone(family: &[Pid]) {
     assert!(!family.is_empty());
     for pid in family {
         assert!(!Path::new(&format!("/proc/{pid}")).exists(), "{pid} was left behind");

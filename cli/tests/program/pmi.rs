@@ -39,6 +39,22 @@ fn a_rank_that_exits_does_not_strand_the_others_in_a_barrier() {
 }
 
 #[test]
+fn a_rank_that_has_joined_must_close_wherever_it_exits() {
+    let join = "pmi init pmi_version=1 pmi_subversion=1";
+    let unclosed = "rank 0 exited without closing";
+    for steps in [":", "pmi barrier_in", "echo cmd=barrier_in >&$PMI_FD"] {
+        let script = format!("{join}; {steps}; [ $PMI_RANK = 0 ] || exec sleep 300");
+        clients(2, &script).fails(1, unclosed);
+    }
+    clients(1, join).fails(1, unclosed);
+    clients(2, &format!("{join}; echo cmd=finalize >&$PMI_FD")).ok();
+    let orphan = format!(
+        "[ $PMI_RANK = 0 ] || exec sleep 300; (while [ -e /proc/$$ ]; do :; done; {join}) &"
+    );
+    clients(2, &orphan).fails(1, "rank 0 exited before its program joined");
+}
+
+#[test]
 fn an_abort_or_a_broken_request_ends_the_job() {
     for (request, status, complaint) in [
         ("pmi abort exitcode=5", 5, "rank 1 aborted"),
