@@ -16,6 +16,8 @@ const SEED: &str = "seed";
 const ADDRESS: &str = "address";
 
 /// An endpoint that can reach every rank of the job that a launcher started.
+///
+/// Dropping it [closes](Self::close) it. A process that exits with it open fails the job.
 #[derive(Debug)]
 pub struct Job<T = OneThread> {
     // Fields drop in this order: messages are flushed before the launcher hears of the end.
@@ -73,7 +75,8 @@ impl Launcher {
         self.size
     }
 
-    /// Fetches a rank's address, and has `add` make a peer of it.
+    /// Fetches a rank's address, and has `add` make a peer of it. This waits for the launcher, so
+    /// the caller must not hold the endpoint's lock.
     pub fn introduce(&self, rank: usize, add: impl FnOnce(&[u8]) -> Result<PeerId>) -> Result<()> {
         let mut pmi = self.pmi.lock().unwrap_or_else(PoisonError::into_inner);
         let address = pmi.as_mut().ok_or(Error::Closed)?.fetch(ADDRESS, rank)?;

@@ -1,7 +1,8 @@
 //! A client of PMIx, which Open MPI's mpirun and `srun --mpi=pmix` serve.
 //!
-//! Its wire protocol is private, so this loads `libpmix`. A barrier collects no data: the launcher
-//! brings a rank's to another host when it is first asked for there.
+//! Its wire protocol is private, so this loads `libpmix`. A barrier brings what the ranks have put
+//! to every host. Left to the first request, that would need the rank's own host, which never
+//! answers once its ranks have finished.
 
 mod sys;
 
@@ -11,7 +12,7 @@ use std::ptr::{null, null_mut};
 use self::sys::{Bytes, Data, Info, Library, Proc, Status, Value};
 use super::{Place, PmiError, Session};
 
-/// How long a value may take to come. The host that has it may have left the job.
+/// How long the launcher may wait for a value that no barrier has brought.
 const GET_SECONDS: c_int = 120;
 const FAILED: &str = "the launcher or another rank has probably failed";
 
@@ -110,8 +111,9 @@ impl Session for Pmix {
     }
 
     fn barrier(&mut self) -> Result<(), PmiError> {
-        // SAFETY: no list of processes means the whole job.
-        let status = unsafe { (self.library.fence)(null(), 0, null(), 0) };
+        let collect = Info::flag(sys::COLLECT_DATA);
+        // SAFETY: no list of processes means the whole job, and the directive is live.
+        let status = unsafe { (self.library.fence)(null(), 0, &collect, 1) };
         self.check(status, "wait for the other ranks", FAILED)
     }
 

@@ -10,10 +10,12 @@ pub const SUCCESS: Status = 0;
 pub const ERR_NOT_FOUND: Status = -46;
 pub const RANK_WILDCARD: u32 = u32::MAX - 1;
 pub const GLOBAL: u8 = 3;
+pub const BOOL: u16 = 1;
 pub const INT: u16 = 6;
 pub const UINT32: u16 = 14;
 pub const BYTE_OBJECT: u16 = 27;
 pub const JOB_SIZE: &CStr = c"pmix.job.size";
+pub const COLLECT_DATA: &CStr = c"pmix.collect";
 pub const TIMEOUT: &CStr = c"pmix.timeout";
 
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +34,7 @@ pub struct Bytes {
 
 #[repr(C)]
 pub union Data {
+    pub flag: bool,
     pub integer: c_int,
     pub uint32: u32,
     pub bo: Bytes,
@@ -52,10 +55,18 @@ pub struct Info {
 }
 
 impl Info {
+    pub fn flag(name: &CStr) -> Self {
+        Self::new(name, Value { kind: BOOL, data: Data { flag: true } })
+    }
+
     pub fn integer(name: &CStr, integer: c_int) -> Self {
+        Self::new(name, Value { kind: INT, data: Data { integer } })
+    }
+
+    fn new(name: &CStr, value: Value) -> Self {
         let mut key = [0; _];
         key[..name.count_bytes()].copy_from_slice(name.to_bytes());
-        Self { key, flags: 0, value: Value { kind: INT, data: Data { integer } } }
+        Self { key, flags: 0, value }
     }
 }
 
@@ -137,8 +148,11 @@ mod tests {
             ($($name:ident)*) => { [$(format!("(PMIX_{}) == {}", stringify!($name), $name)),*] };
         }
         let mut claims =
-            numbers!(SUCCESS ERR_NOT_FOUND RANK_WILDCARD GLOBAL INT UINT32 BYTE_OBJECT).to_vec();
-        for (name, text) in [("JOB_SIZE", JOB_SIZE), ("TIMEOUT", TIMEOUT)] {
+            numbers!(SUCCESS ERR_NOT_FOUND RANK_WILDCARD GLOBAL BOOL INT UINT32 BYTE_OBJECT)
+                .to_vec();
+        for (name, text) in
+            [("JOB_SIZE", JOB_SIZE), ("COLLECT_DATA", COLLECT_DATA), ("TIMEOUT", TIMEOUT)]
+        {
             claims.push(format!("__builtin_strcmp(PMIX_{name}, {text:?}) == 0"));
         }
         let layouts = [
@@ -147,6 +161,7 @@ mod tests {
             ("sizeof(pmix_value_t)", size_of::<Value>()),
             ("sizeof(pmix_data_type_t)", size_of_val(&INT)),
             ("offsetof(pmix_value_t, type)", offset_of!(Value, kind)),
+            ("offsetof(pmix_value_t, data.flag)", offset_of!(Value, data.flag)),
             ("offsetof(pmix_value_t, data.integer)", offset_of!(Value, data.integer)),
             ("offsetof(pmix_value_t, data.uint32)", offset_of!(Value, data.uint32)),
             ("offsetof(pmix_value_t, data.bo.bytes)", offset_of!(Value, data.bo.bytes)),
