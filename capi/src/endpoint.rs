@@ -1,5 +1,7 @@
 //! An endpoint's life, and its peers.
 
+use std::sync::Arc;
+
 use tagwire::Settings;
 use tagwire::raw::{Driver, Engine, Launcher, Pmi};
 
@@ -7,7 +9,7 @@ use crate::guard::{Call, Endpoint, guarded};
 use crate::options::{self, Options};
 use crate::state::State;
 use crate::status::*;
-use crate::{completion, progress};
+use crate::{completion, progress, ranks};
 
 fn drive(engine: Engine, settings: &Settings) -> tagwire::Result<Driver<State>> {
     Driver::new(State::new(engine), settings)
@@ -67,7 +69,7 @@ pub unsafe extern "C" fn tagwire_join(
         unsafe {
             store(rank, launcher.rank() as u32);
             store(size, launcher.size() as u32);
-            driver.with(|state| state.launcher = Some(launcher));
+            driver.with(|state| state.launcher = Some(Arc::new(launcher)));
         }
         Ok(driver)
     };
@@ -122,7 +124,7 @@ fn settle(call: Call) -> Result<Status> {
         (state.ledger.callbacks_due(), state.ledger.unseen_failure(), state.launcher.take())
     });
     progress::run_callbacks(call, due);
-    let left = launcher.map_or(Ok(()), |mut launcher| launcher.leave());
+    let left = launcher.and_then(Arc::into_inner).map_or(Ok(()), |mut launcher| launcher.leave());
     failure.map(|it| completion::status_of(call, &it)).transpose()?;
     left?;
     Ok(TAGWIRE_OK)
@@ -182,8 +184,9 @@ pub unsafe extern "C" fn tagwire_add_rank(endpoint: *mut Endpoint, rank: u32) ->
             let why = format_args!("there is no rank {rank}: there are {size}, numbered from 0");
             return Err(fail(TAGWIRE_ERR_NO_SUCH_PEER, why));
         }
-        state.meet(rank).map(|()| TAGWIRE_OK)
+        state.check_met(rank)
     };
+    let add = |call: Call| call.with(add).or_else(|failure| ranks::meet(call, rank, failure));
     // SAFETY: the header's contract.
-    unsafe { Endpoint::call(endpoint, |call| call.with(add)) }
+    unsafe { Endpoint::call(endpoint, |call| add(call).map(|()| TAGWIRE_OK)) }
 }

@@ -37,6 +37,8 @@ mod guard;
 mod handles;
 mod ledger;
 /// cbindgen:ignore
+mod ranks;
+/// cbindgen:ignore
 mod shortcuts;
 mod state;
 #[cfg(test)]

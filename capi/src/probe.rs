@@ -41,7 +41,7 @@ unsafe fn look(
     found: *mut Found,
     claim: *mut u64,
 ) -> Result<Option<Status>> {
-    pattern.source.map(|source| state.meet(source)).transpose()?;
+    pattern.source.map(|source| state.check_met(source)).transpose()?;
     let message = if claim.is_null() {
         state.probe(pattern)?
     } else {
@@ -74,6 +74,10 @@ pub unsafe extern "C" fn tagwire_probe(
         Endpoint::call(endpoint, |call| {
             progress::may_wait()?;
             progress::until(call, |state| look(state, pattern(source, bits, ignore), found, claim))
+                .or_else(|failure| {
+                    crate::ranks::meet(call, source, failure)?;
+                    Ok(tagwire_probe(endpoint, source, bits, ignore, found, claim))
+                })
         })
     }
 }
@@ -94,8 +98,11 @@ pub unsafe extern "C" fn tagwire_iprobe(
             let seen = progress::turn(call, |state| {
                 state.poll();
                 look(state, pattern(source, bits, ignore), found, claim)
-            })?;
-            Ok(seen.unwrap_or(TAGWIRE_PENDING))
+            });
+            seen.map(|seen| seen.unwrap_or(TAGWIRE_PENDING)).or_else(|failure| {
+                crate::ranks::meet(call, source, failure)?;
+                Ok(tagwire_iprobe(endpoint, source, bits, ignore, found, claim))
+            })
         })
     }
 }

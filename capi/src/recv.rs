@@ -95,7 +95,7 @@ unsafe fn start(call: Call, args: &RecvArgs, taker: Taker, out: *mut u64) -> Res
     call.with(|state| {
         let receive = Receive { target, token: state.ledger.token_for(&operation) };
         let ticket = if args.claim == 0 {
-            state.meet(args.source)?;
+            state.check_met(args.source)?;
             state.recv(args.pattern(), receive)?
         } else {
             let why = "no probe gave this claim, or its message has been received";
@@ -106,6 +106,11 @@ unsafe fn start(call: Call, args: &RecvArgs, taker: Taker, out: *mut u64) -> Res
         // SAFETY: as promised.
         unsafe { store(out, state.ledger.started(operation, ticket)) };
         Ok(TAGWIRE_OK)
+    })
+    .or_else(|failure| {
+        crate::ranks::meet(call, args.source, failure)?;
+        // SAFETY: as promised.
+        unsafe { start(call, args, taker, out) }
     })
 }
 
@@ -196,13 +201,17 @@ pub unsafe extern "C" fn tagwire_start_recv(
                 call.with(
                     #[inline(always)]
                     move |state| {
-                        state.meet(args.source)?;
+                        state.check_met(args.source)?;
                         let (target, token) = (args.plain_target()?, field(&args.token));
                         let posted = state.recv(args.pattern(), Receive { target, token })?;
                         store(ticket, posted.map_or(0, Ticket::to_bits));
                         Ok(TAGWIRE_OK)
                     },
                 )
+                .or_else(|failure| {
+                    crate::ranks::meet(call, args.source, failure)?;
+                    start_any(call, args, ticket)
+                })
             },
         )
     }

@@ -73,7 +73,7 @@ fn launch(state: &mut State, send: Send) -> Result<Option<raw::Completion>> {
     {
         return Ok(Some(send.completion(Outcome::Done)));
     }
-    state.meet(send.peer.0)?;
+    state.check_met(send.peer.0)?;
     Ok(state.send(send)?)
 }
 
@@ -101,6 +101,11 @@ unsafe fn start(call: Call, args: &SendArgs, taker: Taker, at_once: bool) -> Res
             Some(completion) => Started::Filed(state.ledger.ended(taker, completion)),
             None => Started::Filed(state.ledger.started(operation, None)),
         })
+    })
+    .or_else(|failure| {
+        crate::ranks::meet(call, args.peer, failure)?;
+        // SAFETY: as promised.
+        unsafe { start(call, args, taker, at_once) }
     })
 }
 
@@ -179,6 +184,10 @@ pub unsafe extern "C" fn tagwire_start_send(
                         Ok(TAGWIRE_OK)
                     },
                 )
+                .or_else(|failure| {
+                    crate::ranks::meet(call, args.peer, failure)?;
+                    start_any(call, args, completion)
+                })
             },
         )
     }

@@ -1,11 +1,13 @@
 //! What an endpoint keeps under its lock.
 
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 
 use tagwire::raw::{Claim, Core, Engine, Launcher, PeerId};
 
 use crate::handles::Handles;
 use crate::ledger::Ledger;
+use crate::ranks::UNMET;
 use crate::status::Result;
 
 /// An engine, which it dereferences to, and what the C interface adds.
@@ -15,7 +17,7 @@ pub(crate) struct State {
     pub ledger: Ledger,
     /// The engine uses a claim's number again, so a stale one would take another message.
     pub claims: Handles<Claim>,
-    pub launcher: Option<Launcher>,
+    pub launcher: Option<Arc<Launcher>>,
 }
 
 impl State {
@@ -23,21 +25,16 @@ impl State {
         Self { engine, ledger: Ledger::default(), claims: Handles::default(), launcher: None }
     }
 
-    /// In a job, makes a peer of the rank with this number if it is not one yet.
+    /// In a job, gives [`UNMET`] if the rank with this number is not a peer yet.
     #[inline(always)]
-    pub fn meet(&mut self, peer: u32) -> Result<()> {
-        if self.launcher.is_some() { self.meet_rank(peer) } else { Ok(()) }
+    pub fn check_met(&self, peer: u32) -> Result<()> {
+        if self.launcher.is_some() && self.lacks(peer) { Err(UNMET) } else { Ok(()) }
     }
 
     #[inline(never)]
-    fn meet_rank(&mut self, rank: u32) -> Result<()> {
-        if let Some(launcher) = &self.launcher
-            && (rank as usize) < launcher.size()
+    fn lacks(&self, rank: u32) -> bool {
+        self.launcher.as_ref().is_some_and(|it| (rank as usize) < it.size())
             && !self.engine.knows(PeerId(rank))
-        {
-            launcher.introduce(rank as usize, |address| self.engine.add_peer(address))?;
-        }
-        Ok(())
     }
 
     /// Makes progress. While the ledger is idle, completions stay in the engine.

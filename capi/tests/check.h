@@ -52,6 +52,7 @@ bool arrived(size_t len);
 
 /* These need a launcher, or two RDMA devices. */
 void be_a_rank(void);
+void be_a_rank_of_a_slow_launcher(void);
 void be_members(const char *device, const char *other_device);
 
 #endif

@@ -59,6 +59,8 @@ int main(int count, char **arguments) {
     for (size_t at = 0; at < LARGE; at++) out[at] = 1 + (at + at / 251) % 255;
     if (count == 2 && strcmp(arguments[1], "rank") == 0) {
         be_a_rank();
+    } else if (count == 2 && strcmp(arguments[1], "slow-launcher") == 0) {
+        be_a_rank_of_a_slow_launcher();
     } else if (count == 4 && strcmp(arguments[1], "members") == 0) {
         be_members(arguments[2], arguments[3]);
     } else {

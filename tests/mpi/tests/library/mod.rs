@@ -50,6 +50,14 @@ fn every_call_works_and_refuses_bad_arguments() {
 }
 
 #[test]
+fn a_wait_for_the_launcher_holds_up_no_other_thread() {
+    let folder = tempdir().unwrap();
+    build_cases(folder.path());
+    let output = shell(folder.path(), r#""$STAGE/bin/tagwire" run -n 8 ./cases slow-launcher"#);
+    assert_eq!(output, "passed\n".repeat(8));
+}
+
+#[test]
 fn both_libraries_export_the_header_and_nothing_else() {
     let declared = declared();
     assert!(declared.contains("tagwire_open") && !declared.contains("tagwire_post"));
