@@ -17,12 +17,15 @@ pub struct Stats {
     pub received_by_rendezvous: u64,
     /// The most bytes that unmatched messages have held at once, envelopes included.
     pub unexpected_peak: u64,
-    /// Packets that were sent again over UD or UDP.
+    /// Packets that were sent again over UD or UDP. For RC and XRC, see `adapter_retries`.
     pub resends: u64,
     /// The RC and XRC connections that it holds now.
     pub connections: u64,
     /// The bytes that it keeps registered with RDMA adapters now.
     pub pinned_bytes: u64,
+    /// How often the ports on which it has used RC or XRC have sent packets again after a loss, for
+    /// any of their users. `None` if an adapter does not tell.
+    pub adapter_retries: Option<u64>,
 }
 
 /// An endpoint's counts for one group, over all the times that it has been a member.

@@ -326,12 +326,15 @@ typedef struct {
     uint64_t received_by_rendezvous;
     // The most bytes that unmatched messages have held at once, envelopes included.
     uint64_t unexpected_peak;
-    // Packets that were sent again over UD or UDP.
+    // Packets that were sent again over UD or UDP. For RC and XRC, see `adapter_retries`.
     uint64_t resends;
     // The RC and XRC connections that it holds now.
     uint64_t connections;
     // The bytes that it keeps registered with RDMA adapters now.
     uint64_t pinned_bytes;
+    // How often the ports on which it has used RC or XRC have sent packets again after a loss, for
+    // any of their users. UINT64_MAX if an adapter does not tell.
+    uint64_t adapter_retries;
 } tagwire_stats;
 
 // What an endpoint has counted of one group.

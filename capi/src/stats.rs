@@ -22,12 +22,15 @@ pub struct Stats {
     pub received_by_rendezvous: u64,
     /// The most bytes that unmatched messages have held at once, envelopes included.
     pub unexpected_peak: u64,
-    /// Packets that were sent again over UD or UDP.
+    /// Packets that were sent again over UD or UDP. For RC and XRC, see `adapter_retries`.
     pub resends: u64,
     /// The RC and XRC connections that it holds now.
     pub connections: u64,
     /// The bytes that it keeps registered with RDMA adapters now.
     pub pinned_bytes: u64,
+    /// How often the ports on which it has used RC or XRC have sent packets again after a loss, for
+    /// any of their users. UINT64_MAX if an adapter does not tell.
+    pub adapter_retries: u64,
 }
 
 // SAFETY: see the fields.
@@ -49,6 +52,7 @@ impl From<tagwire::Stats> for Stats {
             resends: it.resends,
             connections: it.connections,
             pinned_bytes: it.pinned_bytes,
+            adapter_retries: it.adapter_retries.unwrap_or(u64::MAX),
         }
     }
 }

@@ -48,7 +48,7 @@ HOLDS(AT(waiter, opaque, 0) && sizeof(tagwire_waiter) == 48);
 HOLDS(AT(stats, size, 0) && AT(stats, sent, 8) && AT(stats, sent_bytes, 16) && AT(stats, received, 24));
 HOLDS(AT(stats, received_bytes, 32) && AT(stats, received_by_rendezvous, 40));
 HOLDS(AT(stats, unexpected_peak, 48) && AT(stats, resends, 56) && AT(stats, connections, 64));
-HOLDS(AT(stats, pinned_bytes, 72) && sizeof(tagwire_stats) >= 80);
+HOLDS(AT(stats, pinned_bytes, 72) && AT(stats, adapter_retries, 80) && sizeof(tagwire_stats) >= 88);
 
 HOLDS(AT(group_stats, size, 0) && AT(group_stats, sent, 8) && AT(group_stats, received, 16));
 HOLDS(AT(group_stats, missed, 24) && AT(group_stats, overflowed, 32) && AT(group_stats, strangers, 40));

@@ -24,7 +24,8 @@ impl<'a> Inspection<'a> {
         self.choice.rdma.into_iter().flat_map(Rails::peer_stats)
     }
 
-    pub(super) fn udp_peers(&self) -> impl Iterator<Item = udp::PeerStats> {
+    /// The traffic with each peer on `udp`.
+    pub fn udp_peers(&self) -> impl Iterator<Item = udp::PeerStats> {
         self.choice.udp.into_iter().flat_map(Udp::peer_stats)
     }
 
@@ -117,6 +118,7 @@ impl<'a> Inspection<'a> {
             stats.received_by_rendezvous += counts.offered;
         }
         stats.resends = self.udp_peers().map(|it| it.counts.resends).sum();
+        stats.adapter_retries = self.rdma().map_or(Some(0), Rails::adapter_retries);
         if let Some(rdma) = self.rdma() {
             let held = rdma.connection_stats();
             stats.resends += rdma.total_stats().resends;

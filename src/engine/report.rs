@@ -69,7 +69,7 @@ fn device_counts(rdma: &Rails) -> String {
     // After an uncached miss the monitor has been tried already, so asking starts nothing.
     let refusal = (uncached > 0).then(Monitor::start).and_then(Result::err);
     format!(
-        " device={} peak_connections={} promotions={} evictions={} \
+        " device={} peak_connections={} promotions={} evictions={} adapter_retries={} \
          foreign={foreign} malformed={malformed} cache_hits={hits} \
          cache_misses={misses} cache_uncached={uncached} cache_evictions={evictions} \
          cache_invalidations={invalidations}{}",
@@ -77,8 +77,13 @@ fn device_counts(rdma: &Rails) -> String {
         cache.peak_connections,
         cache.promotions,
         cache.evictions,
+        retries(rdma.adapter_retries()),
         refusal.map(|why| format!(" why=\"{why}\"")).unwrap_or_default(),
     )
+}
+
+fn retries(count: Option<u64>) -> String {
+    count.map_or("unknown".into(), |count| count.to_string())
 }
 
 /// A line for each port, and one for their failures. One port has all this on the endpoint's line.
@@ -88,17 +93,21 @@ fn port_lines(rails: &Rails) -> String {
     }
     let pid = std::process::id();
     let line = |port: &Rdma| {
+        let counts = port.total_stats();
         let rdma::Counts { frames_sent, frames_received, read_fetches, zero_copy_fetches, .. } =
-            port.total_stats();
+            counts;
         format!(
             "tagwire: pid={pid} port={} state={} megabits={} frames_out={frames_sent} \
-             frames_in={frames_received} stripes={} max_connections={} pin_budget={}\n",
+             frames_in={frames_received} stripes={} max_connections={} pin_budget={} \
+             port_resends={} port_retries={}\n",
             port.device_name(),
             if port.is_up() { "up" } else { "down" },
             port.megabits(),
             read_fetches + zero_copy_fetches,
             port.max_connections(),
             port.pin_budget(),
+            counts.resends,
+            retries(port.adapter_retries()),
         )
     };
     let ports: String = rails.ports().iter().map(line).collect();

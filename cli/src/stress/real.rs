@@ -40,12 +40,14 @@ pub fn run(
     // After an error the engine stays open, or its peers could fail first and hide the cause.
     let mut rank = ManuallyDrop::new(Rank::new(engine, me, Box::new(drop)));
     let started = Instant::now();
-    let outcome = exchange(&mut rank, &world, bar);
+    // A send finishes before it has arrived, so the counts are whole only once all have received.
+    let outcome = exchange(&mut rank, &world, bar)
+        .and_then(|()| gather(&mut rank.engine, me, &world, &mut [], |_| ()));
     rank.conclude(&world);
     rank.complaints.iter().for_each(crate::complain);
     report.tally = rank.tally;
     outcome
-        .and_then(|()| gather(&mut rank.engine, me, &world, &mut report.tally))
+        .and_then(|()| sum(&mut rank.engine, me, &world, &mut report.tally))
         .map_err(|error| format!("rank {me}: {error}"))?;
     report.elapsed = started.elapsed();
     let mut engine = ManuallyDrop::into_inner(rank).engine;
@@ -80,21 +82,34 @@ fn exchange(rank: &mut Rank, world: &World, bar: &ProgressBar) -> Result<()> {
     Ok(())
 }
 
-/// Adds every tally to rank 0's. No rank returns before all have finished the plan.
-fn gather(engine: &mut Engine, me: u32, world: &World, tally: &mut Tally) -> Result<()> {
+/// Adds every tally to rank 0's.
+fn sum(engine: &mut Engine, me: u32, world: &World, tally: &mut Tally) -> Result<()> {
     let mut words: Vec<u64> = tally.fields().map(|(_, value)| *value).collect();
+    gather(engine, me, world, &mut words, |words| {
+        let mut theirs = Tally::default();
+        theirs.fields().zip(words).for_each(|((_, field), &word)| *field = word);
+        tally.merge(&theirs);
+    })
+}
+
+/// Has rank 0 `take` each other rank's words. No rank returns before all have called it.
+fn gather(
+    engine: &mut Engine,
+    me: u32,
+    world: &World,
+    words: &mut [u64],
+    mut take: impl FnMut(&[u64]),
+) -> Result<()> {
     if me != 0 {
         let root = engine.add_peer(&world.addresses[0])?;
-        send(engine, root, &words)?;
+        send(engine, root, words)?;
         return receive(engine, root, &mut []);
     }
     let peers = world.addresses[1..].iter().map(|address| engine.add_peer(address));
     let peers = peers.collect::<tagwire::Result<Vec<_>>>()?;
     for &peer in &peers {
-        receive(engine, peer, &mut words)?;
-        let mut theirs = Tally::default();
-        theirs.fields().zip(&words).for_each(|((_, field), &word)| *field = word);
-        tally.merge(&theirs);
+        receive(engine, peer, words)?;
+        take(words);
     }
     peers.into_iter().try_for_each(|peer| send(engine, peer, &[]))
 }

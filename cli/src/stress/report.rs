@@ -106,6 +106,11 @@ impl Report {
             "wall_us_per_message": self.microseconds_per_message(),
         });
         { self.tally }.fields().for_each(|(key, value)| object[key] = json!(value));
+        object["retransmits"] = json!(self.tally.retransmits());
+        object["adapter_retries"] = json!(self.tally.known_retries());
+        let keys = object.as_object().into_iter().flat_map(|object| object.keys());
+        object["not_applicable"] =
+            keys.filter(|key| self.tally.inapplicable(key).is_some()).cloned().collect();
         if let Some(Model { cluster, time, heap_bytes, .. }) = &self.model {
             object["ranks_per_node"] = json!(cluster.ranks_per_node);
             object["loss"] = json!(cluster.loss);
@@ -144,6 +149,16 @@ impl Report {
         ]
     }
 
+    fn retransmits(&self) -> String {
+        let (tally, resends) = (self.tally, self.tally.resends);
+        let total = tally.retransmits().map_or("unknown".into(), |count| count.to_string());
+        match tally.known_retries() {
+            _ if tally.inapplicable("adapter_retries").is_some() => total,
+            Some(retries) => format!("{total} ({resends} datagrams, {retries} by the adapter)"),
+            None => format!("{total} ({resends} datagrams; the adapter does not tell its own)"),
+        }
+    }
+
     pub fn text(&self) -> String {
         let Tally { messages, unexpected, wildcards, rendezvous, .. } = self.tally;
         let Tally { xrc_frames, rc_frames, ud_frames, promotions, evictions, .. } = self.tally;
@@ -152,19 +167,24 @@ impl Report {
         let kib = |bytes: u64| format!("{} KiB", bytes.div_ceil(1024));
         let mut text = self.title() + "\n";
         let mut line = |name: &str, value: String| _ = writeln!(text, "  {name:<22}{value}");
+        let figure = |key, value: String| {
+            self.tally.inapplicable(key).map_or(value, |why| format!("n/a: {why}"))
+        };
         let kinds =
             format!("{unexpected} unexpected, {wildcards} by wildcard, {rendezvous} by rendezvous");
         line("messages", format!("{messages} ({kinds})"));
         line("errors", self.tally.errors.to_string());
-        line("RDMA frames", format!("{xrc_frames} xrc, {rc_frames} rc, {ud_frames} ud"));
-        line("retransmits", self.tally.retransmits.to_string());
-        line("connections", format!("{promotions} promotions, {evictions} evictions"));
-        line(
-            "most in one rank",
-            format!("{peak_connections} connections, {peak_queue_pairs} queue pair handles"),
-        );
+        let frames = format!("{xrc_frames} xrc, {rc_frames} rc, {ud_frames} ud");
+        line("RDMA frames", figure("rc_frames", frames));
+        line("udp packets", figure("udp_packets", self.tally.udp_packets.to_string()));
+        line("retransmits", figure("retransmits", self.retransmits()));
+        line("failovers", figure("failovers", self.tally.failovers.to_string()));
+        let turnover = format!("{promotions} promotions, {evictions} evictions");
+        line("connections", figure("promotions", turnover));
+        let most = format!("{peak_connections} connections, {peak_queue_pairs} queue pair handles");
+        line("most in one rank", figure("peak_queue_pairs", most));
         line("heap per idle peer", format!("{} bytes", self.bytes_per_peer));
-        line("pinned per rank", kib(self.tally.pinned_bytes));
+        line("pinned per rank", figure("pinned_bytes", kib(self.tally.pinned_bytes)));
         if let Some(model) = &self.model {
             line("heap per rank", kib(model.heap_bytes));
             line(

@@ -4,14 +4,17 @@ mod bench;
 mod choosing;
 mod clusters;
 mod examples;
+mod figures;
 #[path = "../../../transports/tests/guest/mod.rs"]
 pub mod guest;
 mod hardware_check;
 mod help;
 mod joining;
 mod launcher;
+mod leaving;
 mod mpirun;
 mod pmi;
+mod signals;
 mod sleeping;
 mod softroce;
 mod stress;

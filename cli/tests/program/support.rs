@@ -10,6 +10,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 pub const TAGWIRE: &str = env!("CARGO_BIN_EXE_tagwire");
+pub const TWO_HOSTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/two-hosts");
 pub const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// `program` with piped output, and none of the settings of whoever runs the tests.

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use tagwire::{ANY_SOURCE, Endpoint, Error, Peer, Settings};
 
 use crate::choosing::row;
-use crate::guest;
 use crate::softroce::{counts, limited};
-use crate::support::{TIMEOUT, command, run, tagwire};
+use crate::support::{TAGWIRE, TIMEOUT, command, job, run, tagwire};
+use crate::{figures, guest};
 
 fn shell(script: &str) {
     run(command("sh").args(["-ec", script])).ok();
@@ -64,6 +64,7 @@ fn ports_and_groups_work_between_devices() {
     let _cables = Cables::lay();
     a_group_carries_datagrams_from_one_device_to_another();
     info_and_the_report_show_each_port_and_its_share();
+    stress_shows_the_losses_of_two_ports_on_rc_and_ud();
     both_devices_carry_data_and_one_carries_on_when_the_other_goes_down();
 }
 
@@ -88,6 +89,27 @@ fn info_and_the_report_show_each_port_and_its_share() {
     assert_eq!(counts(&ran.stderr, "pin_budget"), [3 << 20; 4], "{ran:#?}");
     assert_eq!(counts(&ran.stderr, "max_connections").iter().sum::<u64>(), 2 * 5);
     assert_eq!(ran.stderr.matches(" port=a1:1 state=up ").count(), 2, "{ran:#?}");
+}
+
+fn stress_shows_the_losses_of_two_ports_on_rc_and_ud() {
+    let script = r#"ends=(a b); end=${ends[PMI_RANK]}
+        TAGWIRE_DEVICES=${end}0,${end}1 exec "$0" stress --real --rounds 8 --burst 32 "$@""#;
+    let connected = "promotions peak_connections adapter_retries";
+    for (transport, loss, moved, inapplicable, of_port) in [
+        ("rc", 5, connected, String::new(), "port_retries"),
+        ("ud", 15, "resends", format!("{connected} evictions"), "port_resends"),
+    ] {
+        let lose = format!("tc qdisc replace dev $link root netem loss {loss}%");
+        shell(&format!("for link in va0 va1; do {lose}; done"));
+        let (figures, report) = figures::check(
+            job(2, script).args([TAGWIRE, "--transports", transport]),
+            &format!("retransmits peak_queue_pairs pinned_bytes {transport}_frames {moved}"),
+            &format!("udp_packets {inapplicable}"),
+        );
+        println!("{figures}");
+        assert!(counts(&report, of_port).iter().any(|&count| count > 0), "{report}");
+    }
+    shell("for link in va0 va1; do tc qdisc del dev $link root; done");
 }
 
 fn both_devices_carry_data_and_one_carries_on_when_the_other_goes_down() {

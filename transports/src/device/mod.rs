@@ -39,6 +39,12 @@ pub trait Device: Send {
     /// Monotonic time since some fixed moment; virtual on the simulated fabric.
     fn now(&self) -> Duration;
 
+    /// How often the port has sent RC or XRC packets again after a loss, since this device was
+    /// opened and for any of its users; `None` if it does not tell. It may take system calls.
+    fn retries(&self) -> Option<u64> {
+        None
+    }
+
     /// Pins `len` bytes (at least one). The keys reach the pages that are mapped now, whatever is
     /// mapped there later. Every registration counts its whole pages against the memlock limit,
     /// even where registrations overlap; past it the error is [`Error::Memlock`].

@@ -37,6 +37,11 @@ impl Rails {
         self.ports.iter().fold(Counts::default(), |sum, port| sum + port.total_stats())
     }
 
+    /// The ports' [retries](Rdma::adapter_retries), unless one of them does not tell.
+    pub fn adapter_retries(&self) -> Option<u64> {
+        self.ports.iter().map(Rdma::adapter_retries).sum()
+    }
+
     /// Connections, queue pairs and pinned memory. A peak is the sum of the ports' peaks.
     pub fn connection_stats(&self) -> ConnectionStats {
         sum!(

@@ -1,7 +1,7 @@
 //! What the transport counts, for reports.
 
-use super::Carrier;
 use super::peer::{Peer, Route};
+use super::{Carrier, Rdma};
 use crate::{PeerId, reliable};
 
 /// A peer's counts that its reliable channel does not keep.
@@ -154,5 +154,17 @@ impl PeerStats {
         };
         let demoted = peer.was_refused || peer.carrier > peer.address.carriers.iter().next();
         Self { peer: peer.name, carrier, demoted, counts }
+    }
+}
+
+impl Rdma {
+    /// The port's [retries](crate::device::Device::retries). Until this endpoint has opened a
+    /// connection they are all others', and are left out.
+    pub fn adapter_retries(&self) -> Option<u64> {
+        if self.connection_stats().promotions == 0 {
+            Some(0)
+        } else {
+            self.hub.nic.device.retries()
+        }
     }
 }

@@ -81,6 +81,10 @@ impl Device for SimDevice {
         self.fabric.now()
     }
 
+    fn retries(&self) -> Option<u64> {
+        Some(self.fabric.world().ranks[self.rank].retries)
+    }
+
     unsafe fn register(&mut self, data: *const u8, len: usize, access: Access) -> Result<Region> {
         self.call(|world, rank| {
             let rank = &mut world.ranks[rank];

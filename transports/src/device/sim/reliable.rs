@@ -55,6 +55,11 @@ pub(super) fn attempt(world: &mut World, at: QpAt) {
     if !world.is_current(at, epoch) {
         return;
     }
+    if matches!(result, Err(Setback::Gap | Setback::Silence)) {
+        for &rank in &world.nodes[at.node].ranks {
+            world.ranks[rank].retries += 1;
+        }
+    }
     let link = world.nodes[at].link();
     let (peer, retry) = (link.route.unwrap_or(at.node), link.to.retry);
     let back = nanos(world.net.path(peer, at.node).delay);

@@ -58,6 +58,7 @@ pub(super) struct Rank {
     pub notices: Vec<Cq>,
     pub reliable_qps: Gauge,
     pub lost_buffers: u64,
+    pub retries: u64,
 }
 
 impl World {
@@ -103,6 +104,7 @@ impl World {
             notices: Vec::new(),
             reliable_qps: Gauge::default(),
             lost_buffers: 0,
+            retries: 0,
         });
         id
     }

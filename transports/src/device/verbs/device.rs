@@ -15,6 +15,7 @@ use super::object::{Objects, Owned, RESOLVE_TRIES, page_bytes, queue_bytes, refu
 use super::port::Port;
 use super::post::{FastPath, invalid};
 use super::qp::{self, Transitions};
+use super::retries::Retries;
 use super::{domain, srq, sys::*};
 use crate::device::*;
 
@@ -37,11 +38,13 @@ pub struct VerbsDevice {
     limits: Limits,
     name: String,
     opened: Instant,
+    retries: Retries,
 }
 
 impl VerbsDevice {
     pub(super) fn open(context: Context, name: &str, port: u8, gid: Option<u8>) -> Result<Self> {
         let (verbs, device) = (context.verbs, context.query_device()?);
+        let retries = Retries::start(name, port);
         let name = format!("{name}:{port}");
         let unusable = |reason: &str| Error::Unsupported(format!("{name} is unusable: {reason}"));
         if !(1..=device.phys_port_cnt).contains(&port) {
@@ -73,6 +76,7 @@ impl VerbsDevice {
             port,
             name,
             opened: Instant::now(),
+            retries,
         };
         device.limits.max_inline = device.probe_inline()?;
         Ok(device)
@@ -180,6 +184,10 @@ impl Device for VerbsDevice {
 
     fn now(&self) -> Duration {
         self.opened.elapsed()
+    }
+
+    fn retries(&self) -> Option<u64> {
+        self.retries.since_start()
     }
 
     unsafe fn register(&mut self, data: *const u8, len: usize, access: Access) -> Result<Region> {

@@ -19,6 +19,7 @@ mod object;
 mod port;
 mod post;
 mod qp;
+mod retries;
 mod srq;
 #[doc(hidden)]
 pub mod sys;
