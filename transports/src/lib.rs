@@ -7,6 +7,7 @@ pub mod bytes;
 pub mod credit;
 pub mod device;
 mod farewell;
+pub mod fork;
 pub mod loopback;
 pub mod multicast;
 pub mod pins;

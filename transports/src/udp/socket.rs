@@ -7,6 +7,8 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
 
 use libc::{c_int, iovec, mmsghdr};
 
+use crate::fork::CloseOnFork;
+
 /// The most messages in one call that sends, and in one that receives.
 pub const SEND_BATCH: usize = 64;
 const RECEIVE_BATCH: usize = 8;
@@ -39,7 +41,8 @@ pub struct Message<'a> {
 }
 
 pub struct Socket {
-    socket: UdpSocket,
+    /// Peers take its closing for this process's death.
+    socket: CloseOnFork<UdpSocket>,
     is_v6: bool,
     /// Whether a message may hold several datagrams.
     pub segments: bool,
@@ -64,8 +67,9 @@ impl Socket {
         let family = if ip.is_ipv6() { libc::AF_INET6 } else { libc::AF_INET };
         let kind = libc::SOCK_DGRAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
         // SAFETY: the call takes no pointer, and nothing else owns the descriptor that it gives.
-        let socket =
-            unsafe { UdpSocket::from_raw_fd(check(libc::socket(family, kind, 0) as _)? as _) };
+        let socket = CloseOnFork::open(|| unsafe {
+            check(libc::socket(family, kind, 0) as _).map(|fd| UdpSocket::from_raw_fd(fd as _))
+        })?;
         let mut it = Self { socket, is_v6: ip.is_ipv6(), segments: false };
         // The kernel cuts these down to what it allows any user.
         let buffer = buffer.try_into().unwrap_or(c_int::MAX);

@@ -36,7 +36,7 @@ fn compiles(claims: &[String]) -> Result<(), String> {
 fn structures_have_the_headers_layouts() {
     let mut claims = Vec::new();
     layouts! { claims;
-        ibv_context == { ops async_fd abi_compat }
+        ibv_context == { ops cmd_fd async_fd abi_compat }
         ibv_context_ops == { poll_cq req_notify_cq post_send post_recv post_srq_recv }
         ibv_comp_channel == { fd }
         ibv_device_attr == {

@@ -287,7 +287,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device) {
     *outer = (struct verbs_context){
         .sz = sizeof *outer, .query_port = query_port, .open_xrcd = open_xrcd, .close_xrcd = close_xrcd,
         .create_srq_ex = create_srq_ex, .get_srq_num = get_srq_num, .create_qp_ex = create_qp_ex, .open_qp = open_qp,
-        .context = {.device = device, .async_fd = open("/dev/null", O_RDONLY | O_CLOEXEC),
+        .context = {.device = device, .cmd_fd = -1, .async_fd = open("/dev/null", O_RDONLY | O_CLOEXEC),
                     .abi_compat = device == devices ? __VERBS_ABI_IS_EXTENDED : NULL,
                     .ops = {.post_send = post_send, .post_recv = post_recv, .post_srq_recv = post_srq_recv, .poll_cq = poll_cq,
                             .req_notify_cq = req_notify_cq}}};

@@ -3,12 +3,13 @@
 
 use std::ffi::{CStr, c_int};
 use std::mem::offset_of;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::ptr::NonNull;
 
 use super::object::{Owned, check, errno};
 use super::sys::*;
 use crate::device::{Cq, Error, Event, QpNum, Result, Srq};
+use crate::fork::CloseOnFork;
 
 /// The host's adapters; never empty.
 pub(super) struct DeviceList {
@@ -39,9 +40,9 @@ impl DeviceList {
     pub fn open(&self, index: usize) -> Result<Context> {
         let verbs = self.verbs;
         // SAFETY: the device is listed, and an opened one outlives the list.
-        let raw = unsafe {
+        let raw = CloseOnFork::open(|| unsafe {
             Owned::new(verbs.ibv_open_device(self.devices()[index]), verbs.ibv_close_device)
-        };
+        });
         let raw = raw.map_err(|errno| match errno {
             libc::EACCES | libc::ENOENT => Error::Unsupported(
                 "the device cannot be opened; check that this user can write /dev/infiniband/uverbs*"
@@ -65,7 +66,15 @@ impl Drop for DeviceList {
 
 pub(super) struct Context {
     pub verbs: &'static Functions,
-    raw: Owned<ibv_context>,
+    /// While any process has it open, its queue pairs answer peers as if this one lived.
+    raw: CloseOnFork<Owned<ibv_context>>,
+}
+
+impl AsRawFd for Owned<ibv_context> {
+    fn as_raw_fd(&self) -> RawFd {
+        // SAFETY: the context is live.
+        unsafe { (*self.as_ptr()).cmd_fd }
+    }
 }
 
 /// Defines a getter for each extended operation, with the checks of `verbs_get_ctx_op`.

@@ -20,6 +20,7 @@ use super::context::Context;
 use super::object::{Owned, refusal};
 use super::sys::*;
 use crate::device::{Error, Result, XrcDomain};
+use crate::fork::CloseOnFork;
 
 const LOCK_TRIES: u32 = 5000;
 const LOCK_PAUSE: Duration = Duration::from_millis(1);
@@ -69,10 +70,10 @@ fn join(job: u64) -> io::Result<(File, XrcDomain)> {
 
 /// Keeps ranks that start together from each making a file. An abstract socket's name is freed
 /// with its holder, however that ends.
-fn lock(name: &str) -> Option<UnixDatagram> {
+fn lock(name: &str) -> Option<CloseOnFork<UnixDatagram>> {
     let address = SocketAddr::from_abstract_name(name).ok()?;
     for _ in 0..LOCK_TRIES {
-        match UnixDatagram::bind_addr(&address) {
+        match CloseOnFork::open(|| UnixDatagram::bind_addr(&address)) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
                 std::thread::sleep(LOCK_PAUSE)
             }
