@@ -1,7 +1,7 @@
 //! Matched offers, until the transport has moved their data or it has been asked for in frames.
 
 use slab::Slab;
-use tagwire_transports::{Handle, Transport};
+use tagwire_transports::{Handle, Transport, memcheck};
 
 use crate::channel::Status;
 use crate::message::Label;
@@ -15,6 +15,8 @@ struct Fetch {
     receive: Receive,
     label: Label,
     id: SendId,
+    /// Whether another process or an adapter may write the data, unseen by valgrind.
+    is_remote: bool,
 }
 
 impl Fetch {
@@ -51,7 +53,7 @@ unsafe impl Send for Fetches {}
 
 impl Fetches {
     pub fn add(&mut self, receive: Receive, label: Label, offer: Offer, fx: &mut Effects) {
-        let fetch = Fetch { receive, label, id: offer.id };
+        let fetch = Fetch { receive, label, id: offer.id, is_remote: false };
         match (offer.handle, fetch.receive.target.start()) {
             _ if fetch.len() == 0 => fetch.finish(fx),
             (Some(handle), Some(into)) => {
@@ -69,9 +71,10 @@ impl Fetches {
     /// Hands matched offers to the transport. Their channels are linked.
     pub fn start(&mut self, via: &mut impl Transport, fx: &mut Effects) {
         for (key, handle, into) in self.unstarted.drain(..) {
-            let fetch = &self.all[key];
+            let fetch = &mut self.all[key];
             let channel = fx.channels.of(fetch.label.peer);
             let link = channel.outbox.link().filter(|_| channel.status == Status::Open);
+            fetch.is_remote = link.is_some_and(|link| !via.fetches_in_process(link));
             // SAFETY: the target is the receive's, which completes only after `on_fetched`.
             if !link.is_some_and(|link| unsafe {
                 via.fetch(link, handle, into, fetch.len(), key as u32)
@@ -85,6 +88,9 @@ impl Fetches {
         match self.all.try_remove(token as usize) {
             Some(fetch) if complete => {
                 fx.channels.of(fetch.label.peer).counts.fetched += 1;
+                if let Some(start) = fetch.receive.target.start().filter(|_| fetch.is_remote) {
+                    memcheck::mark_defined(start, fetch.len());
+                }
                 fetch.finish(fx);
             }
             Some(fetch) => fetch.stream(fx),

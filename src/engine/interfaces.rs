@@ -83,8 +83,9 @@ impl<'a> Interfaces<'a> {
         let mut listed = if names.is_empty() { udp::preferred(all) } else { Vec::new() };
         for interface in names.iter().filter_map(|name| self.named(name)) {
             if listed.iter().all(|it| it.name != interface.name) {
-                let place = interface.place.map(|place| Place { routed: true, ..place });
-                listed.push(Interface { place, ..interface.clone() });
+                let mut interface = interface.clone();
+                interface.place.iter_mut().for_each(|place| place.routed = true);
+                listed.push(interface);
             }
         }
         let usable = listed.iter().filter_map(|it| Some((it.name.clone(), it.place.ok()?)));

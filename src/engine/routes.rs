@@ -270,6 +270,10 @@ impl Transport for Routes {
         unsafe { on_link!(self, link, |it| it.fetch(link, from, into, len, token), false) }
     }
 
+    fn fetches_in_process(&mut self, link: LinkId) -> bool {
+        on_link!(self, link, |it| it.fetches_in_process(link), false)
+    }
+
     #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         let mut worked = self.loopback.poll(sink);

@@ -9,6 +9,7 @@ pub mod device;
 mod farewell;
 pub mod fork;
 pub mod loopback;
+pub mod memcheck;
 pub mod multicast;
 pub mod pins;
 pub mod rails;

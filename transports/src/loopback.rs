@@ -120,6 +120,10 @@ impl Transport for Loopback {
         }
     }
 
+    fn fetches_in_process(&mut self, _: LinkId) -> bool {
+        true
+    }
+
     #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         let due = !self.frames.is_empty() || !self.fetched.is_empty() || self.fault.is_some();

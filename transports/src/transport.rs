@@ -195,6 +195,11 @@ pub trait Transport {
         token: u32,
     ) -> bool;
 
+    /// Whether a link's fetches copy within this process, where valgrind follows the bytes.
+    fn fetches_in_process(&mut self, _link: LinkId) -> bool {
+        false
+    }
+
     /// Does a bounded amount of the work that is due, and says whether there was any.
     fn poll(&mut self, sink: &mut impl Sink) -> bool;
 

@@ -37,8 +37,9 @@ pub(super) struct Sender {
     window: Window,
     delay: Delay,
     timed: Option<Timed>,
-    /// The latest probe since `timed`, which may have been lost.
-    probed: Option<Timed>,
+    /// The latest probe since `timed`, which may have been lost, or else `timed` itself. Were it an
+    /// `Option`, optimised code would compare the contents of `None`, which valgrind reports.
+    probed: Timed,
     repair_at: Nanos,
     probe_at: Nanos,
     /// Probes since the peer was last heard.
@@ -94,7 +95,7 @@ impl Resting {
             window: Window::wake(self.window),
             delay: self.delay,
             timed: None,
-            probed: None,
+            probed: Timed { serial: self.next_serial, sent: 0 },
             repair_at: NEVER,
             probe_at: NEVER,
             unanswered: 0,
@@ -162,7 +163,7 @@ impl Sender {
         self.packets += 1;
         if self.timed.is_none() || self.probe_at == NEVER {
             let sent = now();
-            (self.timed, self.probed) = (Some(Timed { serial, sent }), None);
+            (self.timed, self.probed) = (Some(Timed { serial, sent }), Timed { serial, sent });
             self.probe_at = self.probe_at.min(sent + self.interval());
         }
         let waiting = self.in_flight == self.window.size() / 2 || self.room(store, false) <= 0;
@@ -182,8 +183,8 @@ impl Sender {
         (self.acquainted, self.unanswered, self.waited, self.last_heard) = (true, 0, 0, now);
         let (ack, echo) = (Seq(header.ack.get()), Seq(header.echo.get()));
         if let Some(timed) = self.timed.take_if(|timed| echo.since(timed.serial) >= 0) {
-            let probed = self.probed.take().filter(|probed| echo.since(probed.serial) >= 0);
-            self.delay.sample(now.saturating_sub(probed.unwrap_or(timed).sent));
+            let answered = if echo.since(self.probed.serial) >= 0 { self.probed } else { timed };
+            self.delay.sample(now.saturating_sub(answered.sent));
         }
         if header.flags & PacketHeader::NEEDLESS != 0 {
             self.delay.saw_late(self.delay.grace());
@@ -298,7 +299,7 @@ impl Sender {
         self.probe_at = now + self.interval();
         self.probes += 1;
         let mut emit = self.empty(PacketHeader::ACK_NOW);
-        self.probed = self.timed.and(Some(Timed { serial: emit.serial, sent: now }));
+        self.probed = Timed { serial: emit.serial, sent: now };
         if !self.acquainted {
             // Only the opening packet makes the peer open its end, so the probe has to carry it.
             emit.packet = self.flight.first();

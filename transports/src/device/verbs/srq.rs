@@ -26,11 +26,13 @@ impl Spec<'_> {
     /// The domain is of this context, and outlives the result.
     pub unsafe fn create(&self) -> Result<Owned<ibv_srq>> {
         let verbs = self.context.verbs;
-        let mut attributes = ibv_srq_init_attr { srq_context: self.tag, attr: self.size() };
-        // SAFETY: the caller vouches for the domain.
+        // The library copies the shorter structure over this one, and so reads its padding as flags.
+        let mut attributes =
+            ibv_srq_init_attr_ex { srq_context: self.tag, attr: self.size(), ..Default::default() };
+        // SAFETY: the caller vouches for the domain, and the shorter structure is this one's start.
         let srq = unsafe {
             Owned::new(
-                verbs.ibv_create_srq(self.pd.as_ptr(), &mut attributes),
+                verbs.ibv_create_srq(self.pd.as_ptr(), (&raw mut attributes).cast()),
                 verbs.ibv_destroy_srq,
             )
         };
