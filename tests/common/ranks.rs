@@ -84,6 +84,8 @@ pub fn run(size: usize, body: impl FnOnce(&Rank)) -> Vec<String> {
     if let (Ok(index), Some(directory)) = (env::var("TEST_RANK"), env::var_os("TEST_DIRECTORY")) {
         let (index, directory) = (index.parse().unwrap(), directory.into());
         let rank = Rank { index, size, directory, round: Cell::new(0) };
+        // SAFETY: system calls with no pointer. Under Yama they allow the ranks direct copies.
+        unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::getppid() as libc::c_ulong) };
         body(&rank);
         rank.pass();
         std::process::exit(0);

@@ -1,7 +1,12 @@
 //! What the host process sees of tagwire, and forks of that process.
 
 use std::collections::BTreeSet;
-use std::fs;
+use std::{env, fs};
+
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule,
+};
 
 use crate::common::{LARGE, data, host, ranks};
 use crate::swap;
@@ -47,6 +52,48 @@ fn there_is_no_handler_thread_output_or_inheritable_descriptor() {
         assert!(!fs::read_to_string("/proc/self/maps").unwrap().contains("memfd:tagwire"));
     });
     assert_eq!(logs, ["", ""]);
+}
+
+/// What a process can set for itself, and read back.
+fn own_settings() -> Vec<String> {
+    let read = |name| fs::read_to_string(format!("/proc/self/{name}")).unwrap();
+    let status = fs::read_to_string("/proc/thread-self/status").unwrap();
+    let fields = ["Umask", "THP_enabled", "Cpus_allowed", "Mems_allowed", "SigBlk", "SigIgn"];
+    let lines = status.lines().filter(|line| fields.iter().any(|it| line.starts_with(it)));
+    // SAFETY: system calls with no pointer.
+    let numbers = unsafe {
+        let [dumpable, slack] =
+            [libc::PR_GET_DUMPABLE, libc::PR_GET_TIMERSLACK].map(|it| libc::prctl(it));
+        [dumpable, slack, libc::sched_getscheduler(0), libc::getpriority(libc::PRIO_PROCESS, 0)]
+    };
+    let rest = format!("{numbers:?} {:?} {:?}", env::current_dir(), env::vars_os());
+    lines.map(String::from).chain([read("limits"), read("coredump_filter"), rest]).collect()
+}
+
+/// Has the kernel kill this process if it names who may trace it, which cannot be read back.
+fn forbid_naming_a_tracer() {
+    let option = libc::PR_SET_PTRACER as u64;
+    let condition = SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, option);
+    let rules = [(libc::SYS_prctl, vec![SeccompRule::new(vec![condition.unwrap()]).unwrap()])];
+    let (kill, arch) = (SeccompAction::KillProcess, env::consts::ARCH.try_into().unwrap());
+    let filter = SeccompFilter::new(rules.into(), SeccompAction::Allow, kill, arch).unwrap();
+    seccompiler::apply_filter(&BpfProgram::try_from(filter).unwrap()).unwrap();
+}
+
+#[test]
+fn what_the_process_has_set_for_itself_stays() {
+    ranks::run(2, |rank| {
+        forbid_naming_a_tracer();
+        let before = own_settings();
+        let udp = [("transports", "udp"), ("devices", "lo")];
+        for changes in [host::SHM, &udp, &[host::SHM[0], ("progress", "thread")]] {
+            let (endpoint, peers) = rank.connect(changes);
+            swap(&endpoint, peers[1 - rank.index], 0);
+            assert_eq!(own_settings(), before);
+            endpoint.close().unwrap();
+            assert_eq!(own_settings(), before);
+        }
+    });
 }
 
 #[test]

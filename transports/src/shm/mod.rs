@@ -118,9 +118,6 @@ impl Shm {
             fd: (file.as_raw_fd() as u32).into(),
             inode: (file.metadata()?.ino() as u32).into(),
         };
-        if config.single_copy {
-            direct::admit_siblings();
-        }
         Ok(Self {
             inbox: Inbox::new(segment),
             links: Links::default(),

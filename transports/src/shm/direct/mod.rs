@@ -9,6 +9,10 @@
 //! other's: the lines of a reused buffer then stay in one core's cache.
 //!
 //! An address that has passed through a ring is used only if its checksum is right.
+//!
+//! Under Yama the system calls need the other process's leave. That is for its program, MPI or
+//! launcher to give: a process has one `PR_SET_PTRACER`, which cannot be read, so any call here
+//! would either take a right from someone or give it to everyone.
 
 pub(super) mod assist;
 mod claim;
@@ -139,11 +143,4 @@ unsafe fn cross_copy(
 /// device memory, for one.
 fn is_lasting(error: &io::Error) -> bool {
     !matches!(error.raw_os_error(), Some(libc::EFAULT | libc::ENOMEM))
-}
-
-/// Under Yama, lets the launcher's other descendants reach this process. Elsewhere the call fails,
-/// and is not needed.
-pub(super) fn admit_siblings() {
-    // SAFETY: a system call with no pointer.
-    unsafe { libc::prctl(libc::PR_SET_PTRACER, libc::getppid() as libc::c_ulong, 0, 0, 0) };
 }
