@@ -2,6 +2,8 @@
 
 #[path = "../../../transports/tests/guest/mod.rs"]
 pub mod guest;
+#[path = "hosting/guest.rs"]
+mod hosting;
 #[path = "workloads/netpipe.rs"]
 mod netpipe;
 #[path = "workloads/programs.rs"]
@@ -37,6 +39,7 @@ fn mpi_programs_work_on_soft_roce() {
             .unwrap();
     }
     staged::build_cases(references.path());
+    hosting::build(references.path());
     guest::run_with(
         &[
             format!("MPI_TEST_ROUNDS={rounds}"),
@@ -52,6 +55,9 @@ fn mpi_programs_work_on_soft_roce() {
             "six_ranks_run_all_to_all_with_two_connections_each",
             "ud_is_exact_between_two_devices_under_loss",
             "a_group_carries_messages_between_two_devices_in_c",
+            "hosting::under_yama_what_open_mpi_has_allowed_stays",
+            "hosting::under_yama_copies_are_direct_just_where_the_launcher_or_the_program_allows_it",
+            "hosting::a_forked_child_does_not_keep_its_dead_parents_queue_pairs_answering",
         ],
     );
 }
