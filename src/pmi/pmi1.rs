@@ -10,6 +10,8 @@ use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::{env, mem};
 
+use tagwire_transports::fork::CloseOnFork;
+
 use super::{Place, PmiError, Session, fits};
 
 /// Slurm reads no more of a request, though it allows a value that is as long.
@@ -55,11 +57,14 @@ impl Pmi1 {
             UnixStream::from_raw_fd(fd)
         };
         // Hydra kills the job when the socket closes early, so the inherited descriptor stays open
-        // until the process ends: a rank that fails has time to say why.
-        Self::greet(mem::ManuallyDrop::new(socket).try_clone().map_err(lost)?, rank)
+        // until the process ends: a rank that fails has time to say why. A forked child must not
+        // keep it open beyond that.
+        let inherited = mem::ManuallyDrop::new(CloseOnFork::open(|| Ok(socket)).map_err(lost)?);
+        Self::greet(&inherited, rank)
     }
 
-    pub fn greet(socket: UnixStream, rank: usize) -> Result<Self, PmiError> {
+    pub fn greet(socket: &UnixStream, rank: usize) -> Result<Self, PmiError> {
+        let socket = CloseOnFork::open(|| socket.try_clone()).map_err(lost)?;
         socket.set_nonblocking(false).map_err(lost)?;
         let mut wire = Wire(BufReader::new(socket));
         wire.call("cmd=init pmi_version=1 pmi_subversion=1", "response_to_init", |_| Some(()))?;
@@ -124,7 +129,7 @@ impl Session for Pmi1 {
 }
 
 #[derive(Debug)]
-struct Wire(BufReader<UnixStream>);
+struct Wire(BufReader<CloseOnFork<UnixStream>>);
 
 impl Wire {
     /// Sends `request`, checks that the reply is a successful `expected`, and applies `read` to it.

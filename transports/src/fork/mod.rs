@@ -17,6 +17,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 /// descriptor on which all I/O fails, so the child may still drop it.
 ///
 /// The child also loses its mappings of a device, which would hold that open. It gets zeroes.
+#[derive(Debug)]
 pub struct CloseOnFork<T: AsRawFd> {
     owner: ManuallyDrop<T>,
 }
@@ -39,6 +40,12 @@ impl<T: AsRawFd> Deref for CloseOnFork<T> {
     #[inline(always)]
     fn deref(&self) -> &T {
         &self.owner
+    }
+}
+
+impl<T: AsRawFd + Read> Read for CloseOnFork<T> {
+    fn read(&mut self, into: &mut [u8]) -> std::io::Result<usize> {
+        self.owner.read(into)
     }
 }
 

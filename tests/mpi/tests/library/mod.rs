@@ -41,11 +41,8 @@ fn every_call_works_and_refuses_bad_arguments() {
     let output = run("./cases 2>&1 | tee /dev/stderr");
     assert!(output.ends_with("\npassed\n") && !output.contains("panicked"), "{output}");
     assert_eq!(run(r#""$STAGE/bin/tagwire" run -n 4 ./cases rank"#), "passed\n".repeat(4));
-    // valgrind cannot see a peer write to a buffer.
-    let checked = run(
-        "TAGWIRE_SINGLE_COPY=off valgrind --quiet --error-exitcode=1 --fair-sched=yes \
-         --leak-check=full --show-possibly-lost=no --errors-for-leak-kinds=definite,indirect ./cases",
-    );
+    let checked = run("valgrind --quiet --error-exitcode=1 --fair-sched=yes \
+         --leak-check=full --show-possibly-lost=no --errors-for-leak-kinds=definite,indirect ./cases");
     assert_eq!(checked, "passed\n");
 }
 
