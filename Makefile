@@ -34,10 +34,10 @@ BUILD_PACKAGES := gcc libc6-dev
 MPI_PACKAGES := libopenmpi-dev openmpi-bin
 # The guest runs this host's programs, so only an x86-64 host has a use for it.
 GUEST_PACKAGES := $(if $(filter x86_64,$(shell uname -m)),\
-	busybox-static cpio ibverbs-providers iproute2 kmod qemu-system-x86 xz-utils)
+	busybox-static cpio iproute2 kmod qemu-system-x86 xz-utils)
 TEST_PACKAGES := hpcc libclang-dev libibverbs-dev libjemalloc2 libpmix-dev librdmacm-dev mpich \
 	iproute2 netpipe-openmpi nftables pkg-config python3-mpi4py python3-venv shellcheck valgrind \
-	$(GUEST_PACKAGES)
+	ibverbs-providers $(GUEST_PACKAGES)
 
 QUICK_CHECKS := check-format check-shell check-c
 SLOW_CHECKS := check-python check-clippy check-doc
@@ -147,7 +147,8 @@ check-format: test-packages
 	$(LIMITED) $(CARGO) fmt --all --check
 
 check-shell: test-packages
-	$(LIMITED) shellcheck .ci/run scripts/* benches/compare-softroce benches/yardstick/hpcc
+	$(LIMITED) shellcheck .ci/run scripts/* benches/compare-softroce benches/yardstick/hpcc \
+		tests/mlx5-mock/run
 
 check-python: test-packages $(LINT)/bin/mypy
 	$(LIMITED) "$(LINT)/bin/ruff" check --no-cache $(PYTHON) $(PYTHON_TESTS)
@@ -160,6 +161,7 @@ $(LINT)/bin/mypy:
 check-c: test-packages
 	$(LIMITED) $(CC) $(COMPONENT_CFLAGS) -fsyntax-only openmpi/*.c tests/mpi/directed/*.c \
 		benches/yardstick/*.c
+	$(LIMITED) $(CC) $(CFLAGS) $(WARNINGS) -std=gnu11 -D_GNU_SOURCE -fsyntax-only tests/mlx5-mock/*.c
 
 # --all-targets leaves out a test that `cargo test` does.
 check-clippy: test-packages
@@ -197,7 +199,7 @@ compare-udp: stage
 	benches/yardstick/compare --component "$(TARGET)/stage/lib/openmpi" $(ARGS) hosts
 
 bench-softroce: program
-	@scripts/install-packages $(GUEST_PACKAGES) ucx-utils
+	@scripts/install-packages $(GUEST_PACKAGES) ibverbs-providers ucx-utils
 	benches/compare-softroce "$(PROGRAM)"
 
 count-instructions: build-packages
