@@ -152,6 +152,11 @@ impl Cache {
         self.update(conn, |end| end.has_turn = false);
     }
 
+    /// Closes a connection as an eviction does: once its transfers and its turn have ended.
+    pub fn close(&mut self, conn: Conn) {
+        self.update(conn, |end| _ = end.cause.get_or_insert(Cause::Untold(Reason::Evicted)));
+    }
+
     /// Closes a connection whose queue pair is of no further use, whatever is pinned.
     pub fn fail(&mut self, conn: Conn) {
         self.update(conn, |end| {

@@ -7,7 +7,7 @@ pub enum Kind {
     Rc,
     /// The end of an XRC connection that sends and reads.
     XrcSend,
-    /// The end that holds the receive queue pair.
+    /// The end that is sent to and read from.
     XrcReceive,
 }
 
@@ -60,22 +60,20 @@ pub type Details = [u32; 4];
 /// Why a connection is closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Reason {
-    /// Its seat is wanted for another. Only this kind of close waits for transfers.
+    /// Its seat, or that of a connection whose queue pair it uses, is wanted for another. Only this
+    /// kind of close waits for transfers.
     Evicted,
     /// There is no seat, and its traffic does not earn one.
     Full,
     /// An adapter refused a queue pair.
     Refused,
-    /// The offer named a queue pair that no longer exists.
-    Stale,
     /// A queue pair that it shares has failed or been replaced, or the peer is gone.
     Broken,
 }
 
 impl Reason {
     /// Every reason, in the order of their numbers.
-    pub const ALL: [Self; 5] =
-        [Self::Evicted, Self::Full, Self::Refused, Self::Stale, Self::Broken];
+    pub const ALL: [Self; 4] = [Self::Evicted, Self::Full, Self::Refused, Self::Broken];
 }
 
 /// A step of a handshake. The host resends a lost one, so that each first arrives in the order of

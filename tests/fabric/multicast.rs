@@ -6,7 +6,7 @@ use tagwire::raw::device::sim::{Faults, RankConfig};
 use tagwire::raw::{Pattern, Receive, Source, Target};
 use tagwire::{GroupCounts, Result};
 
-use crate::rails::{hosts, port};
+use crate::rails::{hosts, port, port_with_small_queues};
 use crate::world::*;
 
 const GROUP: u16 = 0x1234;
@@ -247,4 +247,21 @@ fn nothing_is_held_before_a_join_and_several_ports_share_one_membership() {
     }
     world.idle(Duration::from_millis(1));
     assert_eq!(drain(&mut world, 1), [(0, 1), (0, 2)]);
+}
+
+#[test]
+fn a_group_keeps_to_the_queues_that_the_adapter_advertises_and_grants() {
+    let mut modest = port(100);
+    (modest.limits.max_qp_depth, modest.limits.max_cq_depth) = (8, 64);
+    for config in [modest, port_with_small_queues()] {
+        let ports = [config];
+        let (mut world, _) = hosts(1, &[&ports, &ports], &Setup::over("ud"));
+        for rank in 0..2 {
+            world.peer(rank, 1 - rank).unwrap();
+            join(&mut world, rank, GROUP).unwrap();
+        }
+        send(&mut world, 0, 0..50, 100);
+        world.idle(Duration::from_millis(1));
+        assert_eq!(drain(&mut world, 1), Vec::from_iter((0..50).map(|id| (0, id))));
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tagwire::raw::device::sim::{NodeConfig, NodeId};
+use tagwire::raw::device::sim::{Grants, NodeConfig, NodeId};
 use tagwire::raw::device::{LinkLayer, Mtu};
 
 use crate::world::*;
@@ -11,6 +11,13 @@ pub fn port(gigabits: u32) -> NodeConfig {
     let mut config = NodeConfig::default();
     config.limits.megabits = gigabits * 1000;
     config
+}
+
+/// A port that grants far less than it advertises.
+pub fn port_with_small_queues() -> NodeConfig {
+    let grants =
+        Grants { inline: 0, send_depth: 3, recv_depth: 5, srq_depth: 2, cq_depth: 40, sges: 2 };
+    NodeConfig { grants, ..port(100) }
 }
 
 /// A rank on each host, with all of that host's ports.
@@ -219,4 +226,18 @@ fn the_report_has_a_line_for_each_port() {
         "{report}"
     );
     assert_eq!(report.matches(" stripes=1 max_connections=32 ").count(), 2, "{report}");
+}
+
+#[test]
+fn each_port_keeps_to_what_it_was_granted() {
+    let (mixed, mirrored) =
+        ([port(100), port_with_small_queues()], [port_with_small_queues(), port(100)]);
+    for transports in [HYBRID, "rc", "xrc", "ud"] {
+        let (mut world, _) = hosts(1, &[&mixed, &mirrored], &Setup::over(transports));
+        acquaint(&mut world, 0, 1);
+        for (from, len) in [(0, 8), (1, 8), (0, MIB), (1, MIB)] {
+            (0..4).for_each(|_| world.transfer(Letter::plain(from, 1 - from, len)));
+        }
+        assert!((0..2).all(|rank| stripes(&world, rank).iter().all(|&count| count > 0)));
+    }
 }

@@ -22,7 +22,7 @@ pub struct Verbs {
 impl Verbs {
     fn connect() -> device::Result<Self> {
         let mut device = verbs::open(guest::DEVICE, 1)?;
-        let cq = device.create_cq(8)?;
+        let (cq, _) = device.create_cq(8)?;
         let send = SendQueue { cq, depth: 2, sges: 1, inline: 0 };
         let recv = RecvQueue::Own { cq, depth: 1, sges: 1 };
         let pair = device.create_qp(&QpSpec::Rc { send, recv, access: Access::REMOTE_WRITE })?;

@@ -27,9 +27,6 @@ pub enum Error {
     /// The device lacks a feature, or cannot be used at all; the text says why.
     #[error("{0}")]
     Unsupported(String),
-    /// The XRC domain has no receive queue pair of that number.
-    #[error("the shared receive queue pair no longer exists")]
-    NoSuchQp,
     /// On RoCE, nobody gave the Ethernet address of the peer's IP address.
     #[error(
         "its address had no answer to ARP or neighbour discovery for {seconds} s; check the link, \

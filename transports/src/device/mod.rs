@@ -26,6 +26,9 @@ pub use resource::*;
 /// A handle is valid on the device that made it until it is destroyed; after that its value, and
 /// a queue pair's number, may be given out again. Dropping the device frees all that is left, and
 /// from then on no buffer is touched: drop it before the memory that it has registered.
+///
+/// A call that makes a queue may ask for any size within the [`Limits`], and returns the size that
+/// was granted. That may be less, and differ from one queue to the next: only it may be used.
 pub trait Device: Send {
     /// The device and port, for messages: `mlx5_0:1`.
     fn name(&self) -> &str;
@@ -57,15 +60,15 @@ pub trait Device: Send {
     /// Ends a registration. A request that still uses it, here or at a peer, fails.
     fn deregister(&mut self, mr: Mr) -> Result<()>;
 
-    /// Makes a completion queue. Letting more than `depth` completions wait in it is fatal, and
-    /// every request completes when its queue pair fails, signalled or not: size it for that.
-    fn create_cq(&mut self, depth: u32) -> Result<Cq>;
+    /// Makes a completion queue, and gives its depth. Letting more completions wait in it is fatal,
+    /// and every request completes when its queue pair fails, signalled or not: size it for that.
+    fn create_cq(&mut self, depth: u32) -> Result<(Cq, u32)>;
 
     /// Destroys a completion queue that no queue pair or XRC receive queue uses.
     fn destroy_cq(&mut self, cq: Cq) -> Result<()>;
 
     /// Makes a shared receive queue for RC and UD: `depth` requests of up to `sges` pieces.
-    fn create_srq(&mut self, depth: u32, sges: u32) -> Result<Srq>;
+    fn create_srq(&mut self, depth: u32, sges: u32) -> Result<(Srq, Capacity)>;
 
     /// Joins the XRC domain that this user's ranks of `job` share on this adapter, making it if
     /// there is none. It lasts until its last member is dropped or killed, and leaves no file.
@@ -77,7 +80,7 @@ pub trait Device: Send {
 
     /// Makes a shared receive queue in the XRC domain. Any receive queue pair of the domain
     /// delivers to it, and completes on `cq`, the sends that name its number.
-    fn create_xrc_srq(&mut self, cq: Cq, depth: u32, sges: u32) -> Result<(Srq, SrqNum)>;
+    fn create_xrc_srq(&mut self, cq: Cq, depth: u32, sges: u32) -> Result<(Srq, SrqNum, Capacity)>;
 
     /// Destroys a shared receive queue that no RC or UD queue pair uses. Its requests never
     /// complete. A later XRC request that names it fails, and so do both its queue pairs.
@@ -87,10 +90,6 @@ pub trait Device: Send {
     /// nothing before [`connect`](Self::connect). A device may refuse with [`Error::Exhausted`]
     /// well below [`Limits::max_qps`].
     fn create_qp(&mut self, spec: &QpSpec) -> Result<QueuePair>;
-
-    /// Takes a reference to an XRC receive queue pair that a member of the domain made, so that it
-    /// outlives that member. [`Error::NoSuchQp`] if it is gone.
-    fn open_xrc_recv(&mut self, number: QpNum) -> Result<Qp>;
 
     /// Points a new RC or XRC queue pair at its peer and makes it ready, once. Nothing is sent.
     /// What arrives before this call is dropped, and uses up the sender's retries.
@@ -105,10 +104,10 @@ pub trait Device: Send {
     /// datagrams with `qkey`. Requests are dropped as by [`destroy_qp`](Self::destroy_qp).
     fn reset_ud(&mut self, qp: Qp, qkey: QKey) -> Result<()>;
 
-    /// Destroys a queue pair; for an XRC receive queue pair, drops this reference to it. Its
-    /// outstanding requests never complete and their buffers are not touched again. Completions
-    /// that were not yet polled may or may not appear: to get every shared receive buffer back,
-    /// first call `set_error`, wait for [`Event::LastWqe`], and poll the queue empty.
+    /// Destroys a queue pair. Its outstanding requests never complete and their buffers are not
+    /// touched again. Completions that were not yet polled may or may not appear: to get every
+    /// shared receive buffer back, first call `set_error`, wait for [`Event::LastWqe`], and poll the
+    /// queue empty.
     fn destroy_qp(&mut self, qp: Qp) -> Result<()>;
 
     /// Makes an address handle for datagrams to a port. This may take a system call, and on RoCE

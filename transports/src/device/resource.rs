@@ -20,7 +20,7 @@ handles! {
     Cq,
     /// A shared receive queue.
     Srq,
-    /// A queue pair, or one reference to an XRC receive queue pair.
+    /// A queue pair.
     Qp,
     /// An address handle: the way to a port, for datagrams.
     Ah,
@@ -125,7 +125,7 @@ pub struct Limits {
     pub max_read_sges: u32,
     /// The pieces in a receive on a shared queue.
     pub max_srq_sges: u32,
-    /// An inline size that the device has granted to trial queue pairs; it may be zero.
+    /// The inline size worth asking for, as trial queue pairs have shown; it may be zero.
     pub max_inline: u32,
     /// The port's active MTU, which bounds a datagram's payload.
     pub mtu: Mtu,
@@ -201,22 +201,39 @@ pub enum QpSpec {
         /// Its only half.
         send: SendQueue,
     },
-    /// The far end of one `XrcSend`. It belongs to the domain, has no queues, and lasts until the
-    /// last reference to it is gone. RDMA reaches the memory of the named receive queue's owner.
+    /// The far end of one `XrcSend`. It has no queues, and serves the whole domain for as long as
+    /// its maker keeps it. RDMA reaches the memory of the named receive queue's owner.
+    ///
+    /// No other member can take a reference to it, because libmlx5 (rdma-core 40 and later) crashes
+    /// in `ibv_destroy_qp` on a handle from `ibv_open_qp`.
     XrcRecv {
         /// The RDMA that the peer may do through it, where a registration also allows it.
         access: Access,
     },
 }
 
-/// A new queue pair. Its queues are at least as deep as was asked.
+/// What a queue was granted: at least one of each, and no more than was asked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Capacity {
+    /// How many requests it holds.
+    pub depth: u32,
+    /// The most pieces in a request.
+    pub sges: u32,
+}
+
+/// A new queue pair, and what it was granted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QueuePair {
     /// Names it in calls.
     pub qp: Qp,
     /// Names it to peers, and in completions and events.
     pub number: QpNum,
-    /// The inline size that was granted: at least what was asked.
+    /// Its send queue; zeros if it has none.
+    pub send: Capacity,
+    /// Its own receive queue; zeros if it has none.
+    pub recv: Capacity,
+    /// The most bytes in an inline request: no more than was asked, and maybe none. A device may
+    /// take a longer one without complaint, and read its buffer later.
     pub max_inline: u32,
 }
 

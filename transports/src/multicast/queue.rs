@@ -8,6 +8,7 @@ use crate::device::{
 };
 use crate::rdma::nic::{Block, Nic, note};
 
+/// The depths that are asked for.
 const SENDS: u32 = 16;
 const RECEIVES: u32 = 128;
 const BATCH: usize = 16;
@@ -17,6 +18,7 @@ pub struct Queue {
     pub qp: Qp,
     /// The send buffers, then the receive buffers. A request's id is its buffer's place.
     block: Block,
+    sends: u32,
     mtu: usize,
     pub posted: u64,
     pub completed: u64,
@@ -27,15 +29,23 @@ pub struct Queue {
 impl Queue {
     /// Pairs with `close`.
     pub fn open(nic: &mut Nic) -> device::Result<Self> {
-        let mtu = nic.device.limits().mtu.bytes();
-        let block = nic.block(SENDS + RECEIVES, GRH_LEN + mtu)?;
-        let cq = nic.device.create_cq(SENDS + RECEIVES)?;
-        let send = SendQueue { cq, depth: SENDS, sges: 1, inline: 0 };
-        let recv = RecvQueue::Own { cq, depth: RECEIVES, sges: 1 };
-        let pair = nic.create_qp(&QpSpec::Ud { send, recv, qkey: GROUP_QKEY });
-        let qp = pair.inspect_err(|_| note(nic.device.destroy_cq(cq)))?.qp;
-        let mut queue = Self { cq, qp, block, mtu, posted: 0, completed: 0, failure: None };
-        (SENDS..SENDS + RECEIVES).for_each(|buffer| queue.post_receive(nic, buffer));
+        let limits = nic.device.limits().clone();
+        let (cq, entries) = nic.device.create_cq(limits.max_cq_depth.min(SENDS + RECEIVES))?;
+        let sends = (entries * SENDS / (SENDS + RECEIVES)).max(1);
+        let [sends, receives] = [sends, entries - sends].map(|it| it.min(limits.max_qp_depth));
+        let send = SendQueue { cq, depth: sends, sges: 1, inline: 0 };
+        let recv = RecvQueue::Own { cq, depth: receives, sges: 1 };
+        let mtu = limits.mtu.bytes();
+        let made = nic.block(sends + receives, GRH_LEN + mtu).and_then(|block| {
+            if receives == 0 {
+                return Err(device::Error::Exhausted("completion queue of two entries"));
+            }
+            Ok((block, nic.create_qp(&QpSpec::Ud { send, recv, qkey: GROUP_QKEY })?))
+        });
+        let (block, pair) = made.inspect_err(|_| note(nic.device.destroy_cq(cq)))?;
+        let (qp, sends) = (pair.qp, pair.send.depth);
+        let mut queue = Self { cq, qp, block, sends, mtu, posted: 0, completed: 0, failure: None };
+        (sends..sends + pair.recv.depth).for_each(|buffer| queue.post_receive(nic, buffer));
         Ok(queue)
     }
 
@@ -52,7 +62,7 @@ impl Queue {
     }
 
     pub fn has_room(&self) -> bool {
-        self.failure.is_none() && self.posted - self.completed < SENDS.into()
+        self.failure.is_none() && self.posted - self.completed < self.sends.into()
     }
 
     /// Sends the `len` bytes that `fill` writes, unless that returns false. There has to be room.
@@ -64,7 +74,7 @@ impl Queue {
         fill: impl FnOnce(&mut [u8]) -> bool,
     ) -> bool {
         assert!(self.has_room());
-        let buffer = (self.posted % u64::from(SENDS)) as u32;
+        let buffer = (self.posted % u64::from(self.sends)) as u32;
         // SAFETY: with room, the buffer's last request has completed.
         if !fill(unsafe { self.block.get_mut(buffer, len) }) {
             return false;
@@ -101,7 +111,7 @@ impl Queue {
             self.note(done.status());
             match done.id() as u32 {
                 _ if self.failure.is_some() => {}
-                ..SENDS => self.completed += 1,
+                buffer if buffer < self.sends => self.completed += 1,
                 buffer => {
                     let len = done.byte_len().clamp(GRH_LEN, GRH_LEN + self.mtu);
                     // SAFETY: its request has completed, and it is posted again only afterwards.

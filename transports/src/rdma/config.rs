@@ -101,6 +101,19 @@ impl Pools {
         zero_copy_packets: 16,
     };
 
+    /// Half of each count that takes room in the completion queue.
+    pub(super) fn halved(self) -> Self {
+        Self {
+            datagram_receives: self.datagram_receives / 2,
+            datagram_sends: self.datagram_sends / 2,
+            shared_receives: self.shared_receives.map(|count| count / 2),
+            requests: self.requests / 2,
+            zero_copy_queues: self.zero_copy_queues.div_ceil(2),
+            zero_copy_packets: self.zero_copy_packets / 2,
+            ..self
+        }
+    }
+
     pub(super) fn within(self, limits: &Limits) -> Self {
         let queue = |count: u32, least| count.max(least).min(limits.max_qp_depth);
         Self {

@@ -74,9 +74,10 @@ impl Funnel {
         Self { number, pair: None, heads, serial: 0, cooling: None, round: None, slices, aside }
     }
 
-    /// The most slices in a round.
-    pub fn capacity(&self) -> u32 {
-        self.heads.count()
+    /// The most slices in a round. `None` if the device has no queue pair that can take them.
+    pub fn capacity(&mut self, nic: &mut Nic) -> Option<u32> {
+        let granted = self.pair(nic).ok()?.recv;
+        (granted.sges >= 2).then_some(granted.depth)
     }
 
     pub fn is_ready(&self, nic: &Nic) -> bool {
@@ -94,7 +95,8 @@ impl Funnel {
         self.round.is_some()
     }
 
-    /// Posts a round, and gives the queue pair to stream to. Pairs with `close`, even if it fails.
+    /// Posts a round within the `capacity`, and gives the queue pair to stream to. Pairs with
+    /// `close`, even if it fails.
     ///
     /// # Safety
     /// The plan's bytes are pinned by its pin, and stay writable and unused until `close`.
@@ -131,7 +133,7 @@ impl Funnel {
 
     fn pair(&mut self, nic: &mut Nic) -> device::Result<QueuePair> {
         let send = SendQueue { cq: nic.cq, depth: 1, sges: 1, inline: 0 };
-        let recv = RecvQueue::Own { cq: nic.cq, depth: self.capacity(), sges: 2 };
+        let recv = RecvQueue::Own { cq: nic.cq, depth: self.heads.count(), sges: 2 };
         let spec = QpSpec::Ud { send, recv, qkey: QKEY };
         let pair = self.pair.map_or_else(|| nic.create_qp(&spec), Ok)?;
         Ok(*self.pair.insert(pair))

@@ -175,11 +175,15 @@ impl Fetch {
     }
 
     fn next_round(&mut self, hub: &mut Hub, funnel: &mut Funnel) {
-        let most = funnel.capacity().min((hub.nic.chunk() / self.slice_len) as u32);
-        let (first, count) = (self.left.start, most.min(self.left.len() as u32));
-        if count == 0 {
+        if self.left.is_empty() {
             return;
         }
+        let Some(capacity) = funnel.capacity(&mut hub.nic) else {
+            self.failed = true;
+            return;
+        };
+        let most = capacity.min((hub.nic.chunk() / self.slice_len) as u32);
+        let (first, count) = (self.left.start, most.min(self.left.len() as u32));
         let slices = first..first + count;
         let bytes = self.bytes_of(&slices);
         let into = Span { start: self.into.start + bytes.start, len: bytes.len() };

@@ -5,9 +5,7 @@
 use std::io;
 use std::ptr::NonNull;
 
-use crate::device::{
-    self, Completion, Cq, Device, LocalKey, Mr, Qp, QpNum, QpSpec, QueuePair, Sge,
-};
+use crate::device::{self, Completion, Cq, Device, LocalKey, Mr, Qp, QpSpec, QueuePair, Sge};
 use crate::pins::{Access, Keys, Lookup, Pin, PinCache, PinError, Region, Registrar, Span};
 use crate::reliable::Nanos;
 
@@ -152,7 +150,7 @@ pub struct Nic {
     /// Comes before `memory`, so that it is dropped first.
     pub device: Box<dyn Device>,
     pub cq: Cq,
-    cq_depth: u32,
+    pub cq_depth: u32,
     /// Grows by one with each completion, and by the queue's depth whenever it is found empty.
     swept: u64,
     pub pins: Box<dyn PinCache>,
@@ -168,7 +166,7 @@ impl Nic {
         pins: Box<dyn PinCache>,
         cq_depth: u32,
     ) -> device::Result<Self> {
-        let cq = device.create_cq(cq_depth)?;
+        let (cq, cq_depth) = device.create_cq(cq_depth)?;
         Ok(Self {
             device,
             cq,
@@ -184,17 +182,10 @@ impl Nic {
 
     /// Pairs with `destroy_qp`.
     pub fn create_qp(&mut self, spec: &QpSpec) -> device::Result<QueuePair> {
-        self.device.create_qp(spec).inspect(|_| self.count_qp())
-    }
-
-    /// Pairs with `destroy_qp`.
-    pub fn open_xrc_recv(&mut self, number: QpNum) -> device::Result<Qp> {
-        self.device.open_xrc_recv(number).inspect(|_| self.count_qp())
-    }
-
-    fn count_qp(&mut self) {
+        let pair = self.device.create_qp(spec)?;
         self.queue_pairs += 1;
         self.peak_queue_pairs = self.peak_queue_pairs.max(self.queue_pairs);
+        Ok(pair)
     }
 
     pub fn destroy_qp(&mut self, qp: Qp) {

@@ -120,21 +120,32 @@ fn completions(config: &Config) -> u32 {
     own.into_iter().chain(shared).fold(0, u32::saturating_add)
 }
 
+/// Shrinks the pools until a completion queue of this depth can take all their requests.
+fn fit_pools(config: &mut Config, limits: &Limits, cq_depth: u32) -> device::Result<()> {
+    while completions(config) > cq_depth {
+        let before = config.pools;
+        config.pools = before.halved();
+        config.pools = needed(config, limits);
+        if config.pools == before {
+            return Err(device::Error::Unsupported(format!(
+                "it grants a completion queue of {cq_depth} entries, and {} are needed",
+                completions(config),
+            )));
+        }
+    }
+    Ok(())
+}
+
 fn build(
     device: Box<dyn Device>,
     pins: Box<dyn PinCache>,
-    config: Config,
+    mut config: Config,
     domain: XrcDomain,
 ) -> device::Result<(Hub, Inbox, Parts)> {
-    let (limits, pools) = (device.limits().clone(), config.pools);
-    if completions(&config) > limits.max_cq_depth {
-        return Err(device::Error::Unsupported(format!(
-            "its completion queues hold {} entries and the buffer pools need {}; make them smaller",
-            limits.max_cq_depth,
-            completions(&config),
-        )));
-    }
-    let mut nic = Nic::new(device, pins, completions(&config))?;
+    let limits = device.limits().clone();
+    let mut nic = Nic::new(device, pins, completions(&config).min(limits.max_cq_depth))?;
+    fit_pools(&mut config, &limits, nic.cq_depth)?;
+    let pools = config.pools;
     let (cq, mtu) = (nic.cq, limits.mtu);
     let sends = [
         nic.block(pools.connected_sends[0], CLASS_BYTES[0])?,
@@ -147,25 +158,32 @@ fn build(
     let recv = RecvQueue::Own { cq, depth: pools.datagram_receives, sges: 1 };
     let queue = outbox.create(&mut nic, Owner::Ud, QpSpec::Ud { send, recv, qkey: QKEY })?;
     let pair = outbox.pair(queue);
+    // Data leaves a slot for acknowledgements.
+    if pair.send.depth < 2 {
+        let why = "it grants a send queue of one entry, and two are needed";
+        return Err(device::Error::Unsupported(why.into()));
+    }
 
     let (mut inbox, mut parts) = (Inbox::default(), Parts::default());
-    let datagrams = (pools.datagram_receives, GRH_LEN + mtu.bytes());
+    let datagrams = (pair.recv.depth, GRH_LEN + mtu.bytes());
     inbox.add(&mut nic, Carrier::Ud, Queue::Own(pair.qp), datagrams)?;
-    let class = |class: usize| (pools.shared_receives[class], CLASS_BYTES[class]);
     let (mut rc, mut xrc) = (None, None);
     if config.carriers.contains(Carrier::Rc) {
-        let mut make = |class: (u32, usize)| {
-            let srq = nic.device.create_srq(class.0, 1)?;
-            inbox.add(&mut nic, Carrier::Rc, Queue::Shared(srq), class).map(|()| srq)
+        let mut make = |class: usize| {
+            let (srq, granted) = nic.device.create_srq(pools.shared_receives[class], 1)?;
+            let buffers = (granted.depth, CLASS_BYTES[class]);
+            inbox.add(&mut nic, Carrier::Rc, Queue::Shared(srq), buffers).map(|()| srq)
         };
-        rc = Some(Rc::new([make(class(0))?, make(class(1))?]));
+        rc = Some(Rc::new([make(0)?, make(1)?]));
     }
     if config.carriers.contains(Carrier::Xrc) {
-        let mut make = |class: (u32, usize)| {
-            let (srq, number) = nic.device.create_xrc_srq(cq, class.0, 1)?;
-            inbox.add(&mut nic, Carrier::Xrc, Queue::Shared(srq), class).map(|()| number)
+        let mut make = |class: usize| {
+            let (srq, number, granted) =
+                nic.device.create_xrc_srq(cq, pools.shared_receives[class], 1)?;
+            let buffers = (granted.depth, CLASS_BYTES[class]);
+            inbox.add(&mut nic, Carrier::Xrc, Queue::Shared(srq), buffers).map(|()| number)
         };
-        xrc = Some(Xrc::new([make(class(0))?, make(class(1))?]));
+        xrc = Some(Xrc::new([make(0)?, make(1)?]));
     }
     parts.connections =
         Connections::new(Cache::new(config.max_connections, config.promote_after), rc, xrc);

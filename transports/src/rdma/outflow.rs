@@ -116,7 +116,7 @@ impl Outflow {
             self.cooling.extract_if(.., |(number, _)| hub.outbox.has_passed(queue, *number));
         hub.nic.unpin(passed.map(|(_, pin)| pin));
         // A quarter of the queue is left for frames and acknowledgements.
-        let reserve = hub.config.pools.datagram_sends as usize / 4;
+        let reserve = hub.outbox.pair(queue).send.depth as usize / 4;
         let mut sent = false;
         while hub.outbox.slots(queue) > reserve
             && let Some(mut round) = self.rounds.pop_front()
@@ -158,7 +158,7 @@ impl Round {
         let offset = u64::from(self.next) * slice as u64;
         let mut slices = exposures.bytes(slot, exposure, offset, count * slice)?.chunks(slice);
         let (tag, to) = (hub.ud.tag(peer.address.id), (slot, ud::target(peer, self.qp)?));
-        let gathers = hub.nic.device.limits().max_sges > 1;
+        let gathers = hub.outbox.pair(hub.ud.queue()).send.sges > 1;
         let lkey = self.pin.as_ref().filter(|_| gathers).map(|pin| LocalKey(pin.keys.local));
         let fill = |room: &mut [u8]| {
             let (head, payload) = room.split_at_mut(size_of::<SliceHead>());

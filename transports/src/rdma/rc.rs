@@ -38,7 +38,7 @@ impl Rc {
 
     pub fn connect(&mut self, hub: &mut Hub, conn: Conn, offer: Details) -> device::Result<()> {
         let ([our_slot, small, large, _], slot) = (offer, Slot::of(conn));
-        let route = self.routes.get_mut(&conn).ok_or(device::Error::NoSuchQp)?;
+        let route = self.routes.get_mut(&conn).expect("`create` comes before `connect`");
         route.our_slot = our_slot;
         let seed = (hub.local.id ^ hub.peers[slot].address.id).wrapping_add(conn.generation.into());
         route.queues.into_iter().zip([small, large]).try_for_each(|(queue, number)| {

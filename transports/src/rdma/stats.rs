@@ -101,7 +101,7 @@ pub struct ConnectionStats {
     pub promotions: u64,
     /// Connections that this side closed to make room for others.
     pub evictions: u64,
-    /// Queue pairs of every kind, with references to shared XRC ones.
+    /// Queue pairs of every kind.
     pub queue_pairs: u32,
     /// The most that there have been.
     pub peak_queue_pairs: u32,

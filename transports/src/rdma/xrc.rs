@@ -1,22 +1,23 @@
 //! The queue pairs of XRC connections. `connections` says when each step is due.
 //!
 //! All connections to the ranks of a node share one send queue pair. Its far end is a receive queue
-//! pair in the node's domain. Whichever peer answers first makes that, and every other peer opens
-//! it before we send to it, so it lives as long as any of them.
+//! pair in the node's domain, which whichever peer answers first makes and owns. The other peers hold
+//! nothing. So the owner's connection is the last to drain: when it closes the others close too, and
+//! new connections start another send queue pair.
 //!
-//! A send to a peer that has gone fails both queue pairs, and with them frames for that peer's
-//! neighbours. So a failure blames nobody: every connection that shared it closes, and the frames
-//! that may not have arrived go by the UD stream, which never has to wait for a seat.
+//! A send to a peer that has gone fails both queue pairs, and an owner that goes takes the far end
+//! with it. Either way frames for that peer's neighbours are lost. So a failure blames nobody: every
+//! connection that shared it closes, and the frames that may not have arrived go by the UD stream,
+//! which never has to wait for a seat.
 
 use std::collections::BTreeMap;
 
 use hashbrown::HashMap;
-use hashbrown::hash_map::Entry;
 use tagwire_conn_cache::{Conn, Details};
 
 use super::Carrier;
 use super::hub::Hub;
-use super::nic::{Nic, Sweep};
+use super::nic::{Nic, Sweep, note};
 use super::nodes::NodeId;
 use super::outbox::{Owner, QueueId};
 use super::peer::{Connected, Slot};
@@ -25,26 +26,31 @@ use crate::device::{self, Access, Qp, QpNum, QpSpec, SrqNum};
 /// Queue pairs in a row that fail on one peer's first request, before XRC is given up for it.
 const MAX_STRIKES: u8 = 8;
 
-/// The send queue pair to a node.
+/// A send queue pair to a node.
 struct Shared {
     serial: u32,
     queue: QueueId,
-    /// The far end, once `queue` is connected.
-    recv: Option<QpNum>,
-    /// Those that have a route hold the far end.
+    /// The connection whose peer has made the far end, once `queue` is connected.
+    owner: Option<Conn>,
+    /// Whether the owner's connection is closing, after which nobody joins.
+    is_closing: bool,
+    /// Each has a route once it is open.
     members: BTreeMap<Conn, Option<Connected>>,
 }
 
 pub struct Xrc {
     srqs: [SrqNum; 2],
     last_serial: u32,
-    nodes: HashMap<NodeId, Shared>,
-    /// Our references to receive queue pairs, and when each may go. They are kept in order because
-    /// it decides which numbers the device gives out next, and a simulation must replay.
-    held: BTreeMap<Conn, (Qp, Option<Sweep>)>,
+    /// Of a node's send queue pairs, all but one at most are closing.
+    nodes: HashMap<NodeId, Vec<Shared>>,
+    /// The far ends that we own, and when each may go. They are kept in order because it decides
+    /// which numbers the device gives out next, and a simulation must replay.
+    far_ends: BTreeMap<Conn, (Qp, Option<Sweep>)>,
     strikes: HashMap<Slot, u8>,
     /// Connections that have lost their queue pair, for the cache to hear of.
     pub broken: Vec<Conn>,
+    /// Connections that have to finish with theirs, likewise.
+    pub displaced: Vec<Conn>,
 }
 
 fn node_of(hub: &Hub, conn: Conn) -> NodeId {
@@ -53,81 +59,87 @@ fn node_of(hub: &Hub, conn: Conn) -> NodeId {
 
 impl Xrc {
     pub fn new(srqs: [SrqNum; 2]) -> Self {
-        let (nodes, held, strikes, broken) = Default::default();
-        Self { srqs, last_serial: 0, nodes, held, strikes, broken }
+        let (nodes, far_ends, strikes, broken, displaced) = Default::default();
+        Self { srqs, last_serial: 0, nodes, far_ends, strikes, broken, displaced }
     }
 
-    /// Gives the send queue pair's serial and number, and its far end's number or zero.
+    pub fn has_news(&self) -> bool {
+        !self.broken.is_empty() || !self.displaced.is_empty()
+    }
+
+    /// Gives the send queue pair's serial and number, and whether it has a far end.
     pub fn create(&mut self, hub: &mut Hub, conn: Conn) -> device::Result<Details> {
         let node = node_of(hub, conn);
-        let shared = match self.nodes.entry(node) {
-            Entry::Occupied(shared) => shared.into_mut(),
-            Entry::Vacant(vacancy) => {
-                let spec = QpSpec::XrcSend { send: hub.send_queue(u32::MAX, true) };
-                let queue = hub.outbox.create(&mut hub.nic, Owner::Xrc(node), spec)?;
-                self.last_serial = self.last_serial.wrapping_add(1);
-                let members = BTreeMap::new();
-                vacancy.insert(Shared { serial: self.last_serial, queue, recv: None, members })
-            }
-        };
+        if self.find(node, |shared| !shared.is_closing).is_none() {
+            let spec = QpSpec::XrcSend { send: hub.send_queue(u32::MAX, true) };
+            let queue = hub.outbox.create(&mut hub.nic, Owner::Xrc(node), spec)?;
+            self.last_serial = self.last_serial.wrapping_add(1);
+            let (serial, members) = (self.last_serial, BTreeMap::new());
+            let all = self.nodes.entry(node).or_default();
+            all.reserve_exact(1);
+            all.push(Shared { serial, queue, owner: None, is_closing: false, members });
+        }
+        let shared = self.find(node, |shared| !shared.is_closing).expect("there is one now");
         shared.members.insert(conn, None);
-        let (send, recv) = (hub.outbox.pair(shared.queue).number, shared.recv.unwrap_or_default());
-        Ok([shared.serial, send.0, recv.0, 0])
+        let send = hub.outbox.pair(shared.queue).number;
+        Ok([shared.serial, send.0, shared.owner.is_some().into(), 0])
     }
 
-    /// Makes or opens the far end of a peer's offer. Gives our number for the peer, and the
-    /// numbers of that queue pair and of our receive queues.
-    pub fn hold(&mut self, hub: &mut Hub, conn: Conn, offer: Details) -> device::Result<Details> {
-        let (qp, QpNum(recv)) = match offer {
-            [serial, send, 0, _] => create_far_end(hub, Slot::of(conn), serial, QpNum(send))?,
-            [_, _, recv, _] => (hub.nic.open_xrc_recv(QpNum(recv))?, QpNum(recv)),
-        };
-        self.held.insert(conn, (qp, None));
-        Ok([conn.link.peer, recv, self.srqs[0].0, self.srqs[1].0])
+    /// Makes the far end of a peer's offer, unless a neighbour has. Gives our number for the peer,
+    /// that of the new queue pair or zero, and those of our receive queues.
+    pub fn accept(&mut self, hub: &mut Hub, conn: Conn, offer: Details) -> device::Result<Details> {
+        let mut made = 0;
+        if let [serial, send, 0, _] = offer {
+            let (qp, number) = create_far_end(hub, Slot::of(conn), serial, QpNum(send))?;
+            self.far_ends.insert(conn, (qp, None));
+            made = number.0;
+        }
+        Ok([conn.link.peer, made, self.srqs[0].0, self.srqs[1].0])
     }
 
-    /// `None` if the peer holds another far end than ours, because a neighbour answered first.
+    /// `None` if the queue pair has gone, or the peer has made a far end and a neighbour was first.
     pub fn open(
         &mut self,
         hub: &mut Hub,
         conn: Conn,
-        [our_slot, recv, small, large]: Details,
+        [our_slot, made, small, large]: Details,
     ) -> device::Result<Option<Connected>> {
-        let (node, recv) = (node_of(hub, conn), QpNum(recv));
+        let node = node_of(hub, conn);
         let Some(shared) = self.shared_by(node, conn) else { return Ok(None) };
-        if shared.recv.is_none() {
-            let seed = hub.local.id.wrapping_add(shared.serial.into());
-            let to = hub.connection(Slot::of(conn), recv, seed);
-            if let Err(error) = hub.nic.device.connect(hub.outbox.pair(shared.queue).qp, &to) {
-                self.retire(hub, node);
-                return Err(error);
+        let queue = shared.queue;
+        match (shared.owner, made) {
+            (Some(_), 0) => {}
+            (None, 1..) => {
+                let seed = hub.local.id.wrapping_add(shared.serial.into());
+                let to = hub.connection(Slot::of(conn), QpNum(made), seed);
+                if let Err(error) = hub.nic.device.connect(hub.outbox.pair(queue).qp, &to) {
+                    self.retire(hub, node, queue);
+                    return Err(error);
+                }
+                shared.owner = Some(conn);
             }
+            _ => return Ok(None),
         }
-        let (queues, srqs) = ([shared.queue; 2], Some([small, large].map(SrqNum)));
-        let is_ours = *shared.recv.get_or_insert(recv) == recv;
-        let route = is_ours.then_some(Connected { conn, queues, srqs, our_slot });
+        let (queues, srqs) = ([queue; 2], Some([small, large].map(SrqNum)));
+        let route = Some(Connected { conn, queues, srqs, our_slot });
         shared.members.insert(conn, route);
         Ok(route)
     }
 
+    fn find(&mut self, node: NodeId, chosen: impl Fn(&Shared) -> bool) -> Option<&mut Shared> {
+        self.nodes.get_mut(&node)?.iter_mut().find(|shared| chosen(shared))
+    }
+
     fn shared_by(&mut self, node: NodeId, conn: Conn) -> Option<&mut Shared> {
-        self.nodes.get_mut(&node).filter(|shared| shared.members.contains_key(&conn))
+        self.find(node, |shared| shared.members.contains_key(&conn))
     }
 
     pub fn route(&self, hub: &Hub, conn: Conn) -> Option<Connected> {
-        *self.nodes.get(&node_of(hub, conn))?.members.get(&conn)?
-    }
-
-    /// The peer did not find the far end: all who held it have died.
-    pub fn on_stale(&mut self, hub: &mut Hub, conn: Conn) {
-        let node = node_of(hub, conn);
-        if self.shared_by(node, conn).is_some() {
-            self.retire(hub, node);
-        }
+        *self.nodes.get(&node_of(hub, conn))?.iter().find_map(|shared| shared.members.get(&conn))?
     }
 
     pub fn on_failure(&mut self, hub: &mut Hub, node: NodeId, id: QueueId, blamed: Option<Slot>) {
-        if self.nodes.get(&node).is_none_or(|shared| shared.queue != id) {
+        if self.find(node, |shared| shared.queue == id).is_none() {
             return;
         }
         if let Some(slot) = blamed {
@@ -138,48 +150,89 @@ impl Xrc {
                 hub.peers.demote(slot, Carrier::Xrc, &why);
             }
         }
-        self.retire(hub, node);
+        self.retire(hub, node, id);
     }
 
-    /// Must come before the peer may let go of the far end. If it is the last holder, the send
-    /// queue pair goes too, so that no offer which names the far end can be taken up afterwards.
-    pub fn leave(&mut self, hub: &mut Hub, conn: Conn) {
-        let node = node_of(hub, conn);
-        let Some(shared) = self.shared_by(node, conn) else { return };
-        shared.members.remove(&conn);
-        if !shared.members.values().any(|route| route.is_some() || shared.recv.is_none()) {
-            self.retire(hub, node);
+    /// A connection has begun to close. If its peer owns the far end, so must the other members.
+    pub fn stop(&mut self, hub: &Hub, conn: Conn) {
+        let owned = self.find(node_of(hub, conn), |shared| shared.owner == Some(conn));
+        let Some(shared) = owned else { return };
+        shared.is_closing = true;
+        let others = shared.members.clone().into_iter().filter(|(member, _)| *member != conn);
+        // Those that are not open may be waiting for a seat, so they are not waited for.
+        shared.members.retain(|_, route| route.is_some());
+        for (member, route) in others {
+            if route.is_some() { &mut self.displaced } else { &mut self.broken }.push(member);
         }
     }
 
-    fn retire(&mut self, hub: &mut Hub, node: NodeId) {
-        let Some(shared) = self.nodes.remove(&node) else { return };
-        let unconfirmed = hub.outbox.unconfirmed(shared.queue);
+    /// Takes a drained connection off its queue pair, unless others still need its peer's far end.
+    /// The peer may destroy that afterwards.
+    pub fn try_leave(&mut self, hub: &mut Hub, conn: Conn) -> bool {
+        let shared = self.shared_by(node_of(hub, conn), conn);
+        let is_needed = shared.is_some_and(|it| it.owner == Some(conn) && it.members.len() > 1);
+        if !is_needed {
+            self.leave(hub, conn);
+        }
+        !is_needed
+    }
+
+    fn leave(&mut self, hub: &mut Hub, conn: Conn) {
+        let node = node_of(hub, conn);
+        let Some(shared) = self.shared_by(node, conn) else { return };
+        shared.members.remove(&conn);
+        if shared.owner == Some(conn) || shared.members.is_empty() {
+            let queue = shared.queue;
+            self.retire(hub, node, queue);
+        }
+    }
+
+    fn retire(&mut self, hub: &mut Hub, node: NodeId, queue: QueueId) {
+        let Some(all) = self.nodes.get_mut(&node) else { return };
+        let Some(shared) = all.extract_if(.., |shared| shared.queue == queue).next() else {
+            return;
+        };
+        if all.is_empty() {
+            self.nodes.remove(&node);
+        }
+        let unconfirmed = hub.outbox.unconfirmed(queue);
         let copies: Vec<_> = unconfirmed.map(|(slot, message)| (slot, message.to_vec())).collect();
         copies.iter().for_each(|(slot, message)| hub.salvage(*slot, message));
-        hub.outbox.retire(&mut hub.nic, shared.queue);
+        hub.outbox.retire(&mut hub.nic, queue);
         self.broken.extend(shared.members.into_keys());
     }
 
     /// Lets go of what either end of a connection has, and says whether that is gone.
     pub fn destroy(&mut self, hub: &mut Hub, conn: Conn) -> bool {
-        let Some((qp, sweep)) = self.held.get_mut(&conn) else {
+        let Some((qp, sweep)) = self.far_ends.get_mut(&conn) else {
             self.leave(hub, conn);
             return hub.outbox.retiring().all(|owner| owner != Owner::Xrc(node_of(hub, conn)));
         };
         // A receive buffer whose completion has not been polled would go with the queue pair.
-        let is_drained = hub.nic.has_swept(*sweep.get_or_insert(hub.nic.sweep()));
+        let sweep = *sweep.get_or_insert_with(|| {
+            flush_far_end(&mut hub.nic, *qp);
+            hub.nic.sweep()
+        });
+        let is_drained = hub.nic.has_swept(sweep);
         if is_drained {
             hub.nic.destroy_qp(*qp);
-            self.held.remove(&conn);
+            self.far_ends.remove(&conn);
         }
         is_drained
     }
 
-    /// Lets go of every receive queue pair.
+    /// Destroys every far end that we own.
     pub fn release(self, nic: &mut Nic) {
-        self.held.into_values().for_each(|(qp, _)| nic.destroy_qp(qp));
+        for (qp, _) in self.far_ends.into_values() {
+            flush_far_end(nic, qp);
+            nic.destroy_qp(qp);
+        }
     }
+}
+
+/// Gives back the buffer, which may be a neighbour's, of a message that has arrived only in part.
+fn flush_far_end(nic: &mut Nic, qp: Qp) {
+    note(nic.device.set_error(qp));
 }
 
 fn create_far_end(

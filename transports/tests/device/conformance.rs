@@ -38,7 +38,7 @@ macro_rules! suite {
 }
 
 suite! {
-    the_advertised_inline_size_is_granted_and_copied_at_once,
+    the_granted_inline_size_is_copied_at_once,
     a_datagram_follows_its_header_and_can_be_answered,
     a_datagram_with_another_key_or_no_buffer_is_dropped,
     a_datagram_can_leave_its_header_in_a_piece_of_its_own,
@@ -64,17 +64,17 @@ suite! {
     a_batch_stops_at_its_first_bad_request: Misuse::Invalid(_),
 }
 
-fn the_advertised_inline_size_is_granted_and_copied_at_once(a: &mut End, b: &mut End) {
-    let inline = a.device.limits().max_inline;
-    assert!(inline >= 64);
-    let send_queue = SendQueue { inline, ..a.send_queue() };
+fn the_granted_inline_size_is_copied_at_once(a: &mut End, b: &mut End) {
+    let send_queue = SendQueue { inline: a.device.limits().max_inline, ..a.send_queue() };
     let spec = QpSpec::Rc { send: send_queue, recv: a.own(), access: Access::NONE };
     let (qa, qb) = (a.device.create_qp(&spec).unwrap(), b.rc(b.own()));
-    assert!(qa.max_inline >= inline);
+    let inline = qa.max_inline;
+    assert!(inline <= send_queue.inline);
     connect(a, qa, b, qb, Retry::default());
     let mut data = pattern(inline as usize, 1);
     let unregistered = [Sge::new(data.as_ptr(), inline, LocalKey::default())];
-    a.post(qa, SendRequest { inline: true, ..send(1, &unregistered) });
+    let sges = &unregistered[..usize::from(inline > 0)];
+    a.post(qa, SendRequest { inline: true, ..send(1, sges) });
     data.fill(0);
     b.recv(qb, 2, 0, 4096);
     assert_eq!(b.done(2).byte_len(), data.len());
@@ -363,8 +363,9 @@ fn a_send_before_connecting_is_refused(a: &mut End, _: &mut End) {
 fn a_batch_stops_at_its_first_bad_request(a: &mut End, b: &mut End) {
     let (qa, qb) = rc_pair(a, b);
     (0..3).for_each(|id| b.recv(qb, id, 0, 8192));
-    let too_long = [a.sge(0, qa.max_inline as usize + 1)];
-    let batch = [send(1, &[]), SendRequest { inline: true, ..send(2, &too_long) }, send(3, &[])];
+    // A driver may allow more than was asked for, but none this many.
+    let too_many = [a.sge(0, 1); 256];
+    let batch = [send(1, &[]), send(2, &too_many), send(3, &[])];
     assert_eq!(a.try_post(qa, &batch).unwrap_err().posted, 1);
     a.done(1);
     a.stays_quiet();
@@ -388,7 +389,7 @@ fn only_the_first_completion_after_arming_gives_a_notice(a: &mut End, b: &mut En
         b.await_readable();
     }
     // Arming another queue drops the notice, and leaves this one unarmed.
-    let other = b.device.create_cq(2).unwrap();
+    let (other, _) = b.device.create_cq(2).unwrap();
     b.device.arm(other).unwrap();
     deliver(b);
     assert!(!b.is_readable());

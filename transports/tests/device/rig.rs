@@ -48,7 +48,7 @@ impl End {
         // SAFETY: the memory outlives the device.
         let region = unsafe { device.register(memory.as_mut_ptr(), MEMORY, all_access()) }.unwrap();
         Self {
-            cq: device.create_cq(1024).unwrap(),
+            cq: device.create_cq(1024).unwrap().0,
             device,
             region,
             fabric: fabric.cloned(),
@@ -95,7 +95,7 @@ impl End {
     }
 
     pub fn shared(&mut self) -> (Srq, RecvQueue) {
-        let srq = self.device.create_srq(DEPTH, 1).unwrap();
+        let (srq, _) = self.device.create_srq(DEPTH, 1).unwrap();
         (srq, RecvQueue::Shared { cq: self.cq, srq })
     }
 

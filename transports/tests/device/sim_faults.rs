@@ -191,7 +191,7 @@ fn sixteen_thousand_ranks_with_deep_queues_take_a_few_kilobytes_each() {
     let nodes = Vec::from_iter((0..RANKS / 16).map(|_| fabric.add_node(NodeConfig::default())));
     let mut ranks = Vec::from_iter((0..RANKS).map(|rank| {
         let mut device = fabric.open(nodes[rank % nodes.len()]);
-        let cq = device.create_cq(1 << 16).unwrap();
+        let (cq, _) = device.create_cq(1 << 16).unwrap();
         let send = SendQueue { cq, depth: 4096, sges: 1, inline: 0 };
         let recv = RecvQueue::Own { cq, depth: 4096, sges: 1 };
         let qp = device.create_qp(&QpSpec::Ud { send, recv, qkey: KEY }).unwrap();

@@ -35,9 +35,35 @@ fn a_receive_slot_is_freed_only_by_polling() {
 }
 
 #[test]
+fn a_queue_takes_what_it_was_granted_and_not_what_was_asked_for() {
+    let grants =
+        Grants { inline: 8, send_depth: 2, recv_depth: 3, srq_depth: 4, cq_depth: 5, sges: 1 };
+    let (fabric, mut a, mut b) = two_nodes_with(1, NodeConfig { grants, ..NodeConfig::default() });
+    let (qa, _, target) = ud_pair(&mut a, &mut b);
+    let [send_size, recv_size, srq_size] = [2, 3, 4].map(|depth| Capacity { depth, sges: 1 });
+    assert_eq!((qa.max_inline, qa.send, qa.recv), (8, send_size, recv_size));
+    assert_eq!(a.device.create_srq(DEPTH, 2).unwrap().1, srq_size);
+    assert_eq!(a.device.create_cq(DEPTH).unwrap().1, 5);
+
+    let (fits, too_long, too_many) = ([a.sge(0, 8)], [a.sge(0, 9)], [a.sge(0, 1); 2]);
+    let inline = |sges| SendRequest { target, inline: true, ..send(1, sges) };
+    assert!(a.try_post(qa, &[inline(&too_long)]).is_err());
+    assert!(a.try_post(qa, &[inline(&too_many)]).is_err());
+    assert_eq!(a.try_post(qa, &[inline(&fits); 3]).unwrap_err().posted, 2);
+    assert_eq!(a.try_recv(qa, &[RecvRequest { id: 2, sges: &[] }; 4]).unwrap_err().posted, 3);
+    let expected = [
+        Misuse::Invalid("an inline request is longer than was granted"),
+        Misuse::Invalid("a request has more pieces than its queue allows"),
+        Misuse::SendQueueOverrun,
+        Misuse::RecvQueueOverrun,
+    ];
+    assert_eq!(misuses(&fabric), expected);
+}
+
+#[test]
 fn an_overrun_completion_queue_is_fatal() {
     let (fabric, mut a, mut b) = two_nodes();
-    a.cq = a.device.create_cq(2).unwrap();
+    a.cq = a.device.create_cq(2).unwrap().0;
     let (qa, _, target) = ud_pair(&mut a, &mut b);
     a.try_post(qa, &[SendRequest { target, ..send(0, &[]) }; 3]).unwrap();
     assert_eq!(a.event(), Event::CqFatal(a.cq));

@@ -16,7 +16,7 @@ struct Receiver {
 impl Receiver {
     fn new(mut end: End, job: u64) -> Self {
         end.device.join_xrc_domain(job).unwrap();
-        let (srq, number) = end.device.create_xrc_srq(end.cq, DEPTH, 1).unwrap();
+        let (srq, number, _) = end.device.create_xrc_srq(end.cq, DEPTH, 1).unwrap();
         end.srq_recv(srq, 1, 0, 100);
         Self { end, srq, target: Target::Xrc(number) }
     }
@@ -54,30 +54,24 @@ fn one_queue_pair_reaches_every_rank_of_a_node_and_their_own_memory() {
 }
 
 #[test]
-fn a_shared_queue_pair_lasts_until_its_last_reference_goes() {
-    let (fabric, mut a, [near, far], [maker, mut other]) = connected();
-    let reference = other.end.device.open_xrc_recv(far.number).unwrap();
+fn a_far_end_goes_with_its_maker_and_its_neighbours_hear_nothing() {
+    let (fabric, mut a, [near, _], [maker, mut other]) = connected();
     drop(maker);
     a.post(near, SendRequest { target: other.target, ..send(2, &[]) });
-    other.end.done(1);
-    a.done(2);
-    other.end.device.destroy_qp(reference).unwrap();
-    assert_eq!(other.end.device.open_xrc_recv(far.number), Err(Error::NoSuchQp));
-    a.post(near, SendRequest { target: other.target, ..send(3, &[]) });
-    a.failed(3, Status::RetriesExceeded);
-    assert_eq!(misuses(&fabric), []);
+    a.failed(2, Status::RetriesExceeded);
+    other.end.stays_quiet();
+    assert_eq!((other.end.device.next_event(), misuses(&fabric)), (None, vec![]));
 }
 
 #[test]
 fn a_send_to_a_rank_that_left_fails_the_connection_for_all() {
-    let (_, mut a, [near, far], [maker, mut other]) = connected();
-    other.end.device.open_xrc_recv(far.number).unwrap();
-    a.post(near, SendRequest { target: maker.target, ..send(2, &[]) });
-    a.post(near, SendRequest { target: other.target, ..send(3, &[]) });
-    drop(maker);
+    let (_, mut a, [near, far], [mut maker, other]) = connected();
+    a.post(near, SendRequest { target: other.target, ..send(2, &[]) });
+    a.post(near, SendRequest { target: maker.target, ..send(3, &[]) });
+    drop(other);
     a.failed(2, Status::RemoteInvalidRequest);
     a.failed(3, Status::Flushed);
-    assert_eq!(other.end.event(), Event::QpFatal(far.number));
+    assert_eq!(maker.end.event(), Event::QpFatal(far.number));
 }
 
 #[test]
@@ -95,11 +89,10 @@ fn a_rank_without_buffers_holds_up_its_neighbours() {
 #[test]
 fn other_jobs_and_containers_are_outside_the_domain() {
     for (job, container) in [(JOB + 1, 0), (JOB, 1)] {
-        let (fabric, mut a, [near, far], _receivers) = connected();
+        let (fabric, mut a, [near, _], _receivers) = connected();
         let end = End::simulated(&fabric, NodeId(1));
         fabric.configure(RankId(3), RankConfig { container, ..RankConfig::default() });
-        let mut outsider = Receiver::new(end, job);
-        assert_eq!(outsider.end.device.open_xrc_recv(far.number), Err(Error::NoSuchQp));
+        let outsider = Receiver::new(end, job);
         a.post(near, SendRequest { target: outsider.target, ..send(2, &[]) });
         a.failed(2, Status::RemoteInvalidRequest);
     }

@@ -31,6 +31,13 @@ static struct ibv_qp *last_qp;
 static struct ibv_cq *last_cq;
 static struct ibv_srq *last_srq;
 
+/* What becomes of a size that is advertised, but over the driver's real limit. */
+static enum { GRANTS_ALL, GRANTS_LESS, REFUSES, IS_FULL } policy;
+enum { MOST_DEPTH = 24, MOST_SGES = 1, MOST_INLINE = 40 };
+
+struct pair { struct ibv_qp qp; uint32_t max_inline; int is_opened; };
+#define PAIR(qp) ((struct pair *)(qp))
+
 /* Every object counts those made from it, and must outlive them. */
 struct header { long users; void *parents[5]; };
 #define HEADER(object) ((struct header *)(object) - 1)
@@ -58,8 +65,20 @@ static int destroy(void *object) {
 static void *refuse(int error) { errno = error; return NULL; }
 static int is_ib(struct ibv_context *context) { return context->device == devices; }
 
+/* Leaves in `size` what is granted. False if the call is to be refused. */
+static int grant(uint32_t *size, uint32_t most) {
+    errno = policy == IS_FULL ? ENOMEM : EINVAL;
+    if (policy == GRANTS_LESS && *size > most) *size = most;
+    return policy == GRANTS_ALL || (policy != IS_FULL && *size <= most);
+}
+
+static int grant_srq(struct ibv_srq_attr *size) {
+    return grant(&size->max_wr, MOST_DEPTH) && grant(&size->max_sge, MOST_SGES);
+}
+
 const char *stand_in_take_log(void) { text[used] = 0; used = 0; return text; }
 int stand_in_live(void) { return live; }
+void stand_in_set_policy(int chosen) { policy = chosen; }
 void stand_in_old_kernel(int error) { fork_status = IBV_FORK_DISABLED; fork_error = error; }
 
 void stand_in_raise_events(void) {
@@ -101,6 +120,7 @@ static struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq
     assert(attr->comp_mask == (IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
                                IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ));
     assert(attr->srq_type == IBV_SRQT_XRC && attr->pd->context == context && attr->xrcd && attr->cq);
+    if (!grant_srq(&attr->attr)) return NULL;
     LOG("xrc_srq depth=%u sges=%u\n", attr->attr.max_wr, attr->attr.max_sge);
     last_srq = MAKE(struct ibv_srq, attr->pd, attr->xrcd, attr->cq);
     last_srq->srq_context = attr->srq_context;
@@ -122,14 +142,16 @@ static struct ibv_qp *start_qp(struct ibv_qp *qp, enum ibv_qp_type type, uint32_
 static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr) {
     assert(is_ib(context) && attr->qp_type == IBV_QPT_XRC_RECV);
     assert(attr->comp_mask == IBV_QP_INIT_ATTR_XRCD && attr->xrcd);
-    return start_qp(MAKE(struct ibv_qp, attr->xrcd), IBV_QPT_XRC_RECV, 500);
+    return start_qp(MAKE(struct pair, attr->xrcd), IBV_QPT_XRC_RECV, 500);
 }
 
 static struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_attr *attr) {
     assert(attr->comp_mask == (IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE));
     assert(is_ib(context) && attr->qp_type == IBV_QPT_XRC_RECV && attr->xrcd);
     if (attr->qp_num != 500) return refuse(EINVAL);
-    return start_qp(MAKE(struct ibv_qp, attr->xrcd), IBV_QPT_XRC_RECV, 500);
+    struct pair *pair = MAKE(struct pair, attr->xrcd);
+    pair->is_opened = 1;
+    return start_qp(&pair->qp, IBV_QPT_XRC_RECV, 500);
 }
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr) {
@@ -137,10 +159,15 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr) {
     if (attr->qp_type == IBV_QPT_XRC_SEND) assert(!attr->srq && !attr->cap.max_recv_wr);
     else assert(attr->recv_cq);
     if (attr->cap.max_inline_data > (attr->qp_type == IBV_QPT_UD ? 188 : 220)) return refuse(EINVAL);
-    if (attr->cap.max_send_wr == 13) return refuse(EAGAIN);
-    attr->cap.max_inline_data += 4;
-    struct ibv_qp *qp = MAKE(struct ibv_qp, pd, attr->send_cq, attr->recv_cq, attr->srq);
+    struct ibv_qp_cap *cap = &attr->cap;
+    if (!grant(&cap->max_send_wr, MOST_DEPTH) || !grant(&cap->max_recv_wr, MOST_DEPTH) ||
+        !grant(&cap->max_send_sge, MOST_SGES) || !grant(&cap->max_recv_sge, MOST_SGES) ||
+        !grant(&cap->max_inline_data, attr->qp_type == IBV_QPT_UD ? 0 : MOST_INLINE))
+        return NULL;
+    if (policy == GRANTS_ALL) cap->max_inline_data += 4;
+    struct ibv_qp *qp = MAKE(struct pair, pd, attr->send_cq, attr->recv_cq, attr->srq);
     qp->srq = attr->srq;
+    PAIR(qp)->max_inline = cap->max_inline_data;
     return start_qp(qp, attr->qp_type, 400);
 }
 
@@ -196,6 +223,10 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_
     LOG("doorbell\n");
     for (; wr; wr = wr->next) {
         if (wr->wr_id == 666) { *bad = wr; return ENOMEM; }
+        uint32_t length = 0;
+        for (int i = 0; i < wr->num_sge; i++) length += wr->sg_list[i].length;
+        /* hfi1 and qib would take it, and read the buffer later. */
+        assert(!(wr->send_flags & IBV_SEND_INLINE) || length <= PAIR(qp)->max_inline);
         LOG("%lu srq=%u", (unsigned long)wr->wr_id, wr->qp_type.xrc.remote_srqn);
         if (wr->opcode == IBV_WR_SEND_WITH_IMM) LOG(" immediate=%u", ntohl(wr->imm_data));
         else if (wr->opcode != IBV_WR_SEND)
@@ -314,7 +345,10 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int acce
 struct ibv_cq *ibv_create_cq(struct ibv_context *context, int depth, void *user,
                              struct ibv_comp_channel *channel, int vector) {
     assert(depth > 0 && channel && !vector);
+    uint32_t entries = depth;
+    if (!grant(&entries, MOST_DEPTH)) return NULL;
     last_cq = MAKE(struct ibv_cq, OUTER(context), channel);
+    last_cq->cqe = entries;
     last_cq->cq_context = user;
     last_cq->channel = channel;
     return last_cq;
@@ -348,6 +382,7 @@ void ibv_ack_cq_events(struct ibv_cq *cq, unsigned count) {
 }
 
 struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *attr) {
+    if (!grant_srq(&attr->attr)) return NULL;
     last_srq = MAKE(struct ibv_srq, pd);
     last_srq->srq_context = attr->srq_context;
     return last_srq;
@@ -367,5 +402,9 @@ int ibv_dealloc_pd(struct ibv_pd *pd) { return destroy(pd); }
 int ibv_dereg_mr(struct ibv_mr *mr) { return destroy(mr); }
 int ibv_destroy_cq(struct ibv_cq *cq) { return destroy(cq); }
 int ibv_destroy_srq(struct ibv_srq *srq) { return destroy(srq); }
-int ibv_destroy_qp(struct ibv_qp *qp) { return destroy(qp); }
 int ibv_destroy_ah(struct ibv_ah *ah) { return destroy(ah); }
+
+int ibv_destroy_qp(struct ibv_qp *qp) {
+    assert(!PAIR(qp)->is_opened); /* libmlx5 crashes on such a handle */
+    return destroy(qp);
+}

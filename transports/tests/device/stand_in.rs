@@ -10,6 +10,14 @@ use tagwire_transports::device::*;
 
 use crate::rig::*;
 
+/// What the driver does with a size over its real limit.
+#[derive(Clone, Copy)]
+enum Policy {
+    GrantsLess = 1,
+    Refuses,
+    IsFull,
+}
+
 pub struct StandIn {
     pub verbs: Library,
     controls: libloading::Library,
@@ -44,6 +52,10 @@ impl StandIn {
     fn control<F: Copy>(&self, name: &str) -> F {
         // SAFETY: each caller names the type that the function has in `stand_in.c`.
         *unsafe { self.controls.get(name.as_bytes()) }.unwrap()
+    }
+
+    fn set_policy(&self, policy: Policy) {
+        self.control::<extern "C" fn(c_int)>("stand_in_set_policy")(policy as c_int);
     }
 
     pub fn log(&self) -> Vec<String> {
@@ -127,8 +139,35 @@ fn limits_are_read_from_the_device() {
         xrc: Ok(()),
     };
     assert_eq!((end.device.name(), end.device.limits()), ("ib0:1", &expected));
-    assert_eq!(end.ud(end.own()).max_inline, 68);
-    let send = SendQueue { depth: 13, ..end.send_queue() };
+    assert_eq!(end.ud(end.own()).max_inline, 64);
+}
+
+#[test]
+fn a_size_that_is_cut_or_refused_gives_a_smaller_queue_that_says_so() {
+    // The driver's limits are 24 requests of one piece, with 40 inline bytes and on UD none.
+    for (policy, depth, inline) in [(Policy::GrantsLess, 24, 40), (Policy::Refuses, 16, 32)] {
+        let library = StandIn::new();
+        library.set_policy(policy);
+        let mut end = library.end("ib0");
+        let size = Capacity { depth, sges: 1 };
+        assert_eq!(end.device.limits().max_inline, 0);
+        assert_eq!(end.device.create_cq(DEPTH).unwrap().1, depth);
+        assert_eq!(end.device.create_srq(DEPTH, 2).unwrap().1, size);
+        end.device.join_xrc_domain(job(6)).unwrap();
+        assert_eq!(end.device.create_xrc_srq(end.cq, DEPTH, 2).unwrap().2, size);
+        let xrc = end.device.create_qp(&QpSpec::XrcSend { send: end.send_queue() }).unwrap();
+        let pairs = [end.rc(end.own()), end.ud(end.own()), xrc];
+        let expected = [(size, size, inline), (size, size, 0), (size, Capacity::default(), inline)];
+        assert_eq!(pairs.map(|pair| (pair.send, pair.recv, pair.max_inline)), expected);
+    }
+}
+
+#[test]
+fn a_full_adapter_is_reported_as_that() {
+    let library = StandIn::new();
+    let mut end = library.end("ib0");
+    library.set_policy(Policy::IsFull);
+    let send = SendQueue { depth: 2, ..end.send_queue() };
     let refused = end.device.create_qp(&QpSpec::Ud { send, recv: end.own(), qkey: KEY });
     assert_eq!(refused, Err(Error::Exhausted("queue pair")));
 }
@@ -172,18 +211,16 @@ fn the_sending_end_of_xrc_names_a_remote_queue_in_every_request() {
 }
 
 #[test]
-fn the_receiving_end_of_xrc_is_made_in_the_domain_and_opened_by_number() {
+fn the_receiving_end_of_xrc_is_made_in_the_domain() {
     let library = StandIn::new();
     let mut end = library.end("ib0");
     assert!(matches!(end.device.create_xrc_srq(end.cq, 100, 2), Err(Error::Invalid(_))));
     let domain = end.device.join_xrc_domain(job(2)).unwrap();
-    let (srq, number) = end.device.create_xrc_srq(end.cq, 100, 2).unwrap();
+    let (srq, number, _) = end.device.create_xrc_srq(end.cq, 100, 2).unwrap();
     end.srq_recv(srq, 6, 0, 64);
     let qp = end.device.create_qp(&QpSpec::XrcRecv { access: Access::REMOTE_READ }).unwrap();
     end.device.connect(qp.qp, &connection()).unwrap();
     assert_eq!((number, qp.number), (SrqNum(77), QpNum(500)));
-    assert_ne!(end.device.open_xrc_recv(qp.number).unwrap(), qp.qp);
-    assert_eq!(end.device.open_xrc_recv(QpNum(501)), Err(Error::NoSuchQp));
     assert!(end.try_recv(qp, &[RecvRequest { id: 0, sges: &[] }]).is_err());
     let expected = [
         &format!("xrcd inode={} links=0", domain.0),
@@ -237,7 +274,7 @@ fn rights_statuses_and_events_keep_their_meaning() {
     let rights = ["mr 5", "mr 5 local-write", "mr 5 local-write remote-write", "mr 5 remote-read"];
     assert_eq!(library.log(), rights);
 
-    let cq = end.device.create_cq(8).unwrap();
+    let (cq, _) = end.device.create_cq(8).unwrap();
     let mut all = [Completion::default(); 12];
     assert_eq!(end.device.poll(cq, &mut all), Ok(12));
     let local = [LocalLength, LocalOperation, LocalProtection, Flushed];

@@ -82,6 +82,7 @@ fn run(carriers: Carriers, seed: u64) -> (u64, u64) {
         job.ranks[fetch.owner].rdma.retract(link, fetch.handle);
     }
     job.run_for(Duration::from_millis(100));
+    assert_eq!(job.fabric.counters().xrc.refused, 0, "a far end went while it was in use");
     (0..ranks).for_each(|rank| audit(&job, rank, carriers, cap));
     let evictions = (0..ranks).map(|rank| job.cache(rank).evictions).sum();
     (evictions, (0..ranks).map(|rank| job.counts(rank).read_fetches).sum())
@@ -90,11 +91,12 @@ fn run(carriers: Carriers, seed: u64) -> (u64, u64) {
 /// Checks the transport's books against the fabric's, once all is quiet.
 fn audit(job: &Job, rank: usize, carriers: Carriers, cap: u32) {
     let (cache, usage) = (job.cache(rank), job.fabric.usage(job.ranks[rank].id));
-    // On XRC: a reference for each rank of the node, a send queue pair, and one that it replaces.
-    let each = if carriers.contains(Xrc) { PER_NODE as u64 + 2 } else { 2 };
+    // On XRC: a far end for each rank of the node, a send queue pair, and those that it replaces.
+    // A seat may also have none, if neighbours own the far ends.
+    let (least, each) = if carriers.contains(Xrc) { (0, 2 * PER_NODE as u64 + 1) } else { (1, 2) };
     assert!(cache.peak_connections <= cap && usage.reliable_qps.peak <= each * u64::from(cap));
     let connections = u64::from(cache.connections);
-    assert!((connections..=each * connections).contains(&usage.reliable_qps.live));
+    assert!((least * connections..=each * connections).contains(&usage.reliable_qps.live));
     assert_eq!(
         (cache.queue_pairs.into(), cache.peak_queue_pairs.into()),
         (usage.qps.live, usage.qps.peak)
@@ -150,6 +152,23 @@ fn a_stream_that_never_pauses_does_not_keep_the_only_seat() {
         job.queue_all_to_all(u32::MAX);
         job.run_until(|job| (0..16).all(|n| n / 4 == n % 4 || job.received(n / 4, n % 4) > 100));
         assert!((0..4).all(|rank| job.cache(rank).peak_connections == 1));
+    }
+}
+
+#[test]
+fn ranks_that_share_a_far_end_all_get_their_turns_and_leak_nothing() {
+    for seed in 0..8 {
+        let setup = Setup::only(Xrc).with(|setup| setup.config.max_connections = 1);
+        let mut job = Job::new(seed, &[3, 2, 2], &setup);
+        job.fabric.set_faults(bad_network(0.02 * (seed % 2) as f64));
+        job.sizes = vec![8];
+        job.queue_all_to_all(u32::MAX);
+        job.run_until(|job| (0..49).all(|n| n / 7 == n % 7 || job.received(n / 7, n % 7) > 100));
+        for rank in 0..7 {
+            let usage = job.fabric.usage(job.ranks[rank].id);
+            assert!(usage.reliable_qps.peak <= 2 * 3 + 1 && usage.lost_buffers == 0, "{usage:?}");
+        }
+        assert_eq!(job.fabric.counters().xrc.refused, 0, "a far end went while it was in use");
     }
 }
 

@@ -58,7 +58,7 @@ impl Transfer {
     }
 
     #[track_caller]
-    fn run(&mut self, job: &mut Job) -> bool {
+    pub fn run(&mut self, job: &mut Job) -> bool {
         self.run_part(job, self.source.len())
     }
 }

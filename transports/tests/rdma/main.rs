@@ -6,6 +6,7 @@ mod connections;
 mod endings;
 mod fetching;
 mod frames;
+mod grants;
 #[path = "../guest/mod.rs"]
 pub mod guest;
 mod hybrid;

@@ -1,10 +1,13 @@
 //! What is particular to XRC: queue pairs shared by a node's ranks.
 
+use std::time::Duration;
+
 use tagwire_transports::Fault;
 use tagwire_transports::device::QpNum;
 use tagwire_transports::device::sim::NodeConfig;
 use tagwire_transports::rdma::Carrier::Xrc;
 
+use crate::fetching::Transfer;
 use crate::job::*;
 
 #[test]
@@ -60,12 +63,45 @@ fn a_rank_that_leaves_or_dies_mid_stream_costs_its_neighbours_nothing() {
 }
 
 #[test]
-fn a_receive_queue_pair_whose_only_holder_died_is_replaced() {
+fn a_far_end_whose_owner_died_is_replaced() {
     let mut job = Job::new(1, &[1, 2], &Setup::only(Xrc));
     job.exchange(0, 1, 1);
     job.kill(1);
     job.exchange(0, 2, 100);
     assert!(matches!(job.await_loss(0, 1), Fault::Other(_)));
+}
+
+#[test]
+fn an_owner_that_closes_costs_its_neighbour_no_timeout() {
+    let mut job = Job::new(1, &[1, 2], &Setup::only(Xrc));
+    job.exchange(0, 1, 1);
+    job.exchange(0, 2, 1);
+    job.close(1);
+    let start = job.fabric.now();
+    job.exchange(0, 2, 1000);
+    assert!(job.fabric.now() - start < Duration::from_millis(50));
+    assert!(job.counts(0).xrc_frames > 1000 && !job.ranks[0].log.lost.contains_key(&2));
+}
+
+#[test]
+fn an_owner_that_evicts_waits_for_a_read_from_its_neighbour() {
+    // Rank 1 reads from rank 0, through a far end that rank 2 owns and gives up for rank 3.
+    let setup = Setup::only(Xrc).with(|setup| setup.config.max_connections = 1);
+    let mut job = Job::empty(1);
+    let nodes = [(); 3].map(|()| job.fabric.add_node(NodeConfig::default()));
+    [0, 1, 0, 2].into_iter().for_each(|node| job.add(nodes[node], &setup).unwrap());
+    job.exchange(1, 2, 1);
+    job.exchange(1, 0, 1);
+    let mut transfer = Transfer::new(1, 16 * MIB);
+    let handle = transfer.expose(&mut job);
+    assert!(transfer.start(&mut job, handle, 16 * MIB, 0));
+    job.queue(2, 3, 1);
+    job.run_until(|job| job.cache(2).evictions == 1);
+    assert!(job.ranks[1].log.fetched.is_empty());
+    assert!(transfer.wait(&mut job, 16 * MIB, 0));
+    job.drain();
+    job.exchange(1, 0, 100);
+    assert_eq!(job.fabric.counters().xrc.refused, 0);
 }
 
 #[test]

@@ -21,6 +21,39 @@ pub struct NodeConfig {
     pub limits: Limits,
     /// How many queue pairs it really grants to its ranks together, if fewer than it advertises.
     pub granted_qps: u32,
+    /// The most that it really grants a queue.
+    pub grants: Grants,
+}
+
+/// The sizes to which an adapter cuts what is asked for. The default cuts nothing.
+#[derive(Clone, Copy, Debug)]
+pub struct Grants {
+    /// The bytes in an inline request.
+    pub inline: u32,
+    /// The depth of a send queue.
+    pub send_depth: u32,
+    /// The depth of a queue pair's own receive queue.
+    pub recv_depth: u32,
+    /// The depth of a shared receive queue.
+    pub srq_depth: u32,
+    /// The depth of a completion queue.
+    pub cq_depth: u32,
+    /// The pieces in any request.
+    pub sges: u32,
+}
+
+impl Default for Grants {
+    fn default() -> Self {
+        let all = u32::MAX;
+        Self {
+            inline: all,
+            send_depth: all,
+            recv_depth: all,
+            srq_depth: all,
+            cq_depth: all,
+            sges: all,
+        }
+    }
 }
 
 impl NodeConfig {
@@ -48,7 +81,12 @@ impl Default for NodeConfig {
             megabits: 100_000,
             xrc: Ok(()),
         };
-        Self { link: LinkLayer::InfiniBand, limits, granted_qps: u32::MAX }
+        Self {
+            link: LinkLayer::InfiniBand,
+            limits,
+            granted_qps: u32::MAX,
+            grants: Grants::default(),
+        }
     }
 }
 

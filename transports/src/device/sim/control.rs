@@ -2,15 +2,15 @@
 
 use std::collections::VecDeque;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
-use super::RankId;
 use super::qp::{Kind, Link, Phase, QpAt, QpState, Receiver};
 use super::queues::{CompletionQueue, Frees, ReceiveQueue, Sender, SharedQueue};
 use super::reliable::PSN_MASK;
 use super::world::{Rank, World};
+use super::{NodeConfig, RankId};
 use crate::device::{
-    Connection, Cq, Error, Event, Limits, QKey, Qp, QpNum, QpSpec, QueuePair, RecvQueue, Result,
+    Capacity, Connection, Cq, Error, Event, Limits, QKey, Qp, QpSpec, QueuePair, RecvQueue, Result,
     SendQueue, Srq, SrqNum, XrcDomain,
 };
 
@@ -23,8 +23,12 @@ fn check_size(depth: u32, max_depth: u32, sges: u32, max_sges: u32) -> Result<()
     require(sges <= max_sges, "a queue's number of pieces is past the limit")
 }
 
+fn config(world: &World, rank: RankId) -> &NodeConfig {
+    &world.nodes[world.ranks[rank].node].config
+}
+
 fn limits(world: &World, rank: RankId) -> &Limits {
-    &world.nodes[world.ranks[rank].node].config.limits
+    &config(world, rank).limits
 }
 
 fn domain(world: &World, rank: RankId) -> Result<XrcDomain> {
@@ -32,11 +36,11 @@ fn domain(world: &World, rank: RankId) -> Result<XrcDomain> {
     world.ranks[rank].domain.ok_or(Error::Invalid("the device has joined no XRC domain"))
 }
 
-pub(super) fn create_cq(world: &mut World, rank: RankId, depth: u32) -> Result<Cq> {
+pub(super) fn create_cq(world: &mut World, rank: RankId, depth: u32) -> Result<(Cq, u32)> {
     check_size(depth, limits(world, rank).max_cq_depth, 0, 0)?;
-    let entries = VecDeque::new();
+    let (entries, depth) = (VecDeque::new(), depth.min(config(world, rank).grants.cq_depth));
     let queue = CompletionQueue { entries, depth, users: 0, overrun: false, armed: false };
-    world.ranks[rank].cqs.insert(queue).map(Cq)
+    Ok((Cq(world.ranks[rank].cqs.insert(queue)?), depth))
 }
 
 pub(super) fn destroy_cq(rank: &mut Rank, cq: Cq) -> Result<()> {
@@ -47,11 +51,17 @@ pub(super) fn destroy_cq(rank: &mut Rank, cq: Cq) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn create_srq(world: &mut World, rank: RankId, depth: u32, sges: u32) -> Result<Srq> {
-    let limits = limits(world, rank);
+pub(super) fn create_srq(
+    world: &mut World,
+    rank: RankId,
+    depth: u32,
+    sges: u32,
+) -> Result<(Srq, Capacity)> {
+    let NodeConfig { limits, grants, .. } = config(world, rank);
     check_size(depth, limits.max_srq_depth, sges, limits.max_srq_sges)?;
+    let (depth, sges) = (depth.min(grants.srq_depth), sges.min(grants.sges));
     let shared = SharedQueue { queue: ReceiveQueue::new(depth, sges), users: 0, xrc: None };
-    world.ranks[rank].srqs.insert(shared).map(Srq)
+    Ok((Srq(world.ranks[rank].srqs.insert(shared)?), Capacity { depth, sges }))
 }
 
 pub(super) fn join_xrc_domain(world: &mut World, rank: RankId, job: u64) -> Result<XrcDomain> {
@@ -68,17 +78,17 @@ pub(super) fn create_xrc_srq(
     cq: Cq,
     depth: u32,
     sges: u32,
-) -> Result<(Srq, SrqNum)> {
+) -> Result<(Srq, SrqNum, Capacity)> {
     domain(world, rank)?;
     world.ranks[rank].cq(cq)?;
-    let srq = create_srq(world, rank, depth, sges)?;
+    let (srq, granted) = create_srq(world, rank, depth, sges)?;
     let rank = &mut world.ranks[rank];
     let node = &mut world.nodes[rank.node];
     let number = node.next_srq_number();
     node.add_xrc_srq(rank.id, srq);
     rank.srq(srq)?.xrc = Some((cq, number));
     rank.cq(cq)?.users += 1;
-    Ok((srq, number))
+    Ok((srq, number, granted))
 }
 
 pub(super) fn destroy_srq(world: &mut World, rank: RankId, srq: Srq) -> Result<()> {
@@ -91,14 +101,21 @@ pub(super) fn destroy_srq(world: &mut World, rank: RankId, srq: Srq) -> Result<(
     Ok(())
 }
 
-fn sender(rank: &mut Rank, limits: &Limits, spec: SendQueue) -> Result<Sender> {
+fn sender(rank: &mut Rank, config: &NodeConfig, spec: SendQueue) -> Result<Sender> {
+    let NodeConfig { limits, grants, .. } = config;
     rank.cq(spec.cq)?;
     check_size(spec.depth, limits.max_qp_depth, spec.sges, limits.max_sges)?;
     require(spec.inline <= limits.max_inline, "the inline size is past the limit")?;
-    Ok(Sender::new(spec))
+    Ok(Sender::new(SendQueue {
+        depth: spec.depth.min(grants.send_depth),
+        sges: spec.sges.min(grants.sges),
+        inline: spec.inline.min(grants.inline),
+        ..spec
+    }))
 }
 
-fn receiver(rank: &mut Rank, limits: &Limits, spec: RecvQueue) -> Result<Receiver> {
+fn receiver(rank: &mut Rank, config: &NodeConfig, spec: RecvQueue) -> Result<Receiver> {
+    let NodeConfig { limits, grants, .. } = config;
     match spec {
         RecvQueue::Shared { cq, srq } => {
             rank.cq(cq)?;
@@ -108,7 +125,10 @@ fn receiver(rank: &mut Rank, limits: &Limits, spec: RecvQueue) -> Result<Receive
         RecvQueue::Own { cq, depth, sges } => {
             rank.cq(cq)?;
             check_size(depth, limits.max_qp_depth, sges, limits.max_sges)?;
-            Ok(Receiver::Own(cq, ReceiveQueue::new(depth, sges)))
+            Ok(Receiver::Own(
+                cq,
+                ReceiveQueue::new(depth.min(grants.recv_depth), sges.min(grants.sges)),
+            ))
         }
     }
 }
@@ -121,7 +141,7 @@ fn cqs_of(qp: &QpState) -> SmallVec<[Cq; 2]> {
     qp.sender.iter().map(|sender| sender.spec.cq).chain(receives).collect()
 }
 
-/// Counts one reference to a queue pair in or out of all that it uses.
+/// Counts a queue pair in or out of all that it uses.
 fn count_use(rank: &mut Rank, qp: &QpState, change: i32) -> Result<()> {
     for cq in cqs_of(qp) {
         let users = &mut rank.cq(cq)?.users;
@@ -153,9 +173,9 @@ pub(super) fn create_qp(world: &mut World, rank: RankId, spec: &QpSpec) -> Resul
         kind,
         phase: if kind.is_reliable() { Phase::Unconnected } else { Phase::Ready },
         epoch: world.net.new_epoch(),
-        holders: smallvec![rank.id],
-        sender: send.map(|spec| sender(rank, limits, spec)).transpose()?,
-        receiver: recv.map_or(Ok(Receiver::None), |spec| receiver(rank, limits, spec))?,
+        owner: rank.id,
+        sender: send.map(|spec| sender(rank, &node.config, spec)).transpose()?,
+        receiver: recv.map_or(Ok(Receiver::None), |spec| receiver(rank, &node.config, spec))?,
         link: None,
     };
     if node.qps.len() >= limits.max_qps.min(node.config.granted_qps) as usize
@@ -167,21 +187,15 @@ pub(super) fn create_qp(world: &mut World, rank: RankId, spec: &QpSpec) -> Resul
     let at = QpAt { node: node.id, index: node.qps.vacant_key() as u32 };
     let qp = Qp(rank.qps.insert(at)?);
     count_use(rank, &state, 1)?;
+    let (send, max_inline) = state.sender.as_ref().map_or_else(Default::default, |sender| {
+        (Capacity { depth: sender.spec.depth, sges: sender.spec.sges }, sender.spec.inline)
+    });
+    let recv = match &state.receiver {
+        Receiver::Own(_, queue) => Capacity { depth: queue.depth, sges: queue.sges },
+        Receiver::None | Receiver::Shared(..) => Capacity::default(),
+    };
     node.qps.insert(state);
-    Ok(QueuePair { qp, number: at.number(), max_inline: send.map_or(0, |send| send.inline) })
-}
-
-pub(super) fn open_xrc_recv(world: &mut World, rank: RankId, number: QpNum) -> Result<Qp> {
-    let ours = domain(world, rank)?;
-    let rank = &mut world.ranks[rank];
-    let at = world.nodes[rank.node].find(number).ok_or(Error::NoSuchQp)?;
-    let state = &mut world.nodes[at];
-    if !matches!(state.kind, Kind::XrcRecv(_, domain) if domain == ours) {
-        return Err(Error::NoSuchQp);
-    }
-    let qp = Qp(rank.qps.insert(at)?);
-    state.holders.push(rank.id);
-    count_use(rank, state, 1).map(|()| qp)
+    Ok(QueuePair { qp, number: at.number(), send, recv, max_inline })
 }
 
 pub(super) fn connect(world: &mut World, rank: RankId, qp: Qp, to: &Connection) -> Result<()> {
@@ -259,16 +273,9 @@ pub(super) fn destroy_qp(world: &mut World, rank: RankId, qp: Qp) -> Result<()> 
     let (rank, state) = (&mut world.ranks[rank], &mut world.nodes[at]);
     rank.qps.remove(qp.0);
     count_use(rank, state, -1)?;
-    if let Some(position) = state.holders.iter().position(|&holder| holder == rank.id) {
-        state.holders.remove(position);
-    }
-    if !state.holders.contains(&rank.id) {
-        let own = [Event::LastWqe(at.number()), Event::QpFatal(at.number())];
-        rank.events.retain(|event| !own.contains(event));
-    }
-    if state.holders.is_empty() {
-        world.nodes[at.node].qps.remove(at.index as usize);
-    }
+    let own = [Event::LastWqe(at.number()), Event::QpFatal(at.number())];
+    rank.events.retain(|event| !own.contains(event));
+    world.nodes[at.node].qps.remove(at.index as usize);
     Ok(())
 }
 
@@ -277,11 +284,7 @@ pub(super) fn close(world: &mut World, id: RankId) {
     let rank = &mut world.ranks[id];
     let node = &mut world.nodes[rank.node];
     for (_, at) in rank.qps.iter() {
-        let Some(state) = node.qps.get_mut(at.index as usize) else { continue };
-        state.holders.retain(|holder| *holder != id);
-        if state.holders.is_empty() {
-            node.qps.remove(at.index as usize);
-        }
+        node.qps.remove(at.index as usize);
     }
     for (_, number) in rank.srqs.iter().filter_map(|(_, shared)| shared.xrc) {
         node.remove_xrc_srq(number);

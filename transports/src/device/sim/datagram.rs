@@ -29,7 +29,7 @@ pub struct Datagram {
 }
 
 pub(super) fn transmit(world: &mut World, at: QpAt) {
-    let owner = world.nodes[at].owner();
+    let owner = world.nodes[at].owner;
     let outcome = launch(world, at).map_err(|(misuse, status)| {
         world.violation(owner, misuse);
         status
@@ -40,7 +40,7 @@ pub(super) fn transmit(world: &mut World, at: QpAt) {
 fn launch(world: &mut World, at: QpAt) -> Result<(), (Misuse, Status)> {
     let mtu = world.nodes[at.node].config.limits.mtu;
     let qp = &mut world.nodes[at];
-    let rank = &world.ranks[qp.owner()];
+    let rank = &world.ranks[qp.owner];
     let work = &qp.sender().work[0];
     let Target::Datagram { ah, qp: to_qp, qkey } = work.target else {
         unreachable!("posting checks the target")

@@ -100,7 +100,7 @@ impl Device for SimDevice {
         self.call(|world, rank| world.ranks[rank].memory.deregister(mr))
     }
 
-    fn create_cq(&mut self, depth: u32) -> Result<Cq> {
+    fn create_cq(&mut self, depth: u32) -> Result<(Cq, u32)> {
         self.call(|world, rank| control::create_cq(world, rank, depth))
     }
 
@@ -108,7 +108,7 @@ impl Device for SimDevice {
         self.call(|world, rank| control::destroy_cq(&mut world.ranks[rank], cq))
     }
 
-    fn create_srq(&mut self, depth: u32, sges: u32) -> Result<Srq> {
+    fn create_srq(&mut self, depth: u32, sges: u32) -> Result<(Srq, Capacity)> {
         self.call(|world, rank| control::create_srq(world, rank, depth, sges))
     }
 
@@ -116,7 +116,7 @@ impl Device for SimDevice {
         self.call(|world, rank| control::join_xrc_domain(world, rank, job))
     }
 
-    fn create_xrc_srq(&mut self, cq: Cq, depth: u32, sges: u32) -> Result<(Srq, SrqNum)> {
+    fn create_xrc_srq(&mut self, cq: Cq, depth: u32, sges: u32) -> Result<(Srq, SrqNum, Capacity)> {
         self.call(|world, rank| control::create_xrc_srq(world, rank, cq, depth, sges))
     }
 
@@ -126,10 +126,6 @@ impl Device for SimDevice {
 
     fn create_qp(&mut self, spec: &QpSpec) -> Result<QueuePair> {
         self.call(|world, rank| control::create_qp(world, rank, spec))
-    }
-
-    fn open_xrc_recv(&mut self, number: QpNum) -> Result<Qp> {
-        self.call(|world, rank| control::open_xrc_recv(world, rank, number))
     }
 
     fn connect(&mut self, qp: Qp, to: &Connection) -> Result<()> {

@@ -39,7 +39,7 @@ mod world;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-pub use config::{Faults, NodeConfig, NodeId, RankConfig, RankId};
+pub use config::{Faults, Grants, NodeConfig, NodeId, RankConfig, RankId};
 pub use datagram::Datagram;
 pub use device::SimDevice;
 pub use record::{Counters, Gauge, Misuse, Registration, Traffic, Usage, Violation};
@@ -198,7 +198,7 @@ impl Fabric {
         self.world().ranks[rank].usage()
     }
 
-    /// The queue pairs on a node, where a shared one counts once.
+    /// The queue pairs of all ranks on a node.
     pub fn node_qps(&self, node: NodeId) -> usize {
         self.world().nodes[node].qps.len()
     }

@@ -26,7 +26,7 @@ fn check_send(world: &World, at: QpAt, request: &SendRequest<'_>) -> Result<(), 
             "an inline request is longer than was granted"
         }
         (Kind::Ud(_), Target::Datagram { ah, .. })
-            if world.ranks[qp.owner()].ahs.get(ah.0).is_none() =>
+            if world.ranks[qp.owner].ahs.get(ah.0).is_none() =>
         {
             "no such address handle"
         }

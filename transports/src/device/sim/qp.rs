@@ -1,7 +1,5 @@
 //! A queue pair's state, and what all kinds do alike: end a send, take a receive, fail and flush.
 
-use smallvec::SmallVec;
-
 use super::memory::total_len;
 use super::network::{Task, nanos};
 use super::queues::{Buffer, Frees, Payload, ReceiveQueue, Route, Sender, completion};
@@ -93,18 +91,13 @@ pub(super) struct QpState {
     pub kind: Kind,
     pub phase: Phase,
     pub epoch: Epoch,
-    /// One entry for each reference. Only an XRC receive queue pair has several.
-    pub holders: SmallVec<[RankId; 2]>,
+    pub owner: RankId,
     pub sender: Option<Sender>,
     pub receiver: Receiver,
     pub link: Option<Link>,
 }
 
 impl QpState {
-    pub fn owner(&self) -> RankId {
-        self.holders[0]
-    }
-
     pub fn sender(&mut self) -> &mut Sender {
         self.sender.as_mut().expect("only a queue pair with a send queue has work")
     }
@@ -117,7 +110,7 @@ impl QpState {
 /// Ends the oldest request of a send queue. A failure fails the queue pair.
 pub(super) fn finish_send(world: &mut World, at: QpAt, outcome: Result<(), Status>) {
     let qp = &mut world.nodes[at];
-    let (owner, sender) = (qp.owner(), qp.sender());
+    let (owner, sender) = (qp.owner, qp.sender());
     let work = sender.work.pop_front().expect("a request ends once");
     sender.unsignalled += 1;
     if work.signalled || outcome.is_err() {
@@ -147,7 +140,7 @@ pub(super) fn take_shared(world: &mut World, rank: RankId, cq: Cq, srq: Srq) -> 
 
 pub(super) fn take_buffer(world: &mut World, at: QpAt) -> Option<Taken> {
     let qp = &mut world.nodes[at];
-    let rank = qp.owner();
+    let rank = qp.owner;
     match qp.receiver {
         Receiver::None => None,
         Receiver::Shared(cq, srq) => take_shared(world, rank, cq, srq),
@@ -207,9 +200,7 @@ pub(super) fn fail(world: &mut World, at: QpAt) {
 }
 
 pub(super) fn fail_with_event(world: &mut World, at: QpAt) {
-    for &rank in &world.nodes[at].holders {
-        world.ranks[rank].raise(Event::QpFatal(at.number()), &mut world.record);
-    }
+    world.ranks[world.nodes[at].owner].raise(Event::QpFatal(at.number()), &mut world.record);
     fail(world, at);
 }
 
@@ -226,7 +217,7 @@ pub(super) fn flush(world: &mut World, at: QpAt) {
     let first = std::mem::replace(&mut qp.phase, Phase::Failed) == Phase::Failing;
     match qp.receiver {
         Receiver::Shared(..) if first => {
-            world.ranks[qp.owner()].raise(Event::LastWqe(at.number()), &mut world.record);
+            world.ranks[qp.owner].raise(Event::LastWqe(at.number()), &mut world.record);
         }
         Receiver::Own(..) => {
             while let Some(Taken { rank, cq, frees, buffer }) = take_buffer(world, at) {

@@ -50,8 +50,8 @@ pub(super) struct Buffer {
 pub(super) struct ReceiveQueue {
     pub posted: VecDeque<Buffer>,
     pub free: u32,
-    depth: u32,
-    sges: u32,
+    pub depth: u32,
+    pub sges: u32,
 }
 
 impl ReceiveQueue {

@@ -63,7 +63,7 @@ impl Gauge {
 /// What one rank holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
-    /// Queue pairs of all kinds, and references to shared ones.
+    /// Queue pairs of all kinds.
     pub qps: Gauge,
     /// Those of them that are for RC or XRC.
     pub reliable_qps: Gauge,

@@ -136,7 +136,7 @@ fn traffic(world: &mut World, at: QpAt) -> &mut Traffic {
 fn exchange(world: &mut World, at: QpAt) -> Result<Result<(), Status>, Setback> {
     let &mut Work { len, stage, .. } = current(world, at);
     if len > world.nodes[at.node].config.limits.max_message.into() {
-        world.violation(world.nodes[at].owner(), Misuse::TooLong);
+        world.violation(world.nodes[at].owner, Misuse::TooLong);
         return Ok(Err(Status::LocalLength));
     }
     let count = packets(len, world.nodes[at].link().to.mtu);
@@ -212,14 +212,14 @@ fn destination(world: &World, far: QpAt, target: Target) -> Option<Destination> 
             let (cq, _) = owner.srqs.get(srq.0)?.xrc?;
             (owner.domain == Some(domain)).then_some(Destination { rank, xrc: Some((cq, srq)) })
         }
-        _ => Some(Destination { rank: world.nodes[far].owner(), xrc: None }),
+        _ => Some(Destination { rank: world.nodes[far].owner, xrc: None }),
     }
 }
 
 /// The far end refuses a request, which fails it too.
 fn refuse(world: &mut World, at: QpAt, far: QpAt, misuse: Option<Misuse>) -> Status {
     if let Some(misuse) = misuse {
-        world.violation(world.nodes[at].owner(), misuse);
+        world.violation(world.nodes[at].owner, misuse);
     }
     qp::fail_with_event(world, far);
     match misuse {
@@ -266,7 +266,7 @@ fn serve(world: &mut World, at: QpAt, far: QpAt) -> Result<Result<(), Status>, S
         return Ok(Ok(()));
     }
     let qp = &mut world.nodes[at];
-    let (owner, position) = (qp.owner(), qp.link().answered);
+    let (owner, position) = (qp.owner, qp.link().answered);
     let payload = &qp.sender().work[position].payload;
     let Ok((data, pages)) = payload.read(&world.ranks[owner].memory, &mut world.net) else {
         world.violation(owner, Misuse::LocalProtection);
@@ -329,7 +329,7 @@ fn write(
 /// Moves the data of the oldest request, a read, if its source has lasted until now.
 fn finish_read(world: &mut World, at: QpAt, remote: Remote) -> Result<(), Status> {
     let qp = &mut world.nodes[at];
-    let (owner, work) = (qp.owner(), &qp.sender().work[0]);
+    let (owner, work) = (qp.owner, &qp.sender().work[0]);
     let Payload::Pieces(sges) = &work.payload else { unreachable!("a read is never inline") };
     let (sges, target, piece) = (sges.clone(), work.target, remote_piece(remote, work.len as u32));
     let far = far_end(world, at).ok_or(Status::RetriesExceeded)?;

@@ -1,5 +1,5 @@
-//! Everything that a fabric holds. A node owns queue pairs; a rank owns all else, and references
-//! to queue pairs. The modules beside this one act on it, one for each thing that an adapter does.
+//! Everything that a fabric holds. A node keeps the queue pairs of its ranks, and a rank all
+//! else. The modules beside this one act on it, one for each thing that an adapter does.
 
 use std::collections::VecDeque;
 use std::net::Ipv4Addr;

@@ -127,7 +127,6 @@ impl Context {
         create_srq_ex: fn(*mut ibv_context, *mut ibv_srq_init_attr_ex) -> *mut ibv_srq;
         get_srq_num: fn(*mut ibv_srq, *mut u32) -> c_int;
         create_qp_ex: fn(*mut ibv_context, *mut ibv_qp_init_attr_ex) -> *mut ibv_qp;
-        open_qp: fn(*mut ibv_context, *mut ibv_qp_open_attr) -> *mut ibv_qp;
     }
 
     pub fn query_device(&self) -> Result<ibv_device_attr> {

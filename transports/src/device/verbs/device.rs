@@ -14,9 +14,9 @@ use super::groups::{Manager, Membership};
 use super::object::{Objects, Owned, RESOLVE_TRIES, page_bytes, queue_bytes, refusal, resolving};
 use super::port::Port;
 use super::post::{FastPath, invalid};
-use super::qp::{self, Transitions};
+use super::qp::{self, Granted, Transitions};
 use super::retries::Retries;
-use super::{domain, srq, sys::*};
+use super::{domain, sizes, srq, sys::*};
 use crate::device::*;
 
 /// A port opened by [`open`](super::open).
@@ -100,24 +100,20 @@ impl VerbsDevice {
         Ok(Ah(self.ahs.insert(ah)))
     }
 
-    /// The only way to learn the inline size is to ask for less until queue pairs are granted.
+    /// No query tells the inline size. Knowing it saves later queue pairs from being refused.
     fn probe_inline(&mut self) -> Result<u32> {
-        let cq = self.create_cq(2)?;
-        let sges = self.limits.max_sges.min(2);
-        let mut trial = |inline| {
-            let send = SendQueue { cq, depth: 1, sges, inline };
-            let recv = RecvQueue::Own { cq, depth: 1, sges: 1 };
-            let rc = QpSpec::Rc { send, recv, access: Access::NONE };
-            for spec in [rc, QpSpec::Ud { send, recv, qkey: QKey::new(0) }] {
-                let made = self.create_qp(&spec)?;
-                self.destroy_qp(made.qp)?;
-            }
-            Ok(inline)
-        };
-        let granted =
-            [512, 256, 192, 128, 96, 64, 32].into_iter().find_map(|size| trial(size).ok());
-        let granted = granted.map_or_else(|| trial(0), Ok::<_, Error>)?;
-        self.destroy_cq(cq).map(|()| granted)
+        let (cq, _) = self.create_cq(2)?;
+        let (sges, inline) = (self.limits.max_sges.min(2), sizes::INLINE_SIZES[0]);
+        let send = SendQueue { cq, depth: 1, sges, inline };
+        let recv = RecvQueue::Own { cq, depth: 1, sges: 1 };
+        let rc = QpSpec::Rc { send, recv, access: Access::NONE };
+        let mut least = inline;
+        for spec in [rc, QpSpec::Ud { send, recv, qkey: QKey::new(0) }] {
+            let made = self.create_qp(&spec)?;
+            least = least.min(made.max_inline);
+            self.destroy_qp(made.qp)?;
+        }
+        self.destroy_cq(cq).map(|()| least)
     }
 
     fn xrc_domain(&self) -> Result<&Owned<ibv_xrcd>> {
@@ -128,20 +124,20 @@ impl VerbsDevice {
 
     fn srq_spec(&self, depth: u32, sges: u32) -> srq::Spec<'_> {
         let tag = user_context(self.srqs.next_handle());
-        srq::Spec { context: &self.context, pd: &self.pd, tag, depth, sges }
+        srq::Spec { context: &self.context, pd: &self.pd, tag, size: Capacity { depth, sges } }
     }
 
     fn transitions<'a>(&'a self, qp: &'a Owned<ibv_qp>) -> Transitions<'a> {
         Transitions { context: &self.context, port: &self.port, qp }
     }
 
-    /// Makes a queue pair that has a send queue, and returns it with its inline size.
+    /// Makes a queue pair that has a send queue.
     fn create_sender(
         &self,
         qp_type: ibv_qp_type,
         send: SendQueue,
         recv: Option<RecvQueue>,
-    ) -> Result<(Owned<ibv_qp>, u32)> {
+    ) -> Result<(Owned<ibv_qp>, Granted)> {
         let send_cq = self.cqs.get(send.cq.0)?.as_ptr();
         let mut attributes = ibv_qp_init_attr { qp_type, send_cq, ..Default::default() };
         let cap = &mut attributes.cap;
@@ -159,8 +155,7 @@ impl VerbsDevice {
             None => {}
         }
         // SAFETY: see the module's description.
-        let qp = unsafe { qp::create(&self.context, &self.pd, &mut attributes) }?;
-        Ok((qp, attributes.cap.max_inline_data))
+        unsafe { qp::create(&self.context, &self.pd, attributes) }
     }
 }
 
@@ -212,28 +207,33 @@ impl Device for VerbsDevice {
         self.mrs.destroy(mr.0, "ibv_dereg_mr")
     }
 
-    fn create_cq(&mut self, depth: u32) -> Result<Cq> {
+    fn create_cq(&mut self, depth: u32) -> Result<(Cq, u32)> {
         let (verbs, tag) = (self.context.verbs, user_context(self.cqs.next_handle()));
-        let (entries, channel) = (depth.try_into().unwrap_or(i32::MAX), self.channel.as_ptr());
-        // SAFETY: see the module's description.
-        let cq = unsafe {
-            let cq = verbs.ibv_create_cq(self.context.as_ptr(), entries, tag, channel, 0);
-            Owned::new(cq, verbs.ibv_destroy_cq)
-        }
-        .map_err(|errno| {
-            refusal("ibv_create_cq", "completion queue", queue_bytes(depth, 64), errno)
+        let (cq, depth) = sizes::first_accepted(sizes::halves(depth), |depth| {
+            let (entries, channel) = (depth.try_into().unwrap_or(i32::MAX), self.channel.as_ptr());
+            // SAFETY: see the module's description.
+            let cq = unsafe {
+                let cq = verbs.ibv_create_cq(self.context.as_ptr(), entries, tag, channel, 0);
+                Owned::new(cq, verbs.ibv_destroy_cq)
+            }
+            .map_err(|errno| {
+                refusal("ibv_create_cq", "completion queue", queue_bytes(depth, 64), errno)
+            })?;
+            // SAFETY: the queue is live.
+            let reported = unsafe { (*cq.as_ptr()).cqe };
+            Ok((cq, sizes::granted(depth, reported.try_into().unwrap_or(0))?))
         })?;
-        Ok(Cq(self.cqs.insert(cq)))
+        Ok((Cq(self.cqs.insert(cq)), depth))
     }
 
     fn destroy_cq(&mut self, cq: Cq) -> Result<()> {
         self.cqs.destroy(cq.0, "ibv_destroy_cq")
     }
 
-    fn create_srq(&mut self, depth: u32, sges: u32) -> Result<Srq> {
+    fn create_srq(&mut self, depth: u32, sges: u32) -> Result<(Srq, Capacity)> {
         // SAFETY: see the module's description.
-        let srq = unsafe { self.srq_spec(depth, sges).create() }?;
-        Ok(Srq(self.srqs.insert(srq)))
+        let (srq, granted) = unsafe { self.srq_spec(depth, sges).create() }?;
+        Ok((Srq(self.srqs.insert(srq)), granted))
     }
 
     fn join_xrc_domain(&mut self, job: u64) -> Result<XrcDomain> {
@@ -247,11 +247,11 @@ impl Device for VerbsDevice {
         Ok(id)
     }
 
-    fn create_xrc_srq(&mut self, cq: Cq, depth: u32, sges: u32) -> Result<(Srq, SrqNum)> {
+    fn create_xrc_srq(&mut self, cq: Cq, depth: u32, sges: u32) -> Result<(Srq, SrqNum, Capacity)> {
         let (domain, cq) = (self.xrc_domain()?, self.cqs.get(cq.0)?);
         // SAFETY: see the module's description.
-        let (srq, number) = unsafe { self.srq_spec(depth, sges).create_xrc(domain, cq) }?;
-        Ok((Srq(self.srqs.insert(srq)), number))
+        let (srq, number, granted) = unsafe { self.srq_spec(depth, sges).create_xrc(domain, cq) }?;
+        Ok((Srq(self.srqs.insert(srq)), number, granted))
     }
 
     fn destroy_srq(&mut self, srq: Srq) -> Result<()> {
@@ -259,7 +259,7 @@ impl Device for VerbsDevice {
     }
 
     fn create_qp(&mut self, spec: &QpSpec) -> Result<QueuePair> {
-        let (qp, max_inline) = match *spec {
+        let (qp, Granted { send, recv, inline: max_inline }) = match *spec {
             QpSpec::Rc { send, recv, .. } => self.create_sender(IBV_QPT_RC, send, Some(recv))?,
             QpSpec::Ud { send, recv, .. } => self.create_sender(IBV_QPT_UD, send, Some(recv))?,
             QpSpec::XrcSend { send } => {
@@ -268,7 +268,8 @@ impl Device for VerbsDevice {
             }
             QpSpec::XrcRecv { .. } => {
                 // SAFETY: see the module's description.
-                (unsafe { qp::create_xrc_recv(&self.context, self.xrc_domain()?) }?, 0)
+                let qp = unsafe { qp::create_xrc_recv(&self.context, self.xrc_domain()?) }?;
+                (qp, Granted::default())
             }
         };
         let transitions = self.transitions(&qp);
@@ -277,13 +278,13 @@ impl Device for VerbsDevice {
             QpSpec::XrcSend { .. } => transitions.prepare(Access::NONE),
             QpSpec::Ud { qkey, .. } => transitions.start_ud(qkey),
         }?;
-        Ok(QueuePair { number: qp::number(&qp), max_inline, qp: Qp(self.qps.insert(qp)) })
-    }
-
-    fn open_xrc_recv(&mut self, number: QpNum) -> Result<Qp> {
-        // SAFETY: see the module's description.
-        let qp = unsafe { qp::open_xrc_recv(&self.context, self.xrc_domain()?, number) }?;
-        Ok(Qp(self.qps.insert(qp)))
+        Ok(QueuePair {
+            number: qp::number(&qp),
+            send,
+            recv,
+            max_inline,
+            qp: Qp(self.qps.insert(qp)),
+        })
     }
 
     fn connect(&mut self, qp: Qp, to: &Connection) -> Result<()> {

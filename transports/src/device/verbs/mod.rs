@@ -20,6 +20,7 @@ mod port;
 mod post;
 mod qp;
 mod retries;
+mod sizes;
 mod srq;
 #[doc(hidden)]
 pub mod sys;

@@ -3,13 +3,12 @@
 //! The kernel refuses a transition that lacks an attribute it needs or has one it does not take,
 //! and the sets differ between RC, XRC's two ends, and UD.
 
-use std::ptr::null_mut;
-
 use super::context::Context;
 use super::object::{Owned, RESOLVE_TRIES, check, queue_bytes, refusal, resolving};
 use super::port::Port;
+use super::sizes;
 use super::sys::*;
-use crate::device::{Access, Connection, Error, QKey, QpNum, Result};
+use crate::device::{Access, Capacity, Connection, Error, QKey, QpNum, Result};
 
 const PSN_MASK: u32 = 0xff_ffff;
 
@@ -25,23 +24,43 @@ pub(super) fn number(qp: &Owned<ibv_qp>) -> QpNum {
     QpNum(unsafe { (*qp.as_ptr()).qp_num })
 }
 
-/// Makes an RC, UD or XRC send queue pair, and leaves in `attributes` what was granted.
+/// What a new queue pair may be used for.
+#[derive(Default)]
+pub(super) struct Granted {
+    pub send: Capacity,
+    pub recv: Capacity,
+    pub inline: u32,
+}
+
+/// Makes an RC, UD or XRC send queue pair, as near to the size in `attributes` as the driver allows.
 ///
 /// # Safety
 /// The domain and queues are live, of this context, and outlive the result.
 pub(super) unsafe fn create(
     context: &Context,
     pd: &Owned<ibv_pd>,
-    attributes: &mut ibv_qp_init_attr,
-) -> Result<Owned<ibv_qp>> {
-    let (verbs, cap) = (context.verbs, attributes.cap);
-    // SAFETY: the caller vouches for the objects.
-    let qp =
-        unsafe { Owned::new(verbs.ibv_create_qp(pd.as_ptr(), attributes), verbs.ibv_destroy_qp) };
-    qp.map_err(|errno| {
-        let send = queue_bytes(cap.max_send_wr, cap.max_inline_data.saturating_add(128));
-        let need = send.saturating_add(queue_bytes(cap.max_recv_wr, 32));
-        refusal("ibv_create_qp", "queue pair", need, errno)
+    attributes: ibv_qp_init_attr,
+) -> Result<(Owned<ibv_qp>, Granted)> {
+    let verbs = context.verbs;
+    sizes::first_accepted(sizes::queue_pairs(attributes.cap), |cap| {
+        let mut attributes = ibv_qp_init_attr { cap, ..attributes };
+        // SAFETY: the caller vouches for the objects.
+        let qp = unsafe {
+            Owned::new(verbs.ibv_create_qp(pd.as_ptr(), &mut attributes), verbs.ibv_destroy_qp)
+        }
+        .map_err(|errno| {
+            let send = queue_bytes(cap.max_send_wr, cap.max_inline_data.saturating_add(128));
+            let need = send.saturating_add(queue_bytes(cap.max_recv_wr, 32));
+            refusal("ibv_create_qp", "queue pair", need, errno)
+        })?;
+        let send = |cap: ibv_qp_cap| [cap.max_send_wr, cap.max_send_sge];
+        let recv = |cap: ibv_qp_cap| [cap.max_recv_wr, cap.max_recv_sge];
+        let granted = Granted {
+            send: sizes::capacity(send(cap), send(attributes.cap))?,
+            recv: sizes::capacity(recv(cap), recv(attributes.cap))?,
+            inline: cap.max_inline_data.min(attributes.cap.max_inline_data),
+        };
+        Ok((qp, granted))
     })
 }
 
@@ -61,29 +80,6 @@ pub(super) unsafe fn create_xrc_recv(
     // SAFETY: the caller vouches for the domain.
     unsafe { Owned::new(create(context.as_ptr(), &mut attributes), context.verbs.ibv_destroy_qp) }
         .map_err(|errno| refusal("ibv_create_qp_ex", "queue pair", 0, errno))
-}
-
-/// # Safety
-/// The domain is of this context, and outlives the result.
-pub(super) unsafe fn open_xrc_recv(
-    context: &Context,
-    domain: &Owned<ibv_xrcd>,
-    number: QpNum,
-) -> Result<Owned<ibv_qp>> {
-    let mut attributes = ibv_qp_open_attr {
-        comp_mask: IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE,
-        qp_num: number.0,
-        xrcd: domain.as_ptr(),
-        qp_context: null_mut(),
-        qp_type: IBV_QPT_XRC_RECV,
-    };
-    let open = context.open_qp()?;
-    // SAFETY: the caller vouches for the domain.
-    unsafe { Owned::new(open(context.as_ptr(), &mut attributes), context.verbs.ibv_destroy_qp) }
-        .map_err(|errno| match errno {
-            libc::EINVAL => Error::NoSuchQp,
-            _ => refusal("ibv_open_qp", "queue pair", 0, errno),
-        })
 }
 
 impl Transitions<'_> {

@@ -67,9 +67,6 @@ impl Pairs {
     }
 
     fn refused(&mut self, conn: Conn, error: Error) -> Reason {
-        if error == Error::NoSuchQp {
-            return Reason::Stale;
-        }
         self.refusal = Some((Slot::of(conn), error));
         Reason::Refused
     }
@@ -98,7 +95,7 @@ impl Host for Driver<'_> {
     fn connect(&mut self, conn: Conn, offer: Details) -> Result<Details, Reason> {
         let made = match (conn.link.kind, &mut self.pairs.rc, &mut self.pairs.xrc) {
             (Kind::Rc, Some(rc), _) => rc.connect(self.hub, conn, offer).map(|()| [0; 4]),
-            (Kind::XrcReceive, _, Some(xrc)) => xrc.hold(self.hub, conn, offer),
+            (Kind::XrcReceive, _, Some(xrc)) => xrc.accept(self.hub, conn, offer),
             _ => Ok(Details::default()),
         };
         made.map_err(|error| self.pairs.refused(conn, error))
@@ -119,21 +116,18 @@ impl Host for Driver<'_> {
         Ok(())
     }
 
-    fn stop(&mut self, conn: Conn, reason: Reason) {
+    fn stop(&mut self, conn: Conn, _: Reason) {
         let (hub, slot) = (&mut *self.hub, Slot::of(conn));
         if matches!(hub.peers.route(slot), Route::Connected(route) if route.conn == conn) {
             hub.peers.reset_route(slot);
         }
-        if let (Reason::Stale, Some(xrc)) = (reason, &mut self.pairs.xrc) {
-            xrc.on_stale(hub, conn);
-        }
+        self.pairs.xrc.iter_mut().for_each(|xrc| xrc.stop(hub, conn));
     }
 
     fn drain(&mut self, conn: Conn) -> Option<u32> {
-        self.pairs.flush(self.hub, conn).then(|| {
-            self.pairs.xrc.iter_mut().for_each(|xrc| xrc.leave(self.hub, conn));
-            self.hub.peers[Slot::of(conn)].order.next_sent.0
-        })
+        let is_drained = self.pairs.flush(self.hub, conn)
+            && self.pairs.xrc.as_mut().is_none_or(|xrc| xrc.try_leave(self.hub, conn));
+        is_drained.then(|| self.hub.peers[Slot::of(conn)].order.next_sent.0)
     }
 
     fn ended(&mut self, link: Link, refusals: u8) {

@@ -124,17 +124,19 @@ impl Connections {
     pub fn advance(&mut self, hub: &mut Hub) -> bool {
         let mut moved = false;
         loop {
-            let broken = self.pairs.xrc.iter_mut().flat_map(|xrc| xrc.broken.drain(..));
-            broken.for_each(|conn| self.cache.fail(conn));
+            if let Some(xrc) = &mut self.pairs.xrc {
+                xrc.displaced.drain(..).for_each(|conn| self.cache.close(conn));
+                xrc.broken.drain(..).for_each(|conn| self.cache.fail(conn));
+            }
             let mut driver = Driver { hub, pairs: &mut self.pairs, turns: &mut self.turns };
             moved |= self.cache.is_busy() && self.cache.advance(&mut driver);
-            if self.pairs.xrc.as_ref().is_none_or(|xrc| xrc.broken.is_empty()) {
+            if self.pairs.xrc.as_ref().is_none_or(|xrc| !xrc.has_news()) {
                 return moved;
             }
         }
     }
 
-    /// Lets go of the XRC receive queue pairs. The outbox has all the others.
+    /// Destroys the XRC receive queue pairs. The outbox has all the others.
     pub fn release(&mut self, nic: &mut Nic) {
         self.pairs.xrc.take().into_iter().for_each(|xrc| xrc.release(nic));
     }

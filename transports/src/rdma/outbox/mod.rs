@@ -63,11 +63,7 @@ impl Outbox {
 
     /// Makes a queue pair that can send. Pairs with `retire`.
     pub fn create(&mut self, nic: &mut Nic, owner: Owner, spec: QpSpec) -> device::Result<QueueId> {
-        let (QpSpec::Rc { send, .. } | QpSpec::Ud { send, .. } | QpSpec::XrcSend { send }) = spec
-        else {
-            return Err(device::Error::Invalid("the queue pair has no send queue"));
-        };
-        let queue = Queue::new(nic.create_qp(&spec)?, owner, send);
+        let queue = Queue::new(nic.create_qp(&spec)?, owner);
         Ok(QueueId(self.queues.insert(queue) as u32))
     }
 

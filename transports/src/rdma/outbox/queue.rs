@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::{BATCH, QueueId};
-use crate::device::{QueuePair, SendQueue};
+use crate::device::QueuePair;
 use crate::rdma::nic::{Nic, Request, Sweep, note};
 use crate::rdma::nodes::NodeId;
 use crate::rdma::peer::Slot;
@@ -63,19 +63,20 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(pair: QueuePair, owner: Owner, send: SendQueue) -> Self {
+    pub fn new(pair: QueuePair, owner: Owner) -> Self {
+        let depth = pair.send.depth as usize;
         Self {
             pair,
             owner,
             state: State::Open,
             uses_shared_queue: matches!(owner, Owner::Rc(_)),
-            depth: send.depth as usize,
-            inline: send.inline as usize,
-            requests: VecDeque::with_capacity(send.depth as usize),
+            depth,
+            inline: pair.max_inline as usize,
+            requests: VecDeque::with_capacity(depth),
             holding: 0,
             next_number: 0,
             unsignalled: 0,
-            signal_every: BATCH.min(send.depth as usize / 2),
+            signal_every: BATCH.min(depth / 2),
             buffers: [0; 3],
         }
     }
