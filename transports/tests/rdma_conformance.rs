@@ -1,14 +1,17 @@
-//! The conformance suite over RC, XRC, UD and the hybrids on the simulated fabric, and over those
-//! without XRC on Soft-RoCE.
+//! The conformance suite over RC, XRC, UD and the hybrids on the simulated fabric and on the
+//! mlx5 mock, and over those without XRC on Soft-RoCE.
 
 mod conformance;
 pub mod guest;
+mod mlx5;
+pub mod mock;
 mod rails;
 
 use std::process::Command;
 use std::time::Duration;
 
 use conformance::Rig;
+use mlx5::Mlx5;
 use rails::Railed;
 use tagwire_rendezvous::registration::{Cache, ManualWatcher};
 use tagwire_transports::device::sim::{Fabric, NodeConfig, NodeId};
@@ -20,15 +23,16 @@ const RC: usize = 1 << Carrier::Rc as usize;
 const UD: usize = 1 << Carrier::Ud as usize;
 /// Two connections at most, which one frame earns.
 const TIGHT: usize = 8;
+const ONE_CONNECTION: usize = 16;
 
 fn config(bits: usize, id: u64, credits: u32) -> Config {
     let carriers = Carrier::ALL.into_iter().filter(|&it| bits >> it as usize & 1 != 0).collect();
     let config =
         Config { carriers, credits, peer_timeout: Duration::from_secs(4), ..Config::new(id, 9) };
-    if bits & TIGHT == 0 {
-        config
-    } else {
-        Config { max_connections: 2, promote_after: 1, ..config }
+    match bits & (TIGHT | ONE_CONNECTION) {
+        0 => config,
+        TIGHT => Config { max_connections: 2, promote_after: 1, ..config },
+        _ => Config { max_connections: 1, ..config },
     }
 }
 
@@ -158,6 +162,12 @@ suites! {
     two_rails_rc: Railed<RC, 2, 2>;
     uneven_rails_ud: Railed<UD, 1, 2>;
     uneven_rails_capped: Railed<{ XRC | RC | UD | TIGHT }, 3, 2>;
+    mlx5_xrc: Mlx5<XRC>, ignore = "runs on the mlx5 mock";
+    mlx5_rc: Mlx5<RC>, ignore = "runs on the mlx5 mock";
+    mlx5_ud: Mlx5<UD>, ignore = "runs on the mlx5 mock";
+    mlx5_capped_xrc: Mlx5<{ XRC | ONE_CONNECTION }>, ignore = "runs on the mlx5 mock";
+    mlx5_capped_rc: Mlx5<{ RC | ONE_CONNECTION }>, ignore = "runs on the mlx5 mock";
+    mlx5_xrc_with_ud: Mlx5<{ XRC | UD | TIGHT }>, ignore = "runs on the mlx5 mock";
     soft_roce_rc_with_ud: SoftRoce<{ RC | UD | TIGHT }>, ignore = "runs in the Soft-RoCE guest";
     soft_roce_rc: SoftRoce<RC>, ignore = "runs in the Soft-RoCE guest";
     soft_roce_ud: SoftRoce<UD>, ignore = "runs in the Soft-RoCE guest";
@@ -174,11 +184,17 @@ const LEFT_OUT: [&str; 7] = [
     "soft_roce_ud::many_senders_each_keep_their_order",
 ];
 
-#[test]
-fn the_suite_passes_on_soft_roce() {
+fn ignored_tests(prefix: &str) -> Vec<String> {
     let mut list = Command::new(std::env::current_exe().unwrap());
     let listing = String::from_utf8(list.args(["--list", "--ignored"]).output().unwrap().stdout);
     let listing = listing.unwrap();
     let cases = listing.lines().filter_map(|line| line.strip_suffix(": test"));
-    guest::run(&cases.filter(|case| !LEFT_OUT.contains(case)).collect::<Vec<_>>());
+    cases.filter(|case| case.starts_with(prefix)).map(String::from).collect()
+}
+
+#[test]
+fn the_suite_passes_on_soft_roce() {
+    let mut cases = ignored_tests("soft_roce_");
+    cases.retain(|case| !LEFT_OUT.contains(&case.as_str()));
+    guest::run(&cases);
 }

@@ -1,0 +1,110 @@
+//! The random MPI programs over RC, XRC and UD, on the real libmlx5 and the mock of its adapter.
+
+#[path = "../../../transports/tests/mock/mod.rs"]
+pub mod mock;
+#[path = "workloads/programs.rs"]
+mod programs;
+
+use tagwire_mpi_tests::{Finished, Job, parameter};
+
+use crate::programs::PROGRAMS;
+
+/// The mock's adapter is a thread that competes with the ranks, so the programs are shorter.
+const ROUNDS: u64 = 40;
+const CARRIERS: [&str; 3] = ["rc", "xrc", "ud"];
+
+#[test]
+fn mpi_programs_work_on_the_mlx5_mock() {
+    let rounds = parameter("MPI_TEST_ROUNDS", ROUNDS).to_string();
+    mock::run(
+        &[("MPI_TEST_ROUNDS", &rounds)],
+        &[
+            "tagwire_agrees_with_ob1_on_each_carrier",
+            "tagwire_agrees_with_ob1_with_every_carrier_allowed",
+            "tagwire_agrees_with_ob1_while_it_evicts",
+            "tagwire_agrees_with_ob1_where_no_inline_bytes_are_granted",
+        ],
+    );
+}
+
+/// Ranks 0 and 1 have an adapter each, and the others share the third, and so its XRC far ends.
+fn on_three_adapters(job: Job) -> Job {
+    const SCRIPT: &str =
+        r#"rank=$OMPI_COMM_WORLD_RANK; TAGWIRE_DEVICES=mlx5_$((rank < 2 ? rank : 2)) exec "$@""#;
+    job.under(&["sh", "-c", SCRIPT, "sh"])
+}
+
+/// What all ranks have printed: tagwire's report, and the mock's counts.
+struct Output(String);
+
+impl Output {
+    fn of(job: &Finished, ranks: usize) -> Self {
+        Self((0..ranks).map(|rank| job.stderr(rank)).collect())
+    }
+
+    fn counted(&self, name: &str) -> u64 {
+        mock::count(&self.0, name)
+    }
+
+    fn reported(&self, field: &str) -> u64 {
+        let words = self.0.split_whitespace();
+        let values = words.filter_map(|it| it.strip_prefix(field)?.strip_prefix('='));
+        values.map(|value| value.parse::<u64>().unwrap()).sum()
+    }
+}
+
+/// Runs a program, and checks that the adapter carried it on the first of `transports`.
+fn agrees_with_ob1(
+    program: usize,
+    transports: &'static str,
+    settings: &[(&'static str, &'static str)],
+) -> Output {
+    let program = &PROGRAMS[program];
+    let settings = [&[("TAGWIRE_TRANSPORTS", transports)], settings].concat();
+    let job = program.agrees_with_ob1(&settings, on_three_adapters);
+    let (output, carrier) =
+        (Output::of(&job, program.ranks), transports.split(',').next().unwrap());
+    let [rc, xrc, ud] = CARRIERS.map(|it| output.counted(it));
+    println!("{settings:?}: rc={rc} xrc={xrc} ud={ud}, {} evictions", output.reported("evictions"));
+    // Messages that wait may share a request. Connections are set up over UD.
+    assert!(output.counted(carrier) > output.reported("sent") / 4, "{}", job.log);
+    assert_eq!([rc > 0, xrc > 0], [carrier == "rc", carrier == "xrc"], "{}", job.log);
+    assert_eq!(output.counted("reads") > 0, carrier != "ud", "{}", job.log);
+    assert_eq!([output.counted("live_qps"), output.counted("abandoned_qps")], [0, 0]);
+    output
+}
+
+#[test]
+#[ignore = "runs on the mlx5 mock"]
+fn tagwire_agrees_with_ob1_on_each_carrier() {
+    for carrier in CARRIERS {
+        for program in 0..PROGRAMS.len() {
+            assert!(agrees_with_ob1(program, carrier, &[]).counted("inline") > 0);
+        }
+    }
+}
+
+#[test]
+#[ignore = "runs on the mlx5 mock"]
+fn tagwire_agrees_with_ob1_with_every_carrier_allowed() {
+    agrees_with_ob1(2, "xrc,rc,ud", &[]);
+}
+
+#[test]
+#[ignore = "runs on the mlx5 mock"]
+fn tagwire_agrees_with_ob1_while_it_evicts() {
+    for carrier in ["rc", "xrc"] {
+        let output = agrees_with_ob1(2, carrier, &[("TAGWIRE_MAX_CONNECTIONS", "1")]);
+        assert!(output.reported("evictions") > 100, "{}", output.0);
+        // Each of four ranks has one for UD, and on XRC at most five for its connection.
+        assert!(output.counted("peak_qps") <= 4 * 6, "{}", output.0);
+    }
+}
+
+#[test]
+#[ignore = "runs on the mlx5 mock"]
+fn tagwire_agrees_with_ob1_where_no_inline_bytes_are_granted() {
+    for carrier in CARRIERS {
+        assert_eq!(agrees_with_ob1(2, carrier, &[("MOCK_NO_INLINE", "1")]).counted("inline"), 0);
+    }
+}
