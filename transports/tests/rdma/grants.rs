@@ -1,5 +1,7 @@
 //! Adapters that grant less than they advertise, and than was asked for.
 
+use std::time::Duration;
+
 use tagwire_transports::device::sim::{Grants, NodeConfig};
 use tagwire_transports::rdma::Carrier::{self, Ud};
 
@@ -17,6 +19,12 @@ fn works_with(grants: Grants) {
             job.add(node, &Setup::only(carrier)).unwrap();
         }
         job.queue_all_to_all(600);
+        job.drain();
+        // Whatever is posted completes while nobody polls.
+        job.ranks[side].polls = false;
+        job.queue(1 - side, side, 600);
+        job.run_for(Duration::from_millis(1));
+        job.ranks[side].polls = true;
         job.drain();
         // A zero-copy receive takes two pieces. Without them the message is left to frames.
         let can_fetch = (carrier, side, grants.sges) != (Ud, 1, 1);
