@@ -10,8 +10,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use tagwire::Settings;
-use tagwire::raw::device::sim::{Fabric, NodeConfig};
-use tagwire::raw::rdma::Pools;
+use tagwire::raw::rdma::device::sim::{Fabric, NodeConfig};
+use tagwire::raw::rdma::port::Pools;
 use tagwire::raw::registration::{Cache, ManualWatcher};
 use tagwire::raw::{Engine, Outcome, Pattern, PeerId, Receive, Send, Simulated, Source, Target};
 
@@ -23,7 +23,7 @@ const PEER: PeerId = PeerId(0);
 const DEVICE: &str = "::Device>::";
 static PAYLOAD: [u8; 8] = *b"8 bytes.";
 
-fn open(fabric: &Fabric, carrier: &str, id: u64) -> Engine {
+fn open(fabric: &Fabric, qp_type: &str, id: u64) -> Engine {
     let stepper = fabric.clone();
     let host = Simulated {
         id,
@@ -33,7 +33,7 @@ fn open(fabric: &Fabric, carrier: &str, id: u64) -> Engine {
         pools: Pools::default(),
         pause: Box::new(move || _ = stepper.step()),
     };
-    Engine::open_simulated(&Settings::default().set("transports", carrier).unwrap(), [host])
+    Engine::open_simulated(&Settings::default().set("transports", qp_type).unwrap(), [host])
         .unwrap()
 }
 
@@ -127,9 +127,9 @@ fn measured(fabric: &Fabric, engines: &mut [Engine; 2], window: usize) {
     }
 }
 
-fn run(carrier: &str, window: usize) {
+fn run(qp_type: &str, window: usize) {
     let fabric = Fabric::new(1);
-    let mut engines = [1, 2].map(|id| open(&fabric, carrier, id));
+    let mut engines = [1, 2].map(|id| open(&fabric, qp_type, id));
     for side in 0..2 {
         let address = engines[1 - side].address().to_vec();
         assert_eq!(engines[side].add_peer(&address).unwrap(), PEER);
@@ -162,32 +162,32 @@ fn tally(profile: &str, counted: &str) -> (f64, f64) {
     (instructions as f64 / MESSAGES as f64, clock_reads as f64 / MESSAGES as f64)
 }
 
-fn profile(carrier: &str, window: usize) -> String {
-    let file = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("callgrind.{carrier}.{window}"));
+fn profile(qp_type: &str, window: usize) -> String {
+    let file = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("callgrind.{qp_type}.{window}"));
     let status = Command::new("valgrind")
         .args(["--quiet", "--tool=callgrind", "--separate-callers=64", "--dump-instr=yes"])
         .args(["--compress-strings=no", "--compress-pos=no"])
         .arg(format!("--callgrind-out-file={}", file.display()))
         .arg(std::env::current_exe().unwrap())
-        .args(["run", carrier, &window.to_string()])
+        .args(["run", qp_type, &window.to_string()])
         .status()
         .expect("valgrind could not be started; install it");
-    assert!(status.success(), "the run over {carrier} failed");
+    assert!(status.success(), "the run over {qp_type} failed");
     std::fs::read_to_string(file).unwrap()
 }
 
 fn main() {
-    if let [_, verb, carrier, window] = &std::env::args().collect::<Vec<_>>()[..]
+    if let [_, verb, qp_type, window] = &std::env::args().collect::<Vec<_>>()[..]
         && verb == "run"
     {
-        return run(carrier, window.parse().unwrap());
+        return run(qp_type, window.parse().unwrap());
     }
     println!("Instructions (and clock reads) for each 8-byte message, outside the device");
     println!("{:16}{:>14}{:>14}{:>14}", "", "send", "receive", "empty poll");
-    for carrier in ["rc", "ud"] {
+    for qp_type in ["rc", "ud"] {
         for (name, window) in [("ping-pong", 1), ("window of 64", WINDOW)] {
-            let profile = profile(carrier, window);
-            print!("{carrier} {name:13}");
+            let profile = profile(qp_type, window);
+            print!("{qp_type} {name:13}");
             for counted in ["::counted_send", "::counted_receive", "::counted_empty_poll"] {
                 let (instructions, clock_reads) = tally(&profile, counted);
                 print!("{instructions:7.0} ({clock_reads:.2})");

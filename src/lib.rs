@@ -75,7 +75,7 @@ pub mod raw {
     pub use tagwire_rendezvous::{
         Completion, Counts, Outcome, PackFn, Receive, Send, Source, Target, UnpackFn,
     };
-    pub use tagwire_transports::{PeerId, device, pins, rails, rdma, udp};
+    pub use tagwire_transports::{PeerId, ip, rdma};
 
     pub use crate::driver::{Core, Driver, Sleep, Waiter};
     pub use crate::engine::{

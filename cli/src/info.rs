@@ -4,9 +4,9 @@ use std::process::ExitCode;
 
 use tagwire::Settings;
 use tagwire::raw::Survey;
-use tagwire::raw::device::LinkLayer;
-use tagwire::raw::device::verbs::{DeviceInfo, PortInfo};
-use tagwire::raw::udp::Interface;
+use tagwire::raw::ip::Interface;
+use tagwire::raw::rdma::device::LinkLayer;
+use tagwire::raw::rdma::device::verbs::{DeviceInfo, PortInfo};
 
 use crate::Result;
 

@@ -3,7 +3,7 @@
 //! Each loop stops at the first frame that is at all unusual, and says how many it took. That frame
 //! comes again by [`Protocol::on_frame`](crate::Protocol::on_frame).
 
-use tagwire_transports::credit::{Budget, Cost};
+use crate::credit::{Budget, Cost};
 use tagwire_transports::{Burst, PeerId, bytes};
 
 use crate::channel::Channel;

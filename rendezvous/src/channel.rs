@@ -7,8 +7,8 @@
 use std::collections::VecDeque;
 use std::mem::replace;
 
+use crate::credit::{Cost, Share};
 use tagwire_transports::PeerId;
-use tagwire_transports::credit::{Cost, Share};
 
 use crate::loan::{Loan, Spares};
 use crate::outbox::{Next, Outbox, Queues};

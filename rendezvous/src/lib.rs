@@ -7,10 +7,12 @@
 //!
 //! This crate is internal to `tagwire`, which depends on its exact version. It has no stable API.
 
+mod batch;
 mod buffer;
 mod burst;
 mod channel;
 mod completion;
+mod credit;
 mod fetches;
 mod loan;
 mod matcher;
@@ -28,5 +30,5 @@ pub use channel::{Counts, Retry};
 pub use completion::{Completion, Outcome};
 pub use matcher::Matcher;
 pub use message::{Message, Receive, Unwanted};
-pub use outbox::{Holdup, Send, Waiting};
+pub use outbox::{Send, Waiting, WaitingFor};
 pub use protocol::{Config, Protocol};

@@ -5,7 +5,7 @@
 
 use std::mem::{MaybeUninit, replace};
 
-use tagwire_transports::{Burst, Fault, Header, Link, LinkId, PeerId, Transport, batch};
+use tagwire_transports::{Burst, Fault, Header, Link, LinkId, PeerId, Transport};
 
 use crate::channel::{Channels, Retry, Status};
 use crate::completion::Completions;
@@ -14,7 +14,7 @@ use crate::outbox::Next;
 use crate::receiver::{Effects, Receiver};
 use crate::wire::{self, Control, Record, Violation};
 use crate::{
-    Completion, Counts, Matcher, Message, Outcome, Receive, Send, Target, Unwanted, Waiting,
+    Completion, Counts, Matcher, Message, Outcome, Receive, Send, Target, Unwanted, Waiting, batch,
 };
 
 /// What the user may choose.

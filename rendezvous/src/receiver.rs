@@ -1,6 +1,6 @@
 //! What becomes of incoming messages: they fill a receive, or wait within the budget for one.
 
-use tagwire_transports::credit::{Budget, Cost, Notice, Request};
+use crate::credit::{Budget, Cost, Notice, Request};
 use tagwire_transports::{Burst, PeerId};
 
 use crate::channel::{Channel, Channels, Status};

@@ -2,7 +2,7 @@
 //!
 //! A frame holds one record, or a batch of them. `docs/protocols.md` has the table.
 
-use tagwire_transports::credit::{Cost, Notice, Request};
+use crate::credit::{Cost, Notice, Request};
 use tagwire_transports::{Handle, Header};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};

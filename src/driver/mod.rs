@@ -289,7 +289,7 @@ impl<C: Core> Driver<C> {
                 let neighbours = &self.policy.neighbours;
                 let alone = neighbours.are_waiting() && !self.locking && sleep != Sleep::Never;
                 // SAFETY: the caller's promise is passed on.
-                let watch = alone.then(|| unsafe { self.with(|core| core.engine().watch()) });
+                let watch = alone.then(|| unsafe { self.with(|core| core.engine().ring_signs()) });
                 neighbours.yield_until(watch.flatten());
                 return true;
             }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use nix::sched::sched_getcpu;
 use nix::sys::resource::{UsageWho, getrusage};
-use tagwire_transports::shm::Watch;
+use tagwire_transports::shm::RingSigns;
 
 const WATCHED_YIELDS: u32 = 16;
 /// How long and how often to spin for a peer that is about to run: a few switches each time.
@@ -43,7 +43,7 @@ thread_local! {
 }
 
 /// Whether news came in time.
-fn spin_on(watch: &Watch) -> bool {
+fn spin_on(watch: &RingSigns) -> bool {
     let start = Instant::now();
     while !watch.has_news() {
         if start.elapsed() >= SPIN {
@@ -86,7 +86,7 @@ impl Neighbours {
     }
 
     /// Yields once; or with a watch, up to a few times until that has news.
-    pub fn yield_until(&self, watch: Option<Watch>) {
+    pub fn yield_until(&self, watch: Option<RingSigns>) {
         let mut sample = LAST.get();
         if sample.yields >= YIELDS_PER_SAMPLE || sample.suspicion > 0 {
             return LAST.set(self.yield_and_sample(sample));
@@ -105,7 +105,7 @@ impl Neighbours {
             }
             std::thread::yield_now();
             sample.yields += 1;
-            if watch.as_ref().is_none_or(Watch::has_news) {
+            if watch.as_ref().is_none_or(RingSigns::has_news) {
                 break;
             }
         }

@@ -4,11 +4,11 @@
 //! A port that was asked for, or that looked usable and then refused, is.
 
 use tagwire_rendezvous::registration::Cache;
-use tagwire_transports::device::Device;
-use tagwire_transports::device::verbs::{self, DeviceInfo};
-use tagwire_transports::pins::PinCache;
-use tagwire_transports::rails::{self, MAX_PORTS, Port, Rails};
-use tagwire_transports::rdma::{Carrier, Config, Pools};
+use tagwire_transports::rdma::device::Device;
+use tagwire_transports::rdma::device::verbs::{self, DeviceInfo};
+use tagwire_transports::rdma::pins::PinCache;
+use tagwire_transports::rdma::port::{Config, Pools, QpType};
+use tagwire_transports::rdma::rails::{self, MAX_PORTS, PortParts, Rdma};
 
 use super::missing::Missing;
 use super::nearness;
@@ -40,19 +40,20 @@ pub struct Simulated {
 }
 
 /// Opens simulated ports, and gives the endpoint's identity too.
-pub(super) fn simulate(ports: Vec<Simulated>, settings: &Settings) -> Result<(u64, Rails)> {
+pub(super) fn simulate(ports: Vec<Simulated>, settings: &Settings) -> Result<(u64, Rdma)> {
     let (id, pools) = ports.first().map(|it| (it.id, it.pools)).unwrap_or_default();
-    let port = |Simulated { device, pins, pause, .. }| Port { device, pins, pause: Some(pause) };
+    let port =
+        |Simulated { device, pins, pause, .. }| PortParts { device, pins, pause: Some(pause) };
     let config = Config { pools, ..config(id, settings) };
-    let rails = Rails::open(ports.into_iter().map(port).collect(), &config);
+    let rails = Rdma::open(ports.into_iter().map(port).collect(), &config);
     Ok((id, rails.map_err(|(_, error)| Error::Open(error.to_string()))?))
 }
 
 fn config(id: u64, settings: &Settings) -> Config {
-    let allowed = |&carrier: &Carrier| settings.transports.allows(TransportName::from(carrier));
+    let allowed = |&qp_type: &QpType| settings.transports.allows(TransportName::from(qp_type));
     let defaults = Config::new(id, JOB_KEY);
     Config {
-        carriers: Carrier::ALL.into_iter().filter(allowed).collect(),
+        qp_types: QpType::ALL.into_iter().filter(allowed).collect(),
         credits: settings.credits.unwrap_or(defaults.credits),
         single_copy: settings.single_copy,
         peer_timeout: settings.peer_timeout,
@@ -93,9 +94,9 @@ fn most_ports(settings: &Settings) -> (usize, &'static str) {
 
 /// Opens the ports that work, of those named or else from the nearest on. The outer error is a name
 /// that is no device's, or too many of them.
-pub(super) fn open(id: u64, settings: &Settings) -> Result<Result<Rails, Missing>> {
+pub(super) fn open(id: u64, settings: &Settings) -> Result<Result<Rdma, Missing>> {
     let (config, absent) = (config(id, settings), |why| Ok(Err(Missing::Absent(why))));
-    if config.carriers.iter().next().is_none() {
+    if config.qp_types.iter().next().is_none() {
         return absent("no RDMA transport is allowed".into());
     }
     let mut devices = match (verbs::list(), settings.devices.first()) {
@@ -149,7 +150,7 @@ fn open_ports(
     ports: &[(&str, u8)],
     config: &Config,
     settings: &Settings,
-) -> Result<Rails, (usize, String)> {
+) -> Result<Rdma, (usize, String)> {
     let open = |(nth, &(name, port)): (usize, &(&str, u8))| {
         let device = match settings.gid_index {
             Some(index) => verbs::open_with_gid(name, port, index as u8)
@@ -158,10 +159,10 @@ fn open_ports(
         };
         let device = Box::new(device.map_err(|why| (nth, why))?);
         let pins = Box::new(Cache::new(rails::share(pin_budget(settings), ports.len(), nth)));
-        Ok(Port { device, pins, pause: None })
+        Ok(PortParts { device, pins, pause: None })
     };
     let ports = ports.iter().enumerate().map(open).collect::<Result<_, _>>()?;
-    Rails::open(ports, config).map_err(|(nth, error)| (nth, error.to_string()))
+    Rdma::open(ports, config).map_err(|(nth, error)| (nth, error.to_string()))
 }
 
 struct Candidate<'a> {

@@ -3,10 +3,10 @@
 //! The choice depends only on the two addresses, so both sides make the same one. It costs no
 //! allocation; the reasons are put into words only when they are asked for.
 
-use tagwire_transports::rails::Rails;
-use tagwire_transports::rdma::{Carrier, Unreachable};
+use tagwire_transports::ip::udp::Udp;
+use tagwire_transports::rdma::Rdma;
+use tagwire_transports::rdma::port::{QpType, Unreachable};
 use tagwire_transports::shm::Shm;
-use tagwire_transports::udp::Udp;
 
 use super::missing::Missing;
 use crate::address::{Address, Part};
@@ -17,7 +17,7 @@ use crate::settings::{TransportName, TransportSet};
 pub(super) enum Route {
     Loopback,
     Shm { pid: u32 },
-    Rdma(Carrier),
+    Rdma(QpType),
     Udp,
 }
 
@@ -26,7 +26,7 @@ impl Route {
         match self {
             Self::Loopback => "self",
             Self::Shm { .. } => TransportName::Shm.as_str(),
-            Self::Rdma(carrier) => TransportName::from(carrier).as_str(),
+            Self::Rdma(qp_type) => TransportName::from(qp_type).as_str(),
             Self::Udp => TransportName::Udp.as_str(),
         }
     }
@@ -38,7 +38,7 @@ pub(super) struct Choice<'a> {
     pub id: u64,
     pub allowed: TransportSet,
     pub shm: Option<&'a Shm>,
-    pub rdma: Result<&'a Rails, &'a Missing>,
+    pub rdma: Result<&'a Rdma, &'a Missing>,
     pub udp: Result<&'a Udp, &'a Missing>,
 }
 
@@ -60,12 +60,12 @@ impl Choice<'_> {
 
     /// Why a transport carries nothing from here, to any peer.
     pub fn lack(self, name: TransportName) -> Option<String> {
-        match (name.carrier(), self.rdma) {
+        match (name.qp_type(), self.rdma) {
             _ if !self.allowed.allows(name) => {
                 Some(format!("TAGWIRE_TRANSPORTS is {} here", self.allowed))
             }
-            (Some(carrier), Ok(rdma)) => {
-                rdma.unusable(carrier).map(|why| format!("on {}, {why}", rdma.device_name()))
+            (Some(qp_type), Ok(rdma)) => {
+                rdma.unusable(qp_type).map(|why| format!("on {}, {why}", rdma.device_name()))
             }
             (Some(_), Err(missing)) => Some(missing.reason().into()),
             (None, _) if name == TransportName::Udp => self.udp.err().map(|it| it.reason().into()),
@@ -86,14 +86,14 @@ impl Choice<'_> {
             let none = "the peer has no usable network interface (run `tagwire info` there)";
             return reach.and_then(Result::err).map_or(none.into(), |why| why.to_string());
         }
-        let Some(carrier) = name.carrier() else {
+        let Some(qp_type) = name.qp_type() else {
             let reach = self.shm.map(|shm| shm.reach(peer.part(Part::Shm).unwrap_or_default()));
             return reach.and_then(Result::err).unwrap_or("this endpoint has none").into();
         };
         match self.rdma.ok().zip(peer.part(Part::Rdma)).map(|(rdma, part)| rdma.reach(part)) {
             None => "the peer has no usable RDMA port (run `tagwire info` there)".into(),
-            Some(Ok(best)) if best <= carrier => "an adapter refused a queue pair".into(),
-            Some(Ok(_) | Err(Unreachable::NoCommonCarrier { .. })) => {
+            Some(Ok(best)) if best <= qp_type => "an adapter refused a queue pair".into(),
+            Some(Ok(_) | Err(Unreachable::NoCommonQpType { .. })) => {
                 "the peer's adapter lacks it".into()
             }
             Some(Err(why)) => why.to_string(),

@@ -2,7 +2,7 @@
 
 use tagwire_rendezvous::Source;
 use tagwire_transports::Header;
-use tagwire_transports::multicast;
+use tagwire_transports::rdma::multicast;
 
 use super::Activity;
 use super::missing::Missing;

@@ -2,9 +2,9 @@
 
 use tagwire_rendezvous::{Completion, Counts, Outcome};
 use tagwire_transports::PeerId;
-use tagwire_transports::rails::Rails;
-use tagwire_transports::rdma::PeerStats;
-use tagwire_transports::udp::{self, Udp};
+use tagwire_transports::ip::udp::{self, Udp};
+use tagwire_transports::rdma::Rdma;
+use tagwire_transports::rdma::port::PeerStats;
 
 use super::arrivals::Arrivals;
 use super::choice::{Choice, Route};
@@ -21,7 +21,7 @@ pub struct Inspection<'a> {
 
 impl<'a> Inspection<'a> {
     pub(super) fn network_peers(&self) -> impl Iterator<Item = PeerStats> {
-        self.choice.rdma.into_iter().flat_map(Rails::peer_stats)
+        self.choice.rdma.into_iter().flat_map(Rdma::peer_stats)
     }
 
     /// The traffic with each peer on `udp`.
@@ -31,7 +31,7 @@ impl<'a> Inspection<'a> {
 
     /// The transport in use, which on the network may be a worse one than was chosen.
     pub(super) fn route(&self, peer: PeerId, stats: Option<&PeerStats>) -> Option<Route> {
-        let in_use = stats.and_then(|stats| stats.carrier).map(Route::Rdma);
+        let in_use = stats.and_then(|stats| stats.qp_type).map(Route::Rdma);
         in_use.or_else(|| self.choice.route(&self.arrivals.directory.address(peer).view()))
     }
 
@@ -57,7 +57,7 @@ impl<'a> Inspection<'a> {
             None => "unreachable".into(),
             Some(Route::Loopback) => "this endpoint".into(),
             Some(Route::Shm { .. }) => "same host".into(),
-            Some(Route::Rdma(carrier)) => passed_over(carrier.into()),
+            Some(Route::Rdma(qp_type)) => passed_over(qp_type.into()),
             Some(Route::Udp) => passed_over(TransportName::Udp),
         }
     }
@@ -102,7 +102,7 @@ impl<'a> Inspection<'a> {
     }
 
     /// The RDMA transport, for its counts and the time of its next work.
-    pub fn rdma(self) -> Option<&'a Rails> {
+    pub fn rdma(self) -> Option<&'a Rdma> {
         self.choice.rdma.ok()
     }
 
@@ -118,7 +118,7 @@ impl<'a> Inspection<'a> {
             stats.received_by_rendezvous += counts.offered;
         }
         stats.resends = self.udp_peers().map(|it| it.counts.resends).sum();
-        stats.adapter_retries = self.rdma().map_or(Some(0), Rails::adapter_retries);
+        stats.adapter_retries = self.rdma().map_or(Some(0), Rdma::adapter_retries);
         if let Some(rdma) = self.rdma() {
             let held = rdma.connection_stats();
             stats.resends += rdma.total_stats().resends;

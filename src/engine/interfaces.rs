@@ -5,9 +5,10 @@
 #[cfg(test)]
 mod tests;
 
-use tagwire_transports::device::verbs;
-use tagwire_transports::rdma::Carrier;
-use tagwire_transports::udp::{self, Config, Interface, Place, Udp};
+use tagwire_transports::ip::udp::{Config, Udp};
+use tagwire_transports::ip::{self, Interface, Place};
+use tagwire_transports::rdma::device::verbs;
+use tagwire_transports::rdma::port::QpType;
 
 use super::missing::Missing;
 use crate::settings::{DeviceName, TransportName};
@@ -22,7 +23,7 @@ pub(super) struct Interfaces<'a> {
 }
 
 fn allows_rdma(settings: &Settings) -> bool {
-    Carrier::ALL.into_iter().any(|it| settings.transports.allows(it.into()))
+    QpType::ALL.into_iter().any(|it| settings.transports.allows(it.into()))
 }
 
 /// Whether devices are named, and a network may use them.
@@ -35,7 +36,7 @@ impl<'a> Interfaces<'a> {
     /// Looks at the host only if the settings leave a use for that.
     pub fn find(settings: &'a Settings) -> Self {
         let matter = settings.transports.allows(TransportName::Udp) || !settings.devices.is_empty();
-        let all = if matter { udp::interfaces() } else { Ok(Vec::new()) };
+        let all = if matter { ip::interfaces() } else { Ok(Vec::new()) };
         let explain = |error| format!("the network interfaces cannot be listed: {error}");
         let adapters = is_shared_out(settings).then(verbs::list).into_iter().flatten().flatten();
         Self { settings, all: all.map_err(explain), adapters: adapters.map(|it| it.name).collect() }
@@ -80,7 +81,7 @@ impl<'a> Interfaces<'a> {
     fn chosen(&self) -> Result<Vec<(String, Place)>, Missing> {
         let names = &self.settings.devices;
         let all = self.all.as_ref().map_err(|why| Missing::Absent(why.clone()))?;
-        let mut listed = if names.is_empty() { udp::preferred(all) } else { Vec::new() };
+        let mut listed = if names.is_empty() { ip::preferred(all) } else { Vec::new() };
         for interface in names.iter().filter_map(|name| self.named(name)) {
             if listed.iter().all(|it| it.name != interface.name) {
                 let mut interface = interface.clone();

@@ -37,7 +37,7 @@ use tagwire_matching::{Envelope, Pattern, Ticket};
 use tagwire_rendezvous::{
     Completion, Config, Message, Outcome, Protocol, Receive, Retry, Send, Unwanted,
 };
-use tagwire_transports::shm::Watch;
+use tagwire_transports::shm::RingSigns;
 use tagwire_transports::{Fault, PeerId, Transport};
 
 pub use self::adapter::Simulated;
@@ -328,11 +328,11 @@ impl Engine {
     }
 
     /// A cheaper look than a poll, if nothing but a frame in shared memory can be awaited.
-    pub(crate) fn watch(&self) -> Option<Watch> {
+    pub(crate) fn ring_signs(&self) -> Option<RingSigns> {
         let busy = self.arrivals.protocol.wants_flush() || self.has_completions();
         let oldest = self.arrivals.queues.posted.iter().next();
         let source = oldest.and_then(|(pattern, _)| pattern.source).map(PeerId);
-        if busy { None } else { self.routes.watch(source) }
+        if busy { None } else { self.routes.ring_signs(source) }
     }
 
     /// What a sleeper waits on.

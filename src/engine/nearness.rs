@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use tagwire_transports::device::LinkLayer;
-use tagwire_transports::device::verbs::DeviceInfo;
+use tagwire_transports::rdma::device::LinkLayer;
+use tagwire_transports::rdma::device::verbs::DeviceInfo;
 
 const NODES: &str = "/sys/devices/system/node";
 

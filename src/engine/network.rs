@@ -1,6 +1,6 @@
 //! The RDMA transport as the routes hold it: out of line, and polled at its own pace.
 
-use tagwire_transports::rails::Rails;
+use tagwire_transports::rdma::Rdma;
 use tagwire_transports::{Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
 use super::gate::Gate;
@@ -8,12 +8,12 @@ use super::pace::{Pace, Turns};
 use crate::address::Address;
 
 pub(super) struct Network {
-    pub rdma: Box<Rails>,
+    pub rdma: Box<Rdma>,
     pub turns: Turns,
 }
 
 impl Network {
-    pub fn new(rdma: Rails, pace: Pace) -> Self {
+    pub fn new(rdma: Rdma, pace: Pace) -> Self {
         Self { rdma: Box::new(rdma), turns: Turns::new(pace) }
     }
 

@@ -1,9 +1,9 @@
 //! Opens the transports that the settings allow, and puts the endpoint's address together.
 
+use tagwire_transports::ip::udp::Udp;
 use tagwire_transports::loopback::Loopback;
-use tagwire_transports::rails::Rails;
+use tagwire_transports::rdma::Rdma;
 use tagwire_transports::shm::{self, Shm};
-use tagwire_transports::udp::Udp;
 
 use super::adapter::{self, Simulated};
 use super::interfaces::Interfaces;
@@ -37,7 +37,7 @@ pub(crate) fn random_id() -> Result<u64> {
 
 /// This host's networks, each open or with the reason why not.
 pub(super) struct Networks {
-    pub rdma: Result<Rails, Missing>,
+    pub rdma: Result<Rdma, Missing>,
     /// With the names of its interfaces.
     pub udp: Result<(Udp, Vec<String>), Missing>,
 }
@@ -46,7 +46,7 @@ impl Networks {
     /// UDP comes last, and takes the room that the others leave in the address.
     pub fn open(interfaces: &Interfaces, id: u64, shm: Option<&Shm>) -> Result<Self> {
         let rdma = interfaces.open_rdma(|settings| adapter::open(id, settings))?;
-        let taken = shm.map(Shm::address).into_iter().chain(rdma.iter().map(Rails::address));
+        let taken = shm.map(Shm::address).into_iter().chain(rdma.iter().map(Rdma::address));
         let udp = interfaces.open_udp(id, Address::room_after(taken.map(<[u8]>::len)))?;
         Ok(Self { rdma, udp })
     }
@@ -57,7 +57,7 @@ pub(super) struct Opened {
     pub id: u64,
     pub shm: Option<Shm>,
     pub loopback: Loopback,
-    pub rdma: Result<Rails, Missing>,
+    pub rdma: Result<Rdma, Missing>,
     pub udp: Result<Udp, Missing>,
     pub origin: Option<Origin>,
 }

@@ -5,11 +5,11 @@ use std::fmt::Write;
 use hashbrown::HashMap;
 use tagwire_rendezvous::Counts;
 use tagwire_rendezvous::registration::Monitor;
-use tagwire_transports::pins::PinStats;
-use tagwire_transports::rails::Rails;
-use tagwire_transports::rdma::{self, Rdma};
+use tagwire_transports::ip::udp::{self, Udp};
+use tagwire_transports::rdma::Rdma;
+use tagwire_transports::rdma::pins::PinStats;
+use tagwire_transports::rdma::port::{self, Port};
 use tagwire_transports::reliable;
-use tagwire_transports::udp::{self, Udp};
 
 use super::Inspection;
 use super::choice::Route;
@@ -41,8 +41,8 @@ pub(super) fn write(engine: &Inspection) -> String {
     text + &format!("tagwire: pid={pid} unexpected_peak={peak}{socket}{device}\n{ports}")
 }
 
-fn path_counts(counts: rdma::Counts) -> String {
-    let rdma::Counts { packets, drops, resends, duplicates, reads, zero_copy_repairs, .. } = counts;
+fn path_counts(counts: port::Counts) -> String {
+    let port::Counts { packets, drops, resends, duplicates, reads, zero_copy_repairs, .. } = counts;
     format!(
         " packets={packets} drops={drops} resends={resends} duplicates={duplicates} \
          reads={reads} repairs={zero_copy_repairs}"
@@ -62,8 +62,8 @@ fn socket_counts(udp: &Udp) -> String {
     format!(" udp_port={port} udp_buffer={buffer} udp_foreign={foreign} udp_malformed={malformed}")
 }
 
-fn device_counts(rdma: &Rails) -> String {
-    let rdma::Counts { foreign, malformed, .. } = rdma.total_stats();
+fn device_counts(rdma: &Rdma) -> String {
+    let port::Counts { foreign, malformed, .. } = rdma.total_stats();
     let PinStats { hits, misses, uncached, evictions, invalidations, .. } = rdma.pin_stats();
     let cache = rdma.connection_stats();
     // After an uncached miss the monitor has been tried already, so asking starts nothing.
@@ -87,14 +87,14 @@ fn retries(count: Option<u64>) -> String {
 }
 
 /// A line for each port, and one for their failures. One port has all this on the endpoint's line.
-fn port_lines(rails: &Rails) -> String {
+fn port_lines(rails: &Rdma) -> String {
     if rails.ports().len() == 1 && rails.failovers() == 0 {
         return String::new();
     }
     let pid = std::process::id();
-    let line = |port: &Rdma| {
+    let line = |port: &Port| {
         let counts = port.total_stats();
-        let rdma::Counts { frames_sent, frames_received, read_fetches, zero_copy_fetches, .. } =
+        let port::Counts { frames_sent, frames_received, read_fetches, zero_copy_fetches, .. } =
             counts;
         format!(
             "tagwire: pid={pid} port={} state={} megabits={} frames_out={frames_sent} \

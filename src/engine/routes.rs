@@ -142,8 +142,8 @@ impl Routes {
     }
 
     /// What would announce a frame, if shared memory is all that is in use.
-    pub fn watch(&self, source: Option<PeerId>) -> Option<shm::Watch> {
-        self.shm.as_ref().filter(|_| !self.uses_network())?.watch(source)
+    pub fn ring_signs(&self, source: Option<PeerId>) -> Option<shm::RingSigns> {
+        self.shm.as_ref().filter(|_| !self.uses_network())?.ring_signs(source)
     }
 
     pub fn network(&mut self) -> Result<&mut Network, &Missing> {

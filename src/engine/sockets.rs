@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use tagwire_transports::udp::Udp;
+use tagwire_transports::ip::udp::Udp;
 use tagwire_transports::{Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
 use super::gate::Gate;

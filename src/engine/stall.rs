@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use tagwire_matching::Pattern;
-use tagwire_rendezvous::{Holdup, Waiting};
+use tagwire_rendezvous::{Waiting, WaitingFor};
 
 use super::arrivals::Arrivals;
 
@@ -53,11 +53,11 @@ pub(super) fn describe(
     }
     probe.iter().for_each(|pattern| receives.add(|| format!("probe {}", wanted(pattern))));
     let mut unbuffered = false;
-    for Waiting { send, len, holdup, credit } in arrivals.protocol.waiting_sends() {
-        unbuffered |= holdup == Holdup::Match && !send.synchronous;
-        let cause = match holdup {
-            Holdup::Match => "a matching receive",
-            Holdup::Credit => "the peer to poll and return credit",
+    for Waiting { send, len, waits_for, credit } in arrivals.protocol.waiting_sends() {
+        unbuffered |= waits_for == WaitingFor::Match && !send.synchronous;
+        let cause = match waits_for {
+            WaitingFor::Match => "a matching receive",
+            WaitingFor::Credit => "the peer to poll and return credit",
         };
         sends.add(|| {
             let (peer, envelope) = (send.peer.0, envelope(send.bits, 0));

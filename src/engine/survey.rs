@@ -1,8 +1,8 @@
 //! What an endpoint would find on this host, learned by opening its transports.
 
 use tagwire_rendezvous::registration::Monitor;
-use tagwire_transports::device::verbs::{self, Absent, DeviceInfo};
-use tagwire_transports::udp::Interface;
+use tagwire_transports::ip::Interface;
+use tagwire_transports::rdma::device::verbs::{self, Absent, DeviceInfo};
 
 use super::adapter;
 use super::choice::Choice;
@@ -38,7 +38,7 @@ impl Survey {
         let socket = opened.as_ref().ok().map(|(udp, names)| {
             format!("on {}, with a buffer of {} KiB", names.join(", "), udp.stats().buffer >> 10)
         });
-        let state = |name: TransportName| match (choice.lack(name), name.carrier(), &rdma) {
+        let state = |name: TransportName| match (choice.lack(name), name.qp_type(), &rdma) {
             (Some(lack), ..) => Err(lack),
             (None, Some(_), Ok(rdma)) => Ok(format!("on {}", rdma.device_name())),
             _ if name == TransportName::Udp => Ok(socket.clone().unwrap_or_default()),

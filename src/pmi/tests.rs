@@ -8,8 +8,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use tagwire_rendezvous::registration::{Cache, ManualWatcher};
-use tagwire_transports::device::sim::{Fabric, NodeConfig};
-use tagwire_transports::rdma::Pools;
+use tagwire_transports::rdma::device::sim::{Fabric, NodeConfig};
+use tagwire_transports::rdma::port::Pools;
 
 use super::pmi1::field;
 use super::*;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tagwire_transports::rdma::Carrier;
+use tagwire_transports::rdma::port::QpType;
 
 use super::kinds::Kind;
 
@@ -20,8 +20,8 @@ impl TransportName {
     pub(crate) const BEST_FIRST: [Self; 5] = [Self::Shm, Self::Xrc, Self::Rc, Self::Ud, Self::Udp];
 
     /// Its kind of queue pair, if it is an RDMA transport.
-    pub(crate) fn carrier(self) -> Option<Carrier> {
-        Carrier::ALL.into_iter().find(|&carrier| Self::from(carrier) == self)
+    pub(crate) fn qp_type(self) -> Option<QpType> {
+        QpType::ALL.into_iter().find(|&qp_type| Self::from(qp_type) == self)
     }
 
     pub(crate) fn as_str(self) -> &'static str {
@@ -39,12 +39,12 @@ impl TransportName {
     }
 }
 
-impl From<Carrier> for TransportName {
-    fn from(carrier: Carrier) -> Self {
-        match carrier {
-            Carrier::Xrc => Self::Xrc,
-            Carrier::Rc => Self::Rc,
-            Carrier::Ud => Self::Ud,
+impl From<QpType> for TransportName {
+    fn from(qp_type: QpType) -> Self {
+        match qp_type {
+            QpType::Xrc => Self::Xrc,
+            QpType::Rc => Self::Rc,
+            QpType::Ud => Self::Ud,
         }
     }
 }

@@ -3,10 +3,10 @@
 use std::sync::mpsc;
 
 use tagwire::Error;
-use tagwire::raw::device::LinkLayer;
-use tagwire::raw::device::sim::{NodeConfig, RankConfig};
+use tagwire::raw::rdma::device::LinkLayer;
+use tagwire::raw::rdma::device::sim::{NodeConfig, RankConfig};
 
-use crate::world::{CARRIERS, Letter, MIB, Setup, World};
+use crate::world::{Letter, MIB, QP_TYPES, Setup, World};
 
 fn two(sides: [(&str, NodeConfig); 2]) -> World {
     let mut world = World::empty(1);
@@ -101,8 +101,8 @@ fn an_unreachable_peer_is_refused_with_the_reason_for_each_transport() {
 
 #[test]
 fn a_peer_is_heard_before_its_address_is_known() {
-    for carrier in CARRIERS {
-        let mut world = two([full(carrier), full(carrier)]);
+    for qp_type in QP_TYPES {
+        let mut world = two([full(qp_type), full(qp_type)]);
         let letter = Letter::plain(0, 1, 100);
         let send = world.send(letter);
         world.until(|world| {
@@ -131,8 +131,8 @@ fn a_packet_for_another_endpoint_or_cut_short_is_counted_and_dropped() {
 
 #[test]
 fn a_lost_peer_is_named_with_its_place_and_transport_and_the_others_go_on() {
-    for carrier in CARRIERS {
-        let mut world = World::new(1, &[1, 2], &Setup::over(carrier).set("peer-timeout", "4 s"));
+    for qp_type in QP_TYPES {
+        let mut world = World::new(1, &[1, 2], &Setup::over(qp_type).set("peer-timeout", "4 s"));
         world.transfer(Letter::plain(0, 1, 8));
         world.transfer(Letter::plain(0, 2, 8));
         let waiting = [world.recv(Letter::plain(2, 0, 8)), world.send(Letter::plain(0, 2, MIB))];
@@ -141,10 +141,10 @@ fn a_lost_peer_is_named_with_its_place_and_transport_and_the_others_go_on() {
         for op in waiting {
             let end = world.wait(op);
             let error = world.ranks[0].engine.result(&end, 8).unwrap_err().to_string();
-            let start = format!("peer 1 (endpoint 0x102, over {carrier}) is lost: ");
+            let start = format!("peer 1 (endpoint 0x102, over {qp_type}) is lost: ");
             assert!(error.starts_with(&start), "{error}");
         }
-        assert!(world.fabric.now().as_secs() < 5, "{carrier}: {:?}", world.fabric.now());
+        assert!(world.fabric.now().as_secs() < 5, "{qp_type}: {:?}", world.fabric.now());
         world.transfer(Letter::plain(0, 1, MIB));
     }
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use tagwire::raw::Outcome;
-use tagwire::raw::device::sim::{Faults, NodeId};
-use tagwire::raw::device::{Mtu, QpNum};
+use tagwire::raw::rdma::device::sim::{Faults, NodeId};
+use tagwire::raw::rdma::device::{Mtu, QpNum};
 
 use crate::rails::{acquaint, hosts, port, stripes};
 use crate::world::*;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use tagwire::raw::Outcome;
-use tagwire::raw::device::sim::{Datagram, Faults, NodeId};
-use tagwire::raw::rdma::Pools;
+use tagwire::raw::rdma::device::sim::{Datagram, Faults, NodeId};
+use tagwire::raw::rdma::port::Pools;
 
 use crate::world::{HYBRID, Letter, MIB, Op, Rest, Setup, World};
 
@@ -40,8 +40,8 @@ fn kill_during(start: impl Fn(&mut World) -> Vec<Op>) {
             let end = world.wait(op);
             let error = world.ranks[0].engine.result(&end, 0).unwrap_err().to_string();
             let over = error.strip_prefix("peer 1 (endpoint 0x102, over ").expect(&error);
-            let (carrier, cause) = over.split_once(") is lost: ").expect(&error);
-            assert!(transports.split(',').any(|it| it == carrier), "{error}");
+            let (qp_type, cause) = over.split_once(") is lost: ").expect(&error);
+            assert!(transports.split(',').any(|it| it == qp_type), "{error}");
             assert!(cause.contains("check that its process lives"), "{error}");
         }
         let took = world.fabric.now() - killed;

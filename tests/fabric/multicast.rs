@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tagwire::raw::device::sim::{Faults, RankConfig};
+use tagwire::raw::rdma::device::sim::{Faults, RankConfig};
 use tagwire::raw::{Pattern, Receive, Source, Target};
 use tagwire::{GroupCounts, Result};
 
@@ -220,11 +220,10 @@ fn mistakes_and_refusals_say_what_is_wrong_and_spare_point_to_point() {
         .fabric
         .configure(world.ranks[1].id, RankConfig { qp_refusal: 1.0, ..RankConfig::default() });
     says(join(&mut world, 1, GROUP), "sim1:1 cannot join it: the adapter has no room");
-    assert!(
-        world
-            .fabric
-            .break_qp(tagwire::raw::device::sim::NodeId(0), tagwire::raw::device::QpNum(0x21))
-    );
+    assert!(world.fabric.break_qp(
+        tagwire::raw::rdma::device::sim::NodeId(0),
+        tagwire::raw::rdma::device::QpNum(0x21)
+    ));
     world.idle(Duration::from_millis(1));
     says(send_to(&mut world, GROUP, Letter::plain(0, 0, 8)), "multicast on sim0:1 has failed");
     world.transfer(Letter::plain(0, 1, 8));

@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use tagwire::raw::device::sim::{Counters, Faults};
-use tagwire::raw::rdma::Pools;
+use tagwire::raw::rdma::device::sim::{Counters, Faults};
+use tagwire::raw::rdma::port::Pools;
 
 use crate::world::{HYBRID, Letter, MIB, Rest, Setup, World};
 
@@ -133,7 +133,7 @@ fn a_rank_that_may_sleep_has_nothing_to_do() {
 
 #[test]
 fn a_seed_replays_its_run() {
-    for transports in crate::world::CARRIERS {
+    for transports in crate::world::QP_TYPES {
         assert_eq!(run(2, transports), run(2, transports));
         assert_ne!(run(2, transports), run(5, transports));
     }

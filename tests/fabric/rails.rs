@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use tagwire::raw::device::sim::{Grants, NodeConfig, NodeId};
-use tagwire::raw::device::{LinkLayer, Mtu};
+use tagwire::raw::rdma::device::sim::{Grants, NodeConfig, NodeId};
+use tagwire::raw::rdma::device::{LinkLayer, Mtu};
 
 use crate::world::*;
 

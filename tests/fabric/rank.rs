@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tagwire::raw::Engine;
-use tagwire::raw::device::sim::{Fabric, RankId};
+use tagwire::raw::rdma::device::sim::{Fabric, RankId};
 
 /// What a rank does after a poll that found nothing.
 #[derive(Clone, Copy, PartialEq, Eq)]

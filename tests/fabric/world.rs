@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use std::ffi::{c_int, c_void};
 use std::time::Duration;
 
-use tagwire::raw::device::sim::{Fabric, NodeConfig, NodeId};
-use tagwire::raw::rdma::Pools;
+use tagwire::raw::rdma::device::sim::{Fabric, NodeConfig, NodeId};
+use tagwire::raw::rdma::port::Pools;
 use tagwire::raw::registration::{Cache, ManualWatcher};
 use tagwire::raw::*;
 use tagwire::{Result, Settings};
@@ -14,7 +14,7 @@ use tagwire::{Result, Settings};
 use crate::rank::Rank;
 pub use crate::rank::Rest;
 
-pub const CARRIERS: [&str; 3] = ["rc", "xrc", "ud"];
+pub const QP_TYPES: [&str; 3] = ["rc", "xrc", "ud"];
 pub const HYBRID: &str = "rc,xrc,ud";
 pub const MIB: usize = 1 << 20;
 

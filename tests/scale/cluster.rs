@@ -2,8 +2,8 @@
 
 use fastrand::Rng;
 use tagwire::Settings;
-use tagwire::raw::device::sim::{Fabric, NodeConfig};
-use tagwire::raw::rdma::Pools;
+use tagwire::raw::rdma::device::sim::{Fabric, NodeConfig};
+use tagwire::raw::rdma::port::Pools;
 use tagwire::raw::registration::{Cache, ManualWatcher};
 use tagwire::raw::{Engine, Pattern, PeerId, Simulated};
 

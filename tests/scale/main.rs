@@ -5,7 +5,7 @@ mod cluster;
 mod heap;
 mod instructions;
 
-use tagwire::raw::device::sim::Fabric;
+use tagwire::raw::rdma::device::sim::Fabric;
 use tagwire::raw::{Outcome, Pattern, PeerId, Receive, Send, Source, Target};
 
 use self::cluster::{Hosts, await_peer, knowing, open, settle};

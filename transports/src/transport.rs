@@ -8,6 +8,8 @@ use std::ops::ControlFlow;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
+use crate::{Link, LinkId};
+
 /// A payload of this many bytes fits one frame on every transport.
 pub const MIN_FRAME: usize = 128;
 /// From this size, a message waits for its receive even if its transport [prefers
@@ -19,10 +21,6 @@ pub const MAX_ADDRESS: usize = 240;
 /// An endpoint's own number for a peer. Numbers are dense and never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct PeerId(pub u32);
-
-/// A transport's number for its way to one peer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct LinkId(pub u32);
 
 /// What a frame carries besides its payload. Transports pass it on without reading it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,7 +36,7 @@ pub struct Header {
 impl Header {
     /// Kinds from this one up are a transport's own, and never reach a [`Sink`].
     pub const RESERVED: u8 = 0x80;
-    /// The one such kind that an RDMA port carries as a frame: those of [`rails`](crate::rails).
+    /// The one such kind that an RDMA port carries as a frame: those of [`rails`](crate::rdma::rails).
     pub(crate) const RAILS: u8 = 0xc0;
 }
 
@@ -49,18 +47,6 @@ pub enum Lane {
     Data,
     /// Credits and acknowledgements, which may also take a little room that data may not.
     Control,
-}
-
-/// A new link, and what the protocols need to know of it.
-#[derive(Clone, Copy, Debug)]
-pub struct Link {
-    /// Names the link in later calls.
-    pub id: LinkId,
-    /// The largest message that is better sent at once than offered and fetched.
-    pub eager_limit: u32,
-    /// How many endpoints connected to the peer before this one, if the transport can tell without
-    /// the peer's help. No two get the same number, so it can be turned into a first eager credit.
-    pub arrival: Option<u32>,
 }
 
 /// Names an exposed buffer to the peer. Only the transport that made it reads it.

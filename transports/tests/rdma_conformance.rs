@@ -14,21 +14,21 @@ use conformance::Rig;
 use mlx5::Mlx5;
 use rails::Railed;
 use tagwire_rendezvous::registration::{Cache, ManualWatcher};
-use tagwire_transports::device::sim::{Fabric, NodeConfig, NodeId};
-use tagwire_transports::rdma::{Carrier, Config, Rdma};
+use tagwire_transports::rdma::device::sim::{Fabric, NodeConfig, NodeId};
+use tagwire_transports::rdma::port::{Config, Port, QpType};
 
 const PIN_BUDGET: usize = 64 << 20;
-const XRC: usize = 1 << Carrier::Xrc as usize;
-const RC: usize = 1 << Carrier::Rc as usize;
-const UD: usize = 1 << Carrier::Ud as usize;
+const XRC: usize = 1 << QpType::Xrc as usize;
+const RC: usize = 1 << QpType::Rc as usize;
+const UD: usize = 1 << QpType::Ud as usize;
 /// Two connections at most, which one frame earns.
 const TIGHT: usize = 8;
 const ONE_CONNECTION: usize = 16;
 
 fn config(bits: usize, id: u64, credits: u32) -> Config {
-    let carriers = Carrier::ALL.into_iter().filter(|&it| bits >> it as usize & 1 != 0).collect();
+    let qp_types = QpType::ALL.into_iter().filter(|&it| bits >> it as usize & 1 != 0).collect();
     let config =
-        Config { carriers, credits, peer_timeout: Duration::from_secs(4), ..Config::new(id, 9) };
+        Config { qp_types, credits, peer_timeout: Duration::from_secs(4), ..Config::new(id, 9) };
     match bits & (TIGHT | ONE_CONNECTION) {
         0 => config,
         TIGHT => Config { max_connections: 2, promote_after: 1, ..config },
@@ -36,20 +36,20 @@ fn config(bits: usize, id: u64, credits: u32) -> Config {
     }
 }
 
-fn with_address(rdma: Rdma) -> (Rdma, Vec<u8>) {
+fn with_address(rdma: Port) -> (Port, Vec<u8>) {
     let address = rdma.address().to_vec();
     (rdma, address)
 }
 
 /// One node for the first endpoint, and one that all the others share.
-struct Simulated<const CARRIER: usize> {
+struct Simulated<const QP_TYPE: usize> {
     fabric: Fabric,
     nodes: [NodeId; 2],
     opened: u64,
     idle_rounds: u32,
 }
 
-impl<const CARRIER: usize> Default for Simulated<CARRIER> {
+impl<const QP_TYPE: usize> Default for Simulated<QP_TYPE> {
     fn default() -> Self {
         let fabric = Fabric::new(1);
         let nodes = [(); 2].map(|()| fabric.add_node(NodeConfig::default()));
@@ -57,15 +57,15 @@ impl<const CARRIER: usize> Default for Simulated<CARRIER> {
     }
 }
 
-impl<const CARRIER: usize> Rig for Simulated<CARRIER> {
-    type Transport = Rdma;
+impl<const QP_TYPE: usize> Rig for Simulated<QP_TYPE> {
+    type Transport = Port;
 
-    fn open(&mut self, credits: u32) -> (Rdma, Vec<u8>) {
+    fn open(&mut self, credits: u32) -> (Port, Vec<u8>) {
         let device = self.fabric.open(self.nodes[usize::from(self.opened > 0)]);
         let pins = Cache::with_watcher(PIN_BUDGET, ManualWatcher::new().0);
         self.opened += 1;
-        let config = config(CARRIER, self.opened, credits);
-        let mut rdma = Rdma::open(Box::new(device), Box::new(pins), config).unwrap();
+        let config = config(QP_TYPE, self.opened, credits);
+        let mut rdma = Port::open(Box::new(device), Box::new(pins), config).unwrap();
         let fabric = self.fabric.clone();
         rdma.set_pause(move || _ = fabric.step());
         with_address(rdma)
@@ -76,25 +76,25 @@ impl<const CARRIER: usize> Rig for Simulated<CARRIER> {
         self.fabric.advance(Duration::from_micros(1 << (self.idle_rounds / 4)));
     }
 
-    fn kill(&mut self, transport: Rdma) {
+    fn kill(&mut self, transport: Port) {
         transport.abort();
     }
 
     fn audit(&mut self) {
         assert_eq!(self.fabric.violations(), []);
         let counters = self.fabric.counters();
-        assert!(CARRIER & RC != 0 || counters.rc.sent == 0);
-        assert!(CARRIER & XRC != 0 || counters.xrc.sent == 0);
+        assert!(QP_TYPE & RC != 0 || counters.rc.sent == 0);
+        assert!(QP_TYPE & XRC != 0 || counters.xrc.sent == 0);
         // Besides set-up, UD returns credit to a peer that XRC reaches only the other way.
         let control = 4096 * self.opened + 100 * counters.xrc.received;
-        assert!(CARRIER & (UD | TIGHT) != 0 || counters.ud.received_bytes < control);
+        assert!(QP_TYPE & (UD | TIGHT) != 0 || counters.ud.received_bytes < control);
         // Whatever sends much more than its set-up has been promoted.
         let connected = counters.rc.received + counters.xrc.received;
-        assert!(CARRIER == UD || counters.ud.received < 400 || connected > 0);
+        assert!(QP_TYPE == UD || counters.ud.received < 400 || connected > 0);
     }
 }
 
-struct SoftRoce<const CARRIER: usize> {
+struct SoftRoce<const QP_TYPE: usize> {
     opened: u64,
     before: [u64; 2],
 }
@@ -104,19 +104,19 @@ fn traffic() -> [u64; 2] {
     ["sent_pkts", "rdma_recvs"].map(|name| guest::counter(guest::DEVICE, name))
 }
 
-impl<const CARRIER: usize> Default for SoftRoce<CARRIER> {
+impl<const QP_TYPE: usize> Default for SoftRoce<QP_TYPE> {
     fn default() -> Self {
         Self { opened: 0, before: traffic() }
     }
 }
 
-impl<const CARRIER: usize> Rig for SoftRoce<CARRIER> {
-    type Transport = Rdma;
+impl<const QP_TYPE: usize> Rig for SoftRoce<QP_TYPE> {
+    type Transport = Port;
 
-    fn open(&mut self, credits: u32) -> (Rdma, Vec<u8>) {
+    fn open(&mut self, credits: u32) -> (Port, Vec<u8>) {
         self.opened += 1;
         let (device, pins) = (Box::new(guest::open()), Box::new(Cache::new(PIN_BUDGET)));
-        with_address(Rdma::open(device, pins, config(CARRIER, self.opened, credits)).unwrap())
+        with_address(Port::open(device, pins, config(QP_TYPE, self.opened, credits)).unwrap())
     }
 
     fn step(&mut self, _: bool) {
@@ -124,7 +124,7 @@ impl<const CARRIER: usize> Rig for SoftRoce<CARRIER> {
         std::thread::yield_now();
     }
 
-    fn kill(&mut self, transport: Rdma) {
+    fn kill(&mut self, transport: Port) {
         transport.abort();
     }
 
@@ -136,7 +136,7 @@ impl<const CARRIER: usize> Rig for SoftRoce<CARRIER> {
         // wherever a case sends much more than its set-up.
         let acknowledged = 4 * packets > 5 * messages;
         assert!(
-            messages < 400 || CARRIER & TIGHT != 0 || acknowledged == (CARRIER == RC),
+            messages < 400 || QP_TYPE & TIGHT != 0 || acknowledged == (QP_TYPE == RC),
             "{packets} for {messages}"
         );
     }

@@ -6,8 +6,8 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use tagwire_rendezvous::registration::{Cache, ManualWatcher};
-use tagwire_transports::device::sim::{Fabric, NodeConfig, NodeId, RankId};
-use tagwire_transports::rdma::{Carrier, Carriers, Config, Pools, Rdma};
+use tagwire_transports::rdma::device::sim::{Fabric, NodeConfig, NodeId, RankId};
+use tagwire_transports::rdma::port::{Config, Pools, Port, QpType, QpTypes};
 use tagwire_transports::{Fault, Header, PeerId, Sink, Transport};
 
 thread_local! {
@@ -58,18 +58,18 @@ impl Sink for Frames {
     }
 }
 
-fn open(fabric: &Fabric, node: NodeId, id: u64, carriers: Carriers, pools: Pools) -> Rdma {
-    let config = Config { carriers, pools, ..Config::new(id, 1) };
+fn open(fabric: &Fabric, node: NodeId, id: u64, qp_types: QpTypes, pools: Pools) -> Port {
+    let config = Config { qp_types, pools, ..Config::new(id, 1) };
     let pins = Cache::with_watcher(0, ManualWatcher::new().0);
-    Rdma::open(Box::new(fabric.open(node)), Box::new(pins), config).unwrap()
+    Port::open(Box::new(fabric.open(node)), Box::new(pins), config).unwrap()
 }
 
 #[test]
 fn small_messages_allocate_nothing_once_under_way() {
-    for carrier in Carrier::ALL.map(Carriers::from).into_iter().chain([Carriers::ALL]) {
+    for qp_type in QpType::ALL.map(QpTypes::from).into_iter().chain([QpTypes::ALL]) {
         let fabric = Fabric::new(1);
         let node = fabric.add_node(NodeConfig::default());
-        let mut ends = [1, 2].map(|id| open(&fabric, node, id, carrier, Pools::default()));
+        let mut ends = [1, 2].map(|id| open(&fabric, node, id, qp_type, Pools::default()));
         let addresses = ends.each_ref().map(|end| end.address().to_vec());
         let links = [0, 1].map(|side| ends[side].connect(PeerId(0), &addresses[1 - side]).id);
         let mut run = || {
@@ -86,7 +86,7 @@ fn small_messages_allocate_nothing_once_under_way() {
             (frames.0, calls)
         };
         run();
-        assert_eq!(run(), (10_000, 0), "{carrier}");
+        assert_eq!(run(), (10_000, 0), "{qp_type}");
     }
 }
 
@@ -94,13 +94,13 @@ fn small_messages_allocate_nothing_once_under_way() {
 fn heap_with(peers: u32, per_node: u32) -> isize {
     let fabric = Fabric::new(1);
     let mut node = fabric.add_node(NodeConfig::default());
-    let mut hub = open(&fabric, node, 0, Carriers::ALL, Pools::SMALL);
+    let mut hub = open(&fabric, node, 0, QpTypes::ALL, Pools::SMALL);
     let mut ends: Vec<_> = (1..=peers)
         .map(|number| {
             if number % per_node == 0 {
                 node = fabric.add_node(NodeConfig::default());
             }
-            let mut peer = open(&fabric, node, number.into(), Carrier::Ud.into(), Pools::SMALL);
+            let mut peer = open(&fabric, node, number.into(), QpType::Ud.into(), Pools::SMALL);
             let links = [
                 hub.connect(PeerId(number), peer.address()).id,
                 peer.connect(PeerId(0), hub.address()).id,

@@ -159,7 +159,7 @@ impl Plan {
         sources.into_iter().flat_map(|from| self.burst(from, rank, step)).collect()
     }
 
-    /// The sizes cover inline, one-frame and several-frame messages, and rendezvous on any carrier.
+    /// The sizes cover inline, one-frame and several-frame messages, and rendezvous on any QP type.
     pub fn form(&self, letter: Letter) -> Form {
         let Letter { from, to, step, index } = letter;
         let mut random = draw(self.seed, Draw::Form, [from, to, step, index.into()]);

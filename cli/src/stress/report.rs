@@ -77,7 +77,7 @@ impl Report {
         self.complaints.push(why.to_string());
     }
 
-    /// A rank's share of its adapter's, in which one that XRC shares counts once.
+    /// A rank's share of its adapter's.
     pub fn queue_pairs(&self) -> u64 {
         let samples = self.model.iter().flat_map(|model| &model.samples);
         samples.map(|sample| sample.queue_pairs).max().unwrap_or(0)

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 
-use tagwire::raw::device::sim::Fabric;
+use tagwire::raw::rdma::device::sim::Fabric;
 
 /// Simulated time in which nothing completes, after which a job counts as stalled.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -8,8 +8,10 @@ use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
 use tagwire::Settings;
-use tagwire::raw::device::sim::{Fabric, Faults, NodeConfig, NodeId, RankConfig, RankId, Usage};
-use tagwire::raw::rdma::{Carrier, Pools};
+use tagwire::raw::rdma::device::sim::{
+    Fabric, Faults, NodeConfig, NodeId, RankConfig, RankId, Usage,
+};
+use tagwire::raw::rdma::port::{Pools, QpType};
 use tagwire::raw::registration::{Cache, Change, ManualWatcher};
 use tagwire::raw::{Engine, Simulated};
 
@@ -206,7 +208,7 @@ impl Job {
             let rdma = rank.engine.inspect().rdma().expect("a simulated engine has RDMA");
             let known = u64::from(rdma.connection_stats().queue_pairs);
             // Without XRC's shared ones, each connection is two queue pairs.
-            let seen = rdma.unusable(Carrier::Xrc).map_or(0, |_| reliable_qps.peak.div_ceil(2));
+            let seen = rdma.unusable(QpType::Xrc).map_or(0, |_| reliable_qps.peak.div_ceil(2));
             let held = rank.tally.peak_connections.max(seen);
             if held > cap {
                 rank.complain(format!("held {held} connections, and the cap is {cap}"));
@@ -269,7 +271,7 @@ fn leaks(usage: Usage) -> impl Iterator<Item = String> {
 
 #[cfg(test)]
 mod tests {
-    use tagwire::raw::device::Device;
+    use tagwire::raw::rdma::device::Device;
 
     use super::*;
     use crate::stress::plan::Pattern;

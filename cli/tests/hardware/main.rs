@@ -15,14 +15,14 @@ pub mod rig;
 
 use std::time::Duration;
 
-use tagwire::raw::rdma::{Carrier, Config, Rdma};
+use tagwire::raw::rdma::port::{Config, Port, QpType};
 use tagwire::raw::registration::Cache;
 
 /// The device suite gets its device from a module of this name.
 mod guest {
     use std::env;
 
-    use tagwire::raw::device::verbs::{self, VerbsDevice};
+    use tagwire::raw::rdma::device::verbs::{self, VerbsDevice};
 
     pub fn open() -> VerbsDevice {
         let port = env::var("TAGWIRE_DEVICES").expect("TAGWIRE_DEVICES names the port");
@@ -37,34 +37,34 @@ mod guest {
 }
 
 const PIN_BUDGET: usize = 64 << 20;
-const XRC: usize = 1 << Carrier::Xrc as usize;
-const RC: usize = 1 << Carrier::Rc as usize;
-const UD: usize = 1 << Carrier::Ud as usize;
+const XRC: usize = 1 << QpType::Xrc as usize;
+const RC: usize = 1 << QpType::Rc as usize;
+const UD: usize = 1 << QpType::Ud as usize;
 
 #[derive(Default)]
-struct Adapter<const CARRIERS: usize> {
+struct Adapter<const QP_TYPES: usize> {
     opened: u64,
 }
 
-impl<const CARRIERS: usize> conformance::Rig for Adapter<CARRIERS> {
-    type Transport = Rdma;
+impl<const QP_TYPES: usize> conformance::Rig for Adapter<QP_TYPES> {
+    type Transport = Port;
 
-    fn open(&mut self, credits: u32) -> (Rdma, Vec<u8>) {
+    fn open(&mut self, credits: u32) -> (Port, Vec<u8>) {
         self.opened += 1;
-        let carriers = Carrier::ALL.into_iter().filter(|&it| CARRIERS >> it as usize & 1 != 0);
+        let qp_types = QpType::ALL.into_iter().filter(|&it| QP_TYPES >> it as usize & 1 != 0);
         let mut config = Config {
-            carriers: carriers.collect(),
+            qp_types: qp_types.collect(),
             credits,
             peer_timeout: Duration::from_secs(4),
             // The job's key names its XRC domain, which another user of the host must not share.
             ..Config::new(self.opened, std::process::id().into())
         };
-        if !CARRIERS.is_power_of_two() {
+        if !QP_TYPES.is_power_of_two() {
             // So that peers move between UD and a connection all the time.
             (config.max_connections, config.promote_after) = (2, 1);
         }
         let (device, pins) = (Box::new(guest::open()), Box::new(Cache::new(PIN_BUDGET)));
-        let rdma = Rdma::open(device, pins, config).unwrap_or_else(|error| panic!("{error}"));
+        let rdma = Port::open(device, pins, config).unwrap_or_else(|error| panic!("{error}"));
         let address = rdma.address().to_vec();
         (rdma, address)
     }
@@ -74,17 +74,17 @@ impl<const CARRIERS: usize> conformance::Rig for Adapter<CARRIERS> {
         std::thread::yield_now();
     }
 
-    fn kill(&mut self, transport: Rdma) {
+    fn kill(&mut self, transport: Port) {
         transport.abort();
     }
 }
 
 /// A module for each, with a name that is the end of no other's: the script selects by it.
 macro_rules! suites {
-    ($($name:ident: $carriers:expr;)*) => {$(
+    ($($name:ident: $qp_types:expr;)*) => {$(
         mod $name {
             use super::*;
-            crate::conformance!(Adapter<{ $carriers }>, ignore = "needs an RDMA adapter");
+            crate::conformance!(Adapter<{ $qp_types }>, ignore = "needs an RDMA adapter");
         }
     )*};
 }

@@ -61,7 +61,7 @@ fn a_lossy_udp_link_does_not_pass_as_clean() {
 }
 
 #[test]
-fn a_lossy_fabric_does_not_pass_as_clean_on_any_carrier() {
+fn a_lossy_fabric_does_not_pass_as_clean_on_any_qp_type() {
     let stress = |transports: &str, loss: u32| {
         tagwire(&format!(
             "stress --ranks 6 --ranks-per-node 1 --rounds 8 --max-connections 3 \
@@ -71,12 +71,12 @@ fn a_lossy_fabric_does_not_pass_as_clean_on_any_carrier() {
     let moved = "retransmits peak_queue_pairs pinned_bytes";
     let inapplicable = format!("udp_packets failovers {CONNECTED}");
     check(&mut stress("ud", 2), &format!("{moved} resends ud_frames"), &inapplicable);
-    for carrier in ["rc", "xrc"] {
-        let moved = format!("{moved} {carrier}_frames {CONNECTED}");
-        let (figures, report) = check(&mut stress(carrier, 2), &moved, "udp_packets failovers");
+    for qp_type in ["rc", "xrc"] {
+        let moved = format!("{moved} {qp_type}_frames {CONNECTED}");
+        let (figures, report) = check(&mut stress(qp_type, 2), &moved, "udp_packets failovers");
         assert!(figures["retransmits"].as_u64() > figures["resends"].as_u64());
         assert!(counts(&report, "adapter_retries").iter().any(|&count| count > 0), "{report}");
-        let clean = run(&mut stress(carrier, 0)).ok();
+        let clean = run(&mut stress(qp_type, 0)).ok();
         assert_eq!(line(&clean, "retransmits"), "0 (0 datagrams, 0 by the adapter)");
     }
 }

@@ -43,7 +43,7 @@ fn check_with_fault(fault: &str) -> (Option<i32>, Vec<String>) {
 }
 
 #[test]
-fn every_port_is_checked_on_the_carriers_that_it_has() {
+fn every_port_is_checked_on_the_qp_types_that_it_has() {
     let (status, rows) = check_with_fault("");
     assert_eq!(status, Some(0), "{rows:#?}");
     for wanted in [

@@ -12,7 +12,7 @@ use tagwire::{Endpoint, Peer, Settings};
 use crate::guest;
 use crate::support::{command, run};
 
-const CARRIERS: [&str; 2] = ["rc", "ud"];
+const QP_TYPES: [&str; 2] = ["rc", "ud"];
 
 fn over(transports: &str) -> Settings {
     Settings::default().set("transports", transports).unwrap()
@@ -35,7 +35,7 @@ fn usage() -> (i64, Duration) {
 #[ignore = "runs in the Soft-RoCE guest"]
 fn a_blocked_receive_sleeps_until_its_message_comes() {
     const QUIET: Duration = Duration::from_secs(3);
-    for transport in CARRIERS {
+    for transport in QP_TYPES {
         // With this timeout no timer could stand in for the wake-up.
         let settings = over(transport).set("peer-timeout", "100 h").unwrap();
         let [(ours, peer), (theirs, us)] = pair([&settings; 2]);
@@ -81,7 +81,7 @@ fn move_without_calls(settings: [Settings; 2]) {
 #[test]
 #[ignore = "runs in the Soft-RoCE guest"]
 fn the_progress_thread_connects_and_moves_a_rendezvous_with_no_call() {
-    CARRIERS.into_iter().for_each(|it| move_without_calls([over(it), over(it)]));
+    QP_TYPES.into_iter().for_each(|it| move_without_calls([over(it), over(it)]));
 }
 
 #[test]
@@ -113,7 +113,7 @@ fn the_progress_thread_resends_with_no_call_after_the_first_arp_packets_are_lost
 #[test]
 #[ignore = "runs in the Soft-RoCE guest"]
 fn threads_that_sleep_on_one_endpoint_each_get_their_messages() {
-    for transport in CARRIERS {
+    for transport in QP_TYPES {
         let settings = over(transport).set("prefer", "cpu").unwrap();
         let settings = settings.set("peer-timeout", "100 h").unwrap();
         let ends = pair([&settings; 2]).map(|(endpoint, peer)| (endpoint.into_shared(), peer));
@@ -163,7 +163,7 @@ fn victim() {
 #[test]
 #[ignore = "runs in the Soft-RoCE guest"]
 fn a_killed_peer_fails_the_requests_of_a_sleeper() {
-    for transport in CARRIERS {
+    for transport in QP_TYPES {
         let settings = over(transport).set("peer-timeout", "4 s").unwrap();
         let ours = Endpoint::open_with(&settings).unwrap();
         let mut child = command(env::current_exe().unwrap());

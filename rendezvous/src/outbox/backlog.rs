@@ -5,12 +5,12 @@
 
 use std::collections::VecDeque;
 
+use crate::credit::{Allowance, Cost, Request, Spend};
 use slab::Slab;
-use tagwire_transports::credit::{Allowance, Cost, Request, Spend};
 use tagwire_transports::{Handle, Header, LARGE};
 use zerocopy::IntoBytes;
 
-use super::{Holdup, Send};
+use super::{Send, WaitingFor};
 use crate::Outcome;
 use crate::completion::Completions;
 use crate::wire::{self, Control, Offer, SendId, Trailer, Violation};
@@ -73,10 +73,11 @@ impl Backlog {
         self.queue.is_empty()
     }
 
-    pub fn sends(&self) -> impl Iterator<Item = (Send, Holdup)> {
+    pub fn sends(&self) -> impl Iterator<Item = (Send, WaitingFor)> {
         let unfinished = matches!(self.stage, Stage::Begun { confirm: Some(_), .. });
-        let queued = self.queue.iter().skip(unfinished.into()).map(|&send| (send, Holdup::Credit));
-        self.awaiting.iter().map(|(_, it)| (it.send, Holdup::Match)).chain(queued)
+        let queued =
+            self.queue.iter().skip(unfinished.into()).map(|&send| (send, WaitingFor::Credit));
+        self.awaiting.iter().map(|(_, it)| (it.send, WaitingFor::Match)).chain(queued)
     }
 
     pub fn awaits_answers(&self) -> bool {

@@ -6,7 +6,7 @@
 mod backlog;
 mod queues;
 
-use tagwire_transports::credit::{Allowance, Cost, Notice, Request};
+use crate::credit::{Allowance, Cost, Notice, Request};
 use tagwire_transports::{Link, LinkId, PeerId, Transport};
 
 pub(crate) use self::queues::Queues;
@@ -15,8 +15,6 @@ use crate::completion::Completions;
 use crate::loan::{Loan, Spares};
 use crate::wire::{Control, SendId, Violation};
 use crate::{Completion, Outcome, Source, Unwanted};
-
-const UNLINKED: LinkId = LinkId(u32::MAX);
 
 /// A message to send.
 #[derive(Clone, Copy, Debug)]
@@ -48,7 +46,7 @@ impl Send {
 
 /// What keeps a send from ending.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Holdup {
+pub enum WaitingFor {
     /// Its envelope has gone, and the peer has not answered.
     Match,
     /// The peer has not drained its frames, or not answered a request for eager credit.
@@ -63,7 +61,7 @@ pub struct Waiting {
     /// Its length in bytes.
     pub len: usize,
     /// What it waits for.
-    pub holdup: Holdup,
+    pub waits_for: WaitingFor,
     /// The eager credit that is left toward its peer.
     pub credit: u64,
 }
@@ -101,7 +99,7 @@ pub(crate) struct Outbox {
 impl Outbox {
     /// An outbox that can only queue, until it is linked.
     pub fn new() -> Self {
-        Self { terms: Terms::nothing_eager(UNLINKED), queues: Loan::default() }
+        Self { terms: Terms::nothing_eager(LinkId::NONE), queues: Loan::default() }
     }
 
     #[inline]
@@ -126,11 +124,16 @@ impl Outbox {
     pub fn waiting(&self) -> impl Iterator<Item = Waiting> {
         let credit = self.terms.allowance.unspent();
         let sends = self.queues.get().into_iter().flat_map(Queues::sends);
-        sends.map(move |(send, holdup)| Waiting { send, len: send.source.len(), holdup, credit })
+        sends.map(move |(send, waits_for)| Waiting {
+            send,
+            len: send.source.len(),
+            waits_for,
+            credit,
+        })
     }
 
     pub fn link(&self) -> Option<LinkId> {
-        (self.terms.link != UNLINKED).then_some(self.terms.link)
+        (self.terms.link != LinkId::NONE).then_some(self.terms.link)
     }
 
     /// The link for a message that may go in one frame now. Pairs with `pay`, if it does.

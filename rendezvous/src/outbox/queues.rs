@@ -5,15 +5,15 @@
 
 use std::collections::VecDeque;
 
-use tagwire_transports::credit::Request;
-use tagwire_transports::{Handle, Header, Lane, LinkId, Transport, batch};
+use crate::credit::Request;
+use tagwire_transports::{Handle, Header, Lane, LinkId, Transport};
 
 use super::backlog::{self, Backlog, Step};
-use super::{Holdup, Send, Terms};
+use super::{Send, Terms, WaitingFor};
 use crate::channel::Counts;
 use crate::completion::Completions;
 use crate::wire::{self, Control, Offer, SendId, Violation};
-use crate::{Completion, Outcome, Unwanted};
+use crate::{Completion, Outcome, Unwanted, batch};
 
 /// The most that one batch asks of a transport.
 const BATCH_BYTES: usize = 8 << 10;
@@ -49,8 +49,10 @@ impl Queues {
         self.backlog.push(send);
     }
 
-    pub(super) fn sends(&self) -> impl Iterator<Item = (Send, Holdup)> {
-        self.backlog.sends().chain(self.streams.iter().map(|stream| (stream.send, Holdup::Credit)))
+    pub(super) fn sends(&self) -> impl Iterator<Item = (Send, WaitingFor)> {
+        self.backlog
+            .sends()
+            .chain(self.streams.iter().map(|stream| (stream.send, WaitingFor::Credit)))
     }
 
     pub fn tell(&mut self, control: Control) {

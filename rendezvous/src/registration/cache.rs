@@ -7,7 +7,7 @@
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 
-use tagwire_transports::pins::{
+use tagwire_transports::rdma::pins::{
     Access, Lookup, Pin, PinCache, PinError, PinStats, Region, Registrar, Span,
 };
 

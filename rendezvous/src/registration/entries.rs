@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use slab::Slab;
-use tagwire_transports::pins::{Access, Region};
+use tagwire_transports::rdma::pins::{Access, Region};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct EntryId(pub u32);

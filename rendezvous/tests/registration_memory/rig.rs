@@ -4,7 +4,7 @@ use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tagwire_rendezvous::registration::{Cache, ManualWatcher, page_size};
-use tagwire_transports::pins::{Access, Keys, PinCache, Registrar, Span};
+use tagwire_transports::rdma::pins::{Access, Keys, PinCache, Registrar, Span};
 
 /// A registrar whose registrations can be read as the device sees them.
 pub trait Device: Registrar + Send + Sized {

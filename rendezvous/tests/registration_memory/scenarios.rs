@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use libc::{MREMAP_DONTUNMAP, MREMAP_FIXED, MREMAP_MAYMOVE};
 use tagwire_rendezvous::registration::page_size;
-use tagwire_transports::pins::{Access, Lookup, Span};
+use tagwire_transports::rdma::pins::{Access, Lookup, Span};
 
 use crate::process::in_fork;
 use crate::rig::*;

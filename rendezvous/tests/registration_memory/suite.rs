@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::{fs, thread};
 
 use tagwire_rendezvous::registration::{Monitor, page_size};
-use tagwire_transports::pins::{Access, Lookup, Span};
+use tagwire_transports::rdma::pins::{Access, Lookup, Span};
 
 use crate::process::{ALLOCATOR_CALLS, in_fork, refuse};
 use crate::rig::Invalidation::{Off, On};

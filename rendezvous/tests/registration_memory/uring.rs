@@ -8,7 +8,7 @@ use std::{io, ptr};
 
 use io_uring::{IoUring, opcode, types};
 use slab::Slab;
-use tagwire_transports::pins::{Access, Keys, Region, Registrar, Span};
+use tagwire_transports::rdma::pins::{Access, Keys, Region, Registrar, Span};
 
 use crate::rig::Device;
 

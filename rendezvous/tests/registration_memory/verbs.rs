@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use tagwire_transports::device::verbs::{self, VerbsDevice};
-use tagwire_transports::device::{self, Device as _, *};
-use tagwire_transports::pins::{self, Keys, Registrar, Span};
+use tagwire_transports::rdma::device::verbs::{self, VerbsDevice};
+use tagwire_transports::rdma::device::{self, Device as _, *};
+use tagwire_transports::rdma::pins::{self, Keys, Registrar, Span};
 
 use crate::{guest, rig};
 

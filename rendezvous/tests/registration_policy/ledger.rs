@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 
 use tagwire_rendezvous::registration::page_size;
-use tagwire_transports::pins::{Access, Keys, Region, Registrar, Span};
+use tagwire_transports::rdma::pins::{Access, Keys, Region, Registrar, Span};
 
 /// An address that cannot be registered.
 pub const UNMAPPED: usize = 1 << 30;

@@ -7,8 +7,8 @@ use std::io::ErrorKind;
 
 use ledger::Ledger;
 use tagwire_rendezvous::registration::{Cache, Change, ManualWatcher, Notifier, page_size};
-use tagwire_transports::pins::Access::{LocalRead, LocalWrite, RemoteRead};
-use tagwire_transports::pins::{Access, Keys, Lookup, PinCache, PinError, Span};
+use tagwire_transports::rdma::pins::Access::{LocalRead, LocalWrite, RemoteRead};
+use tagwire_transports::rdma::pins::{Access, Keys, Lookup, PinCache, PinError, Span};
 
 fn pages(first: usize, count: usize) -> Span {
     Span { start: first * page_size(), len: count * page_size() }

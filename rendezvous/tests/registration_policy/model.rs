@@ -6,7 +6,7 @@ use std::ops::Range;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tagwire_rendezvous::registration::{Cache, Change, ManualWatcher, Watcher, page_size};
-use tagwire_transports::pins::{Access, Lookup, Pin, PinCache, PinError, PinStats, Span};
+use tagwire_transports::rdma::pins::{Access, Lookup, Pin, PinCache, PinError, PinStats, Span};
 
 use crate::ledger::{Ledger, cost};
 

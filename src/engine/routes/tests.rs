@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tagwire_rendezvous::registration::{Cache, ManualWatcher};
 use tagwire_transports::MAX_ADDRESS;
-use tagwire_transports::device::sim::{Fabric, NodeConfig};
-use tagwire_transports::rdma::Pools;
+use tagwire_transports::rdma::device::sim::{Fabric, NodeConfig};
+use tagwire_transports::rdma::port::Pools;
 
 use super::*;
 use crate::address::Origin;

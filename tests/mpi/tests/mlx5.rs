@@ -11,7 +11,7 @@ use crate::programs::PROGRAMS;
 
 /// The mock's adapter is a thread that competes with the ranks, so the programs are shorter.
 const ROUNDS: u64 = 40;
-const CARRIERS: [&str; 3] = ["rc", "xrc", "ud"];
+const QP_TYPES: [&str; 3] = ["rc", "xrc", "ud"];
 
 #[test]
 fn mpi_programs_work_on_the_mlx5_mock() {
@@ -19,8 +19,8 @@ fn mpi_programs_work_on_the_mlx5_mock() {
     mock::run(
         &[("MPI_TEST_ROUNDS", &rounds)],
         &[
-            "tagwire_agrees_with_ob1_on_each_carrier",
-            "tagwire_agrees_with_ob1_with_every_carrier_allowed",
+            "tagwire_agrees_with_ob1_on_each_qp_type",
+            "tagwire_agrees_with_ob1_with_every_qp_type_allowed",
             "tagwire_agrees_with_ob1_while_it_evicts",
             "tagwire_agrees_with_ob1_where_no_inline_bytes_are_granted",
         ],
@@ -62,39 +62,39 @@ fn agrees_with_ob1(
     let program = &PROGRAMS[program];
     let settings = [&[("TAGWIRE_TRANSPORTS", transports)], settings].concat();
     let job = program.agrees_with_ob1(&settings, on_three_adapters);
-    let (output, carrier) =
+    let (output, qp_type) =
         (Output::of(&job, program.ranks), transports.split(',').next().unwrap());
-    let [rc, xrc, ud] = CARRIERS.map(|it| output.counted(it));
+    let [rc, xrc, ud] = QP_TYPES.map(|it| output.counted(it));
     println!("{settings:?}: rc={rc} xrc={xrc} ud={ud}, {} evictions", output.reported("evictions"));
     // Messages that wait may share a request. Connections are set up over UD.
-    assert!(output.counted(carrier) > output.reported("sent") / 4, "{}", job.log);
-    assert_eq!([rc > 0, xrc > 0], [carrier == "rc", carrier == "xrc"], "{}", job.log);
-    assert_eq!(output.counted("reads") > 0, carrier != "ud", "{}", job.log);
+    assert!(output.counted(qp_type) > output.reported("sent") / 4, "{}", job.log);
+    assert_eq!([rc > 0, xrc > 0], [qp_type == "rc", qp_type == "xrc"], "{}", job.log);
+    assert_eq!(output.counted("reads") > 0, qp_type != "ud", "{}", job.log);
     assert_eq!([output.counted("live_qps"), output.counted("abandoned_qps")], [0, 0]);
     output
 }
 
 #[test]
 #[ignore = "runs on the mlx5 mock"]
-fn tagwire_agrees_with_ob1_on_each_carrier() {
-    for carrier in CARRIERS {
+fn tagwire_agrees_with_ob1_on_each_qp_type() {
+    for qp_type in QP_TYPES {
         for program in 0..PROGRAMS.len() {
-            assert!(agrees_with_ob1(program, carrier, &[]).counted("inline") > 0);
+            assert!(agrees_with_ob1(program, qp_type, &[]).counted("inline") > 0);
         }
     }
 }
 
 #[test]
 #[ignore = "runs on the mlx5 mock"]
-fn tagwire_agrees_with_ob1_with_every_carrier_allowed() {
+fn tagwire_agrees_with_ob1_with_every_qp_type_allowed() {
     agrees_with_ob1(2, "xrc,rc,ud", &[]);
 }
 
 #[test]
 #[ignore = "runs on the mlx5 mock"]
 fn tagwire_agrees_with_ob1_while_it_evicts() {
-    for carrier in ["rc", "xrc"] {
-        let output = agrees_with_ob1(2, carrier, &[("TAGWIRE_MAX_CONNECTIONS", "1")]);
+    for qp_type in ["rc", "xrc"] {
+        let output = agrees_with_ob1(2, qp_type, &[("TAGWIRE_MAX_CONNECTIONS", "1")]);
         assert!(output.reported("evictions") > 100, "{}", output.0);
         // Each of four ranks has one for UD, and on XRC at most five for its connection.
         assert!(output.counted("peak_qps") <= 4 * 6, "{}", output.0);
@@ -104,7 +104,7 @@ fn tagwire_agrees_with_ob1_while_it_evicts() {
 #[test]
 #[ignore = "runs on the mlx5 mock"]
 fn tagwire_agrees_with_ob1_where_no_inline_bytes_are_granted() {
-    for carrier in CARRIERS {
-        assert_eq!(agrees_with_ob1(2, carrier, &[("MOCK_NO_INLINE", "1")]).counted("inline"), 0);
+    for qp_type in QP_TYPES {
+        assert_eq!(agrees_with_ob1(2, qp_type, &[("MOCK_NO_INLINE", "1")]).counted("inline"), 0);
     }
 }

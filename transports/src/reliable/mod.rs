@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod channel;
+pub(crate) mod farewell;
 mod header;
 mod path;
 mod receiver;

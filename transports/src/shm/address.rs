@@ -9,6 +9,7 @@ use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::process::{self, Process};
+use crate::host;
 
 /// What two processes must have in common to count as being on one host.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -19,18 +20,11 @@ pub(super) struct Host {
     network_namespace: U32,
 }
 
-/// A random number that the running kernel drew at its start.
-pub(crate) fn boot_id() -> io::Result<u64> {
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
-    let digits = boot.chars().filter_map(|digit| digit.to_digit(16));
-    Ok(digits.fold(0, |sum: u64, digit| sum.rotate_left(4) ^ u64::from(digit)))
-}
-
 impl Host {
     pub fn this() -> io::Result<Self> {
-        let namespace = |path| fs::metadata(path).map(|link| U32::new(link.ino() as u32));
+        let namespace = |link| host::namespace(link).map(U32::new);
         Ok(Self {
-            boot: boot_id()?.into(),
+            boot: host::boot_id()?.into(),
             pid_namespace: namespace("/proc/self/ns/pid")?,
             network_namespace: namespace("/proc/self/ns/net")?,
         })

@@ -17,7 +17,7 @@ use super::layout::{LARGE_RINGS, Lobby, SEATS, hung_up};
 use super::ring::{Consumer, Words};
 use super::seats::{self, State};
 use super::segment::{Ring, Segment};
-use super::watch::{Sign, Watch};
+use super::signs::{RingSigns, Sign};
 use crate::{Header, MAX_ADDRESS, PeerId, Sink};
 
 /// How many idle seats are polled directly.
@@ -316,7 +316,7 @@ impl Inbox {
     }
 
     /// `awaited` is the peer that is waited for, with its segment.
-    pub fn watch(&self, awaited: Option<(PeerId, &Arc<Segment>)>) -> Watch {
+    pub fn ring_signs(&self, awaited: Option<(PeerId, &Arc<Segment>)>) -> RingSigns {
         let stamp = |Sender { consumer, .. }: &Sender| {
             let (line, mask, news) = consumer.awaited();
             Sign { offset: self.segment.offset_of(consumer.words().line(line)), mask, news }
@@ -326,7 +326,7 @@ impl Inbox {
             Some((stamp(self.polled.iter().find(|it| it.peer == peer)?), theirs.clone()))
         });
         let signs = self.polled.iter().map(stamp).chain([bell]).collect();
-        Watch { segment: self.segment.clone(), signs, source }
+        RingSigns { segment: self.segment.clone(), signs, source }
     }
 
     /// Has every sender ring `alarm` with its next frame, and says whether any may not know that

@@ -19,10 +19,10 @@ mod pulse;
 mod ring;
 mod seats;
 mod segment;
+mod signs;
 mod stores;
 #[cfg(test)]
 mod tests;
-mod watch;
 mod way;
 
 use std::fs::File;
@@ -35,7 +35,6 @@ use std::time::Duration;
 
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-pub(crate) use self::address::boot_id;
 use self::address::{Address, Host};
 use self::alarm::Alarm;
 use self::direct::Place;
@@ -48,7 +47,7 @@ use self::links::Links;
 use self::outbound::Outbound;
 use self::pulse::Pulse;
 use self::segment::Segment;
-pub use self::watch::Watch;
+pub use self::signs::RingSigns;
 use crate::{Fault, Handle, Header, LARGE, Lane, Link, LinkId, PeerId, Sink, Transport};
 
 /// Up to this size, two copies through the ring that overlap beat the system calls of a direct one.
@@ -157,11 +156,11 @@ impl Shm {
 
     /// What would announce a frame, unless there is copying to do as well. `source` is the peer
     /// that is waited for, if that is known.
-    pub fn watch(&self, source: Option<PeerId>) -> Option<Watch> {
+    pub fn ring_signs(&self, source: Option<PeerId>) -> Option<RingSigns> {
         let awaited = source.and_then(|peer| {
             Some((peer, self.links[self.links.find(peer)?].outbound()?.segment()))
         });
-        self.has_no_copying().then(|| self.inbox.watch(awaited))
+        self.has_no_copying().then(|| self.inbox.ring_signs(awaited))
     }
 
     /// Waits for one peer's next frame while `patient` says so, and offers it to `take`, which may

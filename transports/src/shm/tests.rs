@@ -139,9 +139,9 @@ fn a_waiter_is_next_once_its_source_has_a_frame_on_another_cpu() {
     let ((mut first, link), (mut last, _)) = (linked(&mut middle, 1), linked(&mut middle, 2));
     drain(&mut middle);
     drain(&mut last);
-    let waits = last.watch(Some(PeerId(0))).unwrap();
+    let waits = last.ring_signs(Some(PeerId(0))).unwrap();
     assert!(!waits.is_next(1), "its source does not wait");
-    middle.watch(Some(PeerId(1))).unwrap().is_next(0);
+    middle.ring_signs(Some(PeerId(1))).unwrap().is_next(0);
     assert!(!waits.is_next(1), "its source has nothing");
     assert!(first.send(link, header(7), &[]));
     assert!(waits.is_next(1) && !waits.is_next(0) && !waits.has_news());

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tagwire_transports::device::*;
+use tagwire_transports::rdma::device::*;
 
 #[test]
 fn arbitrary_bytes_are_refused_or_read_back_unchanged() {

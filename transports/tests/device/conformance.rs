@@ -1,8 +1,8 @@
 //! What every device does. Each case runs on the simulated fabric, with both kinds of address, and
 //! on Soft-RoCE, which keeps the model honest.
 
-use tagwire_transports::device::sim::{Misuse, NodeConfig};
-use tagwire_transports::device::*;
+use tagwire_transports::rdma::device::sim::{Misuse, NodeConfig};
+use tagwire_transports::rdma::device::*;
 
 use crate::rig::*;
 

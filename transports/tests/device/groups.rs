@@ -3,8 +3,8 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::process::Command;
 
-use tagwire_transports::device::verbs::Manager;
-use tagwire_transports::device::*;
+use tagwire_transports::rdma::device::verbs::Manager;
+use tagwire_transports::rdma::device::*;
 
 use crate::rig::End;
 use crate::stand_in::StandIn;

@@ -4,7 +4,7 @@ use std::fmt::Write as _;
 use std::mem::offset_of;
 use std::process::Command;
 
-use tagwire_transports::device::verbs::sys::*;
+use tagwire_transports::rdma::device::verbs::sys::*;
 
 /// Adds to `$claims` a structure's size and its fields' offsets. Newer headers append fields to
 /// the structures compared with `>=`, and their functions allow for that.
@@ -92,7 +92,7 @@ fn structures_have_the_headers_layouts() {
 
 #[test]
 fn constants_have_the_headers_values() {
-    let claims: Vec<_> = include_str!("../../src/device/verbs/sys.rs")
+    let claims: Vec<_> = include_str!("../../src/rdma/device/verbs/sys.rs")
         .lines()
         .filter_map(|line| {
             let (name, rest) = line.strip_prefix("pub const ")?.split_once(':')?;
@@ -107,8 +107,8 @@ fn constants_have_the_headers_values() {
 
 #[test]
 fn what_is_used_of_librdmacm_is_as_its_headers_have_it() {
-    use tagwire_transports::device::GROUP_QKEY;
-    use tagwire_transports::device::verbs::cm::*;
+    use tagwire_transports::rdma::device::GROUP_QKEY;
+    use tagwire_transports::rdma::device::verbs::cm::*;
 
     let mut claims = Vec::new();
     layouts! { claims;

@@ -3,8 +3,8 @@
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use tagwire_transports::device::sim::{Fabric, Misuse, NodeConfig, NodeId, RankId};
-use tagwire_transports::device::*;
+use tagwire_transports::rdma::device::sim::{Fabric, Misuse, NodeConfig, NodeId, RankId};
+use tagwire_transports::rdma::device::*;
 
 pub const MEMORY: usize = 256 << 10;
 pub const KEY: QKey = QKey::new(0x1234_5678);

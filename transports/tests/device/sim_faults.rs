@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use tagwire_transports::device::sim::*;
-use tagwire_transports::device::*;
+use tagwire_transports::rdma::device::sim::*;
+use tagwire_transports::rdma::device::*;
 
 use crate::heap;
 use crate::rig::*;

@@ -1,7 +1,7 @@
 //! XRC on the simulated fabric.
 
-use tagwire_transports::device::sim::*;
-use tagwire_transports::device::*;
+use tagwire_transports::rdma::device::sim::*;
+use tagwire_transports::rdma::device::*;
 
 use crate::rig::*;
 

@@ -2,8 +2,8 @@
 
 use std::process::Command;
 
-use tagwire_transports::device::verbs::{self, GidKind, PortState};
-use tagwire_transports::device::*;
+use tagwire_transports::rdma::device::verbs::{self, GidKind, PortState};
+use tagwire_transports::rdma::device::*;
 
 use crate::rig::*;
 use crate::{conformance, guest, heap};

@@ -5,8 +5,8 @@ use std::io::{BufRead, BufReader};
 use std::net::Ipv6Addr;
 use std::process::{Child, Command, Stdio};
 
-use tagwire_transports::device::verbs::{Absent, GidKind, Library, PortState};
-use tagwire_transports::device::*;
+use tagwire_transports::rdma::device::verbs::{Absent, GidKind, Library, PortState};
+use tagwire_transports::rdma::device::*;
 
 use crate::rig::*;
 

@@ -10,7 +10,7 @@ use std::process::Command;
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use tagwire_transports::device::verbs::{self, VerbsDevice};
+use tagwire_transports::rdma::device::verbs::{self, VerbsDevice};
 
 /// The guest's device.
 pub const DEVICE: &str = "rxe0";

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use libloading::os::unix::Library;
 use tagwire_rendezvous::registration::Cache;
-use tagwire_transports::device::verbs;
-use tagwire_transports::rdma::Rdma;
+use tagwire_transports::rdma::device::verbs;
+use tagwire_transports::rdma::port::Port;
 use tagwire_transports::{Header, Lane};
 
 use crate::conformance::{Rig, World};
@@ -26,28 +26,28 @@ fn count(name: &str) -> u64 {
 
 /// The first endpoint has an adapter to itself, and the others share one, as they do their XRC far
 /// ends. Where there is something to evict, they take two in turn.
-pub struct Mlx5<const CARRIER: usize> {
+pub struct Mlx5<const QP_TYPE: usize> {
     opened: u64,
     idle_rounds: u32,
     run_adapter: extern "C" fn(),
 }
 
-impl<const CARRIER: usize> Default for Mlx5<CARRIER> {
+impl<const QP_TYPE: usize> Default for Mlx5<QP_TYPE> {
     fn default() -> Self {
         Self { opened: 0, idle_rounds: 0, run_adapter: function("mlx5_mock_run") }
     }
 }
 
-impl<const CARRIER: usize> Rig for Mlx5<CARRIER> {
-    type Transport = Rdma;
+impl<const QP_TYPE: usize> Rig for Mlx5<QP_TYPE> {
+    type Transport = Port;
 
-    fn open(&mut self, credits: u32) -> (Rdma, Vec<u8>) {
-        let others = if CARRIER & ONE_CONNECTION == 0 { 1 } else { 2 };
+    fn open(&mut self, credits: u32) -> (Port, Vec<u8>) {
+        let others = if QP_TYPE & ONE_CONNECTION == 0 { 1 } else { 2 };
         let adapter = if self.opened == 0 { 0 } else { 1 + self.opened % others };
         self.opened += 1;
         let device = Box::new(verbs::open(&format!("mlx5_{adapter}"), 1).unwrap());
         let pins = Box::new(Cache::new(PIN_BUDGET));
-        with_address(Rdma::open(device, pins, config(CARRIER, self.opened, credits)).unwrap())
+        with_address(Port::open(device, pins, config(QP_TYPE, self.opened, credits)).unwrap())
     }
 
     fn step(&mut self, idle: bool) {
@@ -58,7 +58,7 @@ impl<const CARRIER: usize> Rig for Mlx5<CARRIER> {
         }
     }
 
-    fn kill(&mut self, transport: Rdma) {
+    fn kill(&mut self, transport: Port) {
         transport.abort();
     }
 
@@ -71,13 +71,13 @@ impl<const CARRIER: usize> Rig for Mlx5<CARRIER> {
 fn passes(knobs: &[(&str, &str)], suites: &[&str]) -> Vec<String> {
     let run = |suite: &str| {
         let report = mock::run(knobs, &ignored_tests(&format!("mlx5_{suite}::")));
-        for carrier in ["rc", "xrc", "ud"] {
+        for qp_type in ["rc", "xrc", "ud"] {
             let (requests, is_allowed) =
-                (mock::count(&report, carrier), suite.split('_').any(|word| word == carrier));
+                (mock::count(&report, qp_type), suite.split('_').any(|word| word == qp_type));
             // Connections are set up over UD.
             let is_right =
-                if is_allowed { requests > 1000 } else { requests == 0 || carrier == "ud" };
-            assert!(is_right, "{suite} made {requests} requests on {carrier}");
+                if is_allowed { requests > 1000 } else { requests == 0 || qp_type == "ud" };
+            assert!(is_right, "{suite} made {requests} requests on {qp_type}");
         }
         assert_eq!(mock::count(&report, "reads") > 0, suite != "ud", "{suite}");
         report
@@ -89,7 +89,7 @@ fn passes(knobs: &[(&str, &str)], suites: &[&str]) -> Vec<String> {
 }
 
 #[test]
-fn the_suite_passes_on_every_carrier() {
+fn the_suite_passes_on_every_qp_type() {
     let reports = passes(&[], &["rc", "xrc", "ud", "capped_rc", "capped_xrc", "xrc_with_ud"]);
     assert!(reports.iter().all(|report| mock::count(report, "inline") > 0));
 }
@@ -120,9 +120,9 @@ fn heap_bytes() -> usize {
 }
 
 /// Five endpoints on three adapters, with one connection each, all send to all.
-fn evicting<const CARRIER: usize>() {
+fn evicting<const QP_TYPE: usize>() {
     const COUNT: usize = 5;
-    let mut world = World::<Mlx5<CARRIER>>::new(COUNT, 8);
+    let mut world = World::<Mlx5<QP_TYPE>>::new(COUNT, 8);
     let mut evict_until = |evictions: u64| {
         for round in 0.. {
             let stats = (0..COUNT).map(|node| world.transport(node).connection_stats());

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use tagwire_rendezvous::registration::{Cache, ManualWatcher};
-use tagwire_transports::device::sim::{Fabric, NodeConfig, NodeId};
-use tagwire_transports::rails::{Port, Rails};
+use tagwire_transports::rdma::device::sim::{Fabric, NodeConfig, NodeId};
+use tagwire_transports::rdma::rails::{PortParts, Rdma};
 use tagwire_transports::{Header, Lane};
 
 use crate::conformance::{Rig, World};
 use crate::{PIN_BUDGET, RC, Simulated, UD, config};
 
 /// The first endpoint has `FIRST` ports of its own, and all the others share `OTHERS`.
-pub struct Railed<const CARRIER: usize, const FIRST: usize, const OTHERS: usize> {
+pub struct Railed<const QP_TYPE: usize, const FIRST: usize, const OTHERS: usize> {
     fabric: Fabric,
     hosts: [Vec<NodeId>; 2],
     opened: u64,
@@ -28,12 +28,12 @@ impl<const C: usize, const F: usize, const O: usize> Default for Railed<C, F, O>
 }
 
 impl<const C: usize, const F: usize, const O: usize> Rig for Railed<C, F, O> {
-    type Transport = Rails;
+    type Transport = Rdma;
 
-    fn open(&mut self, credits: u32) -> (Rails, Vec<u8>) {
+    fn open(&mut self, credits: u32) -> (Rdma, Vec<u8>) {
         let port = |&node: &NodeId| {
             let fabric = self.fabric.clone();
-            Port {
+            PortParts {
                 device: Box::new(fabric.open(node)),
                 pins: Box::new(Cache::with_watcher(PIN_BUDGET, ManualWatcher::new().0)),
                 pause: Some(Box::new(move || _ = fabric.step())),
@@ -41,7 +41,7 @@ impl<const C: usize, const F: usize, const O: usize> Rig for Railed<C, F, O> {
         };
         let ports = self.hosts[usize::from(self.opened > 0)].iter().map(port).collect();
         self.opened += 1;
-        let rails = Rails::open(ports, &config(C, self.opened, credits)).unwrap();
+        let rails = Rdma::open(ports, &config(C, self.opened, credits)).unwrap();
         let address = rails.address().to_vec();
         (rails, address)
     }
@@ -51,7 +51,7 @@ impl<const C: usize, const F: usize, const O: usize> Rig for Railed<C, F, O> {
         self.fabric.advance(Duration::from_micros(1 << (self.idle_rounds / 4)));
     }
 
-    fn kill(&mut self, transport: Rails) {
+    fn kill(&mut self, transport: Rdma) {
         transport.abort();
     }
 

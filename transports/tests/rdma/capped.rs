@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use tagwire_transports::device::sim::Faults;
-use tagwire_transports::rdma::Carrier::{self, Rc, Ud, Xrc};
-use tagwire_transports::rdma::{Carriers, Pools};
+use tagwire_transports::rdma::device::sim::Faults;
+use tagwire_transports::rdma::port::QpType::{self, Rc, Ud, Xrc};
+use tagwire_transports::rdma::port::{Pools, QpTypes};
 use tagwire_transports::{Handle, Transport};
 
 use crate::job::*;
 
-/// Seeds for each set of carriers, unless `CAPPED_SEEDS` says otherwise.
+/// Seeds for each set of QP types, unless `CAPPED_SEEDS` says otherwise.
 const SEEDS: u64 = 24;
 const PER_NODE: usize = 2;
 
@@ -37,10 +37,10 @@ fn start(job: &mut Job, (reader, owner): (usize, usize), len: usize, token: u32)
 }
 
 /// Gives the evictions and the fetches by read.
-fn run(carriers: Carriers, seed: u64) -> (u64, u64) {
+fn run(qp_types: QpTypes, seed: u64) -> (u64, u64) {
     let mut rng = fastrand::Rng::with_seed(seed);
     let (cap, refuses) = (1 + seed as u32 % 4, seed % 3 == 2);
-    let setup = Setup::only(carriers).with(|setup| {
+    let setup = Setup::only(qp_types).with(|setup| {
         (setup.config.max_connections, setup.config.promote_after) = (cap, rng.u16(..8));
         setup.config.credits = [1, 8, 64][rng.usize(..3)];
         setup.config.pools = [Pools::SMALL, Pools::default()][usize::from(rng.u8(..4) == 0)];
@@ -76,24 +76,24 @@ fn run(carriers: Carriers, seed: u64) -> (u64, u64) {
         job.run_until(|job| job.ranks[fetch.reader].log.fetched.contains_key(&token));
         // A zero-copy receive may be refused its queue pair, and leave the data to frames.
         let is_complete = job.ranks[fetch.reader].log.fetched[&token];
-        assert!(is_complete || (refuses && carriers.contains(Ud)));
+        assert!(is_complete || (refuses && qp_types.contains(Ud)));
         assert!(!is_complete || fetch.source == fetch.target);
         let link = job.link(fetch.owner, fetch.reader);
         job.ranks[fetch.owner].rdma.retract(link, fetch.handle);
     }
     job.run_for(Duration::from_millis(100));
     assert_eq!(job.fabric.counters().xrc.refused, 0, "a far end went while it was in use");
-    (0..ranks).for_each(|rank| audit(&job, rank, carriers, cap));
+    (0..ranks).for_each(|rank| audit(&job, rank, qp_types, cap));
     let evictions = (0..ranks).map(|rank| job.cache(rank).evictions).sum();
     (evictions, (0..ranks).map(|rank| job.counts(rank).read_fetches).sum())
 }
 
 /// Checks the transport's books against the fabric's, once all is quiet.
-fn audit(job: &Job, rank: usize, carriers: Carriers, cap: u32) {
+fn audit(job: &Job, rank: usize, qp_types: QpTypes, cap: u32) {
     let (cache, usage) = (job.cache(rank), job.fabric.usage(job.ranks[rank].id));
     // On XRC: a far end for each rank of the node, a send queue pair, and those that it replaces.
     // A seat may also have none, if neighbours own the far ends.
-    let (least, each) = if carriers.contains(Xrc) { (0, 2 * PER_NODE as u64 + 1) } else { (1, 2) };
+    let (least, each) = if qp_types.contains(Xrc) { (0, 2 * PER_NODE as u64 + 1) } else { (1, 2) };
     assert!(cache.peak_connections <= cap && usage.reliable_qps.peak <= each * u64::from(cap));
     let connections = u64::from(cache.connections);
     assert!((least * connections..=each * connections).contains(&usage.reliable_qps.live));
@@ -102,16 +102,16 @@ fn audit(job: &Job, rank: usize, carriers: Carriers, cap: u32) {
         (usage.qps.live, usage.qps.peak)
     );
     assert_eq!((usage.lost_buffers, job.counts(rank).malformed), (0, 0));
-    assert!(carriers.contains(Ud) || job.counts(rank).ud_frames == 0);
+    assert!(qp_types.contains(Ud) || job.counts(rank).ud_frames == 0);
     assert!(job.ranks[rank].log.lost.is_empty(), "{:?}", job.ranks[rank].log.lost);
     assert!(job.ranks[rank].rdma.deadline() > Duration::ZERO, "something is still under way");
 }
 
-fn run_seeds(carriers: &[Carrier]) {
+fn run_seeds(qp_types: &[QpType]) {
     let seeds = std::env::var("CAPPED_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
     let (mut evictions, mut reads) = (0, 0);
     for seed in 0..seeds {
-        let outcome = std::panic::catch_unwind(|| run(carriers.iter().copied().collect(), seed));
+        let outcome = std::panic::catch_unwind(|| run(qp_types.iter().copied().collect(), seed));
         let counts = outcome.unwrap_or_else(|_| panic!("seed {seed}"));
         (evictions, reads) = (evictions + counts.0, reads + counts.1);
     }
@@ -145,8 +145,8 @@ fn rc_stands_in_for_xrc_that_is_refused() {
 
 #[test]
 fn a_stream_that_never_pauses_does_not_keep_the_only_seat() {
-    for carrier in [Rc, Xrc] {
-        let setup = Setup::only(carrier).with(|setup| setup.config.max_connections = 1);
+    for qp_type in [Rc, Xrc] {
+        let setup = Setup::only(qp_type).with(|setup| setup.config.max_connections = 1);
         let mut job = Job::new(1, &[1; 4], &setup);
         job.sizes = vec![8];
         job.queue_all_to_all(u32::MAX);
@@ -175,8 +175,8 @@ fn ranks_that_share_a_far_end_all_get_their_turns_and_leak_nothing() {
 #[test]
 fn a_peer_that_dies_gives_its_seat_back() {
     for seed in 0..60 {
-        let carriers = [&[Rc][..], &[Xrc], &[Rc, Ud], &[Xrc, Ud]][seed as usize % 4];
-        let setup = Setup::only(Carriers::from_iter(carriers.iter().copied()));
+        let qp_types = [&[Rc][..], &[Xrc], &[Rc, Ud], &[Xrc, Ud]][seed as usize % 4];
+        let setup = Setup::only(QpTypes::from_iter(qp_types.iter().copied()));
         let mut job = Job::new(seed, &[2, 2], &setup.with(|s| s.config.max_connections = 1));
         job.sizes = vec![8, 500];
         job.queue_all_to_all(100);

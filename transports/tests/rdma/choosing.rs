@@ -1,9 +1,9 @@
-//! Opening the transport, and which carrier reaches whom.
+//! Opening the transport, and which QP type reaches whom.
 
-use tagwire_transports::device::sim::NodeConfig;
-use tagwire_transports::device::{LinkLayer, Mtu};
-use tagwire_transports::rdma::Carrier::{Rc, Ud, Xrc};
-use tagwire_transports::rdma::{Carriers, OpenError, Unreachable};
+use tagwire_transports::rdma::device::sim::NodeConfig;
+use tagwire_transports::rdma::device::{LinkLayer, Mtu};
+use tagwire_transports::rdma::port::QpType::{Rc, Ud, Xrc};
+use tagwire_transports::rdma::port::{OpenError, QpTypes, Unreachable};
 use tagwire_transports::{MAX_ADDRESS, PeerId, Transport};
 
 use crate::job::*;
@@ -18,7 +18,7 @@ fn job_of(ranks: [(NodeConfig, Setup); 2]) -> Job {
 
 #[test]
 fn a_device_without_xrc_says_so_and_rc_is_used() {
-    let (all, node) = (Setup::only(Carriers::ALL), NodeConfig::default());
+    let (all, node) = (Setup::only(QpTypes::ALL), NodeConfig::default());
     let mut job = job_of([(node.clone(), all.clone()), (node.without_xrc(), all)]);
     assert_eq!(job.ranks[0].rdma.unusable(Xrc), None);
     assert_eq!(job.ranks[1].rdma.unusable(Xrc), Some("the simulated adapter has no XRC"));
@@ -27,14 +27,14 @@ fn a_device_without_xrc_says_so_and_rc_is_used() {
     job.exchange(0, 1, 500);
     assert!(job.fabric.counters().rc.received > 250);
     let stats = job.ranks[1].rdma.peer_stats().next().unwrap();
-    assert_eq!((stats.peer, stats.carrier, stats.demoted), (PeerId(0), Some(Rc), false));
+    assert_eq!((stats.peer, stats.qp_type, stats.demoted), (PeerId(0), Some(Rc), false));
 }
 
 #[test]
 fn an_unreachable_peer_is_reported_with_the_reason() {
     let (node, rc) = (NodeConfig::default(), Setup::only(Rc));
     let roce = NodeConfig { link: LinkLayer::Ethernet, ..node.clone() };
-    let disjoint = Unreachable::NoCommonCarrier { ours: Rc.into(), theirs: Ud.into() };
+    let disjoint = Unreachable::NoCommonQpType { ours: Rc.into(), theirs: Ud.into() };
     for (other, why) in [
         ((node.clone(), Setup::only(Ud)), disjoint),
         ((roce, rc.clone()), Unreachable::OtherNetwork("InfiniBand", "RoCE over IPv4")),
@@ -55,7 +55,7 @@ fn an_unreachable_peer_is_reported_with_the_reason() {
 fn a_memlock_limit_too_low_to_start_gives_the_limit_the_need_and_the_remedy() {
     let mut job = Job::empty(1);
     let node = job.fabric.add_node(NodeConfig::default());
-    let limited = |limit| Setup::only(Carriers::ALL).with(|setup| setup.rank.memlock = limit);
+    let limited = |limit| Setup::only(QpTypes::ALL).with(|setup| setup.rank.memlock = limit);
     let error = job.add(node, &limited(65536)).unwrap_err();
     let OpenError::Memlock { limit: 65536, need, .. } = error else { panic!("{error}") };
     let text = error.to_string();

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use tagwire_transports::device::sim::{Faults, NodeConfig};
-use tagwire_transports::rdma::Carrier::{Rc, Ud, Xrc};
-use tagwire_transports::rdma::Carriers;
+use tagwire_transports::rdma::device::sim::{Faults, NodeConfig};
+use tagwire_transports::rdma::port::QpType::{Rc, Ud, Xrc};
+use tagwire_transports::rdma::port::QpTypes;
 
 use crate::job::*;
 
@@ -37,11 +37,11 @@ fn crossing_lost_and_repeated_handshakes_make_one_connection() {
 }
 
 #[test]
-fn a_refused_queue_pair_means_the_next_carrier() {
+fn a_refused_queue_pair_means_the_next_qp_type() {
     for (granted, refuser) in [(1, 0), (1, 1), (2, 0), (2, 1)] {
         let mut job = Job::empty(1);
         for rank in 0..2 {
-            let mut setup = Setup::only(Carriers::from_iter([Rc, Ud]));
+            let mut setup = Setup::only(QpTypes::from_iter([Rc, Ud]));
             setup.rank.granted_qps = if rank == refuser { granted } else { u32::MAX };
             job.add(job.fabric.add_node(NodeConfig::default()), &setup).unwrap();
         }
@@ -50,7 +50,7 @@ fn a_refused_queue_pair_means_the_next_carrier() {
         job.run_for(Duration::from_millis(1));
         for rank in &job.ranks {
             let stats = rank.rdma.peer_stats().next().unwrap();
-            assert_eq!((stats.carrier, stats.demoted), (Some(Ud), true));
+            assert_eq!((stats.qp_type, stats.demoted), (Some(Ud), true));
             assert_eq!(job.fabric.usage(rank.id).reliable_qps.live, 0);
         }
     }
@@ -59,7 +59,7 @@ fn a_refused_queue_pair_means_the_next_carrier() {
 #[test]
 fn random_refusals_lose_no_frame() {
     for seed in 0..100 {
-        let mut job = Job::new(seed, &[2, 2], &Setup::only(Carriers::ALL));
+        let mut job = Job::new(seed, &[2, 2], &Setup::only(QpTypes::ALL));
         let refusing = Setup::only(Ud).with(|setup| setup.rank.qp_refusal = 0.4).rank;
         job.ranks.iter().for_each(|rank| job.fabric.configure(rank.id, refusing));
         job.fabric.set_faults(bad_network(0.1));
@@ -70,9 +70,9 @@ fn random_refusals_lose_no_frame() {
 }
 
 #[test]
-fn a_refused_queue_pair_with_no_other_carrier_is_an_error_that_says_so() {
-    for carrier in [Rc, Xrc] {
-        let mut job = Job::new(1, &[1, 1], &Setup::only(carrier).with(|s| s.rank.granted_qps = 1));
+fn a_refused_queue_pair_with_no_other_qp_type_is_an_error_that_says_so() {
+    for qp_type in [Rc, Xrc] {
+        let mut job = Job::new(1, &[1, 1], &Setup::only(qp_type).with(|s| s.rank.granted_qps = 1));
         job.queue(0, 1, 1);
         let fault = job.await_loss(0, 1).to_string();
         assert!(fault.contains("adapter") && fault.contains("allow ud"), "{fault}");

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tagwire_transports::rdma::Carrier::{self, Rc, Ud, Xrc};
+use tagwire_transports::rdma::port::QpType::{self, Rc, Ud, Xrc};
 use tagwire_transports::{Fault, Lane, Transport};
 
 use crate::job::*;
@@ -10,7 +10,7 @@ use crate::job::*;
 #[test]
 fn a_close_delivers_every_frame_first_and_is_seen_as_a_close() {
     for seed in 0..150 {
-        let mut job = Job::new(seed, &[1, 1], &Setup::only(Carrier::ALL[seed as usize % 3]));
+        let mut job = Job::new(seed, &[1, 1], &Setup::only(QpType::ALL[seed as usize % 3]));
         job.fabric.set_faults(bad_network(0.2));
         job.queue(0, 1, 100);
         job.run_until(|job| job.sent(0, 1) == 100);
@@ -22,7 +22,7 @@ fn a_close_delivers_every_frame_first_and_is_seen_as_a_close() {
 #[test]
 fn every_close_returns_in_any_order_on_a_bad_network() {
     for seed in 0..150 {
-        let mut job = Job::new(seed, &[2, 2], &Setup::only(Carrier::ALL[seed as usize % 3]));
+        let mut job = Job::new(seed, &[2, 2], &Setup::only(QpType::ALL[seed as usize % 3]));
         job.fabric.set_faults(bad_network(0.1));
         job.queue_all_to_all(20);
         job.drain();
@@ -62,8 +62,8 @@ fn a_close_returns_when_the_last_ack_and_every_goodbye_are_lost() {
 
 #[test]
 fn a_connected_close_does_not_wait_for_the_peer_to_poll() {
-    for carrier in [Rc, Xrc] {
-        let mut job = Job::pair(carrier);
+    for qp_type in [Rc, Xrc] {
+        let mut job = Job::pair(qp_type);
         job.exchange(0, 1, 1);
         job.ranks[1].polls = false;
         assert!(job.try_send(0, 1, Lane::Data, 8));
@@ -75,9 +75,9 @@ fn a_connected_close_does_not_wait_for_the_peer_to_poll() {
 
 #[test]
 fn a_dead_peer_is_reported_within_the_timeout_and_the_others_go_on() {
-    for carrier in Carrier::ALL {
+    for qp_type in QpType::ALL {
         for (before, after) in [(0, 0), (0, 1), (10, 0), (10, 1000)] {
-            let mut job = Job::new(1, &[1, 1, 1], &Setup::only(carrier));
+            let mut job = Job::new(1, &[1, 1, 1], &Setup::only(qp_type));
             job.link(0, 1);
             job.exchange(0, 1, before);
             job.kill(1);
@@ -85,7 +85,7 @@ fn a_dead_peer_is_reported_within_the_timeout_and_the_others_go_on() {
             job.queue(0, 1, after);
             job.exchange(0, 2, 200);
             let fault = job.await_loss(0, 1).to_string();
-            assert!(job.fabric.now() - died <= TIMEOUT, "{carrier} {before} {after}");
+            assert!(job.fabric.now() - died <= TIMEOUT, "{qp_type} {before} {after}");
             assert!(fault.contains("check that its process lives"), "{fault}");
             job.exchange(2, 0, 200);
             job.close(0);
@@ -95,8 +95,8 @@ fn a_dead_peer_is_reported_within_the_timeout_and_the_others_go_on() {
 
 #[test]
 fn a_connected_peer_may_compute_for_longer_than_the_timeout() {
-    for carrier in [Rc, Xrc] {
-        let mut job = Job::pair(carrier);
+    for qp_type in [Rc, Xrc] {
+        let mut job = Job::pair(qp_type);
         job.exchange(0, 1, 1);
         job.ranks[1].polls = false;
         job.queue(0, 1, 1000);
@@ -109,8 +109,8 @@ fn a_connected_peer_may_compute_for_longer_than_the_timeout() {
 
 #[test]
 fn quiet_peers_that_poll_stay_alive() {
-    for carrier in Carrier::ALL {
-        let mut job = Job::pair(carrier);
+    for qp_type in QpType::ALL {
+        let mut job = Job::pair(qp_type);
         job.exchange(0, 1, 1);
         job.run_for(2 * TIMEOUT);
         job.exchange(0, 1, 1);
@@ -120,8 +120,8 @@ fn quiet_peers_that_poll_stay_alive() {
 
 #[test]
 fn giving_up_on_a_peer_tells_it_and_returns_queue_pairs_and_buffers() {
-    for carrier in Carrier::ALL {
-        let mut job = Job::new(1, &[1, 1, 1], &Setup::only(carrier));
+    for qp_type in QpType::ALL {
+        let mut job = Job::new(1, &[1, 1, 1], &Setup::only(qp_type));
         job.queue(1, 0, 5000);
         job.queue(0, 1, 5000);
         job.run_until(|job| job.received(0, 1) > 100);
@@ -149,8 +149,8 @@ fn a_broken_ud_queue_pair_fails_every_peer_with_the_cause() {
 
 #[test]
 fn a_link_that_comes_back_in_time_loses_nothing() {
-    for carrier in Carrier::ALL {
-        let mut job = Job::pair(carrier);
+    for qp_type in QpType::ALL {
+        let mut job = Job::pair(qp_type);
         job.exchange(0, 1, 1);
         job.fabric.set_port_up(job.node(0), false);
         job.queue(0, 1, 300);

@@ -3,10 +3,10 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tagwire_transports::device::Access;
-use tagwire_transports::device::sim::{Datagram, Faults};
-use tagwire_transports::rdma::Carrier::{self, Rc, Ud, Xrc};
-use tagwire_transports::rdma::Pools;
+use tagwire_transports::rdma::device::Access;
+use tagwire_transports::rdma::device::sim::{Datagram, Faults};
+use tagwire_transports::rdma::port::Pools;
+use tagwire_transports::rdma::port::QpType::{self, Rc, Ud, Xrc};
 use tagwire_transports::{Handle, Transport};
 
 use crate::job::*;
@@ -66,7 +66,7 @@ impl Transfer {
 #[test]
 fn any_length_arrives_on_a_bad_network() {
     for seed in 0..24 {
-        let mut job = Job::new(seed, &[1, 1], &Setup::only(Carrier::ALL[seed as usize % 3]));
+        let mut job = Job::new(seed, &[1, 1], &Setup::only(QpType::ALL[seed as usize % 3]));
         job.fabric.set_faults(bad_network([0.0, 0.01, 0.1, 0.3][seed as usize % 4]));
         let mut transfer = Transfer::new(seed, 2 * MIB + 77);
         for len in [1, 4031, 4032, 4033, 3 * 4032, 128 * 4032, MIB / 2 + 1, 2 * MIB + 77] {
@@ -77,8 +77,8 @@ fn any_length_arrives_on_a_bad_network() {
 
 #[test]
 fn a_new_buffer_is_pipelined_and_a_reused_one_takes_one_read() {
-    for carrier in [Rc, Xrc] {
-        let (mut job, mut transfer) = (Job::pair(carrier), Transfer::new(1, 4 * MIB));
+    for qp_type in [Rc, Xrc] {
+        let (mut job, mut transfer) = (Job::pair(qp_type), Transfer::new(1, 4 * MIB));
         assert!(transfer.run(&mut job));
         assert_eq!(job.counts(1).reads, 8);
         assert!(transfer.run(&mut job));
@@ -104,25 +104,25 @@ fn registration_overlaps_the_transfer() {
 #[test]
 fn sixty_four_mebibytes_arrive_within_half_of_an_8_mib_memlock_limit() {
     let mut transfer = Transfer::new(1, 64 * MIB);
-    for (carrier, budget) in [(Rc, MIB), (Rc, 64 * MIB), (Xrc, 8 * MIB), (Ud, 8 * MIB)] {
-        let mut setup = Setup::only(carrier);
+    for (qp_type, budget) in [(Rc, MIB), (Rc, 64 * MIB), (Xrc, 8 * MIB), (Ud, 8 * MIB)] {
+        let mut setup = Setup::only(qp_type);
         (setup.rank.memlock, setup.pin_budget) = (4 * MIB as u64, budget);
-        assert!(transfer.run(&mut Job::new(1, &[1, 1], &setup)), "{carrier} {budget}");
+        assert!(transfer.run(&mut Job::new(1, &[1, 1], &setup)), "{qp_type} {budget}");
     }
 }
 
 #[test]
 fn a_failed_registration_means_copying_and_harms_nothing() {
-    for carrier in Carrier::ALL {
+    for qp_type in QpType::ALL {
         for (side, chance) in [(0, 1.0), (1, 1.0), (0, 0.3), (1, 0.3)] {
-            let (mut job, mut transfer) = (Job::pair(carrier), Transfer::new(1, 6 * MIB));
-            let failing = Setup::only(carrier).with(|s| s.rank.registration_failure = chance).rank;
+            let (mut job, mut transfer) = (Job::pair(qp_type), Transfer::new(1, 6 * MIB));
+            let failing = Setup::only(qp_type).with(|s| s.rank.registration_failure = chance).rank;
             job.fabric.configure(job.ranks[side].id, failing);
             let complete = transfer.run(&mut job);
             // A sender on UD copies the slices itself.
-            assert!(chance < 1.0 || complete == (carrier == Ud && side == 0));
+            assert!(chance < 1.0 || complete == (qp_type == Ud && side == 0));
             job.exchange(0, 1, 100);
-            job.fabric.configure(job.ranks[side].id, Setup::only(carrier).rank);
+            job.fabric.configure(job.ranks[side].id, Setup::only(qp_type).rank);
             assert!(transfer.run(&mut job));
         }
     }
@@ -143,8 +143,8 @@ fn unmatched_exposures_leave_room_for_those_that_are_fetched() {
 
 #[test]
 fn peers_may_read_only_what_was_exposed_and_write_nothing() {
-    for carrier in Carrier::ALL {
-        let (mut job, mut transfer) = (Job::pair(carrier), Transfer::new(1, MIB + 5));
+    for qp_type in QpType::ALL {
+        let (mut job, mut transfer) = (Job::pair(qp_type), Transfer::new(1, MIB + 5));
         assert!(transfer.run(&mut job));
         let source = transfer.source.as_ptr_range();
         for (rank, number) in job.ranks.iter().zip(0..) {
@@ -152,7 +152,7 @@ fn peers_may_read_only_what_was_exposed_and_write_nothing() {
                 assert!(!region.access.contains(Access::REMOTE_WRITE));
                 let within = source.start.addr() as u64 <= region.addr
                     && region.addr + region.len <= source.end.addr() as u64;
-                let may_be_read = number == 0 && carrier != Ud && within;
+                let may_be_read = number == 0 && qp_type != Ud && within;
                 assert!(may_be_read || !region.access.contains(Access::REMOTE_READ));
             }
         }
@@ -161,9 +161,9 @@ fn peers_may_read_only_what_was_exposed_and_write_nothing() {
 
 #[test]
 fn many_fetches_at_once_all_complete() {
-    for (carrier, pools) in [(Rc, Pools::SMALL), (Xrc, Pools::default())] {
+    for (qp_type, pools) in [(Rc, Pools::SMALL), (Xrc, Pools::default())] {
         let setup =
-            Setup::only(carrier).with(|s| (s.config.pools, s.pin_budget) = (pools, 2 * MIB));
+            Setup::only(qp_type).with(|s| (s.config.pools, s.pin_budget) = (pools, 2 * MIB));
         let mut job = Job::new(1, &[1, 1], &setup);
         let len = |token: u32| 9000 + token as usize * 7000;
         let mut transfers: Vec<_> = (0..100).map(|n| Transfer::new(n.into(), len(n))).collect();
@@ -233,8 +233,8 @@ fn an_empty_pool_of_queue_pairs_means_copying() {
 
 #[test]
 fn a_fetch_beyond_an_exposure_or_after_it_fails_cleanly() {
-    for carrier in Carrier::ALL {
-        let (mut job, mut transfer) = (Job::pair(carrier), Transfer::new(1, 2 * MIB));
+    for qp_type in QpType::ALL {
+        let (mut job, mut transfer) = (Job::pair(qp_type), Transfer::new(1, 2 * MIB));
         transfer.source.truncate(MIB);
         let (handle, link) = (transfer.expose(&mut job), job.link(0, 1));
         assert!(
@@ -249,9 +249,9 @@ fn a_fetch_beyond_an_exposure_or_after_it_fails_cleanly() {
 
 #[test]
 fn a_fetch_ends_before_its_peer_is_reported_lost() {
-    for carrier in Carrier::ALL {
+    for qp_type in QpType::ALL {
         for (steps, killed) in [(0, true), (20, true), (60, true), (20, false), (60, false)] {
-            let (mut job, mut transfer) = (Job::pair(carrier), Transfer::new(1, 8 * MIB));
+            let (mut job, mut transfer) = (Job::pair(qp_type), Transfer::new(1, 8 * MIB));
             let handle = transfer.expose(&mut job);
             assert!(transfer.start(&mut job, handle, 8 * MIB, 0));
             (0..steps).for_each(|_| job.step());
@@ -268,8 +268,8 @@ fn a_fetch_ends_before_its_peer_is_reported_lost() {
 
 #[test]
 fn nothing_is_written_after_a_shut_down() {
-    for carrier in Carrier::ALL {
-        let (mut job, mut transfer) = (Job::pair(carrier), Transfer::new(1, 8 * MIB));
+    for qp_type in QpType::ALL {
+        let (mut job, mut transfer) = (Job::pair(qp_type), Transfer::new(1, 8 * MIB));
         let handle = transfer.expose(&mut job);
         assert!(transfer.start(&mut job, handle, 8 * MIB, 0));
         (0..40).for_each(|_| job.step());

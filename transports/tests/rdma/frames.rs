@@ -1,24 +1,24 @@
-//! Frames and credits, on each carrier.
+//! Frames and credits, on each QP type.
 
 use std::time::Duration;
 
 use tagwire_transports::Lane;
-use tagwire_transports::device::sim::{Faults, NodeConfig};
-use tagwire_transports::device::{LinkLayer, Mtu};
-use tagwire_transports::rdma::{Carrier, Pools};
+use tagwire_transports::rdma::device::sim::{Faults, NodeConfig};
+use tagwire_transports::rdma::device::{LinkLayer, Mtu};
+use tagwire_transports::rdma::port::{Pools, QpType};
 
 use crate::job::*;
 
 #[test]
-fn frames_go_by_the_one_allowed_carrier() {
-    for carrier in Carrier::ALL {
-        let mut job = Job::pair(carrier);
+fn frames_go_by_the_one_allowed_qp_type() {
+    for qp_type in QpType::ALL {
+        let mut job = Job::pair(qp_type);
         job.exchange(0, 1, 2000);
         let counters = job.fabric.counters();
         let carried = [counters.xrc, counters.rc, counters.ud].map(|kind| kind.received_bytes);
-        for (other, bytes) in Carrier::ALL.into_iter().zip(carried) {
+        for (other, bytes) in QpType::ALL.into_iter().zip(carried) {
             assert!(
-                if other == carrier { bytes > 1 << 20 } else { bytes < 16 << 10 },
+                if other == qp_type { bytes > 1 << 20 } else { bytes < 16 << 10 },
                 "{carried:?}"
             );
         }
@@ -30,7 +30,7 @@ fn frames_go_by_the_one_allowed_carrier() {
 #[test]
 fn all_to_all_survives_bad_networks_small_pools_and_few_credits() {
     for seed in 0..60 {
-        let setup = Setup::only(Carrier::ALL[seed as usize % 3]).with(|setup| {
+        let setup = Setup::only(QpType::ALL[seed as usize % 3]).with(|setup| {
             setup.config.credits = [1, 2, 7, 64, 1000][seed as usize % 5];
             let least = Pools {
                 datagram_receives: 0,
@@ -53,7 +53,7 @@ fn all_to_all_survives_bad_networks_small_pools_and_few_credits() {
 
 #[test]
 fn unequal_and_modest_adapters_work_together() {
-    for carrier in Carrier::ALL {
+    for qp_type in QpType::ALL {
         let mut job = Job::empty(2);
         let roce = NodeConfig { link: LinkLayer::Ethernet, ..NodeConfig::default() };
         let mut modest = roce.clone();
@@ -61,7 +61,7 @@ fn unequal_and_modest_adapters_work_together() {
         (limits.mtu, limits.max_inline, limits.max_qp_depth) = (Mtu::B256, 0, 8);
         (limits.max_sges, limits.max_srq_depth, limits.max_reads) = (1, 8, 1);
         for node in [roce, modest] {
-            job.add(job.fabric.add_node(node), &Setup::only(carrier)).unwrap();
+            job.add(job.fabric.add_node(node), &Setup::only(qp_type)).unwrap();
         }
         job.queue_all_to_all(500);
         job.drain();
@@ -70,8 +70,8 @@ fn unequal_and_modest_adapters_work_together() {
 
 #[test]
 fn credits_bound_the_frames_in_flight_and_leave_room_for_control() {
-    for carrier in Carrier::ALL {
-        let setup = Setup::only(carrier).with(|setup| setup.config.credits = 4);
+    for qp_type in QpType::ALL {
+        let setup = Setup::only(qp_type).with(|setup| setup.config.credits = 4);
         let mut job = Job::new(1, &[1, 1], &setup);
         job.exchange(0, 1, 1);
         job.exchange(1, 0, 1);
@@ -87,8 +87,8 @@ fn credits_bound_the_frames_in_flight_and_leave_room_for_control() {
 
 #[test]
 fn an_accepted_frame_arrives_without_another_call() {
-    for carrier in Carrier::ALL {
-        let mut job = Job::pair(carrier);
+    for qp_type in QpType::ALL {
+        let mut job = Job::pair(qp_type);
         job.run_until(|job| job.try_send(0, 1, Lane::Data, 8));
         job.ranks[0].polls = false;
         job.run_until(|job| job.received(1, 0) == 1);
@@ -97,13 +97,13 @@ fn an_accepted_frame_arrives_without_another_call() {
 
 #[test]
 fn ud_takes_the_first_frame_before_the_peer_has_polled() {
-    assert!(Job::pair(Carrier::Ud).try_send(0, 1, Lane::Data, 8));
+    assert!(Job::pair(QpType::Ud).try_send(0, 1, Lane::Data, 8));
 }
 
 #[test]
 fn a_slow_receiver_stalls_its_senders_but_no_one_else() {
-    for carrier in Carrier::ALL {
-        let setup = Setup::only(carrier).with(|setup| setup.config.pools = Pools::SMALL);
+    for qp_type in QpType::ALL {
+        let setup = Setup::only(qp_type).with(|setup| setup.config.pools = Pools::SMALL);
         let mut job = Job::new(3, &[1; 5], &setup);
         job.queue_all_to_all(1);
         job.drain();
@@ -122,7 +122,7 @@ fn a_slow_receiver_stalls_its_senders_but_no_one_else() {
 #[test]
 fn ud_resends_at_most_one_and_a_half_times_what_is_lost_and_counts_it() {
     for loss in [0.01, 0.1] {
-        let mut job = Job::pair(Carrier::Ud);
+        let mut job = Job::pair(QpType::Ud);
         let (from, to) = (job.node(0), job.node(1));
         job.fabric.set_path_faults(from, to, Some(bad_network(loss)));
         job.exchange(0, 1, 10_000);
@@ -136,9 +136,9 @@ fn ud_resends_at_most_one_and_a_half_times_what_is_lost_and_counts_it() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    for carrier in Carrier::ALL {
+    for qp_type in QpType::ALL {
         let run = || {
-            let mut job = Job::new(5, &[2, 2], &Setup::only(carrier));
+            let mut job = Job::new(5, &[2, 2], &Setup::only(qp_type));
             job.fabric.set_faults(bad_network(0.1));
             job.queue_all_to_all(100);
             job.drain();

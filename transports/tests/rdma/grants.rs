@@ -2,21 +2,21 @@
 
 use std::time::Duration;
 
-use tagwire_transports::device::sim::{Grants, NodeConfig};
-use tagwire_transports::rdma::Carrier::{self, Ud};
+use tagwire_transports::rdma::device::sim::{Grants, NodeConfig};
+use tagwire_transports::rdma::port::QpType::{self, Ud};
 
 use crate::fetching::Transfer;
 use crate::job::*;
 
 /// Frames and a fetch to and from such an adapter. Dropping the job checks for misuse.
 fn works_with(grants: Grants) {
-    for (carrier, side) in Carrier::ALL.into_iter().flat_map(|carrier| [(carrier, 0), (carrier, 1)])
+    for (qp_type, side) in QpType::ALL.into_iter().flat_map(|qp_type| [(qp_type, 0), (qp_type, 1)])
     {
         let mut job = Job::empty(1);
         for rank in 0..2 {
             let grants = if rank == side { grants } else { Grants::default() };
             let node = job.fabric.add_node(NodeConfig { grants, ..NodeConfig::default() });
-            job.add(node, &Setup::only(carrier)).unwrap();
+            job.add(node, &Setup::only(qp_type)).unwrap();
         }
         job.queue_all_to_all(600);
         job.drain();
@@ -27,8 +27,8 @@ fn works_with(grants: Grants) {
         job.ranks[side].polls = true;
         job.drain();
         // A zero-copy receive takes two pieces. Without them the message is left to frames.
-        let can_fetch = (carrier, side, grants.sges) != (Ud, 1, 1);
-        assert_eq!(Transfer::new(1, MIB).run(&mut job), can_fetch, "{carrier}, side {side}");
+        let can_fetch = (qp_type, side, grants.sges) != (Ud, 1, 1);
+        assert_eq!(Transfer::new(1, MIB).run(&mut job), can_fetch, "{qp_type}, side {side}");
         assert!(job.ranks.iter().all(|rank| rank.log.lost.is_empty()));
     }
 }
@@ -74,7 +74,7 @@ fn too_little_to_work_with_is_an_error_that_says_what() {
     ] {
         let mut job = Job::empty(1);
         let node = job.fabric.add_node(NodeConfig { grants, ..NodeConfig::default() });
-        let error = job.add(node, &Setup::only(Carrier::Rc)).unwrap_err().to_string();
+        let error = job.add(node, &Setup::only(QpType::Rc)).unwrap_err().to_string();
         assert!(error.ends_with(expected), "{error}");
     }
 }

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use tagwire_transports::rdma::Carrier::{self, Rc, Ud, Xrc};
-use tagwire_transports::rdma::Carriers;
+use tagwire_transports::rdma::port::QpType::{self, Rc, Ud, Xrc};
+use tagwire_transports::rdma::port::QpTypes;
 use tagwire_transports::{Lane, Transport};
 
 use crate::fetching::Transfer;
 use crate::job::*;
 
-fn hybrid(carrier: Carrier, ranks: usize, cap: u32) -> Job {
-    let setup = Setup::only(Carriers::from_iter([carrier, Ud]));
+fn hybrid(qp_type: QpType, ranks: usize, cap: u32) -> Job {
+    let setup = Setup::only(QpTypes::from_iter([qp_type, Ud]));
     let mut job = Job::new(1, &vec![1; ranks], &setup.with(|s| s.config.max_connections = cap));
     job.sizes = vec![8];
     job
@@ -24,7 +24,7 @@ fn settle(job: &mut Job) {
 fn promote(job: &mut Job, from: usize, to: usize) {
     for _ in 0..100 {
         job.exchange(from, to, 50);
-        if job.peer(from, to).carrier != Some(Ud) {
+        if job.peer(from, to).qp_type != Some(Ud) {
             return;
         }
     }
@@ -33,7 +33,7 @@ fn promote(job: &mut Job, from: usize, to: usize) {
 
 #[test]
 fn the_default_sends_at_once_on_ud_and_promotes_in_the_background() {
-    let mut job = Job::new(1, &[1, 1], &Setup::only(Carriers::ALL));
+    let mut job = Job::new(1, &[1, 1], &Setup::only(QpTypes::ALL));
     job.ranks[1].polls = false;
     assert!(job.try_send(0, 1, Lane::Data, 8));
     job.queue(0, 1, 24);
@@ -42,7 +42,7 @@ fn the_default_sends_at_once_on_ud_and_promotes_in_the_background() {
     job.ranks[1].polls = true;
     job.exchange(0, 1, 1000);
     let peer = job.peer(0, 1);
-    assert!(peer.carrier == Some(Xrc) && peer.counts.xrc_frames > 800, "{peer:?}");
+    assert!(peer.qp_type == Some(Xrc) && peer.counts.xrc_frames > 800, "{peer:?}");
     assert_eq!(peer.counts.xrc_frames, job.fabric.counters().xrc.received);
     assert_eq!((job.cache(0).connections, job.cache(1).connections), (1, 1));
 }
@@ -58,8 +58,8 @@ fn a_few_frames_earn_no_connection() {
 
 #[test]
 fn cycling_over_one_peer_more_than_the_cap_does_not_thrash() {
-    for (carrier, cap, burst) in [(Rc, 1, 1), (Rc, 1, 100), (Xrc, 2, 20), (Rc, 4, 200)] {
-        let mut job = hybrid(carrier, cap + 2, cap as u32);
+    for (qp_type, cap, burst) in [(Rc, 1, 1), (Rc, 1, 100), (Xrc, 2, 20), (Rc, 4, 200)] {
+        let mut job = hybrid(qp_type, cap + 2, cap as u32);
         for visit in 0..6000 / burst {
             job.exchange(0, 1 + visit as usize % (cap + 1), burst);
         }
@@ -71,13 +71,13 @@ fn cycling_over_one_peer_more_than_the_cap_does_not_thrash() {
 
 #[test]
 fn a_shifting_working_set_is_followed() {
-    for carrier in [Rc, Xrc] {
-        let mut job = hybrid(carrier, 7, 2);
+    for qp_type in [Rc, Xrc] {
+        let mut job = hybrid(qp_type, 7, 2);
         for set in [[1, 2], [3, 4], [5, 6], [1, 4]] {
             (0..200).for_each(|visit| job.exchange(0, set[visit % 2], 20));
             for peer in 1..7 {
-                let expected = if set.contains(&peer) { carrier } else { Ud };
-                assert!(job.sent(0, peer) == 0 || job.peer(0, peer).carrier == Some(expected));
+                let expected = if set.contains(&peer) { qp_type } else { Ud };
+                assert!(job.sent(0, peer) == 0 || job.peer(0, peer).qp_type == Some(expected));
             }
         }
         assert_eq!((job.cache(0).evictions, job.cache(0).peak_connections), (6, 2));
@@ -90,7 +90,7 @@ fn the_least_recently_used_connection_is_the_one_evicted() {
     (1..4).for_each(|peer| promote(&mut job, 0, peer));
     job.exchange(1, 0, 1);
     promote(&mut job, 0, 4);
-    assert_eq!([1, 2, 3].map(|peer| job.peer(0, peer).carrier), [Rc, Ud, Rc].map(Some));
+    assert_eq!([1, 2, 3].map(|peer| job.peer(0, peer).qp_type), [Rc, Ud, Rc].map(Some));
 }
 
 #[test]
@@ -110,12 +110,12 @@ fn a_full_peer_refuses_and_is_asked_less_and_less_often() {
 
 #[test]
 fn no_frame_waits_for_an_eviction() {
-    for carrier in [Rc, Xrc] {
-        let mut job = hybrid(carrier, 3, 1);
+    for qp_type in [Rc, Xrc] {
+        let mut job = hybrid(qp_type, 3, 1);
         promote(&mut job, 0, 1);
         job.ranks[1].polls = false;
         job.exchange(0, 2, 2000);
-        assert_eq!((job.cache(0).evictions, job.peer(0, 2).carrier), (1, Some(Ud)));
+        assert_eq!((job.cache(0).evictions, job.peer(0, 2).qp_type), (1, Some(Ud)));
         assert!(job.try_send(0, 1, Lane::Data, 8));
         job.ranks[1].polls = true;
         promote(&mut job, 0, 2);
@@ -125,8 +125,8 @@ fn no_frame_waits_for_an_eviction() {
 
 #[test]
 fn a_read_keeps_its_connection_although_its_target_evicts_it() {
-    for carrier in [Rc, Xrc] {
-        let (mut job, mut transfer) = (hybrid(carrier, 3, 1), Transfer::new(1, 32 * MIB));
+    for qp_type in [Rc, Xrc] {
+        let (mut job, mut transfer) = (hybrid(qp_type, 3, 1), Transfer::new(1, 32 * MIB));
         promote(&mut job, 1, 0);
         let handle = transfer.expose(&mut job);
         assert!(transfer.start(&mut job, handle, 32 * MIB, 0));
@@ -140,9 +140,9 @@ fn a_read_keeps_its_connection_although_its_target_evicts_it() {
 }
 
 #[test]
-fn an_offer_pins_no_connection_and_is_fetched_on_whatever_carrier_there_is() {
-    for carrier in [Rc, Xrc] {
-        let (mut job, mut transfer) = (hybrid(carrier, 3, 1), Transfer::new(1, 20_000));
+fn an_offer_pins_no_connection_and_is_fetched_on_whatever_qp_type_there_is() {
+    for qp_type in [Rc, Xrc] {
+        let (mut job, mut transfer) = (hybrid(qp_type, 3, 1), Transfer::new(1, 20_000));
         let made_on_ud = transfer.expose(&mut job);
         promote(&mut job, 1, 0);
         assert!(transfer.start(&mut job, made_on_ud, 20_000, 0));
@@ -157,9 +157,9 @@ fn an_offer_pins_no_connection_and_is_fetched_on_whatever_carrier_there_is() {
 
 #[test]
 fn a_refused_queue_pair_lowers_the_cap_for_a_time() {
-    for carriers in [Carriers::from(Rc), Carriers::from_iter([Rc, Ud])] {
+    for qp_types in [QpTypes::from(Rc), QpTypes::from_iter([Rc, Ud])] {
         let mut job =
-            Job::new(1, &[1; 6], &Setup::only(carriers).with(|s| s.config.max_connections = 4));
+            Job::new(1, &[1; 6], &Setup::only(qp_types).with(|s| s.config.max_connections = 4));
         job.sizes = vec![8];
         let limited = |qps| Setup::only(Ud).with(|setup| setup.rank.granted_qps = qps).rank;
         job.fabric.configure(job.ranks[0].id, limited(1 + 2 * 2 + 1));
@@ -183,7 +183,7 @@ fn a_peer_that_falls_back_to_ud_still_has_the_whole_timeout() {
     }
     job.ranks[1].polls = false;
     job.exchange(0, 2, 1000);
-    assert_eq!(job.peer(0, 1).carrier, Some(Ud));
+    assert_eq!(job.peer(0, 1).qp_type, Some(Ud));
     job.run_for(TIMEOUT * 5 / 8);
     assert!(job.ranks[0].log.lost.is_empty());
 }
@@ -191,8 +191,8 @@ fn a_peer_that_falls_back_to_ud_still_has_the_whole_timeout() {
 #[test]
 fn a_close_in_the_middle_of_a_switch_delivers_every_frame() {
     for seed in 0..120 {
-        let carriers = Carriers::from_iter([[Rc, Xrc][seed as usize % 2], Ud]);
-        let (mut job, frames) = (Job::new(seed, &[1, 1], &Setup::only(carriers)), 16 + seed as u32);
+        let qp_types = QpTypes::from_iter([[Rc, Xrc][seed as usize % 2], Ud]);
+        let (mut job, frames) = (Job::new(seed, &[1, 1], &Setup::only(qp_types)), 16 + seed as u32);
         job.fabric.set_faults(bad_network(0.1));
         job.queue(0, 1, frames);
         job.run_until(|job| job.sent(0, 1) == frames && job.ranks[0].rdma.finish());

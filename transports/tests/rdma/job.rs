@@ -5,10 +5,12 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use tagwire_rendezvous::registration::{Cache, ManualWatcher};
-use tagwire_transports::device::sim::{Fabric, Faults, NodeConfig, NodeId, RankConfig, RankId};
-use tagwire_transports::device::{PortAddress, QpNum};
-use tagwire_transports::rdma::{
-    Carrier, Carriers, Config, ConnectionStats, Counts, OpenError, PeerStats, Rdma,
+use tagwire_transports::rdma::device::sim::{
+    Fabric, Faults, NodeConfig, NodeId, RankConfig, RankId,
+};
+use tagwire_transports::rdma::device::{PortAddress, QpNum};
+use tagwire_transports::rdma::port::{
+    Config, ConnectionStats, Counts, OpenError, PeerStats, Port, QpType, QpTypes,
 };
 use tagwire_transports::{Fault, Header, Lane, LinkId, PeerId, Sink, Transport};
 
@@ -33,9 +35,9 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub fn only(carriers: impl Into<Carriers>) -> Self {
-        let carriers = carriers.into();
-        let config = Config { carriers, peer_timeout: TIMEOUT, ..Config::new(0, 77) };
+    pub fn only(qp_types: impl Into<QpTypes>) -> Self {
+        let qp_types = qp_types.into();
+        let config = Config { qp_types, peer_timeout: TIMEOUT, ..Config::new(0, 77) };
         Self { config, rank: RankConfig::default(), pin_budget: 64 * MIB }
     }
 
@@ -84,7 +86,7 @@ impl Sink for Log {
 }
 
 pub struct Rank {
-    pub rdma: Rdma,
+    pub rdma: Port,
     pub id: RankId,
     node: NodeId,
     pub log: Log,
@@ -119,8 +121,8 @@ impl Job {
         job
     }
 
-    pub fn pair(carrier: Carrier) -> Self {
-        Self::new(1, &[1, 1], &Setup::only(carrier))
+    pub fn pair(qp_type: QpType) -> Self {
+        Self::new(1, &[1, 1], &Setup::only(qp_type))
     }
 
     pub fn add(&mut self, node: NodeId, setup: &Setup) -> Result<(), OpenError> {
@@ -130,7 +132,7 @@ impl Job {
         let pins = Cache::with_watcher(setup.pin_budget, ManualWatcher::new().0);
         let identity = fastrand::Rng::with_seed(number.into()).u64(..);
         let config = Config { id: identity, ..setup.config.clone() };
-        let mut rdma = Rdma::open(Box::new(device), Box::new(pins), config)?;
+        let mut rdma = Port::open(Box::new(device), Box::new(pins), config)?;
         rdma.set_introduction(&number.to_le_bytes());
         let fabric = self.fabric.clone();
         rdma.set_pause(move || _ = fabric.step());

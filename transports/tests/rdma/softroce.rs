@@ -4,9 +4,9 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use tagwire_rendezvous::registration::Cache;
-use tagwire_transports::device::verbs;
-use tagwire_transports::rdma::Carrier::{self, Rc, Ud, Xrc};
-use tagwire_transports::rdma::{Config, OpenError, Pools, Rdma};
+use tagwire_transports::rdma::device::verbs;
+use tagwire_transports::rdma::port::QpType::{self, Rc, Ud, Xrc};
+use tagwire_transports::rdma::port::{Config, OpenError, Pools, Port};
 use tagwire_transports::{Fault, Header, LinkId, PeerId, Transport};
 
 use crate::guest;
@@ -15,7 +15,7 @@ use crate::job::{Log, MIB, pattern};
 #[test]
 fn rc_and_ud_work_on_soft_roce() {
     guest::run(&[
-        "softroce::the_devices_counters_show_which_carrier_took_the_frames",
+        "softroce::the_devices_counters_show_which_qp_type_took_the_frames",
         "softroce::a_slow_receiver_is_waited_for",
         "softroce::buffers_are_fetched_by_reads_and_by_zero_copy",
         "softroce::two_ranks_of_one_user_move_64_mib_under_an_8_mib_limit",
@@ -24,13 +24,13 @@ fn rc_and_ud_work_on_soft_roce() {
     ]);
 }
 
-fn config(id: u64, carrier: Carrier) -> Config {
-    Config { carriers: carrier.into(), ..Config::new(id, 5) }
+fn config(id: u64, qp_type: QpType) -> Config {
+    Config { qp_types: qp_type.into(), ..Config::new(id, 5) }
 }
 
-fn open(device: &str, config: Config, budget: usize) -> Result<Rdma, OpenError> {
+fn open(device: &str, config: Config, budget: usize) -> Result<Port, OpenError> {
     let (device, pins) = (verbs::open(device, 1).unwrap(), Cache::new(budget));
-    let mut rdma = Rdma::open(Box::new(device), Box::new(pins), config)?;
+    let mut rdma = Port::open(Box::new(device), Box::new(pins), config)?;
     rdma.set_introduction(&0u32.to_le_bytes());
     Ok(rdma)
 }
@@ -47,23 +47,23 @@ fn until(mut done: impl FnMut() -> bool) {
 
 /// Two ends in one thread. Each knows the other as peer 0.
 struct Pair {
-    ends: [Rdma; 2],
+    ends: [Port; 2],
     logs: [Log; 2],
     links: [LinkId; 2],
     sent: u32,
 }
 
 impl Pair {
-    fn new(devices: [&str; 2], carrier: Carrier, pools: Pools, budget: usize) -> Self {
-        let config = |side| Config { pools, ..config(side as u64, carrier) };
+    fn new(devices: [&str; 2], qp_type: QpType, pools: Pools, budget: usize) -> Self {
+        let config = |side| Config { pools, ..config(side as u64, qp_type) };
         let mut ends = [0, 1].map(|side| open(devices[side], config(side), budget).unwrap());
         let addresses = ends.each_ref().map(|end| end.address().to_vec());
         let links = [0, 1].map(|side| ends[side].connect(PeerId(0), &addresses[1 - side]).id);
         Self { ends, logs: Default::default(), links, sent: 0 }
     }
 
-    fn plain(carrier: Carrier) -> Self {
-        Self::new([guest::DEVICE; 2], carrier, Pools::default(), 64 * MIB)
+    fn plain(qp_type: QpType) -> Self {
+        Self::new([guest::DEVICE; 2], qp_type, Pools::default(), 64 * MIB)
     }
 
     fn poll(&mut self) {
@@ -127,12 +127,12 @@ impl Pair {
 
 #[test]
 #[ignore = "runs in the Soft-RoCE guest"]
-fn the_devices_counters_show_which_carrier_took_the_frames() {
+fn the_devices_counters_show_which_qp_type_took_the_frames() {
     let error = open(guest::DEVICE, config(0, Xrc), 0).err().unwrap().to_string();
     assert!(error.contains("xrc: ") && error.contains("XRC"), "{error}");
-    for carrier in [Rc, Ud] {
+    for qp_type in [Rc, Ud] {
         let count = || ["sent_pkts", "rdma_recvs"].map(|name| guest::counter(guest::DEVICE, name));
-        let (mut pair, before) = (Pair::plain(carrier), count());
+        let (mut pair, before) = (Pair::plain(qp_type), count());
         pair.stream(2000);
         let (after, datagrams) = (count(), pair.ends[0].total_stats().packets);
         let [packets, messages] = [0, 1].map(|nth| after[nth] - before[nth]);
@@ -140,10 +140,10 @@ fn the_devices_counters_show_which_carrier_took_the_frames() {
         // Only on RC does the device itself acknowledge, in packets that are no message.
         assert_eq!(
             packets - messages > 1000,
-            carrier == Rc,
+            qp_type == Rc,
             "{packets} packets, {messages} messages"
         );
-        assert_eq!(datagrams >= 2000, carrier == Ud);
+        assert_eq!(datagrams >= 2000, qp_type == Ud);
         pair.close();
     }
 }
@@ -166,12 +166,12 @@ fn a_slow_receiver_is_waited_for() {
 #[test]
 #[ignore = "runs in the Soft-RoCE guest"]
 fn buffers_are_fetched_by_reads_and_by_zero_copy() {
-    for carrier in [Rc, Ud] {
+    for qp_type in [Rc, Ud] {
         let (source, mut target) = (pattern(1, 2 * MIB + 3), vec![0; 2 * MIB + 3]);
-        let mut pair = Pair::plain(carrier);
+        let mut pair = Pair::plain(qp_type);
         (0..3).for_each(|_| pair.fetch(&source, &mut target));
         let counts = pair.ends[1].total_stats();
-        let expected = if carrier == Rc { (3, 5 + 1 + 1, 0) } else { (0, 0, 3) };
+        let expected = if qp_type == Rc { (3, 5 + 1 + 1, 0) } else { (0, 0, 3) };
         assert_eq!((counts.read_fetches, counts.reads, counts.zero_copy_fetches), expected);
         pair.close();
     }
@@ -197,8 +197,8 @@ fn two_ranks_of_one_user_move_64_mib_under_an_8_mib_limit() {
         }
         set_limit(8 * MIB as u64);
         let (source, mut target) = (pattern(1, MIB + 1).repeat(64), vec![0; 64 * (MIB + 1)]);
-        for carrier in [Rc, Ud] {
-            let mut pair = Pair::new([guest::DEVICE; 2], carrier, Pools::default(), 2 * MIB);
+        for qp_type in [Rc, Ud] {
+            let mut pair = Pair::new([guest::DEVICE; 2], qp_type, Pools::default(), 2 * MIB);
             pair.fetch(&source, &mut target);
             pair.close();
         }
@@ -227,7 +227,7 @@ fn ud_is_exact_between_two_devices_under_loss() {
     let mut pair = Pair::new(["rxe_left", "rxe_right"], Ud, Pools::default(), 64 * MIB);
     pair.stream(3000);
     pair.fetch(&source, &mut target);
-    let [sender, receiver] = pair.ends.each_ref().map(Rdma::total_stats);
+    let [sender, receiver] = pair.ends.each_ref().map(Port::total_stats);
     assert!(sender.resends > 50 && receiver.drops > 50 && receiver.zero_copy_repairs > 0);
     pair.close();
 }
@@ -235,8 +235,8 @@ fn ud_is_exact_between_two_devices_under_loss() {
 #[test]
 #[ignore = "runs in the Soft-RoCE guest"]
 fn a_killed_peer_is_reported_and_a_forked_childs_exit_harms_nothing() {
-    for carrier in [Rc, Ud] {
-        let config = Config { peer_timeout: Duration::from_secs(5), ..config(1, carrier) };
+    for qp_type in [Rc, Ud] {
+        let config = Config { peer_timeout: Duration::from_secs(5), ..config(1, qp_type) };
         let mut parent = open(guest::DEVICE, config.clone(), 0).unwrap();
         // SAFETY: the guest runs one test at a time, so no other thread holds a lock.
         let child = unsafe { libc::fork() };

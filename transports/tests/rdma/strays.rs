@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tagwire_transports::device::sim::Datagram;
-use tagwire_transports::rdma::Carrier::{self, Ud};
+use tagwire_transports::rdma::device::sim::Datagram;
+use tagwire_transports::rdma::port::QpType::{self, Ud};
 
 use crate::job::*;
 
@@ -57,8 +57,8 @@ fn packets_for_an_earlier_owner_of_the_queue_pair_are_counted_and_dropped() {
 
 #[test]
 fn arbitrary_bytes_are_counted_and_disturb_nothing() {
-    for carrier in Carrier::ALL {
-        let mut job = Job::pair(carrier);
+    for qp_type in QpType::ALL {
+        let mut job = Job::pair(qp_type);
         let model = overhear(&mut job).remove(0);
         let mut rng = fastrand::Rng::with_seed(1);
         job.queue_all_to_all(2000);
@@ -85,8 +85,8 @@ fn arbitrary_records_in_a_peers_stream_cause_no_panic_and_spare_other_peers() {
     const HEADS: usize = 46;
     let mut rejected = 0;
     for seed in 0..600 {
-        let setup = Setup::only(Carrier::ALL[seed as usize % 3])
-            .with(|setup| setup.config.pools = tagwire_transports::rdma::Pools::SMALL);
+        let setup = Setup::only(QpType::ALL[seed as usize % 3])
+            .with(|setup| setup.config.pools = tagwire_transports::rdma::port::Pools::SMALL);
         let mut job = Job::new(seed, &[1, 1, 1], &setup);
         let mut packets = overhear(&mut job);
         packets.retain(|packet| packet.payload.len() > HEADS);

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use tagwire_transports::Fault;
-use tagwire_transports::device::QpNum;
-use tagwire_transports::device::sim::NodeConfig;
-use tagwire_transports::rdma::Carrier::Xrc;
+use tagwire_transports::rdma::device::QpNum;
+use tagwire_transports::rdma::device::sim::NodeConfig;
+use tagwire_transports::rdma::port::QpType::Xrc;
 
 use crate::fetching::Transfer;
 use crate::job::*;

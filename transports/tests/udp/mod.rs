@@ -9,7 +9,8 @@ use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use tagwire_transports::udp::{Config, Place, Udp};
+use tagwire_transports::ip::Place;
+use tagwire_transports::ip::udp::{Config, Udp};
 use tagwire_transports::{Fault, Header, Lane, Transport};
 
 use crate::conformance::{Rig, World};

@@ -1,0 +1,188 @@
+//! Where an endpoint's socket is, and which of its IP addresses a peer should use.
+//!
+//! ```text
+//! id u64 | boot u64 | network namespace u32 | port u16 | places
+//! place: flags u8 | prefix length u8 | MTU u16 | 4 or 16 bytes of IP address
+//! ```
+//! Whether two endpoints reach each other, and on which network, depends on their addresses alone.
+
+use std::fmt;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+
+use smallvec::SmallVec;
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::host;
+
+const IPV6: u8 = 1;
+const ROUTED: u8 = 2;
+
+/// An IP address of an interface.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    /// The address.
+    pub ip: IpAddr,
+    /// How many of its bits name the subnet.
+    pub prefix: u8,
+    /// The interface's, up to the longest IP packet.
+    pub mtu: u16,
+    /// Whether it is likely to be reached from other subnets.
+    pub routed: bool,
+}
+
+impl Place {
+    fn covers(&self, ip: IpAddr) -> bool {
+        let common = match (self.ip, ip) {
+            (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
+            (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
+            _ => return false,
+        };
+        common >= self.prefix.into()
+    }
+
+    pub(super) fn encoded_len(&self) -> usize {
+        if self.ip.is_ipv6() { 20 } else { 8 }
+    }
+
+    fn write(&self, to: &mut Vec<u8>) {
+        let flags = u8::from(self.ip.is_ipv6()) * IPV6 + u8::from(self.routed) * ROUTED;
+        to.extend([flags, self.prefix].into_iter().chain(self.mtu.to_le_bytes()));
+        match self.ip {
+            IpAddr::V4(ip) => to.extend(ip.octets()),
+            IpAddr::V6(ip) => to.extend(ip.octets()),
+        }
+    }
+
+    fn read(bytes: &[u8]) -> Option<(Self, &[u8])> {
+        let (&[flags, prefix, low, high], rest) = bytes.split_first_chunk()?;
+        let (ip, rest) = match flags & IPV6 {
+            0 => rest.split_first_chunk::<4>().map(|(ip, rest)| ((*ip).into(), rest))?,
+            _ => rest.split_first_chunk::<16>().map(|(ip, rest)| ((*ip).into(), rest))?,
+        };
+        let mtu = u16::from_le_bytes([low, high]);
+        Some((Self { ip, prefix, mtu, routed: flags & ROUTED != 0 }, rest))
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.ip, self.prefix)
+    }
+}
+
+/// Names one set of interfaces: a network namespace of a running kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Stack {
+    pub boot: U64,
+    pub namespace: U32,
+}
+
+impl Stack {
+    /// These bytes are in the address of shared memory too, so a peer's are stored once.
+    pub fn this() -> io::Result<Self> {
+        let namespace = host::namespace("/proc/thread-self/ns/net")?;
+        Ok(Self { boot: host::boot_id()?.into(), namespace: namespace.into() })
+    }
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Fixed {
+    id: U64,
+    stack: Stack,
+    port: U16,
+}
+
+/// Why datagrams cannot go to a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unreachable {
+    /// Its address cannot be read.
+    #[error("the peer's address is damaged")]
+    Damaged,
+    /// One of the two has only addresses that mean nothing on the other's host.
+    #[error(
+        "the peer is on another host, and one of the two has only loopback or addresses that both \
+         hosts have; check TAGWIRE_DEVICES and `tagwire info` on both"
+    )]
+    HostOnly,
+    /// They have no version of IP in common.
+    #[error("one side has only IPv4 and the other only IPv6; check `tagwire info` on both")]
+    Families,
+}
+
+/// The way to a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Way {
+    pub to: SocketAddr,
+    /// The lesser of the two interfaces'.
+    pub mtu: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    pub id: u64,
+    pub stack: Stack,
+    pub port: u16,
+    /// The best first.
+    pub places: SmallVec<[Place; Self::MAX_PLACES]>,
+}
+
+impl Address {
+    pub const FIXED_LEN: usize = size_of::<Fixed>();
+    pub const MAX_PLACES: usize = 4;
+
+    pub fn encode(&self) -> Vec<u8> {
+        let fixed = Fixed { id: self.id.into(), stack: self.stack, port: self.port.into() };
+        let mut bytes = fixed.as_bytes().to_vec();
+        self.places.iter().for_each(|place| place.write(&mut bytes));
+        bytes
+    }
+
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        let (Fixed { id, stack, port }, mut rest) = Fixed::read_from_prefix(bytes).ok()?;
+        let mut places = SmallVec::new();
+        while !rest.is_empty() && places.len() < Self::MAX_PLACES {
+            let place;
+            (place, rest) = Place::read(rest)?;
+            places.push(place);
+        }
+        let sound = rest.is_empty() && !places.is_empty();
+        sound.then(|| Self { id: id.get(), stack, port: port.get(), places })
+    }
+
+    /// Its places, with their ranks, that can mean this endpoint on the host of `other`. One that
+    /// both hosts have belongs to something like a container bridge.
+    fn public(&self, other: &Self) -> impl Iterator<Item = (usize, &Place)> + Clone {
+        let is_unique = |ip| other.places.iter().all(|place| place.ip != ip);
+        let places = self.places.iter().enumerate();
+        places.filter(move |(_, place)| !place.ip.is_loopback() && is_unique(place.ip))
+    }
+
+    /// A common subnet comes first, then places that are routed, then the order of the two lists.
+    pub fn way_to(&self, peer: &Self) -> Result<Way, Unreachable> {
+        let way = |there: &Place, mtu| Way { to: SocketAddr::new(there.ip, peer.port), mtu };
+        let is_alike = |here: &Place, there: &Place| here.ip.is_ipv4() == there.ip.is_ipv4();
+        if self.stack == peer.stack {
+            let known = |there: &&Place| self.places.iter().any(|here| is_alike(here, there));
+            let best = peer.places.iter().filter(known).min_by_key(|it| !it.ip.is_loopback());
+            return best.map(|there| way(there, there.mtu)).ok_or(Unreachable::Families);
+        }
+        let (ours, theirs) = (self.public(peer), peer.public(self));
+        let pairs = ours.flat_map(|here| theirs.clone().map(move |there| (here, there)));
+        let mut pairs = pairs.peekable();
+        pairs.peek().ok_or(Unreachable::HostOnly)?;
+        let best = pairs.filter(|((_, here), (_, there))| is_alike(here, there)).min_by_key(
+            |&((our_rank, here), (their_rank, there))| {
+                let is_apart = !(here.covers(there.ip) && there.covers(here.ip));
+                let doubts = u8::from(!here.routed) + u8::from(!there.routed);
+                let tie = (here.ip.min(there.ip), here.ip.max(there.ip));
+                (is_apart.then_some(doubts), our_rank + their_rank, tie)
+            },
+        );
+        let ((_, here), (_, there)) = best.ok_or(Unreachable::Families)?;
+        Ok(way(there, here.mtu.min(there.mtu)))
+    }
+}

@@ -1,0 +1,8 @@
+//! Transports over IP, and what they share: the host's interfaces, and the choice among them.
+
+mod address;
+mod interfaces;
+pub mod udp;
+
+pub use address::{Place, Unreachable};
+pub use interfaces::{Interface, interfaces, preferred};

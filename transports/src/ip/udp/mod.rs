@@ -1,0 +1,307 @@
+//! The UDP transport: the reliability layer of UD, over one socket.
+//!
+//! A frame goes out through `hub`, which makes it a packet, and `outlet`, which cuts that into
+//! datagrams as `path` says. It comes in through `arrivals` and `assembly`. Large messages move by
+//! `exposures` and `fetching`. `docs/udp.md` describes the protocol and whom it trusts.
+
+mod arrivals;
+mod assembly;
+mod closing;
+mod config;
+mod exposures;
+mod fetching;
+mod hub;
+mod outlet;
+mod path;
+mod peer;
+pub(super) mod socket;
+mod stats;
+#[cfg(test)]
+mod tests;
+mod watch;
+mod wire;
+
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+pub use config::Config;
+pub use stats::{PeerStats, Stats};
+
+use self::arrivals::{Arrivals, Transfers};
+use self::closing::Closing;
+use self::hub::Hub;
+use self::outlet::Outlet;
+use self::peer::{Parting, Slot, Turn};
+use self::socket::{Inbox, Socket};
+use self::watch::Watch;
+use self::wire::{Head, Label, ROOM_UNIT};
+use crate::ip::address::{Address, Stack, Unreachable, Way};
+use crate::reliable::Nanos;
+use crate::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
+
+/// The largest message that is sent without an offer.
+const EAGER_LIMIT: u32 = 64 << 10;
+/// The port of choice is this plus a byte of the identity, so that peers store no more bytes for it.
+/// Those 256 lie above the ports that Linux hands out.
+const FIRST_PORT: u16 = 0xef00;
+/// How soon a socket whose buffer was full is tried again.
+const STALL_RETRY: Nanos = 50_000;
+
+/// An endpoint's transport over UDP. Dropping it without `shut_down` looks to peers like a kill.
+pub struct Udp {
+    hub: Hub,
+    inbox: Inbox,
+    arrivals: Arrivals,
+    watch: Watch,
+    /// `None` once it is shut down.
+    closing: Option<Closing>,
+    /// How many polls in a row have found a message. Only a run of them is taken in batches, so
+    /// that a lone one is not kept waiting for a second look.
+    run: u8,
+    buffer: usize,
+    single_copy: bool,
+    address: Vec<u8>,
+    /// The payload of a `HELLO`.
+    greeting: Vec<u8>,
+}
+
+/// What each of so many senders may have in flight, in units. The kernel charges a datagram up to
+/// twice its length, and a sender may overshoot by a packet.
+fn room(buffer: usize, senders: usize) -> u8 {
+    (buffer * 3 / 8 / senders.max(1) / ROOM_UNIT).clamp(1, u8::MAX.into()) as u8
+}
+
+impl Udp {
+    /// Opens the socket.
+    pub fn open(config: Config) -> io::Result<Self> {
+        let ip = config.listening_ip()?;
+        let Config { id, places, credits, single_copy, peer_timeout, buffer } = config;
+        let socket = Socket::open(ip, FIRST_PORT + u16::from(id as u8), buffer)?;
+        let (port, buffer) = (socket.port()?, socket.receive_buffer()?);
+        let local = Address { id, stack: Stack::this()?, port, places: places.into() };
+        Ok(Self {
+            hub: Hub::new(Outlet::new(socket, id, room(buffer, 1)), credits, peer_timeout),
+            inbox: Inbox::new(),
+            watch: Watch::default(),
+            closing: Some(Closing::default()),
+            run: 0,
+            buffer,
+            single_copy,
+            address: local.encode(),
+            greeting: local.encode(),
+            arrivals: Arrivals::new(local),
+        })
+    }
+
+    /// This transport's part of the endpoint's address.
+    pub fn address(&self) -> &[u8] {
+        &self.address
+    }
+
+    /// Where a peer's datagrams would be sent, or why nowhere. The peer finds the same network.
+    pub fn reach(&self, address: &[u8]) -> Result<SocketAddr, Unreachable> {
+        self.meet(address).map(|(_, way)| way.to)
+    }
+
+    fn meet(&self, address: &[u8]) -> Result<(u64, Way), Unreachable> {
+        let address = Address::parse(address).ok_or(Unreachable::Damaged)?;
+        Ok((address.id, self.arrivals.local.way_to(&address)?))
+    }
+
+    /// Each peer that this endpoint has dealt with.
+    pub fn peer_stats(&self) -> impl Iterator<Item = PeerStats> {
+        self.hub.peers.slots().map(|slot| {
+            let (peer, counts) = (&self.hub.peers[slot], self.hub.reliable.counts(slot.channel()));
+            PeerStats { peer: peer.name, to: peer.path.to, mtu: peer.path.mtu(), counts }
+        })
+    }
+
+    /// The socket, and the datagrams that were dropped.
+    pub fn stats(&self) -> Stats {
+        let Arrivals { ref local, foreign, malformed, .. } = self.arrivals;
+        Stats { port: local.port, buffer: self.buffer, foreign, malformed }
+    }
+
+    /// Takes what the socket has, up to a batch, and says whether it had anything.
+    #[inline]
+    fn receive(&mut self, sink: &mut impl Sink) -> bool {
+        let (inbox, socket) = (&mut self.inbox, &self.hub.outlet.socket);
+        let received = if self.run < 2 { inbox.take_one(socket) } else { inbox.take_many(socket) };
+        self.run = if received.is_ok() { self.run.saturating_add(1) } else { 0 };
+        match received {
+            Ok(count) => {
+                for nth in 0..count {
+                    self.arrivals.message(&mut self.hub, self.inbox.message(nth), sink);
+                }
+                self.share_room();
+                return true;
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                self.watch.on_drained(&mut self.hub);
+            }
+            Err(_) => self.hub.outlet.has_reports = true,
+        }
+        false
+    }
+
+    fn share_room(&mut self) {
+        self.hub.outlet.room = room(self.buffer, self.arrivals.transfers.fetches.senders());
+    }
+}
+
+impl Transport for Udp {
+    fn set_introduction(&mut self, address: &[u8]) {
+        self.greeting = [&self.address, address].concat();
+    }
+
+    fn connect(&mut self, peer: PeerId, address: &[u8]) -> Link {
+        let (met, hub) = (self.meet(address), &mut self.hub);
+        hub.tick();
+        let slot = match met {
+            Ok((id, way)) => hub.peers.find(id).unwrap_or_else(|| {
+                let slot = hub.add_peer(peer, id, way);
+                let hello = Header { kind: Label::HELLO, word: self.address.len() as u32, bits: 0 };
+                hub.tell(slot, hello, &self.greeting);
+                hub.drive();
+                slot
+            }),
+            Err(why) => {
+                let nowhere = Way { to: (Ipv4Addr::LOCALHOST, 0).into(), mtu: 0 };
+                let slot = hub.add_peer(peer, hub.outlet.id, nowhere);
+                hub.end(slot, Fault::Other(why.to_string()));
+                slot
+            }
+        };
+        Link { id: LinkId(slot.0), eager_limit: EAGER_LIMIT, arrival: None }
+    }
+
+    #[inline]
+    fn send_with(
+        &mut self,
+        link: LinkId,
+        lane: Lane,
+        want: usize,
+        fill: impl FnOnce(&mut [u8]) -> (Header, usize),
+    ) -> bool {
+        let (hub, slot) = (&mut self.hub, Slot(link.0));
+        if !hub.has_room(slot, lane) {
+            if hub.peers.is_live(slot) && hub.peers[slot].turn == Turn::Any {
+                hub.peers[slot].turn = Turn::Frames;
+            }
+            return false;
+        }
+        let peer = &mut hub.peers[slot];
+        peer.parting = Parting::Owed;
+        let room = peer.path.body_len(want.saturating_add(Label::LEN)) - Label::LEN;
+        hub.launch(slot, room, fill);
+        true
+    }
+
+    #[inline]
+    fn send(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
+        let (slot, len) = (Slot(link.0), Label::LEN + payload.len());
+        self.hub.peers.is_live(slot)
+            && self.hub.peers[slot].path.body_len(len) == len
+            && self.send_with(link, Lane::Data, payload.len(), |room| {
+                room.copy_from_slice(payload);
+                (header, payload.len())
+            })
+    }
+
+    unsafe fn expose(&mut self, link: LinkId, data: *const u8, len: usize) -> Option<Handle> {
+        (self.single_copy && self.hub.peers.is_live(Slot(link.0))).then(|| {
+            // SAFETY: the caller's promise; `disconnect` and `shut_down` forget the exposure.
+            let exposure = unsafe { self.hub.exposures.add(Slot(link.0), data, len) };
+            Handle(u128::from(exposure).to_le_bytes())
+        })
+    }
+
+    fn retract(&mut self, _: LinkId, handle: Handle) {
+        self.hub.exposures.remove(u128::from_le_bytes(handle.0) as u64);
+    }
+
+    unsafe fn fetch(
+        &mut self,
+        link: LinkId,
+        from: Handle,
+        into: *mut u8,
+        len: usize,
+        token: u32,
+    ) -> bool {
+        if !self.single_copy || !self.hub.peers.is_live(Slot(link.0)) {
+            return false;
+        }
+        let from = (Slot(link.0), u128::from_le_bytes(from.0) as u64);
+        // SAFETY: the caller's promise; `shut_down` drops the fetches.
+        unsafe { self.arrivals.transfers.fetches.start(&mut self.hub, from, into, len, token) };
+        self.share_room();
+        self.hub.tick();
+        self.hub.drive();
+        true
+    }
+
+    #[inline]
+    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        self.hub.tick();
+        if self.hub.outlet.has_reports {
+            self.watch.read_reports(&mut self.hub);
+        }
+        let mut worked = self.receive(sink);
+        let (hub, Arrivals { assembly, transfers, .. }) = (&mut self.hub, &mut self.arrivals);
+        if self.watch.deadline(hub) <= hub.now && self.watch.advance(hub) {
+            hub.reliable.trim();
+            assembly.trim(hub.now);
+        }
+        worked |= hub.drive();
+        worked |= !transfers.pulls.is_empty() && transfers.pulls.serve(hub);
+        while let Some((slot, fault)) = hub.peers.unreported.pop() {
+            transfers.fetches.abandon(slot, sink);
+            sink.lost(hub.peers[slot].name, fault);
+            worked = true;
+        }
+        worked
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.hub.outlet.socket.descriptor()]
+    }
+
+    fn arm(&mut self) -> Duration {
+        let hub = &mut self.hub;
+        let Some(closing) = self.closing.as_ref().filter(|_| hub.peers.count() > 0) else {
+            return Duration::MAX;
+        };
+        hub.tick();
+        // A report that nobody takes would keep the descriptor ready.
+        hub.outlet.has_reports = true;
+        self.watch.read_reports(hub);
+        let sending = match hub.outlet.is_empty() {
+            _ if self.watch.is_busy(hub) => 0,
+            true => hub.reliable.deadline(),
+            false => hub.now + STALL_RETRY,
+        };
+        let due = sending.min(self.watch.deadline(hub)).min(closing.deadline(hub));
+        Duration::from_nanos(due.saturating_sub(hub.now))
+    }
+
+    fn disconnect(&mut self, link: LinkId, fault: Fault) {
+        if self.hub.peers.is_live(Slot(link.0)) {
+            self.hub.end(Slot(link.0), fault);
+            self.hub.say(Slot(link.0), Head::DROPPED);
+            self.hub.outlet.flush();
+        }
+    }
+
+    fn finish(&mut self) -> bool {
+        self.closing.as_mut().is_none_or(|closing| closing.finish(&mut self.hub))
+    }
+
+    fn shut_down(&mut self) {
+        if self.closing.take().is_some() {
+            closing::say_goodbye(&mut self.hub);
+            (self.hub.exposures, self.arrivals.transfers) = (<_>::default(), Transfers::default());
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! Finds out whom a received packet is from, and passes on what is in it.
+//!
+//! Nothing in a packet is trusted before its tag or check has matched, and a packet that fails is
+//! counted and dropped.
+
+use zerocopy::FromBytes;
+
+use super::address::Address;
+use super::hub::Hub;
+use super::inbox::Inbox;
+use super::nic::Request;
+use super::parts::Parts;
+use super::peer::{Change, Slot, State};
+use super::wire::{CLASS_BYTES, Datagram, Envelope, Prefix, Record};
+use super::{QpType, connected};
+use crate::rdma::device::{Completion, GRH_LEN, Status};
+use crate::reliable::{Arrival, PacketHeader, Seq};
+use crate::{Fault, Header, MAX_ADDRESS, Sink};
+
+#[derive(Default)]
+pub struct Arrivals {
+    /// Packets that belong to no peer.
+    pub foreign: u64,
+    pub malformed: u64,
+    /// Takes each body that the reliability layer had held back.
+    released: Vec<u8>,
+    /// The identity and the slot of the latest datagram's sender.
+    latest: Option<(u64, Slot)>,
+}
+
+impl Arrivals {
+    /// Takes the completions of one poll, and says whether it has read the clock.
+    #[inline(always)]
+    pub fn complete(
+        &mut self,
+        hub: &mut Hub,
+        parts: &mut Parts,
+        inbox: &mut Inbox,
+        batch: &[Completion],
+        sink: &mut impl Sink,
+    ) -> bool {
+        let mut is_timed = false;
+        let mut time = |hub: &mut Hub| {
+            if !std::mem::replace(&mut is_timed, true) {
+                hub.read_clock();
+            }
+        };
+        for done in batch {
+            match Request::of(done.id()) {
+                Request::Receive { pool, buffer } => {
+                    // SAFETY: both are from the completion that was just polled.
+                    let (qp_type, bytes) = unsafe { inbox.take(pool, buffer, done) };
+                    match (qp_type, done.status()) {
+                        (QpType::Ud, Err(cause @ Status::Flushed)) => parts.fail(hub, &cause),
+                        (_, Err(Status::Flushed)) => {}
+                        (QpType::Ud, _) => {
+                            time(hub);
+                            self.datagram(hub, parts, bytes, sink);
+                        }
+                        _ => self.connected(hub, parts, qp_type, bytes, sink),
+                    }
+                }
+                Request::Send { queue, number } => {
+                    hub.outbox.complete(queue, number, done.status());
+                }
+                Request::Slice { funnel, round, place } => {
+                    time(hub);
+                    parts.intake.landed(funnel, round, place, done, hub);
+                }
+            }
+        }
+        is_timed
+    }
+
+    // In the loop over completions, its addresses would all be worked out and spilled beforehand.
+    #[inline(never)]
+    fn connected(
+        &mut self,
+        hub: &mut Hub,
+        parts: &mut Parts,
+        qp_type: QpType,
+        bytes: &[u8],
+        sink: &mut impl Sink,
+    ) {
+        let Ok((prefix, frame)) = Prefix::ref_from_prefix(bytes) else {
+            self.malformed += 1;
+            return;
+        };
+        let slot = Slot(prefix.slot.get());
+        let check = hub.peers.get(slot).map(|peer| connected::check(hub.local.id, peer.address.id));
+        if check != Some(prefix.check.get()) {
+            self.foreign += 1;
+            return;
+        }
+        let peer = &mut hub.peers[slot];
+        peer.heard = true;
+        peer.order.credit(Seq(prefix.drained.get()));
+        if !frame.is_empty() && peer.state != State::Deaf {
+            hub.receive(slot, qp_type, frame, sink);
+            parts.connections.cache.touch(slot.0, 1);
+        }
+    }
+
+    #[inline(never)]
+    fn datagram(&mut self, hub: &mut Hub, parts: &mut Parts, bytes: &[u8], sink: &mut impl Sink) {
+        let Some(Ok((envelope, rest))) = bytes.get(GRH_LEN..).map(Envelope::ref_from_prefix) else {
+            self.malformed += 1;
+            return;
+        };
+        if envelope.tag != hub.ud.tag(hub.local.id) {
+            self.foreign += 1;
+            return;
+        }
+        let Some(datagram) = Datagram::parse(envelope.kind, rest) else {
+            self.malformed += 1;
+            return;
+        };
+        let from = envelope.from.get();
+        let slot = match self.latest {
+            Some((id, slot)) if id == from => slot,
+            _ => {
+                let known = hub.peers.find(from);
+                let Some(slot) = known.or_else(|| welcome(hub, parts, from, datagram, sink)) else {
+                    self.foreign += 1;
+                    return;
+                };
+                self.latest = Some((from, slot));
+                slot
+            }
+        };
+        match (datagram, hub.peers[slot].state) {
+            (Datagram::Stream(header, body), State::Live | State::Parting) => {
+                self.packet(hub, parts, (slot, Seq(envelope.drained.get())), header, body, sink);
+            }
+            (Datagram::Stream(..), State::Ending | State::Deaf) => {
+                let to = (slot, &hub.peers[slot]);
+                hub.ud.goodbye(&mut hub.nic, &mut hub.outbox, to, Envelope::GAVE_UP);
+            }
+            (Datagram::Goodbye { gave_up, next_frame }, State::Live) => {
+                hub.peers[slot].state = State::Parting;
+                hub.peers.reset_route(slot);
+                let why = "it has given up on this endpoint; look for the error there";
+                let fault = if gave_up { Fault::Other(why.into()) } else { Fault::Closed };
+                hub.peers.changes.push_back((slot, Change::Parting(fault, next_frame)));
+            }
+            (Datagram::Goodbye { .. }, _) => {}
+        }
+    }
+
+    #[inline(always)]
+    fn packet(
+        &mut self,
+        hub: &mut Hub,
+        parts: &mut Parts,
+        (slot, drained): (Slot, Seq),
+        header: &PacketHeader,
+        body: &[u8],
+        sink: &mut impl Sink,
+    ) {
+        let arrival = hub.ud.reliable.receive(slot.channel(), header, body, hub.now);
+        let peer = &mut hub.peers[slot];
+        if arrival == Arrival::Malformed {
+            peer.tally.rare().malformed += 1;
+            return;
+        }
+        peer.heard = true;
+        peer.order.credit(drained);
+        if arrival == Arrival::Next {
+            deliver(hub, parts, slot, body, sink);
+            while hub.ud.reliable.release(slot.channel(), &mut self.released) {
+                deliver_released(hub, parts, slot, &self.released, sink);
+            }
+        }
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn deliver_released(
+    hub: &mut Hub,
+    parts: &mut Parts,
+    slot: Slot,
+    body: &[u8],
+    sink: &mut impl Sink,
+) {
+    deliver(hub, parts, slot, body, sink);
+}
+
+#[inline(always)]
+fn deliver(hub: &mut Hub, parts: &mut Parts, slot: Slot, body: &[u8], sink: &mut impl Sink) {
+    match body.first() {
+        _ if hub.peers[slot].state == State::Deaf => {}
+        Some(..Header::RESERVED | &Header::RAILS) => {
+            hub.receive(slot, QpType::Ud, body, sink);
+            parts.connections.cache.count_received(slot.0, 1);
+        }
+        _ => deliver_record(hub, parts, slot, body, sink),
+    }
+}
+
+#[inline(never)]
+fn deliver_record(hub: &mut Hub, parts: &mut Parts, slot: Slot, body: &[u8], sink: &mut impl Sink) {
+    match Record::parse(body) {
+        Some((Record::Salvaged { left }, part)) => {
+            match hub.early.assemble(slot, part, left == 0) {
+                Some(frame) if frame.len() > CLASS_BYTES[1] => {
+                    hub.peers.reject(slot, "a frame that is too long")
+                }
+                Some(frame) => hub.receive(slot, QpType::Xrc, &frame, sink),
+                None => {}
+            }
+        }
+        Some((Record::Aside { word, bits }, _)) => {
+            let header = Header { kind: Header::RAILS, word, bits };
+            _ = sink.frame(hub.peers[slot].name, header, &[]);
+        }
+        Some((record, tail)) => parts.on_record(hub, slot, record, tail),
+        None => hub.peers.reject(slot, "an unknown or truncated record"),
+    }
+}
+
+/// Adds the sender of a `Hello`, if it is reachable and the sink will have it.
+#[cold]
+fn welcome(
+    hub: &mut Hub,
+    parts: &mut Parts,
+    from: u64,
+    datagram: Datagram,
+    sink: &mut impl Sink,
+) -> Option<Slot> {
+    let Datagram::Stream(header, body) = datagram else { return None };
+    let (Record::Hello {}, addresses) = Record::parse(body)? else { return None };
+    let (address, introduction) = addresses.split_at_checked(Address::LEN)?;
+    let met = hub.local.meet(address).ok()?;
+    if !header.opens_stream() || met.1.id != from || introduction.len() > 2 * MAX_ADDRESS {
+        return None;
+    }
+    let slot = hub.add_peer(sink.introduce(introduction)?, met);
+    parts.connections.cache.add_peer(slot.0);
+    Some(slot)
+}

@@ -1,0 +1,101 @@
+//! What [`Rdma`](crate::rdma::Rdma) needs of one port, beyond [`Transport`](crate::Transport).
+
+use super::address::Address;
+use super::nic::Nic;
+use super::peer::{Slot, State};
+use super::wire::Record;
+use super::{Port, QpType};
+use crate::reliable::{Nanos, Seq};
+use crate::{Fault, Header, LinkId, PeerId};
+
+impl Port {
+    pub(crate) fn local(&self) -> Address {
+        self.hub.local
+    }
+
+    pub(crate) fn nic(&mut self) -> &mut Nic {
+        &mut self.hub.nic
+    }
+
+    /// Reads the clock if the latest poll did not.
+    pub(crate) fn catch_up(&mut self) {
+        if self.hub.is_behind {
+            self.hub.read_clock();
+        }
+    }
+
+    /// The time of the latest poll, after `catch_up`.
+    pub(crate) fn polled_at(&self) -> Nanos {
+        self.hub.now
+    }
+
+    /// Whether the port has its link and the device works, as far as the events so far tell.
+    pub fn is_up(&self) -> bool {
+        !self.parts.link_is_down && self.parts.failure.is_none()
+    }
+
+    /// The port's nominal speed in megabits a second; zero if it does not tell.
+    pub fn megabits(&self) -> u32 {
+        self.hub.nic.device.limits().megabits
+    }
+
+    /// The most connections that it may have: none, if only UD may carry messages.
+    pub fn max_connections(&self) -> u32 {
+        let config = &self.hub.config;
+        if config.qp_types == QpType::Ud.into() { 0 } else { config.max_connections }
+    }
+
+    /// The most bytes of user buffers that it keeps pinned.
+    pub fn pin_budget(&self) -> usize {
+        self.hub.nic.pins.budget()
+    }
+
+    /// The number that a link's next frame will have.
+    #[inline]
+    pub(crate) fn next_sent(&self, link: LinkId) -> Seq {
+        self.hub.peers[Slot(link.0)].order.next_sent
+    }
+
+    /// The peer's sink is known to have had all frames before this one.
+    #[inline]
+    pub(crate) fn drained(&self, link: LinkId) -> Seq {
+        self.hub.peers[Slot(link.0)].order.credited
+    }
+
+    /// Whether every frame has reached a live peer's host. If not, sees to it that this will show.
+    pub(crate) fn has_delivered(&mut self, link: LinkId) -> bool {
+        let (hub, slot) = (&mut self.hub, Slot(link.0));
+        self.parts.settle(hub);
+        hub.peers[slot].is_live()
+            && super::closing::has_delivered(hub, &self.parts.connections, slot)
+    }
+
+    /// Has the peer's sink take a header of the kind [`Header::RAILS`], with no payload. It goes
+    /// by UD, so it takes no credit or connection, and has no place in the order of frames.
+    pub(crate) fn tell_aside(&mut self, link: LinkId, Header { word, bits, .. }: Header) {
+        self.hub.tell(Slot(link.0), Record::Aside { word, bits });
+        self.hub.flush_now();
+    }
+
+    /// Whether a connection with the peer is opening or closing.
+    pub(crate) fn is_connecting(&self, link: LinkId) -> bool {
+        let cache = &self.parts.connections.cache;
+        cache.connections(link.0).any(|conn| !cache.may_pin(conn))
+    }
+
+    /// Whether any peer waits for a place among the connections.
+    pub(crate) fn has_line(&self) -> bool {
+        self.parts.connections.cache.has_line()
+    }
+
+    /// Lets `finish` end without these peers having their frames.
+    pub(crate) fn excuse(&mut self, peers: fn(PeerId) -> bool) {
+        self.closing.iter_mut().for_each(|closing| closing.excused = peers);
+    }
+
+    /// As `disconnect`, but frames that have arrived are still delivered.
+    pub(crate) fn abandon(&mut self, link: LinkId, fault: Fault) {
+        self.hub.peers.end(Slot(link.0), State::Ending, fault);
+        self.parts.settle(&mut self.hub);
+    }
+}

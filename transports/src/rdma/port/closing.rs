@@ -1,0 +1,173 @@
+//! This endpoint's own close, on the terms of [`farewell`](crate::reliable::farewell).
+
+use std::collections::VecDeque;
+
+use super::connections::Connections;
+use super::hub::Hub;
+use super::inbox::Inbox;
+use super::nic::Request;
+use super::outbox::{BATCH, Owner};
+use super::parts::Parts;
+use super::peer::Slot;
+use super::wire::{Envelope, Record};
+use crate::PeerId;
+use crate::rdma::device::Completion;
+use crate::reliable::farewell::{GOODBYE_COPIES, LINGER};
+use crate::reliable::{NEVER, Nanos};
+
+/// The longest sleep between steps that each look at only some of the peers waited for.
+const STEP_INTERVAL: Nanos = 1_000_000;
+/// How long the adapter is given to send the goodbyes.
+const GOODBYE_WAIT: Nanos = 2_000_000_000;
+/// This many polls at one instant mean a simulated clock that nobody moves.
+const STANDSTILL: u32 = 256;
+
+/// Whether a peer has all its frames, or its adapter has. If not, sees to it that this will show.
+pub fn has_delivered(hub: &mut Hub, connections: &Connections, slot: Slot) -> bool {
+    let peer = &mut hub.peers[slot];
+    peer.has_streamed &= !hub.ud.reliable.is_flushed(slot.channel());
+    let drained = peer.order.credited == peer.order.next_sent;
+    drained || (!peer.has_streamed && connections.flush(hub, slot))
+}
+
+pub struct Closing {
+    process: u32,
+    linger_until: Nanos,
+    stepped_at: Nanos,
+    /// Peers that may lack frames, and those that have not acknowledged that we are leaving.
+    undelivered: VecDeque<Slot>,
+    unacknowledged: VecDeque<Slot>,
+    /// Lets the adapter work during a call that waits for it.
+    pub pause: Box<dyn FnMut() + Send>,
+    /// The peers whose frames are not waited for.
+    pub excused: fn(PeerId) -> bool,
+}
+
+impl Default for Closing {
+    fn default() -> Self {
+        Self {
+            process: std::process::id(),
+            linger_until: 0,
+            stepped_at: 0,
+            undelivered: VecDeque::new(),
+            unacknowledged: VecDeque::new(),
+            pause: Box::new(std::thread::yield_now),
+            excused: |_| false,
+        }
+    }
+}
+
+impl Closing {
+    /// False in a forked child, which must leave its parent's queues alone.
+    pub fn is_ours(&self) -> bool {
+        self.process == std::process::id()
+    }
+
+    /// One step of an orderly close. It looks at every peer at first, and once more to confirm the
+    /// end if anything was sent meanwhile. Otherwise it looks at a few of those that it waits for.
+    pub fn finish(&mut self, hub: &mut Hub, connections: &Connections) -> bool {
+        hub.now = hub.nic.now();
+        self.stepped_at = hub.now;
+        for _ in 0..BATCH {
+            let next = [self.undelivered.pop_front(), self.unacknowledged.pop_front()];
+            next.into_iter().flatten().for_each(|slot| self.look_at(hub, connections, slot));
+        }
+        if self.is_over(hub.now) && std::mem::take(&mut hub.has_news) {
+            self.unacknowledged.clear();
+            hub.peers.slots().for_each(|slot| self.look_at(hub, connections, slot));
+        }
+        hub.flush();
+        self.is_over(hub.now)
+    }
+
+    /// When `finish` is worth calling again, if no packet comes.
+    pub fn deadline(&self) -> Nanos {
+        if self.undelivered.len().max(self.unacknowledged.len()) > BATCH {
+            self.stepped_at + STEP_INTERVAL
+        } else if self.linger_until > self.stepped_at {
+            self.linger_until
+        } else {
+            NEVER
+        }
+    }
+
+    fn is_over(&self, now: Nanos) -> bool {
+        self.undelivered.is_empty() && (self.unacknowledged.is_empty() || now >= self.linger_until)
+    }
+
+    fn look_at(&mut self, hub: &mut Hub, connections: &Connections, slot: Slot) {
+        let peer = &hub.peers[slot];
+        if !peer.is_live() {
+            return;
+        }
+        if !(self.excused)(peer.name) && !has_delivered(hub, connections, slot) {
+            return self.undelivered.push_back(slot);
+        }
+        if !std::mem::replace(&mut hub.peers[slot].knows_we_leave, true) {
+            hub.tell(slot, Record::Leaving {});
+            self.linger_until = hub.now + LINGER;
+        }
+        if !hub.ud.reliable.is_flushed(slot.channel()) {
+            self.unacknowledged.push_back(slot);
+        }
+    }
+
+    /// Gives back all that the device holds. Queue pairs go before the memory that they may use.
+    pub fn shut_down(self, hub: &mut Hub, inbox: &mut Inbox, all: &mut Parts) {
+        let mut parts = std::mem::take(all);
+        hub.outbox.destroy(&mut hub.nic, |owner| owner != Owner::Ud);
+        parts.intake.abandon(&mut hub.nic);
+        self.say_goodbye(hub);
+        hub.outbox.destroy(&mut hub.nic, |owner| owner == Owner::Ud);
+        inbox.close(&mut hub.nic);
+        parts.connections.release(&mut hub.nic);
+        // The cache stays for its statistics.
+        all.connections = parts.connections;
+        hub.nodes.close(&mut hub.nic);
+        parts.reads.abandon(&mut hub.nic);
+        parts.outflow.abandon(&mut hub.nic);
+        hub.peers.slots().for_each(|slot| parts.exposures.forget(hub, slot));
+        hub.nic.close();
+    }
+
+    /// Says goodbye to every live peer, and waits a bounded time for the adapter to send that.
+    /// Whatever else the completion queue holds is dropped.
+    fn say_goodbye(mut self, hub: &mut Hub) {
+        let (queue, start) = (hub.ud.queue(), hub.nic.now());
+        let live = || hub.peers.slots().filter(|&slot| hub.peers[slot].is_live());
+        // One that is leaving too waits for us no longer than it lingers, so one copy will do.
+        let staying: Vec<_> = live().filter(|&slot| !hub.peers[slot].is_leaving).collect();
+        let mut unsent = staying.repeat(GOODBYE_COPIES - 1);
+        unsent.extend(live());
+        let mut batch = [Completion::default(); BATCH];
+        // Any of them may be the last, and only a completion shows that it has left.
+        hub.outbox.signal_all(queue);
+        let mut standstill = 0;
+        loop {
+            while let Some(&slot) = unsent.last() {
+                let to = (slot, &hub.peers[slot]);
+                if !hub.ud.goodbye(&mut hub.nic, &mut hub.outbox, to, Envelope::CLOSED) {
+                    break;
+                }
+                unsent.pop();
+            }
+            if !hub.outbox.awaits_completion(queue) || hub.outbox.has_failed(queue) {
+                return;
+            }
+            let Ok(count) = hub.nic.poll(&mut batch) else { return };
+            for done in &batch[..count] {
+                if let Request::Send { queue, number } = Request::of(done.id()) {
+                    hub.outbox.complete(queue, number, done.status());
+                }
+            }
+            if count == 0 {
+                (self.pause)();
+            }
+            let before = std::mem::replace(&mut hub.now, hub.nic.now());
+            standstill = if count == 0 && hub.now == before { standstill + 1 } else { 0 };
+            if standstill == STANDSTILL || hub.now - start >= GOODBYE_WAIT {
+                return;
+            }
+        }
+    }
+}

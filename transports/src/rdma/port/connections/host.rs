@@ -1,0 +1,160 @@
+//! Does on the device what the connection cache decides.
+
+use tagwire_conn_cache::{Conn, Details, Host, Kind, Link, Reason, Signal};
+
+use super::qp_type;
+use crate::Lane;
+use crate::rdma::device::Error;
+use crate::rdma::port::hub::Hub;
+use crate::rdma::port::peer::{Connected, Route, Slot};
+use crate::rdma::port::rc::Rc;
+use crate::rdma::port::xrc::Xrc;
+use crate::rdma::port::{QpType, order, wire};
+use crate::reliable::{Nanos, Seq};
+
+/// Refusals in a row after which RC is tried in place of XRC, and after which a peer that has no
+/// other QP type fails. One that has UD just asks less and less often.
+const REFUSALS_OF_XRC: u8 = 4;
+const REFUSALS_OF_LAST: u8 = 64;
+
+/// The polls that a turn waits for its first frame, and for each later one.
+const FIRST_GRACE: u8 = 64;
+const GRACE: u8 = 4;
+/// After this long, more frames no longer prolong it.
+const LONGEST_TURN: Nanos = 1_000_000;
+
+/// The time for which a connection that was waited for is safe from eviction. It is counted in
+/// polls, because a refused sender tries again after each, however far apart they are.
+pub struct Turn {
+    pub conn: Conn,
+    polls_left: u8,
+    next_sent: Seq,
+    until: Nanos,
+}
+
+impl Turn {
+    pub fn is_over(&mut self, hub: &Hub) -> bool {
+        let order = &hub.peers[Slot::of(self.conn)].order;
+        let has_sent = std::mem::replace(&mut self.next_sent, order.next_sent) != order.next_sent;
+        self.polls_left = match has_sent || !order.has_credit(hub.config.credits, Lane::Data) {
+            true if hub.now < self.until => GRACE,
+            true => self.polls_left.min(GRACE) - 1,
+            false => self.polls_left - 1,
+        };
+        self.polls_left == 0
+    }
+}
+
+/// The queue pairs of every connection.
+pub struct Pairs {
+    pub rc: Option<Rc>,
+    pub xrc: Option<Xrc>,
+    /// Our adapter's latest refusal, and for whom.
+    pub refusal: Option<(Slot, Error)>,
+}
+
+impl Pairs {
+    pub fn route(&self, hub: &Hub, conn: Conn) -> Option<Connected> {
+        match conn.link.kind {
+            Kind::Rc => self.rc.as_ref()?.route(conn),
+            Kind::XrcSend => self.xrc.as_ref()?.route(hub, conn),
+            Kind::XrcReceive => None,
+        }
+    }
+
+    pub fn flush(&self, hub: &mut Hub, conn: Conn) -> bool {
+        self.route(hub, conn).is_none_or(|route| hub.sender(Slot::of(conn), route).flush())
+    }
+
+    fn refused(&mut self, conn: Conn, error: Error) -> Reason {
+        self.refusal = Some((Slot::of(conn), error));
+        Reason::Refused
+    }
+}
+
+pub struct Driver<'a> {
+    pub hub: &'a mut Hub,
+    pub pairs: &'a mut Pairs,
+    pub turns: &'a mut Vec<Turn>,
+}
+
+impl Host for Driver<'_> {
+    fn signal(&mut self, conn: Conn, signal: Signal) {
+        self.hub.tell(Slot::of(conn), wire::handshake(conn, signal));
+    }
+
+    fn create(&mut self, conn: Conn) -> Result<Details, Reason> {
+        let made = match (conn.link.kind, &mut self.pairs.rc, &mut self.pairs.xrc) {
+            (Kind::Rc, Some(rc), _) => rc.create(self.hub, conn),
+            (Kind::XrcSend, _, Some(xrc)) => xrc.create(self.hub, conn),
+            _ => Ok(Details::default()),
+        };
+        made.map_err(|error| self.pairs.refused(conn, error))
+    }
+
+    fn connect(&mut self, conn: Conn, offer: Details) -> Result<Details, Reason> {
+        let made = match (conn.link.kind, &mut self.pairs.rc, &mut self.pairs.xrc) {
+            (Kind::Rc, Some(rc), _) => rc.connect(self.hub, conn, offer).map(|()| [0; 4]),
+            (Kind::XrcReceive, _, Some(xrc)) => xrc.accept(self.hub, conn, offer),
+            _ => Ok(Details::default()),
+        };
+        made.map_err(|error| self.pairs.refused(conn, error))
+    }
+
+    fn open(&mut self, conn: Conn, ready: Details, has_turn: bool) -> Result<(), Reason> {
+        let (hub, slot) = (&mut *self.hub, Slot::of(conn));
+        let route = match (conn.link.kind, &mut self.pairs.xrc) {
+            (Kind::XrcReceive, _) => return Ok(()),
+            (Kind::XrcSend, Some(xrc)) => xrc.open(hub, conn, ready),
+            _ => Ok(self.pairs.route(hub, conn)),
+        };
+        let route = route.map_err(|error| self.pairs.refused(conn, error))?;
+        hub.peers.offer_route(slot, route.ok_or(Reason::Broken)?);
+        let (next_sent, until) = (hub.peers[slot].order.next_sent, hub.now + LONGEST_TURN);
+        let turn = Turn { conn, polls_left: FIRST_GRACE, next_sent, until };
+        self.turns.extend(has_turn.then_some(turn));
+        Ok(())
+    }
+
+    fn stop(&mut self, conn: Conn, _: Reason) {
+        let (hub, slot) = (&mut *self.hub, Slot::of(conn));
+        if matches!(hub.peers.route(slot), Route::Connected(route) if route.conn == conn) {
+            hub.peers.reset_route(slot);
+        }
+        self.pairs.xrc.iter_mut().for_each(|xrc| xrc.stop(hub, conn));
+    }
+
+    fn drain(&mut self, conn: Conn) -> Option<u32> {
+        let is_drained = self.pairs.flush(self.hub, conn)
+            && self.pairs.xrc.as_mut().is_none_or(|xrc| xrc.try_leave(self.hub, conn));
+        is_drained.then(|| self.hub.peers[Slot::of(conn)].order.next_sent.0)
+    }
+
+    fn ended(&mut self, link: Link, refusals: u8) {
+        let (peers, slot, refused) = (&mut self.hub.peers, Slot(link.peer), qp_type(link.kind));
+        if matches!(peers.route(slot), Route::Blocked) {
+            peers.reset_route(slot);
+        }
+        let peer = &mut peers[slot];
+        peer.was_refused |= refusals > 0;
+        let has_rc = refused == QpType::Xrc && peer.address.qp_types.contains(QpType::Rc);
+        let is_last = !peer.may_use_ud() && refusals >= REFUSALS_OF_LAST;
+        if is_last || (has_rc && refusals >= REFUSALS_OF_XRC) {
+            match self.pairs.refusal.take_if(|(other, _)| *other == slot) {
+                Some((_, error)) => peers.demote(slot, refused, &error),
+                None => peers.demote(slot, refused, &"its adapter refused a queue pair"),
+            }
+        }
+    }
+
+    fn has_arrived(&mut self, conn: Conn, last: u32) -> bool {
+        self.hub.peers[Slot::of(conn)].order.turn(Seq(last)) != order::Turn::Early
+    }
+
+    fn destroy(&mut self, conn: Conn) -> bool {
+        match conn.link.kind {
+            Kind::Rc => self.pairs.rc.as_mut().is_none_or(|rc| rc.destroy(self.hub, conn)),
+            _ => self.pairs.xrc.as_mut().is_none_or(|xrc| xrc.destroy(self.hub, conn)),
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Runs the connection cache: tells it of traffic and signals, and keeps each peer's route true.
+//!
+//! A peer that UD may serve is on UD whenever it has no open connection, so its frames never wait
+//! for one. Any other asks for a connection at its first frame, and again after each eviction.
+
+mod host;
+
+use tagwire_conn_cache::{Cache, Conn, Kind, Link, Signal, Terms};
+
+use self::host::{Driver, Pairs, Turn};
+use super::QpType;
+use super::hub::Hub;
+use super::nic::Nic;
+use super::nodes::NodeId;
+use super::outbox::QueueId;
+use super::peer::{Change, Slot};
+use super::rc::Rc;
+use super::xrc::Xrc;
+
+/// A fetched buffer counts as one frame for each of these, up to a limit.
+const BYTES_PER_FRAME: usize = 4096;
+const MAX_FRAMES: usize = 256;
+
+pub struct Connections {
+    pub cache: Cache,
+    pairs: Pairs,
+    turns: Vec<Turn>,
+}
+
+impl Default for Connections {
+    fn default() -> Self {
+        Self::new(Cache::new(1, 0), None, None)
+    }
+}
+
+/// The traffic that a buffer of `len` bytes counts for.
+pub fn frames_in(len: usize) -> u16 {
+    (len / BYTES_PER_FRAME).min(MAX_FRAMES) as u16
+}
+
+fn terms(hub: &Hub, slot: Slot) -> Terms {
+    let peer = &hub.peers[slot];
+    let leads = hub.local.id < peer.address.id;
+    Terms { node: peer.address.node.0, leads, needed: !peer.may_use_ud() }
+}
+
+fn qp_type(kind: Kind) -> QpType {
+    if kind == Kind::Rc { QpType::Rc } else { QpType::Xrc }
+}
+
+impl Connections {
+    pub fn new(cache: Cache, rc: Option<Rc>, xrc: Option<Xrc>) -> Self {
+        Self { cache, pairs: Pairs { rc, xrc, refusal: None }, turns: Vec::new() }
+    }
+
+    /// Counts traffic to a peer, and asks for a connection if that has earned one.
+    #[inline(always)]
+    pub fn count_sent(&mut self, hub: &mut Hub, slot: Slot, frames: u16) {
+        let peer = &hub.peers[slot];
+        if !peer.is_on_ud() {
+            self.cache.touch(slot.0, frames);
+        } else if peer.qp_type != Some(QpType::Ud)
+            && self.cache.count_sent(slot.0, frames)
+            && !(peer.is_leaving || peer.knows_we_leave)
+        {
+            hub.peers.changes.push_back((slot, Change::WantsConnection));
+        }
+    }
+
+    pub fn want(&mut self, hub: &mut Hub, slot: Slot) {
+        let kind = match hub.peers[slot].qp_type {
+            Some(QpType::Xrc) => Kind::XrcSend,
+            Some(QpType::Rc) => Kind::Rc,
+            _ => return,
+        };
+        let mut usable = self.cache.connections(slot.0).filter(|&conn| self.cache.is_usable(conn));
+        let open = usable.find_map(|conn| self.pairs.route(hub, conn));
+        drop(usable);
+        match open {
+            Some(route) => hub.peers.offer_route(slot, route),
+            None => self.cache.want(Link { peer: slot.0, kind }, terms(hub, slot)),
+        }
+    }
+
+    /// `None` if the two sides have not agreed on that QP type.
+    pub fn on_signal(&mut self, hub: &Hub, conn: Conn, signal: Signal) -> Option<()> {
+        let slot = Slot::of(conn);
+        let agreed = hub.peers[slot].address.qp_types.contains(qp_type(conn.link.kind));
+        agreed.then(|| self.cache.receive(conn, terms(hub, slot), signal))
+    }
+
+    pub fn on_xrc_failure(&mut self, hub: &mut Hub, node: NodeId, id: QueueId, by: Option<Slot>) {
+        self.pairs.xrc.iter_mut().for_each(|xrc| xrc.on_failure(hub, node, id, by));
+        self.advance(hub);
+    }
+
+    /// Whether the peer is likely to fetch from us by RDMA read.
+    pub fn may_be_read(&self, hub: &Hub, slot: Slot) -> bool {
+        let is_read_by = |conn: Conn| conn.link.kind != Kind::XrcSend && self.cache.is_usable(conn);
+        !hub.peers[slot].may_use_ud() || self.cache.connections(slot.0).any(is_read_by)
+    }
+
+    /// Whether the peer's adapter has confirmed all that we posted. If not, sees to it that it will.
+    pub fn flush(&self, hub: &mut Hub, slot: Slot) -> bool {
+        self.cache.connections(slot.0).filter(|&conn| !self.pairs.flush(hub, conn)).count() == 0
+    }
+
+    #[inline]
+    pub fn is_busy(&self) -> bool {
+        self.cache.is_busy() || !self.turns.is_empty()
+    }
+
+    pub fn has_turns(&self) -> bool {
+        !self.turns.is_empty()
+    }
+
+    /// Once in each poll.
+    pub fn age_turns(&mut self, hub: &Hub) {
+        let over = self.turns.extract_if(.., |turn| turn.is_over(hub));
+        over.for_each(|turn| self.cache.end_turn(turn.conn));
+    }
+
+    /// Says whether any connection moved on.
+    pub fn advance(&mut self, hub: &mut Hub) -> bool {
+        let mut moved = false;
+        loop {
+            if let Some(xrc) = &mut self.pairs.xrc {
+                xrc.displaced.drain(..).for_each(|conn| self.cache.close(conn));
+                xrc.broken.drain(..).for_each(|conn| self.cache.fail(conn));
+            }
+            let mut driver = Driver { hub, pairs: &mut self.pairs, turns: &mut self.turns };
+            moved |= self.cache.is_busy() && self.cache.advance(&mut driver);
+            if self.pairs.xrc.as_ref().is_none_or(|xrc| !xrc.has_news()) {
+                return moved;
+            }
+        }
+    }
+
+    /// Destroys the XRC receive queue pairs. The outbox has all the others.
+    pub fn release(&mut self, nic: &mut Nic) {
+        self.pairs.xrc.take().into_iter().for_each(|xrc| xrc.release(nic));
+    }
+}

@@ -1,0 +1,319 @@
+//! The RDMA transport: RC, XRC and UD on one port, behind one choice for each peer.
+//!
+//! A frame goes out through `hub`, which takes a credit from `order` and hands it to `ud` or
+//! `connected`. It comes in through `arrivals` and `hub` again. All else is in `parts`:
+//! `connections` opens and closes routes with `rc` and `xrc`, `exposures` and `reads` move buffers
+//! by RDMA read, `outflow`, `intake` and `funnel` by zero-copy receive, and `transfers` chooses
+//! between the two. `docs/rdma.md` describes the protocols.
+
+pub(crate) mod address;
+mod arrivals;
+mod bonding;
+mod closing;
+mod config;
+mod connected;
+mod connections;
+mod exposures;
+mod funnel;
+mod hub;
+mod inbox;
+mod intake;
+pub(crate) mod nic;
+mod nodes;
+mod open;
+mod order;
+mod outbox;
+mod outflow;
+mod parts;
+mod peer;
+mod rc;
+mod reads;
+mod sleep;
+mod stats;
+#[cfg(test)]
+mod tests;
+mod transfers;
+mod ud;
+mod watch;
+pub(crate) mod wire;
+mod xrc;
+
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+pub use address::Unreachable;
+pub use config::{Config, OpenError, Pools, QpType, QpTypes};
+pub use open::lacks;
+pub use stats::{ConnectionStats, Counts, PeerStats};
+
+use self::address::Address;
+use self::arrivals::Arrivals;
+use self::closing::Closing;
+use self::hub::Hub;
+use self::inbox::Inbox;
+use self::outbox::BATCH;
+use self::parts::Parts;
+use self::peer::{Slot, State};
+use crate::bytes::{SHORT, copy_short};
+use crate::rdma::device::{Completion, Device};
+use crate::rdma::pins::{PinCache, PinStats, Span};
+use crate::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
+
+/// The largest message that is sent without an offer, on a connection and on UD.
+const EAGER_LIMITS: (u32, u32) = (16 << 10, 32 << 10);
+
+/// An endpoint's transport over one RDMA port. Dropping it shuts it down.
+pub struct Port {
+    hub: Hub,
+    inbox: Inbox,
+    arrivals: Arrivals,
+    parts: Parts,
+    /// `None` once it is shut down.
+    closing: Option<Closing>,
+    batch: [Completion; BATCH],
+    address: [u8; Address::LEN],
+    /// What follows a `Hello`.
+    greeting: Vec<u8>,
+    unusable: Vec<(QpType, String)>,
+}
+
+impl Port {
+    /// Makes the fixed queues and buffers. Connections are made as traffic calls for them.
+    pub fn open(
+        device: Box<dyn Device>,
+        pins: Box<dyn PinCache>,
+        config: Config,
+    ) -> Result<Self, OpenError> {
+        let open::Opened { hub, inbox, parts, unusable } = open::open(device, pins, config)?;
+        let address = hub.local.to_bytes();
+        let (arrivals, batch) = Default::default();
+        let (closing, greeting) = (Some(Closing::default()), address.to_vec());
+        Ok(Self { hub, inbox, arrivals, parts, closing, batch, address, greeting, unusable })
+    }
+
+    /// Sets what `shut_down` does while it waits for the device to send its goodbyes. By default it
+    /// yields. A simulated fabric moves only when told to, so there this has to step it.
+    pub fn set_pause(&mut self, pause: impl FnMut() + Send + 'static) {
+        if let Some(closing) = &mut self.closing {
+            closing.pause = Box::new(pause);
+        }
+    }
+
+    /// Ends the transport as a kill would: the device is dropped, and no peer is told.
+    pub fn abort(mut self) {
+        self.closing = None;
+    }
+
+    /// This transport's part of the endpoint's address: 47 bytes.
+    pub fn address(&self) -> &[u8] {
+        &self.address
+    }
+
+    /// The best QP type that both sides have, or why there is none. The peer finds the same.
+    pub fn reach(&self, address: &[u8]) -> Result<QpType, Unreachable> {
+        self.hub.local.meet(address).map(|(qp_type, _)| qp_type)
+    }
+
+    /// The device and port, for messages.
+    pub fn device_name(&self) -> &str {
+        self.hub.nic.device.name()
+    }
+
+    /// Why a QP type takes no messages here; `None` if it may.
+    pub fn unusable(&self, qp_type: QpType) -> Option<&str> {
+        self.unusable.iter().find(|(other, _)| *other == qp_type).map(|(_, why)| why.as_str())
+    }
+
+    /// When, on the device's clock, a poll next has work even if no packet comes.
+    pub fn deadline(&self) -> Duration {
+        let timers = self.hub.ud.reliable.deadline().min(self.parts.watch.deadline());
+        Duration::from_nanos(if self.parts.is_busy(&self.hub) { 0 } else { timers })
+    }
+
+    /// Each peer that this endpoint has dealt with.
+    pub fn peer_stats(&self) -> impl Iterator<Item = PeerStats> {
+        self.hub.peers.slots().map(|slot| {
+            PeerStats::new(
+                &self.hub.peers[slot],
+                self.hub.peers.route(slot),
+                self.hub.ud.reliable.counts(slot.channel()),
+            )
+        })
+    }
+
+    /// The sum over all peers, and the packets that belong to none.
+    pub fn total_stats(&self) -> Counts {
+        let Arrivals { foreign, malformed, .. } = self.arrivals;
+        let strays = Counts { foreign, malformed, ..Counts::default() };
+        self.peer_stats().fold(strays, |sum, peer| sum + peer.counts)
+    }
+
+    /// Connections, queue pairs and pinned memory.
+    pub fn connection_stats(&self) -> ConnectionStats {
+        let (nic, cache) = (&self.hub.nic, self.parts.connections.cache.stats());
+        ConnectionStats {
+            connections: if self.closing.is_some() { cache.connections } else { 0 },
+            peak_connections: cache.peak,
+            max_connections: cache.cap,
+            promotions: cache.promotions,
+            evictions: cache.evictions,
+            queue_pairs: nic.queue_pairs,
+            peak_queue_pairs: nic.peak_queue_pairs,
+            pinned_bytes: nic.pinned_bytes() as u64,
+        }
+    }
+
+    /// The pin cache's counts.
+    pub fn pin_stats(&self) -> PinStats {
+        self.hub.nic.pins.stats()
+    }
+
+    #[inline(never)]
+    fn send_long(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
+        let peer = &self.hub.peers[Slot(link.0)];
+        let most =
+            if peer.is_on_ud() { ud::max_frame(peer.address.mtu) } else { connected::MAX_FRAME };
+        payload.len() <= most
+            && self.send_with(link, Lane::Data, payload.len(), |room| {
+                room.copy_from_slice(payload);
+                (header, payload.len())
+            })
+    }
+}
+
+impl Transport for Port {
+    fn set_introduction(&mut self, address: &[u8]) {
+        self.greeting = [&self.address, address].concat();
+    }
+
+    fn connect(&mut self, peer: PeerId, address: &[u8]) -> Link {
+        let hub = &mut self.hub;
+        let slot = hub.call(peer, address, &self.greeting, self.parts.failure.as_deref());
+        self.parts.connections.cache.add_peer(slot.0);
+        let on_ud = hub.peers[slot].qp_type == Some(QpType::Ud);
+        let eager_limit = if on_ud { EAGER_LIMITS.1 } else { EAGER_LIMITS.0 };
+        Link { id: LinkId(slot.0), eager_limit, arrival: None }
+    }
+
+    #[inline(always)]
+    fn send_with(
+        &mut self,
+        link: LinkId,
+        lane: Lane,
+        want: usize,
+        fill: impl FnOnce(&mut [u8]) -> (Header, usize),
+    ) -> bool {
+        let sent = self.hub.send(Slot(link.0), lane, want, fill);
+        if sent {
+            self.parts.connections.count_sent(&mut self.hub, Slot(link.0), 1);
+        }
+        sent
+    }
+
+    #[inline(always)]
+    fn send(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
+        // A short payload fits a frame at any MTU, and its size class is known.
+        if payload.len() > SHORT {
+            return self.send_long(link, header, payload);
+        }
+        self.send_with(
+            link,
+            Lane::Data,
+            payload.len(),
+            #[inline(always)]
+            |room| {
+                copy_short(room, payload);
+                (header, payload.len())
+            },
+        )
+    }
+
+    fn is_congested(&mut self, link: LinkId) -> bool {
+        let Hub { peers, ud, outbox, .. } = &self.hub;
+        peers[Slot(link.0)].is_on_ud() && !ud.has_slot(outbox, Lane::Data)
+    }
+
+    unsafe fn expose(&mut self, link: LinkId, data: *const u8, len: usize) -> Option<Handle> {
+        let data = Span::new(data, len);
+        // SAFETY: the caller's promise is passed on.
+        unsafe { transfers::expose(&mut self.hub, &mut self.parts, Slot(link.0), data) }
+    }
+
+    fn retract(&mut self, link: LinkId, handle: Handle) {
+        transfers::retract(&mut self.hub, &mut self.parts, Slot(link.0), handle);
+    }
+
+    unsafe fn fetch(
+        &mut self,
+        link: LinkId,
+        from: Handle,
+        into: *mut u8,
+        len: usize,
+        token: u32,
+    ) -> bool {
+        let (from, into) = ((Slot(link.0), from), Span::new(into, len));
+        // SAFETY: the caller's promise is passed on.
+        unsafe { transfers::fetch(&mut self.hub, &mut self.parts, from, into, token) }
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        let count = self.hub.nic.poll(&mut self.batch).unwrap_or_else(|error| {
+            self.parts.fail(&mut self.hub, &error);
+            0
+        });
+        let Self { hub, inbox, arrivals, parts, batch, .. } = self;
+        let is_timed = count > 0 && arrivals.complete(hub, parts, inbox, &batch[..count], sink);
+        if self.inbox.needs_refill()
+            && self.parts.failure.is_none()
+            && let Err(error) = self.inbox.refill(&mut self.hub.nic)
+        {
+            self.parts.fail(&mut self.hub, &error);
+        }
+        let is_busy = self.parts.is_busy(&self.hub);
+        if !is_timed {
+            // The caller gets its message sooner, and only the slow timers wait, for one poll.
+            if count > 0 && !is_busy && !self.parts.is_due(self.hub.now) && self.hub.skip_clock() {
+                return true;
+            }
+            self.hub.read_clock();
+        }
+        let is_due = is_busy || self.parts.is_due(self.hub.now);
+        let advanced = is_due && self.parts.advance(&mut self.hub, sink);
+        self.hub.flush() || advanced || count > 0
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        self.hub.nic.device.descriptors()
+    }
+
+    fn arm(&mut self) -> Duration {
+        let arm = |closing| sleep::arm(&mut self.hub, &mut self.parts, closing);
+        self.closing.as_ref().map_or(Duration::MAX, arm)
+    }
+
+    fn disconnect(&mut self, link: LinkId, fault: Fault) {
+        self.hub.peers.end(Slot(link.0), State::Deaf, fault);
+        self.parts.settle(&mut self.hub);
+    }
+
+    fn finish(&mut self) -> bool {
+        self.parts.settle(&mut self.hub);
+
+        self.closing
+            .as_mut()
+            .is_none_or(|closing| closing.finish(&mut self.hub, &self.parts.connections))
+    }
+
+    fn shut_down(&mut self) {
+        if let Some(closing) = self.closing.take().filter(Closing::is_ours) {
+            closing.shut_down(&mut self.hub, &mut self.inbox, &mut self.parts);
+        }
+    }
+}
+
+impl Drop for Port {
+    fn drop(&mut self) {
+        self.shut_down();
+    }
+}

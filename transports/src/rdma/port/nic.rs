@@ -1,0 +1,277 @@
+//! The device, with what every part needs of it: the completion queue, pins and fixed memory.
+//!
+//! Fixed memory outlives the device, so no request can outlive its buffer.
+
+use std::io;
+use std::ptr::NonNull;
+
+use crate::rdma::device::{self, Completion, Cq, Device, LocalKey, Mr, Qp, QpSpec, QueuePair, Sge};
+use crate::rdma::pins::{Access, Keys, Lookup, Pin, PinCache, PinError, Region, Registrar, Span};
+use crate::reliable::Nanos;
+
+pub const PAGE: usize = 4096;
+const MAX_CHUNK: usize = 512 << 10;
+
+/// What a request is for. It travels in the request's id, since a failed one tells nothing else.
+#[derive(Clone, Copy)]
+pub enum Request {
+    Receive { pool: u8, buffer: u32 },
+    Send { queue: u32, number: u32 },
+    Slice { funnel: u8, round: u32, place: u16 },
+}
+
+impl Request {
+    #[inline]
+    pub fn id(self) -> u64 {
+        let (kind, high, low): (u64, u32, u32) = match self {
+            Self::Receive { pool, buffer } => (0, pool.into(), buffer),
+            Self::Send { queue, number } => (1, queue, number),
+            Self::Slice { funnel, round, place } => {
+                (2, u32::from(funnel) << 16 | u32::from(place), round)
+            }
+        };
+        kind << 62 | u64::from(high) << 32 | u64::from(low)
+    }
+
+    #[inline]
+    pub fn of(id: u64) -> Self {
+        let (high, low) = ((id << 2 >> 34) as u32, id as u32);
+        match id >> 62 {
+            0 => Self::Receive { pool: high as u8, buffer: low },
+            1 => Self::Send { queue: high, number: low },
+            _ => Self::Slice { funnel: (high >> 16) as u8, round: low, place: high as u16 },
+        }
+    }
+}
+
+/// Equal buffers in registered memory. It must not be used once its [`Nic`] is dropped.
+pub struct Block {
+    start: NonNull<u8>,
+    stride: usize,
+    count: u32,
+    lkey: LocalKey,
+}
+
+// SAFETY: a block is the only way to its memory, which belongs to no thread.
+unsafe impl Send for Block {}
+
+impl Block {
+    /// The pinned size of `count` buffers of `len` bytes.
+    pub fn bytes(count: u32, len: usize) -> usize {
+        (count as usize * len.next_multiple_of(64)).next_multiple_of(PAGE)
+    }
+
+    pub fn count(&self) -> u32 {
+        self.count
+    }
+
+    #[inline]
+    fn locate(&self, index: u32, len: usize) -> *mut u8 {
+        assert!(index < self.count && len <= self.stride);
+        self.start.as_ptr().wrapping_add(index as usize * self.stride)
+    }
+
+    #[inline]
+    pub fn sge(&self, index: u32, len: usize) -> Sge {
+        Sge::new(self.locate(index, len), len as u32, self.lkey)
+    }
+
+    /// # Safety
+    /// The device does not write to the buffer while the slice lives.
+    #[inline]
+    pub unsafe fn get(&self, index: u32, len: usize) -> &[u8] {
+        // SAFETY: `locate` checks the bounds, the memory is initialised, and nothing writes it.
+        unsafe { std::slice::from_raw_parts(self.locate(index, len), len) }
+    }
+
+    /// # Safety
+    /// The buffer is in no outstanding request.
+    #[inline]
+    pub unsafe fn get_mut(&mut self, index: u32, len: usize) -> &mut [u8] {
+        // SAFETY: as in `get`, and neither the device nor another borrow reads it.
+        unsafe { std::slice::from_raw_parts_mut(self.locate(index, len), len) }
+    }
+}
+
+/// Lends the device to the pin cache.
+struct Lent<'a>(&'a mut dyn Device, &'a mut slab::Slab<Mr>);
+
+impl Registrar for Lent<'_> {
+    fn register(&mut self, span: Span, access: Access) -> io::Result<Region> {
+        let access = match access {
+            Access::LocalRead => device::Access::NONE,
+            Access::LocalWrite => device::Access::LOCAL_WRITE,
+            Access::RemoteRead => device::Access::REMOTE_READ,
+        };
+        let data = std::ptr::with_exposed_provenance(span.start);
+        // SAFETY: spans come from buffers lent to `expose` or `fetch`, and no peer may write them.
+        match unsafe { self.0.register(data, span.len, access) } {
+            Ok(region) => {
+                let keys = Keys { local: region.lkey.0, remote: region.rkey.0 };
+                Ok(Region { id: self.1.insert(region.mr) as u64, keys })
+            }
+            Err(error @ (device::Error::Memlock { .. } | device::Error::Exhausted(_))) => {
+                Err(io::Error::new(io::ErrorKind::OutOfMemory, error))
+            }
+            Err(error) => Err(io::Error::other(error)),
+        }
+    }
+
+    fn deregister(&mut self, region: Region) {
+        note(self.0.deregister(self.1.remove(region.id as usize)));
+    }
+}
+
+/// Logs the failure of a call that frees something: there is nothing else to do about it.
+pub fn note(result: device::Result<()>) {
+    if let Err(error) = result {
+        log::debug!("an RDMA resource could not be released: {error}");
+    }
+}
+
+/// Gives back pages that another thread may have used before. Registering the range then makes new
+/// ones, on the NUMA node of the thread that registers it.
+///
+/// # Safety
+/// The range is the caller's own heap memory, and may be zeroed.
+unsafe fn discard_pages(start: *mut u8, len: usize) {
+    // SAFETY: only whole pages of the range are named. A start within a page is refused.
+    unsafe {
+        let page = libc::sysconf(libc::_SC_PAGESIZE) as usize;
+        libc::madvise(start.cast(), len / page * page, libc::MADV_DONTNEED);
+    }
+}
+
+/// A point in the stream of completions. See [`Nic::sweep`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sweep(u64);
+
+pub struct Nic {
+    /// Comes before `memory`, so that it is dropped first.
+    pub device: Box<dyn Device>,
+    pub cq: Cq,
+    pub cq_depth: u32,
+    /// Grows by one with each completion, and by the queue's depth whenever it is found empty.
+    swept: u64,
+    pub pins: Box<dyn PinCache>,
+    pinned: slab::Slab<Mr>,
+    memory: Vec<(Mr, Vec<u8>)>,
+    pub queue_pairs: u32,
+    pub peak_queue_pairs: u32,
+}
+
+impl Nic {
+    pub fn new(
+        mut device: Box<dyn Device>,
+        pins: Box<dyn PinCache>,
+        cq_depth: u32,
+    ) -> device::Result<Self> {
+        let (cq, cq_depth) = device.create_cq(cq_depth)?;
+        Ok(Self {
+            device,
+            cq,
+            cq_depth,
+            swept: 0,
+            pins,
+            pinned: <_>::default(),
+            memory: vec![],
+            queue_pairs: 0,
+            peak_queue_pairs: 0,
+        })
+    }
+
+    /// Pairs with `destroy_qp`.
+    pub fn create_qp(&mut self, spec: &QpSpec) -> device::Result<QueuePair> {
+        let pair = self.device.create_qp(spec)?;
+        self.queue_pairs += 1;
+        self.peak_queue_pairs = self.peak_queue_pairs.max(self.queue_pairs);
+        Ok(pair)
+    }
+
+    pub fn destroy_qp(&mut self, qp: Qp) {
+        self.queue_pairs -= 1;
+        note(self.device.destroy_qp(qp));
+    }
+
+    /// The bytes of the fixed buffers and of the pin cache.
+    pub fn pinned_bytes(&self) -> usize {
+        let fixed: usize = self.memory.iter().map(|(_, memory)| memory.len() - PAGE).sum();
+        fixed + self.pins.stats().pinned_bytes
+    }
+
+    #[inline]
+    pub fn now(&self) -> Nanos {
+        self.device.now().as_nanos() as Nanos
+    }
+
+    #[inline]
+    pub fn poll(&mut self, into: &mut [Completion]) -> device::Result<usize> {
+        let polled = self.device.poll(self.cq, into);
+        let full = polled.as_ref().is_ok_and(|&count| count == into.len());
+        self.swept += if full { into.len() as u64 } else { self.cq_depth.into() };
+        polled
+    }
+
+    /// A point that [`has_swept`](Self::has_swept) once all that is in the queue now was polled.
+    pub fn sweep(&self) -> Sweep {
+        Sweep(self.swept + u64::from(self.cq_depth))
+    }
+
+    pub fn has_swept(&self, sweep: Sweep) -> bool {
+        self.swept >= sweep.0
+    }
+
+    /// Makes `count` buffers of at least `len` bytes, which no peer can read or write by RDMA.
+    pub fn block(&mut self, count: u32, len: usize) -> device::Result<Block> {
+        let (stride, bytes) = (len.next_multiple_of(64), Block::bytes(count, len));
+        if count == 0 {
+            return Ok(Block { start: NonNull::dangling(), stride, count, lkey: LocalKey(0) });
+        }
+        let mut memory = vec![0u8; bytes + PAGE];
+        let start = memory.as_mut_ptr();
+        let start = start.wrapping_add(start.addr().next_multiple_of(PAGE) - start.addr());
+        // SAFETY: the range lies in `memory`, and holds only zeros.
+        unsafe { discard_pages(start, bytes) };
+        // SAFETY: the range lies in `memory`, which is kept until after the device is dropped.
+        let region = unsafe { self.device.register(start, bytes, device::Access::LOCAL_WRITE)? };
+        self.memory.push((region.mr, memory));
+        let start = NonNull::new(start).expect("an allocation is never at address zero");
+        Ok(Block { start, stride, count, lkey: region.lkey })
+    }
+
+    /// How much of a large buffer is pinned at a time, so that several such chunks fit the budget.
+    pub fn chunk(&self) -> usize {
+        (self.pins.budget() / 8 / PAGE * PAGE).clamp(PAGE, MAX_CHUNK)
+    }
+
+    /// Pairs with `unpin`.
+    pub fn pin(&mut self, span: Span, access: Access) -> Result<Pin, PinError> {
+        self.pins.acquire(&mut Lent(&mut *self.device, &mut self.pinned), span, access)
+    }
+
+    /// Pins a whole buffer if it is cached or is being reused. Pairs with `unpin`.
+    pub fn pin_if_known(&mut self, span: Span, access: Access) -> Option<Pin> {
+        match self.pins.lookup(&mut Lent(&mut *self.device, &mut self.pinned), span, access) {
+            Lookup::Hit(pin) => Some(pin),
+            Lookup::Pieces if span.len <= self.pins.budget() / 2 => self.pin(span, access).ok(),
+            Lookup::Pieces | Lookup::Miss => None,
+        }
+    }
+
+    pub fn unpin(&mut self, pins: impl IntoIterator<Item = Pin>) {
+        for pin in pins {
+            self.pins.release(&mut Lent(&mut *self.device, &mut self.pinned), pin);
+        }
+    }
+
+    pub fn collect_pins(&mut self) {
+        self.pins.collect(&mut Lent(&mut *self.device, &mut self.pinned));
+    }
+
+    /// Frees what is left once every queue is destroyed and every pin released.
+    pub fn close(&mut self) {
+        self.pins.clear(&mut Lent(&mut *self.device, &mut self.pinned));
+        self.memory.iter().for_each(|&(mr, _)| note(self.device.deregister(mr)));
+        note(self.device.destroy_cq(self.cq));
+    }
+}

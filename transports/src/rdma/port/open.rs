@@ -1,0 +1,227 @@
+//! Finds out which QP types the device has, and makes their fixed queues and buffers.
+
+use tagwire_conn_cache::Cache;
+
+use super::address::Address;
+use super::connections::Connections;
+use super::funnel::{Funnel, HEAD_LEN};
+use super::hub::Hub;
+use super::inbox::{Inbox, Queue};
+use super::intake::Intake;
+use super::nic::{Block, Nic};
+use super::outbox::{MAX_INLINE, Outbox, Owner};
+use super::parts::Parts;
+use super::rc::Rc;
+use super::ud::Ud;
+use super::wire::{self, CLASS_BYTES, QKEY};
+use super::xrc::Xrc;
+use super::{Config, OpenError, Pools, QpType};
+use crate::rdma::device::{self, Device, GRH_LEN, Limits, QpSpec, RecvQueue, SendQueue, XrcDomain};
+use crate::rdma::pins::PinCache;
+
+/// Why a device with these limits cannot use a QP type, if it cannot.
+pub fn lacks(limits: &Limits, qp_type: QpType) -> Option<String> {
+    match qp_type {
+        QpType::Ud => None,
+        _ if limits.max_srq_depth == 0 => Some("the device has no shared receive queues".into()),
+        _ if limits.max_reads == 0 => Some("the device has no RDMA reads".into()),
+        QpType::Rc => None,
+        QpType::Xrc => limits.xrc.clone().err(),
+    }
+}
+
+pub struct Opened {
+    pub hub: Hub,
+    pub inbox: Inbox,
+    pub parts: Parts,
+    pub unusable: Vec<(QpType, String)>,
+}
+
+pub fn open(
+    mut device: Box<dyn Device>,
+    pins: Box<dyn PinCache>,
+    mut config: Config,
+) -> Result<Opened, OpenError> {
+    if !(1..=Config::MAX_CREDITS).contains(&config.credits) {
+        return Err(OpenError::Setting("the number of credits must be from 1 to 65536"));
+    }
+    if config.max_connections == 0 {
+        return Err(OpenError::Setting(
+            "the most connections must be at least 1; for none, allow only ud",
+        ));
+    }
+    if config.peer_timeout.as_millis() == 0 {
+        return Err(OpenError::Setting("the peer timeout must be at least a millisecond"));
+    }
+    let (name, limits) = (device.name().to_owned(), device.limits().clone());
+    let (mut unusable, mut domain) = (Vec::new(), XrcDomain(0));
+    for qp_type in QpType::ALL {
+        let mut why = lacks(&limits, qp_type);
+        if !config.qp_types.contains(qp_type) {
+            why.get_or_insert("it is not allowed".into());
+        } else if qp_type == QpType::Xrc && why.is_none() {
+            let joined = device.join_xrc_domain(wire::mix(!config.job_key));
+            why = joined.map(|joined| domain = joined).err().map(|error| error.to_string());
+        }
+        unusable.extend(why.map(|why| (qp_type, why)));
+    }
+    let usable = |qp_type: &QpType| unusable.iter().all(|(other, _)| other != qp_type);
+    config.qp_types = QpType::ALL.into_iter().filter(usable).collect();
+    if config.qp_types.iter().next().is_none() {
+        let reasons: Vec<_> = unusable.iter().map(|(name, why)| format!("{name}: {why}")).collect();
+        return Err(OpenError::NoQpType { device: name, reasons: reasons.join("; ") });
+    }
+    config.pools = needed(&config, &limits);
+    let need = pinned_bytes(&config, &limits) as u64;
+    match build(device, pins, config, domain) {
+        Ok((hub, inbox, parts)) => Ok(Opened { hub, inbox, parts, unusable }),
+        Err(device::Error::Memlock { limit, .. }) => {
+            Err(OpenError::Memlock { device: name, limit, need })
+        }
+        Err(cause) => Err(OpenError::Device { device: name, cause }),
+    }
+}
+
+/// How many of RC and XRC are in use.
+fn connected(config: &Config) -> u32 {
+    config.qp_types.iter().filter(|&qp_type| qp_type != QpType::Ud).count() as u32
+}
+
+/// The pools without what the QP types in use have no need of.
+fn needed(config: &Config, limits: &Limits) -> Pools {
+    let mut pools = config.pools.within(limits);
+    if connected(config) == 0 {
+        (pools.connected_sends, pools.requests) = ([0; 2], 0);
+    }
+    if !config.single_copy || !config.qp_types.contains(QpType::Ud) {
+        pools.zero_copy_queues = 0;
+    }
+    pools
+}
+
+fn pinned_bytes(config: &Config, limits: &Limits) -> usize {
+    let (pools, mtu) = (config.pools, limits.mtu.bytes());
+    let classes = |counts: [u32; 2]| (0..2).map(|n| Block::bytes(counts[n], CLASS_BYTES[n])).sum();
+    let (receives, sends): (usize, usize) =
+        (classes(pools.shared_receives), classes(pools.connected_sends));
+    Block::bytes(pools.datagram_receives, GRH_LEN + mtu)
+        + Block::bytes(pools.datagram_sends, mtu)
+        + Block::bytes(pools.zero_copy_packets, HEAD_LEN) * pools.zero_copy_queues as usize
+        + receives * connected(config) as usize
+        + sends
+}
+
+/// Every request that can be outstanding at once, since a failure completes them all.
+fn completions(config: &Config) -> u32 {
+    let pools = config.pools;
+    let shared = pools.shared_receives.map(|count| count.saturating_mul(connected(config)));
+    let slices = pools.zero_copy_queues * pools.zero_copy_packets;
+    let own = [pools.datagram_receives, pools.datagram_sends, pools.requests, slices];
+    own.into_iter().chain(shared).fold(0, u32::saturating_add)
+}
+
+/// Shrinks the pools until a completion queue of this depth can take all their requests.
+fn fit_pools(config: &mut Config, limits: &Limits, cq_depth: u32) -> device::Result<()> {
+    while completions(config) > cq_depth {
+        let before = config.pools;
+        config.pools = before.halved();
+        config.pools = needed(config, limits);
+        if config.pools == before {
+            return Err(device::Error::Unsupported(format!(
+                "it grants a completion queue of {cq_depth} entries, and {} are needed",
+                completions(config),
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn build(
+    device: Box<dyn Device>,
+    pins: Box<dyn PinCache>,
+    mut config: Config,
+    domain: XrcDomain,
+) -> device::Result<(Hub, Inbox, Parts)> {
+    let limits = device.limits().clone();
+    let mut nic = Nic::new(device, pins, completions(&config).min(limits.max_cq_depth))?;
+    fit_pools(&mut config, &limits, nic.cq_depth)?;
+    let pools = config.pools;
+    let (cq, mtu) = (nic.cq, limits.mtu);
+    let sends = [
+        nic.block(pools.connected_sends[0], CLASS_BYTES[0])?,
+        nic.block(pools.connected_sends[1], CLASS_BYTES[1])?,
+        nic.block(pools.datagram_sends, mtu.bytes())?,
+    ];
+    let mut outbox = Outbox::new(sends, pools.requests);
+    let (sges, inline) = (limits.max_sges.min(2), limits.max_inline.min(MAX_INLINE as u32));
+    let send = SendQueue { cq, depth: pools.datagram_sends, sges, inline };
+    let recv = RecvQueue::Own { cq, depth: pools.datagram_receives, sges: 1 };
+    let queue = outbox.create(&mut nic, Owner::Ud, QpSpec::Ud { send, recv, qkey: QKEY })?;
+    let pair = outbox.pair(queue);
+    // Data leaves a slot for acknowledgements.
+    if pair.send.depth < 2 {
+        let why = "it grants a send queue of one entry, and two are needed";
+        return Err(device::Error::Unsupported(why.into()));
+    }
+
+    let (mut inbox, mut parts) = (Inbox::default(), Parts::default());
+    let datagrams = (pair.recv.depth, GRH_LEN + mtu.bytes());
+    inbox.add(&mut nic, QpType::Ud, Queue::Own(pair.qp), datagrams)?;
+    let (mut rc, mut xrc) = (None, None);
+    if config.qp_types.contains(QpType::Rc) {
+        let mut make = |class: usize| {
+            let (srq, granted) = nic.device.create_srq(pools.shared_receives[class], 1)?;
+            let buffers = (granted.depth, CLASS_BYTES[class]);
+            inbox.add(&mut nic, QpType::Rc, Queue::Shared(srq), buffers).map(|()| srq)
+        };
+        rc = Some(Rc::new([make(0)?, make(1)?]));
+    }
+    if config.qp_types.contains(QpType::Xrc) {
+        let mut make = |class: usize| {
+            let (srq, number, granted) =
+                nic.device.create_xrc_srq(cq, pools.shared_receives[class], 1)?;
+            let buffers = (granted.depth, CLASS_BYTES[class]);
+            inbox.add(&mut nic, QpType::Xrc, Queue::Shared(srq), buffers).map(|()| number)
+        };
+        xrc = Some(Xrc::new([make(0)?, make(1)?]));
+    }
+    parts.connections =
+        Connections::new(Cache::new(config.max_connections, config.promote_after), rc, xrc);
+    let funnels = (0..pools.zero_copy_queues as u8)
+        .map(|number| Ok(Funnel::new(number, nic.block(pools.zero_copy_packets, HEAD_LEN)?)));
+    parts.intake = Intake::new(funnels.collect::<device::Result<_>>()?);
+    let refused = |error: device::PostError| device::Error::Os {
+        call: "posting receive buffers",
+        errno: error.errno,
+    };
+    inbox.refill(&mut nic).map_err(refused)?;
+
+    let local = Address {
+        id: config.id,
+        job: (wire::mix(config.job_key.rotate_left(32)) >> 32) as u32,
+        port: nic.device.address(),
+        qp: pair.number,
+        mtu,
+        reads: limits.max_reads.min(16),
+        qp_types: config.qp_types,
+        domain,
+    };
+    let (ud, now, (peers, nodes, early)) = (Ud::new(queue, &config), nic.now(), Default::default());
+    Ok((
+        Hub {
+            nic,
+            outbox,
+            ud,
+            peers,
+            nodes,
+            early,
+            config,
+            local,
+            now,
+            has_news: true,
+            is_behind: false,
+        },
+        inbox,
+        parts,
+    ))
+}

@@ -1,0 +1,281 @@
+//! Everything off the path of a frame: hands records, notices and changes to the part that they
+//! concern, and sees each departing peer out.
+//!
+//! A peer is reported lost only after its queue pairs are gone, its fetches have ended, and the
+//! completion queue has been emptied of its frames.
+
+use super::connections::Connections;
+use super::exposures::Exposures;
+use super::hub::Hub;
+use super::intake::Intake;
+use super::nic::Sweep;
+use super::outbox::{Notice, Owner};
+use super::outflow::{Outflow, Transfer};
+use super::peer::{Change, Slot, State};
+use super::reads::Reads;
+use super::watch::Watch;
+use super::wire::{self, Envelope, Record};
+use crate::rdma::device::{Event, QpNum, Remote, RemoteKey};
+use crate::reliable::farewell::LEAVING_PATIENCE;
+use crate::reliable::{Nanos, Seq};
+use crate::{Fault, Sink};
+
+/// How long a goodbye waits for frames that it overtook.
+const PARTING_WAIT: Nanos = 20_000_000;
+/// How often the device is asked for events, which costs a system call.
+const EVENT_INTERVAL: Nanos = 10_000_000;
+/// How long the UD layer must be quiet before it frees what a burst made it allocate.
+const TRIM_INTERVAL: Nanos = 10_000_000;
+
+enum Phase {
+    /// Until the frames before this one have come, or the time.
+    Parting(Seq, Nanos),
+    Ending(Sweep),
+}
+
+#[derive(Default)]
+pub struct Parts {
+    pub connections: Connections,
+    pub exposures: Exposures,
+    pub reads: Reads,
+    pub intake: Intake,
+    pub outflow: Outflow,
+    pub watch: Watch,
+    departures: Vec<(Slot, Phase, Fault)>,
+    events_at: Nanos,
+    trim_at: Nanos,
+    /// Why the device is of no further use.
+    pub failure: Option<String>,
+    pub link_is_down: bool,
+}
+
+impl Parts {
+    #[inline(never)]
+    pub fn on_record(&mut self, hub: &mut Hub, peer: Slot, record: Record, tail: &[u8]) {
+        if hub.peers[peer].is_live() && self.dispatch(hub, peer, record, tail).is_none() {
+            hub.peers.reject(peer, "a handshake that is damaged or for the wrong transport");
+        }
+    }
+
+    fn dispatch(&mut self, hub: &mut Hub, peer: Slot, record: Record, tail: &[u8]) -> Option<()> {
+        match record {
+            Record::Hello {} | Record::Credit {} | Record::Salvaged { .. } => {}
+            Record::Aside { .. } => {}
+            Record::Leaving {} => {
+                hub.peers[peer].is_leaving = true;
+                hub.ud.reliable.limit_patience(peer.channel(), LEAVING_PATIENCE);
+                hub.ud.reliable.hasten_ack(peer.channel());
+            }
+            Record::Handshake { .. } => {
+                let (conn, signal) = wire::signal(peer.0, record)?;
+                self.connections.on_signal(hub, conn, signal)?;
+            }
+            Record::Pull { exposure, piece, offset, len } => {
+                self.exposures.on_pull(hub, peer, exposure, piece, (offset, len));
+            }
+            Record::Grant { piece, addr, rkey } => {
+                self.reads.on_answer(
+                    hub,
+                    peer,
+                    piece,
+                    Some(Remote { addr, rkey: RemoteKey(rkey) }),
+                );
+            }
+            Record::Deny { piece } => self.reads.on_answer(hub, peer, piece, None),
+            Record::Release { exposure, piece } => {
+                self.exposures.on_release(hub, peer, exposure, piece);
+            }
+            Record::Stream { exposure, transfer: id, qp, first, count } => {
+                let transfer = Transfer { peer, exposure, id };
+                self.outflow.on_stream(hub, &self.exposures, transfer, (QpNum(qp), first, count));
+            }
+            Record::Repair { exposure, transfer: id, offset, len } => {
+                let transfer = Transfer { peer, exposure, id };
+                self.outflow.on_repair(hub, &self.exposures, transfer, (offset, len as usize));
+            }
+            Record::Streamed { transfer, first } => {
+                self.intake.on_streamed(hub, peer, transfer, first)
+            }
+            Record::Patch { transfer, offset } => {
+                self.intake.on_patch(peer, transfer, offset, tail)
+            }
+            Record::Withdrawn { transfer } => self.intake.on_withdrawn(peer, transfer),
+        }
+        Some(())
+    }
+
+    /// Whether something is under way that a poll may move on without any packet or timer.
+    #[inline(always)]
+    pub fn is_busy(&self, hub: &Hub) -> bool {
+        !hub.peers.changes.is_empty()
+            || !hub.outbox.notices.is_empty()
+            || hub.outbox.is_retiring()
+            || !self.departures.is_empty()
+            || self.reads.is_busy()
+            || self.intake.is_busy()
+            || self.outflow.is_busy()
+            || self.connections.is_busy()
+    }
+
+    /// The part of `is_busy` that takes a step with each poll, and waits for no peer.
+    pub fn is_stepping(&self, hub: &Hub) -> bool {
+        !hub.peers.changes.is_empty()
+            || !hub.outbox.notices.is_empty()
+            || hub.outbox.is_retiring()
+            || !self.departures.is_empty()
+            || self.reads.is_stepping()
+            || self.connections.has_turns()
+    }
+
+    /// Has the next poll ask the device for events.
+    pub fn hasten_events(&mut self) {
+        self.events_at = 0;
+    }
+
+    /// Whether a timer has run out.
+    #[inline(always)]
+    pub fn is_due(&self, now: Nanos) -> bool {
+        now >= self.events_at.min(self.watch.deadline())
+    }
+
+    /// Says whether anything came of it.
+    #[inline(never)]
+    pub fn advance(&mut self, hub: &mut Hub, sink: &mut impl Sink) -> bool {
+        if hub.now >= self.events_at || hub.outbox.is_retiring() {
+            self.events_at = hub.now + EVENT_INTERVAL;
+            self.take_events(hub);
+            hub.nic.collect_pins();
+        }
+        if hub.now >= self.trim_at {
+            self.trim_at = hub.now + TRIM_INTERVAL;
+            hub.ud.reliable.trim();
+        }
+        hub.outbox.advance(&mut hub.nic, hub.now);
+        self.watch.advance(hub);
+        self.connections.age_turns(hub);
+        let mut worked = self.settle(hub);
+        self.reads.advance(hub, &mut self.connections.cache);
+        let mut fetched = |token, complete| {
+            worked = true;
+            sink.fetched(token, complete);
+        };
+        self.reads.ended.drain(..).for_each(|(token, complete)| fetched(token, complete));
+        self.intake.advance(hub, fetched);
+        worked |= self.outflow.advance(hub, &self.exposures);
+        worked | self.see_out(hub, sink)
+    }
+
+    fn take_events(&mut self, hub: &mut Hub) {
+        while let Some(event) = hub.nic.device.next_event() {
+            self.link_is_down =
+                event == Event::PortDown || (self.link_is_down && event != Event::PortUp);
+            match event {
+                Event::LastWqe(number) => hub.outbox.stopped(number, true),
+                Event::QpFatal(number) => hub.outbox.stopped(number, false),
+                // The link may be back before any peer's time is up.
+                Event::PortDown => log::warn!("{} has lost its link", hub.nic.device.name()),
+                Event::PortUp => log::info!("{} has its link again", hub.nic.device.name()),
+                Event::CqFatal(_) => self.fail(hub, &"its completion queue overran"),
+                Event::SrqFatal(_) => self.fail(hub, &"a shared receive queue broke"),
+                Event::DeviceFatal => self.fail(hub, &"the adapter reported a fatal error"),
+            }
+        }
+    }
+
+    /// Gives up on every peer, because the device cannot be relied on.
+    #[cold]
+    pub fn fail(&mut self, hub: &mut Hub, cause: &dyn std::fmt::Display) {
+        if self.failure.is_none() {
+            let device = hub.nic.device.name();
+            let why = format!("this side's {device} failed ({cause}); check the kernel log here");
+            for slot in hub.peers.slots() {
+                hub.peers.end(slot, State::Ending, Fault::Other(why.clone()));
+            }
+            self.failure = Some(why);
+        }
+    }
+
+    /// Acts on every notice and change, and says whether there were any.
+    pub fn settle(&mut self, hub: &mut Hub) -> bool {
+        let mut any = false;
+        loop {
+            if let Some(notice) = hub.outbox.notices.pop_front() {
+                self.on_notice(hub, notice);
+            } else if let Some((slot, change)) = hub.peers.changes.pop_front() {
+                self.on_change(hub, slot, change);
+            } else if !self.connections.advance(hub) {
+                return any;
+            }
+            any = true;
+        }
+    }
+
+    fn on_notice(&mut self, hub: &mut Hub, notice: Notice) {
+        let (owner, queue, blamed, cause) = match notice {
+            Notice::Read { piece, complete } => {
+                return self.reads.end_piece(hub, piece as usize, complete);
+            }
+            Notice::Failed { owner, queue, blamed, cause } => (owner, queue, blamed, cause),
+        };
+        let cause = cause.map_or("the adapter stopped the queue pair".into(), |s| s.to_string());
+        match owner {
+            Owner::Rc(slot) => hub.peers.lose(slot, format!("its rc connection failed: {cause}")),
+            Owner::Xrc(node) => self.connections.on_xrc_failure(hub, node, queue, blamed),
+            Owner::Ud => self.fail(hub, &cause),
+        }
+    }
+
+    fn on_change(&mut self, hub: &mut Hub, slot: Slot, change: Change) {
+        match change {
+            Change::Parting(fault, next_frame) => {
+                let phase = Phase::Parting(next_frame, hub.now + PARTING_WAIT);
+                self.departures.push((slot, phase, fault));
+            }
+            Change::Ending(fault) => self.end(hub, slot, fault),
+            Change::Rerouted => self.reads.wake(slot),
+            _ if !hub.peers[slot].is_live() => {}
+            Change::OwedCredit(qp_type) => hub.return_credit(slot, qp_type),
+            Change::WantsConnection => self.connections.want(hub, slot),
+        }
+    }
+
+    fn end(&mut self, hub: &mut Hub, slot: Slot, fault: Fault) {
+        hub.ud.reliable.close(slot.channel());
+        self.connections.cache.forget(slot.0);
+        // Its queue pairs must stop before the buffers that it may be reading are let go.
+        self.connections.advance(hub);
+        self.exposures.forget(hub, slot);
+        if fault != Fault::Closed {
+            // If this is lost, whatever the peer sends next gets the same answer.
+            let to = (slot, &hub.peers[slot]);
+            hub.ud.goodbye(&mut hub.nic, &mut hub.outbox, to, Envelope::GAVE_UP);
+        }
+        self.departures.push((slot, Phase::Ending(hub.nic.sweep()), fault));
+    }
+
+    fn see_out(&mut self, hub: &mut Hub, sink: &mut impl Sink) -> bool {
+        let before = self.departures.len();
+        self.departures.retain(|&(slot, ref phase, ref fault)| match *phase {
+            Phase::Parting(next_frame, until) => {
+                let waits = hub.peers[slot].order.expected != next_frame && hub.now < until;
+                if !waits {
+                    hub.peers.end(slot, State::Ending, fault.clone());
+                }
+                waits
+            }
+            Phase::Ending(sweep) => {
+                let waits = !hub.nic.has_swept(sweep)
+                    || self.reads.involves(slot)
+                    || self.intake.involves(slot)
+                    || self.connections.cache.connections(slot.0).next().is_some();
+                if !waits {
+                    hub.peers[slot].state = State::Deaf;
+                    hub.early.forget(slot);
+                    sink.lost(hub.peers[slot].name, fault.clone());
+                }
+                waits
+            }
+        });
+        self.departures.len() < before
+    }
+}

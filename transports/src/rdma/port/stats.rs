@@ -1,0 +1,170 @@
+//! What the transport counts, for reports.
+
+use super::peer::{Peer, Route};
+use super::{Port, QpType};
+use crate::{PeerId, reliable};
+
+/// A peer's counts that its reliable channel does not keep.
+#[derive(Default)]
+pub(super) struct Tally {
+    pub frames_sent: u64,
+    pub frames_received: u64,
+    rare: Option<Box<Rare>>,
+}
+
+/// Those that stay at zero for most peers of a large job.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Rare {
+    pub xrc_frames: u64,
+    pub rc_frames: u64,
+    pub malformed: u64,
+    pub zero_copy_fetches: u64,
+    pub zero_copy_repairs: u64,
+    pub read_fetches: u64,
+    pub reads: u64,
+}
+
+impl Tally {
+    #[inline]
+    pub fn rare(&mut self) -> &mut Rare {
+        #[cold]
+        #[inline(never)]
+        fn first() -> Box<Rare> {
+            Box::default()
+        }
+        self.rare.get_or_insert_with(first)
+    }
+}
+
+macro_rules! counts {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        /// Counts for one peer, or for all together.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        pub struct Counts { $($(#[$doc])* pub $name: u64,)* }
+
+        impl std::ops::Add for Counts {
+            type Output = Self;
+
+            fn add(self, other: Self) -> Self {
+                Self { $($name: self.$name + other.$name,)* }
+            }
+        }
+    };
+}
+
+counts! {
+    /// Frames sent.
+    frames_sent,
+    /// Those of them that went by XRC.
+    xrc_frames,
+    /// Those that went by RC.
+    rc_frames,
+    /// Those that went by UD.
+    ud_frames,
+    /// Frames delivered.
+    frames_received,
+    /// Packets of the reliable UD stream, frames or set-up, sent for the first time.
+    packets,
+    /// Those that were sent again, because they were lost on the way to the peer.
+    resends,
+    /// Requests for an acknowledgement, after a timeout or a long silence.
+    probes,
+    /// Datagrams that were lost on the way from the peer.
+    drops,
+    /// Datagrams that came more than once.
+    duplicates,
+    /// Packets that could not be parsed, or made no sense.
+    malformed,
+    /// Packets of another job, for an earlier owner of the queue pair, or from a sender that has
+    /// not been introduced. Only the total has any.
+    foreign,
+    /// Fetches completed by zero-copy receives on UD.
+    zero_copy_fetches,
+    /// Their packets that were lost or landed in the wrong place, and were copied.
+    zero_copy_repairs,
+    /// Fetches completed by RDMA reads.
+    read_fetches,
+    /// The reads that they took: one each, unless pipelined.
+    reads,
+}
+
+/// What the transport holds of the adapter, and how its connection cache has done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ConnectionStats {
+    /// RC and XRC connections, with those that are opening or closing.
+    pub connections: u32,
+    /// The most that there have been.
+    pub peak_connections: u32,
+    /// The cap in force: the setting, or less while the adapter refuses queue pairs.
+    pub max_connections: u32,
+    /// Connections that were opened, whichever side asked.
+    pub promotions: u64,
+    /// Connections that this side closed to make room for others.
+    pub evictions: u64,
+    /// Queue pairs of every kind.
+    pub queue_pairs: u32,
+    /// The most that there have been.
+    pub peak_queue_pairs: u32,
+    /// The fixed buffers, and the user's buffers that are registered now.
+    pub pinned_bytes: u64,
+}
+
+/// One peer's line in a report.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PeerStats {
+    /// The peer.
+    pub peer: PeerId,
+    /// What carries frames to it now; `None` if nothing reaches it.
+    pub qp_type: Option<QpType>,
+    /// Whether it lacks a better QP type because a device refused a queue pair.
+    pub demoted: bool,
+    /// Its counts.
+    pub counts: Counts,
+}
+
+impl PeerStats {
+    pub(super) fn new(peer: &Peer, route: Route, channel: reliable::Counts) -> Self {
+        let tally = &peer.tally;
+        let rare = tally.rare.as_deref().copied().unwrap_or_default();
+        let counts = Counts {
+            frames_sent: tally.frames_sent,
+            xrc_frames: rare.xrc_frames,
+            rc_frames: rare.rc_frames,
+            ud_frames: tally.frames_sent - rare.xrc_frames - rare.rc_frames,
+            frames_received: tally.frames_received,
+            packets: channel.packets,
+            resends: channel.resends,
+            probes: channel.probes,
+            drops: channel.drops,
+            duplicates: channel.duplicates,
+            malformed: rare.malformed,
+            foreign: 0,
+            zero_copy_fetches: rare.zero_copy_fetches,
+            zero_copy_repairs: rare.zero_copy_repairs,
+            read_fetches: rare.read_fetches,
+            reads: rare.reads,
+        };
+        let qp_type = match route {
+            Route::Datagram => Some(QpType::Ud),
+            Route::Connected(route) => Some(route.srqs.map_or(QpType::Rc, |_| QpType::Xrc)),
+            Route::Unasked | Route::Blocked if peer.may_use_ud() => {
+                peer.qp_type.and(Some(QpType::Ud))
+            }
+            Route::Unasked | Route::Blocked => peer.qp_type,
+        };
+        let demoted = peer.was_refused || peer.qp_type > peer.address.qp_types.iter().next();
+        Self { peer: peer.name, qp_type, demoted, counts }
+    }
+}
+
+impl Port {
+    /// The port's [retries](crate::rdma::device::Device::retries). Until this endpoint has opened a
+    /// connection they are all others', and are left out.
+    pub fn adapter_retries(&self) -> Option<u64> {
+        if self.connection_stats().promotions == 0 {
+            Some(0)
+        } else {
+            self.hub.nic.device.retries()
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! The UD QP type: the reliability layer on one queue pair, for frames and for all set-up.
+//!
+//! The layer keeps its own copy of what may need resending, so a send buffer is free as soon as the
+//! adapter has read it, and a peer that does not answer holds none.
+
+use zerocopy::IntoBytes;
+
+use super::Config;
+use super::nic::Nic;
+use super::outbox::{BATCH, DATAGRAMS, Outbox, QueueId};
+use super::peer::{Peer, Peers, Slot};
+use super::wire::{self, DATAGRAM_HEAD, Envelope, FrameHead, QKEY};
+use crate::rdma::device::{Mtu, QpNum, Target};
+use crate::reliable::{Nanos, Output, Reliable, Transmit};
+use crate::{Header, Lane};
+
+/// The payload of the largest frame on a path.
+pub fn max_frame(mtu: Mtu) -> usize {
+    mtu.bytes() - DATAGRAM_HEAD - size_of::<FrameHead>()
+}
+
+/// The way to one of a peer's UD queue pairs.
+pub fn target(peer: &Peer, qp: QpNum) -> Option<Target> {
+    Some(Target::Datagram { ah: peer.ah?, qp, qkey: QKEY })
+}
+
+/// Puts datagrams in envelopes and posts them.
+#[derive(Clone, Copy)]
+struct Poster {
+    queue: QueueId,
+    id: u64,
+    /// The tag of an endpoint whose identity is zero.
+    job_tag: u64,
+}
+
+impl Poster {
+    #[inline(always)]
+    fn post(
+        &self,
+        nic: &mut Nic,
+        outbox: &mut Outbox,
+        to: (Slot, &Peer),
+        kind: u8,
+        parts: [&[u8]; 2],
+    ) {
+        let (slot, peer) = to;
+        let Some(target) = target(peer, peer.address.qp) else { return };
+        let envelope = Envelope {
+            tag: (self.job_tag ^ peer.address.id).into(),
+            from: self.id.into(),
+            drained: peer.order.expected.0.into(),
+            kind,
+        };
+        let len = size_of::<Envelope>() + parts[0].len() + parts[1].len();
+        outbox.send(
+            nic,
+            (self.queue, DATAGRAMS),
+            (slot, target),
+            len,
+            #[inline(always)]
+            |room| {
+                let (head, rest) = room.split_at_mut(size_of::<Envelope>());
+                let (first, second) = rest.split_at_mut(parts[0].len());
+                head.copy_from_slice(envelope.as_bytes());
+                first.copy_from_slice(parts[0]);
+                second.copy_from_slice(parts[1]);
+                len
+            },
+        );
+    }
+
+    #[inline(always)]
+    fn transmit(&self, nic: &mut Nic, outbox: &mut Outbox, peer: &Peer, packet: Transmit) {
+        let parts = [packet.header.as_bytes(), packet.body];
+        self.post(nic, outbox, (Slot(packet.to.0), peer), Envelope::STREAM, parts);
+    }
+}
+
+pub struct Ud {
+    pub reliable: Reliable,
+    poster: Poster,
+}
+
+impl Ud {
+    pub fn new(queue: QueueId, config: &Config) -> Self {
+        let poster = Poster { queue, id: config.id, job_tag: wire::tag(config.job_key, 0) };
+        Self { reliable: Reliable::default(), poster }
+    }
+
+    pub fn queue(&self) -> QueueId {
+        self.poster.queue
+    }
+
+    /// What opens every datagram for the endpoint with this identity.
+    #[inline]
+    pub fn tag(&self, id: u64) -> u64 {
+        self.poster.job_tag ^ id
+    }
+
+    /// Whether the queue has room for a frame. Data leaves a slot for acknowledgements and control.
+    #[inline(always)]
+    pub fn has_slot(&self, outbox: &Outbox, lane: Lane) -> bool {
+        outbox.slots(self.queue()) > usize::from(lane == Lane::Data)
+    }
+
+    /// Sends a frame of at most `want` bytes, if the window and the queue have room.
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        nic: &mut Nic,
+        outbox: &mut Outbox,
+        (slot, peer): (Slot, &mut Peer),
+        (lane, credits, want): (Lane, u32, usize),
+        fill: impl FnOnce(&mut [u8]) -> (Header, usize),
+    ) -> bool {
+        let urgent = lane == Lane::Control;
+        if !self.has_slot(outbox, lane) || !self.reliable.has_room(slot.channel(), urgent) {
+            return false;
+        }
+        let room = size_of::<FrameHead>() + want.min(max_frame(peer.address.mtu));
+        let packet = self.reliable.send(
+            slot.channel(),
+            room,
+            #[inline(always)]
+            |room| {
+                let (head, payload) = room.split_at_mut(size_of::<FrameHead>());
+                let (header, used) = fill(payload);
+                head.copy_from_slice(peer.order.stamp(header, credits).as_bytes());
+                head.len() + used
+            },
+            || nic.now(),
+        );
+        peer.tally.frames_sent += 1;
+        peer.has_streamed = true;
+        self.poster.transmit(nic, outbox, peer, packet);
+        true
+    }
+
+    /// Sends what is due, within bounds, and says whether anything was. Peers that have used up
+    /// their time to answer go to `silent`.
+    #[inline]
+    pub fn flush(
+        &mut self,
+        nic: &mut Nic,
+        outbox: &mut Outbox,
+        peers: &mut Peers,
+        now: Nanos,
+        mut silent: impl FnMut(&mut Peers, Slot),
+    ) -> bool {
+        let mut done = 0;
+        while self.reliable.deadline() <= now && done < 4 * BATCH && outbox.slots(self.queue()) > 0
+        {
+            match self.reliable.poll(now) {
+                Some(Output::Transmit(packet)) => {
+                    self.poster.transmit(nic, outbox, &peers[Slot(packet.to.0)], packet);
+                }
+                Some(Output::Silent(channel)) => silent(peers, Slot(channel.0)),
+                None => break,
+            }
+            done += 1;
+        }
+        done > 0
+    }
+
+    /// Sends one unacknowledged goodbye of this kind, if the queue has room.
+    pub fn goodbye(&self, nic: &mut Nic, outbox: &mut Outbox, to: (Slot, &Peer), kind: u8) -> bool {
+        let has_room = outbox.slots(self.queue()) > 0;
+        if has_room {
+            self.poster.post(nic, outbox, to, kind, [&to.1.order.next_sent.0.to_le_bytes(), &[]]);
+        }
+        has_room
+    }
+}
