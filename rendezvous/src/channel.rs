@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::mem::replace;
 
-use crate::credit::{Cost, Share};
+use crate::credit::Share;
 use tagwire_transports::PeerId;
 
 use crate::loan::{Loan, Spares};
@@ -97,21 +97,10 @@ impl Channel {
         !self.reception.get().is_none_or(Reception::is_quiet)
     }
 
-    /// Checks and counts a new message of `len` bytes: an eager one at its `cost`, or an offer.
+    /// Whether a new message may come now.
     #[inline(always)]
-    pub fn admit(&mut self, len: usize, cost: Option<Cost>) -> Result<(), Violation> {
-        if !self.expects_message() {
-            return Err("a message within another");
-        }
-        match cost {
-            Some(cost) if !self.share.charge(cost) => {
-                return Err("a message that it had no credit for");
-            }
-            Some(_) => {}
-            None => self.counts.offered += 1,
-        }
-        self.count_received(1, len as u64);
-        Ok(())
+    pub fn check_order(&self) -> Result<(), Violation> {
+        self.expects_message().then_some(()).ok_or("a message within another")
     }
 }
 

@@ -13,6 +13,7 @@ mod burst;
 mod channel;
 mod completion;
 mod credit;
+mod eager;
 mod fetches;
 mod loan;
 mod matcher;

@@ -5,6 +5,7 @@ use tagwire_transports::{Burst, PeerId};
 
 use crate::channel::{Channel, Channels, Status};
 use crate::completion::Completions;
+use crate::eager::EagerAccount;
 use crate::fetches::Fetches;
 use crate::message::{Body, Label, Pool};
 use crate::prefetch::{Finished, Prefetches};
@@ -56,15 +57,12 @@ impl Receiver {
         matcher: &mut impl Matcher,
         fx: &mut Effects,
     ) -> bool {
-        let cost = Cost::of(label.len);
-        if let Some(channel) = fx.channels.get_mut(label.peer)
-            && channel.expects_message()
-            && cost.0 <= channel.share.ample()
+        if let Some(channel) = fx.channels.get_mut(label.peer).filter(|it| it.expects_message())
+            && let mut account = (EagerAccount { channel, budget: &mut self.budget })
+            && account.is_ample(label.len)
             && let Some(receive) = matcher.take_oldest(label.peer, label.bits)
         {
-            self.budget.pass(&mut channel.share, cost);
-            channel.count_received(1, label.len as u64);
-            fx.done.push(receive.fill(label, data));
+            account.fill(receive, label, data, fx.done);
             return true;
         }
         false
@@ -73,18 +71,12 @@ impl Receiver {
     /// A way to count one eager message of a peer as received, if all is in order with the peer.
     /// It refuses a message that makes credit due.
     #[inline(always)]
-    pub fn pass(&mut self, channel: &mut Channel) -> Option<impl FnOnce(usize) -> bool> {
-        let ample = channel.share.ample();
-        channel.expects_message().then_some(
+    pub fn pass<'a>(&'a mut self, channel: &'a mut Channel) -> Option<impl FnOnce(usize) -> bool> {
+        let is_in_order = channel.expects_message();
+        let mut account = EagerAccount { channel, budget: &mut self.budget };
+        is_in_order.then_some(
             #[inline(always)]
-            move |len| {
-                let passes = Cost::of(len).0 <= ample;
-                if passes {
-                    self.budget.pass(&mut channel.share, Cost::of(len));
-                    channel.count_received(1, len as u64);
-                }
-                passes
-            },
+            move |len| account.is_ample(len).then(|| account.consume(1, len as u64)).is_some(),
         )
     }
 
@@ -101,9 +93,16 @@ impl Receiver {
             return 0;
         };
         let Self { budget, pool, .. } = self;
-        match burst::take_in_order((peer, channel), frames.clone(), matcher, budget, fx.done) {
+        match burst::take_in_order(
+            peer,
+            EagerAccount { channel, budget },
+            frames.clone(),
+            matcher,
+            fx.done,
+        ) {
             0 => {
-                burst::take_in_any_order((peer, channel), frames, matcher, (budget, pool), fx.done)
+                let account = EagerAccount { channel, budget };
+                burst::take_in_any_order(peer, account, frames, matcher, pool, fx.done)
             }
             taken => taken,
         }
@@ -118,20 +117,11 @@ impl Receiver {
         matcher: &mut impl Matcher,
         fx: &mut Effects,
     ) -> Result<(), Violation> {
-        let (channel, cost) = (fx.channels.of(label.peer), Cost::of(label.len));
-        channel.admit(label.len, Some(cost))?;
-        match matcher.take(label.peer, label.bits) {
-            Some(receive) => {
-                self.budget.consume(cost);
-                fx.done.push(receive.fill(label, data));
-            }
-            None if matcher.is_retired(label.bits) => self.budget.consume(cost),
-            None => {
-                self.budget.hold(&mut channel.share, cost);
-                Message::keep(label, data, &mut self.pool, matcher);
-            }
-        }
-        if channel.share.is_low() {
+        let mut account =
+            EagerAccount { channel: fx.channels.of(label.peer), budget: &mut self.budget };
+        account.check(label.len)?;
+        account.deliver(label, data, matcher, &mut self.pool, fx.done);
+        if account.channel.share.is_low() {
             self.top_up(label.peer, fx.channels);
         }
         Ok(())
@@ -170,19 +160,20 @@ impl Receiver {
         matcher: &mut impl Matcher,
         fx: &mut Effects,
     ) -> Result<(), Violation> {
-        let (channel, cost) = (fx.channels.of(label.peer), Cost::of(label.len));
-        channel.admit(label.len, Some(cost))?;
+        let mut account =
+            EagerAccount { channel: fx.channels.of(label.peer), budget: &mut self.budget };
+        account.check(label.len)?;
         let into = match matcher.take(label.peer, label.bits) {
             Some(receive) => {
-                self.budget.consume(cost);
+                account.consume(1, label.len as u64);
                 Destination::Receive(Filling::new(receive, label, label.len))
             }
             None => {
-                self.budget.hold(&mut channel.share, cost);
+                account.hold(label.len);
                 Destination::Buffer(label, self.pool.take(label.len))
             }
         };
-        let is_low = channel.share.is_low();
+        let is_low = account.channel.share.is_low();
         fx.channels.receive(label.peer, |it| it.begin(Assembly { into, confirm }));
         if is_low {
             self.top_up(label.peer, fx.channels);
@@ -230,7 +221,10 @@ impl Receiver {
         matcher: &mut impl Matcher,
         fx: &mut Effects,
     ) -> Result<(), Violation> {
-        fx.channels.of(label.peer).admit(offer.len, None)?;
+        let channel = fx.channels.of(label.peer);
+        channel.check_order()?;
+        channel.count_received(1, offer.len as u64);
+        channel.counts.offered += 1;
         let message = Message(Body::Offered { word: label.word, offer });
         self.arrive(label.peer, label.bits, message, matcher, fx);
         Ok(())

@@ -30,11 +30,16 @@ pub struct Share {
 }
 
 impl Share {
-    /// Books an eager message; false if the sender had no credit for it. Pairs with
-    /// [`Budget::consume`] or [`Budget::hold`].
+    /// Whether the sender has this much credit.
     #[inline(always)]
-    pub fn charge(&mut self, cost: Cost) -> bool {
-        self.lent.checked_sub(cost.0).map(|lent| self.lent = lent).is_some()
+    pub fn covers(&self, cost: Cost) -> bool {
+        self.lent >= cost.0
+    }
+
+    /// Takes credit that it has. Pairs with [`Budget::consume`] or [`Budget::hold`].
+    #[inline(always)]
+    pub fn charge(&mut self, cost: Cost) {
+        self.lent -= cost.0;
     }
 
     /// How much can be charged without making a top-up due.
@@ -123,13 +128,6 @@ impl Budget {
         self.free += cost.0;
     }
 
-    /// Charges and consumes a cost of at most what is [ample](Share::ample).
-    #[inline(always)]
-    pub fn pass(&mut self, share: &mut Share, cost: Cost) {
-        share.lent -= cost.0;
-        self.consume(cost);
-    }
-
     /// A charged message waits for its receive. Pairs with `release`.
     #[inline]
     pub fn hold(&mut self, share: &mut Share, cost: Cost) {
@@ -148,7 +146,12 @@ impl Budget {
 
     fn repay(&mut self, share: &mut Share, credit: Cost) -> bool {
         (share.window, share.low) = (0, 0);
-        share.charge(credit).then(|| self.consume(credit)).is_some()
+        let is_covered = share.covers(credit);
+        if is_covered {
+            share.charge(credit);
+            self.consume(credit);
+        }
+        is_covered
     }
 
     /// Takes back the credit of a sender that is lost.

@@ -78,7 +78,8 @@ impl Job {
         match up.pop_front() {
             Some(Up::Request(request)) => assert!(self.budget.on_request(peer, share, request)),
             Some(Up::Message(cost)) => {
-                assert!(share.charge(cost));
+                assert!(share.covers(cost));
+                share.charge(cost);
                 if self.posted {
                     self.budget.consume(cost);
                 } else {
