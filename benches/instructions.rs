@@ -41,20 +41,11 @@ fn open(fabric: &Fabric, qp_type: &str, id: u64) -> Engine {
 fn counted_send(engine: &mut Engine, count: usize) {
     for _ in 0..count {
         let data = black_box(&PAYLOAD[..]);
-        if !engine.send_now(PEER, 0, 0, data) {
-            // SAFETY: the bytes are static.
-            let source = unsafe { Source::new(data.as_ptr(), data.len(), None) };
-            let send = Send {
-                source,
-                bits: 0,
-                token: 0,
-                peer: PEER,
-                word: 0,
-                synchronous: false,
-                awaited: false,
-            };
-            engine.send(send).unwrap();
-        }
+        // SAFETY: the bytes are static.
+        let source = unsafe { Source::new(data.as_ptr(), data.len(), None) };
+        let (synchronous, awaited) = (false, false);
+        let send = Send { source, bits: 0, token: 0, peer: PEER, word: 0, synchronous, awaited };
+        engine.start_send(send).unwrap();
     }
 }
 

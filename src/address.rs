@@ -18,16 +18,18 @@ use crate::{Error, Result};
 
 const MAGIC: [u8; 2] = *b"tw";
 /// Covers the address and the records of the protocol.
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 
 /// Whose part of an address it is.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Part {
     Shm = 1,
     Rdma = 2,
     /// Comes last, and takes what room is left: process u32 | the end of the host's name.
     Origin = 3,
     Udp = 4,
+    #[cfg(test)]
+    Test = 255,
 }
 
 /// Where an endpoint is, for messages.

@@ -20,7 +20,7 @@ pub const ANY_SOURCE: Option<Peer> = None;
 pub const ANY_TAG: Option<i32> = None;
 
 /// See the fields of [`Send`].
-struct Manner {
+struct SendMode {
     synchronous: bool,
     awaited: bool,
 }
@@ -279,7 +279,7 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
         {
             return Ok(());
         }
-        match self.start_send(to, tag, source, Manner { synchronous, awaited: true })? {
+        match self.start_send(to, tag, source, SendMode { synchronous, awaited: true })? {
             (Progress::Done(Completion { outcome: Outcome::Done, .. }), _) => Ok(()),
             (mut progress, len) => request::wait(self.endpoint, &mut progress, len).map(drop),
         }
@@ -293,10 +293,10 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
         data: B,
         synchronous: bool,
     ) -> Result<Request<'e, B, T>> {
-        let manner = Manner { synchronous, awaited: false };
+        let mode = SendMode { synchronous, awaited: false };
         // SAFETY: `B` outlives this context's scope, and the request keeps it untouched.
         unsafe {
-            Request::start(self.endpoint, data, |it| self.start_send(to, tag, it.source(), manner))
+            Request::start(self.endpoint, data, |it| self.start_send(to, tag, it.source(), mode))
         }
     }
 
@@ -306,7 +306,7 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
         to: Peer,
         tag: i32,
         source: Source,
-        Manner { synchronous, awaited }: Manner,
+        SendMode { synchronous, awaited }: SendMode,
     ) -> Result<(Progress, usize)> {
         let (peer, bits, word) = (to.0, self.bits(tag), self.word);
         self.endpoint.with(|operations| {

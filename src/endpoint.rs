@@ -180,7 +180,7 @@ impl<T> Endpoint<T> {
     /// # Ok::<(), tagwire::Error>(())
     /// ```
     pub fn stats(&self) -> Stats {
-        self.with_even_if_closed(|it| it.engine.inspect().stats())
+        self.with_even_if_closed(|it| it.engine.stats())
     }
 
     /// Moves messages along without waiting, and says whether anything happened.
@@ -246,25 +246,18 @@ impl<T> Endpoint<T> {
         )
     }
 
-    /// See [`Engine::send_short`].
+    /// See [`Driver::send_short`].
     #[inline(always)]
     pub(crate) fn send_short(&self, to: Peer, bits: u64, word: u32, data: &[u8]) -> bool {
-        // SAFETY: see `threads`. The call neither panics nor calls back.
-        unsafe {
-            self.open.0.briefly(|it| it.engine.send_short(to.0, bits, word, data).then_some(()))
-        }
-        .is_some()
+        // SAFETY: see `threads`.
+        unsafe { self.open.0.send_short(to.0, bits, word, data) }
     }
 
-    /// Receives a small message with no operation, if it is waiting or is about to come.
+    /// See [`Driver::recv_now`].
     #[inline(always)]
     pub(crate) fn recv_now(&self, pattern: Pattern, target: &mut Target) -> Option<Found> {
-        let patient = self.open.0.patience().into_check();
-        self.with_even_if_closed(|Operations { engine, .. }| {
-            // Each needs what the other rules out: no unmatched message, or one.
-            let found = engine.recv_now(pattern, target, patient);
-            found.or_else(|| engine.is_open().then(|| engine.recv_waiting(pattern, target))?)
-        })
+        // SAFETY: see `threads`.
+        unsafe { self.open.0.recv_now(pattern, target) }
     }
 
     /// Whether this is a forked child.

@@ -7,9 +7,10 @@ use std::sync::{Mutex, PoisonError};
 
 use tagwire_transports::PeerId;
 
-use crate::engine::{Engine, random_id};
+use crate::engine::Engine;
 use crate::pmi::{Pmi, PmiError};
 use crate::roster::Roster;
+use crate::routes::random_id;
 use crate::{Endpoint, Error, ManyThreads, OneThread, Peer, Result, Settings};
 
 const SEED: &str = "seed";

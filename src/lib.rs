@@ -30,6 +30,7 @@
 // Parts of the engine are used only through `raw`.
 #![cfg_attr(not(feature = "unstable-internals"), expect(dead_code, unused_imports))]
 
+mod activity;
 mod address;
 mod buffer;
 mod context;
@@ -44,8 +45,10 @@ mod message;
 mod operations;
 mod packing;
 mod pmi;
+mod report;
 mod request;
 mod roster;
+mod routes;
 mod settings;
 mod stats;
 mod status;
@@ -77,10 +80,14 @@ pub mod raw {
     };
     pub use tagwire_transports::{PeerId, ip, rdma};
 
+    pub use crate::activity::Activity;
     pub use crate::driver::{Core, Driver, Sleep, Waiter};
     pub use crate::engine::{
-        Activity, Claim, Engine, Found, Groups, Inspection, Simulated, Survey,
+        Claim, Engine, Found, PeerState, PostedReceive, Snapshot, UnmatchedMessage, WaitingFor,
+        WaitingSend,
     };
     pub use crate::job::Launcher;
     pub use crate::pmi::{Pmi, PmiError};
+    pub use crate::report::Survey;
+    pub use crate::routes::{Fields, Groups, NetworkState, Routes, Simulated, Value};
 }

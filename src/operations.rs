@@ -82,12 +82,7 @@ impl Operations {
 
     /// Starts a send, whose token is the next.
     pub fn send(&mut self, send: &Send, scope: Scope) -> Result<Progress> {
-        let Send { peer, bits, word, .. } = *send;
-        let at_once = send.source.bytes().filter(|_| !send.synchronous);
-        if at_once.is_some_and(|data| self.engine.send_now(peer, bits, word, data)) {
-            return Ok(Progress::Done(send.completion(Outcome::Done)));
-        }
-        let completion = self.engine.send(*send)?;
+        let completion = self.engine.start_send(*send)?;
         Ok(completion.map_or_else(|| Progress::Running(self.started(None, scope)), Progress::Done))
     }
 

@@ -82,7 +82,7 @@ macro_rules! settings {
 
 // field: type = variable, default, kind of value, help;
 settings! {
-    transports: TransportSet = "TAGWIRE_TRANSPORTS", "all", ListOf(&TransportName::ALL),
+    transports: TransportSet = "TAGWIRE_TRANSPORTS", "all", ListOf(TransportName::ALL),
         "Transports that may carry messages. Sends to oneself always work.";
     devices: Vec<DeviceName> = "TAGWIRE_DEVICES", "all", Devices,
         "RDMA devices or ports, and network interfaces for udp, up to 4 of each, the preferred first. A kind that the list lacks is not used. With all, the ports nearest to the opening thread come first.";

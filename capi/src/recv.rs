@@ -120,9 +120,9 @@ unsafe fn start(call: Call, args: &RecvArgs, taker: Taker, out: *mut u64) -> Res
 /// The header's contract for `args`, which are plain.
 unsafe fn recv_now(call: Call, args: &RecvArgs) -> Result<Option<raw::Completion>> {
     // SAFETY: as promised.
-    let (mut target, patient) = (unsafe { args.plain_target()? }, call.driver().patience());
-    let found =
-        call.with(|state| Ok(state.recv_now(args.pattern(), &mut target, patient.into_check())))?;
+    let mut target = unsafe { args.plain_target()? };
+    // SAFETY: the call lasts.
+    let found = unsafe { call.driver().recv_now(args.pattern(), &mut target) };
     let (token, outcome) = (args.token, Outcome::Done);
     Ok(found.map(|Found { bits, len, peer, word }| raw::Completion {
         token,

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::mem::offset_of;
 
-use tagwire::raw::{self, Outcome, PeerId, Send, Source};
+use tagwire::raw::{self, PeerId, Send, Source};
 
 use crate::buffer::{self, PackFn, TAGWIRE_IOVEC};
 use crate::completion::Completion;
@@ -67,14 +67,11 @@ impl SendArgs {
 /// Gives the completion of a send that ends at once.
 #[inline(always)]
 fn launch(state: &mut State, send: Send) -> Result<Option<raw::Completion>> {
-    if let Some(data) = send.source.bytes()
-        && !send.synchronous
-        && state.send_now(send.peer, send.bits, send.word, data)
-    {
-        return Ok(Some(send.completion(Outcome::Done)));
+    match state.start_send(send) {
+        Ok(ended) => Ok(ended),
+        // A rank that has not been met is no peer yet, so nothing has been done.
+        Err(error) => state.check_met(send.peer.0).and_then(|()| Err(error.into())),
     }
-    state.check_met(send.peer.0)?;
-    Ok(state.send(send)?)
 }
 
 enum Started {

@@ -1,12 +1,31 @@
-//! The Open MPI component's short cuts, which check no argument and are no part of the public API.
-//! `openmpi/shortcuts.h` declares them and states each one's contract.
+//! The driver's short cuts as symbols for the Open MPI component. They check no argument, and are no
+//! part of the public API. `openmpi/library.h` declares them and states each one's contract.
 
 use std::slice;
 
-use tagwire::raw::{Found, PeerId, Receive, Target};
+use tagwire::raw::{Found, PeerId, Receive, Target, Ticket};
 
-use crate::guard::{Endpoint, OK, PENDING};
+use crate::guard::{Endpoint, OK, PENDING, guarded};
+use crate::status::Status;
 use crate::{Out, pattern};
+
+/// # Safety
+/// The header's contract. An empty message may have no data.
+#[inline(always)]
+unsafe fn bytes<'a>(data: *const u8, len: usize) -> &'a [u8] {
+    // SAFETY: as promised.
+    if len == 0 { &[] } else { unsafe { slice::from_raw_parts(data, len) } }
+}
+
+/// For a short cut that may panic. The general call then says that the endpoint is shut down.
+#[inline(always)]
+fn succeeds(short_cut: impl FnOnce() -> bool) -> bool {
+    let status: Status = guarded(
+        #[inline(always)]
+        move || Ok(if short_cut() { OK } else { PENDING }),
+    );
+    status == OK
+}
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn tagwire_send_short(
@@ -17,17 +36,24 @@ unsafe extern "C" fn tagwire_send_short(
     data: *const u8,
     len: usize,
 ) -> bool {
-    // SAFETY: the header's contract, and `send_short` neither panics nor calls back.
-    unsafe {
-        let data = if len == 0 { &[] } else { slice::from_raw_parts(data, len) };
-        endpoint
-            .0
-            .briefly(
-                #[inline(always)]
-                |engine| engine.send_short(PeerId(peer), bits, word, data).then_some(()),
-            )
-            .is_some()
-    }
+    // SAFETY: the header's contract.
+    unsafe { endpoint.0.send_short(PeerId(peer), bits, word, bytes(data, len)) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tagwire_send_now(
+    endpoint: &Endpoint,
+    peer: u32,
+    bits: u64,
+    word: u32,
+    data: *const u8,
+    len: usize,
+) -> bool {
+    succeeds(
+        #[inline(always)]
+        // SAFETY: the header's contract.
+        move || unsafe { endpoint.0.send_now(PeerId(peer), bits, word, bytes(data, len)) },
+    )
 }
 
 #[unsafe(no_mangle)]
@@ -39,19 +65,10 @@ unsafe extern "C" fn tagwire_post(
     capacity: usize,
     token: u64,
 ) -> u64 {
-    let pattern = pattern(source, bits, 0);
-    // SAFETY: the header's contract, and neither call panics or calls back.
+    // SAFETY: the header's contract.
     unsafe {
         let receive = Receive { target: Target::new(data, capacity, None), token };
-        endpoint
-            .0
-            .briefly(
-                #[inline(always)]
-                |engine| {
-                    engine.may_post(pattern.source).then(|| engine.post(pattern, receive).to_bits())
-                },
-            )
-            .unwrap_or(0)
+        endpoint.0.post(pattern(source, bits, 0), receive).map_or(0, Ticket::to_bits)
     }
 }
 
@@ -64,22 +81,11 @@ unsafe extern "C" fn tagwire_recv_waiting(
     capacity: usize,
     found: Out<Found>,
 ) -> bool {
-    // SAFETY: the header's contract. The call does not call back, and panics only if memory ends.
+    // SAFETY: the header's contract.
     unsafe {
         let mut target = Target::new(data, capacity, None);
-        endpoint
-            .0
-            .briefly(
-                #[inline(always)]
-                |engine| {
-                    let message = engine
-                        .is_open()
-                        .then_some(engine)?
-                        .recv_waiting(pattern(source, bits, 0), &mut target);
-                    message.map(|it| found.write(it))
-                },
-            )
-            .is_some()
+        let message = endpoint.0.recv_waiting(pattern(source, bits, 0), &mut target);
+        message.map(|it| found.write(it)).is_some()
     }
 }
 
@@ -92,39 +98,13 @@ unsafe extern "C" fn tagwire_recv_now(
     capacity: usize,
     found: Out<Found>,
 ) -> bool {
-    let (pattern, patient) = (pattern(source, bits, 0), endpoint.0.patience().into_check());
-    // SAFETY: the header's contract.
-    let status = unsafe {
-        let mut target = Target::new(data, capacity, None);
-        endpoint.with(
-            #[inline(always)]
-            move |engine| {
-                let message = engine.recv_now(pattern, &mut target, patient);
-                Ok(message.map(|it| found.write(it)).map_or(PENDING, |_| OK))
-            },
-        )
-    };
-    status == OK
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn tagwire_send_now(
-    endpoint: &Endpoint,
-    peer: u32,
-    bits: u64,
-    word: u32,
-    data: *const u8,
-    len: usize,
-) -> bool {
-    // SAFETY: the header's contract. An empty message may have no data.
-    let status = unsafe {
-        let data = if len == 0 { &[] } else { slice::from_raw_parts(data, len) };
-        endpoint.with(
-            #[inline(always)]
-            move |engine| {
-                Ok(if engine.send_now(PeerId(peer), bits, word, data) { OK } else { PENDING })
-            },
-        )
-    };
-    status == OK
+    succeeds(
+        #[inline(always)]
+        // SAFETY: the header's contract.
+        move || unsafe {
+            let mut target = Target::new(data, capacity, None);
+            let message = endpoint.0.recv_now(pattern(source, bits, 0), &mut target);
+            message.map(|it| found.write(it)).is_some()
+        },
+    )
 }

@@ -63,7 +63,7 @@ pub unsafe extern "C" fn tagwire_get_stats(endpoint: *mut Endpoint, stats: *mut 
     // SAFETY: the header's contract.
     unsafe {
         Endpoint::call(endpoint, |call| {
-            let counted = call.with_even_if_closed(|state| state.inspect().stats());
+            let counted = call.with_even_if_closed(|state| state.stats());
             growable::write(stats, "stats", counted.into()).map(|()| TAGWIRE_OK)
         })
     }

@@ -16,7 +16,8 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::unistd::Pid;
 
 use super::{Core, Shared};
-use crate::engine::Activity;
+use crate::activity::Activity;
+use crate::report::stall;
 use crate::settings::Progress;
 use crate::{Error, Result, Settings};
 
@@ -33,12 +34,12 @@ impl Background {
     /// Starts the thread, if the settings give it anything to do.
     pub fn start<C: Core>(shared: &Arc<Shared<C>>, settings: &Settings) -> Result<Option<Self>> {
         let (progress, cpu) = (settings.progress == Progress::Thread, settings.progress_cpu);
-        let watch = settings.stall_report.map(Watch::new);
-        if !progress && watch.is_none() {
+        let stall_timer = settings.stall_report.map(StallTimer::new);
+        if !progress && stall_timer.is_none() {
             return Ok(None);
         }
         let (stop, (pinned, pinning)) = (Arc::new(AtomicBool::new(false)), mpsc::channel());
-        let worker = Worker { shared: shared.clone(), stop: stop.clone(), progress, watch };
+        let worker = Worker { shared: shared.clone(), stop: stop.clone(), progress, stall_timer };
         // A new thread inherits the mask, and must never be the one to take the host's signals.
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK);
         let thread = thread::Builder::new().name("tagwire".into()).spawn(move || {
@@ -77,29 +78,30 @@ struct Worker<C> {
     shared: Arc<Shared<C>>,
     stop: Arc<AtomicBool>,
     progress: bool,
-    watch: Option<Watch>,
+    stall_timer: Option<StallTimer>,
 }
 
 impl<C: Core> Worker<C> {
     fn run(mut self) {
         self.shared.lock.be_background();
-        let longest = self.watch.as_ref().map_or(Duration::MAX, |watch| watch.after / 4);
+        let longest =
+            self.stall_timer.as_ref().map_or(Duration::MAX, |stall_timer| stall_timer.after / 4);
         let (mut calls, mut idle, mut woken) = (0, 0, false);
         loop {
-            let (mut called, mut bed, mut stalled, mut ended) = (false, None, None, false);
+            let (mut called, mut wait_set, mut stalled, mut ended) = (false, None, None, false);
             self.shared.locked((|inner: &mut super::Inner<C>| {
                 let engine = inner.core.engine();
-                // Read under the lock, so that `stop` either is seen or finds this thread in bed.
+                // Read under the lock, so that `stop` either is seen or finds this thread asleep.
                 ended = self.stop.load(Relaxed) || !engine.is_open();
                 if ended {
                     return;
                 }
                 called = std::mem::replace(&mut calls, inner.calls) != inner.calls;
-                if let Some(watch) = &mut self.watch
+                if let Some(stall_timer) = &mut self.stall_timer
                     && let Some(quiet) =
-                        watch.check(engine.activity(), called || inner.sleepers.any())
+                        stall_timer.check(engine.activity(), called || inner.sleepers.any())
                 {
-                    stalled = engine.describe_stall(quiet);
+                    stalled = stall::write(&engine.snapshot(), quiet);
                 }
                 if self.progress {
                     let seen = engine.activity();
@@ -108,7 +110,7 @@ impl<C: Core> Worker<C> {
                     // Calls from before the traffic that woke it say nothing of the present.
                     called &= !(woken && idle == 0);
                     if !called && idle >= SPINS {
-                        bed = inner.sleepers.lie_down(engine, seen, true);
+                        wait_set = inner.sleepers.begin_sleep(engine, seen, true);
                     }
                 }
             },));
@@ -118,9 +120,9 @@ impl<C: Core> Worker<C> {
             if let Some(text) = stalled {
                 let _ = std::io::stderr().write_all(text.as_bytes());
             }
-            woken = bed.is_some();
-            match bed {
-                Some(bed) => self.shared.sleep_in(bed, longest),
+            woken = wait_set.is_some();
+            match wait_set {
+                Some(wait_set) => self.shared.sleep_on(wait_set, longest),
                 None if !self.progress => thread::park_timeout(longest),
                 None if called => thread::park_timeout(NAP),
                 None => continue,
@@ -131,7 +133,7 @@ impl<C: Core> Worker<C> {
 }
 
 /// Notices that the application has been waiting for long while nothing happened.
-struct Watch {
+struct StallTimer {
     after: Duration,
     activity: Activity,
     since: Instant,
@@ -140,7 +142,7 @@ struct Watch {
     reported: bool,
 }
 
-impl Watch {
+impl StallTimer {
     fn new(after: Duration) -> Self {
         let now = Instant::now();
         Self { after, activity: Activity::default(), since: now, waited: now, reported: false }

@@ -22,10 +22,10 @@ const MOST_REMEMBERED: i64 = 256;
 /// A yield this long gave away a time slice. The kernel's shortest is 0.7 ms.
 const SLICE: Duration = Duration::from_micros(600);
 /// So many samples that each gave away a slice, with few quick ones between, are no accident.
-const SLICES_FOR_A_HOG: u32 = 3;
+const SLICES_FOR_A_BUSY_THREAD: u32 = 3;
 const QUICK_YIELDS_FORGIVEN: u32 = 8;
-/// How long yields are avoided then. Finding out whether the hog is still there costs a slice.
-const HOG_REMEMBERED: Duration = Duration::from_millis(200);
+/// How long yields are avoided then. Finding out whether the busy thread is still there costs a slice.
+const BUSY_REMEMBERED: Duration = Duration::from_millis(200);
 
 /// What one thread has seen of its yields.
 #[derive(Clone, Copy, Default)]
@@ -43,9 +43,9 @@ thread_local! {
 }
 
 /// Whether news came in time.
-fn spin_on(watch: &RingSigns) -> bool {
+fn spin_on(signs: &RingSigns) -> bool {
     let start = Instant::now();
-    while !watch.has_news() {
+    while !signs.has_news() {
         if start.elapsed() >= SPIN {
             return false;
         }
@@ -53,16 +53,16 @@ fn spin_on(watch: &RingSigns) -> bool {
     true
 }
 
-pub(super) struct Neighbours {
+pub(super) struct CoreSharing {
     crowded: AtomicBool,
     /// In microseconds since `epoch`, or zero.
-    hogged_until: AtomicU64,
+    busy_until: AtomicU64,
     epoch: Instant,
 }
 
-impl Neighbours {
+impl CoreSharing {
     pub fn new() -> Self {
-        Self { crowded: false.into(), hogged_until: 0.into(), epoch: Instant::now() }
+        Self { crowded: false.into(), busy_until: 0.into(), epoch: Instant::now() }
     }
 
     pub fn micros(&self) -> u64 {
@@ -71,41 +71,41 @@ impl Neighbours {
 
     /// Whether yields switch to threads that soon yield back. The one waited for may be among them.
     #[inline(always)]
-    pub fn are_waiting(&self) -> bool {
+    pub fn is_oversubscribed(&self) -> bool {
         self.crowded.load(Relaxed)
     }
 
     /// Whether a yield would lose the core for a whole time slice, which a sleeper does not.
-    pub fn are_computing(&self) -> bool {
-        let until = self.hogged_until.load(Relaxed);
+    pub fn has_busy_thread(&self) -> bool {
+        let until = self.busy_until.load(Relaxed);
         let still = until != 0 && self.micros() < until;
         if until != 0 && !still {
-            self.hogged_until.store(0, Relaxed);
+            self.busy_until.store(0, Relaxed);
         }
         still
     }
 
-    /// Yields once; or with a watch, up to a few times until that has news.
-    pub fn yield_until(&self, watch: Option<RingSigns>) {
+    /// Yields once; or with signs, up to a few times until they show news.
+    pub fn yield_until(&self, signs: Option<RingSigns>) {
         let mut sample = LAST.get();
         if sample.yields >= YIELDS_PER_SAMPLE || sample.suspicion > 0 {
             return LAST.set(self.yield_and_sample(sample));
         }
         let mut spins = MOST_SPINS;
         for yields in 0..WATCHED_YIELDS {
-            if let Some(watch) = &watch
-                && sched_getcpu().is_ok_and(|cpu| watch.is_next(cpu as u32))
+            if let Some(signs) = &signs
+                && sched_getcpu().is_ok_and(|cpu| signs.is_next(cpu as u32))
                 && yields >= YIELDS_BEFORE_SPIN
                 && spins > 0
             {
                 spins -= 1;
-                if spin_on(watch) {
+                if spin_on(signs) {
                     break;
                 }
             }
             std::thread::yield_now();
             sample.yields += 1;
-            if watch.as_ref().is_none_or(RingSigns::has_news) {
+            if signs.as_ref().is_none_or(RingSigns::has_news) {
                 break;
             }
         }
@@ -131,11 +131,11 @@ impl Neighbours {
             0 | 1 => (0, 0),
             left => (last.slices, left - 1),
         };
-        let hogged = slices >= SLICES_FOR_A_HOG && slices > last.slices;
-        if hogged {
-            self.hogged_until.store(self.micros() + HOG_REMEMBERED.as_micros() as u64, Relaxed);
+        let is_busy = slices >= SLICES_FOR_A_BUSY_THREAD && slices > last.slices;
+        if is_busy {
+            self.busy_until.store(self.micros() + BUSY_REMEMBERED.as_micros() as u64, Relaxed);
         }
-        self.crowded.store(score > 0 && !hogged, Relaxed);
+        self.crowded.store(score > 0 && !is_busy, Relaxed);
         Sample { yields: 0, switches, score, slices, suspicion }
     }
 }

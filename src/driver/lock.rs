@@ -18,7 +18,7 @@ const BRIEFLY: usize = 2;
 /// Tries after which a contender sleeps: the holder has lost its core, or copies a large chunk.
 const YIELDS: u32 = 200;
 /// How long a contender waits before it claims the next turn.
-const PATIENCE: Duration = Duration::from_micros(100);
+const CLAIM_AFTER: Duration = Duration::from_micros(100);
 
 #[derive(Default)]
 pub(super) struct Lock {
@@ -26,7 +26,7 @@ pub(super) struct Lock {
     /// The contender for whom the others stand back, or `FREE`.
     next: AtomicUsize,
     /// Two of the application's threads have wanted it at once.
-    rivalry: AtomicBool,
+    contended: AtomicBool,
     /// The background thread, or `FREE`.
     background: AtomicUsize,
 }
@@ -104,21 +104,21 @@ impl Lock {
     }
 
     #[inline(always)]
-    pub fn has_rivalry(&self) -> bool {
-        self.rivalry.load(Relaxed)
+    pub fn is_contended(&self) -> bool {
+        self.contended.load(Relaxed)
     }
 
     /// Whether the application's threads have met here since the last call. Of two that met, only
     /// one is told, so the other goes on polling.
-    pub fn take_rivalry(&self) -> bool {
-        self.rivalry.swap(false, Relaxed)
+    pub fn take_contention(&self) -> bool {
+        self.contended.swap(false, Relaxed)
     }
 
     #[cold]
     fn contend(&self, me: usize) {
         let background = self.background.load(Relaxed);
         if background == FREE || ![me, self.holder.load(Relaxed)].contains(&background) {
-            self.rivalry.store(true, Relaxed);
+            self.contended.store(true, Relaxed);
         }
         let (mut since, mut claimed) = (None, false);
         for tries in 0u32.. {
@@ -132,7 +132,7 @@ impl Lock {
                 holder if holder == me => reentered(),
                 _ => {}
             }
-            if !claimed && since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE {
+            if !claimed && since.get_or_insert_with(Instant::now).elapsed() >= CLAIM_AFTER {
                 claimed = self.next.compare_exchange(FREE, me, Relaxed, Relaxed).is_ok();
             }
         }

@@ -4,8 +4,9 @@
 //! thread and no background work there is no lock.
 
 mod background;
+mod core_sharing;
 mod lock;
-mod neighbours;
+mod shortcuts;
 mod sleepers;
 mod waiter;
 
@@ -19,9 +20,9 @@ use tagwire_transports::shm::HeapError;
 
 use self::background::Background;
 use self::lock::Lock;
-use self::sleepers::{Bed, Sleepers};
+use self::sleepers::{Sleepers, WaitSet};
 pub use self::waiter::Waiter;
-use self::waiter::{Pause, Policy};
+use self::waiter::{Pause, WaitPolicy};
 use crate::engine::Engine;
 use crate::{Error, Memory, Result, Settings};
 
@@ -49,23 +50,6 @@ pub enum Sleep {
     Briefly,
     /// Until the engine has something to do.
     Soundly,
-}
-
-/// How long a thread may watch one ring while it has the engine.
-pub struct Patience<'a> {
-    looks: u16,
-    lock: &'a Lock,
-}
-
-impl Patience<'_> {
-    /// Says, each time that it is asked, whether to go on.
-    #[inline(always)]
-    pub fn into_check(mut self) -> impl FnMut() -> bool {
-        move || {
-            self.looks = self.looks.saturating_sub(1);
-            self.looks > 0 && !self.lock.has_rivalry()
-        }
-    }
 }
 
 struct Inner<C> {
@@ -120,10 +104,10 @@ impl<C: Core> Shared<C> {
         unsafe { self.run(action) }
     }
 
-    fn sleep_in(&self, bed: Bed, longest: Duration) {
+    fn sleep_on(&self, wait_set: WaitSet, longest: Duration) {
         // SAFETY: `self` owns the engine.
-        unsafe { bed.sleep(longest) };
-        self.locked((|inner: &mut Inner<C>| inner.sleepers.get_up(bed),));
+        unsafe { wait_set.sleep(longest) };
+        self.locked((|inner: &mut Inner<C>| inner.sleepers.end_sleep(wait_set),));
     }
 }
 
@@ -134,7 +118,7 @@ impl<C: Core> Shared<C> {
 pub struct Driver<C: Core> {
     shared: ManuallyDrop<Arc<Shared<C>>>,
     locking: bool,
-    policy: Policy,
+    policy: WaitPolicy,
     background: Option<Background>,
     /// In a forked child the lock may be held by a thread that is not there.
     process: u32,
@@ -149,7 +133,7 @@ impl<C: Core> Driver<C> {
         Ok(Self {
             shared: ManuallyDrop::new(shared),
             locking: background.is_some(),
-            policy: Policy::new(settings.prefer),
+            policy: WaitPolicy::new(settings.prefer),
             background,
             process: std::process::id(),
         })
@@ -221,34 +205,10 @@ impl<C: Core> Driver<C> {
         }
     }
 
-    /// Uses the engine in the fewest instructions, unless it is in use or someone sleeps on it.
-    ///
-    /// # Safety
-    /// See [`Driver`]. The action neither panics nor calls back.
-    #[inline(always)]
-    pub unsafe fn briefly<R>(&self, action: impl FnOnce(&mut C) -> Option<R>) -> Option<R> {
-        let _held = self.shared.lock.try_briefly(self.locking)?;
-        // SAFETY: the lock is held, or no other thread is in a call and this one is not within another.
-        let inner = unsafe { &mut *self.shared.inner.get() };
-        if self.locking {
-            if inner.sleepers.any() {
-                return None;
-            }
-            inner.calls = inner.calls.wrapping_add(1);
-        }
-        action(&mut inner.core)
-    }
-
     /// Whether the caller is within a use of the engine, so that another would panic.
     #[inline(always)]
     pub fn is_entered(&self) -> bool {
         self.shared.lock.is_mine()
-    }
-
-    /// For a wait within one use of the engine.
-    #[inline(always)]
-    pub fn patience(&self) -> Patience<'_> {
-        Patience { looks: self.policy.looks(), lock: &self.shared.lock }
     }
 
     /// Follows a poll that did not end a wait, and says whether it gave up the core. The caller
@@ -279,18 +239,19 @@ impl<C: Core> Driver<C> {
         let (seen, longest) = match (self.policy.pause(waiter, activity, self.locking), sleep) {
             (Pause::None, _) => return false,
             (Pause::Nap(time), Sleep::Briefly | Sleep::Soundly)
-                if self.shared.lock.take_rivalry() =>
+                if self.shared.lock.take_contention() =>
             {
                 waiter.has_napped = true;
                 std::thread::sleep(time);
                 return true;
             }
             (Pause::Yield | Pause::Nap(_), _) | (_, Sleep::Never) => {
-                let neighbours = &self.policy.neighbours;
-                let alone = neighbours.are_waiting() && !self.locking && sleep != Sleep::Never;
+                let core_sharing = &self.policy.core_sharing;
+                let alone =
+                    core_sharing.is_oversubscribed() && !self.locking && sleep != Sleep::Never;
                 // SAFETY: the caller's promise is passed on.
-                let watch = alone.then(|| unsafe { self.with(|core| core.engine().ring_signs()) });
-                neighbours.yield_until(watch.flatten());
+                let signs = alone.then(|| unsafe { self.with(|core| core.engine().ring_signs()) });
+                core_sharing.yield_until(signs.flatten());
                 return true;
             }
             (Pause::Sleep(seen, quiet), Sleep::Briefly) => {
@@ -299,10 +260,10 @@ impl<C: Core> Driver<C> {
             (Pause::Sleep(seen, _), Sleep::Soundly) => (seen, Duration::MAX),
         };
         // SAFETY: the caller's promise is passed on.
-        let bed = unsafe {
-            self.with_inner(|it| it.sleepers.lie_down(it.core.engine(), seen, self.locking))
+        let wait_set = unsafe {
+            self.with_inner(|it| it.sleepers.begin_sleep(it.core.engine(), seen, self.locking))
         };
-        bed.into_iter().for_each(|bed| self.shared.sleep_in(bed, longest));
+        wait_set.into_iter().for_each(|wait_set| self.shared.sleep_on(wait_set, longest));
         true
     }
 

@@ -2,7 +2,7 @@
 //!
 //! A sleeper waits on the transports' descriptors, which traffic makes readable. Another thread may
 //! get to that traffic first, so each sleeper also has an event of its own, and whoever changes the
-//! engine signals them all. Nobody lies down unless the engine is as it was when they last looked.
+//! engine signals them all. Nobody goes to sleep unless the engine is as it was when they last looked.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
@@ -14,7 +14,8 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
-use crate::engine::{Activity, Engine};
+use crate::activity::Activity;
+use crate::engine::Engine;
 
 /// The longest sleep, which keeps every timeout within the kernel's types.
 const LONGEST: Duration = Duration::from_secs(3600);
@@ -25,14 +26,14 @@ fn new_event() -> nix::Result<Arc<EventFd>> {
     EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK).map(Arc::new)
 }
 
-/// What one thread sleeps on. Pairs with [`Sleepers::get_up`].
-pub(super) struct Bed {
+/// What one thread sleeps on. Pairs with [`Sleepers::end_sleep`].
+pub(super) struct WaitSet {
     descriptors: Vec<RawFd>,
     event: Option<Arc<EventFd>>,
     timeout: Duration,
 }
 
-impl Bed {
+impl WaitSet {
     /// Returns at a wake-up or a signal, or after `longest`.
     ///
     /// # Safety
@@ -47,7 +48,7 @@ impl Bed {
 }
 
 /// The one descriptor that an event loop waits on.
-struct Beacon {
+struct EventDescriptor {
     all: Epoll,
     event: Arc<EventFd>,
     timer: TimerFd,
@@ -55,7 +56,7 @@ struct Beacon {
     seen: Option<Activity>,
 }
 
-impl Beacon {
+impl EventDescriptor {
     fn new(engine: &Engine) -> io::Result<Self> {
         let all = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         let flags = TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK;
@@ -73,7 +74,7 @@ pub(super) struct Sleepers {
     /// The engine as all of `asleep` left it.
     activity: Activity,
     spare: Vec<Arc<EventFd>>,
-    beacon: Option<Beacon>,
+    descriptor: Option<EventDescriptor>,
 }
 
 impl Sleepers {
@@ -106,8 +107,13 @@ impl Sleepers {
         (self.activity == seen).then_some(timeout)
     }
 
-    /// A bed, unless the engine has changed since `seen`. With `others`, their calls end the sleep.
-    pub fn lie_down(&mut self, engine: &mut Engine, seen: Activity, others: bool) -> Option<Bed> {
+    /// What to sleep on, unless the engine has changed since `seen`. With `others`, their calls end the sleep.
+    pub fn begin_sleep(
+        &mut self,
+        engine: &mut Engine,
+        seen: Activity,
+        others: bool,
+    ) -> Option<WaitSet> {
         let mut timeout = self.arm(engine, seen)?;
         let event = others.then(|| self.spare.pop().or_else(|| new_event().ok())).flatten();
         if others && event.is_none() {
@@ -115,11 +121,11 @@ impl Sleepers {
         }
         self.asleep.extend(event.clone());
         let descriptors = engine.descriptors().iter().map(AsRawFd::as_raw_fd).collect();
-        Some(Bed { descriptors, event, timeout })
+        Some(WaitSet { descriptors, event, timeout })
     }
 
-    pub fn get_up(&mut self, bed: Bed) {
-        if let Some(event) = bed.event {
+    pub fn end_sleep(&mut self, wait_set: WaitSet) {
+        if let Some(event) = wait_set.event {
             withdraw(&mut self.asleep, &event);
             self.spare.push(event);
         }
@@ -127,24 +133,24 @@ impl Sleepers {
 
     /// The descriptor for an event loop, which is open for as long as `self` exists.
     pub fn descriptor(&mut self, engine: &Engine) -> io::Result<RawFd> {
-        let beacon = self.beacon.take().map_or_else(|| Beacon::new(engine), Ok)?;
-        Ok(self.beacon.insert(beacon).all.0.as_raw_fd())
+        let descriptor = self.descriptor.take().map_or_else(|| EventDescriptor::new(engine), Ok)?;
+        Ok(self.descriptor.insert(descriptor).all.0.as_raw_fd())
     }
 
     /// Makes that descriptor readable exactly when something is next due. Returns false instead if
     /// the engine has changed since the last call.
     pub fn arm_descriptor(&mut self, engine: &mut Engine) -> bool {
-        let Some(mut beacon) = self.beacon.take() else { return false };
-        withdraw(&mut self.asleep, &beacon.event);
-        let timeout = beacon.seen.and_then(|seen| self.arm(engine, seen));
-        beacon.seen = Some(engine.activity());
+        let Some(mut descriptor) = self.descriptor.take() else { return false };
+        withdraw(&mut self.asleep, &descriptor.event);
+        let timeout = descriptor.seen.and_then(|seen| self.arm(engine, seen));
+        descriptor.seen = Some(engine.activity());
         // Setting a timer clears its expiry, and a time of zero would switch it off.
         let armed = timeout.is_some_and(|timeout| {
             let once = Expiration::OneShot(timeout.max(Duration::from_nanos(1)).into());
-            beacon.timer.set(once, TimerSetTimeFlags::empty()).is_ok()
+            descriptor.timer.set(once, TimerSetTimeFlags::empty()).is_ok()
         });
-        self.asleep.extend(armed.then(|| beacon.event.clone()));
-        self.beacon = Some(beacon);
+        self.asleep.extend(armed.then(|| descriptor.event.clone()));
+        self.descriptor = Some(descriptor);
         armed
     }
 }

@@ -4,8 +4,8 @@
 
 use std::time::Duration;
 
-use super::neighbours::Neighbours;
-use crate::engine::Activity;
+use super::core_sharing::CoreSharing;
+use crate::activity::Activity;
 use crate::settings::Preference;
 
 /// Polls before a yield: some tens of microseconds, which covers most round trips.
@@ -23,15 +23,15 @@ const LONGEST_NAP: Duration = Duration::from_millis(2);
 /// A run of pauses.
 #[derive(Default)]
 #[repr(C)]
-struct Spell {
+struct PauseRun {
     pauses: u32,
     /// When those reached `UNTIMED_PAUSES`, in microseconds that wrap.
     since: u32,
 }
 
-impl Spell {
+impl PauseRun {
     /// Counts a pause, and says about how long they have lasted.
-    fn extend(&mut self, clock: &Neighbours) -> Duration {
+    fn extend(&mut self, clock: &CoreSharing) -> Duration {
         self.pauses = self.pauses.saturating_add(1);
         if self.pauses < UNTIMED_PAUSES {
             return Duration::ZERO;
@@ -55,8 +55,8 @@ pub struct Waiter {
     pub(super) has_napped: bool,
     seen: Activity,
     /// The pauses since the engine was last seen to change, and those at which it had changed.
-    quiet: Spell,
-    busy: Spell,
+    quiet: PauseRun,
+    busy: PauseRun,
 }
 
 /// What to do after a run of polls.
@@ -70,26 +70,26 @@ pub(super) enum Pause {
 }
 
 /// How one endpoint's threads wait.
-pub(super) struct Policy {
-    pub neighbours: Neighbours,
+pub(super) struct WaitPolicy {
+    pub core_sharing: CoreSharing,
     spins: u16,
     /// How long an engine is quiet before its waiters sleep.
-    patience: Duration,
+    sleep_after: Duration,
 }
 
-impl Policy {
+impl WaitPolicy {
     pub fn new(preference: Preference) -> Self {
-        let (spins, patience) = match preference {
+        let (spins, sleep_after) = match preference {
             // A wake-up takes about a hundredth of this.
             Preference::Latency => (SPINS, Duration::from_millis(5)),
             Preference::Cpu => (BETWEEN_YIELDS, Duration::from_micros(20)),
         };
-        Self { neighbours: Neighbours::new(), spins, patience }
+        Self { core_sharing: CoreSharing::new(), spins, sleep_after }
     }
 
     #[inline(always)]
     fn unless_crowded(&self, polls: u16) -> u16 {
-        if self.neighbours.are_waiting() { CROWDED_SPINS } else { polls }
+        if self.core_sharing.is_oversubscribed() { CROWDED_SPINS } else { polls }
     }
 
     /// How often to look at one ring alone: for a few microseconds, unless the core is wanted.
@@ -108,21 +108,22 @@ impl Policy {
 
     /// Decides on a pause. With `others`, a change may be another thread's, and no reason to spin.
     pub fn pause(&self, waiter: &mut Waiter, activity: Activity, others: bool) -> Pause {
-        let (first, hogged) = (waiter.until == 0, self.neighbours.are_computing());
+        let (first, is_busy) = (waiter.until == 0, self.core_sharing.has_busy_thread());
         (waiter.polls, waiter.until) = (0, BETWEEN_YIELDS);
         if first || activity != waiter.seen {
-            (waiter.seen, waiter.quiet) = (activity, Spell::default());
+            (waiter.seen, waiter.quiet) = (activity, PauseRun::default());
             if !first && !others {
                 return Pause::None;
             }
-            let waited = if first { Duration::ZERO } else { waiter.busy.extend(&self.neighbours) };
+            let waited =
+                if first { Duration::ZERO } else { waiter.busy.extend(&self.core_sharing) };
             if waited >= NAP_AFTER {
                 return Pause::Nap((waited / 32).min(LONGEST_NAP));
             }
-            return if hogged { Pause::None } else { Pause::Yield };
+            return if is_busy { Pause::None } else { Pause::Yield };
         }
-        let quiet = waiter.quiet.extend(&self.neighbours);
-        if quiet < self.patience && !hogged && !waiter.has_napped {
+        let quiet = waiter.quiet.extend(&self.core_sharing);
+        if quiet < self.sleep_after && !is_busy && !waiter.has_napped {
             return Pause::Yield;
         }
         waiter.until = CROWDED_SPINS;

@@ -5,18 +5,17 @@ use std::io::Write;
 use tagwire_rendezvous::{Completion, Outcome, Unwanted};
 use tagwire_transports::PeerId;
 
-use super::Inspection;
 use super::arrivals::Arrivals;
 use super::probes::Probes;
 use crate::Settings;
 
-pub(super) struct Life {
+pub(super) struct Lifecycle {
     /// The process that may speak for the endpoint, until it is shut down. A forked child may not.
     owner: Option<u32>,
     reports: bool,
 }
 
-impl Life {
+impl Lifecycle {
     pub fn begin(settings: &Settings) -> Self {
         Self { owner: Some(std::process::id()), reports: settings.report }
     }
@@ -27,10 +26,10 @@ impl Life {
     }
 
     /// Prints the report of an orderly close, if the settings ask for one.
-    pub fn report(&self, engine: &Inspection) {
+    pub fn print_report(&self, report: impl FnOnce() -> String) {
         if self.reports {
             // One write for each line keeps those of different ranks apart.
-            for line in engine.report().split_inclusive('\n') {
+            for line in report().split_inclusive('\n') {
                 let _ = std::io::stderr().write_all(line.as_bytes());
             }
         }

@@ -4,29 +4,14 @@
 //! [`Completion`] with that token. The engine never calls back, except to pack and unpack, so the
 //! taker of a completion may start new operations at once.
 
-mod adapter;
-mod allocator;
 mod arrivals;
-mod choice;
 mod closing;
 mod directory;
-mod gate;
-mod groups;
-mod inspection;
-mod interfaces;
-mod missing;
-mod nearness;
-mod network;
-mod opening;
-mod pace;
+mod failures;
 mod probes;
-mod report;
 mod retired;
-mod routes;
 mod shortcuts;
-mod sockets;
-mod stall;
-mod survey;
+mod snapshot;
 
 use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
@@ -38,58 +23,41 @@ use tagwire_rendezvous::{
     Completion, Config, Message, Outcome, Protocol, Receive, Retry, Send, Unwanted,
 };
 use tagwire_transports::shm::RingSigns;
-use tagwire_transports::{Fault, PeerId, Transport};
+use tagwire_transports::{PeerId, Transport};
 
-pub use self::adapter::Simulated;
-use self::allocator::Allocator;
 use self::arrivals::{Arrivals, Queues};
-use self::closing::Life;
+use self::closing::Lifecycle;
 use self::directory::Directory;
-pub use self::groups::Groups;
-pub use self::inspection::Inspection;
-use self::opening::Opened;
-pub(crate) use self::opening::random_id;
 use self::probes::Probes;
 pub use self::probes::{Claim, Found};
-use self::routes::Routes;
-pub use self::survey::Survey;
+pub use self::snapshot::{
+    PeerState, PostedReceive, Snapshot, UnmatchedMessage, WaitingFor, WaitingSend,
+};
+use crate::activity::Activity;
 use crate::roster::Roster;
-use crate::{Memory, Result, Settings, Status};
-
-/// A count of what has happened to an engine.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(transparent)]
-pub struct Activity(u64);
-
-impl Activity {
-    #[inline(always)]
-    fn advance(&mut self) {
-        self.0 += 1;
-    }
-}
+use crate::routes::{self, Groups, Routes, Simulated};
+use crate::{Memory, Result, Settings};
 
 /// One endpoint's state. Once it is closed or shut down, no operation may be started or polled.
 pub struct Engine {
     routes: Routes,
     arrivals: Arrivals,
     probes: Probes,
-    allocator: Allocator,
     activity: Activity,
     /// Counts the calls of `recv_now`, and wraps.
     shortcuts: u8,
-    address: Box<[u8]>,
-    life: Life,
+    life: Lifecycle,
 }
 
 impl Engine {
     /// Opens an endpoint.
     pub fn open(settings: &Settings) -> Result<Self> {
-        Self::open_as(settings, random_id()?)
+        Self::open_as(settings, routes::random_id()?)
     }
 
     /// Opens an endpoint with this identity, which no other may have.
     pub(crate) fn open_as(settings: &Settings, id: u64) -> Result<Self> {
-        Ok(Self::new(settings, Opened::on_host(settings, id)?))
+        Ok(Self::new(settings, Routes::open(settings, id)?))
     }
 
     /// Has each rank's number be that rank. It comes before any peer is added.
@@ -104,34 +72,31 @@ impl Engine {
         settings: &Settings,
         ports: impl IntoIterator<Item = Simulated>,
     ) -> Result<Self> {
-        Ok(Self::new(settings, Opened::simulated(settings, ports.into_iter().collect())?))
+        Ok(Self::new(settings, Routes::simulated(settings, ports.into_iter().collect())?))
     }
 
-    fn new(settings: &Settings, opened: Opened) -> Self {
+    fn new(settings: &Settings, routes: Routes) -> Self {
         let Settings { unexpected_limit, coalesce, .. } = *settings;
         let protocol = Protocol::new(Config { unexpected_limit, coalesce });
         let directory = Directory::with_capacity(settings.expected_peers.unwrap_or(0) as usize);
-        let address = opened.address(settings);
         Self {
-            routes: Routes::new(opened, settings, &address),
+            routes,
             arrivals: Arrivals { protocol, queues: Queues::default(), directory },
             probes: Probes::default(),
-            allocator: Allocator::default(),
             activity: Activity::default(),
             shortcuts: 0,
-            address,
-            life: Life::begin(settings),
+            life: Lifecycle::begin(settings),
         }
     }
 
     /// See [`Endpoint::alloc`](crate::Endpoint::alloc).
     pub fn alloc(&mut self, len: usize) -> Result<Memory> {
-        self.allocator.alloc(&mut self.routes, len)
+        self.routes.alloc(len)
     }
 
     /// What peers need to reach this endpoint.
     pub fn address(&self) -> &[u8] {
-        &self.address
+        self.routes.address()
     }
 
     /// The peer with this address. Nothing is connected until it is used.
@@ -144,25 +109,9 @@ impl Engine {
         self.arrivals.protocol.is_open(peer) || self.arrivals.directory.check(peer).is_ok()
     }
 
-    /// Whether the peer with this number is lost.
-    pub fn has_lost(&self, peer: PeerId) -> bool {
-        self.arrivals.directory.fault(peer).is_some()
-    }
-
-    /// Whether it is lost, but not known to have failed: it closed, or was gone before the first
-    /// contact.
-    pub fn has_left(&self, peer: PeerId) -> bool {
-        matches!(self.arrivals.directory.fault(peer), Some(Fault::Closed | Fault::Gone))
-    }
-
-    /// Whether a peer that it knows is reached over shared memory.
-    pub fn shares_host(&self, peer: PeerId) -> bool {
-        matches!(self.inspect().route(peer, None), Some(choice::Route::Shm { .. }))
-    }
-
-    /// Sends a small message at once, with no completion; or returns false, and `send` is needed.
+    /// Sends a small message at once, with no completion; or returns false, having done nothing.
     #[inline(always)]
-    pub fn send_now(&mut self, peer: PeerId, bits: u64, word: u32, data: &[u8]) -> bool {
+    pub(crate) fn send_now(&mut self, peer: PeerId, bits: u64, word: u32, data: &[u8]) -> bool {
         self.activity.advance();
         self.arrivals.protocol.send_now(
             #[inline(always)]
@@ -175,7 +124,18 @@ impl Engine {
     }
 
     /// Starts a send. If it ends at once, its completion is returned instead of queued.
-    pub fn send(&mut self, send: Send) -> Result<Option<Completion>> {
+    #[inline(always)]
+    pub fn start_send(&mut self, send: Send) -> Result<Option<Completion>> {
+        if let Some(data) = send.source.bytes()
+            && !send.synchronous
+            && self.send_now(send.peer, send.bits, send.word, data)
+        {
+            return Ok(Some(send.completion(Outcome::Done)));
+        }
+        self.queue_send(send)
+    }
+
+    fn queue_send(&mut self, send: Send) -> Result<Option<Completion>> {
         if !self.arrivals.protocol.is_open(send.peer) {
             self.arrivals.directory.check(send.peer)?;
         }
@@ -220,7 +180,7 @@ impl Engine {
             self.arrivals.protocol.open(peer);
             self.activity.advance();
             if !self.arrivals.protocol.is_open(peer) {
-                return Err(self.inspect().lost(peer));
+                return Err(self.lost(peer));
             }
         }
         Ok(())
@@ -350,11 +310,6 @@ impl Engine {
         timeout
     }
 
-    /// What this endpoint has been waiting for so long, if anything.
-    pub fn describe_stall(&self, quiet: Duration) -> Option<String> {
-        stall::describe(&self.arrivals, self.probes.failing(self.activity), quiet)
-    }
-
     #[inline(always)]
     fn flush(&mut self) {
         if self.arrivals.protocol.wants_flush() {
@@ -397,25 +352,14 @@ impl Engine {
         self.arrivals.protocol.take_completions(into)
     }
 
-    /// What a completion means, for an operation whose buffer had this capacity.
-    #[inline]
-    pub fn result(&self, completion: &Completion, capacity: usize) -> Result<Status> {
-        match *completion {
-            Completion { outcome: Outcome::Done, peer, bits, len, word, .. } => {
-                Ok(Status::new(peer, bits, len, word))
-            }
-            _ => self.inspect().result(completion, capacity),
-        }
-    }
-
-    /// Its counts, and its state in words.
-    pub fn inspect(&self) -> Inspection<'_> {
-        Inspection { choice: self.routes.choice(), arrivals: &self.arrivals }
+    /// Its transports, for their own counts.
+    pub fn routes(&self) -> &Routes {
+        &self.routes
     }
 
     /// The multicast groups, or why there can be none.
     pub fn groups(&mut self) -> Result<Groups<'_>> {
-        Groups::new(self.routes.network(), &mut self.activity)
+        self.routes.groups(&mut self.activity)
     }
 
     /// Whether it may still be used.
@@ -438,7 +382,7 @@ impl Engine {
         if !(self.arrivals.protocol.is_quiet() && self.routes.finish()) {
             return ControlFlow::Continue(worked);
         }
-        self.life.report(&self.inspect());
+        self.life.print_report(|| self.report());
         self.shut_down();
         ControlFlow::Break(())
     }

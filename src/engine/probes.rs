@@ -4,8 +4,8 @@ use slab::Slab;
 use tagwire_matching::{Envelope, Pattern};
 use tagwire_rendezvous::Message;
 
-use super::Activity;
 use super::arrivals::Queues;
+use crate::activity::Activity;
 
 /// A message that a probe found.
 #[derive(Clone, Copy, Debug)]

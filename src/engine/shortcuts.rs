@@ -1,6 +1,7 @@
 //! The commonest cases of sending and receiving, in as few instructions as they can take.
 //!
-//! Each does what the general call would, or else nothing, and the caller then makes that call.
+//! Each does what the general call would, or else nothing. Front ends reach them through
+//! `driver/shortcuts.rs`, which lists them.
 
 use tagwire_matching::{Envelope, Pattern, Ticket};
 use tagwire_rendezvous::{Receive, Target};
@@ -15,7 +16,7 @@ const RECEIVES_PER_POLL: u8 = 64;
 impl Engine {
     /// Sends a short message over shared memory. It cannot panic, and a closed engine refuses it.
     #[inline(always)]
-    pub fn send_short(&mut self, peer: PeerId, bits: u64, word: u32, data: &[u8]) -> bool {
+    pub(crate) fn send_short(&mut self, peer: PeerId, bits: u64, word: u32, data: &[u8]) -> bool {
         if data.len() > bytes::SHORT {
             return false;
         }
@@ -32,7 +33,7 @@ impl Engine {
 
     /// Whether a receive from this source would only have to [wait](Self::post).
     #[inline(always)]
-    pub fn may_post(&self, source: Option<u32>) -> bool {
+    pub(crate) fn may_post(&self, source: Option<u32>) -> bool {
         let Arrivals { protocol, queues, .. } = &self.arrivals;
         queues.unexpected.is_empty()
             && source.is_none_or(|it| protocol.is_open(PeerId(it)))
@@ -42,15 +43,15 @@ impl Engine {
 
     /// Posts a receive. After a `may_post` that was true, it cannot panic.
     #[inline(always)]
-    pub fn post(&mut self, pattern: Pattern, receive: Receive) -> Ticket {
+    pub(crate) fn post(&mut self, pattern: Pattern, receive: Receive) -> Ticket {
         self.arrivals.queues.posted.push(pattern, receive)
     }
 
     /// Receives a tiny message that has been waiting.
     #[inline(always)]
-    pub fn recv_waiting(&mut self, pattern: Pattern, target: &mut Target) -> Option<Found> {
+    pub(crate) fn recv_waiting(&mut self, pattern: Pattern, target: &mut Target) -> Option<Found> {
         let Arrivals { protocol, queues, .. } = &mut self.arrivals;
-        self.activity.advance();
+        self.life.is_open().then(|| self.activity.advance())?;
         queues.unexpected.consume(
             &pattern,
             #[inline(always)]
@@ -63,13 +64,13 @@ impl Engine {
     }
 
     /// Receives the source's next message straight from its ring, if nothing else is under way and
-    /// it comes while `patient` says to wait.
+    /// it comes while `keep_looking` says to wait.
     #[inline(always)]
-    pub fn recv_now(
+    pub(crate) fn recv_now(
         &mut self,
         pattern: Pattern,
         target: &mut Target,
-        patient: impl FnMut() -> bool,
+        keep_looking: impl FnMut() -> bool,
     ) -> Option<Found> {
         let (peer, room) = (pattern.source?, target.room()?);
         self.shortcuts = self.shortcuts.wrapping_add(1);
@@ -82,7 +83,7 @@ impl Engine {
         let (shm, is_whole) = (self.routes.only_shm()?, protocol.bypass(PeerId(peer))?);
         let found = shm.await_frame(
             PeerId(peer),
-            patient,
+            keep_looking,
             #[inline(always)]
             |header, data| {
                 let (bits, len) = (header.bits, data.len());

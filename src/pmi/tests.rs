@@ -13,7 +13,8 @@ use tagwire_transports::rdma::port::Pools;
 
 use super::pmi1::field;
 use super::*;
-use crate::engine::{Engine, Simulated};
+use crate::engine::Engine;
+use crate::routes::Simulated;
 use crate::{ANY_SOURCE, Endpoint, Error, Job, Settings};
 
 /// A server's replies. In `found`, the value takes the place of `{}`.

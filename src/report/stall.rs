@@ -3,10 +3,7 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use tagwire_matching::Pattern;
-use tagwire_rendezvous::{Waiting, WaitingFor};
-
-use super::arrivals::Arrivals;
+use crate::engine::{PostedReceive, Snapshot, UnmatchedMessage, WaitingFor, WaitingSend};
 
 /// How many entries of each kind are listed.
 const LISTED: usize = 10;
@@ -16,68 +13,43 @@ fn envelope(bits: u64, ignore: u64) -> String {
     format!("context={} tag={tag}", bits >> 32)
 }
 
-fn wanted(pattern: &Pattern) -> String {
-    let peer = pattern.source.map_or("any".into(), |peer| peer.to_string());
-    format!("peer={peer} {}", envelope(pattern.bits, pattern.ignore))
+fn wanted(&PostedReceive { source, bits, ignore, .. }: &PostedReceive) -> String {
+    let peer = source.map_or("any".into(), |peer| peer.to_string());
+    format!("peer={peer} {}", envelope(bits, ignore))
 }
 
-/// The first few lines of one kind, and how many there are.
-#[derive(Default)]
-struct Listing {
-    lines: Vec<String>,
-    count: usize,
+fn send(&WaitingSend { peer, bits, len, eager_credit, waits_for, .. }: &WaitingSend) -> String {
+    let cause = match waits_for {
+        WaitingFor::Match => "a matching receive",
+        WaitingFor::Credit => "the peer to poll and return credit",
+    };
+    let envelope = envelope(bits, 0);
+    format!("send peer={peer} {envelope} size={len} eager_credit={eager_credit}: waits for {cause}")
 }
 
-impl Listing {
-    fn add(&mut self, line: impl FnOnce() -> String) {
-        self.count += 1;
-        self.lines.extend((self.count <= LISTED).then(line));
-    }
-
-    fn into_lines(mut self) -> Vec<String> {
-        self.lines
-            .extend((self.count > LISTED).then(|| format!("and {} more", self.count - LISTED)));
-        self.lines
-    }
+fn message(&UnmatchedMessage { peer, bits, len }: &UnmatchedMessage) -> String {
+    format!("unmatched message peer={peer} {} size={len}", envelope(bits, 0))
 }
 
-/// `None` if nothing is awaited. `probe` is the pattern of a probe that keeps finding nothing.
-pub(super) fn describe(
-    arrivals: &Arrivals,
-    probe: Option<Pattern>,
-    quiet: Duration,
-) -> Option<String> {
-    let [mut receives, mut sends, mut unexpected] = <[Listing; 3]>::default();
-    for (pattern, receive) in arrivals.queues.posted.iter() {
-        receives.add(|| format!("receive {} size={}", wanted(pattern), receive.target.capacity()));
-    }
-    probe.iter().for_each(|pattern| receives.add(|| format!("probe {}", wanted(pattern))));
-    let mut unbuffered = false;
-    for Waiting { send, len, waits_for, credit } in arrivals.protocol.waiting_sends() {
-        unbuffered |= waits_for == WaitingFor::Match && !send.synchronous;
-        let cause = match waits_for {
-            WaitingFor::Match => "a matching receive",
-            WaitingFor::Credit => "the peer to poll and return credit",
-        };
-        sends.add(|| {
-            let (peer, envelope) = (send.peer.0, envelope(send.bits, 0));
-            format!(
-                "send peer={peer} {envelope} size={len} eager_credit={credit}: waits for {cause}"
-            )
-        });
-    }
-    let filling = arrivals.protocol.is_receiving();
-    if receives.count + sends.count == 0 && !filling {
+/// The first few of `count` lines, and how many more there are.
+fn listing(lines: impl Iterator<Item = String>, count: usize) -> impl Iterator<Item = String> {
+    lines.take(LISTED).chain((count > LISTED).then(|| format!("and {} more", count - LISTED)))
+}
+
+/// `None` if nothing is awaited.
+pub(crate) fn write(snapshot: &Snapshot, quiet: Duration) -> Option<String> {
+    let Snapshot { receives, probe, sends, unmatched, is_receiving, .. } = snapshot;
+    let awaited = receives.len() + probe.iter().len();
+    if awaited + sends.len() == 0 && !is_receiving {
         return None;
     }
-    for (it, message) in arrivals.queues.unexpected.iter() {
-        let line =
-            || format!("peer={} {} size={}", it.source, envelope(it.bits, 0), message.size());
-        unexpected.add(|| format!("unmatched message {}", line()));
-    }
-
-    let mut lines = [receives, sends, unexpected].map(Listing::into_lines).concat();
-    lines.extend(filling.then(|| "a matched receive waits for its sender to poll".into()));
+    let posted = receives.iter().map(|it| format!("receive {} size={}", wanted(it), it.capacity));
+    let probe = probe.iter().map(|it| format!("probe {}", wanted(it)));
+    let mut lines: Vec<_> = listing(posted.chain(probe), awaited).collect();
+    lines.extend(listing(sends.iter().map(send), sends.len()));
+    lines.extend(listing(unmatched.iter().map(message), unmatched.len()));
+    lines.extend(is_receiving.then(|| "a matched receive waits for its sender to poll".into()));
+    let unbuffered = sends.iter().any(|it| it.waits_for == WaitingFor::Match && !it.synchronous);
     lines.extend(unbuffered.then(|| {
         "a standard send is not buffered if it is over the eager limit or its receiver's \
          TAGWIRE_UNEXPECTED_LIMIT is used up. If that peer is sending too, the program relies on \

@@ -4,10 +4,7 @@ use tagwire_rendezvous::registration::Monitor;
 use tagwire_transports::ip::Interface;
 use tagwire_transports::rdma::device::verbs::{self, Absent, DeviceInfo};
 
-use super::adapter;
-use super::choice::Choice;
-use super::interfaces::Interfaces;
-use super::opening::{Networks, open_shm, random_id};
+use crate::routes::Routes;
 use crate::settings::TransportName;
 use crate::{Result, Settings};
 
@@ -28,29 +25,18 @@ pub struct Survey {
 impl Survey {
     /// Fails only if the settings name a device that this host lacks.
     pub fn take(settings: &Settings) -> Result<Self> {
-        let id = random_id()?;
-        let (shm, interfaces) = (open_shm(settings), Interfaces::find(settings));
-        let near = shm.as_ref().ok().and_then(Option::as_ref);
-        let Networks { rdma, udp: opened } = Networks::open(&interfaces, id, near)?;
-        let udp = opened.as_ref().map(|(udp, _)| udp);
-        let choice =
-            Choice { id, allowed: settings.transports, shm: None, rdma: rdma.as_ref(), udp };
-        let socket = opened.as_ref().ok().map(|(udp, names)| {
-            format!("on {}, with a buffer of {} KiB", names.join(", "), udp.stats().buffer >> 10)
-        });
-        let state = |name: TransportName| match (choice.lack(name), name.qp_type(), &rdma) {
-            (Some(lack), ..) => Err(lack),
-            (None, Some(_), Ok(rdma)) => Ok(format!("on {}", rdma.device_name())),
-            _ if name == TransportName::Udp => Ok(socket.clone().unwrap_or_default()),
-            _ => shm.as_ref().map(|_| "within this host".into()).map_err(String::clone),
+        let (routes, shm_failure) = Routes::try_all(settings)?;
+        let state = |(name, state): (TransportName, _)| {
+            let failure = shm_failure.clone().filter(|_| name == TransportName::Shm);
+            (name.as_str(), failure.map_or(state, Err))
         };
-        let cache = || Monitor::start().map(|()| adapter::pin_budget(settings));
+        let cache = || Monitor::start().map(|()| Routes::pin_budget(settings));
         Ok(Self {
             devices: verbs::list(),
-            interfaces: interfaces.all.unwrap_or_default(),
-            transports: TransportName::BEST_FIRST.map(|name| (name.as_str(), state(name))).into(),
-            cache: rdma.is_ok().then(|| cache().map_err(ToString::to_string)),
-            left_out: rdma.iter().flat_map(|rails| rails.left_out.clone()).collect(),
+            interfaces: Routes::interfaces(settings),
+            transports: routes.survey().map(state).collect(),
+            cache: routes.rdma().map(|_| cache().map_err(ToString::to_string)),
+            left_out: routes.rdma().iter().flat_map(|rdma| rdma.left_out.clone()).collect(),
         })
     }
 }

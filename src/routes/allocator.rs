@@ -1,32 +1,32 @@
-//! An engine's buffers: made in its heap, and made known to each transport that gains by it.
+//! An endpoint's buffers: made in its heap, and made known to each transport that gains by it.
 
 use std::sync::Arc;
 
 use tagwire_transports::shm::{Heap, HeapError};
 
-use super::routes::Routes;
+use super::table::Table;
+use super::{Networks, Routes};
 use crate::{Error, Memory, Result};
 
-/// Has no heap, and so no descriptor, until it is first used.
-#[derive(Default)]
-pub(super) struct Allocator(Option<Arc<Heap>>);
+/// There is no heap, and so no descriptor, until the first buffer.
+pub(super) type LazyHeap = Option<Arc<Heap>>;
 
-impl Allocator {
-    pub fn alloc(&mut self, routes: &mut Routes, len: usize) -> Result<Memory> {
-        let block = self.heap(routes).and_then(|heap| heap.alloc(len));
+impl Routes {
+    pub(crate) fn alloc(&mut self, len: usize) -> Result<Memory> {
+        let block = self.heap().and_then(|heap| heap.alloc(len));
         let block = block.map_err(|why| Error::Alloc(format!("{len} bytes: {why}")))?;
-        if let Ok(network) = routes.network() {
-            network.rdma.register(&block);
+        for nth in 0..Networks::LEN {
+            self.networks.get_mut(nth).into_iter().for_each(|network| network.register(&block));
         }
         Ok(Memory(block))
     }
 
-    fn heap(&mut self, routes: &mut Routes) -> Result<&Arc<Heap>, HeapError> {
-        match &mut self.0 {
+    fn heap(&mut self) -> Result<&Arc<Heap>, HeapError> {
+        match &mut self.heap {
             Some(heap) => Ok(heap),
             none => {
                 let heap = none.insert(Heap::new()?);
-                routes.shm().into_iter().for_each(|shm| shm.share(heap));
+                self.shm.iter_mut().for_each(|shm| shm.share(heap));
                 Ok(heap)
             }
         }

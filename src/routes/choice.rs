@@ -3,22 +3,20 @@
 //! The choice depends only on the two addresses, so both sides make the same one. It costs no
 //! allocation; the reasons are put into words only when they are asked for.
 
-use tagwire_transports::ip::udp::Udp;
-use tagwire_transports::rdma::Rdma;
-use tagwire_transports::rdma::port::{QpType, Unreachable};
+use tagwire_transports::PeerId;
 use tagwire_transports::shm::Shm;
 
-use super::missing::Missing;
+use super::Routes;
+use super::table::{Entry, Table};
 use crate::address::{Address, Part};
-use crate::settings::{TransportName, TransportSet};
+use crate::settings::TransportName;
 
 /// The transport for one peer.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Route {
+pub(crate) enum Route {
     Loopback,
     Shm { pid: u32 },
-    Rdma(QpType),
-    Udp,
+    Network { nth: u32, part: Part, name: TransportName },
 }
 
 impl Route {
@@ -26,20 +24,27 @@ impl Route {
         match self {
             Self::Loopback => "self",
             Self::Shm { .. } => TransportName::Shm.as_str(),
-            Self::Rdma(qp_type) => TransportName::from(qp_type).as_str(),
-            Self::Udp => TransportName::Udp.as_str(),
+            Self::Network { name, .. } => name.as_str(),
         }
     }
-}
 
-/// What this side has to choose from.
-#[derive(Clone, Copy)]
-pub(super) struct Choice<'a> {
-    pub id: u64,
-    pub allowed: TransportSet,
-    pub shm: Option<&'a Shm>,
-    pub rdma: Result<&'a Rdma, &'a Missing>,
-    pub udp: Result<&'a Udp, &'a Missing>,
+    /// The same route, on which another of its network's transports is in use, if any is given.
+    pub fn using(self, in_use: Option<TransportName>) -> Self {
+        match (self, in_use) {
+            (Self::Network { nth, part, .. }, Some(name)) => Self::Network { nth, part, name },
+            _ => self,
+        }
+    }
+
+    /// Where its peer is, for a message.
+    pub fn place(self, peer: &Address) -> String {
+        match (self, peer.origin()) {
+            (Self::Loopback, _) => "this endpoint".into(),
+            (Self::Shm { pid }, _) => format!("process {pid} on this host"),
+            (_, Some(origin)) => origin.to_string(),
+            (_, None) => format!("endpoint {:#x}", peer.id),
+        }
+    }
 }
 
 /// The route to a peer that needs no network, which is always the best.
@@ -50,64 +55,96 @@ pub(super) fn within_host(id: u64, shm: Option<&Shm>, peer: &Address) -> Option<
     shm?.reach(peer.part(Part::Shm)?).ok().map(|pid| Route::Shm { pid })
 }
 
-impl Choice<'_> {
+impl Routes {
     /// The best transport that both sides have.
-    pub fn route(self, peer: &Address) -> Option<Route> {
-        within_host(self.id, self.shm, peer)
-            .or_else(|| self.rdma.ok()?.reach(peer.part(Part::Rdma)?).ok().map(Route::Rdma))
-            .or_else(|| self.udp.ok()?.reach(peer.part(Part::Udp)?).ok().map(|_| Route::Udp))
+    pub(crate) fn route(&self, peer: &Address) -> Option<Route> {
+        within_host(self.id, self.shm.as_ref(), peer).or_else(|| {
+            (0..).zip(self.networks.iter()).find_map(|(nth, Entry { kind, network })| {
+                let name = network.ok()?.reach(peer.part(kind.part)?)?;
+                Some(Route::Network { nth, part: kind.part, name })
+            })
+        })
     }
 
-    /// Why a transport carries nothing from here, to any peer.
-    pub fn lack(self, name: TransportName) -> Option<String> {
-        match (name.qp_type(), self.rdma) {
+    /// The transport in use, which on a network may be a worse one than was chosen.
+    pub(crate) fn route_in_use(&self, peer: PeerId, address: &Address) -> Option<Route> {
+        let mut networks = self.networks.iter().filter_map(|entry| entry.network.ok());
+        Some(self.route(address)?.using(networks.find_map(|network| network.in_use(peer))))
+    }
+
+    /// The first network that both sides have opened, whether or not it joins them.
+    pub(super) fn any_in_common(&self, peer: &Address) -> Option<Route> {
+        (0..).zip(self.networks.iter()).find_map(|(nth, Entry { kind, network })| {
+            let route = Route::Network { nth, part: kind.part, name: kind.transports[0] };
+            (network.is_ok() && peer.part(kind.part).is_some()).then_some(route)
+        })
+    }
+
+    /// Every transport, best first, with its network unless it is shared memory.
+    fn transports(&self) -> impl Iterator<Item = (TransportName, Option<Entry<'_>>)> {
+        let of = |entry: Entry<'_>| entry.kind.transports.iter().copied();
+        let networks =
+            self.networks.iter().flat_map(move |entry| of(entry).map(move |it| (it, Some(entry))));
+        [(TransportName::Shm, None)].into_iter().chain(networks)
+    }
+
+    /// What a transport runs on, or why it carries nothing from here, to any peer.
+    fn runs_on(&self, name: TransportName, entry: Option<Entry>) -> Result<String, String> {
+        match entry.map(|entry| entry.network) {
             _ if !self.allowed.allows(name) => {
-                Some(format!("TAGWIRE_TRANSPORTS is {} here", self.allowed))
+                Err(format!("TAGWIRE_TRANSPORTS is {} here", self.allowed))
             }
-            (Some(qp_type), Ok(rdma)) => {
-                rdma.unusable(qp_type).map(|why| format!("on {}, {why}", rdma.device_name()))
-            }
-            (Some(_), Err(missing)) => Some(missing.reason().into()),
-            (None, _) if name == TransportName::Udp => self.udp.err().map(|it| it.reason().into()),
-            (None, _) => None,
+            Some(Ok(network)) => network.runs_on(name),
+            Some(Err(missing)) => Err(missing.reason().into()),
+            None => Ok("within this host".into()),
         }
     }
 
+    /// The same for each transport, best first.
+    pub(crate) fn survey(&self) -> impl Iterator<Item = (TransportName, Result<String, String>)> {
+        self.transports().map(|(name, entry)| (name, self.runs_on(name, entry)))
+    }
+
     /// Why a transport that was passed over does not reach a peer.
-    fn obstacle(self, name: TransportName, peer: &Address) -> String {
-        if let Some(lack) = self.lack(name) {
+    fn obstacle(&self, name: TransportName, entry: Option<Entry>, peer: &Address) -> String {
+        if let Err(lack) = self.runs_on(name, entry) {
             return lack;
         }
         if !peer.allowed.allows(name) {
             return format!("TAGWIRE_TRANSPORTS is {} there", peer.allowed);
         }
-        if name == TransportName::Udp {
-            let reach = self.udp.ok().zip(peer.part(Part::Udp)).map(|(udp, part)| udp.reach(part));
-            let none = "the peer has no usable network interface (run `tagwire info` there)";
-            return reach.and_then(Result::err).map_or(none.into(), |why| why.to_string());
-        }
-        let Some(qp_type) = name.qp_type() else {
-            let reach = self.shm.map(|shm| shm.reach(peer.part(Part::Shm).unwrap_or_default()));
-            return reach.and_then(Result::err).unwrap_or("this endpoint has none").into();
+        let Some(Entry { kind, network }) = entry else {
+            let part = peer.part(Part::Shm).unwrap_or_default();
+            let why = self.shm.as_ref().and_then(|shm| shm.reach(part).err());
+            return why.unwrap_or("this endpoint has none").into();
         };
-        match self.rdma.ok().zip(peer.part(Part::Rdma)).map(|(rdma, part)| rdma.reach(part)) {
-            None => "the peer has no usable RDMA port (run `tagwire info` there)".into(),
-            Some(Ok(best)) if best <= qp_type => "an adapter refused a queue pair".into(),
-            Some(Ok(_) | Err(Unreachable::NoCommonQpType { .. })) => {
-                "the peer's adapter lacks it".into()
-            }
-            Some(Err(why)) => why.to_string(),
+        match network.ok().zip(peer.part(kind.part)) {
+            Some((network, part)) => network.obstacle(name, part),
+            None => format!("the peer has no usable {} (run `tagwire info` there)", kind.device),
         }
     }
 
     /// What rules out each transport that is better than `taken`, or each of all.
-    pub fn obstacles(self, peer: &Address, taken: Option<TransportName>) -> String {
-        let better = TransportName::BEST_FIRST.into_iter().take_while(|&name| Some(name) != taken);
-        let reasons: Vec<_> = better.map(|name| (name, self.obstacle(name, peer))).collect();
+    pub(super) fn obstacles(&self, peer: &Address, taken: Option<TransportName>) -> String {
+        let better = self.transports().take_while(|&(name, _)| Some(name) != taken);
+        let reasons: Vec<_> =
+            better.map(|(name, entry)| (name, self.obstacle(name, entry, peer))).collect();
         let clause = |alike: &[(TransportName, String)]| {
             let names: Vec<_> = alike.iter().map(|(name, _)| name.as_str()).collect();
             format!("{}: {}", names.join(", "), alike[0].1)
         };
         reasons.chunk_by(|a, b| a.1 == b.1).map(clause).collect::<Vec<_>>().join("; ")
+    }
+
+    /// Why a peer has this route and no better one.
+    pub(crate) fn reason(&self, peer: &Address, route: Option<Route>) -> String {
+        match route {
+            None => "unreachable".into(),
+            Some(Route::Loopback) => "this endpoint".into(),
+            Some(Route::Shm { .. }) => "same host".into(),
+            Some(Route::Network { name, .. }) => {
+                format!("not {}", self.obstacles(peer, Some(name)).replace("; ", "; not "))
+            }
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps out a stranger that comes by another transport than the one that would be chosen for it.
+//! Keeps out an unknown peer that comes by another transport than the one that would be chosen for it.
 //! Its messages would arrive one way and be answered another, with no order between the two.
 
 use std::ops::ControlFlow;

@@ -1,123 +1,88 @@
-//! An endpoint's transports as one: passes each call to the one that it is for.
+//! An endpoint's transports as one: passes each call to the transport that it is for.
 //!
-//! A link's number holds its transport in the top bits; shared memory has zero there, and is tried
-//! first.
+//! A link's number says its route: shared memory, the endpoint itself, or one of the networks.
+//! `send`, `send_with` and `poll` are on the path of a message, and are dispatched at compile time.
+//! Every other call goes through `dyn`.
 
+mod allocator;
+mod choice;
+mod description;
+mod devices;
+mod gate;
+mod ip;
+mod network;
+mod opening;
+mod pace;
+mod rdma;
+mod table;
+#[cfg(test)]
+mod test_network;
 #[cfg(test)]
 mod tests;
 
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
+use tagwire_transports::ip::udp::Udp;
 use tagwire_transports::loopback::Loopback;
-use tagwire_transports::shm::{self, Shm};
+use tagwire_transports::rdma::Rdma;
+use tagwire_transports::shm::{RingSigns, Shm};
 use tagwire_transports::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
-use super::choice::{self, Choice, Route};
-use super::gate::Gate;
-use super::missing::Missing;
-use super::network::Network;
-use super::opening::Opened;
-use super::pace::Pace;
-use super::sockets::Sockets;
+pub(crate) use self::choice::Route;
+pub use self::description::{Fields, NetworkState, Value};
+use self::gate::Gate;
+use self::network::Paced;
+pub(crate) use self::opening::random_id;
+use self::pace::Pace;
+pub use self::rdma::{Groups, Simulated};
+use self::table::Table;
 use crate::address::{Address, Part};
 use crate::settings::TransportSet;
-use crate::{Error, Result, Settings};
+use crate::{Error, Result};
 
-const ROUTE_SHIFT: u32 = 30;
+/// The networks, best first. This is the one place that lists them.
+type Networks = (Paced<Rdma>, (Paced<Udp>, TestNetworks));
+#[cfg(not(test))]
+type TestNetworks = ();
+#[cfg(test)]
+type TestNetworks = (Paced<test_network::TestNetwork>, ());
+
+/// The routes that are no network's. Shared memory has zero, so its links need no decoding.
 const SHM: u32 = 0;
 const LOOPBACK: u32 = 1;
-const RDMA: u32 = 2;
-const UDP: u32 = 3;
+const FIRST_NETWORK: u32 = 2;
 
-pub(super) struct Routes {
+const _: () = assert!(FIRST_NETWORK + Networks::LEN <= LinkId::ROUTES);
+
+/// All the ways in which one endpoint reaches its peers.
+pub struct Routes {
     shm: Option<Shm>,
     loopback: Loopback,
-    network: Result<Network, Missing>,
-    sockets: Sockets,
+    networks: Networks,
+    heap: allocator::LazyHeap,
     id: u64,
+    address: Box<[u8]>,
     allowed: TransportSet,
     eager_limit: Option<u32>,
     wrote: bool,
 }
 
-/// Runs `$call` with the transport and the number of a link, or gives `$none` for no such link.
-/// A call on the path of a small message has forms of its own for the two networks.
-macro_rules! on_link {
-    ($routes:ident, $link:ident, |$transport:ident| $call:expr, $none:expr) => {
-        on_link!(
-            $routes,
-            $link,
-            |$transport| $call,
-            |network| {
-                let $transport = &mut network.rdma;
-                $call
-            },
-            |sockets| match &mut sockets.udp {
-                Ok($transport) => $call,
-                Err(_) => $none,
-            }
-        )
-    };
-    ($routes:ident, $link:ident, |$transport:ident| $call:expr,
-     |$network:ident| $far:expr, |$sockets:ident| $udp:expr) => {{
-        let (route, $link) = ($link.0 >> ROUTE_SHIFT, LinkId($link.0 & ((1 << ROUTE_SHIFT) - 1)));
-        match (route, &mut $routes.shm, &mut $routes.loopback, &mut $routes.network) {
-            (SHM, Some($transport), ..) => $call,
-            (LOOPBACK, _, $transport, _) => $call,
-            (RDMA, .., Ok($network)) => $far,
-            _ => {
-                let $sockets = &mut $routes.sockets;
-                $udp
-            }
-        }
-    }};
-}
-
-/// Runs `$call` with each transport, and folds the results.
-macro_rules! on_all {
-    ($routes:ident, |$transport:ident| $call:expr, $fold:expr) => {{
-        let $transport = &mut $routes.loopback;
-        let mut result = $call;
-        if let Some($transport) = &mut $routes.shm {
-            result = $fold(result, $call);
-        }
-        if let Ok(Network { rdma: $transport, .. }) = &mut $routes.network {
-            result = $fold(result, $call);
-        }
-        if let Ok($transport) = &mut $routes.sockets.udp {
-            result = $fold(result, $call);
-        }
-        result
-    }};
-}
-
 impl Routes {
-    /// Takes over the transports, which introduce the endpoint to its peers by `address`.
-    pub fn new(opened: Opened, settings: &Settings, address: &[u8]) -> Self {
-        let Opened { id, shm, loopback, rdma, udp, .. } = opened;
-        let Settings { transports: allowed, eager_limit, .. } = *settings;
-        let pace = if shm.is_some() { Pace::Unused } else { Pace::Used };
-        let network = rdma.map(|rdma| Network::new(rdma, pace));
-        let mut sockets = Sockets::new(udp);
-        if shm.is_none() && network.is_err() {
-            sockets.quicken(Pace::Used);
-        }
-        let mut routes =
-            Self { shm, loopback, network, sockets, id, allowed, eager_limit, wrote: false };
-        routes.set_introduction(address);
-        routes
+    /// What peers need to reach this endpoint.
+    pub fn address(&self) -> &[u8] {
+        &self.address
     }
 
     /// Whether `send_with` has sent a frame since the last call.
     #[inline]
-    pub fn take_wrote(&mut self) -> bool {
+    pub(crate) fn take_wrote(&mut self) -> bool {
         std::mem::take(&mut self.wrote)
     }
 
     /// The common case of `send`, which cannot panic. In any other, it returns false.
     #[inline(always)]
-    pub fn send_short(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
+    pub(crate) fn send_short(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
         // Another transport's link has a number that shared memory never reaches.
         self.shm.as_mut().is_some_and(
             #[inline(always)]
@@ -125,89 +90,71 @@ impl Routes {
         )
     }
 
-    pub fn shm(&mut self) -> Option<&mut Shm> {
-        self.shm.as_mut()
-    }
-
     /// Shared memory, if that is all that is in use, and the rest is polled often enough.
     #[inline(always)]
-    pub fn only_shm(&mut self) -> Option<&mut Shm> {
-        let is_alone = !self.uses_network();
+    pub(crate) fn only_shm(&mut self) -> Option<&mut Shm> {
+        let is_alone = !self.networks.any_is_used();
         self.shm.as_mut().filter(|shm| is_alone && !shm.is_polled_seldom())
     }
 
-    #[inline(always)]
-    fn uses_network(&self) -> bool {
-        self.network.as_ref().is_ok_and(|it| it.turns.is_used()) || self.sockets.turns.is_used()
-    }
-
     /// What would announce a frame, if shared memory is all that is in use.
-    pub fn ring_signs(&self, source: Option<PeerId>) -> Option<shm::RingSigns> {
-        self.shm.as_ref().filter(|_| !self.uses_network())?.ring_signs(source)
-    }
-
-    pub fn network(&mut self) -> Result<&mut Network, &Missing> {
-        self.network.as_mut().map_err(|missing| &*missing)
-    }
-
-    pub fn choice(&self) -> Choice<'_> {
-        let rdma = self.network.as_ref().map(|network| &*network.rdma);
-        let udp = self.sockets.udp.as_deref();
-        Choice { id: self.id, allowed: self.allowed, shm: self.shm.as_ref(), rdma, udp }
+    pub(crate) fn ring_signs(&self, source: Option<PeerId>) -> Option<RingSigns> {
+        self.shm.as_ref().filter(|_| !self.networks.any_is_used())?.ring_signs(source)
     }
 
     /// Expects a peer's messages, or says for each transport why it does not reach the peer.
-    pub fn admit(&mut self, peer: &Address) -> Result<()> {
-        match (self.choice().route(peer), &mut self.network) {
-            (None, _) => return Err(Error::Unreachable(self.choice().obstacles(peer, None))),
-            (Some(Route::Rdma(_)), Ok(network)) => network.turns.quicken(Pace::Expected),
-            (Some(Route::Udp), _) => self.sockets.quicken(Pace::Expected),
-            (Some(_), _) => {}
+    pub(crate) fn admit(&mut self, peer: &Address) -> Result<()> {
+        match self.route(peer) {
+            None => return Err(Error::Unreachable(self.obstacles(peer, None))),
+            Some(Route::Network { nth, .. }) => self.networks.quicken(nth, Pace::Expected),
+            Some(_) => {}
         }
         Ok(())
     }
 
-    #[inline(never)]
-    fn poll_sockets(&mut self, sink: &mut impl Sink) -> bool {
-        let none = Missing::Absent(String::new());
-        let rdma = self.network.as_ref().map(|network| &*network.rdma);
-        let better = Choice {
-            id: self.id,
-            allowed: self.allowed,
-            shm: self.shm.as_ref(),
-            rdma,
-            udp: Err(&none),
-        };
-        self.sockets
-            .poll(sink, |peer| peer.part(Part::Udp).is_some() && better.route(peer).is_none())
+    fn transport(&mut self, route: u32) -> Option<&mut dyn Transport> {
+        match route {
+            SHM => self.shm.as_mut().map(|shm| shm as _),
+            LOOPBACK => Some(&mut self.loopback),
+            _ => self.networks.get_mut(route - FIRST_NETWORK).map(|network| network as _),
+        }
+    }
+
+    /// A link's transport, and its number there.
+    #[inline]
+    fn resolve(&mut self, link: LinkId) -> Option<(&mut dyn Transport, LinkId)> {
+        let (route, link) = link.split_route();
+        Some((self.transport(route)?, link))
+    }
+
+    fn for_each(&mut self, mut action: impl FnMut(&mut dyn Transport)) {
+        for route in 0..FIRST_NETWORK + Networks::LEN {
+            self.transport(route).into_iter().for_each(&mut action);
+        }
     }
 }
 
 impl Transport for Routes {
     fn set_introduction(&mut self, address: &[u8]) {
-        on_all!(self, |transport| transport.set_introduction(address), |(), ()| ());
+        self.for_each(|transport| transport.set_introduction(address));
     }
 
     /// Takes a whole address, which was admitted or came through a gate. If it is of no use even
-    /// so, the last transport that is tried reports the peer lost.
+    /// so, a transport that both sides have reports the peer lost.
     fn connect(&mut self, peer: PeerId, address: &[u8]) -> Link {
         let address = Address::parse(address).expect("the directory checked it");
-        let part = |part| address.part(part).unwrap_or_default();
-        let best = self.choice().route(&address);
-        let (route, link) = match (best, &mut self.shm, &mut self.network) {
-            (Some(Route::Udp), ..) => {
-                (UDP, self.sockets.connect(peer, part(Part::Udp)).expect("it is the route"))
+        let (route, part) = match self.route(&address).or_else(|| self.any_in_common(&address)) {
+            Some(Route::Network { nth, part, .. }) => {
+                self.networks.quicken(nth, Pace::Used);
+                (FIRST_NETWORK + nth, address.part(part))
             }
-            (None | Some(Route::Rdma(_)), _, Ok(network)) => {
-                (RDMA, network.connect(peer, part(Part::Rdma)))
-            }
-            (None | Some(Route::Shm { .. }), Some(shm), _) => {
-                (SHM, shm.connect(peer, part(Part::Shm)))
-            }
-            _ => (LOOPBACK, self.loopback.connect(peer, &[])),
+            Some(Route::Shm { .. }) | None if self.shm.is_some() => (SHM, address.part(Part::Shm)),
+            _ => (LOOPBACK, None),
         };
+        let transport = self.transport(route).expect("only open transports are chosen");
+        let link = transport.connect(peer, part.unwrap_or_default());
         let eager_limit = self.eager_limit.unwrap_or(link.eager_limit);
-        Link { id: LinkId(route << ROUTE_SHIFT | link.id.0), eager_limit, ..link }
+        Link { id: link.id.with_route(route), eager_limit, ..link }
     }
 
     #[inline]
@@ -218,44 +165,49 @@ impl Transport for Routes {
         want: usize,
         fill: impl FnOnce(&mut [u8]) -> (Header, usize),
     ) -> bool {
-        let sent = on_link!(
-            self,
-            link,
-            |it| it.send_with(link, lane, want, fill),
-            |network| network.send_with(link, lane, want, fill),
-            |sockets| sockets.send_with(link, lane, want, fill)
-        );
+        let sent = match (link.split_route(), &mut self.shm) {
+            ((SHM, link), Some(shm)) => shm.send_with(link, lane, want, fill),
+            ((LOOPBACK, link), _) => self.loopback.send_with(link, lane, want, fill),
+            ((route, link), _) => {
+                self.networks.send_with(route.wrapping_sub(FIRST_NETWORK), link, lane, want, fill)
+            }
+        };
         self.wrote |= sent;
         sent
     }
 
     #[inline(always)]
     fn send(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
-        on_link!(
-            self,
-            link,
-            |it| it.send(link, header, payload),
-            |network| network.send(link, header.kind, header.word, header.bits, payload),
-            |sockets| sockets.send(link, header.kind, header.word, header.bits, payload)
-        )
+        match (link.split_route(), &mut self.shm) {
+            ((SHM, link), Some(shm)) => shm.send(link, header, payload),
+            ((LOOPBACK, link), _) => self.loopback.send(link, header, payload),
+            ((route, link), _) => {
+                self.networks.send(route.wrapping_sub(FIRST_NETWORK), link, header, payload)
+            }
+        }
     }
 
     fn prefers_frames(&mut self, link: LinkId, data: *const u8, len: usize, awaited: bool) -> bool {
-        let is_free = self.eager_limit.is_none();
-        is_free && self.shm.as_mut().is_some_and(|shm| shm.prefers_frames(link, data, len, awaited))
+        self.eager_limit.is_none()
+            && self
+                .resolve(link)
+                .is_some_and(|(it, link)| it.prefers_frames(link, data, len, awaited))
     }
 
     fn is_congested(&mut self, link: LinkId) -> bool {
-        on_link!(self, link, |transport| transport.is_congested(link), false)
+        self.resolve(link).is_some_and(|(transport, link)| transport.is_congested(link))
     }
 
     unsafe fn expose(&mut self, link: LinkId, data: *const u8, len: usize) -> Option<Handle> {
+        let (transport, link) = self.resolve(link)?;
         // SAFETY: the caller's promise is passed on.
-        unsafe { on_link!(self, link, |transport| transport.expose(link, data, len), None) }
+        unsafe { transport.expose(link, data, len) }
     }
 
     fn retract(&mut self, link: LinkId, handle: Handle) {
-        on_link!(self, link, |transport| transport.retract(link, handle), ());
+        if let Some((transport, link)) = self.resolve(link) {
+            transport.retract(link, handle);
+        }
     }
 
     unsafe fn fetch(
@@ -266,12 +218,13 @@ impl Transport for Routes {
         len: usize,
         token: u32,
     ) -> bool {
+        let Some((transport, link)) = self.resolve(link) else { return false };
         // SAFETY: the caller's promise is passed on.
-        unsafe { on_link!(self, link, |it| it.fetch(link, from, into, len, token), false) }
+        unsafe { transport.fetch(link, from, into, len, token) }
     }
 
     fn fetches_in_process(&mut self, link: LinkId) -> bool {
-        on_link!(self, link, |it| it.fetches_in_process(link), false)
+        self.resolve(link).is_some_and(|(transport, link)| transport.fetches_in_process(link))
     }
 
     #[inline(always)]
@@ -283,45 +236,40 @@ impl Transport for Routes {
             worked |= shm.poll(&mut Gate { sink, admits });
             // A pace is counted in polls, which would then keep a first message waiting for long.
             if shm.is_polled_seldom() {
-                self.network.iter_mut().for_each(|it| it.turns.poll_next());
-                self.sockets.turns.poll_next();
+                self.networks.poll_next();
             }
         }
-        if let Ok(network) = &mut self.network
-            && network.turns.is_due()
-        {
-            let (id, shm) = (self.id, self.shm.as_ref());
-            worked |= network.poll(sink, |peer| {
-                peer.part(Part::Rdma).is_some() && choice::within_host(id, shm, peer).is_none()
-            });
-        }
-        if self.sockets.turns.is_due() {
-            worked |= self.poll_sockets(sink);
-        }
-        worked
+        let (id, shm) = (&self.id, &self.shm);
+        let is_near = move |peer: &Address| choice::within_host(*id, shm.as_ref(), peer).is_some();
+        self.networks.poll(sink, is_near) | worked
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        let networks = self.networks.iter().filter_map(|entry| entry.network.ok());
         let shm = self.shm.iter().flat_map(Transport::descriptors);
-        let rdma = self.network.iter().flat_map(|network| network.rdma.descriptors());
-        shm.chain(rdma).chain(self.sockets.udp.iter().flat_map(|udp| udp.descriptors())).collect()
+        shm.chain(networks.flat_map(|network| network.descriptors())).collect()
     }
 
     fn arm(&mut self) -> Duration {
-        self.network.iter_mut().for_each(|it| it.turns.poll_next());
-        self.sockets.poll_next();
-        on_all!(self, |transport| transport.arm(), Duration::min)
+        (0..Networks::LEN).for_each(|nth| self.networks.wake(nth));
+        let mut timeout = Duration::MAX;
+        self.for_each(|transport| timeout = timeout.min(transport.arm()));
+        timeout
     }
 
     fn disconnect(&mut self, link: LinkId, fault: Fault) {
-        on_link!(self, link, |transport| transport.disconnect(link, fault), ());
+        if let Some((transport, link)) = self.resolve(link) {
+            transport.disconnect(link, fault);
+        }
     }
 
     fn finish(&mut self) -> bool {
-        on_all!(self, |transport| transport.finish(), |a, b| a & b)
+        let mut all = true;
+        self.for_each(|transport| all &= transport.finish());
+        all
     }
 
     fn shut_down(&mut self) {
-        on_all!(self, |transport| transport.shut_down(), |(), ()| ());
+        self.for_each(|transport| transport.shut_down());
     }
 }

@@ -1,32 +1,120 @@
-//! The RDMA transport as the routes hold it: out of line, and polled at its own pace.
+//! What a transport between hosts must add to be a route, and how the routes hold one.
 
-use tagwire_transports::rdma::Rdma;
-use tagwire_transports::{Header, Lane, Link, LinkId, PeerId, Sink, Transport};
+use tagwire_transports::{Header, Lane, LinkId, PeerId, Sink, Transport};
 
+use super::description::NetworkState;
 use super::gate::Gate;
-use super::pace::{Pace, Turns};
-use crate::address::Address;
+use super::opening::{Host, Missing};
+use super::pace::{Pace, PollTimer};
+use crate::address::{Address, Part};
+use crate::settings::TransportName;
+use crate::{Result, Stats};
 
-pub(super) struct Network {
-    pub rdma: Box<Rdma>,
-    pub turns: Turns,
+/// What is known of a network whether or not it opens.
+pub(super) struct Kind {
+    /// Its name in a sentence.
+    pub title: &'static str,
+    /// Its names in `TAGWIRE_TRANSPORTS`, best first.
+    pub transports: &'static [TransportName],
+    pub part: Part,
+    /// What a peer has none of if its address lacks that part.
+    pub device: &'static str,
+    /// If so, it is polled by the clock until a peer uses it.
+    pub polls_by_system_call: bool,
 }
 
-impl Network {
-    pub fn new(rdma: Rdma, pace: Pace) -> Self {
-        Self { rdma: Box::new(rdma), turns: Turns::new(pace) }
+/// A transport between hosts.
+pub(super) trait Network: Transport {
+    /// Its part of the endpoint's address.
+    fn address(&self) -> &[u8];
+
+    /// Its best transport to the peer whose part this is. The peer must find the same.
+    fn reach(&self, theirs: &[u8]) -> Option<TransportName>;
+
+    /// Why one of its transports does not carry that peer.
+    fn obstacle(&self, name: TransportName, theirs: &[u8]) -> String;
+
+    /// What one of its transports runs on, or why it carries nothing to any peer.
+    fn runs_on(&self, name: TransportName) -> Result<String, String>;
+
+    /// The transport that carries a peer now, if that can differ from what `reach` says.
+    fn in_use(&self, _peer: PeerId) -> Option<TransportName> {
+        None
     }
 
-    /// `admits` says whether a stranger may come this way.
+    /// Prepares for transfers to and from a buffer of the endpoint's allocator.
+    fn register(&mut self, _buffer: &[u8]) {}
+
+    /// Its counts, for a snapshot.
+    fn describe(&self) -> NetworkState;
+
+    /// Adds its share of the endpoint's statistics.
+    fn count(&self, stats: &mut Stats);
+}
+
+/// The part of a network that cannot be called through `dyn`.
+pub(super) trait OpenNetwork: Network + Sized {
+    const KIND: &'static Kind;
+
+    /// The outer error is a setting that is wrong, which fails the whole endpoint.
+    fn open(host: &mut Host) -> Result<Result<Self, Missing>>;
+}
+
+/// A network that is polled at its own pace. Its calls are out of line, so that they take no
+/// registers from those of shared memory.
+pub(super) struct Paced<N> {
+    pub network: Result<Box<N>, Missing>,
+    pub timer: PollTimer,
+}
+
+impl<N: OpenNetwork> Paced<N> {
+    pub fn open(host: &mut Host) -> Result<Self> {
+        let network = N::open(host)?.map(Box::new);
+        let is_first = network.is_ok() && host.parts.is_empty();
+        host.parts.extend(network.iter().map(|it| (N::KIND.part, it.address().to_vec())));
+        let pace = if is_first { Pace::Used } else { Pace::Unused };
+        Ok(Self { network, timer: PollTimer::new(pace, N::KIND.polls_by_system_call) })
+    }
+
+    pub fn get(&self) -> Result<&N, &Missing> {
+        self.network.as_deref()
+    }
+
+    #[inline(always)]
+    pub fn get_mut(&mut self) -> Result<&mut N, &Missing> {
+        self.network.as_deref_mut().map_err(|missing| &*missing)
+    }
+
+    pub fn reaches(&self, peer: &Address) -> bool {
+        self.get()
+            .ok()
+            .zip(peer.part(N::KIND.part))
+            .is_some_and(|(it, part)| it.reach(part).is_some())
+    }
+
+    /// Follows a timer that is due. The tuple is a copy made for this call alone, so that a poll in
+    /// which it is not due stores nothing.
     #[inline(never)]
-    pub fn poll(&mut self, sink: &mut impl Sink, admits: impl Fn(&Address) -> bool) -> bool {
-        self.turns.take();
-        self.rdma.poll(&mut Gate { sink, admits })
-    }
-
-    pub fn connect(&mut self, peer: PeerId, address: &[u8]) -> Link {
-        self.turns.quicken(Pace::Used);
-        self.rdma.connect(peer, address)
+    pub fn poll(
+        &mut self,
+        sink: &mut impl Sink,
+        (has_better,): (impl Fn(&Address) -> bool,),
+    ) -> bool {
+        let Ok(network) = &mut self.network else {
+            self.timer.stop();
+            return false;
+        };
+        self.timer.restart();
+        if N::KIND.polls_by_system_call && self.timer.is_resting() {
+            return false;
+        }
+        let admits = |peer: &Address| peer.part(N::KIND.part).is_some() && !has_better(peer);
+        let worked = network.poll(&mut Gate { sink, admits });
+        if N::KIND.polls_by_system_call && worked {
+            // Stray packets may lie ahead of a peer's first.
+            self.timer.wake();
+        }
+        worked
     }
 
     #[inline(never)]
@@ -37,12 +125,12 @@ impl Network {
         want: usize,
         fill: impl FnOnce(&mut [u8]) -> (Header, usize),
     ) -> bool {
-        self.rdma.send_with(link, lane, want, fill)
+        self.get_mut().is_ok_and(|network| network.send_with(link, lane, want, fill))
     }
 
     /// Takes the header in parts, so that the caller need not put it in memory for any transport.
     #[inline(never)]
     pub fn send(&mut self, link: LinkId, kind: u8, word: u32, bits: u64, payload: &[u8]) -> bool {
-        self.rdma.send(link, Header { kind, word, bits }, payload)
+        self.get_mut().is_ok_and(|network| network.send(link, Header { kind, word, bits }, payload))
     }
 }

@@ -1,19 +1,59 @@
 //! Opens the transports that the settings allow, and puts the endpoint's address together.
 
-use tagwire_transports::ip::udp::Udp;
+use std::io::Write;
+use std::sync::Once;
+
+use tagwire_transports::Transport;
 use tagwire_transports::loopback::Loopback;
-use tagwire_transports::rdma::Rdma;
 use tagwire_transports::shm::{self, Shm};
 
-use super::adapter::{self, Simulated};
-use super::interfaces::Interfaces;
-use super::missing::{Missing, complain};
+use super::devices::Devices;
+use super::table::Table;
+use super::{Networks, Routes, Simulated};
 use crate::address::{Address, Origin, Part};
 use crate::settings::TransportName;
 use crate::{Error, Result, Settings};
 
 /// The automatic credits within a host, where a frame in flight holds nothing but ring space.
 const LOCAL_CREDITS: u32 = 2048;
+
+/// Why an endpoint lacks a network.
+pub(super) enum Missing {
+    /// There is none to be had, or none is allowed.
+    Absent(String),
+    /// There should have been.
+    Failed(String),
+}
+
+impl Missing {
+    pub fn reason(&self) -> &str {
+        let (Self::Absent(reason) | Self::Failed(reason)) = self;
+        reason
+    }
+}
+
+/// What a network is opened with.
+pub(super) struct Host<'a> {
+    pub id: u64,
+    pub settings: &'a Settings,
+    /// `None` in a simulation, which takes nothing from the real host.
+    pub devices: Option<&'a Devices<'a>>,
+    /// Stand-ins for the host's RDMA ports.
+    pub simulated: Vec<Simulated>,
+    /// The parts of the address that the transports before it have.
+    pub parts: Vec<(Part, Vec<u8>)>,
+}
+
+impl Host<'_> {
+    /// How long the next part of the address may be.
+    pub fn room(&self) -> usize {
+        Address::room_after(self.parts.iter().map(|(_, part)| part.len()))
+    }
+}
+
+pub(crate) fn random_id() -> Result<u64> {
+    getrandom::u64().map_err(|error| Error::Open(format!("no random id: {error}")))
+}
 
 fn local_credits(settings: &Settings) -> u32 {
     settings.credits.unwrap_or(LOCAL_CREDITS)
@@ -31,60 +71,90 @@ pub(super) fn open_shm(settings: &Settings) -> Result<Option<Shm>, String> {
     })
 }
 
-pub(crate) fn random_id() -> Result<u64> {
-    getrandom::u64().map_err(|error| Error::Open(format!("no random id: {error}")))
-}
-
-/// This host's networks, each open or with the reason why not.
-pub(super) struct Networks {
-    pub rdma: Result<Rdma, Missing>,
-    /// With the names of its interfaces.
-    pub udp: Result<(Udp, Vec<String>), Missing>,
-}
-
-impl Networks {
-    /// UDP comes last, and takes the room that the others leave in the address.
-    pub fn open(interfaces: &Interfaces, id: u64, shm: Option<&Shm>) -> Result<Self> {
-        let rdma = interfaces.open_rdma(|settings| adapter::open(id, settings))?;
-        let taken = shm.map(Shm::address).into_iter().chain(rdma.iter().map(Rdma::address));
-        let udp = interfaces.open_udp(id, Address::room_after(taken.map(<[u8]>::len)))?;
-        Ok(Self { rdma, udp })
-    }
-}
-
-/// An endpoint's transports, before any is used.
-pub(super) struct Opened {
-    pub id: u64,
-    pub shm: Option<Shm>,
-    pub loopback: Loopback,
-    pub rdma: Result<Rdma, Missing>,
-    pub udp: Result<Udp, Missing>,
-    pub origin: Option<Origin>,
-}
-
-impl Opened {
-    pub fn on_host(settings: &Settings, id: u64) -> Result<Self> {
+impl Routes {
+    /// Opens this host's transports for the endpoint with this identity.
+    pub(crate) fn open(settings: &Settings, id: u64) -> Result<Self> {
         let shm = open_shm(settings).map_err(Error::Open)?;
-        let Networks { rdma, udp } = Networks::open(&Interfaces::find(settings), id, shm.as_ref())?;
-        complain(settings, shm.is_some(), rdma.as_ref().err(), udp.as_ref().err())?;
-        let (udp, origin) = (udp.map(|(udp, _)| udp), Some(Origin::here()));
-        Ok(Self { id, shm, loopback: Loopback::new(local_credits(settings)), rdma, udp, origin })
+        let routes = Self::around(settings, id, shm, Some(&Devices::find(settings)), Vec::new())?;
+        routes.complain()?;
+        Ok(routes)
     }
 
-    /// Opens RDMA on the given devices, and nothing else.
-    pub fn simulated(settings: &Settings, ports: Vec<Simulated>) -> Result<Self> {
-        let (id, rdma) = adapter::simulate(ports, settings)?;
-        let udp = Err(Missing::Absent("a simulated host has no sockets".into()));
-        let loopback = Loopback::new(local_credits(settings));
-        Ok(Self { id, shm: None, loopback, rdma: Ok(rdma), udp, origin: None })
+    /// The same with no complaint, to see what there is. It also says why shared memory failed.
+    pub(crate) fn try_all(settings: &Settings) -> Result<(Self, Option<String>)> {
+        let (shm, failure) =
+            open_shm(settings).map_or_else(|why| (None, Some(why)), |it| (it, None));
+        let devices = Devices::find(settings);
+        Ok((Self::around(settings, random_id()?, shm, Some(&devices), Vec::new())?, failure))
     }
 
-    pub fn address(&self, settings: &Settings) -> Box<[u8]> {
-        let shm = self.shm.iter().map(|it| (Part::Shm, it.address()));
-        let rdma = self.rdma.iter().map(|it| (Part::Rdma, it.address()));
-        let udp = self.udp.iter().map(|it| (Part::Udp, it.address()));
-        let parts: Vec<_> = shm.chain(rdma).chain(udp).collect();
-        let limit = settings.unexpected_limit as u64;
-        Address::encode(self.id, limit, settings.transports, &parts, self.origin.as_ref())
+    /// Opens the given ports, and nothing else. The first gives the identity.
+    pub(crate) fn simulated(settings: &Settings, ports: Vec<Simulated>) -> Result<Self> {
+        let id = ports.first().map_or(0, |port| port.id);
+        Self::around(settings, id, None, None, ports)
+    }
+
+    pub(super) fn around(
+        settings: &Settings,
+        id: u64,
+        shm: Option<Shm>,
+        devices: Option<&Devices>,
+        simulated: Vec<Simulated>,
+    ) -> Result<Self> {
+        let Settings { transports: allowed, eager_limit, unexpected_limit, .. } = *settings;
+        let parts = shm.iter().map(|shm| (Part::Shm, shm.address().to_vec())).collect();
+        let mut host = Host { id, settings, devices, simulated, parts };
+        let networks = Networks::open(&mut host)?;
+        let parts: Vec<_> = host.parts.iter().map(|(part, bytes)| (*part, &bytes[..])).collect();
+        let origin = devices.map(|_| Origin::here());
+        let address =
+            Address::encode(id, unexpected_limit as u64, allowed, &parts, origin.as_ref());
+        let mut routes = Self {
+            shm,
+            loopback: Loopback::new(local_credits(settings)),
+            networks,
+            heap: None,
+            id,
+            address: address.clone(),
+            allowed,
+            eager_limit,
+            wrote: false,
+        };
+        routes.set_introduction(&address);
+        Ok(routes)
+    }
+
+    /// Warns, once, of a network that should have opened and did not; or fails if nothing is left.
+    fn complain(&self) -> Result<()> {
+        static WARN: Once = Once::new();
+        let (mut titles, mut reasons, mut best) = (Vec::new(), Vec::new(), None);
+        for entry in self.networks.iter() {
+            match (entry.network, entry.kind.transports) {
+                (Err(missing), &[only]) if self.allowed.is_only(only) => {
+                    let why = missing.reason();
+                    let why = format!("TAGWIRE_TRANSPORTS allows only {only}, but {why}");
+                    return Err(Error::Open(why));
+                }
+                (Err(Missing::Failed(why)), _) => {
+                    titles.push(entry.kind.title);
+                    reasons.push(why.as_str());
+                }
+                (Err(Missing::Absent(_)), _) => {}
+                (Ok(_), _) => best = best.or(Some((entry.kind.title, titles.is_empty()))),
+            }
+        }
+        let (failed, why) = (titles.join(" and "), reasons.join("; "));
+        let result = match best {
+            _ if why.is_empty() => return Ok(()),
+            Some((_, true)) => format!("{failed} is not used"),
+            Some((best, false)) => format!("{failed} is not used, which leaves {best}"),
+            None if self.shm.is_some() => "only peers on this host can be reached".into(),
+            None => return Err(Error::Open(why)),
+        };
+        WARN.call_once(|| {
+            let line = format!("tagwire: warning: {result}: {why}\n");
+            let _ = std::io::stderr().write_all(line.as_bytes());
+        });
+        Ok(())
     }
 }

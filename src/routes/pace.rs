@@ -1,32 +1,37 @@
 //! How often a network is polled: seldom until a peer uses it, so that a job within one host does
 //! not pay for it.
 
-/// How many of the engine's polls go to one of the device.
+use std::time::{Duration, Instant};
+
+/// The least time between polls by system call, by whether a peer is expected.
+const EXPECTED_REST: Duration = Duration::from_micros(20);
+const UNUSED_REST: Duration = Duration::from_millis(1);
+
+/// How many of the engine's polls go to one of the network.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Pace {
     /// A peer uses it, or there is nothing else to poll.
     Used = 1,
     /// A known peer would, so its first message may come at any time.
     Expected = 8,
-    /// Only a stranger could.
+    /// Only a peer that is not known yet could.
     Unused = 256,
 }
 
-/// Counts the engine's polls, and says which of them are a network's turn.
-pub(super) struct Turns {
+/// Counts the engine's polls, and says at which of them a network is due.
+pub(super) struct PollTimer {
     pace: Pace,
-    /// Polls left until the next turn; at least one.
+    /// Polls left until it is due; at least one.
     countdown: u32,
+    rests: bool,
+    /// Until when it is passed over even if it is due.
+    rests_until: Option<Instant>,
 }
 
-impl Turns {
-    pub fn new(pace: Pace) -> Self {
-        Self { pace, countdown: 1 }
-    }
-
-    #[inline(always)]
-    pub fn pace(&self) -> Pace {
-        self.pace
+impl PollTimer {
+    /// With `rests`, the clock too limits the polls of a network that no peer uses.
+    pub fn new(pace: Pace, rests: bool) -> Self {
+        Self { pace, countdown: 1, rests, rests_until: None }
     }
 
     #[inline(always)]
@@ -38,29 +43,51 @@ impl Turns {
     pub fn quicken(&mut self, pace: Pace) {
         self.pace = self.pace.min(pace);
         self.countdown = self.countdown.min(pace as u32);
+        if self.rests {
+            self.wake();
+        }
     }
 
-    /// Makes the next poll a turn, whatever the pace.
+    /// Makes it due at the next poll, whatever the pace.
     #[inline(always)]
     pub fn poll_next(&mut self) {
         self.countdown = 1;
     }
 
-    /// Counts a poll. If this is true, `take` or `give_up` has to follow.
+    /// The same, and ends a rest.
+    pub fn wake(&mut self) {
+        (self.countdown, self.rests_until) = (1, None);
+    }
+
+    /// Counts a poll. If this is true, `restart` or `stop` has to follow.
     #[inline(always)]
     pub fn is_due(&mut self) -> bool {
         self.countdown -= 1;
         self.countdown == 0
     }
 
-    /// Starts the count towards the next turn.
     #[inline(always)]
-    pub fn take(&mut self) {
+    pub fn restart(&mut self) {
         self.countdown = self.pace as u32;
     }
 
-    /// Puts the next turn as far off as can be.
-    pub fn give_up(&mut self) {
+    /// Puts the next time as far off as can be.
+    pub fn stop(&mut self) {
         self.countdown = u32::MAX;
+    }
+
+    /// Whether a poll that is due is to be passed over. If not, the next rest begins.
+    #[inline]
+    pub fn is_resting(&mut self) -> bool {
+        if self.is_used() {
+            return false;
+        }
+        let now = Instant::now();
+        let rests = self.rests_until.is_some_and(|until| now < until);
+        if !rests {
+            let rest = if self.pace == Pace::Expected { EXPECTED_REST } else { UNUSED_REST };
+            self.rests_until = Some(now + rest);
+        }
+        rests
     }
 }

@@ -8,11 +8,10 @@ use tagwire_transports::MAX_ADDRESS;
 use tagwire_transports::rdma::device::sim::{Fabric, NodeConfig};
 use tagwire_transports::rdma::port::Pools;
 
+use super::devices::Devices;
+use super::opening::open_shm;
 use super::*;
-use crate::address::Origin;
-use crate::engine::Simulated;
-use crate::engine::interfaces::Interfaces;
-use crate::engine::opening::open_shm;
+use crate::Settings;
 
 #[derive(Default)]
 struct Introductions(u32);
@@ -30,6 +29,22 @@ impl Sink for Introductions {
     fn fetched(&mut self, _: u32, _: bool) {}
 
     fn lost(&mut self, _: PeerId, _: Fault) {}
+
+    fn burst<'a>(
+        &mut self,
+        _: PeerId,
+        _: impl tagwire_transports::Burst<'a>,
+    ) -> (usize, ControlFlow<()>) {
+        (0, ControlFlow::Continue(()))
+    }
+
+    fn identify(&mut self, _: u64) -> Option<PeerId> {
+        None
+    }
+
+    fn datagram(&mut self, _: PeerId, _: Header, _: &[u8]) -> bool {
+        false
+    }
 }
 
 fn open(fabric: &Fabric, id: u64, transports: &str) -> (Routes, Box<[u8]>) {
@@ -38,16 +53,20 @@ fn open(fabric: &Fabric, id: u64, transports: &str) -> (Routes, Box<[u8]>) {
     let device = Box::new(fabric.open(fabric.add_node(NodeConfig::default())));
     let pins = Box::new(Cache::with_watcher(0, ManualWatcher::new().0));
     let host = Simulated { id, device, pins, pools: Pools::SMALL, pause: Box::new(|| ()) };
-    let udp = Interfaces::find(&settings).open_udp(id, MAX_ADDRESS).unwrap().map(|(udp, _)| udp);
-    let (shm, origin) = (open_shm(&settings).unwrap(), Some(Origin::here()));
-    let opened = Opened { shm, udp, origin, ..Opened::simulated(&settings, vec![host]).unwrap() };
-    let address = opened.address(&settings);
-    (Routes::new(opened, &settings, &address), address)
+    let (shm, devices) = (open_shm(&settings).unwrap(), Devices::find(&settings));
+    let routes = Routes::around(&settings, id, shm, Some(&devices), vec![host]).unwrap();
+    let address = routes.address().into();
+    (routes, address)
+}
+
+/// Connects by one network, whether or not it is the best.
+fn greet(from: &mut Routes, nth: u32, to: &[u8]) {
+    let part = Address::parse(to).unwrap().part(from.networks.get(nth).unwrap().kind.part);
+    from.networks.get_mut(nth).unwrap().connect(PeerId(0), part.unwrap());
 }
 
 fn greet_over_rdma(fabric: &Fabric, from: &mut Routes, to: &[u8]) {
-    let part = Address::parse(to).unwrap().part(Part::Rdma).unwrap();
-    from.network.as_mut().ok().unwrap().connect(PeerId(0), part);
+    greet(from, 0, to);
     fabric.advance(Duration::from_millis(1));
 }
 
@@ -73,11 +92,11 @@ fn a_neighbour_that_comes_over_rdma_is_refused() {
     let [(mut a, _), (mut b, address)] = [1, 2].map(|id| open(&fabric, id, "all"));
     greet_over_rdma(&fabric, &mut a, &address);
     assert_eq!(polls_until_introduced(&mut b), None);
-    assert_eq!(b.choice().rdma.ok().unwrap().total_stats().foreign, 1);
+    assert_eq!(b.rdma().unwrap().total_stats().foreign, 1);
 }
 
 #[test]
-fn a_stranger_that_comes_over_shared_memory_without_having_it_is_refused() {
+fn a_newcomer_that_comes_over_shared_memory_without_having_it_is_refused() {
     let fabric = Fabric::new(1);
     let [(mut a, _), (mut b, address)] = [1, 2].map(|id| open(&fabric, id, "all"));
     a.set_introduction(&open(&fabric, 3, "rc").1);
@@ -86,23 +105,18 @@ fn a_stranger_that_comes_over_shared_memory_without_having_it_is_refused() {
     assert_eq!(polls_until_introduced(&mut b), None);
 }
 
-fn greet_over_udp(from: &mut Routes, to: &[u8]) {
-    let part = Address::parse(to).unwrap().part(Part::Udp).unwrap();
-    from.sockets.connect(PeerId(0), part).unwrap();
-}
-
 #[test]
 fn udp_is_chosen_last_and_a_peer_with_a_better_way_is_refused_on_it() {
     let fabric = Fabric::new(1);
     for (id, transports, best) in [(1, "all", "shm"), (2, "ud,udp", "ud"), (3, "rc,udp", "udp")] {
         let (mut near, address) = open(&fabric, 10 + id, "^rc");
         let (mut other, theirs) = open(&fabric, id, transports);
-        assert_eq!(near.choice().route(&Address::parse(&theirs).unwrap()).unwrap().name(), best);
-        greet_over_udp(&mut other, &address);
+        assert_eq!(near.route(&Address::parse(&theirs).unwrap()).unwrap().name(), best);
+        greet(&mut other, 1, &address);
         let mut sink = Introductions::default();
         // Nothing has told it to expect a peer there, so this takes the slowest pace.
         assert!((0..1 << 30).any(|_| near.poll(&mut sink)));
-        let refused = near.choice().udp.ok().unwrap().stats().foreign;
+        let refused = near.udp().unwrap().stats().foreign;
         assert_eq!((sink.0, refused), if best == "udp" { (1, 0) } else { (0, 1) });
     }
 }
@@ -112,14 +126,14 @@ fn the_adapter_is_polled_as_often_as_its_peers_call_for() {
     for pace in [Pace::Unused, Pace::Expected, Pace::Used] {
         let fabric = Fabric::new(1);
         let (mut near, address) = open(&fabric, 1, "all");
-        let [(mut stranger, _), (_far, far)] = [2, 3].map(|id| open(&fabric, id, "rc"));
+        let [(mut newcomer, _), (_far, far)] = [2, 3].map(|id| open(&fabric, id, "rc"));
         match pace {
             Pace::Unused => {}
             Pace::Expected => near.admit(&Address::parse(&far).unwrap()).unwrap(),
             Pace::Used => _ = near.connect(PeerId(1), &far),
         }
         near.poll(&mut Introductions::default());
-        greet_over_rdma(&fabric, &mut stranger, &address);
+        greet_over_rdma(&fabric, &mut newcomer, &address);
         assert_eq!(polls_until_introduced(&mut near), Some(pace as u32));
     }
 }

@@ -2,52 +2,44 @@
 
 use std::fmt;
 
-use tagwire_transports::rdma::port::QpType;
-
 use super::kinds::Kind;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum TransportName {
-    Shm,
-    Rc,
-    Xrc,
-    Ud,
-    Udp,
+macro_rules! transport_names {
+    ($($(#[$condition:meta])* $variant:ident = $name:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum TransportName {
+            $($(#[$condition])* $variant,)*
+        }
+
+        impl TransportName {
+            pub(crate) const ALL: &[Self] = &[$($(#[$condition])* Self::$variant,)*];
+
+            pub(crate) fn as_str(self) -> &'static str {
+                match self {
+                    $($(#[$condition])* Self::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+transport_names! {
+    Shm = "shm",
+    Rc = "rc",
+    Xrc = "xrc",
+    Ud = "ud",
+    Udp = "udp",
+    #[cfg(test)]
+    Test = "test",
 }
 
 impl TransportName {
-    pub(crate) const ALL: [Self; 5] = [Self::Shm, Self::Rc, Self::Xrc, Self::Ud, Self::Udp];
-    pub(crate) const BEST_FIRST: [Self; 5] = [Self::Shm, Self::Xrc, Self::Rc, Self::Ud, Self::Udp];
-
-    /// Its kind of queue pair, if it is an RDMA transport.
-    pub(crate) fn qp_type(self) -> Option<QpType> {
-        QpType::ALL.into_iter().find(|&qp_type| Self::from(qp_type) == self)
-    }
-
-    pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            Self::Shm => "shm",
-            Self::Rc => "rc",
-            Self::Xrc => "xrc",
-            Self::Ud => "ud",
-            Self::Udp => "udp",
-        }
-    }
-
     fn bit(self) -> u8 {
         1 << self as u8
     }
 }
 
-impl From<QpType> for TransportName {
-    fn from(qp_type: QpType) -> Self {
-        match qp_type {
-            QpType::Xrc => Self::Xrc,
-            QpType::Rc => Self::Rc,
-            QpType::Ud => Self::Ud,
-        }
-    }
-}
+const _: () = assert!(TransportName::ALL.len() <= u8::BITS as usize);
 
 impl fmt::Display for TransportName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -79,7 +71,7 @@ impl TransportSet {
 
 impl fmt::Display for TransportSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let allowed = TransportName::ALL.into_iter().filter(|&name| self.allows(name));
+        let allowed = TransportName::ALL.iter().copied().filter(|&name| self.allows(name));
         let names: Vec<_> = allowed.map(TransportName::as_str).collect();
         if names.len() == TransportName::ALL.len() { f.pad("all") } else { f.pad(&names.join(",")) }
     }

@@ -28,7 +28,7 @@ fn talk(world: &mut World) -> [String; 2] {
     for (from, to) in [(0, 1), (1, 0)] {
         [8, 5000, MIB].into_iter().for_each(|len| world.transfer(Letter::plain(from, to, len)));
     }
-    [0, 1].map(|rank| world.ranks[rank].engine.inspect().report())
+    [0, 1].map(|rank| world.ranks[rank].engine.report())
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn the_report_names_the_transport_in_use_after_an_adapter_refused_a_better_one()
 #[test]
 fn an_unreachable_peer_is_refused_with_the_reason_for_each_transport() {
     let mut world = two([no_xrc("xrc,rc,udp"), full("xrc,ud")]);
-    let device = world.ranks[0].engine.inspect().rdma().unwrap().device_name().to_owned();
+    let device = world.ranks[0].engine.routes().rdma().unwrap().device_name().to_owned();
     assert_eq!(
         world.peer(0, 1).unwrap_err().to_string(),
         format!(
@@ -105,9 +105,7 @@ fn a_peer_is_heard_before_its_address_is_known() {
         let mut world = two([full(qp_type), full(qp_type)]);
         let letter = Letter::plain(0, 1, 100);
         let send = world.send(letter);
-        world.until(|world| {
-            world.ranks[1].engine.inspect().counts().any(|(_, it)| it.received == 1)
-        });
+        world.until(|world| world.ranks[1].engine.stats().received == 1);
         let recv = world.recv(letter);
         world.check(letter, send, recv);
     }

@@ -41,7 +41,7 @@ pub fn acquaint(world: &mut World, a: usize, b: usize) {
 
 /// The stripes that each of a rank's ports has fetched.
 pub fn stripes(world: &World, rank: usize) -> Vec<u64> {
-    let ports = world.ranks[rank].engine.inspect().rdma().unwrap().ports().iter();
+    let ports = world.ranks[rank].engine.routes().rdma().unwrap().ports().iter();
     ports.map(|it| it.total_stats()).map(|it| it.read_fetches + it.zero_copy_fetches).collect()
 }
 
@@ -86,7 +86,7 @@ fn stripes_are_in_proportion_to_the_slower_end_of_each_path() {
     let (mut world, _) = hosts(1, &[&fast, &mixed], &Setup::over("rc"));
     acquaint(&mut world, 0, 1);
     world.transfer(Letter::plain(0, 1, 5 * MIB));
-    let ports = world.ranks[1].engine.inspect().rdma().unwrap().ports();
+    let ports = world.ranks[1].engine.routes().rdma().unwrap().ports();
     assert_eq!([0, 1].map(|nth| ports[nth].pin_stats().pinned_bytes / MIB), [4, 1]);
 }
 
@@ -212,7 +212,7 @@ fn the_report_has_a_line_for_each_port() {
     world.transfer(Letter::plain(1, 0, MIB));
     world.fabric.set_port_up(nodes[0][0], false);
     world.transfer(Letter::plain(0, 1, 8));
-    let report = world.ranks[0].engine.inspect().report();
+    let report = world.ranks[0].engine.report();
     let lines: Vec<_> = report.lines().collect();
     let expected = [
         " peer=0 transport=rc ",

@@ -165,7 +165,7 @@ impl World {
             synchronous,
             awaited: false,
         };
-        self.ended.extend(self.ranks[from].engine.send(send).unwrap().map(|end| (op, end)));
+        self.ended.extend(self.ranks[from].engine.start_send(send).unwrap().map(|end| (op, end)));
         op
     }
 
@@ -270,7 +270,7 @@ impl World {
             synchronous: true,
             awaited: false,
         };
-        assert!(self.ranks[0].engine.send(send).unwrap().is_none());
+        assert!(self.ranks[0].engine.start_send(send).unwrap().is_none());
         let pattern = Pattern { source: None, bits: 0, ignore: 0 };
         self.ranks[1].engine.recv(pattern, Receive { target, token: ops[1].0 }).unwrap();
         assert_eq!(ops.map(|op| self.wait(op).outcome), [Outcome::Done; 2]);
@@ -279,7 +279,7 @@ impl World {
     /// The value of a field in the first line of a rank's report that has it.
     #[track_caller]
     pub fn reported(&self, rank: usize, field: &str) -> u64 {
-        let report = self.ranks[rank].engine.inspect().report();
+        let report = self.ranks[rank].engine.report();
         let value =
             report.split_whitespace().find_map(|it| it.strip_prefix(field)?.strip_prefix('='));
         value.unwrap_or_else(|| panic!("no {field} in {report}")).parse().unwrap()

@@ -72,7 +72,7 @@ fn heap_after_talking_to(peers: usize) -> isize {
                 synchronous: true,
                 awaited: false,
             };
-            assert!(engine.send(send).unwrap().is_none());
+            assert!(engine.start_send(send).unwrap().is_none());
             let pattern = Pattern { source: Some(peer.0), bits: 0, ignore: 0 };
             engine.recv(pattern, Receive { target: Target::empty(), token: 1 }).unwrap();
         }

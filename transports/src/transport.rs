@@ -90,9 +90,7 @@ pub trait Sink {
 
     /// Takes as many of a peer's next frames as suits it, and says how many; the rest come by
     /// `frame`. `Break` means the same as there.
-    fn burst<'a>(&mut self, _from: PeerId, _frames: impl Burst<'a>) -> (usize, ControlFlow<()>) {
-        (0, ControlFlow::Continue(()))
-    }
+    fn burst<'a>(&mut self, from: PeerId, frames: impl Burst<'a>) -> (usize, ControlFlow<()>);
 
     /// Ends a [`Transport::fetch`]; the transport no longer touches its buffer. If it is not
     /// `complete`, the contents are undefined and the data has to come in frames.
@@ -103,14 +101,10 @@ pub trait Sink {
     fn lost(&mut self, peer: PeerId, fault: Fault);
 
     /// The known peer that has this identity, for a multicast datagram that names its sender so.
-    fn identify(&mut self, _id: u64) -> Option<PeerId> {
-        None
-    }
+    fn identify(&mut self, id: u64) -> Option<PeerId>;
 
     /// Takes a message that a peer sent to a group, or returns false for lack of room.
-    fn datagram(&mut self, _from: PeerId, _header: Header, _payload: &[u8]) -> bool {
-        false
-    }
+    fn datagram(&mut self, from: PeerId, header: Header, payload: &[u8]) -> bool;
 }
 
 /// One way of carrying frames. See the module's description for what each must guarantee.
@@ -133,7 +127,9 @@ pub trait Transport {
         lane: Lane,
         want: usize,
         fill: impl FnOnce(&mut [u8]) -> (Header, usize),
-    ) -> bool;
+    ) -> bool
+    where
+        Self: Sized;
 
     /// Sends `payload` whole in one data frame, or returns false if it cannot do so now. This is
     /// the path of a small message: no allocation, system call, lock or atomic read-modify-write.
@@ -187,7 +183,9 @@ pub trait Transport {
     }
 
     /// Does a bounded amount of the work that is due, and says whether there was any.
-    fn poll(&mut self, sink: &mut impl Sink) -> bool;
+    fn poll(&mut self, sink: &mut impl Sink) -> bool
+    where
+        Self: Sized;
 
     /// What a sleeper waits on. They stay the same for the transport's life.
     fn descriptors(&self) -> Vec<BorrowedFd<'_>>;

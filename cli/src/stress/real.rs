@@ -126,7 +126,7 @@ fn send(engine: &mut Engine, peer: PeerId, words: &[u64]) -> Result<()> {
         synchronous: false,
         awaited: false,
     };
-    let ended = engine.send(send)?;
+    let ended = engine.start_send(send)?;
     wait(engine, ended)
 }
 

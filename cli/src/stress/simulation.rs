@@ -173,7 +173,7 @@ impl Job {
     }
 
     fn sample(&self) -> Sample {
-        let transports = self.ranks.iter().filter_map(|rank| rank.engine.inspect().rdma());
+        let transports = self.ranks.iter().filter_map(|rank| rank.engine.routes().rdma());
         let held = transports.map(|rdma| rdma.connection_stats().connections);
         let (sum, most) = held.fold((0, 0), |(sum, most), it| (sum + u64::from(it), it.max(most)));
         let nodes = (0..).map(NodeId).zip(self.ranks.chunks(self.ranks_per_node));
@@ -205,7 +205,7 @@ impl Job {
             rank.conclude(&self.world);
             let Usage { qps, reliable_qps, pinned_bytes, lost_buffers, .. } =
                 self.fabric.usage(RankId(me));
-            let rdma = rank.engine.inspect().rdma().expect("a simulated engine has RDMA");
+            let rdma = rank.engine.routes().rdma().expect("a simulated engine has RDMA");
             let known = u64::from(rdma.connection_stats().queue_pairs);
             // Without XRC's shared ones, each connection is two queue pairs.
             let seen = rdma.unusable(QpType::Xrc).map_or(0, |_| reliable_qps.peak.div_ceil(2));
@@ -254,7 +254,7 @@ impl Job {
 }
 
 fn deadline(rank: &Rank) -> Duration {
-    rank.engine.inspect().rdma().map_or(Duration::MAX, |rdma| rdma.deadline())
+    rank.engine.routes().rdma().map_or(Duration::MAX, |rdma| rdma.deadline())
 }
 
 fn leaks(usage: Usage) -> impl Iterator<Item = String> {

@@ -35,16 +35,22 @@ const UNKNOWN: u64 = u64::MAX;
 impl Tally {
     /// Takes over what an open engine has counted.
     pub fn read(&mut self, engine: &Engine) {
-        let stats = engine.inspect().stats();
+        let stats = engine.stats();
         *self = Self {
             rendezvous: stats.received_by_rendezvous,
             resends: stats.resends,
             adapter_retries: stats.adapter_retries.unwrap_or(UNKNOWN),
             pinned_bytes: stats.pinned_bytes,
-            udp_packets: engine.inspect().udp_peers().map(|peer| peer.counts.packets).sum(),
+            udp_packets: engine
+                .routes()
+                .udp()
+                .iter()
+                .flat_map(|udp| udp.peer_stats())
+                .map(|peer| peer.counts.packets)
+                .sum(),
             ..*self
         };
-        let Some(rdma) = engine.inspect().rdma() else { return };
+        let Some(rdma) = engine.routes().rdma() else { return };
         let (counts, cache) = (rdma.total_stats(), rdma.connection_stats());
         *self = Self {
             rc_frames: counts.rc_frames,

@@ -1,5 +1,7 @@
 //! Lists of devices on a made-up host with two adapters and three interfaces. Nothing is opened.
 
+use tagwire_transports::ip::Place;
+
 use super::*;
 
 /// What RDMA is asked to open and what UDP would use, or for each why nothing.
@@ -9,8 +11,11 @@ fn share_out(transports: &str, devices: &str) -> Result<[String; 2]> {
         |host| Ok(Place { ip: [192, 0, 2, host].into(), prefix: 24, mtu: 1500, routed: false });
     let all = [("eth0", up(1)), ("eth0:1", up(2)), ("ib0", Err("it is down"))];
     let all = Ok(all.map(|(name, place)| Interface { name: name.into(), place }).into());
-    let host =
-        Interfaces { settings: &settings, all, adapters: vec!["mlx5_0".into(), "mlx5_1".into()] };
+    let host = Devices {
+        settings: &settings,
+        interfaces: all,
+        adapters: vec!["mlx5_0".into(), "mlx5_1".into()],
+    };
     let rdma = host.open_rdma(|it| Ok(Ok(it.devices.iter().map(ToString::to_string).collect())))?;
     let udp = host.chosen().map(|all| all.into_iter().map(|(name, _)| name).collect::<Vec<_>>());
     Ok([rdma, udp].map(|it| it.map_or_else(|why| why.reason().into(), |names| names.join(" "))))

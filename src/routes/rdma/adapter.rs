@@ -10,8 +10,8 @@ use tagwire_transports::rdma::pins::PinCache;
 use tagwire_transports::rdma::port::{Config, Pools, QpType};
 use tagwire_transports::rdma::rails::{self, MAX_PORTS, PortParts, Rdma};
 
-use super::missing::Missing;
-use super::nearness;
+use super::{name_of, nearness};
+use crate::routes::opening::Missing;
 use crate::settings::{DeviceName, TransportName};
 use crate::{Error, Result, Settings};
 
@@ -39,18 +39,18 @@ pub struct Simulated {
     pub pause: Box<dyn FnMut() + Send>,
 }
 
-/// Opens simulated ports, and gives the endpoint's identity too.
-pub(super) fn simulate(ports: Vec<Simulated>, settings: &Settings) -> Result<(u64, Rdma)> {
+/// Opens simulated ports.
+pub(super) fn simulate(ports: Vec<Simulated>, settings: &Settings) -> Result<Rdma> {
     let (id, pools) = ports.first().map(|it| (it.id, it.pools)).unwrap_or_default();
     let port =
         |Simulated { device, pins, pause, .. }| PortParts { device, pins, pause: Some(pause) };
     let config = Config { pools, ..config(id, settings) };
     let rails = Rdma::open(ports.into_iter().map(port).collect(), &config);
-    Ok((id, rails.map_err(|(_, error)| Error::Open(error.to_string()))?))
+    rails.map_err(|(_, error)| Error::Open(error.to_string()))
 }
 
 fn config(id: u64, settings: &Settings) -> Config {
-    let allowed = |&qp_type: &QpType| settings.transports.allows(TransportName::from(qp_type));
+    let allowed = |&qp_type: &QpType| settings.transports.allows(name_of(qp_type));
     let defaults = Config::new(id, JOB_KEY);
     Config {
         qp_types: QpType::ALL.into_iter().filter(allowed).collect(),

@@ -1,31 +1,32 @@
-//! An engine's multicast groups. Their messages come in through `arrivals`, like any other.
+//! An endpoint's multicast groups. Their messages come in by a poll, like any other.
 
 use tagwire_rendezvous::Source;
 use tagwire_transports::Header;
-use tagwire_transports::rdma::multicast;
+use tagwire_transports::rdma::{Rdma, multicast};
 
-use super::Activity;
-use super::missing::Missing;
-use super::network::Network;
-use super::pace::Pace;
+use crate::activity::Activity;
+use crate::routes::Routes;
+use crate::routes::pace::{Pace, PollTimer};
 use crate::{Error, GroupCounts, Result};
 
-/// An engine's groups, for one or more calls.
+/// An endpoint's groups, for one or more calls.
 pub struct Groups<'a> {
-    network: &'a mut Network,
+    rdma: &'a mut Rdma,
+    timer: &'a mut PollTimer,
     activity: &'a mut Activity,
 }
 
-impl<'a> Groups<'a> {
-    pub(super) fn new(
-        network: Result<&'a mut Network, &Missing>,
-        activity: &'a mut Activity,
-    ) -> Result<Self> {
-        let lacks =
-            |it: &Missing| Error::Multicast(format!("it needs an RDMA port: {}", it.reason()));
-        Ok(Self { network: network.map_err(lacks)?, activity })
+impl Routes {
+    pub(crate) fn groups<'a>(&'a mut self, activity: &'a mut Activity) -> Result<Groups<'a>> {
+        let paced = &mut self.networks.0;
+        match &mut paced.network {
+            Ok(rdma) => Ok(Groups { rdma, timer: &mut paced.timer, activity }),
+            Err(it) => Err(Error::Multicast(format!("it needs an RDMA port: {}", it.reason()))),
+        }
     }
+}
 
+impl Groups<'_> {
     /// Makes a call that a sleeper has to hear of, since it may set a timer.
     fn change<R>(
         &mut self,
@@ -33,7 +34,7 @@ impl<'a> Groups<'a> {
         call: impl FnOnce(&mut multicast::Groups) -> Result<R, multicast::Error>,
     ) -> Result<R> {
         self.activity.advance();
-        call(&mut self.network.rdma.groups()).map_err(|error| match error {
+        call(&mut self.rdma.groups()).map_err(|error| match error {
             multicast::Error::Unfilled => Error::Callback,
             error => Error::Multicast(format!("group {group}: {error}")),
         })
@@ -42,7 +43,7 @@ impl<'a> Groups<'a> {
     /// Joins a group, and waits for the network to agree. Pairs with `leave`.
     pub fn join(&mut self, group: u16) -> Result<()> {
         self.change(group, |groups| groups.join(group))?;
-        self.network.turns.quicken(Pace::Used);
+        self.timer.quicken(Pace::Used);
         Ok(())
     }
 
@@ -65,13 +66,13 @@ impl<'a> Groups<'a> {
 
     /// The longest message.
     pub fn max_len(&mut self) -> usize {
-        self.network.rdma.groups().max_len()
+        self.rdma.groups().max_len()
     }
 
     /// A group's counts so far.
     pub fn counts(&mut self, group: u16) -> GroupCounts {
         let multicast::GroupCounts { sent, received, missed, overflowed, strangers } =
-            self.network.rdma.groups().counts(group);
+            self.rdma.groups().counts(group);
         GroupCounts { sent, received, missed, overflowed, strangers }
     }
 }

@@ -5,6 +5,8 @@
 //! published crate cannot.
 
 #[cfg(test)]
+mod layers;
+#[cfg(test)]
 mod tests;
 
 /// Makes each page's examples doctests. Its other code blocks need a language, such as `sh`.

@@ -8,12 +8,12 @@ const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 const SOURCES: [&str; 6] =
     ["src", "capi", "cli/src", "openmpi", "rendezvous/src", "transports/src"];
 
-fn read(path: impl AsRef<Path>) -> String {
+pub(crate) fn read(path: impl AsRef<Path>) -> String {
     fs::read_to_string(Path::new(ROOT).join(path)).unwrap()
 }
 
 /// The files below `folder` with one of these extensions, as paths from the root.
-fn files(folder: &Path, extensions: &[&str]) -> Vec<PathBuf> {
+pub(crate) fn files(folder: &Path, extensions: &[&str]) -> Vec<PathBuf> {
     let entries = fs::read_dir(Path::new(ROOT).join(folder)).unwrap().map(Result::unwrap);
     let below = |entry: fs::DirEntry| match folder.join(entry.file_name()) {
         path if entry.path().is_dir() => files(&path, extensions),

@@ -83,6 +83,22 @@ impl Sink for Log {
     fn lost(&mut self, peer: PeerId, fault: Fault) {
         assert!(self.lost.insert(peer.0 as usize, fault).is_none() || self.unchecked);
     }
+
+    fn burst<'a>(
+        &mut self,
+        _: PeerId,
+        _: impl tagwire_transports::Burst<'a>,
+    ) -> (usize, ControlFlow<()>) {
+        (0, ControlFlow::Continue(()))
+    }
+
+    fn identify(&mut self, _: u64) -> Option<PeerId> {
+        None
+    }
+
+    fn datagram(&mut self, _: PeerId, _: Header, _: &[u8]) -> bool {
+        false
+    }
 }
 
 pub struct Rank {

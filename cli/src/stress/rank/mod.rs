@@ -101,14 +101,10 @@ impl Rank {
         let (mut form, bits, word) = (world.plan.form(letter), letter.step.into(), word(letter));
         let (mut buffer, synchronous) = (self.buffers.take(form.len), form.synchronous);
         form.content.fill(&mut buffer);
-        if !synchronous && self.engine.send_now(peer, bits, word, &buffer) {
-            self.buffers.give(buffer);
-            return Ok(());
-        }
         // SAFETY: the buffer lies untouched in `operations` until its completion or the shut-down.
         let source = unsafe { Source::new(buffer.as_ptr(), buffer.len(), None) };
         let token = self.operations.insert(Operation::Send(buffer)) as u64;
-        let ended = self.engine.send(raw::Send {
+        let ended = self.engine.start_send(raw::Send {
             source,
             bits,
             token,

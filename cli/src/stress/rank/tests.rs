@@ -34,7 +34,7 @@ fn verdict(asking: Asking, tamper: impl FnOnce(&mut Mail)) -> String {
         let source = unsafe { Source::new(bytes.as_ptr(), bytes.len(), None) };
         let word = word(*letter);
         sender
-            .send(raw::Send {
+            .start_send(raw::Send {
                 source,
                 bits: 0,
                 token: 0,

@@ -51,6 +51,8 @@ const STALL_RETRY: Nanos = 50_000;
 
 /// An endpoint's transport over UDP. Dropping it without `shut_down` looks to peers like a kill.
 pub struct Udp {
+    /// The names of its interfaces, as its opener notes for reports.
+    pub interface_names: Vec<String>,
     hub: Hub,
     inbox: Inbox,
     arrivals: Arrivals,
@@ -82,6 +84,7 @@ impl Udp {
         let (port, buffer) = (socket.port()?, socket.receive_buffer()?);
         let local = Address { id, stack: Stack::this()?, port, places: places.into() };
         Ok(Self {
+            interface_names: Vec::new(),
             hub: Hub::new(Outlet::new(socket, id, room(buffer, 1)), credits, peer_timeout),
             inbox: Inbox::new(),
             watch: Watch::default(),

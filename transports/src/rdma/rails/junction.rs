@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use super::address::{Introduction, Pair, Ports};
 use super::bonds::Bonds;
 use super::{BONDED, Leg};
-use crate::{Fault, Header, PeerId, Sink};
+use crate::{Burst, Fault, Header, PeerId, Sink};
 
 pub struct Junction<'a, S> {
     /// The place of the port that is being polled.
@@ -43,6 +43,23 @@ impl<S: Sink> Sink for Junction<'_, S> {
         let Some(leg) = Leg::of(from) else { return self.sink.frame(from, header, payload) };
         self.bonds.on_frame(leg, header, payload, self.sink);
         ControlFlow::Continue(())
+    }
+
+    /// A bond's frames come one by one, since it puts them in order.
+    #[inline(always)]
+    fn burst<'a>(&mut self, from: PeerId, frames: impl Burst<'a>) -> (usize, ControlFlow<()>) {
+        match Leg::of(from) {
+            None => self.sink.burst(from, frames),
+            Some(_) => (0, ControlFlow::Continue(())),
+        }
+    }
+
+    fn identify(&mut self, id: u64) -> Option<PeerId> {
+        self.sink.identify(id)
+    }
+
+    fn datagram(&mut self, from: PeerId, header: Header, payload: &[u8]) -> bool {
+        self.sink.datagram(from, header, payload)
     }
 
     fn fetched(&mut self, token: u32, complete: bool) {

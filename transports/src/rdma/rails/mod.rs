@@ -36,8 +36,10 @@ pub const MAX_PORTS: usize = 4;
 
 /// Marks the peers and tokens that a port has from a bond, not from the user.
 const BONDED: u32 = 1 << 31;
-/// A link's number has its port from this bit up, or [`MAX_PORTS`] there for a bond.
-const PORT_SHIFT: u32 = 27;
+/// What a bond's link has in the place of a port.
+const BOND: usize = MAX_PORTS;
+
+const _: () = assert!(BOND < LinkId::PORTS);
 
 /// One path of one bond, which is a peer to its port.
 #[derive(Clone, Copy)]
@@ -56,12 +58,6 @@ impl Leg {
         (name & BONDED != 0)
             .then_some(Self { bond: (name & !BONDED) >> 4, path: name as usize & 15 })
     }
-}
-
-/// The place of a link's port, and its number there or among the bonds.
-#[inline(always)]
-fn split(link: LinkId) -> (usize, LinkId) {
-    ((link.0 >> PORT_SHIFT) as usize, LinkId(link.0 & ((1 << PORT_SHIFT) - 1)))
 }
 
 /// An endpoint's transport over its RDMA ports. Dropping it shuts it down.
@@ -189,13 +185,13 @@ impl Transport for Rdma {
         if let [only] = pairs[..] {
             let address = theirs.0[usize::from(only.remote)].to_bytes();
             let link = self.ports[usize::from(only.local)].connect(peer, &address);
-            return Link { id: LinkId(u32::from(only.local) << PORT_SHIFT | link.id.0), ..link };
+            return Link { id: link.id.with_port(only.local.into()), ..link };
         }
         let known = self.bonds.find(theirs.id());
         let number = known.unwrap_or_else(|| self.bonds.add(theirs.id(), peer, address, &pairs));
         self.bonds.pump(&mut self.ports, number);
         let eager_limit = self.bonds.table[number as usize].eager_limit;
-        Link { id: LinkId((MAX_PORTS as u32) << PORT_SHIFT | number), eager_limit, arrival: None }
+        Link { id: LinkId(number).with_port(BOND), eager_limit, arrival: None }
     }
 
     #[inline]
@@ -206,7 +202,7 @@ impl Transport for Rdma {
         want: usize,
         fill: impl FnOnce(&mut [u8]) -> (Header, usize),
     ) -> bool {
-        let (port, link) = split(link);
+        let (port, link) = link.split_port();
         match self.ports.get_mut(port) {
             Some(port) => port.send_with(link, lane, want, fill),
             None => self.bonds.send(&mut self.ports, link.0, |port, link, keep| {
@@ -221,7 +217,7 @@ impl Transport for Rdma {
 
     #[inline(always)]
     fn send(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
-        let (port, link) = split(link);
+        let (port, link) = link.split_port();
         match self.ports.get_mut(port) {
             Some(port) => port.send(link, header, payload),
             None => self.send_bonded(link.0, header, payload),
@@ -230,11 +226,11 @@ impl Transport for Rdma {
 
     fn is_congested(&mut self, link: LinkId) -> bool {
         // Ports share no room, so with several, one that is full says nothing of the others.
-        self.ports.len() == 1 && split(link).0 == 0 && self.ports[0].is_congested(link)
+        self.ports.len() == 1 && link.split_port().0 == 0 && self.ports[0].is_congested(link)
     }
 
     unsafe fn expose(&mut self, link: LinkId, data: *const u8, len: usize) -> Option<Handle> {
-        let (port, link) = split(link);
+        let (port, link) = link.split_port();
         if let Some(port) = self.ports.get_mut(port) {
             // SAFETY: the caller's promise is passed on.
             return unsafe { port.expose(link, data, len) };
@@ -248,7 +244,7 @@ impl Transport for Rdma {
     }
 
     fn retract(&mut self, link: LinkId, handle: Handle) {
-        let (port, link) = split(link);
+        let (port, link) = link.split_port();
         match self.ports.get_mut(port) {
             Some(port) => port.retract(link, handle),
             None => self.bonds.table[link.0 as usize].exposures.retract(&mut self.ports, handle),
@@ -263,7 +259,7 @@ impl Transport for Rdma {
         len: usize,
         token: u32,
     ) -> bool {
-        let (port, link) = split(link);
+        let (port, link) = link.split_port();
         if let Some(port) = self.ports.get_mut(port) {
             // SAFETY: the caller's promise is passed on.
             return token & BONDED == 0 && unsafe { port.fetch(link, from, into, len, token) };
@@ -307,7 +303,7 @@ impl Transport for Rdma {
     }
 
     fn disconnect(&mut self, link: LinkId, fault: Fault) {
-        let (port, link) = split(link);
+        let (port, link) = link.split_port();
         if let Some(port) = self.ports.get_mut(port) {
             return port.disconnect(link, fault);
         }

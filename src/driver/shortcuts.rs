@@ -1,0 +1,126 @@
+//! The five short cuts, which are all that a front end has besides [`Driver::with`].
+//!
+//! Each gives the result of the general call, or does nothing; the front end then makes that call.
+//!
+//! | short cut | applies to | saves |
+//! |---|---|---|
+//! | `send_short` | up to 48 bytes over shared memory, with credit and nothing queued before it | all checks, the panic guard and the completion |
+//! | `send_now` | a message that fits one frame, on any transport, on the same terms | the send queue and the completion |
+//! | `post` | a receive while no message is unexpected, from a source that is in use | the search and the panic guard |
+//! | `recv_waiting` | a receive whose message of up to 26 bytes is unexpected already | the completion |
+//! | `recv_now` | a blocking receive over shared memory with nothing else under way, or as above | the posted queue, the poll of everything else and the completion |
+
+use tagwire_matching::{Pattern, Ticket};
+use tagwire_rendezvous::{Receive, Target};
+use tagwire_transports::PeerId;
+
+use super::{Core, Driver};
+use crate::engine::{Engine, Found};
+
+impl<C: Core> Driver<C> {
+    /// Uses the engine in the fewest instructions, unless it is in use or someone sleeps on it.
+    ///
+    /// # Safety
+    /// See [`Driver`]. The action neither panics nor calls back.
+    #[inline(always)]
+    unsafe fn briefly<R>(&self, action: impl FnOnce(&mut Engine) -> Option<R>) -> Option<R> {
+        let _held = self.shared.lock.try_briefly(self.locking)?;
+        // SAFETY: the lock is held, or no other thread is in a call and this one is not within another.
+        let inner = unsafe { &mut *self.shared.inner.get() };
+        if self.locking {
+            if inner.sleepers.any() {
+                return None;
+            }
+            inner.calls = inner.calls.wrapping_add(1);
+        }
+        action(inner.core.engine())
+    }
+
+    /// Sends a short message over shared memory. It cannot panic.
+    ///
+    /// # Safety
+    /// See [`Driver`].
+    #[inline(always)]
+    pub unsafe fn send_short(&self, peer: PeerId, bits: u64, word: u32, data: &[u8]) -> bool {
+        // SAFETY: the caller's promise is passed on, and the call neither panics nor calls back.
+        let sent = unsafe {
+            self.briefly(
+                #[inline(always)]
+                |engine| engine.send_short(peer, bits, word, data).then_some(()),
+            )
+        };
+        sent.is_some()
+    }
+
+    /// Sends a small message at once.
+    ///
+    /// # Safety
+    /// See [`Driver`].
+    #[inline(always)]
+    pub unsafe fn send_now(&self, peer: PeerId, bits: u64, word: u32, data: &[u8]) -> bool {
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            self.with(
+                #[inline(always)]
+                move |core| {
+                    core.engine().is_open() && core.engine().send_now(peer, bits, word, data)
+                },
+            )
+        }
+    }
+
+    /// Posts a receive that has only to wait. It cannot panic.
+    ///
+    /// # Safety
+    /// See [`Driver`].
+    #[inline(always)]
+    pub unsafe fn post(&self, pattern: Pattern, receive: Receive) -> Option<Ticket> {
+        // SAFETY: the caller's promise is passed on, and neither call panics or calls back.
+        unsafe {
+            self.briefly(
+                #[inline(always)]
+                |engine| engine.may_post(pattern.source).then(|| engine.post(pattern, receive)),
+            )
+        }
+    }
+
+    /// Receives a tiny message that has been waiting. It cannot panic.
+    ///
+    /// # Safety
+    /// See [`Driver`].
+    #[inline(always)]
+    pub unsafe fn recv_waiting(&self, pattern: Pattern, target: &mut Target) -> Option<Found> {
+        // SAFETY: the caller's promise is passed on. The call does not call back, and panics only
+        // if memory ends.
+        unsafe {
+            self.briefly(
+                #[inline(always)]
+                |engine| engine.recv_waiting(pattern, target),
+            )
+        }
+    }
+
+    /// Receives a small message that is waiting, or that comes within microseconds.
+    ///
+    /// # Safety
+    /// See [`Driver`].
+    #[inline(always)]
+    pub unsafe fn recv_now(&self, pattern: Pattern, target: &mut Target) -> Option<Found> {
+        let (mut looks, lock) = (self.policy.looks(), &self.shared.lock);
+        let keep_looking = move || {
+            looks = looks.saturating_sub(1);
+            looks > 0 && !lock.is_contended()
+        };
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            self.with(
+                #[inline(always)]
+                move |core| {
+                    // Each needs what the other rules out: no unmatched message, or one.
+                    let found = core.engine().recv_now(pattern, target, keep_looking);
+                    found.or_else(|| core.engine().recv_waiting(pattern, target))
+                },
+            )
+        }
+    }
+}

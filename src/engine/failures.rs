@@ -1,0 +1,69 @@
+//! Lost peers and failed operations, as errors that name the peer.
+
+use tagwire_rendezvous::{Completion, Outcome};
+use tagwire_transports::{Fault, PeerId};
+
+use super::Engine;
+use crate::routes::Route;
+use crate::{Error, Peer, Result, Status};
+
+impl Engine {
+    /// Whether the peer with this number is lost.
+    pub fn has_lost(&self, peer: PeerId) -> bool {
+        self.arrivals.directory.fault(peer).is_some()
+    }
+
+    /// Whether it is lost, but not known to have failed: it closed, or was gone before the first
+    /// contact.
+    pub fn has_left(&self, peer: PeerId) -> bool {
+        matches!(self.arrivals.directory.fault(peer), Some(Fault::Closed | Fault::Gone))
+    }
+
+    /// Whether a peer that it knows is reached over shared memory.
+    pub fn shares_host(&self, peer: PeerId) -> bool {
+        let address = self.arrivals.directory.address(peer);
+        matches!(self.routes.route(&address.view()), Some(Route::Shm { .. }))
+    }
+
+    /// What a completion means, for an operation whose buffer had this capacity.
+    #[inline]
+    pub fn result(&self, completion: &Completion, capacity: usize) -> Result<Status> {
+        match *completion {
+            Completion { outcome: Outcome::Done, peer, bits, len, word, .. } => {
+                Ok(Status::new(peer, bits, len, word))
+            }
+            _ => self.any_result(completion, capacity),
+        }
+    }
+
+    #[inline(never)]
+    fn any_result(&self, completion: &Completion, capacity: usize) -> Result<Status> {
+        let &Completion { peer, bits, len, word, outcome, .. } = completion;
+        let status = Status::new(peer, bits, len.min(capacity), word);
+        Err(match outcome {
+            Outcome::Done => return Ok(status),
+            Outcome::Truncated => Error::Truncated { status, len },
+            Outcome::Cancelled => Error::Cancelled,
+            Outcome::PeerLost => self.lost(PeerId(peer)),
+            Outcome::Declined => {
+                self.lost_for(PeerId(peer), "it closed its endpoint without receiving the message")
+            }
+            Outcome::CallbackFailed => Error::Callback,
+            Outcome::SenderFailed => Error::SenderFailed(status.source),
+        })
+    }
+
+    #[cold]
+    pub(super) fn lost(&self, peer: PeerId) -> Error {
+        let fault = self.arrivals.directory.fault(peer);
+        self.lost_for(peer, &fault.map(ToString::to_string).unwrap_or_default())
+    }
+
+    fn lost_for(&self, peer: PeerId, cause: &str) -> Error {
+        let address = self.arrivals.directory.address(peer);
+        let route = self.routes.route_in_use(peer, &address.view());
+        let route = route.map(|it| format!(" ({}, over {})", it.place(&address.view()), it.name()));
+        let description = format!("peer {}{} is lost: {cause}", peer.0, route.unwrap_or_default());
+        Error::PeerLost { peer: Peer(peer), description }
+    }
+}
