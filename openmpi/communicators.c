@@ -5,8 +5,6 @@
  * who the members are and how often they have had this id before. */
 #include "pml.h"
 
-#include "opal/class/opal_hash_table.h"
-
 /* A context is, from the lowest bit: the id's width, the id without its top bit, the generation.
  * So the small ids that most programs have leave over twenty bits to the generation. */
 enum { WIDTH_BITS = 5 };

@@ -1,13 +1,28 @@
-/* Everything that depends on the release of Open MPI. Written for 4.1. */
+/* The one file that includes Open MPI's internal headers, with accessors for the layouts that change
+ * between its releases. Written for 4.1. */
 #ifndef PML_TAGWIRE_COMPAT_H
 #define PML_TAGWIRE_COMPAT_H
 
 #include "ompi_config.h"
 
 #include "ompi/communicator/communicator.h"
+#include "ompi/datatype/ompi_datatype.h"
+#include "ompi/errhandler/errhandler.h"
+#include "ompi/mca/pml/base/base.h"
+#include "ompi/mca/pml/base/pml_base_bsend.h"
 #include "ompi/mca/pml/pml.h"
+#include "ompi/message/message.h"
+#include "ompi/runtime/mpiruntime.h"
+#include "ompi/win/win.h"
+#include "opal/class/opal_hash_table.h"
 #include "opal/datatype/opal_datatype.h"
 #include "opal/datatype/opal_datatype_internal.h"
+#include "opal/mca/base/mca_base_var.h"
+#include "opal/mca/installdirs/installdirs.h"
+#include "opal/mca/pmix/pmix.h"
+#include "opal/runtime/opal_progress.h"
+#include "opal/util/argv.h"
+#include "opal/util/os_path.h"
 
 #if OMPI_MAJOR_VERSION != 4
 #error "the tagwire component is written for Open MPI 4"
@@ -20,6 +35,19 @@ enum { TW_MAX_COMM_ID = 1 << 24 };
 
 /* A number that is the same for a communicator on all its ranks, and is used again once it is freed. */
 static inline uint32_t tw_comm_id(const ompi_communicator_t *comm) { return comm->c_contextid; }
+
+/* The count of references to a communicator. */
+static inline int32_t *tw_reference_count(ompi_communicator_t *comm) {
+    return (int32_t *)&((opal_object_t *)comm)->obj_reference_count;
+}
+
+/* Whether any window exists. The table always holds MPI_WIN_NULL. */
+static inline bool tw_has_windows(void) {
+    return ompi_mpi_windows.size - ompi_mpi_windows.number_free > 1;
+}
+
+/* Whether Open MPI gives up the core when its progress finds nothing, as on an oversubscribed host. */
+static inline bool tw_yields_when_idle(void) { return opal_progress_yield_when_idle; }
 
 /* A committed datatype's description. Each entry is a row, or the start or the end of a loop. The
  * last is followed by one more end. */

@@ -1,9 +1,6 @@
 /* What Open MPI loads: the component, its table of entry points, and the endpoint's life. */
 #include "request.h"
 
-#include "ompi/mca/pml/base/base.h"
-#include "opal/runtime/opal_progress.h"
-
 /* Below ob1's, so that tagwire is used only when it is asked for. */
 enum { PRIORITY = 5 };
 

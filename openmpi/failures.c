@@ -5,11 +5,6 @@
  * and can be tested, cancelled or freed. It fails only when the program would wait for it for ever. */
 #include "request.h"
 
-#include "ompi/errhandler/errhandler.h"
-#include "ompi/runtime/mpiruntime.h"
-#include "opal/class/opal_hash_table.h"
-#include "opal/mca/pmix/pmix.h"
-
 #include <time.h>
 #include <unistd.h>
 

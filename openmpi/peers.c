@@ -1,9 +1,6 @@
 /* From Open MPI's processes and ranks to the library's peers. Addresses travel by the modex. */
 #include "pml.h"
 
-#include "ompi/mca/pml/base/base.h"
-#include "opal/mca/pmix/pmix.h"
-
 bool tw_has_peers;
 
 int tw_publish_address(void) {

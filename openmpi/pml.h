@@ -4,10 +4,6 @@
 
 #include "compat.h"
 #include "library.h"
-#include "shortcuts.h"
-
-#include "ompi/datatype/ompi_datatype.h"
-#include "ompi/message/message.h"
 
 #pragma GCC visibility push(hidden)
 

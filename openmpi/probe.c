@@ -1,8 +1,6 @@
 /* Probes, plain and matched. */
 #include "request.h"
 
-#include "opal/runtime/opal_progress.h"
-
 /* Looks once. With `message`, a message that is found is taken out of matching. A source that has
  * finalized has nothing to find, which is an error only for a probe that `blocks`. */
 static int look(int rank, int tag, ompi_communicator_t *comm, bool blocks, int *found,

@@ -1,8 +1,6 @@
 /* The life of a request, and progress: see request.h. */
 #include "request.h"
 
-#include "ompi/mca/pml/base/pml_base_bsend.h"
-
 #include <sched.h>
 
 /* A free request is as a non-persistent one starts, so taking one costs few stores. That includes

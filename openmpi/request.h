@@ -8,8 +8,6 @@
 
 #include "pml.h"
 
-#include "ompi/win/win.h"
-
 #pragma GCC visibility push(hidden)
 
 /* An operation's kind. The last two are added to a request's while it runs: see failures.c. */
@@ -73,11 +71,6 @@ void tw_request_release(tw_request *request);
 int tw_request_free(ompi_request_t **handle);
 void tw_free_all_requests(void);
 
-/* The count of references to a communicator. */
-static inline int32_t *tw_holders(ompi_communicator_t *comm) {
-    return (int32_t *)&((opal_object_t *)comm)->obj_reference_count;
-}
-
 static inline void tw_request_recycle(tw_request *request) {
     request->super.req_complete_cb = NULL;
     request->next_free = tw_free_requests;
@@ -91,10 +84,10 @@ static inline bool tw_request_is_plain(const tw_request *request) {
 
 /* Frees a request on the only thread, if it has completed and nothing else ends with it. */
 static inline bool tw_request_free_plain(tw_request *request) {
-    int32_t *holders = tw_holders(request->super.req_mpi_object.comm);
-    if (OPAL_UNLIKELY(request->references != 1 || *holders == 1 || !tw_request_is_plain(request)))
+    int32_t *count = tw_reference_count(request->super.req_mpi_object.comm);
+    if (OPAL_UNLIKELY(request->references != 1 || *count == 1 || !tw_request_is_plain(request)))
         return false;
-    --*holders;
+    --*count;
     request->super.req_state = OMPI_REQUEST_INVALID;
     tw_request_recycle(request);
     return true;
@@ -109,13 +102,13 @@ static inline tw_request *tw_request_at_hand(ompi_communicator_t *comm) {
     if (OPAL_LIKELY(!opal_using_threads())) {
         if (!(request = tw_free_requests)) return NULL;
         tw_free_requests = request->next_free;
-        ++*tw_holders(comm);
+        ++*tw_reference_count(comm);
         return request;
     }
     if (__atomic_test_and_set(&tw_free_requests_locked, __ATOMIC_ACQUIRE)) return NULL;
     if ((request = tw_free_requests)) tw_free_requests = request->next_free;
     __atomic_clear(&tw_free_requests_locked, __ATOMIC_RELEASE);
-    if (request) __atomic_add_fetch(tw_holders(comm), 1, __ATOMIC_RELAXED);
+    if (request) __atomic_add_fetch(tw_reference_count(comm), 1, __ATOMIC_RELAXED);
     return request;
 }
 
@@ -194,40 +187,11 @@ static inline void tw_set_status(ompi_status_public_t *status, const tagwire_com
 void tw_complete_all(const tagwire_completion *completions, int count);
 int tw_progress(void);
 
-/* wait.c and test.c */
-
-/* Another process's access to a window may need this one's progress, through a layer that cannot
- * wake it. The table always holds MPI_WIN_NULL. */
-static inline bool tw_has_windows(void) {
-    return ompi_mpi_windows.size - ompi_mpi_windows.number_free > 1;
-}
-
 static inline bool tw_has_ended(ompi_request_t *request) {
     return __atomic_load_n(&request->req_complete, __ATOMIC_ACQUIRE) == REQUEST_COMPLETED;
 }
 
-static inline bool tw_is_active(const ompi_request_t *request) {
-    return request->req_state != OMPI_REQUEST_INACTIVE;
-}
-
-/* Any other request moves only when Open MPI's progress engine turns, as its own wait does. */
-static inline bool tw_is_ours(const ompi_request_t *request) {
-    return request->req_free == tw_request_free;
-}
-
-/* Whether some of the requests are active, and all of those are this component's and still running. */
-static inline bool tw_all_pending(size_t count, ompi_request_t **requests) {
-    size_t inactive = 0;
-#pragma GCC unroll 4
-    for (size_t i = 0; i < count; i++) {
-        ompi_request_t *request = requests[i];
-        /* One that is inactive counts as ended. */
-        if (OPAL_LIKELY(!tw_has_ended(request) && tw_is_ours(request))) continue;
-        if (tw_is_active(request)) return false;
-        inactive++;
-    }
-    return inactive < count;
-}
+/* waits.c */
 
 typedef struct {
     tagwire_waiter library;
@@ -244,7 +208,6 @@ void tw_turn(tw_waiter *waiter);
 void tw_wait(tw_operation *operation);
 /* Puts this component's waits and tests in the place of Open MPI's, or puts those back. */
 void tw_take_over_waits(bool on);
-void tw_take_over_tests(const ompi_request_fns_t *open_mpis);
 
 /* Each starts an operation, which ends by one of the calls above unless an error is returned. */
 int tw_start_send(tw_operation *operation, const tw_call *call);

@@ -1,8 +1,6 @@
 /* Sends, in all four modes. A ready send is a standard one. */
 #include "request.h"
 
-#include "ompi/mca/pml/base/pml_base_bsend.h"
-
 /* Up to this size ob1 too gives a send that ends at once the shared, empty request and its status. */
 enum { MOST_WITHOUT_REQUEST = 256 };
 

@@ -4,11 +4,6 @@
  * leave that out. It has the lowest priority, so with it no window that could be made changes. */
 #include "pml.h"
 
-#include "opal/mca/base/mca_base_var.h"
-#include "opal/mca/installdirs/installdirs.h"
-#include "opal/util/argv.h"
-#include "opal/util/os_path.h"
-
 /* The `osc` setting, if it comes from the installation and not from the user. The caller frees it. */
 static char *site_choice(void) {
     static char *choice;

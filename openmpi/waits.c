@@ -1,16 +1,39 @@
-/* Waiting: in blocking calls, and in MPI_Wait, MPI_Waitany, MPI_Waitsome and MPI_Waitall.
+/* Waiting and testing: in blocking calls, and in the MPI_Wait and MPI_Test families, whose table of
+ * functions in Open MPI this file replaces.
  *
  * Open MPI's own waits never sleep, turn its whole progress engine, and visit each request three
- * times. These wait in the library's way, and leave to Open MPI's all but the plainest ending. */
+ * times. These wait in the library's way. A test that finds nothing polls the library alone. Both
+ * leave to Open MPI's functions all but the plainest ending. */
 #include "request.h"
 
-#include "opal/runtime/opal_progress.h"
-
-enum { TURNS_PER_TURN_OF_OTHERS = 256, QUICK_PAUSES = 32 };
+enum { POLLS_PER_OPAL_PROGRESS = 256, TESTS_PER_OPAL_PROGRESS = 16, QUICK_PAUSES = 32 };
 
 static ompi_request_fns_t defaults;
-static unsigned all_turns;
+static unsigned all_turns, all_tests;
 static bool in_turn_of_others;
+
+static inline bool is_active(const ompi_request_t *request) {
+    return request->req_state != OMPI_REQUEST_INACTIVE;
+}
+
+/* Any other request moves only when Open MPI's progress engine turns, as its own wait does. */
+static inline bool is_ours(const ompi_request_t *request) {
+    return request->req_free == tw_request_free;
+}
+
+/* Whether some of the requests are active, and all of those are this component's and still running. */
+static inline bool all_pending(size_t count, ompi_request_t **requests) {
+    size_t inactive = 0;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < count; i++) {
+        ompi_request_t *request = requests[i];
+        /* One that is inactive counts as ended. */
+        if (OPAL_LIKELY(!tw_has_ended(request) && is_ours(request))) continue;
+        if (is_active(request)) return false;
+        inactive++;
+    }
+    return inactive < count;
+}
 
 int tw_progress_for_others(void) {
     return tw_progress() + __atomic_load_n(&in_turn_of_others, __ATOMIC_RELAXED);
@@ -27,6 +50,8 @@ static __attribute__((noinline)) void turn_others(void) {
 /* Comes before a poll, and says whether the rest of Open MPI is due if that finds nothing. It is
  * put off through the first few pauses, which on a crowded core are all that a wait takes. */
 static inline bool begin_turn(tw_waiter *waiter) {
+    /* Another process's access to a window may need this one's progress, through a layer that
+     * cannot wake it. */
     tagwire_sleep sleep = tw_has_windows() ? TAGWIRE_SLEEP_NEVER : TAGWIRE_SLEEP_BRIEFLY;
     bool paused = waiter->polled && tagwire_idle(tw_endpoint, &waiter->library, sleep) > 0;
     waiter->polled = true;
@@ -40,14 +65,19 @@ static inline void end_turn(bool others_are_due) {
     /* Counted across waits, or a run of short ones would starve the rest. Threads may lose counts. */
     unsigned turns = __atomic_load_n(&all_turns, __ATOMIC_RELAXED) + 1;
     __atomic_store_n(&all_turns, turns, __ATOMIC_RELAXED);
-    if (others_are_due || turns % TURNS_PER_TURN_OF_OTHERS == 0) turn_others();
+    if (others_are_due || turns % POLLS_PER_OPAL_PROGRESS == 0) turn_others();
+}
+
+static inline int poll_and_complete(void) {
+    tagwire_completion completions[TW_BATCH];
+    int count = tw_poll(completions);
+    if (count) tw_complete_all(completions, count);
+    return count;
 }
 
 static inline void turn(tw_waiter *waiter) {
-    tagwire_completion completions[TW_BATCH];
     bool others_are_due = begin_turn(waiter);
-    int count = tw_poll(completions);
-    if (count) tw_complete_all(completions, count);
+    int count = poll_and_complete();
     end_turn(others_are_due && !count);
 }
 
@@ -63,7 +93,7 @@ void tw_wait(tw_operation *operation) {
 static inline bool retire(ompi_request_t **handle) {
     ompi_request_t *request = *handle;
     if (request != &ompi_request_empty &&
-        (!tw_is_ours(request) ||
+        (!is_ours(request) ||
          request->req_status.MPI_ERROR != MPI_SUCCESS || !tw_request_free_plain((tw_request *)request)))
         return false;
     *handle = MPI_REQUEST_NULL;
@@ -73,7 +103,7 @@ static inline bool retire(ompi_request_t **handle) {
 static int wait_one(ompi_request_t **handle, ompi_status_public_t *status) {
     ompi_request_t *request = *handle;
     for (tw_waiter waiter = {0}; !tw_has_ended(request); turn(&waiter)) {
-        if (!tw_is_ours(request)) return defaults.req_wait(handle, status);
+        if (!is_ours(request)) return defaults.req_wait(handle, status);
         if (OPAL_UNLIKELY(tw_is_stranded(request))) tw_fail_stranded((tw_request *)request);
     }
     if (opal_using_threads() || !retire(handle)) return defaults.req_wait(handle, status);
@@ -82,11 +112,11 @@ static int wait_one(ompi_request_t **handle, ompi_status_public_t *status) {
 }
 
 static bool has_failed(ompi_request_t *request) {
-    return tw_has_ended(request) && tw_is_active(request) && request->req_status.MPI_ERROR != MPI_SUCCESS;
+    return tw_has_ended(request) && is_active(request) && request->req_status.MPI_ERROR != MPI_SUCCESS;
 }
 
 static bool is_stranded(ompi_request_t *request) {
-    return !tw_has_ended(request) && tw_is_ours(request) && tw_is_stranded(request);
+    return !tw_has_ended(request) && is_ours(request) && tw_is_stranded(request);
 }
 
 static void fail_stranded(size_t count, ompi_request_t **requests) {
@@ -98,7 +128,7 @@ static void fail_stranded(size_t count, ompi_request_t **requests) {
 static bool any_trouble(size_t count, ompi_request_t **requests) {
     fail_stranded(count, requests);
     for (size_t i = 0; i < count; i++)
-        if (tw_has_ended(requests[i]) ? has_failed(requests[i]) : !tw_is_ours(requests[i])) return true;
+        if (tw_has_ended(requests[i]) ? has_failed(requests[i]) : !is_ours(requests[i])) return true;
     return false;
 }
 
@@ -112,7 +142,7 @@ static inline bool finds_trouble(tw_waiter *waiter, size_t count, ompi_request_t
 
 /* Waits for the one request. False if there is trouble with any. */
 static bool await(ompi_request_t *request, size_t count, ompi_request_t **requests) {
-    if (!tw_is_ours(request)) return false;
+    if (!is_ours(request)) return false;
     for (tw_waiter waiter = {0}; !tw_has_ended(request); turn(&waiter))
         if (finds_trouble(&waiter, count, requests)) return false;
     return true;
@@ -182,7 +212,7 @@ static inline void retire_next(all_state *all, tw_request *request) {
 static inline bool pass_ended(all_state *all, ompi_request_t *request) {
     if (request != &ompi_request_empty) {
         tw_request *ours = (tw_request *)request;
-        if (!tw_is_ours(request) || request->req_status.MPI_ERROR != MPI_SUCCESS ||
+        if (!is_ours(request) || request->req_status.MPI_ERROR != MPI_SUCCESS ||
             __atomic_load_n(&ours->references, __ATOMIC_ACQUIRE) != 1 ||
             !tw_request_is_plain(ours) || request->req_complete_cb)
             return false;
@@ -222,7 +252,7 @@ static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t
         }
         if (handles != all.next) waiter = (tw_waiter){0};
         handles = all.next;
-        if (!tw_is_ours(*handles) || finds_trouble(&waiter, all.end - handles, handles)) break;
+        if (!is_ours(*handles) || finds_trouble(&waiter, all.end - handles, handles)) break;
 
         tagwire_completion completions[TW_BATCH], *completion = completions;
         bool others_are_due = begin_turn(&waiter);
@@ -237,10 +267,10 @@ static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t
 
 /* Returns when Open MPI's wait for any of the requests would return at once, or is the one to use. */
 static void await_any(size_t count, ompi_request_t **requests) {
-    for (tw_waiter waiter = {0}; tw_all_pending(count, requests); turn(&waiter)) {
+    for (tw_waiter waiter = {0}; all_pending(count, requests); turn(&waiter)) {
         if (OPAL_LIKELY(!waiter.pauses)) continue;
         size_t i = 0;
-        while (i < count && (!tw_is_active(requests[i]) || is_stranded(requests[i]))) i++;
+        while (i < count && (!is_active(requests[i]) || is_stranded(requests[i]))) i++;
         if (i == count) fail_stranded(count, requests);
     }
 }
@@ -256,14 +286,80 @@ static int wait_some(size_t count, ompi_request_t **handles, int *ended, int *in
     return defaults.req_wait_some(count, handles, ended, indices, statuses);
 }
 
+/* Whether the library has been polled and has ended nothing, and the rest of Open MPI is not due.
+ * Threads may lose counts, which only puts that off. */
+static inline bool finds_nothing(size_t count, ompi_request_t **requests) {
+    if (!all_pending(count, requests)) return false;
+    int ended = poll_and_complete();
+    if (ended) {
+        if (ended == TW_BATCH) tw_progress();
+        return false;
+    }
+    unsigned tests = __atomic_load_n(&all_tests, __ATOMIC_RELAXED) + 1;
+    __atomic_store_n(&all_tests, tests, __ATOMIC_RELAXED);
+    return tests % TESTS_PER_OPAL_PROGRESS && !tw_yields_when_idle() && !tw_has_windows();
+}
+
+static int test_one(ompi_request_t **handle, int *ended, ompi_status_public_t *status) {
+    if (!finds_nothing(1, handle)) return defaults.req_test(handle, ended, status);
+    *ended = false;
+    return OMPI_SUCCESS;
+}
+
+/* Open MPI's MPI_Testany and MPI_Testall leave out the error of a persistent request. */
+static __attribute__((noinline)) int end_any(size_t count, ompi_request_t **handles, int *index, int *ended,
+                                             ompi_status_public_t *status) {
+    int error = defaults.req_test_any(count, handles, index, ended, status);
+    return error || *index == MPI_UNDEFINED ? error : handles[*index]->req_status.MPI_ERROR;
+}
+
+static __attribute__((noinline)) int end_all(size_t count, ompi_request_t **handles, int *ended,
+                                             ompi_status_public_t *statuses) {
+    /* A receive whose message had come before its start has ended on ob1, and must be seen to here. */
+    size_t i = 0;
+    while (i < count && tw_has_ended(handles[i])) i++;
+    if (i < count) tw_progress();
+    int error = defaults.req_test_all(count, handles, ended, statuses);
+    for (i = 0; i < count && !error && *ended; i++)
+        if (handles[i]->req_status.MPI_ERROR != MPI_SUCCESS) error = MPI_ERR_IN_STATUS;
+    return error;
+}
+
+static int test_any(size_t count, ompi_request_t **handles, int *index, int *ended,
+                    ompi_status_public_t *status) {
+    if (!finds_nothing(count, handles)) return end_any(count, handles, index, ended, status);
+    *index = MPI_UNDEFINED;
+    *ended = false;
+    return OMPI_SUCCESS;
+}
+
+static int test_some(size_t count, ompi_request_t **handles, int *ended, int *indices,
+                     ompi_status_public_t *statuses) {
+    if (!finds_nothing(count, handles))
+        return defaults.req_test_some(count, handles, ended, indices, statuses);
+    *ended = 0;
+    return OMPI_SUCCESS;
+}
+
+static int test_all(size_t count, ompi_request_t **handles, int *ended, ompi_status_public_t *statuses) {
+    if (!finds_nothing(count, handles)) return end_all(count, handles, ended, statuses);
+    *ended = false;
+    return OMPI_SUCCESS;
+}
+
 void tw_take_over_waits(bool on) {
     if (on && !defaults.req_wait) {
         defaults = ompi_request_functions;
-        ompi_request_functions.req_wait = wait_one;
-        ompi_request_functions.req_wait_all = wait_all;
-        ompi_request_functions.req_wait_any = wait_any;
-        ompi_request_functions.req_wait_some = wait_some;
-        tw_take_over_tests(&defaults);
+        ompi_request_functions = (ompi_request_fns_t){
+            .req_test = test_one,
+            .req_test_any = test_any,
+            .req_test_all = test_all,
+            .req_test_some = test_some,
+            .req_wait = wait_one,
+            .req_wait_any = wait_any,
+            .req_wait_all = wait_all,
+            .req_wait_some = wait_some,
+        };
     } else if (!on && defaults.req_wait) {
         ompi_request_functions = defaults;
         defaults.req_wait = NULL;
