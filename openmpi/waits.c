@@ -68,7 +68,7 @@ static inline void end_turn(bool others_are_due) {
     if (others_are_due || turns % POLLS_PER_OPAL_PROGRESS == 0) turn_others();
 }
 
-static inline int poll_and_complete(void) {
+static inline __attribute__((always_inline)) int poll_and_complete(void) {
     tagwire_completion completions[TW_BATCH];
     int count = tw_poll(completions);
     if (count) tw_complete_all(completions, count);
@@ -321,7 +321,7 @@ static __attribute__((noinline)) int end_all(size_t count, ompi_request_t **hand
     if (i < count) tw_progress();
     int error = defaults.req_test_all(count, handles, ended, statuses);
     for (i = 0; i < count && !error && *ended; i++)
-        if (handles[i]->req_status.MPI_ERROR != MPI_SUCCESS) error = MPI_ERR_IN_STATUS;
+        if (is_ours(handles[i]) && handles[i]->req_status.MPI_ERROR != MPI_SUCCESS) error = MPI_ERR_IN_STATUS;
     return error;
 }
 

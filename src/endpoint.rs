@@ -253,11 +253,14 @@ impl<T> Endpoint<T> {
         unsafe { self.open.0.send_short(to.0, bits, word, data) }
     }
 
-    /// See [`Driver::recv_now`].
+    /// Receives a small message with no operation, if it is about to come or is waiting.
     #[inline(always)]
     pub(crate) fn recv_now(&self, pattern: Pattern, target: &mut Target) -> Option<Found> {
         // SAFETY: see `threads`.
-        unsafe { self.open.0.recv_now(pattern, target) }
+        unsafe {
+            let driver = &self.open.0;
+            driver.recv_now(pattern, target).or_else(|| driver.recv_waiting(pattern, target))
+        }
     }
 
     /// Whether this is a forked child.

@@ -375,6 +375,11 @@ impl Protocol {
         self.channels.iter().map(|(peer, channel)| (peer, channel.counts))
     }
 
+    /// Whether no message has been sent to a peer, and none has come from it.
+    pub fn has_had_no_message(&self, peer: PeerId) -> bool {
+        self.channels.get(peer).is_none_or(|it| it.counts.sent + it.counts.received == 0)
+    }
+
     /// The most bytes that unmatched messages have held at once, envelopes included.
     pub fn unexpected_peak(&self) -> u64 {
         self.receiver.peak()

@@ -8,7 +8,7 @@
 //! | `send_now` | a message that fits one frame, on any transport, on the same terms | the send queue and the completion |
 //! | `post` | a receive while no message is unexpected, from a source that is in use | the search and the panic guard |
 //! | `recv_waiting` | a receive whose message of up to 26 bytes is unexpected already | the completion |
-//! | `recv_now` | a blocking receive over shared memory with nothing else under way, or as above | the posted queue, the poll of everything else and the completion |
+//! | `recv_now` | a blocking receive over shared memory with nothing else under way | the posted queue, the poll of everything else and the completion |
 
 use tagwire_matching::{Pattern, Ticket};
 use tagwire_rendezvous::{Receive, Target};
@@ -100,7 +100,7 @@ impl<C: Core> Driver<C> {
         }
     }
 
-    /// Receives a small message that is waiting, or that comes within microseconds.
+    /// Receives a small message that comes within microseconds.
     ///
     /// # Safety
     /// See [`Driver`].
@@ -115,11 +115,7 @@ impl<C: Core> Driver<C> {
         unsafe {
             self.with(
                 #[inline(always)]
-                move |core| {
-                    // Each needs what the other rules out: no unmatched message, or one.
-                    let found = core.engine().recv_now(pattern, target, keep_looking);
-                    found.or_else(|| core.engine().recv_waiting(pattern, target))
-                },
+                move |core| core.engine().recv_now(pattern, target, keep_looking),
             )
         }
     }

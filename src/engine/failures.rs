@@ -13,10 +13,14 @@ impl Engine {
         self.arrivals.directory.fault(peer).is_some()
     }
 
-    /// Whether it is lost, but not known to have failed: it closed, or was gone before the first
-    /// contact.
+    /// Whether it is lost, but not known to have failed: it closed, or it was gone before any message.
+    /// On a network, that looks like a peer that has never answered.
     pub fn has_left(&self, peer: PeerId) -> bool {
-        matches!(self.arrivals.directory.fault(peer), Some(Fault::Closed | Fault::Gone))
+        match self.arrivals.directory.fault(peer) {
+            Some(Fault::Closed | Fault::Gone) => true,
+            Some(Fault::Other(_)) => self.arrivals.protocol.has_had_no_message(peer),
+            Some(Fault::Died | Fault::Corrupt(_)) | None => false,
+        }
     }
 
     /// Whether a peer that it knows is reached over shared memory.

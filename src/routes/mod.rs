@@ -112,6 +112,12 @@ impl Routes {
         Ok(())
     }
 
+    #[inline(never)]
+    fn poll_networks(&mut self, sink: &mut impl Sink) -> bool {
+        let (id, shm) = (&self.id, &self.shm);
+        self.networks.poll(sink, move |peer| choice::within_host(*id, shm.as_ref(), peer).is_some())
+    }
+
     fn transport(&mut self, route: u32) -> Option<&mut dyn Transport> {
         match route {
             SHM => self.shm.as_mut().map(|shm| shm as _),
@@ -239,9 +245,10 @@ impl Transport for Routes {
                 self.networks.poll_next();
             }
         }
-        let (id, shm) = (&self.id, &self.shm);
-        let is_near = move |peer: &Address| choice::within_host(*id, shm.as_ref(), peer).is_some();
-        self.networks.poll(sink, is_near) | worked
+        if self.networks.count_poll() {
+            worked |= self.poll_networks(sink);
+        }
+        worked
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {

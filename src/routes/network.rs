@@ -60,7 +60,7 @@ pub(super) trait OpenNetwork: Network + Sized {
     fn open(host: &mut Host) -> Result<Result<Self, Missing>>;
 }
 
-/// A network that is polled at its own pace. Its calls are out of line, so that they take no
+/// A network that is polled at its own pace. Its sends are out of line, so that they take no
 /// registers from those of shared memory.
 pub(super) struct Paced<N> {
     pub network: Result<Box<N>, Missing>,
@@ -92,14 +92,9 @@ impl<N: OpenNetwork> Paced<N> {
             .is_some_and(|(it, part)| it.reach(part).is_some())
     }
 
-    /// Follows a timer that is due. The tuple is a copy made for this call alone, so that a poll in
-    /// which it is not due stores nothing.
-    #[inline(never)]
-    pub fn poll(
-        &mut self,
-        sink: &mut impl Sink,
-        (has_better,): (impl Fn(&Address) -> bool,),
-    ) -> bool {
+    /// Follows a timer that is due.
+    #[inline(always)]
+    pub fn poll(&mut self, sink: &mut impl Sink, has_better: impl Fn(&Address) -> bool) -> bool {
         let Ok(network) = &mut self.network else {
             self.timer.stop();
             return false;

@@ -21,7 +21,7 @@ pub(super) enum Pace {
 /// Counts the engine's polls, and says at which of them a network is due.
 pub(super) struct PollTimer {
     pace: Pace,
-    /// Polls left until it is due; at least one.
+    /// Polls left until it is due.
     countdown: u32,
     rests: bool,
     /// Until when it is passed over even if it is due.
@@ -59,10 +59,15 @@ impl PollTimer {
         (self.countdown, self.rests_until) = (1, None);
     }
 
-    /// Counts a poll. If this is true, `restart` or `stop` has to follow.
+    /// Counts a poll, and says whether it is due. If so, `restart` or `stop` has to follow.
     #[inline(always)]
-    pub fn is_due(&mut self) -> bool {
+    pub fn count_poll(&mut self) -> bool {
         self.countdown -= 1;
+        self.is_due()
+    }
+
+    #[inline(always)]
+    pub fn is_due(&self) -> bool {
         self.countdown == 0
     }
 

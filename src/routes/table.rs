@@ -27,6 +27,8 @@ pub(super) trait Table: Sized {
     fn get_mut(&mut self, nth: u32) -> Option<&mut dyn Network>;
     fn timer(&mut self, nth: u32) -> Option<&mut PollTimer>;
     fn any_is_used(&self) -> bool;
+    /// Counts one of the engine's polls. If any network is due now, `poll` has to follow.
+    fn count_poll(&mut self) -> bool;
     /// Makes each of them due at the next poll.
     fn poll_next(&mut self);
     fn send(&mut self, nth: u32, link: LinkId, header: Header, payload: &[u8]) -> bool;
@@ -81,6 +83,11 @@ impl<N: OpenNetwork, Rest: Table> Table for (Paced<N>, Rest) {
     }
 
     #[inline(always)]
+    fn count_poll(&mut self) -> bool {
+        self.0.timer.count_poll() | self.1.count_poll()
+    }
+
+    #[inline(always)]
     fn poll_next(&mut self) {
         self.0.timer.poll_next();
         self.1.poll_next();
@@ -112,7 +119,7 @@ impl<N: OpenNetwork, Rest: Table> Table for (Paced<N>, Rest) {
     #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink, has_better: impl Fn(&Address) -> bool + Copy) -> bool {
         let (first, rest) = self;
-        let worked = first.timer.is_due() && first.poll(sink, (has_better,));
+        let worked = first.timer.is_due() && first.poll(sink, has_better);
         let first = &*first;
         rest.poll(sink, move |peer| has_better(peer) || first.reaches(peer)) | worked
     }
@@ -138,6 +145,10 @@ impl Table for () {
     }
 
     fn any_is_used(&self) -> bool {
+        false
+    }
+
+    fn count_poll(&mut self) -> bool {
         false
     }
 

@@ -25,6 +25,8 @@ fn the_docs_table_matches_the_declarations() {
     for Declaration { name, default, help, accepts, .. } in DECLARATIONS {
         table += &format!("| `{name}` | `{default}` | {} | {help} |\n", accepts());
     }
+    // Only these tests have that network.
+    let table = table.replace(",test,", ",");
     assert!(
         include_str!("../../docs/settings.md").contains(&format!("\n\n{table}\n")),
         "the table in docs/settings.md should be:\n\n{table}"
@@ -147,17 +149,19 @@ fn a_switch_takes_the_usual_words() {
 
 #[test]
 fn transports_are_listed_or_left_out() {
-    for text in ["rc,ud", "RC, UD", "ud rc", "rc,,ud,rc,", "^shm,xrc,udp", "^ shm, ^XRC, ^udp"] {
+    for text in
+        ["rc,ud", "RC, UD", "ud rc", "rc,,ud,rc,", "^shm,xrc,udp,test", "^ shm, ^XRC, ^udp, ^test"]
+    {
         let set = with("transports", text).transports;
         assert_eq!(set.to_string(), "rc,ud", "{text}");
         assert!(set.allows(TransportName::Ud) && !set.allows(TransportName::Udp), "{text}");
     }
-    assert_eq!(with("transports", "shm,rc,xrc,ud,udp"), with("transports", "ALL"));
+    assert_eq!(with("transports", "shm,rc,xrc,ud,udp,test"), with("transports", "ALL"));
 }
 
 #[test]
 fn an_unclear_or_empty_transport_list_is_refused_with_the_names() {
-    for text in ["tcp", "rc,tcp", "^tcp", "rc,^ud", "^", ",", "^shm,rc,xrc,ud,udp"] {
+    for text in ["tcp", "rc,tcp", "^tcp", "rc,^ud", "^", ",", "^shm,rc,xrc,ud,udp,test"] {
         assert!(refusal("transports", text).contains("a list from shm,rc,xrc,ud,udp"), "{text}");
     }
 }

@@ -56,17 +56,20 @@ pub fn copy(to: &mut [u8], from: &[u8]) {
 fn by_vectors(to: &mut [u8], from: &[u8]) {
     const BLOCK: usize = 128;
     let (tail, blocks) = (from.len() - BLOCK, from.as_chunks::<BLOCK>().0);
-    let end = to.as_ptr_range().end;
-    for (to, from) in to.as_chunks_mut().0.iter_mut().zip(blocks) {
-        let ahead = to.as_ptr().wrapping_add(AHEAD);
-        if ahead < end {
-            prepare_to_write(ahead);
-            prepare_to_write(ahead.wrapping_add(64));
-        }
+    let move_block = |to: &mut [u8; BLOCK], from: &[u8; BLOCK]| {
         *to = *from;
-        // Keeps the compiler from turning the loop back into the call that it replaces.
+        // Keeps the compiler from turning a loop back into the call that it replaces.
         std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+    };
+    // Nothing beyond the end is asked for.
+    let (early, late) = blocks.split_at(from.len().saturating_sub(AHEAD).div_ceil(BLOCK));
+    let (to_early, to_late) = to.as_chunks_mut().0.split_at_mut(early.len());
+    for (to, from) in to_early.iter_mut().zip(early) {
+        prepare_to_write(to.as_ptr().wrapping_add(AHEAD));
+        prepare_to_write(to.as_ptr().wrapping_add(AHEAD + 64));
+        move_block(to, from);
     }
+    to_late.iter_mut().zip(late).for_each(|(to, from)| move_block(to, from));
     to[tail..][..BLOCK].copy_from_slice(&from[tail..]);
 }
 
@@ -109,7 +112,7 @@ mod tests {
     #[test]
     fn every_length_is_copied_exactly() {
         let from: Vec<u8> = (1..=255).cycle().take(5000).collect();
-        for len in (0..600).chain([1023, 1024, 1025, 4095, 4096, 4097]) {
+        for len in (0..600).chain([1023, 1024, 1025, 2047, 2048, 2049, 2177, 4095, 4096, 4097]) {
             let mut to = vec![0; len + 2];
             super::copy(&mut to[1..=len], &from[..len]);
             assert_eq!(to, [&[0], &from[..len], &[0]].concat());

@@ -8,7 +8,7 @@ enum { RESULT = 1, NEVER_SENT = 2 };
 
 void serve_and_finalize(MPI_Comm parent) {
     int process = getpid();
-    MPI_Send(&process, 1, MPI_INT, 0, RESULT, parent);
+    if (rank == 0) MPI_Send(&process, 1, MPI_INT, 0, RESULT, parent);
     MPI_Comm_free(&parent);
 }
 
@@ -82,7 +82,31 @@ static void waiting_for_a_finalized_worker_fails(void) {
     MPI_Comm_free(&worker);
 }
 
+/* On a network, nothing says why such a worker does not answer. */
+static void worker_that_never_spoke_is_no_failure(void) {
+    if (rank != 0) return;
+    MPI_Comm workers;
+    MPI_Request request;
+    MPI_Status status;
+    int process, found;
+    MPI_Comm_spawn(program, (char *[]){"finalize", NULL}, 2, MPI_INFO_NULL, 0, MPI_COMM_SELF, &workers,
+                   MPI_ERRCODES_IGNORE);
+    MPI_Recv(&process, 1, MPI_INT, 0, RESULT, workers, &status);
+    for (int polls = 0; polls < 50; polls += kill(process, 0) != 0, dawdle())
+        MPI_Iprobe(0, NEVER_SENT, workers, &found, &status);
+    MPI_Irecv(&process, 1, MPI_INT, 1, NEVER_SENT, workers, &request);
+    for (int polls = 0; polls < 100; polls++, dawdle()) {
+        MPI_Iprobe(1, NEVER_SENT, workers, &found, &status);
+        MPI_Test(&request, &found, &status);
+    }
+    MPI_Cancel(&request);
+    MPI_Wait(&request, &status);
+    CHECK(was_cancelled(&status));
+    MPI_Comm_free(&workers);
+}
+
 const struct test_case ending_cases[] = {
+    ONCE(worker_that_never_spoke_is_no_failure),
     ONCE(finalized_worker_is_no_failure),
     ONCE(waiting_for_a_finalized_worker_fails),
     END,

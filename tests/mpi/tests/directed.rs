@@ -69,6 +69,13 @@ fn leftovers_in_flight_on_a_lossy_network_do_no_harm() {
 }
 
 #[test]
+fn workers_may_finalize_early_on_a_network() {
+    let job = Job::new(Layer::Tagwire, 1)
+        .settings(&[("TAGWIRE_TRANSPORTS", "udp"), ("TAGWIRE_DEVICES", "lo")]);
+    passes(job, &["endings"]).assert_at_least(Traffic::each_way(1, 1));
+}
+
+#[test]
 fn windows_span_hosts_with_no_flag() {
     let job = Job::new(Layer::Tagwire, 2).on_two_hosts(&[]).mca("btl", "self,vader,tcp");
     passes(job, &["one-sided"]).assert_at_least(Traffic::each_way(1, 1 << 20));
