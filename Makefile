@@ -1,6 +1,7 @@
 # make run                  build, then show latency and bandwidth
 # make test                 every check; each one in CHECKS is also a target
 # make stress-seeds         1,000 small simulated jobs on a bad fabric; make test runs 42
+# make mpi-seeds            2,000 random MPI programs against ob1; make test runs 200
 # make install PREFIX=DIR   the program, the libraries, completions and the manual; honours DESTDIR
 # make install-library ...  the same for libtagwire alone, which needs no Open MPI
 # make dist                 all of it as a tarball in target/dist, to unpack anywhere
@@ -69,7 +70,7 @@ MEMCHECK := TAGWIRE_TRANSPORTS=shm $(LIMITED) $(CARGO) test --locked --workspace
 
 .PHONY: all run test stress-seeds compare sweep compare-udp bench-softroce install stage program
 .PHONY: count-instructions component dist check-install hardware-check clean $(CHECKS)
-.PHONY: completions build-mpi-tests build-packages mpi-packages test-packages
+.PHONY: mpi-seeds completions build-mpi-tests build-packages mpi-packages test-packages
 # cargo is parallel already, and apt takes one caller at a time.
 .NOTPARALLEL:
 
@@ -205,6 +206,9 @@ bench-softroce: program
 count-instructions: build-packages
 	@scripts/install-packages valgrind
 	$(LIMITED) $(CARGO) bench --locked -p tagwire --bench instructions
+
+mpi-seeds: build-mpi-tests
+	$(MPI_TESTS) --test comparison -- --ignored --nocapture many_seeds
 
 stress-seeds: build-packages
 	$(LIMITED) $(CARGO) test --locked -p tagwire-cli --test program -- --ignored --nocapture a_thousand_seeds

@@ -53,6 +53,11 @@ impl Job {
         Self { layer, ranks, mca, settings, wrapper: &[], hosts: None, folder }
     }
 
+    /// What carries its messages.
+    pub fn layer(&self) -> Layer {
+        self.layer
+    }
+
     /// Puts half the ranks on each host of `scripts/two-hosts`, which gets these options.
     pub fn on_two_hosts(mut self, options: &'static [&'static str]) -> Self {
         // The script sets these.

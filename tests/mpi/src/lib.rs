@@ -5,8 +5,9 @@
 //!
 //! | variable | meaning | default |
 //! |---|---|---|
-//! | `MPI_TEST_ROUNDS` | length of each random program | 150; in the Soft-RoCE guest, 20 |
-//! | `MPI_TEST_SEED` | added to each random program's seed | 0 |
+//! | `MPI_TEST_ROUNDS` | length of each random program | 150; in the Soft-RoCE guest, 20; in runs of many seeds, 3 |
+//! | `MPI_TEST_SEED` | added to each random program's seed; the first of `make mpi-seeds` | 0 |
+//! | `MPI_TEST_SEEDS` | how many seeds `make mpi-seeds` runs | 2000 |
 //! | `MPI_TEST_TIMEOUT` | seconds after which a job counts as hung | 240 |
 
 mod job;

@@ -4,6 +4,8 @@
 mod hosts;
 #[path = "workloads/programs.rs"]
 mod programs;
+#[path = "workloads/seeds.rs"]
+mod seeds;
 
 use std::collections::HashSet;
 
@@ -25,9 +27,10 @@ fn programs_use_every_kind_of_call_and_size() {
     let (mut sends, mut receives, mut sizes) = (HashSet::new(), HashSet::new(), HashSet::new());
     let mut races = 0;
     for program in &PROGRAMS {
-        for round in plan::rounds(program.seed, program.ranks).take(DEFAULT_ROUNDS as usize) {
-            for &step in round.steps.iter().flatten() {
-                match step {
+        let rounds = plan::rounds(program.seed, program.ranks, program.features);
+        for round in rounds.take(DEFAULT_ROUNDS as usize) {
+            for step in round.steps.iter().flatten() {
+                match *step {
                     Step::Send(_, mode, call) => sends.insert((mode, call)),
                     Step::Receive(_, lookup, call) => receives.insert((lookup, call)),
                     _ => continue,
@@ -38,7 +41,8 @@ fn programs_use_every_kind_of_call_and_size() {
             races += round.receives.iter().filter(|receive| receive.candidates.len() > 1).count();
         }
     }
-    assert_eq!((sends.len(), receives.len()), (4 * 2, 5 * 2));
+    // A persistent receive follows no probe.
+    assert_eq!((sends.len(), receives.len()), (4 * 3, 7 * 2 + 2));
     assert!(races > 100, "only {races} receives race");
     for power in (0..=22).map(|exponent| 1usize << exponent) {
         for size in [power - 1, power, power + 1] {

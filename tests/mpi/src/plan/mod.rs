@@ -4,13 +4,31 @@
 //! passes: its messages, receives that take exactly those messages whatever the timing, and an
 //! order of calls that cannot deadlock even if no standard send is buffered.
 
+mod communicators;
+mod elements;
+mod features;
+mod finishes;
+mod layout;
 mod matching;
+mod outline;
 mod schedule;
+mod steps;
+mod windows;
 
 use fastrand::Rng;
 
-/// The communicators that messages use. Odd ones number the processes in reverse.
-pub const COMMUNICATORS: usize = 3;
+pub use self::{
+    communicators::{Communicator, Leftover, Origin, Timing, halves},
+    elements::{ELEMENTS, Element},
+    features::Features,
+    layout::{Arrangement, Layout, Record},
+    outline::{Blocked, Lane, MAX_LANES, Outline, Spawn},
+    steps::{Call, Completion, Finish, Lookup, Mode, Request, Step},
+    windows::{Access, Epoch, Operation, Synchronization, Window},
+};
+
+/// How many communicators outlive the rounds.
+pub const LASTING: usize = 3;
 /// The most messages in a round.
 const MAX_MESSAGES: usize = 96;
 /// `MPI_TAG_UB` on both layers.
@@ -18,23 +36,7 @@ const MAX_TAG: i32 = i32::MAX;
 /// No message carries it.
 const UNUSED_TAG: i32 = 7;
 
-/// Where a message's bytes lie in memory.
-#[derive(Clone, Copy, Debug)]
-pub enum Layout {
-    /// A predefined datatype.
-    Plain,
-    /// A derived datatype, which is contiguous if `gap` is 0.
-    Blocks {
-        /// Bytes before the first block.
-        lead: usize,
-        /// Bytes in each block but the last.
-        block: usize,
-        /// Bytes between blocks.
-        gap: usize,
-    },
-}
-
-/// One message. Ranks in a plan are those of `MPI_COMM_WORLD`.
+/// One message. Ranks in a plan are those of the communicator that its lane was made from.
 #[derive(Clone, Debug)]
 pub struct Message {
     /// The sender.
@@ -51,10 +53,13 @@ pub struct Message {
     pub layout: Layout,
     /// Seeds the payload.
     pub content: u64,
+    /// Seeds the choice of calls. Messages that repeat another share it, so that persistent
+    /// requests fit them again.
+    pub series: u64,
 }
 
 /// What a receive asks for; `None` is a wildcard.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pattern {
     /// Which communicator.
     pub communicator: usize,
@@ -78,119 +83,88 @@ pub struct Receive {
     /// The messages it may get, in sending order; none if it is to be cancelled. Where senders
     /// race, as many receives in a row share the list as it has entries.
     pub candidates: Vec<usize>,
-}
-
-/// MPI's send modes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Mode {
-    /// `MPI_Send`.
-    Standard,
-    /// `MPI_Ssend`.
-    Synchronous,
-    /// `MPI_Bsend`.
-    Buffered,
-    /// `MPI_Rsend`.
-    Ready,
-}
-
-/// How a receive finds its message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Lookup {
-    /// No probe.
-    Direct,
-    /// `MPI_Probe`.
-    Probe,
-    /// `MPI_Iprobe` until it succeeds.
-    PolledProbe,
-    /// `MPI_Mprobe`.
-    MatchedProbe,
-    /// `MPI_Improbe` until it succeeds.
-    PolledMatchedProbe,
-}
-
-/// Whether a call returns only when its operation is complete.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Call {
-    /// It does.
-    Blocking,
-    /// It gives a request, which a later step finishes.
-    Immediate,
-}
-
-/// How a request is finished.
-#[derive(Clone, Copy, Debug)]
-pub enum Finish {
-    /// `MPI_Wait`.
-    Wait,
-    /// `MPI_Test` until it succeeds.
-    Poll,
-    /// `MPI_Cancel`, then `MPI_Wait`.
-    Cancel,
-}
-
-/// One thing that a rank does. Numbers index the round's messages or receives.
-#[derive(Clone, Copy, Debug)]
-pub enum Step {
-    /// Starts a send.
-    Send(usize, Mode, Call),
-    /// Starts a receive.
-    Receive(usize, Lookup, Call),
-    /// Finishes an immediate send.
-    FinishSend(usize, Finish),
-    /// Finishes an immediate receive.
-    FinishReceive(usize, Finish),
-    /// Tells a rank that the receive for its ready send is posted.
-    Signal(usize),
-    /// Waits for that rank's signal.
-    AwaitSignal(usize),
-    /// Meets the other ranks. No message of the round is sent before it.
-    Barrier,
+    /// Whether its one candidate is longer than its room.
+    pub truncates: bool,
+    /// Whether it uses a persistent request.
+    pub persistent: bool,
 }
 
 /// The work between two barriers.
 #[derive(Debug)]
 pub struct Round {
+    /// The lasting communicators, and then those of this round in the order of their making.
+    pub communicators: Vec<Communicator>,
     /// The messages, in the order that each rank sends its own.
     pub messages: Vec<Message>,
     /// The receives, in the order that each rank posts its own.
     pub receives: Vec<Receive>,
+    /// It is made before the first step, and freed after the last.
+    pub window: Option<Window>,
     /// Each rank's steps.
     pub steps: Vec<Vec<Step>>,
 }
 
-/// The endless program for `seed` on `ranks` processes.
-pub fn rounds(seed: u64, ranks: usize) -> impl Iterator<Item = Round> {
+/// The endless rounds for `seed` on `ranks` processes, of which there are at least two.
+pub fn rounds(seed: u64, ranks: usize, features: Features) -> impl Iterator<Item = Round> {
     let mut rng = Rng::with_seed(seed);
-    std::iter::repeat_with(move || {
-        let messages = messages(&mut rng, ranks);
-        let receives = matching::receives(&mut rng, &messages, ranks);
-        let steps = schedule::steps(&mut rng, &messages, &receives, ranks);
-        Round { messages, receives, steps }
-    })
+    std::iter::repeat_with(move || round(&mut rng, ranks, features))
 }
 
-fn messages(rng: &mut Rng, ranks: usize) -> Vec<Message> {
+fn round(rng: &mut Rng, ranks: usize, features: Features) -> Round {
     // Few tags make patterns overlap. These differ only in bits that a narrow field would lose.
     let tags = [0, 1, 1 << 16, 1 << 30, MAX_TAG - 1, MAX_TAG, rng.i32(UNUSED_TAG + 1..=MAX_TAG)];
     let tags = [(); 3].map(|()| pick(rng, &tags));
+    let mut communicators = communicators::communicators(rng, ranks, features);
+    let messages = messages(rng, ranks, features, &communicators, &tags);
+    let receives = matching::receives(rng, &messages, ranks, features);
+    for (index, communicator) in communicators.iter_mut().enumerate().skip(LASTING) {
+        communicator.leftovers =
+            communicators::leftovers(rng, (index, communicator), &tags, &receives);
+    }
+    let has_window = features.has(Features::WINDOWS) && rng.u8(..4) == 0;
+    let window = has_window.then(|| windows::window(rng, ranks, features));
+    let round = Round { communicators, messages, receives, window, steps: Vec::new() };
+    Round { steps: schedule::steps(rng, &round, ranks, features), ..round }
+}
+
+fn messages(
+    rng: &mut Rng,
+    ranks: usize,
+    features: Features,
+    communicators: &[Communicator],
+    tags: &[i32],
+) -> Vec<Message> {
     // A burst between one pair runs it out of credit.
     let burst = (rng.u8(..4) == 0).then(|| (rng.usize(..ranks), rng.usize(..ranks)));
     let count = rng.usize(1..=if burst.is_some() { MAX_MESSAGES } else { MAX_MESSAGES / 3 });
-    let message = |_| {
+    let mut messages: Vec<Message> = Vec::new();
+    for number in 0..count {
+        let content = rng.u64(..);
+        if features.has(Features::PERSISTENT) && number > 0 && rng.u8(..4) == 0 {
+            let earlier = messages[number - rng.usize(1..=number.min(2))].clone();
+            messages.push(Message { content, ..earlier });
+            continue;
+        }
         let any_pair = (rng.usize(..ranks), rng.usize(..ranks));
         let (from, to) = burst.filter(|_| rng.u8(..8) > 0).unwrap_or(any_pair);
-        let size = size(rng);
-        Message {
-            from,
-            to,
-            communicator: rng.usize(..COMMUNICATORS),
-            tag: pick(rng, &tags),
-            size,
-            layout: layout(rng, size),
-            content: rng.u64(..),
+        // The round's own communicators take turns, so one is often freed before the next is made.
+        let turn = LASTING + number * (communicators.len() - LASTING) / count;
+        let fits = communicators.get(turn).is_some_and(|it| it.connects(from, to));
+        let communicator = if fits && rng.u8(..3) > 0 { turn } else { rng.usize(..LASTING) };
+
+        let (mut record, mut size) = (Layout::bytes().record, size(rng));
+        if features.has(Features::DATATYPES) && rng.u8(..5) < 2 {
+            record = layout::record(rng);
+            let each = layout::size_of_record(&record);
+            // A little over 64 KiB crosses the ends of every transport's fragments.
+            let most = (1 << 16) + rng.usize(1..4096 * each);
+            size = (size << pick(rng, &[0, 4, 10])).min(most).div_ceil(each) * each;
         }
-    };
-    (0..count).map(message).collect()
+        let (tag, layout) = (pick(rng, tags), layout::layout(rng, record, size));
+        let series = rng.u64(..);
+        messages.push(Message { from, to, communicator, tag, size, layout, content, series });
+    }
+    messages
 }
 
 /// Protocols switch at powers of two, less a header.
@@ -202,15 +176,6 @@ fn size(rng: &mut Rng) -> usize {
     };
     let header = pick(rng, &[0, 0, 0, 8, 16, 24, 48]);
     ((1usize << exponent) + rng.usize(..3)).saturating_sub(header + 1)
-}
-
-fn layout(rng: &mut Rng, size: usize) -> Layout {
-    if rng.u8(..3) > 0 {
-        return Layout::Plain;
-    }
-    // Bounding the number of blocks keeps large messages quick.
-    let block = pick(rng, &[1, 3, 8, 61, 1000, 4099, 70_001]).max(size / 4096);
-    Layout::Blocks { lead: pick(rng, &[0, 5, 64]), block, gap: pick(rng, &[0, 1, 7, 64]) }
 }
 
 fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {

@@ -4,47 +4,74 @@ use std::sync::OnceLock;
 
 use tagwire_mpi_tests::{
     Finished, Job, Layer, Traffic, parameter,
-    plan::{self, Round},
+    plan::{self, Features, Outline, Round},
 };
 
 pub const DEFAULT_ROUNDS: u64 = 150;
 
+/// What one job runs.
 pub struct Program {
     pub ranks: usize,
     pub seed: u64,
+    /// How many seeds, from that one on.
+    pub seeds: u64,
+    /// The rounds of each, unless `MPI_TEST_ROUNDS` says otherwise.
+    pub length: u64,
+    pub features: Features,
     /// Each rank's transcript on ob1.
     pub reference: OnceLock<Vec<String>>,
 }
 
-pub static PROGRAMS: [Program; 3] = [Program::new(2, 1), Program::new(3, 2), Program::new(4, 3)];
-
-fn length() -> u64 {
-    parameter("MPI_TEST_ROUNDS", DEFAULT_ROUNDS)
-}
+pub static PROGRAMS: [Program; 3] = [
+    Program::new(2, 1, Features::PORTABLE),
+    Program::new(3, 2, Features::PORTABLE),
+    Program::new(4, 3, Features::PORTABLE),
+];
 
 impl Program {
-    const fn new(ranks: usize, seed: u64) -> Self {
-        Self { ranks, seed, reference: OnceLock::new() }
+    pub const fn new(ranks: usize, seed: u64, features: Features) -> Self {
+        Self { ranks, seed, seeds: 1, length: DEFAULT_ROUNDS, features, reference: OnceLock::new() }
     }
 
     fn seed(&self) -> u64 {
         self.seed + parameter("MPI_TEST_SEED", 0)
     }
 
+    fn length(&self) -> u64 {
+        parameter("MPI_TEST_ROUNDS", self.length)
+    }
+
+    /// Those with children come on top of these.
     fn rounds(&self, length: u64) -> impl Iterator<Item = Round> {
-        plan::rounds(self.seed(), self.ranks).take(length as usize)
+        (self.seed()..self.seed() + self.seeds)
+            .flat_map(|seed| Outline::new(seed, self.ranks, self.features).lanes)
+            .flat_map(move |it| {
+                plan::rounds(it.seed, self.ranks, it.features).take(length as usize)
+            })
     }
 
     pub fn run(&self, job: Job) -> (Finished, Vec<String>) {
-        self.run_for(length(), job)
+        self.run_for(self.length(), job)
     }
 
-    pub fn run_for(&self, length: u64, job: Job) -> (Finished, Vec<String>) {
+    pub fn run_for(&self, length: u64, mut job: Job) -> (Finished, Vec<String>) {
+        if self.features.has(Features::PT2PT) {
+            job = job.mca("osc", "pt2pt");
+        }
+        if self.features.has(Features::SPAWN) {
+            // ob1's shared memory does not reach another job's processes.
+            job = job.mca("btl", "self,vader,tcp");
+        }
         let program = env!("CARGO_BIN_EXE_random-program");
-        let job = job.run(&[program, &self.seed().to_string(), &length.to_string()]);
+        let [seed, rounds, seeds] = [self.seed(), length, self.seeds].map(|it| it.to_string());
+        let (features, layer) = (self.features.to_string(), format!("{:?}", job.layer()));
+        let job = job.run(&[program, &seed, &rounds, &seeds, &features, &layer]);
         let transcripts = (0..self.ranks).map(|rank| job.file(&format!("transcript.{rank}")));
         let transcripts: Vec<_> = transcripts.collect();
-        let lines: usize = transcripts.iter().map(|text| text.lines().count()).sum();
+        let lines = (transcripts.iter().flat_map(|text| text.lines()))
+            .filter(|line| line.contains(": message ") || line.contains(": receive "))
+            .filter(|line| !line.contains(" merged "))
+            .count();
         assert!(lines > 0, "the transcripts are empty");
         assert_eq!(
             lines,
@@ -58,16 +85,19 @@ impl Program {
         self.reference.get_or_init(|| self.run(Job::new(Layer::Ob1, self.ranks)).1)
     }
 
-    /// Barriers and signals come on top of this.
-    fn planned_traffic(&self, rank: usize) -> Traffic {
-        let mut traffic = Traffic::default();
-        for message in self.rounds(length()).flat_map(|round| round.messages) {
-            if message.from == rank && message.to != rank {
-                traffic.sent += 1;
-                traffic.sent_bytes += message.size as u64;
-            } else if message.to == rank && message.from != rank {
-                traffic.received += 1;
-                traffic.received_bytes += message.size as u64;
+    /// For each rank. Barriers, signals and truncated messages come on top of this.
+    fn planned_traffic(&self) -> Vec<Traffic> {
+        let mut traffic = vec![Traffic::default(); self.ranks];
+        for round in self.rounds(self.length()) {
+            let truncating = round.receives.iter().filter(|receive| receive.truncates);
+            let truncated: Vec<_> = truncating.map(|receive| receive.candidates[0]).collect();
+            for (id, message) in round.messages.iter().enumerate() {
+                if message.from != message.to && !truncated.contains(&id) {
+                    traffic[message.from].sent += 1;
+                    traffic[message.from].sent_bytes += message.size as u64;
+                    traffic[message.to].received += 1;
+                    traffic[message.to].received_bytes += message.size as u64;
+                }
             }
         }
         traffic
@@ -82,10 +112,11 @@ impl Program {
         let reference = self.reference();
         let (job, transcripts) =
             self.run(adapt(Job::new(Layer::Tagwire, self.ranks).settings(settings)));
+        let planned = self.planned_traffic();
         for (rank, (ours, theirs)) in transcripts.iter().zip(reference).enumerate() {
             let difference = ours.lines().zip(theirs.lines()).find(|(a, b)| a != b);
             assert!(ours == theirs, "rank {rank}: tagwire and ob1 differ: {difference:?}");
-            job.traffic(rank).assert_at_least(self.planned_traffic(rank));
+            job.traffic(rank).assert_at_least(planned[rank]);
         }
         // A setting that tagwire does not know would leave the defaults under test.
         assert!(!job.log.contains("tagwire: warning"), "{}", job.log);

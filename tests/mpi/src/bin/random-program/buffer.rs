@@ -1,14 +1,14 @@
 //! Message buffers with a datatype. Bytes that the datatype skips hold a filler, and so does a
 //! guard after the end, so that comparing whole buffers also finds stray writes.
 
-use std::ffi::c_void;
-
-use mpi::{
-    Address, Count,
-    datatype::{self, DatatypeRef, UncommittedUserDatatype, UserDatatype},
-    traits::{AsDatatype, Collection, Equivalence, Pointer, PointerMut},
+use std::{
+    ffi::{c_int, c_void},
+    hint::black_box,
 };
+
 use tagwire_mpi_tests::plan::{Layout, Message};
+
+use crate::datatype::Datatype;
 
 const FILLER: u8 = 0xa5;
 const GUARD: usize = 64;
@@ -19,89 +19,64 @@ pub fn payload(message: &Message) -> Vec<u8> {
     bytes
 }
 
-/// The memory of a buffer for `capacity` bytes, once it holds `payload`.
-pub fn image(layout: Layout, capacity: usize, payload: &[u8]) -> Vec<u8> {
-    let (lead, block, gap) = match layout {
-        Layout::Plain => (0, capacity.max(1), 0),
-        Layout::Blocks { lead, block, gap } => (lead, block, gap),
-    };
-    let mut memory = vec![FILLER; lead + capacity + capacity / block * gap + GUARD];
-    for (place, piece) in memory[lead..].chunks_mut(block + gap).zip(payload.chunks(block)) {
-        place[..piece.len()].copy_from_slice(piece);
-    }
-    memory
-}
-
+#[derive(Clone)]
 pub struct Buffer {
     memory: Vec<u8>,
-    capacity: Count,
-    derived: Option<UserDatatype>,
+    layout: Layout,
+    capacity: usize,
+    /// How much of the memory is checked.
+    checked: usize,
 }
 
 impl Buffer {
-    pub fn new(layout: Layout, capacity: usize, payload: &[u8]) -> Self {
-        let derived = match layout {
-            Layout::Plain => None,
-            Layout::Blocks { lead, block, gap } => {
-                let (whole, stride) = (capacity / block, block + gap);
-                let byte = u8::equivalent_datatype();
-                let [count, length, step] = [whole, block, stride].map(|n| n as Count);
-                let blocks = UncommittedUserDatatype::vector(count, length, step, &byte);
-                let rest = UncommittedUserDatatype::contiguous((capacity % block) as Count, &byte);
-                let places = [lead as Address, (lead + whole * stride) as Address];
-                Some(UserDatatype::structured(&[1, 1], &places, &[blocks, rest]))
-            }
-        };
-        Self { memory: image(layout, capacity, payload), capacity: capacity as Count, derived }
+    /// Room for `capacity` bytes, which holds what fits of `payload`.
+    pub fn new(layout: &Layout, capacity: usize, payload: &[u8]) -> Self {
+        let checked = layout.span(capacity) + GUARD;
+        let mut memory = vec![FILLER; checked];
+        layout.scatter(capacity, payload, &mut memory);
+        Self { memory, layout: layout.clone(), capacity, checked }
+    }
+
+    pub fn bytes(payload: &[u8]) -> Self {
+        Self::new(&Layout::bytes(), payload.len(), payload)
+    }
+
+    /// Lets `len` bytes after the room be overwritten unnoticed.
+    pub fn allowing_overrun(mut self, len: usize) -> Self {
+        self.memory.resize(self.checked + len, FILLER);
+        self.checked -= GUARD;
+        // With no room at all, ob1 copies a large message to an earlier receive's address.
+        if self.capacity == 0 && len > self.layout.record_extent() {
+            self.capacity = self.layout.record_size();
+        }
+        self
+    }
+
+    /// Takes the other's contents, and stays where it is.
+    pub fn copy_from(&mut self, other: &Self) {
+        self.memory.copy_from_slice(&other.memory);
+    }
+
+    /// A call's address, count and datatype. The memory stays put when the buffer moves.
+    pub fn arguments(&mut self) -> (*mut c_void, c_int, Datatype) {
+        let (count, datatype) = Datatype::of(&self.layout, self.capacity);
+        (self.memory.as_mut_ptr().cast(), count, datatype)
     }
 
     pub fn memory(&self) -> &[u8] {
-        &self.memory
+        black_box(&self.memory[..self.checked])
+    }
+
+    /// The first offset at which it differs from a buffer that holds `payload`.
+    pub fn differs_from(&self, payload: &[u8]) -> Option<usize> {
+        let expected = Self::new(&self.layout, self.capacity, payload);
+        let (ours, expected) = (self.memory(), &expected.memory[..self.checked]);
+        (ours != expected).then(|| ours.iter().zip(expected).take_while(|(a, b)| a == b).count())
     }
 
     /// Overwrites a sent buffer, so that a send which completed too early delivers wrong data.
-    pub fn spoil(mut self) {
+    pub fn spoil(&mut self) {
         self.memory.fill(!FILLER);
-        std::hint::black_box(&self.memory);
+        black_box(&self.memory);
     }
 }
-
-// SAFETY: `image` sizes the memory for all that the datatype and the count describe.
-unsafe impl AsDatatype for Buffer {
-    type Out = DatatypeRef<'static>;
-
-    fn as_datatype(&self) -> Self::Out {
-        use mpi::raw::{AsRaw, FromRaw};
-        self.derived.as_ref().map_or_else(u8::equivalent_datatype, |derived| {
-            // SAFETY: the handle is only used during calls that borrow the buffer, its owner.
-            unsafe { DatatypeRef::from_raw(derived.as_raw()) }
-        })
-    }
-}
-
-// SAFETY: a derived datatype covers the whole capacity; the plain one covers a byte.
-unsafe impl Collection for Buffer {
-    fn count(&self) -> Count {
-        if self.derived.is_some() { 1 } else { self.capacity }
-    }
-}
-
-// SAFETY: the memory lives as long as the buffer, and stays put when the buffer moves.
-unsafe impl Pointer for Buffer {
-    fn pointer(&self) -> *const c_void {
-        self.memory.as_ptr().cast()
-    }
-}
-
-// SAFETY: as for `Pointer`.
-unsafe impl PointerMut for Buffer {
-    fn pointer_mut(&mut self) -> *mut c_void {
-        self.memory.as_mut_ptr().cast()
-    }
-}
-
-// SAFETY: the pointer, the count and the datatype agree, as said above.
-unsafe impl datatype::Buffer for Buffer {}
-
-// SAFETY: likewise, and any bytes are valid.
-unsafe impl datatype::BufferMut for Buffer {}

@@ -1,156 +1,169 @@
-//! The MPI calls behind a plan's steps. A request owns its buffer here, where the `mpi` crate's
-//! would borrow it for a whole scope: each buffer is checked or spoiled the moment it is released.
+//! The calls that start, cancel and free operations. Each frees its datatype as soon as it returns.
 
-use std::mem::{ManuallyDrop, MaybeUninit};
+use std::{ffi::c_int, mem::ManuallyDrop, ptr};
 
-use mpi::{
-    Rank, Tag, ffi,
-    point_to_point::Status,
-    request::{LocalScope, Request, scope},
-    topology::{Process, SimpleCommunicator},
-    traits::{Communicator, Destination, Source},
+use mpi::ffi;
+use tagwire_mpi_tests::plan::{Call, Lookup, Mode};
+
+use crate::{
+    buffer::Buffer,
+    communicator::Comm,
+    library::{End, Status, UNSET, check, poll},
 };
-use tagwire_mpi_tests::plan::{Call, Finish, Lookup, Mode};
 
-use crate::buffer::Buffer;
+/// A source and a tag, or MPI's wildcards.
+pub type Envelope = (c_int, c_int);
 
-/// An operation in flight. Dropping it leaks the buffer, which MPI may still be using.
+/// A request with its buffer. Dropping it leaks the buffer, which MPI may still be using.
 pub struct Pending {
-    request: ffi::MPI_Request,
-    buffer: ManuallyDrop<Buffer>,
+    /// Live or null.
+    pub(crate) handle: ffi::MPI_Request,
+    pub buffer: ManuallyDrop<Buffer>,
+    pub is_persistent: bool,
+    /// Whether the plan has it fail.
+    pub fails: bool,
+    /// How it ended, if that was before the step that is to finish it.
+    pub ended: Option<End>,
 }
 
-/// What starting a receive gave.
-pub enum Started {
-    Done(Buffer, Status),
-    Pending(Pending),
-}
+/// A message that a matched probe has taken.
+pub struct Claim(ffi::MPI_Message);
 
-/// The result must go into a `Pending` with the request's buffer.
-fn detach<'a>(request: Request<'a, Buffer, &LocalScope<'a>>) -> ffi::MPI_Request {
-    // SAFETY: `Pending` keeps the buffer until the request is complete.
-    unsafe { request.into_raw().0 }
-}
-
-pub fn send(to: Process, tag: Tag, buffer: Buffer, mode: Mode, call: Call) -> Option<Pending> {
-    if call == Call::Blocking {
-        match mode {
-            Mode::Standard => to.send_with_tag(&buffer, tag),
-            Mode::Synchronous => to.synchronous_send_with_tag(&buffer, tag),
-            Mode::Buffered => to.buffered_send_with_tag(&buffer, tag),
-            // SAFETY: a plan has a ready send only after word that its receive is posted.
-            Mode::Ready => unsafe { to.ready_send_with_tag(&buffer, tag) },
-        }
-        buffer.spoil();
-        return None;
-    }
-    let request = scope(|scope| {
-        detach(match mode {
-            Mode::Standard => to.immediate_send_with_tag(scope, &buffer, tag),
-            Mode::Synchronous => to.immediate_synchronous_send_with_tag(scope, &buffer, tag),
-            Mode::Buffered => to.immediate_buffered_send_with_tag(scope, &buffer, tag),
-            // SAFETY: as above.
-            Mode::Ready => unsafe { to.immediate_ready_send_with_tag(scope, &buffer, tag) },
-        })
-    });
-    Some(Pending { request, buffer: ManuallyDrop::new(buffer) })
-}
-
-/// Also gives the status of the probe, if there was one.
-pub fn receive(
-    communicator: &SimpleCommunicator,
-    (from, tag): (Option<Rank>, Option<Tag>),
-    buffer: Buffer,
-    lookup: Lookup,
-    call: Call,
-) -> (Started, Option<Status>) {
+pub fn null_request() -> ffi::MPI_Request {
     // SAFETY: a constant of the C library.
-    let tag = tag.unwrap_or(unsafe { ffi::RSMPI_ANY_TAG });
-    match from {
-        Some(rank) => {
-            look_up(communicator, &communicator.process_at_rank(rank), tag, buffer, lookup, call)
-        }
-        None => look_up(communicator, &communicator.any_process(), tag, buffer, lookup, call),
-    }
+    unsafe { ffi::RSMPI_REQUEST_NULL }
 }
 
-fn look_up(
-    communicator: &SimpleCommunicator,
-    from: &impl Source,
-    tag: Tag,
-    mut buffer: Buffer,
-    lookup: Lookup,
-    call: Call,
-) -> (Started, Option<Status>) {
-    let (message, probed) = match lookup {
-        Lookup::Direct => return (post(from, tag, buffer, call), None),
-        Lookup::Probe => (None, from.probe_with_tag(tag)),
-        Lookup::PolledProbe => (None, poll(|| from.immediate_probe_with_tag(tag))),
+/// A blocking call gives a request that has ended, and a persistent one has yet to be started.
+pub fn send(comm: &Comm, (to, tag): Envelope, buffer: Buffer, mode: Mode, call: Call) -> Pending {
+    let mut pending = Pending::new(buffer, call);
+    let (data, count, datatype) = pending.buffer.arguments();
+    let mode = mode as usize;
+    let blocking = [ffi::MPI_Send, ffi::MPI_Ssend, ffi::MPI_Bsend, ffi::MPI_Rsend][mode];
+    let with_request = if call == Call::Persistent {
+        [ffi::MPI_Send_init, ffi::MPI_Ssend_init, ffi::MPI_Bsend_init, ffi::MPI_Rsend_init][mode]
+    } else {
+        [ffi::MPI_Isend, ffi::MPI_Issend, ffi::MPI_Ibsend, ffi::MPI_Irsend][mode]
+    };
+    // SAFETY: the buffer holds all that the count and datatype describe, and `Pending` keeps it.
+    check(unsafe {
+        if call == Call::Blocking {
+            blocking(data, count, datatype.raw, to, tag, comm.raw())
+        } else {
+            with_request(data, count, datatype.raw, to, tag, comm.raw(), &mut pending.handle)
+        }
+    });
+    pending
+}
+
+/// The same for a receive.
+pub fn receive(comm: &Comm, (from, tag): Envelope, buffer: Buffer, call: Call) -> Pending {
+    let mut pending = Pending::new(buffer, call);
+    let (data, count, datatype) = pending.buffer.arguments();
+    let mut status = UNSET;
+    // SAFETY: as for a send.
+    unsafe {
+        if call == Call::Blocking {
+            let code = ffi::MPI_Recv(data, count, datatype.raw, from, tag, comm.raw(), &mut status);
+            pending.ended = Some(End::single(code, Some(status)));
+        } else {
+            let start = if call == Call::Persistent { ffi::MPI_Recv_init } else { ffi::MPI_Irecv };
+            check(start(data, count, datatype.raw, from, tag, comm.raw(), &mut pending.handle));
+        }
+    }
+    pending
+}
+
+/// Probes until there is a message. A matched probe also takes it.
+pub fn probe(comm: &Comm, (from, tag): Envelope, lookup: Lookup) -> (Status, Option<Claim>) {
+    let (mut message, mut status) = (ffi::MPI_Message(ptr::null_mut()), UNSET);
+    match lookup {
+        Lookup::Probe => return (comm.probe(from, tag), None),
+        Lookup::PolledProbe => return (poll(|| comm.iprobe(from, tag)), None),
         Lookup::MatchedProbe => {
-            let (message, status) = from.matched_probe_with_tag(tag);
-            (Some(message), status)
+            // SAFETY: it only writes the message and the status.
+            check(unsafe { ffi::MPI_Mprobe(from, tag, comm.raw(), &mut message, &mut status) });
         }
-        Lookup::PolledMatchedProbe => {
-            let (message, status) = poll(|| from.immediate_matched_probe_with_tag(tag));
-            (Some(message), status)
-        }
-    };
-    let started = match (message, call) {
-        (None, _) => {
-            post(&communicator.process_at_rank(probed.source_rank()), probed.tag(), buffer, call)
-        }
-        (Some(message), Call::Blocking) => {
-            let status = message.matched_receive_into(&mut buffer);
-            Started::Done(buffer, status)
-        }
-        (Some(message), Call::Immediate) => {
-            let request =
-                scope(|scope| detach(message.immediate_matched_receive_into(scope, &mut buffer)));
-            Started::Pending(Pending { request, buffer: ManuallyDrop::new(buffer) })
-        }
-    };
-    (started, Some(probed))
-}
-
-fn post(from: &impl Source, tag: Tag, mut buffer: Buffer, call: Call) -> Started {
-    if call == Call::Blocking {
-        let status = from.receive_into_with_tag(&mut buffer, tag);
-        return Started::Done(buffer, status);
+        _ => poll(|| {
+            let (comm, mut found) = (comm.raw(), 0);
+            // SAFETY: it only writes the flag, the message and the status.
+            check(unsafe {
+                ffi::MPI_Improbe(from, tag, comm, &mut found, &mut message, &mut status)
+            });
+            (found != 0).then_some(())
+        }),
     }
-    let request =
-        scope(|scope| detach(from.immediate_receive_into_with_tag(scope, &mut buffer, tag)));
-    Started::Pending(Pending { request, buffer: ManuallyDrop::new(buffer) })
+    (status.into(), Some(Claim(message)))
 }
 
-fn poll<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
-    loop {
-        if let Some(found) = attempt() {
-            return found;
+pub fn start_barrier(comm: &Comm) -> Pending {
+    let mut pending = Pending::new(Buffer::bytes(&[]), Call::Immediate);
+    // SAFETY: it only writes the handle.
+    check(unsafe { ffi::MPI_Ibarrier(comm.raw(), &mut pending.handle) });
+    pending
+}
+
+impl Claim {
+    pub fn receive(mut self, buffer: Buffer, call: Call) -> Pending {
+        let mut pending = Pending::new(buffer, call);
+        let (data, count, datatype) = pending.buffer.arguments();
+        let mut status = UNSET;
+        // SAFETY: as for a send; and a claim is used once.
+        unsafe {
+            if call == Call::Blocking {
+                let code = ffi::MPI_Mrecv(data, count, datatype.raw, &mut self.0, &mut status);
+                pending.ended = Some(End::single(code, Some(status)));
+            } else {
+                check(ffi::MPI_Imrecv(data, count, datatype.raw, &mut self.0, &mut pending.handle));
+            }
+            assert!(self.0 == ffi::RSMPI_MESSAGE_NULL, "a received message keeps its handle");
         }
+        pending
     }
 }
 
 impl Pending {
-    /// Gives no status if the operation was cancelled.
-    pub fn finish(mut self, how: Finish) -> (Buffer, Option<Status>) {
-        let mut status = MaybeUninit::zeroed();
-        let (mut done, mut cancelled) = (0, 0);
-        // SAFETY: the request is live until a call completes it, and all zeros is a valid status.
-        // Errors abort the job.
-        let status = unsafe {
-            if let Finish::Cancel = how {
-                ffi::MPI_Cancel(&mut self.request);
-            }
-            if let Finish::Poll = how {
-                while done == 0 {
-                    ffi::MPI_Test(&mut self.request, &mut done, status.as_mut_ptr());
-                }
-            } else {
-                ffi::MPI_Wait(&mut self.request, status.as_mut_ptr());
-            }
-            ffi::MPI_Test_cancelled(status.as_ptr(), &mut cancelled);
-            status.assume_init()
-        };
-        (ManuallyDrop::into_inner(self.buffer), (cancelled == 0).then(|| Status::from_raw(status)))
+    fn new(buffer: Buffer, call: Call) -> Self {
+        let (buffer, is_persistent) = (ManuallyDrop::new(buffer), call == Call::Persistent);
+        Self { handle: null_request(), buffer, is_persistent, fails: false, ended: None }
+    }
+
+    /// Starts a persistent request, by `MPI_Startall` or by `MPI_Start`.
+    pub fn start(&mut self, as_list: bool) {
+        let handle = &mut self.handle;
+        // SAFETY: MPI checks the handle, which is live or null.
+        check(unsafe {
+            if as_list { ffi::MPI_Startall(1, handle) } else { ffi::MPI_Start(handle) }
+        });
+    }
+
+    pub fn cancel(&mut self) {
+        if self.ended.is_none() {
+            // SAFETY: MPI checks the handle, which is live or null.
+            check(unsafe { ffi::MPI_Cancel(&mut self.handle) });
+        }
+    }
+
+    /// What `MPI_Request_get_status` says, if it is complete.
+    pub fn inspect(&self) -> Option<Status> {
+        let (mut complete, mut status) = (0, UNSET);
+        // SAFETY: the handle is live or null.
+        check(unsafe { ffi::MPI_Request_get_status(self.handle, &mut complete, &mut status) });
+        (complete != 0).then(|| status.into())
+    }
+
+    /// Frees the request. The buffer must be kept for as long as its operation may run.
+    pub fn free(mut self) -> ManuallyDrop<Buffer> {
+        if self.handle != null_request() {
+            // SAFETY: the handle is live.
+            check(unsafe { ffi::MPI_Request_free(&mut self.handle) });
+        }
+        assert!(self.handle == null_request(), "a freed request keeps its handle");
+        self.buffer
+    }
+
+    /// Frees a request that is not active.
+    pub fn into_buffer(self) -> Buffer {
+        ManuallyDrop::into_inner(self.free())
     }
 }

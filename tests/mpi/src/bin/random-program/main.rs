@@ -1,139 +1,95 @@
-//! `random-program SEED ROUNDS`: one rank of a seeded random MPI program.
+//! `random-program SEED ROUNDS [SEEDS FEATURES LAYER]`: one rank of seeded random MPI programs,
+//! one for each of `SEEDS` seeds from `SEED` on. `LAYER` is `Ob1` or `Tagwire`.
 //!
-//! It aborts the job when a receive breaks MPI's rules. Otherwise it writes all that MPI fixes
-//! about the run to `transcript.RANK`.
+//! It aborts the job when a result breaks MPI's rules. Otherwise it writes all that does not depend
+//! on timing to `transcript.RANK`, and the kinds of thing that it has done to `notes.RANK`.
 
+mod access;
 mod buffer;
 mod calls;
+mod communicator;
+mod completion;
+mod datatype;
+mod lane;
+mod library;
+mod passing;
+mod persistent;
+mod round;
+mod spawn;
+mod threads;
 mod verify;
+mod window;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    env,
-    fmt::Write,
-    fs, panic, process,
-};
+use std::{cell::RefCell, env, fs, panic, process};
 
-use mpi::{
-    Rank,
-    point_to_point::Status,
-    topology::{Color, SimpleCommunicator},
-    traits::{Communicator, CommunicatorCollectives, Destination, Source},
-};
-use tagwire_mpi_tests::plan::{self, COMMUNICATORS, Round, Step};
+use mpi::Threading;
+use tagwire_mpi_tests::plan::{Features, MAX_LANES, Outline};
 
-use crate::{
-    buffer::{Buffer, payload},
-    calls::Started,
-    verify::{Envelope, Outcome},
-};
+use crate::communicator::Comm;
 
-/// More than `MPI_BSEND_OVERHEAD`.
-const BUFFERED_OVERHEAD: usize = 1024;
+const USAGE: &str = "usage: random-program SEED ROUNDS [SEEDS FEATURES LAYER]";
 
-struct Communicators {
-    world: SimpleCommunicator,
-    data: Vec<SimpleCommunicator>,
-}
-
-impl Communicators {
-    /// The world itself carries only signals, out of the wildcards' reach.
-    fn new(world: SimpleCommunicator) -> Self {
-        let mut all = Self { world, data: Vec::new() };
-        for index in 0..COMMUNICATORS {
-            let key = all.rank_in(index, all.world.rank() as usize);
-            let split = all.world.split_by_color_with_key(Color::with_value(0), key);
-            all.data.push(split.expect("every rank has a colour"));
-        }
-        all
-    }
-
-    fn rank_in(&self, communicator: usize, world_rank: usize) -> Rank {
-        let rank = world_rank as Rank;
-        if communicator % 2 == 1 { self.world.size() - 1 - rank } else { rank }
-    }
+thread_local! {
+    /// The round that this thread is in, for a panic's message.
+    static PLACE: RefCell<String> = const { RefCell::new(String::new()) };
 }
 
 fn main() {
     // Unwinding would wait in MPI_Finalize for ranks that are waiting for this one.
     panic::set_hook(Box::new(|panic| {
-        eprintln!("{panic}");
+        eprintln!("{}: {panic}", PLACE.take());
         process::exit(1);
     }));
-    let arguments: Result<Vec<u64>, _> = env::args().skip(1).map(|word| word.parse()).collect();
-    let Ok(&[seed, length]) = arguments.as_deref() else {
-        panic!("usage: random-program SEED ROUNDS");
-    };
-
-    let mut universe = mpi::initialize().expect("the first call");
-    let communicators = Communicators::new(universe.world());
-    let (rank, ranks) = (universe.world().rank() as usize, universe.world().size() as usize);
-    let mut transcript = String::new();
-    for (number, round) in (0..length).zip(plan::rounds(seed, ranks)) {
-        // Twice the need, for an allocator that rounds up to powers of two.
-        let sent = round.messages.iter().filter(|message| message.from == rank);
-        universe.set_buffer_size(sent.map(|message| 2 * message.size + BUFFERED_OVERHEAD).sum());
-        let outcomes = perform(&round, &round.steps[rank], &communicators);
-        universe.detach_buffer();
-
-        let lines = verify::transcript(&round, &outcomes, |c, r| communicators.rank_in(c, r))
-            .unwrap_or_else(|error| panic!("seed {seed}, round {number}, rank {rank}: {error}"));
-        for line in lines {
-            writeln!(transcript, "round {number} {line}").expect("a string grows");
-        }
+    let mut words: Vec<_> = env::args().skip(1).collect();
+    if words.len() == 2 {
+        words.extend(["1", "none", "Tagwire"].map(String::from));
     }
-    fs::write(format!("transcript.{rank}"), transcript).expect("a writable working folder");
+    let [first, length, seeds, features, layer] = &words[..] else { panic!("{USAGE}") };
+    let [first, length, seeds] = [first, length, seeds].map(|it| it.parse::<u64>().expect(USAGE));
+    let features: Features = features.parse().expect(USAGE);
+    library::ON_OB1.get_or_init(|| layer == "Ob1");
+
+    let has_threads = features.has(Features::THREADS);
+    let level = if has_threads { Threading::Multiple } else { Threading::Single };
+    let (universe, granted) = mpi::initialize_with_threading(level).expect("the first call");
+    assert_eq!(granted, level);
+    datatype::check_predefined();
+    if has_threads {
+        threads::watch_progress();
+    }
+    if let Some(parents) = spawn::parents() {
+        let plan = Outline::new(first, parents.remote_size(), features).spawn;
+        return spawn::as_child(first, parents, plan.expect("a plan"), || drop(universe));
+    }
+
+    let lanes = if has_threads { MAX_LANES } else { 1 };
+    let sides: Vec<_> = (0..lanes).map(|_| Comm::world().sides()).collect();
+    let world = Comm::world().dup();
+    let transcript: String =
+        (first..first + seeds).map(|it| run(&world, &sides, it, length, features)).collect();
+    for (name, text) in [("transcript", transcript), ("notes", library::notes())] {
+        fs::write(format!("{name}.{}", world.rank()), text).expect("a writable working folder");
+    }
 }
 
-fn perform(round: &Round, steps: &[Step], all: &Communicators) -> BTreeMap<usize, Outcome> {
-    let (mut sends, mut receives) = (HashMap::new(), HashMap::new());
-    let mut outcomes = BTreeMap::new();
-    let mut record = |id, buffer: Buffer, status: Option<Status>, probed: Option<Status>| {
-        let (envelope, probed) = (status.map(Envelope::from), probed.map(Envelope::from));
-        outcomes.insert(id, Outcome { envelope, probed, memory: buffer.memory().to_vec() });
-    };
-    for &step in steps {
-        match step {
-            Step::Send(id, mode, call) => {
-                let message = &round.messages[id];
-                let to = all.rank_in(message.communicator, message.to);
-                let to = all.data[message.communicator].process_at_rank(to);
-                let buffer = Buffer::new(message.layout, message.size, &payload(message));
-                if let Some(pending) = calls::send(to, message.tag, buffer, mode, call) {
-                    sends.insert(id, pending);
-                }
-            }
-            Step::Receive(id, lookup, call) => {
-                let plan::Receive { pattern, layout, capacity, .. } = round.receives[id];
-                let from = pattern.from.map(|from| all.rank_in(pattern.communicator, from));
-                let communicator = &all.data[pattern.communicator];
-                let buffer = Buffer::new(layout, capacity, &[]);
-                match calls::receive(communicator, (from, pattern.tag), buffer, lookup, call) {
-                    (Started::Done(buffer, status), probed) => {
-                        record(id, buffer, Some(status), probed);
-                    }
-                    (Started::Pending(pending), probed) => {
-                        receives.insert(id, (pending, probed));
-                    }
-                }
-            }
-            Step::FinishSend(id, how) => {
-                let (buffer, status) = sends.remove(&id).expect("a started send").finish(how);
-                assert!(status.is_some(), "{:?} was cancelled unasked", round.messages[id]);
-                buffer.spoil();
-            }
-            Step::FinishReceive(id, how) => {
-                let (pending, probed) = receives.remove(&id).expect("a started receive");
-                let (buffer, status) = pending.finish(how);
-                record(id, buffer, status, probed);
-            }
-            Step::Signal(to) => all.world.process_at_rank(to as Rank).send(&0u8),
-            Step::AwaitSignal(from) => {
-                all.world.process_at_rank(from as Rank).receive::<u8>();
-            }
-            // On a communicator in use, where early any-tag receives could steal its traffic.
-            Step::Barrier => all.data[0].barrier(),
-        }
+/// Gives this rank's transcript.
+fn run(world: &Comm, sides: &[Vec<Comm>], seed: u64, length: u64, features: Features) -> String {
+    // The last such line of a job that crashes or hangs names the seed.
+    if world.rank() == 0 {
+        eprintln!("starting seed {seed}");
     }
-    outcomes
+    world.barrier();
+    let outline = Outline::new(seed, world.size(), features);
+    let mut transcript = lane::run(&format!("seed {seed}"), world, sides, &outline.lanes, length);
+    PLACE.set(format!("seed {seed} after its rounds, rank {}", world.rank()));
+    if let Some(plan) = outline.blocked {
+        let waiting = threads::free_under_a_waiting_thread(world, plan);
+        let sharing = threads::share_a_communicator(world, seed);
+        transcript += &format!("seed {seed} threads: {sharing} {waiting}\n");
+    }
+    if let Some(plan) = outline.spawn {
+        transcript += &spawn::as_parent(seed, world, plan);
+    }
+    world.barrier();
+    transcript
 }

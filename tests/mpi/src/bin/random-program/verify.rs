@@ -3,90 +3,94 @@
 //! Which of several racing senders a wildcard gets is open. So the transcript is ordered by
 //! message, and names the receive only where MPI fixes it.
 
-use std::{
-    collections::BTreeMap,
-    hash::{DefaultHasher, Hasher},
+use std::collections::BTreeMap;
+
+use tagwire_mpi_tests::plan::{Arrangement, Message, Receive, Round};
+
+use crate::{
+    buffer::{Buffer, payload},
+    library::{ERR_IN_STATUS, ERR_TRUNCATE, End, SUCCESS, Status, note},
 };
 
-use mpi::{Count, Rank, Tag, point_to_point::Status, traits::Equivalence};
-use tagwire_mpi_tests::plan::Round;
-
-use crate::buffer::{image, payload};
-
-/// What a status says.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Envelope {
-    source: Rank,
-    tag: Tag,
-    size: Count,
-}
-
-impl From<Status> for Envelope {
-    fn from(status: Status) -> Self {
-        let size = status.count(u8::equivalent_datatype());
-        Self { source: status.source_rank(), tag: status.tag(), size }
-    }
-}
+/// No transport's fragment is longer, nor any eager message.
+const FRAGMENT: usize = 64 << 10;
 
 /// How one receive ended.
 pub struct Outcome {
-    /// `None` if it was cancelled.
-    pub envelope: Option<Envelope>,
-    pub probed: Option<Envelope>,
-    /// The buffer as it was at completion.
-    pub memory: Vec<u8>,
+    pub end: End,
+    pub probed: Option<Status>,
+    /// As it was at completion.
+    pub buffer: Buffer,
 }
 
-/// `outcomes` is keyed by receive. `rank_in` turns a communicator and a world rank into its rank.
+/// `outcomes` is keyed by receive.
 pub fn transcript(
     round: &Round,
     outcomes: &BTreeMap<usize, Outcome>,
-    rank_in: impl Fn(usize, usize) -> Rank,
 ) -> Result<Vec<String>, String> {
     let mut lines = Vec::new();
     let mut taken = BTreeMap::new();
-    for (id, outcome) in outcomes {
+    let source = |it: &Message| round.communicators[it.communicator].rank_of(it.from);
+    for (id, Outcome { end, probed, buffer }) in outcomes {
         let receive = &round.receives[*id];
-        let wrong = |what: String| format!("receive {id}, {receive:?}: {what}");
-        let holds = |payload: &[u8]| {
-            let expected = image(receive.layout, receive.capacity, payload);
-            if expected == outcome.memory {
-                return Ok(());
-            }
-            let first = expected.iter().zip(&outcome.memory).take_while(|(a, b)| a == b).count();
-            Err(wrong(format!("got {:?}, wrong from offset {first}", outcome.envelope)))
+        let wrong = |what: &str| format!("receive {id}, {receive:?}, ended as {end:?}: {what}");
+        let holds = |payload: &[u8]| match buffer.differs_from(payload) {
+            Some(offset) => Err(wrong(&format!("its buffer is wrong from offset {offset}"))),
+            None => Ok(()),
         };
-        let Some(envelope) = outcome.envelope else {
-            if !receive.candidates.is_empty() {
-                return Err(wrong("cancelled unasked".into()));
-            }
+        // A call for several requests that gives no statuses can only say that one has failed.
+        let failed =
+            end.error == ERR_TRUNCATE || end.error == ERR_IN_STATUS && end.status.is_none();
+        if !if receive.truncates { failed } else { end.error == SUCCESS } {
+            return Err(wrong("that is the wrong error class"));
+        }
+        if end.status.is_some_and(|status| status.cancelled != receive.candidates.is_empty()) {
+            return Err(wrong("only a receive that nothing matches is to end as cancelled"));
+        }
+        if receive.candidates.is_empty() {
             holds(&[])?;
-            lines.push(format!("receive {id} cancelled"));
+            lines.push(format!("receive {id} cancelled, {end:?}"));
             continue;
-        };
-        if outcome.probed.is_some_and(|probed| probed != envelope) {
-            return Err(wrong(format!("probed {:?} but got {envelope:?}", outcome.probed)));
         }
 
         // No overtaking: it must be the oldest message of that sender that is still to be had.
         let (number, message) = (receive.candidates.iter())
             .filter(|number| !taken.contains_key(*number))
             .map(|&number| (number, &round.messages[number]))
-            .find(|(_, message)| rank_in(message.communicator, message.from) == envelope.source)
-            .ok_or_else(|| wrong(format!("got {envelope:?}, but nothing of that source is due")))?;
-        if (envelope.tag, envelope.size as usize) != (message.tag, message.size) {
-            return Err(wrong(format!("got {envelope:?} in place of {message:?}")));
+            .find(|(_, message)| end.status.is_none_or(|status| status.source == source(message)))
+            .ok_or_else(|| wrong("nothing of that source is due"))?;
+        let (tag, size) = (message.tag, message.size as i32);
+        let due = Status { source: source(message), tag, size, cancelled: false };
+        // MPI leaves a truncated receive's count open, so only the transcript has it.
+        let got = end.status.map(|it| if receive.truncates { Status { size, ..it } } else { it });
+        if [got, *probed].iter().flatten().any(|&status| status != due) {
+            return Err(wrong(&format!("it probed {probed:?}, and {message:?} was due")));
         }
-        holds(&payload(message))?;
+        holds(&payload(message)).map_err(|error| format!("{error}, for {message:?}"))?;
+        note_kind(message, receive);
 
-        let mut line = format!("message {number} {envelope:?}");
-        if receive.candidates.len() == 1 {
-            let mut digest = DefaultHasher::new();
-            digest.write(&outcome.memory);
-            line += &format!(" in receive {id}, memory {:016x}", digest.finish());
-        }
+        let mut line = format!("message {number}");
+        line += &match receive.candidates.len() {
+            1 => format!(" in receive {id}, {end:?}"),
+            _ => format!(" {:?}", end.status),
+        };
         taken.insert(number, line);
     }
     lines.extend(taken.into_values());
     Ok(lines)
+}
+
+fn note_kind(message: &Message, receive: &Receive) {
+    if message.from == message.to {
+        return;
+    }
+    let size = if message.size > FRAGMENT { "large" } else { "small" };
+    if receive.truncates {
+        note(format!("{size} truncation"));
+    }
+    for layout in [&message.layout, &receive.layout] {
+        let is_alone = layout.has_predefined_record() && layout.arrangement == Arrangement::Array;
+        let form = if is_alone { "alone" } else { "in a derived type" };
+        layout.record.iter().for_each(|field| note(format!("{size} {} {form}", field.name)));
+    }
 }
