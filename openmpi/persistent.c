@@ -28,6 +28,7 @@ int tw_start_all(size_t count, ompi_request_t **requests) {
         if (!requests[i] || requests[i]->req_type != OMPI_REQUEST_PML) continue;
         tw_request *request = (tw_request *)requests[i];
         if (!request->super.req_persistent) return MPI_ERR_REQUEST;
+        if (request->super.req_complete_cb) tw_comm_of(request->call.comm)->has_callbacks = true;
         OPAL_THREAD_ADD_FETCH32(&request->references, 1);
         request->super.req_status.MPI_ERROR = MPI_SUCCESS;
         request->operation.kind = TW_RECEIVE;

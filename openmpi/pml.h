@@ -31,6 +31,8 @@ void tw_allow_windows_over_messages(void);
 
 typedef struct {
     uint32_t context;
+    /* Whether requests on it have callbacks, as on those that osc/pt2pt makes for its windows. */
+    bool has_callbacks;
     /* Each remote rank's peer number plus one, or zero until that rank is first used. */
     uint32_t peers[];
 } tw_comm;

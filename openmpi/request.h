@@ -206,6 +206,8 @@ int tw_progress_for_others(void);
 void tw_turn(tw_waiter *waiter);
 /* Waits for a blocking call's operation. */
 void tw_wait(tw_operation *operation);
+/* The same, while the rest of Open MPI stands still. */
+void tw_wait_alone(tw_operation *operation);
 /* Puts this component's waits and tests in the place of Open MPI's, or puts those back. */
 void tw_take_over_waits(bool on);
 

@@ -103,7 +103,11 @@ static __attribute__((noinline)) int send_any(const tw_call *call) {
     ompi_communicator_t *comm = call->comm;
     OBJ_RETAIN(comm);
     int error = start(&operation, call);
-    if (error == MPI_SUCCESS) tw_wait(&operation);
+    /* osc/pt2pt answers MPI_Compare_and_swap from within Open MPI's progress engine, holding a lock
+     * that another turn would spin on for ever. The answer's receive is posted already. A
+     * collective's tags are negative. */
+    bool is_answer = tw_comm_of(comm)->has_callbacks && call->tag >= 0;
+    if (error == MPI_SUCCESS) (is_answer ? tw_wait_alone : tw_wait)(&operation);
     OBJ_RELEASE(comm);
     return error == MPI_SUCCESS ? status.MPI_ERROR : error;
 }

@@ -88,6 +88,11 @@ void tw_wait(tw_operation *operation) {
     while (__atomic_load_n(&operation->waiter, __ATOMIC_ACQUIRE)) turn(&waiter);
 }
 
+void tw_wait_alone(tw_operation *operation) {
+    for (tw_waiter waiter = {0}; __atomic_load_n(&operation->waiter, __ATOMIC_ACQUIRE); tw_progress())
+        begin_turn(&waiter);
+}
+
 /* On the only thread, frees a request that has ended, if it went well and there is no more to that.
  * Its status stays readable until the next is started. */
 static inline bool retire(ompi_request_t **handle) {
