@@ -25,8 +25,6 @@ macro_rules! pages_with_examples {
 
 pages_with_examples! {
     readme: "README.md",
-    buffers: "docs/buffers.md",
     embedding: "docs/embedding.md",
-    multicast: "docs/multicast.md",
     settings: "docs/settings.md",
 }
