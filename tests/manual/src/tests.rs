@@ -92,3 +92,22 @@ fn every_message_in_troubleshooting_is_in_the_source() {
     let missing: Vec<_> = parts.iter().filter(|&&part| !source.contains(part)).collect();
     assert!(missing.is_empty(), "{missing:#?}");
 }
+
+/// A step is a row that has functions, and then their file.
+#[test]
+fn every_step_in_architecture_is_in_its_file() {
+    let page = read("docs/architecture.md");
+    let (_parts, paths) = page.split_once("\n## An 8-byte message").unwrap();
+    let steps: Vec<_> = paths.lines().filter(|line| line.starts_with("| `")).collect();
+    assert!(steps.len() > 20, "{steps:#?}");
+    let mut missing = Vec::new();
+    for step in steps {
+        let cells: Vec<_> = step.split(" | ").collect();
+        let file = cells[1].trim_matches('`');
+        let source = fs::read_to_string(Path::new(ROOT).join(file)).unwrap_or_default();
+        let words: Vec<_> = source.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
+        let names = cells[0].split('`').skip(1).step_by(2).flat_map(|name| name.split("::"));
+        missing.extend(names.filter(|name| !words.contains(name)).map(|name| (file, name)));
+    }
+    assert!(missing.is_empty(), "{missing:#?}");
+}
