@@ -111,7 +111,7 @@ install -D -m 644 -t "$(1)/share/tagwire" "$(RELEASE)/openmpi-version"
 install -D -m 644 "$(RELEASE)/tagwire.bash" "$(1)/share/bash-completion/completions/tagwire"
 install -D -m 644 "$(RELEASE)/tagwire.zsh" "$(1)/share/zsh/site-functions/_tagwire"
 install -D -m 644 -t "$(1)/share/fish/vendor_completions.d" "$(RELEASE)/tagwire.fish"
-install -D -m 644 -t "$(1)/share/doc/tagwire" README.md LICENSE-APACHE LICENSE-MIT
+install -D -m 644 -t "$(1)/share/doc/tagwire" README.md CHANGELOG.md LICENSE-APACHE LICENSE-MIT
 install -D -m 644 -t "$(1)/share/doc/tagwire/docs" docs/*.md docs/*.svg
 install -D -m 644 -t "$(1)/share/doc/tagwire/examples" examples/*.rs
 install -D -m 644 -t "$(1)/share/doc/tagwire/examples/c" examples/c/*.c

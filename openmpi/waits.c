@@ -22,7 +22,7 @@ static inline bool is_ours(const ompi_request_t *request) {
 }
 
 /* Whether some of the requests are active, and all of those are this component's and still running. */
-static inline bool all_pending(size_t count, ompi_request_t **requests) {
+static inline __attribute__((always_inline)) bool all_pending(size_t count, ompi_request_t **requests) {
     size_t inactive = 0;
 #pragma GCC unroll 4
     for (size_t i = 0; i < count; i++) {
@@ -291,18 +291,22 @@ static int wait_some(size_t count, ompi_request_t **handles, int *ended, int *in
     return defaults.req_wait_some(count, handles, ended, indices, statuses);
 }
 
-/* Whether the library has been polled and has ended nothing, and the rest of Open MPI is not due.
- * Threads may lose counts, which only puts that off. */
-static inline bool finds_nothing(size_t count, ompi_request_t **requests) {
+static __attribute__((noinline)) bool all_pending_after_progress(size_t count, ompi_request_t **requests) {
+    opal_progress();
+    return all_pending(count, requests);
+}
+
+/* Whether all the requests are still pending after a poll, which is mostly of the library alone.
+ * Threads may lose counts, which only puts off the rest of Open MPI. */
+static inline __attribute__((always_inline)) bool finds_nothing(size_t count, ompi_request_t **requests) {
     if (!all_pending(count, requests)) return false;
-    int ended = poll_and_complete();
-    if (ended) {
-        if (ended == TW_BATCH) tw_progress();
-        return false;
-    }
     unsigned tests = __atomic_load_n(&all_tests, __ATOMIC_RELAXED) + 1;
     __atomic_store_n(&all_tests, tests, __ATOMIC_RELAXED);
-    return tests % TESTS_PER_OPAL_PROGRESS && !tw_yields_when_idle() && !tw_has_windows();
+    if (tests % TESTS_PER_OPAL_PROGRESS == 0 || tw_yields_when_idle() || tw_has_windows())
+        return all_pending_after_progress(count, requests);
+    int ended = poll_and_complete();
+    if (ended == TW_BATCH) tw_progress();
+    return !ended;
 }
 
 static int test_one(ompi_request_t **handle, int *ended, ompi_status_public_t *status) {

@@ -256,10 +256,11 @@ impl<T> Endpoint<T> {
     /// Receives a small message with no operation, if it is about to come or is waiting.
     #[inline(always)]
     pub(crate) fn recv_now(&self, pattern: Pattern, target: &mut Target) -> Option<Found> {
+        let (driver, mut found) = (&self.open.0, None);
         // SAFETY: see `threads`.
         unsafe {
-            let driver = &self.open.0;
-            driver.recv_now(pattern, target).or_else(|| driver.recv_waiting(pattern, target))
+            driver.recv_now(pattern, target, |it| found = Some(it));
+            found.or_else(|| driver.recv_waiting(pattern, target))
         }
     }
 

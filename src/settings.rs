@@ -93,9 +93,9 @@ settings! {
     peer_timeout: Duration = "TAGWIRE_PEER_TIMEOUT", "10 min", Time(10..=3_600_000_000),
         "How long a peer on the network may be silent before it counts as lost.";
     max_connections: u32 = "TAGWIRE_MAX_CONNECTIONS", "64", Count(1..=1 << 20),
-        "Most RC and XRC connections that a process holds. Other peers are reached over UD.";
+        "Most RC and XRC connections that an endpoint holds. Other peers are reached over UD.";
     unexpected_limit: usize = "TAGWIRE_UNEXPECTED_LIMIT", "16 MiB", Size(0..=1 << 40),
-        "Most bytes of unmatched payload that a process holds.";
+        "Most bytes of unmatched payload that an endpoint holds.";
     eager_limit: Option<u32> = "TAGWIRE_EAGER_LIMIT", "auto", OrAuto(Size(0..=1 << 20)),
         "Largest message sent without waiting for its receive. With auto, the transport chooses.";
     credits: Option<u32> = "TAGWIRE_CREDITS", "auto", OrAuto(Count(1..=65536)),

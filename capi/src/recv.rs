@@ -121,8 +121,9 @@ unsafe fn start(call: Call, args: &RecvArgs, taker: Taker, out: *mut u64) -> Res
 unsafe fn recv_now(call: Call, args: &RecvArgs) -> Result<Option<raw::Completion>> {
     // SAFETY: as promised.
     let mut target = unsafe { args.plain_target()? };
+    let mut found = None;
     // SAFETY: the call lasts.
-    let found = unsafe { call.driver().recv_now(args.pattern(), &mut target) };
+    unsafe { call.driver().recv_now(args.pattern(), &mut target, |it| found = Some(it)) };
     let (token, outcome) = (args.token, Outcome::Done);
     Ok(found.map(|Found { bits, len, peer, word }| raw::Completion {
         token,

@@ -29,7 +29,7 @@ impl EagerAccount<'_> {
     /// Whether it has credit for such a message, and is not due more afterwards.
     #[inline(always)]
     pub fn is_ample(&self, len: usize) -> bool {
-        Cost::of(len).0 <= self.channel.share.ample()
+        self.channel.share.is_ample(Cost::of(len))
     }
 
     #[inline(always)]

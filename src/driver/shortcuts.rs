@@ -100,12 +100,18 @@ impl<C: Core> Driver<C> {
         }
     }
 
-    /// Receives a small message that comes within microseconds.
+    /// Receives a small message that comes within microseconds, and gives it to `then`.
     ///
     /// # Safety
     /// See [`Driver`].
     #[inline(always)]
-    pub unsafe fn recv_now(&self, pattern: Pattern, target: &mut Target) -> Option<Found> {
+    pub unsafe fn recv_now(
+        &self,
+        pattern: Pattern,
+        target: &mut Target,
+        then: impl FnOnce(Found),
+    ) -> bool {
+        let Some(room) = target.room() else { return false };
         let (mut looks, lock) = (self.policy.looks(), &self.shared.lock);
         let keep_looking = move || {
             looks = looks.saturating_sub(1);
@@ -115,7 +121,7 @@ impl<C: Core> Driver<C> {
         unsafe {
             self.with(
                 #[inline(always)]
-                move |core| core.engine().recv_now(pattern, target, keep_looking),
+                move |core| core.engine().recv_now(pattern, room, keep_looking).map(then).is_some(),
             )
         }
     }

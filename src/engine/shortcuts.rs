@@ -69,10 +69,10 @@ impl Engine {
     pub(crate) fn recv_now(
         &mut self,
         pattern: Pattern,
-        target: &mut Target,
+        room: &mut [u8],
         keep_looking: impl FnMut() -> bool,
     ) -> Option<Found> {
-        let (peer, room) = (pattern.source?, target.room()?);
+        let (peer, shm) = (pattern.source?, self.routes.only_shm()?);
         self.shortcuts = self.shortcuts.wrapping_add(1);
         let Arrivals { protocol, queues, .. } = &mut self.arrivals;
         if self.shortcuts.is_multiple_of(RECEIVES_PER_POLL)
@@ -80,7 +80,7 @@ impl Engine {
         {
             return None;
         }
-        let (shm, is_whole) = (self.routes.only_shm()?, protocol.bypass(PeerId(peer))?);
+        let is_whole = protocol.bypass(PeerId(peer))?;
         let found = shm.await_frame(
             PeerId(peer),
             keep_looking,

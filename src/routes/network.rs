@@ -95,21 +95,40 @@ impl<N: OpenNetwork> Paced<N> {
     /// Follows a timer that is due.
     #[inline(always)]
     pub fn poll(&mut self, sink: &mut impl Sink, has_better: impl Fn(&Address) -> bool) -> bool {
+        match N::KIND.polls_by_system_call {
+            true => self.poll_by_clock(sink, has_better),
+            false => self.poll_now(sink, has_better),
+        }
+    }
+
+    /// Out of line, since a call is nothing beside a system call.
+    #[inline(never)]
+    fn poll_by_clock(
+        &mut self,
+        sink: &mut impl Sink,
+        has_better: impl Fn(&Address) -> bool,
+    ) -> bool {
+        if self.network.is_ok() && self.timer.is_resting() {
+            self.timer.restart();
+            return false;
+        }
+        let worked = self.poll_now(sink, has_better);
+        if worked {
+            // Stray packets may lie ahead of a peer's first.
+            self.timer.wake();
+        }
+        worked
+    }
+
+    #[inline(always)]
+    fn poll_now(&mut self, sink: &mut impl Sink, has_better: impl Fn(&Address) -> bool) -> bool {
         let Ok(network) = &mut self.network else {
             self.timer.stop();
             return false;
         };
         self.timer.restart();
-        if N::KIND.polls_by_system_call && self.timer.is_resting() {
-            return false;
-        }
         let admits = |peer: &Address| peer.part(N::KIND.part).is_some() && !has_better(peer);
-        let worked = network.poll(&mut Gate { sink, admits });
-        if N::KIND.polls_by_system_call && worked {
-            // Stray packets may lie ahead of a peer's first.
-            self.timer.wake();
-        }
-        worked
+        network.poll(&mut Gate { sink, admits })
     }
 
     #[inline(never)]

@@ -21,6 +21,8 @@ pub struct Loopback {
     exposed: slab::Slab<(usize, usize)>,
     fetched: Vec<u32>,
     fault: Option<Fault>,
+    /// Whether there is a frame, a fetch or a fault to report, in one flag for every poll to read.
+    is_due: bool,
 }
 
 impl Loopback {
@@ -35,11 +37,13 @@ impl Loopback {
             exposed: slab::Slab::new(),
             fetched: Vec::new(),
             fault: None,
+            is_due: false,
         }
     }
 
     #[inline(never)]
     fn deliver(&mut self, sink: &mut impl Sink) {
+        self.is_due = false;
         let mut at = 0;
         for (header, len) in self.frames.drain(..) {
             if let Some(peer) = self.peer {
@@ -80,6 +84,7 @@ impl Transport for Loopback {
         let (header, len) = fill(&mut self.payloads[self.used..end]);
         self.frames.push_back((header, len));
         self.used += len;
+        self.is_due = true;
         true
     }
 
@@ -114,6 +119,7 @@ impl Transport for Loopback {
                 // SAFETY: the source is exposed, and the caller vouches for the target.
                 unsafe { into.copy_from(std::ptr::with_exposed_provenance(data), len) };
                 self.fetched.push(token);
+                self.is_due = true;
                 true
             }
             _ => false,
@@ -126,7 +132,7 @@ impl Transport for Loopback {
 
     #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        let due = !self.frames.is_empty() || !self.fetched.is_empty() || self.fault.is_some();
+        let due = self.is_due;
         if due {
             self.deliver(sink);
         }
@@ -143,7 +149,7 @@ impl Transport for Loopback {
 
     fn disconnect(&mut self, _: LinkId, fault: Fault) {
         self.exposed.clear();
-        self.fault = Some(fault);
+        (self.fault, self.is_due) = (Some(fault), true);
     }
 
     fn finish(&mut self) -> bool {

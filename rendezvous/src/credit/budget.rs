@@ -48,6 +48,12 @@ impl Share {
         self.lent.saturating_sub(self.low)
     }
 
+    /// Whether this cost can.
+    #[inline(always)]
+    pub fn is_ample(&self, cost: Cost) -> bool {
+        self.lent >= self.low + cost.0
+    }
+
     /// Whether [`Budget::top_up`] is due.
     #[inline(always)]
     pub fn is_low(&self) -> bool {

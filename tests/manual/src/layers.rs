@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::tests::{files, read};
 
 const NETWORKS: &[&str] = &["rdma", "udp", "ip", "tcp", "verbs", "xrc", "rails"];
-const LOCK: &[&str] = &["briefly", "try_briefly", "lock", "locked", "patience"];
+const LOCK: &[&str] = &["try_briefly", "with_lock", "locked", "sleepers", "patience"];
 const TRANSPORTS: &[&str] = &["tagwire_transports", "rdma", "udp", "shm", "routes"];
 const QUEUES_AND_PROTOCOL: &[&str] =
     &["tagwire_matching", "queues", "protocol", "arrivals", "completion", "channel"];
@@ -55,7 +55,7 @@ fn no_part_names_what_is_not_its_business() {
     }
     for (place, but, forbidden) in [
         ("capi/src", &[][..], &[LOCK, TRANSPORTS].concat()[..]),
-        ("cli/src", &["stress", "info"], &[&LOCK[..2], TRANSPORTS].concat()),
+        ("cli/src", &["stress", "info"], &[LOCK, TRANSPORTS].concat()),
         ("src/driver", &[], NETWORKS),
         ("src/engine", &[], NETWORKS),
         ("rendezvous/src", &["registration"], NETWORKS),
@@ -63,7 +63,8 @@ fn no_part_names_what_is_not_its_business() {
         ("src/report", &[], QUEUES_AND_PROTOCOL),
         ("transports/src/shm", &[], NETWORKS),
         ("transports/src/ip", &[], &["shm", "rdma"]),
-        ("transports/src/rdma", &[], &["shm", "udp"]),
+        // librdmacm calls one of its port spaces UDP.
+        ("transports/src/rdma", &["verbs/cm.rs", "verbs/groups.rs"], &["shm", "udp"]),
     ] {
         found.extend(breaches(place, but, forbidden));
     }
