@@ -12,7 +12,7 @@
 # make sweep ARGS=...       the same for every size up to 16 MiB, with plots under target/
 # make compare-udp          udp against ob1 over TCP, between two network namespaces
 # make bench-softroce       RC and UD against UCX, in an emulated guest
-# make count-instructions   what a small message over RC and UD costs outside the device
+# make count-instructions   what a small message costs: on RC and UD, and on shared memory from Rust and MPI
 #
 # Each installs the Debian or Ubuntu packages that it lacks.
 
@@ -50,7 +50,7 @@ RELEASE := $(TARGET)/release
 COMPONENT := $(RELEASE)/mca_pml_tagwire.so
 # `make test` names the program that it has built for its tests, which saves minutes.
 PROGRAM := $(or $(TESTED_PROGRAM),$(RELEASE)/tagwire)
-PYTHON := benches/yardstick/compare benches/yardstick/plot
+PYTHON := benches/yardstick/compare benches/yardstick/cost benches/yardstick/plot
 PYTHON_TESTS := tests/mpi/tests/workloads/objects.py
 DIST_DIR ?= $(TARGET)/dist
 DIST = $(shell "$(PROGRAM)" --version | tr ' ' -)-$(shell uname -m)-linux
@@ -203,9 +203,10 @@ bench-softroce: program
 	@scripts/install-packages $(GUEST_PACKAGES) ibverbs-providers ucx-utils
 	benches/compare-softroce "$(PROGRAM)"
 
-count-instructions: build-packages
-	@scripts/install-packages valgrind
-	$(LIMITED) $(CARGO) bench --locked -p tagwire --bench instructions
+count-instructions: component
+	@scripts/install-packages iproute2 python3 valgrind
+	$(LIMITED) $(CARGO) bench --locked -p tagwire --bench instructions --bench shm_instructions
+	$(LIMITED) benches/yardstick/cost --component "$(RELEASE)" $(or $(ARGS),tagwire-shm)
 
 mpi-seeds: build-mpi-tests
 	$(MPI_TESTS) --test comparison -- --ignored --nocapture many_seeds
