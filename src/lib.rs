@@ -90,4 +90,5 @@ pub mod raw {
     pub use crate::pmi::{Pmi, PmiError};
     pub use crate::report::Survey;
     pub use crate::routes::{Fields, Groups, NetworkState, Routes, Simulated, Value};
+    pub use crate::settings::parse_size;
 }

@@ -19,6 +19,7 @@ use std::time::Duration;
 pub(crate) use self::devices::DeviceName;
 use self::devices::Devices;
 pub use self::error::SettingsError;
+pub use self::kinds::parse_size;
 use self::kinds::{Count, Kind, OneOf, OrAuto, OrOff, Size, Switch, Time};
 use self::transports::ListOf;
 pub(crate) use self::transports::{TransportName, TransportSet};

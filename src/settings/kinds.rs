@@ -72,18 +72,22 @@ impl<T: Copy + TryFrom<u64> + TryInto<u64>> Kind<T> for Size {
 /// Each unit's letter and its power of two, largest first.
 const UNITS: [(char, u32); 4] = [('T', 40), ('G', 30), ('M', 20), ('K', 10)];
 
-fn parse_size(text: &str) -> Option<u64> {
+/// Reads a trimmed size, such as `4096`, `4k` or `1.5 MiB`, rounded down to whole bytes. One that is
+/// too large gives `u64::MAX`, so that a caller can tell it from one that is malformed.
+pub fn parse_size(text: &str) -> Option<u64> {
     let end = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
     let (number, unit) = text.split_at(end);
-    let shift = unit_shift(&unit.trim_start().to_ascii_uppercase())?;
+    let scale = 1u64 << unit_shift(&unit.trim_start().to_ascii_uppercase())?;
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     // Without a unit, "16.384" is more likely a thousands separator than a part of a byte.
-    if shift == 0 && !fraction.is_empty() {
+    if matches!(number, "" | ".") || fraction.contains('.') || (scale == 1 && !fraction.is_empty())
+    {
         return None;
     }
-    let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
-    let scale = 10u128.checked_pow(fraction.len().try_into().ok()?)?;
-    (digits.checked_mul(1 << shift)? / scale).try_into().ok()
+    let bytes = |digit: u8| u64::from(digit - b'0') * scale;
+    let fraction = fraction.bytes().rfold(0, |sum, digit| (sum + bytes(digit)) / 10);
+    let append = |sum: u64, digit| sum.saturating_mul(10).saturating_add(bytes(digit));
+    Some(whole.bytes().fold(0, append).saturating_add(fraction))
 }
 
 fn unit_shift(unit: &str) -> Option<u32> {

@@ -3,7 +3,9 @@
 use std::iter::successors;
 use std::str::FromStr;
 
-const MAX_SIZE: usize = 16 << 30;
+use tagwire::raw::parse_size;
+
+const MAX_SIZE: u64 = 16 << 30;
 
 #[derive(Clone, Debug)]
 pub struct Sizes(pub Vec<usize>);
@@ -28,26 +30,16 @@ impl FromStr for Sizes {
 
 fn size(text: &str) -> Result<usize, String> {
     let text = text.trim();
-    let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
-    let number = &text[..text.len() - unit.len()];
-    if let [b'0', b'0'..=b'9', ..] = number.as_bytes() {
+    if let [b'0', b'0'..=b'9', ..] = text.as_bytes() {
         return Err(format!(
             "`{text}` starts with a zero; commas separate sizes, so write 1024, not 1,024"
         ));
     }
-    let shift = match unit.trim().to_ascii_lowercase().as_str() {
-        // Without a unit, "1.024" is more likely a thousands separator than a part of a byte.
-        "" | "b" if !number.contains('.') => Some(0),
-        "k" | "kb" | "ki" | "kib" => Some(10),
-        "m" | "mb" | "mi" | "mib" => Some(20),
-        "g" | "gb" | "gi" | "gib" => Some(30),
-        _ => None,
-    };
-    let Some((number, shift)) = number.parse::<f64>().ok().zip(shift) else {
-        return Err(format!("`{text}` is not a size; write a list such as 1,8,4K,1MiB or 1:4M"));
-    };
-    let bytes = Some((number * f64::from(1 << shift)) as usize).filter(|&bytes| bytes <= MAX_SIZE);
-    bytes.ok_or_else(|| format!("`{text}` is over the limit of 16G"))
+    match parse_size(text) {
+        Some(bytes @ ..=MAX_SIZE) => Ok(bytes as usize),
+        Some(_) => Err(format!("`{text}` is over the limit of 16G")),
+        None => Err(format!("`{text}` is not a size; write a list such as 1,8,4K,1MiB or 1:4M")),
+    }
 }
 
 #[cfg(test)]
@@ -58,6 +50,8 @@ mod tests {
     fn reads_lists_and_ranges_in_any_case_and_spacing() {
         let Sizes(sizes) = " 8, 4k ,1 MiB,0 : 4,3:20,16GB,1.5Ki, ".parse().unwrap();
         assert_eq!(sizes, [8, 4096, 1 << 20, 0, 1, 2, 4, 3, 6, 12, 16 << 30, 1536]);
+        let Sizes(sizes) = format!("1.25{}K", "0".repeat(50)).parse().unwrap();
+        assert_eq!(sizes, [1280]);
     }
 
     #[test]
@@ -65,7 +59,7 @@ mod tests {
         for bad in ["", "1,,2", "K", "1 8", "-1", "1.024", ".K", "4X", "1:", "1:2:4", "é"] {
             assert!(bad.parse::<Sizes>().unwrap_err().contains("not a size"), "{bad}");
         }
-        for huge in ["17G", "99999999999999999999999"] {
+        for huge in ["17G", "1T", "99999999999999999999999", &"9".repeat(50)] {
             assert!(huge.parse::<Sizes>().unwrap_err().contains("limit"), "{huge}");
         }
         assert!("1,024".parse::<Sizes>().unwrap_err().contains("write 1024"));
