@@ -42,7 +42,8 @@ TEST_PACKAGES := hpcc libclang-dev libibverbs-dev libjemalloc2 libpmix-dev librd
 
 QUICK_CHECKS := check-format check-shell check-c
 SLOW_CHECKS := check-python check-clippy check-doc
-CHECKS := $(QUICK_CHECKS) $(SLOW_CHECKS) test-rust test-valgrind test-mpi test-install
+CHECKS := $(QUICK_CHECKS) $(SLOW_CHECKS) test-rust test-silent-peer test-valgrind test-mpi \
+	test-install
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 LINT := $(TARGET)/lint
@@ -81,11 +82,14 @@ run: program
 	"$(PROGRAM)" bench bw
 
 # The Rust tests spend much of their time waiting, so all other compiling is done beside them.
+# So is the test that only waits for a minute.
 test: export TESTED_PROGRAM := $(TARGET)/debug/tagwire
 test: $(QUICK_CHECKS)
 	$(RUST_TESTS) --no-run
-	nice -n 19 $(MAKE) build-mpi-tests $(SLOW_CHECKS) >"$(TARGET)/beside.log" 2>&1 & beside=$$!; \
+	$(MAKE) test-silent-peer >"$(TARGET)/silent-peer.log" 2>&1 & silent=$$!; \
+		nice -n 19 $(MAKE) build-mpi-tests $(SLOW_CHECKS) >"$(TARGET)/beside.log" 2>&1 & beside=$$!; \
 		$(MAKE) test-rust; status=$$?; \
+		wait $$silent || status=1; cat "$(TARGET)/silent-peer.log"; \
 		wait $$beside || status=1; cat "$(TARGET)/beside.log"; exit $$status
 	$(MAKE) test-valgrind test-mpi test-install
 
@@ -174,6 +178,9 @@ check-doc: test-packages
 
 test-rust: test-packages
 	$(RUST_TESTS) --no-fail-fast
+
+test-silent-peer: test-packages
+	$(RUST_TESTS) --test failure -- --ignored
 
 test-valgrind: test-packages
 	$(MEMCHECK) --lib -- shm::tests shm::direct

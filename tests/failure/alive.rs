@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use crate::common::{LARGE, data, host, ranks};
 
-/// Rank 1 makes no call for a while and rank 2 is stopped, with rank 0 waiting on both.
+/// Rank 1 makes no call for a while and rank 2 is stopped, with rank 0 waiting on both. The
+/// peer timeout is for networks alone, so its least value changes nothing.
 fn outlast(silence: Duration) {
     ranks::run(3, |rank| {
         let pids = crate::pids(rank);
-        let (endpoint, peers) = rank.connect(host::SHM);
+        let (endpoint, peers) = rank.connect(&[("transports", "shm"), ("peer_timeout", "10ms")]);
         let world = endpoint.context(0);
         if rank.index != 0 {
             world.ssend(peers[0], 0, b"").unwrap();
@@ -42,7 +43,7 @@ fn a_peer_that_is_silent_or_stopped_for_seconds() {
 }
 
 #[test]
-#[ignore = "takes a minute"]
+#[ignore = "takes a minute, so make test runs it beside the others"]
 fn a_peer_that_is_silent_or_stopped_for_a_minute() {
     outlast(Duration::from_secs(61));
 }
