@@ -3,7 +3,8 @@
 //! The launcher is two processes, so that either can clean up when the other is killed. The one
 //! that the user started only relays signals. Its child, the supervisor, is the ranks' parent.
 //! All stay in the caller's process group, so the terminal treats the job as one command: rank 0
-//! can read from it, and Ctrl-C and Ctrl-Z reach everyone.
+//! can read from it, and Ctrl-C and Ctrl-Z reach everyone. A signal that was sent to the whole
+//! group is therefore not passed on within it; each of the two has a witness to tell which were.
 
 mod bind;
 mod forwarding;
@@ -12,11 +13,13 @@ mod rank;
 mod signals;
 mod supervisor;
 mod tree;
+mod witness;
 
 use std::env;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+use nix::poll::PollTimeout;
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, kill};
@@ -25,6 +28,7 @@ use nix::unistd::{ForkResult, Pid, fork};
 
 use self::bind::Bind;
 use self::signals::{Event, Signals};
+use self::witness::Witness;
 use crate::{Result, parse};
 
 const MAX_RANKS: usize = 1024;
@@ -90,21 +94,28 @@ pub fn main(args: &Args) -> Result<ExitCode> {
 }
 
 fn relay(supervisor: Pid, signals: &Signals, strangers: &[Pid]) -> Result<ExitCode> {
+    let mut witness = Witness::start()?;
     loop {
-        match signals.wait()? {
-            Event::Stop { signal, typed: false } => kill(supervisor, signal)?,
-            Event::Stop { typed: true, .. } => {}
-            Event::Suspend => signals::suspend()?,
-            Event::Forward { signal, .. } => signals::send(supervisor, signal)?,
-            Event::Child(_) => match waitpid(supervisor, Some(WaitPidFlag::WNOHANG))? {
-                WaitStatus::Exited(_, status) => return Ok(ExitCode::from(status as u8)),
-                WaitStatus::Signaled(_, signal, _) => {
-                    tree::kill_all(strangers);
-                    crate::complain(format_args!("the job's supervisor was killed by {signal}"));
-                    return Ok(ExitCode::from(128 + signal as u8));
-                }
-                _ => {}
-            },
+        signals.wait(PollTimeout::NONE)?;
+        for event in signals.take(&mut witness)? {
+            match event {
+                // The supervisor has these too.
+                Event::Stop { to_group: true, .. } | Event::Forward { to_group: true, .. } => {}
+                Event::Stop { signal, .. } => kill(supervisor, signal)?,
+                Event::Forward { signal, .. } => signals::send(supervisor, signal)?,
+                Event::Suspend => signals::suspend()?,
+                Event::Child(_) => match waitpid(supervisor, Some(WaitPidFlag::WNOHANG))? {
+                    WaitStatus::Exited(_, status) => return Ok(ExitCode::from(status as u8)),
+                    WaitStatus::Signaled(_, signal, _) => {
+                        tree::kill_all(strangers);
+                        crate::complain(format_args!(
+                            "the job's supervisor was killed by {signal}"
+                        ));
+                        return Ok(ExitCode::from(128 + signal as u8));
+                    }
+                    _ => {}
+                },
+            }
         }
     }
 }

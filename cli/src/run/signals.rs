@@ -5,21 +5,44 @@
 
 use std::ffi::c_int;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::{io, iter};
 
 use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigHandler, SigSet, Signal, raise, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
+use super::witness::Witness;
+
+/// How often `take` looks again while signals keep coming.
+const MAX_ROUNDS: usize = 8;
+
+/// A signal that went `to_group` has reached the ranks in this process group already.
 pub enum Event {
     /// Children have changed state, and this one was the first.
     Child(Pid),
-    /// A request to end the job. If it was `typed`, the terminal has told the ranks already.
-    Stop { signal: Signal, typed: bool },
+    /// A request to end the job.
+    Stop { signal: Signal, to_group: bool },
     /// Ctrl-Z, which the terminal has given to the ranks too.
     Suspend,
     /// A signal that is meant for the ranks.
-    Forward { signal: c_int, sender: Pid },
+    Forward { signal: c_int, sender: Pid, to_group: bool },
+}
+
+impl Event {
+    fn new(info: &libc::signalfd_siginfo, sent_to_group: &[c_int]) -> Event {
+        use Signal::*;
+
+        let (number, sender) = (info.ssi_signo as c_int, Pid::from_raw(info.ssi_pid as i32));
+        let to_group = sent_to_group.contains(&number);
+        match Signal::try_from(number) {
+            Ok(SIGCHLD) => Event::Child(sender),
+            Ok(signal @ (SIGINT | SIGQUIT | SIGHUP | SIGTERM)) => Event::Stop { signal, to_group },
+            Ok(SIGTSTP) if info.ssi_code == libc::SI_KERNEL => Event::Suspend,
+            _ => Event::Forward { signal: number, sender, to_group },
+        }
+    }
 }
 
 pub struct Signals(SignalFd);
@@ -44,22 +67,40 @@ impl Signals {
             set_ignored(SIGHUP, true)?;
             caught.remove(SIGHUP);
         }
-        SignalFd::with_flags(&caught, SfdFlags::SFD_CLOEXEC).map(Signals)
+        SignalFd::with_flags(&caught, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK).map(Signals)
     }
 
-    /// Blocks until a signal is pending.
-    pub fn wait(&self) -> nix::Result<Event> {
-        let info = self.0.read_signal()?.ok_or(Errno::EAGAIN)?;
-        let (number, sender) = (info.ssi_signo as c_int, Pid::from_raw(info.ssi_pid as i32));
-        let typed = info.ssi_code == libc::SI_KERNEL;
-        Ok(match Signal::try_from(number) {
-            Ok(Signal::SIGCHLD) => Event::Child(sender),
-            Ok(signal @ (Signal::SIGINT | Signal::SIGQUIT)) => Event::Stop { signal, typed },
-            // A hang-up also comes from the kernel, but may go to the session's leader alone.
-            Ok(signal @ (Signal::SIGHUP | Signal::SIGTERM)) => Event::Stop { signal, typed: false },
-            Ok(Signal::SIGTSTP) if typed => Event::Suspend,
-            _ => Event::Forward { signal: number, sender },
-        })
+    /// Blocks until a signal is pending, or the time is up.
+    pub fn wait(&self, timeout: PollTimeout) -> nix::Result<()> {
+        match poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], timeout) {
+            Ok(_) | Err(Errno::EINTR) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Takes the pending signals. Ctrl-C comes before the deaths that it causes.
+    pub fn take(&self, witness: &mut Witness) -> io::Result<Vec<Event>> {
+        let (mut signals, mut sent_to_group) = (Vec::new(), Vec::new());
+        // Until the witness has no more, so that its copy of a signal and ours are taken together.
+        for _ in 0..MAX_ROUNDS {
+            signals.extend(self.read_pending()?);
+            let seen = witness.take()?;
+            if seen.is_empty() {
+                break;
+            }
+            sent_to_group.extend(seen);
+        }
+        let mut events: Vec<_> = signals.iter().map(|it| Event::new(it, &sent_to_group)).collect();
+        events.sort_by_key(|event| matches!(event, Event::Child(_)));
+        Ok(events)
+    }
+
+    pub fn discard(&self) -> nix::Result<()> {
+        self.read_pending().map(drop)
+    }
+
+    fn read_pending(&self) -> nix::Result<Vec<libc::signalfd_siginfo>> {
+        iter::from_fn(|| self.0.read_signal().transpose()).collect()
     }
 }
 

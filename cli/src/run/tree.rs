@@ -4,13 +4,14 @@
 //! tree, not even with `setsid`.
 
 use std::collections::HashMap;
+use std::ffi::c_int;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 use std::{fs, thread};
 
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getpgid, getpgrp};
 
 pub const ANY_CHILD: Pid = Pid::from_raw(-1);
 
@@ -39,6 +40,29 @@ fn parent_of(pid: Pid) -> Option<Pid> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let stat = String::from_utf8_lossy(&stat);
     stat.rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok().map(Pid::from_raw)
+}
+
+/// The signals that have been sent to a process and that it has not taken.
+pub fn pending_signals(pid: Pid) -> Vec<c_int> {
+    let mask = status(pid, "ShdPnd:").and_then(|mask| u128::from_str_radix(&mask, 16).ok());
+    (1..=libc::SIGRTMAX()).filter(|signal| mask.unwrap_or(0) >> (signal - 1) & 1 == 1).collect()
+}
+
+/// Whether a process is stopped, or about to be.
+pub fn is_stopped(pid: Pid) -> bool {
+    pending_signals(pid).contains(&libc::SIGSTOP)
+        || status(pid, "State:").is_some_and(|state| state.starts_with('T'))
+}
+
+fn status(pid: Pid, key: &str) -> Option<String> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    status.lines().find_map(|line| Some(line.strip_prefix(key)?.trim().to_owned()))
+}
+
+/// Whether a process is in this one's process group.
+pub fn shares_group(pid: Pid) -> bool {
+    getpgid(Some(pid)) == Ok(getpgrp())
 }
 
 /// Signals the descendants, and counts those that could be signalled.

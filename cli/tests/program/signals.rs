@@ -2,10 +2,11 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::process::CommandExt;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
 use crate::launcher::{FAMILY, assert_gone, pids, start_families};
@@ -42,6 +43,52 @@ fn each_signal_that_mpirun_forwards_reaches_every_rank_once_and_the_job_goes_on(
     kill(running.pid, Signal::SIGTERM).unwrap();
     let finished = running.finish();
     assert_eq!((finished.status, finished.stdout.as_str()), (Some(143), ""));
+}
+
+/// Three ranks that print the name of each signal. The launcher leads a process group, which the
+/// last rank leaves. Gives the supervisor too.
+fn start_in_group(names: &str) -> (Running, Pid) {
+    let rank = format!(
+        r#"for name in {names}; do trap "echo $name" $name; done
+        (trap '' {names}; echo $PPID; exec sleep 300) & while :; do wait; done"#
+    );
+    let script = r#"[ $PMI_RANK = 2 ] && exec setsid bash -c "$0"; exec bash -c "$0""#;
+    let mut running = Running::start(job(3, script).arg(rank).process_group(0));
+    let supervisor = [(); 3].map(|()| pids(&running.line())[0])[0];
+    (running, supervisor)
+}
+
+#[test]
+fn a_signal_reaches_every_rank_once_whether_sent_to_the_group_or_to_one_process() {
+    let (mut running, supervisor) = start_in_group("USR1 USR2 CONT RTMIN RTMAX");
+    let launcher = running.pid.as_raw();
+    let (group, supervisor) = (-launcher, supervisor.as_raw());
+    let to_both = ["USR1", "CONT", "RTMIN"].map(|name| (name, [group, launcher, group, group]));
+    for (name, targets) in to_both.into_iter().chain([("USR2", [group, supervisor, group, group])])
+    {
+        for target in targets {
+            // A second copy would come before the last signal, which goes through both processes.
+            for (name, target) in [(name, target), ("RTMAX", launcher)] {
+                run(command("bash").args(["-c", &format!("kill -{name} {target}")])).ok();
+                assert_eq!([(); 3].map(|()| running.line()), [name; 3], "sent to {target}");
+            }
+        }
+    }
+    kill(running.pid, Signal::SIGTERM).unwrap();
+    assert_eq!(running.finish().stdout, "");
+}
+
+#[test]
+fn term_sent_to_the_group_reaches_every_rank_once() {
+    let (mut running, supervisor) = start_in_group("TERM");
+    // Held back, so that a second copy could not merge with the first.
+    kill(supervisor, Signal::SIGSTOP).unwrap();
+    await_state(&[supervisor], 'T');
+    killpg(running.pid, Signal::SIGTERM).unwrap();
+    assert_eq!([running.line(), running.line()], ["TERM"; 2]);
+    kill(supervisor, Signal::SIGCONT).unwrap();
+    let finished = running.finish();
+    assert_eq!((finished.status, finished.stdout.as_str()), (Some(143), "TERM\n"));
 }
 
 #[test]
