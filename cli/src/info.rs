@@ -22,7 +22,7 @@ pub fn main() -> Result<ExitCode> {
     sections.push(table(
         ["TRANSPORT", "STATE"],
         survey.transports.into_iter().map(|(name, state)| match state {
-            Ok(place) => [name.into(), format!("usable {place}")],
+            Ok(if_addr) => [name.into(), format!("usable {if_addr}")],
             Err(why) => [name.into(), format!("unusable: {why}")],
         }),
     ));
@@ -83,9 +83,9 @@ fn port_rows(DeviceInfo { name, numa_node, ports }: &DeviceInfo) -> Vec<[String;
     }
 }
 
-fn interface_row(Interface { name, place }: Interface) -> [String; 4] {
-    match place {
-        Ok(place) => [name, place.to_string(), place.mtu.to_string(), "up".into()],
+fn interface_row(Interface { name, if_addr }: Interface) -> [String; 4] {
+    match if_addr {
+        Ok(if_addr) => [name, if_addr.to_string(), if_addr.mtu.to_string(), "up".into()],
         Err(why) => [name, "-".into(), "-".into(), format!("unusable: {why}")],
     }
 }

@@ -1,4 +1,4 @@
-//! Joins the ends of connections to their seats, and to what is remembered of each peer.
+//! Joins the ends of connections to their slots, and to what is remembered of each peer.
 //!
 //! Only [`Cache::advance`] calls the host. Every other call notes what happened and returns, and
 //! `advance` visits just the connections that something has happened to.
@@ -6,36 +6,36 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::end::{Cause, End, Stage};
-use crate::seats::{Key, SeatId, Seats, Use};
-use crate::traffic::{Clock, Heat};
-use crate::{Conn, Host, Kind, Link, Reason, Signal, Terms};
+use crate::slots::{Key, SlotId, Slots, Use};
+use crate::traffic::{Clock, RecentTraffic};
+use crate::{Conn, Host, Kind, Link, PeerInfo, Reason, Signal};
 
 /// How the cache has done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stats {
-    /// The seats that are held, by connections that are opening, open or closing.
+    /// The slots that are held, by connections that are opening, open or closing.
     pub connections: u32,
     /// The most that have been.
     pub peak: u32,
     /// The cap in force.
     pub cap: u32,
-    /// Seats on which a connection has opened.
+    /// Slots on which a connection has opened.
     pub promotions: u64,
-    /// Seats that this side has vacated for others.
+    /// Slots that this side has vacated for others.
     pub evictions: u64,
 }
 
 /// All that a peer without a connection costs.
 #[derive(Clone, Debug, Hash)]
 struct Peer {
-    heat: Heat,
-    /// The seat of one of its open connections.
-    seat: SeatId,
+    recent_traffic: RecentTraffic,
+    /// The slot of one of its open connections.
+    slot: SlotId,
     generations: [u16; 3],
     /// The frames to send it before asking for a connection again.
     wait: u16,
     /// Connections that were turned down or evicted since one last opened.
-    setbacks: u8,
+    failed_attempts: u8,
 }
 
 /// The connections of one process.
@@ -43,7 +43,7 @@ struct Peer {
 pub struct Cache {
     peers: Vec<Peer>,
     ends: BTreeMap<Conn, End>,
-    seats: Seats,
+    slots: Slots,
     due: BTreeSet<Conn>,
     clock: Clock,
     promote_after: u16,
@@ -51,12 +51,13 @@ pub struct Cache {
 }
 
 impl Cache {
-    /// A cache of this many seats, at least one, that a peer earns by `promote_after` frames.
+    /// A cache of this many slots, at least one. A peer gets one after `promote_after` recent
+    /// frames.
     pub fn new(max_connections: u32, promote_after: u16) -> Self {
         let max = max_connections.max(1);
-        let (seats, clock) = (Seats::new(max), Clock::new(max, promote_after));
+        let (slots, clock) = (Slots::new(max), Clock::new(max, promote_after));
         let (peers, ends, due) = Default::default();
-        Self { peers, ends, seats, due, clock, promote_after, promotions: 0 }
+        Self { peers, ends, slots, due, clock, promote_after, promotions: 0 }
     }
 
     /// Makes sure that peers up to this number are known.
@@ -67,30 +68,37 @@ impl Cache {
                 // Doubling would double what a peer costs.
                 self.peers.reserve_exact(self.peers.len() / 16 + 1);
             }
-            let (heat, generations, wait, setbacks) = Default::default();
-            self.peers.push(Peer { heat, seat: SeatId::NONE, generations, wait, setbacks });
+            let (recent_traffic, generations, wait, failed_attempts) = Default::default();
+            self.peers.push(Peer {
+                recent_traffic,
+                slot: SlotId::NONE,
+                generations,
+                wait,
+                failed_attempts,
+            });
         }
     }
 
     /// Counts frames that went to or came from a peer on a connection.
     #[inline]
     pub fn touch(&mut self, peer: u32, frames: u16) {
-        self.seats.touch(self.peers[peer as usize].seat, frames, self.clock.tick(frames));
+        self.slots.touch(self.peers[peer as usize].slot, frames, self.clock.tick(frames));
     }
 
     /// Counts frames that came from a peer some other way.
     #[inline]
     pub fn count_received(&mut self, peer: u32, frames: u16) {
-        self.peers[peer as usize].heat.add(frames.into(), self.clock.tick(frames));
+        self.peers[peer as usize].recent_traffic.add(frames.into(), self.clock.tick(frames));
     }
 
-    /// Counts frames that went to a peer some other way. True if it is time to [`want`](Self::want).
+    /// Counts frames that went to a peer some other way. True if it is time to
+    /// [`want`](Self::want).
     #[inline]
     pub fn count_sent(&mut self, peer: u32, frames: u16) -> bool {
         let (peer, now) = (&mut self.peers[peer as usize], self.clock.tick(frames));
-        peer.heat.add(frames.into(), now);
+        peer.recent_traffic.add(frames.into(), now);
         peer.wait = peer.wait.saturating_sub(frames);
-        let is_time = peer.wait == 0 && peer.heat.at(now) >= self.promote_after.into();
+        let is_time = peer.wait == 0 && peer.recent_traffic.at(now) >= self.promote_after.into();
         if is_time {
             peer.wait = self.promote_after;
         }
@@ -103,18 +111,18 @@ impl Cache {
 
     /// Asks for a connection. One that is not needed may be turned down, here or by the peer. If
     /// the link's connection is closing, ask again after [`Host::ended`].
-    pub fn want(&mut self, link: Link, terms: Terms) {
+    pub fn want(&mut self, link: Link, peer_info: PeerInfo) {
         let conn = self.current(link);
-        if self.ends.contains_key(&conn) || self.admits(link, terms) {
-            self.ends.entry(conn).or_insert_with(|| End::new(terms)).is_wanted = true;
+        if self.ends.contains_key(&conn) || self.admits(link, peer_info) {
+            self.ends.entry(conn).or_insert_with(|| End::new(peer_info)).is_wanted = true;
             self.due.insert(conn);
         }
     }
 
     /// Takes a peer's signal. `conn` is named from this side.
-    pub fn receive(&mut self, conn: Conn, terms: Terms, signal: Signal) {
+    pub fn receive(&mut self, conn: Conn, peer_info: PeerInfo, signal: Signal) {
         if conn == self.current(conn.link) {
-            let end = self.ends.entry(conn).or_insert_with(|| End::new(terms));
+            let end = self.ends.entry(conn).or_insert_with(|| End::new(peer_info));
             end.note(signal);
             // The very next signal may be of the next generation.
             if end.is_concluded() {
@@ -131,7 +139,7 @@ impl Cache {
 
     /// Whether a transfer may start. None may on a connection that is waiting to close.
     pub fn may_pin(&self, conn: Conn) -> bool {
-        let takes_more = |end: &End| end.cause.is_none() || end.has_turn;
+        let takes_more = |end: &End| end.cause.is_none() || end.in_grace_period;
         self.is_usable(conn) && self.ends.get(&conn).is_some_and(takes_more)
     }
 
@@ -148,11 +156,11 @@ impl Cache {
     }
 
     /// Says that a connection has had its chance to carry what waited for it.
-    pub fn end_turn(&mut self, conn: Conn) {
-        self.update(conn, |end| end.has_turn = false);
+    pub fn end_grace_period(&mut self, conn: Conn) {
+        self.update(conn, |end| end.in_grace_period = false);
     }
 
-    /// Closes a connection as an eviction does: once its transfers and its turn have ended.
+    /// Closes a connection as an eviction does: once its transfers and its grace period have ended.
     pub fn close(&mut self, conn: Conn) {
         self.update(conn, |end| _ = end.cause.get_or_insert(Cause::Untold(Reason::Evicted)));
     }
@@ -184,15 +192,15 @@ impl Cache {
         !self.due.is_empty()
     }
 
-    /// Whether any connection waits for a seat.
-    pub fn has_line(&self) -> bool {
-        self.seats.has_line()
+    /// Whether any connection waits for a slot.
+    pub fn has_waiters(&self) -> bool {
+        self.slots.has_waiters()
     }
 
     /// The counts so far.
     pub fn stats(&self) -> Stats {
-        let Seats { peak, cap, evictions, .. } = self.seats;
-        Stats { connections: self.seats.held(), peak, cap, promotions: self.promotions, evictions }
+        let Slots { peak, cap, evictions, .. } = self.slots;
+        Stats { connections: self.slots.held(), peak, cap, promotions: self.promotions, evictions }
     }
 
     /// Takes every connection as far as it can go, and says whether any moved.
@@ -204,10 +212,10 @@ impl Cache {
                     moved = true;
                 }
                 polled.extend(self.ends.get(&conn).is_some_and(End::needs_polling).then_some(conn));
-            } else if let Some(seat) = self.seats.next_in_line() {
-                self.grant(seat);
-            } else if let Some(seat) = self.seats.evict() {
-                self.due.extend(&self.seats[seat].holders);
+            } else if let Some(slot) = self.slots.next_waiter() {
+                self.grant(slot);
+            } else if let Some(slot) = self.slots.evict() {
+                self.due.extend(&self.slots[slot].holders);
             } else {
                 self.due.extend(polled);
                 return moved;
@@ -223,14 +231,15 @@ impl Cache {
     fn update(&mut self, conn: Conn, change: impl FnOnce(&mut End)) {
         if let Some(end) = self.ends.get_mut(&conn) {
             change(end);
-            recount(&mut self.seats, end);
+            recount(&mut self.slots, end);
             self.due.extend(end.cause.map(|_| conn));
         }
     }
 
-    fn admits(&mut self, link: Link, terms: Terms) -> bool {
-        let (heat, now) = (self.peers[link.peer as usize].heat, self.clock.epoch());
-        terms.needed || self.seats.admits(key(link, terms), heat.at(now), now)
+    fn admits(&mut self, link: Link, peer_info: PeerInfo) -> bool {
+        let (recent_traffic, now) =
+            (self.peers[link.peer as usize].recent_traffic, self.clock.epoch());
+        peer_info.needed || self.slots.admits(key(link, peer_info), recent_traffic.at(now), now)
     }
 
     fn conclude(&mut self, conn: Conn) {
@@ -240,22 +249,23 @@ impl Cache {
         }
     }
 
-    fn queue(&mut self, conn: Conn, terms: Terms) {
-        if !self.admits(conn.link, terms) {
+    fn queue(&mut self, conn: Conn, peer_info: PeerInfo) {
+        if !self.admits(conn.link, peer_info) {
             return self.update(conn, |end| end.cause = Some(Cause::Untold(Reason::Full)));
         }
-        let (heat, now) = (self.peers[conn.link.peer as usize].heat, self.clock.epoch());
-        let seat = self.seats.join(key(conn.link, terms), conn, heat.at(now), now);
-        self.update(conn, |end| (end.stage, end.seat) = (Stage::Queued, Some((seat, None))));
-        if self.seats.is_shared(seat) {
-            self.grant(seat);
+        let (recent_traffic, now) =
+            (self.peers[conn.link.peer as usize].recent_traffic, self.clock.epoch());
+        let slot = self.slots.join(key(conn.link, peer_info), conn, recent_traffic.at(now), now);
+        self.update(conn, |end| (end.stage, end.slot) = (Stage::Queued, Some((slot, None))));
+        if self.slots.is_shared(slot) {
+            self.grant(slot);
         }
     }
 
-    fn grant(&mut self, seat: SeatId) {
-        for conn in self.seats.grant(seat) {
-            let seat = Some((seat, Some(Use::Busy)));
-            self.update(conn, |end| (end.stage, end.seat) = (Stage::Seated, seat));
+    fn grant(&mut self, slot: SlotId) {
+        for conn in self.slots.grant(slot) {
+            let slot = Some((slot, Some(Use::Busy)));
+            self.update(conn, |end| (end.stage, end.slot) = (Stage::Admitted, slot));
             self.due.insert(conn);
         }
     }
@@ -263,27 +273,27 @@ impl Cache {
     /// Takes one end a step on, and keeps the books. Says whether another step may follow.
     fn step(&mut self, conn: Conn, host: &mut impl Host) -> bool {
         let Some(end) = self.ends.get_mut(&conn) else { return false };
-        let (before, terms, seat) = (end.stage, end.terms, end.seat.map(|(seat, _)| seat));
-        if end.needs_seat() {
-            self.queue(conn, terms);
+        let (before, peer_info, slot) = (end.stage, end.peer_info, end.slot.map(|(slot, _)| slot));
+        if end.needs_slot() {
+            self.queue(conn, peer_info);
             return true;
         }
-        if before == Stage::Open && seat.is_some_and(|seat| self.seats[seat].is_vacating) {
+        if before == Stage::Open && slot.is_some_and(|slot| self.slots[slot].is_vacating) {
             end.cause.get_or_insert(Cause::Untold(Reason::Evicted));
         }
         if let Err(reason) = end.step(conn, host) {
             end.cause = Some(Cause::Untold(reason));
-            if let (Reason::Refused, Some(seat)) = (reason, seat) {
-                self.seats.lower_cap(self.clock.epoch());
-                // A shared seat may itself hold all the queue pairs that there are.
-                if terms.needed {
-                    self.seats.vacate(seat);
-                    self.due.extend(&self.seats[seat].holders);
+            if let (Reason::Refused, Some(slot)) = (reason, slot) {
+                self.slots.lower_cap(self.clock.epoch());
+                // A shared slot may itself hold all the queue pairs that there are.
+                if peer_info.needed {
+                    self.slots.vacate(slot);
+                    self.due.extend(&self.slots[slot].holders);
                 }
             }
             return true;
         }
-        recount(&mut self.seats, end);
+        recount(&mut self.slots, end);
         let moved = end.stage != before;
         if moved {
             self.entered(conn, before, host);
@@ -295,58 +305,61 @@ impl Cache {
         let Some(end) = self.ends.get_mut(&conn) else { return };
         let (peer, now) = (&mut self.peers[conn.link.peer as usize], self.clock.epoch());
         let reason = end.reason();
-        match (end.stage, end.seat) {
-            (Stage::Open, Some((seat, _))) => {
-                (peer.seat, peer.setbacks) = (seat, 0);
-                let is_first = !std::mem::replace(&mut self.seats[seat].has_opened, true);
+        match (end.stage, end.slot) {
+            (Stage::Open, Some((slot, _))) => {
+                (peer.slot, peer.failed_attempts) = (slot, 0);
+                let is_first = !std::mem::replace(&mut self.slots[slot].has_opened, true);
                 self.promotions += u64::from(is_first);
             }
-            (Stage::Draining, seat) => {
+            (Stage::Draining, slot) => {
                 if matches!(reason, Some(Reason::Evicted | Reason::Full | Reason::Refused)) {
-                    peer.setbacks = peer.setbacks.saturating_add(1);
-                    let wait = u32::from(self.promote_after.max(1)) << peer.setbacks.min(16);
+                    peer.failed_attempts = peer.failed_attempts.saturating_add(1);
+                    let wait = u32::from(self.promote_after.max(1)) << peer.failed_attempts.min(16);
                     peer.wait = wait.try_into().unwrap_or(u16::MAX);
                 }
-                match seat {
-                    Some((seat, None)) => {
-                        end.seat = None;
-                        self.seats.leave(seat, conn, None);
+                match slot {
+                    Some((slot, None)) => {
+                        end.slot = None;
+                        self.slots.leave(slot, conn, None);
                     }
-                    Some((seat, _)) if before == Stage::Open => {
-                        let seat = &self.seats[seat];
-                        peer.heat = Heat::new(seat.heat.at(now) / seat.holders.len() as u32, now);
-                        self.find_seat(conn.link.peer);
+                    Some((slot, _)) if before == Stage::Open => {
+                        let slot = &self.slots[slot];
+                        peer.recent_traffic = RecentTraffic::new(
+                            slot.recent_traffic.at(now) / slot.holders.len() as u32,
+                            now,
+                        );
+                        self.find_slot(conn.link.peer);
                     }
                     _ => {}
                 }
             }
             (Stage::Settling, _) => {
                 let was_refused = end.is_wanted && reason == Some(Reason::Refused);
-                host.ended(conn.link, if was_refused { peer.setbacks } else { 0 });
+                host.ended(conn.link, if was_refused { peer.failed_attempts } else { 0 });
                 self.conclude(conn);
             }
-            (Stage::Gone, seat) => {
+            (Stage::Gone, slot) => {
                 self.ends.remove(&conn);
-                seat.into_iter().for_each(|(seat, held)| self.seats.leave(seat, conn, held));
+                slot.into_iter().for_each(|(slot, held)| self.slots.leave(slot, conn, held));
             }
             _ => {}
         }
     }
 
-    fn find_seat(&mut self, peer: u32) {
+    fn find_slot(&mut self, peer: u32) {
         let open = self.ends_of(peer).find(|(_, end)| end.stage == Stage::Open);
-        let seat = open.and_then(|(_, end)| end.seat);
-        self.peers[peer as usize].seat = seat.map_or(SeatId::NONE, |(seat, _)| seat);
+        let slot = open.and_then(|(_, end)| end.slot);
+        self.peers[peer as usize].slot = slot.map_or(SlotId::NONE, |(slot, _)| slot);
     }
 }
 
-fn key(link: Link, terms: Terms) -> Key {
-    if link.kind == Kind::Rc { Key::Peer(link.peer) } else { Key::Node(terms.node) }
+fn key(link: Link, peer_info: PeerInfo) -> Key {
+    if link.kind == Kind::Rc { Key::Peer(link.peer) } else { Key::Node(peer_info.node) }
 }
 
-fn recount(seats: &mut Seats, end: &mut End) {
+fn recount(slots: &mut Slots, end: &mut End) {
     let usage = end.usage();
-    if let Some((seat, Some(counted))) = &mut end.seat {
-        seats.change(*seat, std::mem::replace(counted, usage), usage);
+    if let Some((slot, Some(counted))) = &mut end.slot {
+        slots.change(*slot, std::mem::replace(counted, usage), usage);
     }
 }

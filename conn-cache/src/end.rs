@@ -5,16 +5,16 @@
 //! end sends one `Drained`, and destroys nothing before it has the other's. That is how a pin at
 //! one end holds both: the target of an RDMA read need not know of it.
 
-use crate::seats::{SeatId, Use};
-use crate::{Conn, Details, Host, Reason, Signal, Terms};
+use crate::slots::{SlotId, Use};
+use crate::{Conn, Details, Host, PeerInfo, Reason, Signal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Stage {
-    /// It has not asked for a seat. A follower does so only once the leader has offered.
+    /// It has not asked for a slot. A follower does so only once the leader has offered.
     New,
     Requested,
     Queued,
-    Seated,
+    Admitted,
     Offered,
     /// It takes packets; the other end may not yet.
     Ready,
@@ -41,11 +41,11 @@ pub enum Cause {
 #[derive(Clone, Debug, Hash)]
 pub struct End {
     pub stage: Stage,
-    pub terms: Terms,
-    /// The seat, and how it is counted there once it is held.
-    pub seat: Option<(SeatId, Option<Use>)>,
+    pub peer_info: PeerInfo,
+    /// The slot, and how it is counted there once it is held.
+    pub slot: Option<(SlotId, Option<Use>)>,
     pub is_wanted: bool,
-    pub has_turn: bool,
+    pub in_grace_period: bool,
     pub pins: u32,
     pub cause: Option<Cause>,
     offer: Option<Details>,
@@ -54,14 +54,15 @@ pub struct End {
 }
 
 impl End {
-    pub fn new(terms: Terms) -> Self {
-        let (seat, is_wanted, has_turn, pins, cause, offer, ready, last) = Default::default();
+    pub fn new(peer_info: PeerInfo) -> Self {
+        let (slot, is_wanted, in_grace_period, pins, cause, offer, ready, last) =
+            Default::default();
         Self {
             stage: Stage::New,
-            terms,
-            seat,
+            peer_info,
+            slot,
             is_wanted,
-            has_turn,
+            in_grace_period,
             pins,
             cause,
             offer,
@@ -92,8 +93,8 @@ impl End {
         self.reason().is_some_and(|reason| reason != Reason::Evicted)
     }
 
-    pub fn needs_seat(&self) -> bool {
-        let may_ask = self.terms.leads || self.offer.is_some();
+    pub fn needs_slot(&self) -> bool {
+        let may_ask = self.peer_info.leads || self.offer.is_some();
         self.stage < Stage::Queued && may_ask && self.cause.is_none()
     }
 
@@ -109,7 +110,7 @@ impl End {
 
     pub fn usage(&self) -> Use {
         match self.stage {
-            Stage::Open if self.pins == 0 && !self.has_turn => Use::Idle,
+            Stage::Open if self.pins == 0 && !self.in_grace_period => Use::Idle,
             stage if stage <= Stage::Open => Use::Busy,
             _ => Use::Closing,
         }
@@ -136,7 +137,7 @@ impl End {
                 host.signal(conn, Signal::Request);
                 Stage::Requested
             }
-            (Stage::Seated, ..) => {
+            (Stage::Admitted, ..) => {
                 let offer = host.create(conn)?;
                 host.signal(conn, Signal::Offer(offer));
                 Stage::Offered
@@ -147,9 +148,9 @@ impl End {
                 Stage::Ready
             }
             (Stage::Ready, _, Some(ready), _) => {
-                let has_turn = self.is_wanted && self.terms.needed;
-                host.open(conn, ready, has_turn)?;
-                self.has_turn = has_turn;
+                let in_grace_period = self.is_wanted && self.peer_info.needed;
+                host.open(conn, ready, in_grace_period)?;
+                self.in_grace_period = in_grace_period;
                 Stage::Open
             }
             (Stage::Draining, ..) => {
@@ -166,7 +167,8 @@ impl End {
     }
 
     fn must_stop(&self) -> Option<Reason> {
-        // An eviction can come right behind `Ready`, and the connection is still owed its turn.
+        // An eviction can come right behind `Ready`, and the connection still gets its grace
+        // period.
         let may_go_on = match self.stage {
             Stage::Ready => self.ready.is_some() && !self.is_cut_short(),
             Stage::Open => self.usage() == Use::Busy && !self.is_cut_short(),

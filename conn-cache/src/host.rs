@@ -45,7 +45,7 @@ pub struct Conn {
 
 /// What never changes between this process and a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Terms {
+pub struct PeerInfo {
     /// A number for the peer's node.
     pub node: u32,
     /// Whether this process comes before the peer, in an order that all processes agree on.
@@ -60,10 +60,10 @@ pub type Details = [u32; 4];
 /// Why a connection is closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Reason {
-    /// Its seat, or that of a connection whose queue pair it uses, is wanted for another. Only this
+    /// Its slot, or that of a connection whose queue pair it uses, is wanted for another. Only this
     /// kind of close waits for transfers.
     Evicted,
-    /// There is no seat, and its traffic does not earn one.
+    /// There is no slot, and it has too little recent traffic to take one.
     Full,
     /// An adapter refused a queue pair.
     Refused,
@@ -82,7 +82,7 @@ impl Reason {
 pub enum Signal {
     /// Asks the leader to start.
     Request,
-    /// The sender has a seat, and this is what [`Host::create`] made.
+    /// The sender has a slot, and this is what [`Host::create`] made.
     Offer(Details),
     /// The sender takes packets, and this is what [`Host::connect`] gave.
     Ready(Details),
@@ -104,9 +104,10 @@ pub trait Host {
     /// Connects them to what the peer has offered.
     fn connect(&mut self, conn: Conn, offer: Details) -> Result<Details, Reason>;
 
-    /// Starts using the connection. If it `has_turn`, it was waited for, and no eviction stops it
-    /// before [`Cache::end_turn`](crate::Cache::end_turn): otherwise it might never carry anything.
-    fn open(&mut self, conn: Conn, ready: Details, has_turn: bool) -> Result<(), Reason>;
+    /// Starts using the connection. If it is `in_grace_period`, it was waited for, and no eviction
+    /// stops it before [`Cache::end_grace_period`](crate::Cache::end_grace_period): otherwise it
+    /// might never carry anything.
+    fn open(&mut self, conn: Conn, ready: Details, in_grace_period: bool) -> Result<(), Reason>;
 
     /// Posts no more frames or reads.
     fn stop(&mut self, conn: Conn, reason: Reason);

@@ -3,13 +3,13 @@
 //! This is a pure state machine, with no device and no clock. Its owner tells a [`Cache`] of
 //! traffic and of signals from peers, and lends it a [`Host`] that does what it decides.
 //!
-//! The cap counts *seats*. An RC connection has a seat to itself, and all XRC connections to and
-//! from the ranks of one node share one. A seat is taken before the first queue pair is made, and
-//! given back after the last is destroyed.
+//! The cap counts connection *slots*. An RC connection has a slot to itself, and all XRC
+//! connections to and from the ranks of one node share one. A slot is taken before the first queue
+//! pair is made, and given back after the last is destroyed.
 //!
 //! ```text
 //! follower: Request            only if it is the one that wants the connection
-//! leader:   Offer              once it has a seat
+//! leader:   Offer              once it has a slot
 //! follower: Offer, Ready       once it has one too
 //! leader:   Ready
 //!
@@ -17,8 +17,9 @@
 //! both:     Drained            once its own transfers and sends have ended
 //! ```
 //!
-//! Of any two processes the same one always leads, by an order over all of them. So a seat that
-//! waits for another waits for a later process's, and the waits form no cycle, even at a cap of one.
+//! Of any two processes the same one always leads, by an order over all of them. So a slot that
+//! waits for another waits for a later process's, and the waits form no cycle, even at a cap of
+//! one.
 //!
 //! This crate is internal to `tagwire`, which depends on its exact version. It has no stable API.
 
@@ -28,8 +29,8 @@ mod cache;
 mod end;
 mod host;
 mod lists;
-mod seats;
+mod slots;
 mod traffic;
 
 pub use cache::{Cache, Stats};
-pub use host::{Conn, Details, Host, Kind, Link, Reason, Signal, Terms};
+pub use host::{Conn, Details, Host, Kind, Link, PeerInfo, Reason, Signal};

@@ -1,10 +1,10 @@
-//! Measures recent traffic, which is what earns a connection.
+//! Measures recent traffic, which decides who gets a connection.
 //!
 //! Time here is the process's own traffic: every count halves with each epoch of frames. An epoch
-//! holds hundreds of frames for each seat, so peers that are visited in turn stay close to each
+//! holds hundreds of frames for each slot, so peers that are visited in turn stay close to each
 //! other, while one that is no longer used soon falls behind.
 
-/// An epoch has this many times the frames that would earn every seat.
+/// An epoch has this many times the frames that would promote a peer into every slot.
 const EPOCH_FACTOR: u64 = 32;
 
 #[derive(Clone, Copy, Debug, Hash)]
@@ -14,8 +14,8 @@ pub struct Clock {
 }
 
 impl Clock {
-    pub fn new(seats: u32, promote_after: u16) -> Self {
-        let epoch = EPOCH_FACTOR * u64::from(seats) * u64::from(promote_after.max(16));
+    pub fn new(slots: u32, promote_after: u16) -> Self {
+        let epoch = EPOCH_FACTOR * u64::from(slots) * u64::from(promote_after.max(16));
         Self { frames: 0, shift: epoch.next_power_of_two().ilog2().min(30) }
     }
 
@@ -42,12 +42,12 @@ impl Epoch {
 
 /// A count of frames. It is halved only when it is looked at, so an idle one costs no time.
 #[derive(Clone, Copy, Debug, Default, Hash)]
-pub struct Heat {
+pub struct RecentTraffic {
     frames: u32,
     epoch: Epoch,
 }
 
-impl Heat {
+impl RecentTraffic {
     pub fn new(frames: u32, epoch: Epoch) -> Self {
         Self { frames, epoch }
     }

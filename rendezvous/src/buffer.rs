@@ -1,7 +1,7 @@
 //! The user's memory: where a message comes from, and where it goes.
 //!
-//! Making a buffer is the unsafe step. It vouches for the memory until the operation that it is
-//! given to completes, so using it is safe; and no access goes past its length.
+//! Making a buffer is the unsafe step. It promises that the memory is valid until the operation
+//! that it is given to completes, so using it is safe; and no access goes past its length.
 
 use std::ffi::{c_int, c_void};
 use std::slice;

@@ -8,7 +8,7 @@ use tagwire_transports::{Burst, PeerId, bytes};
 
 use crate::completion::Completions;
 use crate::eager::EagerAccount;
-use crate::message::{Label, Pool};
+use crate::message::{MessageInfo, Pool};
 use crate::{Matcher, Outcome, wire};
 
 /// Fills the oldest receives, for as long as each wants the next message.
@@ -26,11 +26,11 @@ pub(crate) fn take_in_order<'a>(
         #[inline(always)]
         |(pattern, receive)| {
             let (header, data) = frames.next()?;
-            let label = Label { peer, word: header.word, bits: header.bits, len: data.len() };
+            let info = MessageInfo { peer, word: header.word, bits: header.bits, len: data.len() };
             let wanted = header.kind == wire::WHOLE && pattern(peer, header.bits);
             (wanted && receive.target.write_short(data)).then(|| {
                 payload += data.len() as u64;
-                label.completion(receive.token, Outcome::Done)
+                info.completion(receive.token, Outcome::Done)
             })
         },
     );
@@ -56,8 +56,8 @@ pub(crate) fn take_in_any_order<'a>(
             break;
         }
         taken += 1;
-        let label = Label { peer, word: header.word, bits: header.bits, len: data.len() };
-        account.deliver(label, data, matcher, pool, done);
+        let info = MessageInfo { peer, word: header.word, bits: header.bits, len: data.len() };
+        account.deliver(info, data, matcher, pool, done);
         if !done.is_empty() && !matcher.is_awaiting() {
             break;
         }

@@ -10,8 +10,8 @@ use std::mem::replace;
 use crate::credit::Share;
 use tagwire_transports::PeerId;
 
-use crate::loan::{Loan, Spares};
 use crate::outbox::{Next, Outbox, Queues};
+use crate::pooled::{BlockPool, Pooled};
 use crate::reception::Reception;
 use crate::wire::{Control, Violation};
 
@@ -60,7 +60,7 @@ pub(crate) enum Status {
 pub(crate) struct Channel {
     pub status: Status,
     pub outbox: Outbox,
-    reception: Loan<Reception>,
+    reception: Pooled<Reception>,
     pub share: Share,
     pub counts: Counts,
     /// It is in `Channels::due`.
@@ -114,8 +114,8 @@ pub(crate) struct Channels {
     refused: VecDeque<PeerId>,
     /// Channels that wait for room that they share. If one finds none, the next would not.
     congested: VecDeque<PeerId>,
-    spare_queues: Spares<Queues>,
-    spare_receptions: Spares<Reception>,
+    queue_pool: BlockPool<Queues>,
+    reception_pool: BlockPool<Reception>,
 }
 
 impl Channels {
@@ -149,7 +149,7 @@ impl Channels {
         self.by_peer[index] = Some(Box::new(Channel {
             status: Status::Open,
             outbox: Outbox::new(),
-            reception: Loan::default(),
+            reception: Pooled::default(),
             share: Share::default(),
             counts: Counts::default(),
             due: false,
@@ -167,7 +167,7 @@ impl Channels {
         if !replace(&mut channel.due, true) {
             self.due.push(peer);
             self.any_listed = true;
-            channel.outbox.wake(&mut self.spare_queues);
+            channel.outbox.wake(&mut self.queue_pool);
         }
         channel
     }
@@ -177,8 +177,8 @@ impl Channels {
     pub fn receive<T>(&mut self, peer: PeerId, act: impl FnOnce(&mut Reception) -> T) -> T {
         self.of(peer);
         let channel = self.by_peer[peer.0 as usize].as_deref_mut().expect("`of` made it");
-        let result = act(channel.reception.borrow(&mut self.spare_receptions));
-        channel.reception.give_back_if(&mut self.spare_receptions, Reception::is_empty);
+        let result = act(channel.reception.borrow(&mut self.reception_pool));
+        channel.reception.give_back_if(&mut self.reception_pool, Reception::is_empty);
         result
     }
 
@@ -234,10 +234,10 @@ impl Channels {
     ) -> Next {
         let channel = self.by_peer[peer.0 as usize].as_deref_mut().expect("it was listed");
         // It may have come to rest since it was listed.
-        channel.outbox.wake(&mut self.spare_queues);
+        channel.outbox.wake(&mut self.queue_pool);
         let next = write(peer, channel);
         match next {
-            Next::News if !channel.due => channel.outbox.rest(&mut self.spare_queues),
+            Next::News if !channel.due => channel.outbox.rest(&mut self.queue_pool),
             Next::Room if !replace(&mut channel.refused, true) => self.refused.push_back(peer),
             Next::SharedRoom if !replace(&mut channel.congested, true) => {
                 self.congested.push_back(peer);
@@ -254,7 +254,7 @@ impl Channels {
 
     #[inline(always)]
     pub fn hold_nothing(&self) -> bool {
-        self.spare_queues.none_is_lent() && self.spare_receptions.none_is_lent()
+        self.queue_pool.none_in_use() && self.reception_pool.none_in_use()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (PeerId, &Channel)> {

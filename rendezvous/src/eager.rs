@@ -7,7 +7,7 @@
 use crate::channel::Channel;
 use crate::completion::Completions;
 use crate::credit::{Budget, Cost};
-use crate::message::{Label, Pool};
+use crate::message::{MessageInfo, Pool};
 use crate::wire::Violation;
 use crate::{Matcher, Message, Receive};
 
@@ -56,27 +56,33 @@ impl EagerAccount<'_> {
 
     /// Books a whole message, and gives it to its receive.
     #[inline(always)]
-    pub fn fill(&mut self, receive: Receive, label: Label, data: &[u8], done: &mut Completions) {
+    pub fn fill(
+        &mut self,
+        receive: Receive,
+        info: MessageInfo,
+        data: &[u8],
+        done: &mut Completions,
+    ) {
         self.consume(1, data.len() as u64);
-        done.push(receive.fill(label, data));
+        done.push(receive.fill(info, data));
     }
 
     /// The same for whichever receive matches. With none, it keeps the message or drops it.
     #[inline(always)]
     pub fn deliver(
         &mut self,
-        label: Label,
+        info: MessageInfo,
         data: &[u8],
         matcher: &mut impl Matcher,
         pool: &mut Pool,
         done: &mut Completions,
     ) {
-        match matcher.take(label.peer, label.bits) {
-            Some(receive) => self.fill(receive, label, data, done),
-            None if matcher.is_retired(label.bits) => self.consume(1, data.len() as u64),
+        match matcher.take(info.peer, info.bits) {
+            Some(receive) => self.fill(receive, info, data, done),
+            None if matcher.is_retired(info.bits) => self.consume(1, data.len() as u64),
             None => {
                 self.hold(data.len());
-                Message::keep(label, data, pool, matcher);
+                Message::keep(info, data, pool, matcher);
             }
         }
     }

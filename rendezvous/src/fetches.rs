@@ -1,10 +1,11 @@
-//! Matched offers, until the transport has moved their data or it has been asked for in frames.
+//! Matched offers (RTS), until the transport has moved their data or it has been asked for in
+//! frames.
 
 use slab::Slab;
 use tagwire_transports::{Handle, Transport, memcheck};
 
 use crate::channel::Status;
-use crate::message::Label;
+use crate::message::MessageInfo;
 use crate::receiver::Effects;
 use crate::reception::{Filling, Stream};
 use crate::wire::{Control, Offer, SendId};
@@ -13,7 +14,7 @@ use crate::{Outcome, Receive};
 /// A matched offer whose data the transport is to move.
 struct Fetch {
     receive: Receive,
-    label: Label,
+    info: MessageInfo,
     id: SendId,
     /// Whether another process or an adapter may write the data, unseen by valgrind.
     is_remote: bool,
@@ -21,13 +22,13 @@ struct Fetch {
 
 impl Fetch {
     fn len(&self) -> usize {
-        self.label.len.min(self.receive.target.capacity())
+        self.info.len.min(self.receive.target.capacity())
     }
 
     /// Asks for the data in frames instead.
     fn stream(self, fx: &mut Effects) {
-        let (peer, len) = (self.label.peer, self.len());
-        let filling = Filling::new(self.receive, self.label, len);
+        let (peer, len) = (self.info.peer, self.len());
+        let filling = Filling::new(self.receive, self.info, len);
         if fx.channels.of(peer).status == Status::Lost {
             return fx.done.push(filling.fail(Outcome::PeerLost));
         }
@@ -36,8 +37,8 @@ impl Fetch {
     }
 
     fn finish(self, fx: &mut Effects) {
-        fx.channels.tell(self.label.peer, Control::Done(self.id));
-        fx.done.push(self.receive.finish(self.label, true));
+        fx.channels.tell(self.info.peer, Control::Done(self.id));
+        fx.done.push(self.receive.finish(self.info, true));
     }
 }
 
@@ -52,8 +53,8 @@ pub(crate) struct Fetches {
 unsafe impl Send for Fetches {}
 
 impl Fetches {
-    pub fn add(&mut self, receive: Receive, label: Label, offer: Offer, fx: &mut Effects) {
-        let fetch = Fetch { receive, label, id: offer.id, is_remote: false };
+    pub fn add(&mut self, receive: Receive, info: MessageInfo, offer: Offer, fx: &mut Effects) {
+        let fetch = Fetch { receive, info, id: offer.id, is_remote: false };
         match (offer.handle, fetch.receive.target.start()) {
             _ if fetch.len() == 0 => fetch.finish(fx),
             (Some(handle), Some(into)) => {
@@ -72,7 +73,7 @@ impl Fetches {
     pub fn start(&mut self, via: &mut impl Transport, fx: &mut Effects) {
         for (key, handle, into) in self.unstarted.drain(..) {
             let fetch = &mut self.all[key];
-            let channel = fx.channels.of(fetch.label.peer);
+            let channel = fx.channels.of(fetch.info.peer);
             let link = channel.outbox.link().filter(|_| channel.status == Status::Open);
             fetch.is_remote = link.is_some_and(|link| !via.fetches_in_process(link));
             // SAFETY: the target is the receive's, which completes only after `on_fetched`.
@@ -87,7 +88,7 @@ impl Fetches {
     pub fn on_fetched(&mut self, token: u32, complete: bool, fx: &mut Effects) {
         match self.all.try_remove(token as usize) {
             Some(fetch) if complete => {
-                fx.channels.of(fetch.label.peer).counts.fetched += 1;
+                fx.channels.of(fetch.info.peer).counts.fetched += 1;
                 if let Some(start) = fetch.receive.target.start().filter(|_| fetch.is_remote) {
                     memcheck::mark_defined(start, fetch.len());
                 }

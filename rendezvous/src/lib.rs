@@ -1,9 +1,10 @@
 //! The eager and rendezvous protocols: how a message becomes frames, and frames a completion.
 //!
 //! A small message goes at once, paid for with eager credit. Any other is offered: its envelope
-//! travels alone, and its data follows once it is matched, fetched by the transport or streamed in
-//! frames. Nothing here matches, blocks or does I/O of its own; [`Protocol`] takes events and
-//! writes straight into a transport.
+//! travels alone, as a request to send (RTS). Once that is matched, the transport fetches the data,
+//! or the receiver accepts the offer with a clear to send (CTS) and the data is streamed in frames.
+//! Nothing here matches, blocks or does I/O of its own; [`Protocol`] takes events and writes
+//! straight into a transport.
 //!
 //! This crate is internal to `tagwire`, which depends on its exact version. It has no stable API.
 
@@ -15,10 +16,10 @@ mod completion;
 mod credit;
 mod eager;
 mod fetches;
-mod loan;
 mod matcher;
 mod message;
 mod outbox;
+mod pooled;
 mod prefetch;
 mod protocol;
 mod receiver;

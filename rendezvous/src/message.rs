@@ -16,14 +16,14 @@ pub struct Receive {
 
 /// All that a receiver learns of a message besides its data.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Label {
+pub(crate) struct MessageInfo {
     pub peer: PeerId,
     pub word: u32,
     pub bits: u64,
     pub len: usize,
 }
 
-impl Label {
+impl MessageInfo {
     #[inline(always)]
     pub fn completion(self, token: u64, outcome: Outcome) -> Completion {
         let Self { peer, word, bits, len } = self;
@@ -34,20 +34,20 @@ impl Label {
 impl Receive {
     /// Stores a whole message.
     #[inline(always)]
-    pub(crate) fn fill(mut self, label: Label, data: &[u8]) -> Completion {
+    pub(crate) fn fill(mut self, info: MessageInfo, data: &[u8]) -> Completion {
         let stored = self.target.write(0, data);
-        self.finish(label, stored)
+        self.finish(info, stored)
     }
 
     /// Ends a receive that was given all of its message that fits.
     #[inline(always)]
-    pub(crate) fn finish(self, label: Label, stored: bool) -> Completion {
+    pub(crate) fn finish(self, info: MessageInfo, stored: bool) -> Completion {
         let outcome = match stored {
             false => Outcome::CallbackFailed,
-            true if label.len > self.target.capacity() => Outcome::Truncated,
+            true if info.len > self.target.capacity() => Outcome::Truncated,
             true => Outcome::Done,
         };
-        label.completion(self.token, outcome)
+        info.completion(self.token, outcome)
     }
 }
 
@@ -74,7 +74,8 @@ pub(crate) enum Body {
 }
 
 /// A message that has not met its receive. It holds eager credit or a sender until it is given to
-/// [`Protocol::deliver`](crate::Protocol::deliver) or [`Protocol::decline`](crate::Protocol::decline).
+/// [`Protocol::deliver`](crate::Protocol::deliver) or
+/// [`Protocol::decline`](crate::Protocol::decline).
 #[derive(Debug)]
 #[must_use]
 pub struct Message(pub(crate) Body);
@@ -82,8 +83,13 @@ pub struct Message(pub(crate) Body);
 impl Message {
     /// Has the matcher keep a copy of a whole message.
     #[inline(always)]
-    pub(crate) fn keep(label: Label, data: &[u8], pool: &mut Pool, matcher: &mut impl Matcher) {
-        let Label { peer, word, bits, .. } = label;
+    pub(crate) fn keep(
+        info: MessageInfo,
+        data: &[u8],
+        pool: &mut Pool,
+        matcher: &mut impl Matcher,
+    ) {
+        let MessageInfo { peer, word, bits, .. } = info;
         if data.len() > INLINE {
             let mut buffer = pool.take(data.len());
             buffer.extend_from_slice(data);

@@ -8,7 +8,7 @@
 use slab::Slab;
 use tagwire_transports::PeerId;
 
-use crate::message::Label;
+use crate::message::MessageInfo;
 use crate::{Completion, Outcome, Receive};
 
 enum State {
@@ -20,7 +20,7 @@ enum State {
 }
 
 struct Prefetch {
-    label: Label,
+    info: MessageInfo,
     data: Vec<u8>,
     state: State,
 }
@@ -42,9 +42,9 @@ pub(crate) struct Prefetches {
 
 impl Prefetches {
     /// Gives a new one's key. Pairs with one call of `end` and one of `take`, in either order.
-    pub fn begin(&mut self, label: Label) -> u32 {
-        let data = Vec::with_capacity(label.len);
-        self.all.insert(Prefetch { label, data, state: State::Arriving }) as u32
+    pub fn begin(&mut self, info: MessageInfo) -> u32 {
+        let data = Vec::with_capacity(info.len);
+        self.all.insert(Prefetch { info, data, state: State::Arriving }) as u32
     }
 
     pub fn add(&mut self, key: u32, piece: &[u8]) {
@@ -71,12 +71,12 @@ impl Prefetches {
             *state = receive.map_or(State::Dropped, State::Matched);
             return None;
         };
-        let Prefetch { label, data, .. } = self.all.remove(key as usize);
+        let Prefetch { info, data, .. } = self.all.remove(key as usize);
         let completion = receive.map(|receive| match outcome {
-            Outcome::Done => receive.fill(label, &data),
-            failure => label.completion(receive.token, failure),
+            Outcome::Done => receive.fill(info, &data),
+            failure => info.completion(receive.token, failure),
         });
-        Some(Finished { peer: label.peer, len: label.len, completion })
+        Some(Finished { peer: info.peer, len: info.len, completion })
     }
 
     pub fn any_matched(&self) -> bool {

@@ -9,7 +9,7 @@ use tagwire_transports::{Burst, Fault, Header, Link, LinkId, PeerId, Transport};
 
 use crate::channel::{Channels, Retry, Status};
 use crate::completion::Completions;
-use crate::message::Label;
+use crate::message::MessageInfo;
 use crate::outbox::Next;
 use crate::receiver::{Effects, Receiver};
 use crate::wire::{self, Control, Record, Violation};
@@ -149,15 +149,15 @@ impl Protocol {
         matcher: &mut impl Matcher,
     ) {
         let Header { kind, word, bits } = header;
-        let label = Label { peer, word, bits, len: payload.len() };
+        let info = MessageInfo { peer, word, bits, len: payload.len() };
         let (receiver, mut fx) = self.split();
-        if kind != wire::WHOLE || !receiver.on_awaited(label, payload, matcher, &mut fx) {
+        if kind != wire::WHOLE || !receiver.on_awaited(info, payload, matcher, &mut fx) {
             self.on_any_frame(peer, Header { kind, word, bits }, payload, matcher);
         }
     }
 
-    /// If nothing is under way, a way to take a peer's next frame past the queues. That says whether
-    /// the frame is a whole message, which then counts as received.
+    /// If nothing is under way, a way to take a peer's next frame past the queues. That says
+    /// whether the frame is a whole message, which then counts as received.
     #[inline(always)]
     pub fn bypass(&mut self, peer: PeerId) -> Option<impl FnOnce(Header, usize) -> bool> {
         if !self.channels.hold_nothing() || self.wants_flush() || self.has_completions() {
@@ -206,16 +206,16 @@ impl Protocol {
         if fx.channels.of(peer).status != Status::Open {
             return Ok(());
         }
-        let label = |len| Label { peer, word: header.word, bits: header.bits, len };
+        let info = |len| MessageInfo { peer, word: header.word, bits: header.bits, len };
         match Record::parse(header, payload)? {
-            Record::Whole(data) => receiver.on_whole(label(data.len()), data, matcher, fx)?,
+            Record::Whole(data) => receiver.on_whole(info(data.len()), data, matcher, fx)?,
             Record::Begin { data, len, confirm } => {
-                receiver.on_begin(label(len), confirm, matcher, fx)?;
+                receiver.on_begin(info(len), confirm, matcher, fx)?;
                 receiver.on_more(peer, data, matcher, fx)?;
             }
             Record::More(Some(data)) => receiver.on_more(peer, data, matcher, fx)?,
             Record::More(None) => receiver.abandon(peer, Outcome::SenderFailed, fx),
-            Record::Offer(offer) => receiver.on_offer(label(offer.len), offer, matcher, fx)?,
+            Record::Offer(offer) => receiver.on_offer(info(offer.len), offer, matcher, fx)?,
             Record::Data(id, data) => receiver.on_data(peer, id, data, fx)?,
             Record::Control(control) => self.on_control(peer, control)?,
             Record::Batch(mut records) => {
@@ -253,8 +253,8 @@ impl Protocol {
         }
     }
 
-    /// Takes a message that a peer sent to a group. Unmatched ones may hold a quarter as much as the
-    /// limit on unexpected payload, besides that; past it this returns false.
+    /// Takes a message that a peer sent to a group. Unmatched ones may hold a quarter as much as
+    /// the limit on unexpected payload, besides that; past it this returns false.
     pub fn on_datagram(
         &mut self,
         peer: PeerId,
@@ -262,8 +262,8 @@ impl Protocol {
         payload: &[u8],
         matcher: &mut impl Matcher,
     ) -> bool {
-        let label = Label { peer, word: header.word, bits: header.bits, len: payload.len() };
-        self.receiver.on_datagram(label, payload, matcher, &mut self.done)
+        let info = MessageInfo { peer, word: header.word, bits: header.bits, len: payload.len() };
+        self.receiver.on_datagram(info, payload, matcher, &mut self.done)
     }
 
     /// Takes the end of a transport's fetch.

@@ -7,7 +7,7 @@ use crate::channel::{Channel, Channels, Status};
 use crate::completion::Completions;
 use crate::eager::EagerAccount;
 use crate::fetches::Fetches;
-use crate::message::{Body, Label, Pool};
+use crate::message::{Body, MessageInfo, Pool};
 use crate::prefetch::{Finished, Prefetches};
 use crate::reception::{Assembly, Destination, Filling, Reception, Stream};
 use crate::wire::{Control, Offer, SendId, Violation};
@@ -24,7 +24,8 @@ const DATAGRAM_ENVELOPE: usize = 256;
 
 pub(crate) struct Receiver {
     budget: Budget,
-    /// What unmatched datagrams may still hold. No sender can be held back, so the rest are dropped.
+    /// What unmatched datagrams may still hold. No sender can be held back, so the rest are
+    /// dropped.
     datagram_room: usize,
     pool: Pool,
     pub fetches: Fetches,
@@ -52,17 +53,17 @@ impl Receiver {
     #[inline(always)]
     pub fn on_awaited(
         &mut self,
-        label: Label,
+        info: MessageInfo,
         data: &[u8],
         matcher: &mut impl Matcher,
         fx: &mut Effects,
     ) -> bool {
-        if let Some(channel) = fx.channels.get_mut(label.peer).filter(|it| it.expects_message())
+        if let Some(channel) = fx.channels.get_mut(info.peer).filter(|it| it.expects_message())
             && let mut account = (EagerAccount { channel, budget: &mut self.budget })
-            && account.is_ample(label.len)
-            && let Some(receive) = matcher.take_oldest(label.peer, label.bits)
+            && account.is_ample(info.len)
+            && let Some(receive) = matcher.take_oldest(info.peer, info.bits)
         {
-            account.fill(receive, label, data, fx.done);
+            account.fill(receive, info, data, fx.done);
             return true;
         }
         false
@@ -112,17 +113,17 @@ impl Receiver {
     #[inline]
     pub fn on_whole(
         &mut self,
-        label: Label,
+        info: MessageInfo,
         data: &[u8],
         matcher: &mut impl Matcher,
         fx: &mut Effects,
     ) -> Result<(), Violation> {
         let mut account =
-            EagerAccount { channel: fx.channels.of(label.peer), budget: &mut self.budget };
-        account.check(label.len)?;
-        account.deliver(label, data, matcher, &mut self.pool, fx.done);
+            EagerAccount { channel: fx.channels.of(info.peer), budget: &mut self.budget };
+        account.check(info.len)?;
+        account.deliver(info, data, matcher, &mut self.pool, fx.done);
         if account.channel.share.is_low() {
-            self.top_up(label.peer, fx.channels);
+            self.top_up(info.peer, fx.channels);
         }
         Ok(())
     }
@@ -130,13 +131,13 @@ impl Receiver {
     /// A message to a group; false if it has neither a receive nor room to wait.
     pub fn on_datagram(
         &mut self,
-        label: Label,
+        info: MessageInfo,
         data: &[u8],
         matcher: &mut impl Matcher,
         done: &mut Completions,
     ) -> bool {
-        if let Some(receive) = matcher.take(label.peer, label.bits) {
-            done.push(receive.fill(label, data));
+        if let Some(receive) = matcher.take(info.peer, info.bits) {
+            done.push(receive.fill(info, data));
             return true;
         }
         let Some(room) = self.datagram_room.checked_sub(DATAGRAM_ENVELOPE + data.len()) else {
@@ -144,9 +145,9 @@ impl Receiver {
         };
         self.datagram_room = room;
         matcher.keep(
-            label.peer,
-            label.bits,
-            || Message(Body::Datagram { word: label.word, data: data.into() }),
+            info.peer,
+            info.bits,
+            || Message(Body::Datagram { word: info.word, data: data.into() }),
             |_| (),
         );
         true
@@ -155,28 +156,28 @@ impl Receiver {
     /// The start of an eager message whose data follows by `on_more`.
     pub fn on_begin(
         &mut self,
-        label: Label,
+        info: MessageInfo,
         confirm: Option<SendId>,
         matcher: &mut impl Matcher,
         fx: &mut Effects,
     ) -> Result<(), Violation> {
         let mut account =
-            EagerAccount { channel: fx.channels.of(label.peer), budget: &mut self.budget };
-        account.check(label.len)?;
-        let into = match matcher.take(label.peer, label.bits) {
+            EagerAccount { channel: fx.channels.of(info.peer), budget: &mut self.budget };
+        account.check(info.len)?;
+        let into = match matcher.take(info.peer, info.bits) {
             Some(receive) => {
-                account.consume(1, label.len as u64);
-                Destination::Receive(Filling::new(receive, label, label.len))
+                account.consume(1, info.len as u64);
+                Destination::Receive(Filling::new(receive, info, info.len))
             }
             None => {
-                account.hold(label.len);
-                Destination::Buffer(label, self.pool.take(label.len))
+                account.hold(info.len);
+                Destination::Buffer(info, self.pool.take(info.len))
             }
         };
         let is_low = account.channel.share.is_low();
-        fx.channels.receive(label.peer, |it| it.begin(Assembly { into, confirm }));
+        fx.channels.receive(info.peer, |it| it.begin(Assembly { into, confirm }));
         if is_low {
-            self.top_up(label.peer, fx.channels);
+            self.top_up(info.peer, fx.channels);
         }
         Ok(())
     }
@@ -197,9 +198,9 @@ impl Receiver {
                 confirm.into_iter().for_each(|id| fx.channels.tell(peer, Control::Done(id)));
                 fx.done.push(filling.finish());
             }
-            Destination::Buffer(label, data) => {
-                let message = Message(Body::Buffered { word: label.word, data, confirm });
-                self.arrive(peer, label.bits, message, matcher, fx);
+            Destination::Buffer(info, data) => {
+                let message = Message(Body::Buffered { word: info.word, data, confirm });
+                self.arrive(peer, info.bits, message, matcher, fx);
             }
         }
         Ok(())
@@ -209,24 +210,24 @@ impl Receiver {
     pub fn abandon(&mut self, peer: PeerId, outcome: Outcome, fx: &mut Effects) {
         match fx.channels.receive(peer, Reception::abandon).map(|assembly| assembly.into) {
             Some(Destination::Receive(filling)) => fx.done.push(filling.fail(outcome)),
-            Some(Destination::Buffer(label, _)) => self.release(peer, label.len, fx.channels),
+            Some(Destination::Buffer(info, _)) => self.release(peer, info.len, fx.channels),
             None => {}
         }
     }
 
     pub fn on_offer(
         &mut self,
-        label: Label,
+        info: MessageInfo,
         offer: Offer,
         matcher: &mut impl Matcher,
         fx: &mut Effects,
     ) -> Result<(), Violation> {
-        let channel = fx.channels.of(label.peer);
+        let channel = fx.channels.of(info.peer);
         channel.check_order()?;
         channel.count_received(1, offer.len as u64);
         channel.counts.offered += 1;
-        let message = Message(Body::Offered { word: label.word, offer });
-        self.arrive(label.peer, label.bits, message, matcher, fx);
+        let message = Message(Body::Offered { word: info.word, offer });
+        self.arrive(info.peer, info.bits, message, matcher, fx);
         Ok(())
     }
 
@@ -268,7 +269,7 @@ impl Receiver {
         if !self.budget.hold_offer(&mut channel.share, Cost::of(len)) {
             return false;
         }
-        let key = self.prefetches.begin(Label { peer, word, bits, len });
+        let key = self.prefetches.begin(MessageInfo { peer, word, bits, len });
         message.0 = Body::Prefetched { word, len, key };
         channels.receive(peer, |it| it.accept(id, Stream::Prefetch { key, left: len }));
         channels.tell(peer, Control::Accept(id, len));
@@ -330,22 +331,22 @@ impl Receiver {
         receive: Receive,
         fx: &mut Effects,
     ) {
-        let label = Label { peer, word: message.word(), bits, len: message.size() };
+        let info = MessageInfo { peer, word: message.word(), bits, len: message.size() };
         match message.0 {
-            Body::Inline { bytes, .. } => fx.done.push(receive.fill(label, &bytes[..label.len])),
+            Body::Inline { bytes, .. } => fx.done.push(receive.fill(info, &bytes[..info.len])),
             Body::Buffered { data, confirm, .. } => {
-                fx.done.push(receive.fill(label, &data));
+                fx.done.push(receive.fill(info, &data));
                 confirm.into_iter().for_each(|id| fx.channels.tell(peer, Control::Done(id)));
                 self.pool.give(data);
             }
-            Body::Offered { offer, .. } => return self.fetches.add(receive, label, offer, fx),
+            Body::Offered { offer, .. } => return self.fetches.add(receive, info, offer, fx),
             Body::Prefetched { key, .. } => return self.take_prefetch(key, Some(receive), fx),
             Body::Datagram { data, .. } => {
                 self.datagram_room += DATAGRAM_ENVELOPE + data.len();
-                return fx.done.push(receive.fill(label, &data));
+                return fx.done.push(receive.fill(info, &data));
             }
         }
-        self.release(peer, label.len, fx.channels);
+        self.release(peer, info.len, fx.channels);
     }
 
     /// The common case of `deliver`, after which the message is dropped: it is tiny and fits, and

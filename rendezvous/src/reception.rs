@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use crate::message::Label;
+use crate::message::MessageInfo;
 use crate::prefetch::Prefetches;
 use crate::wire::{SendId, Violation};
 use crate::{Completion, Outcome, Receive};
@@ -15,7 +15,7 @@ const TOO_MUCH: Violation = "more data than its message has";
 /// A receive that is being filled piece by piece.
 pub(crate) struct Filling {
     receive: Receive,
-    label: Label,
+    info: MessageInfo,
     got: usize,
     /// How many bytes will come, which for a stream is no more than fit.
     due: usize,
@@ -23,8 +23,8 @@ pub(crate) struct Filling {
 }
 
 impl Filling {
-    pub fn new(receive: Receive, label: Label, due: usize) -> Self {
-        Self { receive, label, got: 0, due, stored: true }
+    pub fn new(receive: Receive, info: MessageInfo, due: usize) -> Self {
+        Self { receive, info, got: 0, due, stored: true }
     }
 
     /// Takes the next piece; true if it was the last.
@@ -39,11 +39,11 @@ impl Filling {
     }
 
     pub fn finish(self) -> Completion {
-        self.receive.finish(self.label, self.stored)
+        self.receive.finish(self.info, self.stored)
     }
 
     pub fn fail(self, outcome: Outcome) -> Completion {
-        self.label.completion(self.receive.token, outcome)
+        self.info.completion(self.receive.token, outcome)
     }
 }
 
@@ -51,7 +51,7 @@ impl Filling {
 pub(crate) enum Destination {
     Receive(Filling),
     /// It had no receive when it began, and is matched when it is whole.
-    Buffer(Label, Vec<u8>),
+    Buffer(MessageInfo, Vec<u8>),
 }
 
 pub(crate) struct Assembly {
@@ -91,9 +91,9 @@ impl Reception {
     pub fn more(&mut self, data: &[u8]) -> Result<Option<Assembly>, Violation> {
         let whole = match &mut self.assembly.as_mut().ok_or("a piece of no message")?.into {
             Destination::Receive(filling) => filling.add(data)?,
-            Destination::Buffer(label, buffer) if data.len() <= label.len - buffer.len() => {
+            Destination::Buffer(info, buffer) if data.len() <= info.len - buffer.len() => {
                 buffer.extend_from_slice(data);
-                buffer.len() == label.len
+                buffer.len() == info.len
             }
             Destination::Buffer(..) => return Err(TOO_MUCH),
         };

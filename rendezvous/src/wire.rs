@@ -1,6 +1,7 @@
 //! The records that endpoints exchange, each a [`Header`] and a payload.
 //!
-//! A frame holds one record, or a batch of them. `docs/protocols.md` has the table.
+//! A frame holds one record, or a batch of them. `docs/protocols.md` has the table. `OFFER` is the
+//! rendezvous protocol's RTS, `ACCEPT` its CTS and `DONE` its FIN.
 
 use crate::credit::{Cost, Notice, Request};
 use tagwire_transports::{Handle, Header};
@@ -63,7 +64,7 @@ struct OfferBody {
 const HAS_HANDLE: u32 = 1;
 const LACKED_CREDIT: u32 = 2;
 
-/// A message whose data has stayed with its sender.
+/// A request to send (RTS): a message whose data has stayed with its sender.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Offer {
     pub len: usize,

@@ -1,7 +1,7 @@
 //! UDP as a route, on the best of the host's interfaces or on those that are named.
 
 use tagwire_transports::ip::udp::{self, Config, Udp};
-use tagwire_transports::ip::{self, Interface, Place};
+use tagwire_transports::ip::{self, IfAddr, Interface};
 
 use super::Routes;
 use super::description::{NetworkState, Value, numbers};
@@ -88,20 +88,20 @@ impl Routes {
 
 impl Devices<'_> {
     /// The interfaces to use, the best first; at least one.
-    pub(super) fn chosen(&self) -> Result<Vec<(String, Place)>, Missing> {
+    pub(super) fn chosen(&self) -> Result<Vec<(String, IfAddr)>, Missing> {
         let names = &self.settings.devices;
         let all = self.interfaces.as_ref().map_err(|why| Missing::Absent(why.clone()))?;
         let mut listed = if names.is_empty() { ip::preferred(all) } else { Vec::new() };
         for interface in names.iter().filter_map(|name| self.named(name)) {
             if listed.iter().all(|it| it.name != interface.name) {
                 let mut interface = interface.clone();
-                interface.place.iter_mut().for_each(|place| place.routed = true);
+                interface.if_addr.iter_mut().for_each(|if_addr| if_addr.routed = true);
                 listed.push(interface);
             }
         }
-        let usable = listed.iter().filter_map(|it| Some((it.name.clone(), it.place.ok()?)));
+        let usable = listed.iter().filter_map(|it| Some((it.name.clone(), it.if_addr.ok()?)));
         let usable: Vec<_> = usable.collect();
-        let flaw = |it: &Interface| Some(format!("{} is unusable: {}", it.name, it.place.err()?));
+        let flaw = |it: &Interface| Some(format!("{} is unusable: {}", it.name, it.if_addr.err()?));
         match (usable.is_empty(), listed.is_empty()) {
             (false, _) => Ok(usable),
             (_, false) => {
@@ -118,15 +118,15 @@ impl Devices<'_> {
         if !transports.allows(TransportName::Udp) {
             return Ok(Err(Missing::Absent("udp is not allowed".into())));
         }
-        let (mut names, places): (Vec<_>, _) = match self.chosen() {
+        let (mut names, if_addrs): (Vec<_>, _) = match self.chosen() {
             Ok(chosen) => chosen.into_iter().unzip(),
             Err(missing) => return Ok(Err(missing)),
         };
-        let mut config = Config { single_copy, peer_timeout, ..Config::new(id, places) };
+        let mut config = Config { single_copy, peer_timeout, ..Config::new(id, if_addrs) };
         config.credits = credits.unwrap_or(config.credits);
-        config.places.truncate(Config::MAX_PLACES);
-        while config.address_len() > room && config.places.pop().is_some() {}
-        let (wanted, fitting) = (names.len(), config.places.len());
+        config.if_addrs.truncate(Config::MAX_IF_ADDRS);
+        while config.address_len() > room && config.if_addrs.pop().is_some() {}
+        let (wanted, fitting) = (names.len(), config.if_addrs.len());
         if fitting < wanted && !self.settings.devices.is_empty() {
             return Err(Error::Open(format!(
                 "TAGWIRE_DEVICES names {wanted} network interfaces, and an address has room for \

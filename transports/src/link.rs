@@ -1,8 +1,8 @@
 //! A link, which is a transport's way to one peer, and the bits of its number.
 
-/// Names a link. From the top, it has 3 bits for the endpoint's route, 3 for the port of a transport
-/// that has several, and 26 for the slot there. Each layer adds its bits on the way out, and takes
-/// them off on the way in.
+/// Names a link. From the top, it has 3 bits for the endpoint's route, 3 for the port of a
+/// transport that has several, and 26 for the slot there. Each layer adds its bits on the way out,
+/// and takes them off on the way in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct LinkId(pub u32);
 

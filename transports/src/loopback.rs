@@ -116,7 +116,7 @@ impl Transport for Loopback {
     ) -> bool {
         match self.exposed.get(u128::from_le_bytes(from.0) as usize) {
             Some(&(data, exposed)) if len <= exposed => {
-                // SAFETY: the source is exposed, and the caller vouches for the target.
+                // SAFETY: the source is exposed, and the caller guarantees the target.
                 unsafe { into.copy_from(std::ptr::with_exposed_provenance(data), len) };
                 self.fetched.push(token);
                 self.is_due = true;

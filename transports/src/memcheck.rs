@@ -12,7 +12,8 @@ pub fn mark_defined(data: *const u8, len: usize) {
 
 #[cfg(target_arch = "x86_64")]
 fn request(words: &[usize; 6]) {
-    // SAFETY: the rotations make two whole turns. Valgrind only reads the words, and answers in rdx.
+    // SAFETY: the rotations make two whole turns. Valgrind only reads the words, and answers in
+    // rdx.
     unsafe {
         std::arch::asm!(
             "rol rdi, 3", "rol rdi, 13", "rol rdi, 61", "rol rdi, 51", "xchg rbx, rbx",

@@ -36,7 +36,8 @@ pub struct Header {
 impl Header {
     /// Kinds from this one up are a transport's own, and never reach a [`Sink`].
     pub const RESERVED: u8 = 0x80;
-    /// The one such kind that an RDMA port carries as a frame: those of [`rails`](crate::rdma::rails).
+    /// The one such kind that an RDMA port carries as a frame: those of
+    /// [`rails`](crate::rdma::rails).
     pub(crate) const RAILS: u8 = 0xc0;
 }
 

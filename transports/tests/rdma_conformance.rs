@@ -21,7 +21,7 @@ const PIN_BUDGET: usize = 64 << 20;
 const XRC: usize = 1 << QpType::Xrc as usize;
 const RC: usize = 1 << QpType::Rc as usize;
 const UD: usize = 1 << QpType::Ud as usize;
-/// Two connections at most, which one frame earns.
+/// Two connections at most, each opened after one frame.
 const TIGHT: usize = 8;
 const ONE_CONNECTION: usize = 16;
 

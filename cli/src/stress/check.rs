@@ -5,7 +5,7 @@
 
 use std::fmt;
 
-use super::plan::{Form, Letter};
+use super::plan::{MessageSpec, PlannedMessage};
 
 /// Content is drawn in words of eight bytes, so it is the same in chunks of a multiple of that.
 const CHUNK: usize = 256;
@@ -26,11 +26,11 @@ pub enum Flaw {
     Stray,
 }
 
-pub struct Finding(pub Letter, pub Flaw);
+pub struct Finding(pub PlannedMessage, pub Flaw);
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Letter { from, step, index, .. } = self.0;
+        let PlannedMessage { from, step, index, .. } = self.0;
         write!(f, "message {index} of step {step} from rank {from} ")?;
         match self.1 {
             Flaw::Length { got, sent } => write!(f, "has {got} bytes, but was sent with {sent}"),
@@ -44,14 +44,14 @@ impl fmt::Display for Finding {
 }
 
 /// Checks the `stored` start of a message that came with `len` bytes.
-pub fn content(mut form: Form, len: usize, stored: &[u8]) -> Result<(), Flaw> {
-    if len != form.len {
-        return Err(Flaw::Length { got: len, sent: form.len });
+pub fn content(mut spec: MessageSpec, len: usize, stored: &[u8]) -> Result<(), Flaw> {
+    if len != spec.len {
+        return Err(Flaw::Length { got: len, sent: spec.len });
     }
     let mut sent = [0; CHUNK];
     for (start, stored) in (0..).step_by(CHUNK).zip(stored.chunks(CHUNK)) {
         let sent = &mut sent[..CHUNK.min(len - start)];
-        form.content.fill(sent);
+        spec.content.fill(sent);
         if !sent.starts_with(stored) {
             let sound = sent.iter().zip(stored).take_while(|(a, b)| a == b).count();
             return Err(Flaw::Corrupted { at: start + sound });
@@ -61,36 +61,36 @@ pub fn content(mut form: Form, len: usize, stored: &[u8]) -> Result<(), Flaw> {
 }
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct Checker {
     /// Sorted by sender and index.
-    due: Vec<Letter>,
+    due: Vec<PlannedMessage>,
     /// For each of those, the number of the receive that took it.
     taken_by: Vec<Option<u32>>,
 }
 
-impl Ledger {
-    pub fn new(due: Vec<Letter>) -> Self {
+impl Checker {
+    pub fn new(due: Vec<PlannedMessage>) -> Self {
         Self { taken_by: vec![None; due.len()], due }
     }
 
-    pub fn due(&self) -> &[Letter] {
+    pub fn due(&self) -> &[PlannedMessage] {
         &self.due
     }
 
-    /// Notes that the step's receive with this number took a letter.
-    pub fn enter(&mut self, letter: Letter, receive: u32) -> Result<(), Flaw> {
-        let key = |it: &Letter| (it.step, it.from, it.index);
-        let at = self.due.binary_search_by_key(&key(&letter), key).or(Err(Flaw::Stray))?;
+    /// Notes that the step's receive with this number took a message.
+    pub fn enter(&mut self, planned: PlannedMessage, receive: u32) -> Result<(), Flaw> {
+        let key = |it: &PlannedMessage| (it.step, it.from, it.index);
+        let at = self.due.binary_search_by_key(&key(&planned), key).or(Err(Flaw::Stray))?;
         self.taken_by[at].replace(receive).map_or(Ok(()), |_| Err(Flaw::Duplicated))
     }
 
     /// What is missing or out of order so far.
     pub fn findings(&self) -> impl Iterator<Item = Finding> {
-        self.due.iter().enumerate().filter_map(|(at, &letter)| {
-            let next = self.due.get(at + 1).filter(|next| next.from == letter.from);
+        self.due.iter().enumerate().filter_map(|(at, &planned)| {
+            let next = self.due.get(at + 1).filter(|next| next.from == planned.from);
             match (self.taken_by[at], next.and_then(|_| self.taken_by[at + 1])) {
-                (None, _) => Some(Finding(letter, Flaw::Lost)),
-                (Some(this), Some(next)) if next < this => Some(Finding(letter, Flaw::Reordered)),
+                (None, _) => Some(Finding(planned, Flaw::Lost)),
+                (Some(this), Some(next)) if next < this => Some(Finding(planned, Flaw::Reordered)),
                 _ => None,
             }
         })

@@ -30,7 +30,7 @@ pub enum Pattern {
 
 /// How a rank asks for the messages of one step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Asking {
+pub enum RecvMode {
     Exactly,
     AnyTag,
     AnySource,
@@ -40,7 +40,7 @@ pub enum Asking {
 
 /// One message of the plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Letter {
+pub struct PlannedMessage {
     pub from: u32,
     pub to: u32,
     pub step: u32,
@@ -48,8 +48,8 @@ pub struct Letter {
     pub index: u8,
 }
 
-/// What a letter is like.
-pub struct Form {
+/// What a message is like.
+pub struct MessageSpec {
     pub len: usize,
     pub synchronous: bool,
     /// Gives its bytes.
@@ -62,9 +62,10 @@ pub struct Plan {
     pub rounds: u32,
     burst: u8,
     seed: u64,
-    /// The ranks in a circle, on which partners are a distance apart; and each rank's seat there.
+    /// The ranks in a circle, on which partners are a distance apart; and each rank's position
+    /// there.
     circle: Vec<u32>,
-    seats: Vec<u32>,
+    positions: Vec<u32>,
 }
 
 /// Keeps the draws for different purposes apart.
@@ -73,8 +74,8 @@ enum Draw {
     Circle,
     Distances,
     Burst,
-    Form,
-    Asking,
+    MessageSpec,
+    RecvMode,
 }
 
 impl Plan {
@@ -91,9 +92,9 @@ impl Plan {
         if pattern == Pattern::Random {
             draw(seed, Draw::Circle, []).shuffle(&mut circle);
         }
-        let mut seats = circle.clone();
-        (0..).zip(&circle).for_each(|(seat, &rank)| seats[rank as usize] = seat);
-        Self { pattern, ranks, rounds, burst, seed, circle, seats }
+        let mut positions = circle.clone();
+        (0..).zip(&circle).for_each(|(position, &rank)| positions[rank as usize] = position);
+        Self { pattern, ranks, rounds, burst, seed, circle, positions }
     }
 
     fn steps_per_round(&self) -> u32 {
@@ -131,16 +132,16 @@ impl Plan {
     }
 
     fn along(&self, rank: u32, distance: u32) -> u32 {
-        self.circle[((self.seats[rank as usize] + distance) % self.ranks) as usize]
+        self.circle[((self.positions[rank as usize] + distance) % self.ranks) as usize]
     }
 
-    fn burst(&self, from: u32, to: u32, step: u32) -> impl Iterator<Item = Letter> + use<> {
+    fn burst(&self, from: u32, to: u32, step: u32) -> impl Iterator<Item = PlannedMessage> + use<> {
         let count = draw(self.seed, Draw::Burst, [from, to, step]).u8(1..=self.burst);
-        (0..count).map(move |index| Letter { from, to, step, index })
+        (0..count).map(move |index| PlannedMessage { from, to, step, index })
     }
 
     /// What a rank sends in a step, in order.
-    pub fn sent_by(&self, rank: u32, step: u32) -> Vec<Letter> {
+    pub fn sent_by(&self, rank: u32, step: u32) -> Vec<PlannedMessage> {
         let targets = match self.pattern {
             Pattern::Incast => Vec::from_iter((rank != 0).then_some(0)),
             _ => self.distances(step).into_iter().map(|it| self.along(rank, it)).collect(),
@@ -149,7 +150,7 @@ impl Plan {
     }
 
     /// What a rank receives in a step, by sender and then in order.
-    pub fn sent_to(&self, rank: u32, step: u32) -> Vec<Letter> {
+    pub fn sent_to(&self, rank: u32, step: u32) -> Vec<PlannedMessage> {
         let back = |distance| self.along(rank, self.ranks - distance);
         let mut sources: Vec<_> = match self.pattern {
             Pattern::Incast => (1..if rank == 0 { self.ranks } else { 1 }).collect(),
@@ -159,25 +160,26 @@ impl Plan {
         sources.into_iter().flat_map(|from| self.burst(from, rank, step)).collect()
     }
 
-    /// The sizes cover inline, one-frame and several-frame messages, and rendezvous on any QP type.
-    pub fn form(&self, letter: Letter) -> Form {
-        let Letter { from, to, step, index } = letter;
-        let mut random = draw(self.seed, Draw::Form, [from, to, step, index.into()]);
+    /// The sizes cover inline, one-frame and several-frame messages, and rendezvous on RC, XRC and
+    /// UD.
+    pub fn spec(&self, planned: PlannedMessage) -> MessageSpec {
+        let PlannedMessage { from, to, step, index } = planned;
+        let mut random = draw(self.seed, Draw::MessageSpec, [from, to, step, index.into()]);
         let len = match random.u32(..100) {
             0..85 => random.u32(..=256),
             85..97 => random.u32(257..=4 << 10),
             97..99 => random.u32(4 << 10..=32 << 10),
             _ => random.u32(32 << 10..=96 << 10),
         };
-        Form { len: len as usize, synchronous: random.u32(..32) == 0, content: random }
+        MessageSpec { len: len as usize, synchronous: random.u32(..32) == 0, content: random }
     }
 
-    pub fn asking(&self, rank: u32, step: u32) -> Asking {
-        match draw(self.seed, Draw::Asking, [rank, step]).u32(..8) {
-            0 => Asking::AnyTag,
-            1 => Asking::AnySource,
-            2 => Asking::Late,
-            _ => Asking::Exactly,
+    pub fn recv_mode(&self, rank: u32, step: u32) -> RecvMode {
+        match draw(self.seed, Draw::RecvMode, [rank, step]).u32(..8) {
+            0 => RecvMode::AnyTag,
+            1 => RecvMode::AnySource,
+            2 => RecvMode::Late,
+            _ => RecvMode::Exactly,
         }
     }
 }
@@ -203,7 +205,7 @@ mod tests {
                 for step in 0..plan.steps() {
                     let mut sent: Vec<_> =
                         (0..ranks).flat_map(|it| plan.sent_by(it, step)).collect();
-                    sent.sort_by_key(|letter| (letter.to, letter.from));
+                    sent.sort_by_key(|planned| (planned.to, planned.from));
                     let due: Vec<_> = (0..ranks).flat_map(|it| plan.sent_to(it, step)).collect();
                     assert!(!sent.is_empty() && sent == due, "{pattern:?} of {ranks}");
                 }
@@ -215,8 +217,8 @@ mod tests {
     fn each_pattern_has_the_partners_that_its_name_says() {
         let partners = |pattern| {
             let plan = Plan::new(pattern, 64, Some(8), 1, 1);
-            let letters = (0..plan.steps()).flat_map(|step| plan.sent_by(21, step));
-            Vec::from_iter(letters.map(|letter| letter.to).collect::<BTreeSet<_>>())
+            let planned_messages = (0..plan.steps()).flat_map(|step| plan.sent_by(21, step));
+            Vec::from_iter(planned_messages.map(|planned| planned.to).collect::<BTreeSet<_>>())
         };
         assert_eq!(partners(Pattern::Alltoall).len(), 63);
         assert_eq!(partners(Pattern::Stencil), [5, 17, 20, 22, 25, 37]);

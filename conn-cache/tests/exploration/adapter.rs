@@ -24,8 +24,8 @@ pub struct Adapter {
     pub signals: Vec<(Conn, Signal)>,
     /// Links that wait for a connection.
     pub asked: BTreeSet<Link>,
-    /// Connections that have their turn, and whether each has used it.
-    pub turns: BTreeMap<Conn, bool>,
+    /// Connections in their grace period, and whether each has used it.
+    pub grace_periods: BTreeMap<Conn, bool>,
     /// The connection of each frame that has not completed.
     pub posted: Vec<Conn>,
     /// Connections whose transfers are called off.
@@ -81,17 +81,20 @@ impl Host for Adapter {
         Ok(self.details(conn))
     }
 
-    fn open(&mut self, conn: Conn, ready: Details, has_turn: bool) -> Result<(), Reason> {
+    fn open(&mut self, conn: Conn, ready: Details, in_grace_period: bool) -> Result<(), Reason> {
         self.check(conn, ready);
         self.go(conn, Some(Pair::Connected), Pair::Open);
-        self.require(!has_turn || conn.link.kind != Kind::XrcReceive, "a turn for a receiver");
-        self.turns.extend(has_turn.then_some((conn, false)));
+        self.require(
+            !in_grace_period || conn.link.kind != Kind::XrcReceive,
+            "a turn for a receiver",
+        );
+        self.grace_periods.extend(in_grace_period.then_some((conn, false)));
         Ok(())
     }
 
     fn stop(&mut self, conn: Conn, reason: Reason) {
         self.failed.extend((reason != Reason::Evicted).then_some(conn));
-        self.turns.remove(&conn);
+        self.grace_periods.remove(&conn);
         self.pairs.entry(conn).and_modify(|pair| *pair = Pair::Stopped);
     }
 

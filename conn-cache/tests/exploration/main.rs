@@ -10,7 +10,7 @@ use std::collections::HashSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use tagwire_conn_cache::Kind::{self, Rc, XrcSend};
-use tagwire_conn_cache::{Link, Terms};
+use tagwire_conn_cache::{Link, PeerInfo};
 
 use world::{Step, World};
 
@@ -38,12 +38,12 @@ const fn read(kind: Kind, from: usize, to: usize) -> Task {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Mishap {
+enum Disruption {
     Loss,
     Repeat,
     Refusal,
     Failure,
-    Parting,
+    Leaving,
 }
 
 /// A planted fault, to show that the exploration finds such things.
@@ -56,7 +56,7 @@ enum Flaw {
     ForgetsToDestroy,
     ExceedsCap,
     EveryoneLeads,
-    GivesNoTurn,
+    GivesNoGracePeriod,
 }
 
 #[derive(Clone, Copy)]
@@ -66,12 +66,18 @@ struct Scenario<'a> {
     needed: bool,
     nodes: [u32; 3],
     /// What may go wrong, and how many times in all.
-    mishaps: (&'a [Mishap], u8),
+    disruptions: (&'a [Disruption], u8),
     flaw: Option<Flaw>,
 }
 
-const BASE: Scenario =
-    Scenario { tasks: &[], cap: 1, needed: true, nodes: [0, 1, 2], mishaps: (&[], 0), flaw: None };
+const BASE: Scenario = Scenario {
+    tasks: &[],
+    cap: 1,
+    needed: true,
+    nodes: [0, 1, 2],
+    disruptions: (&[], 0),
+    flaw: None,
+};
 const RING: &[Task] = &[send(Rc, 0, 1), send(Rc, 1, 2), send(Rc, 2, 0)];
 const RIVALS: &[Task] = &[send(Rc, 0, 1), read(Rc, 2, 1)];
 const RETURN: &[Task] = &[send(Rc, 0, 1), read(Rc, 1, 0), read(Rc, 1, 2)];
@@ -102,9 +108,9 @@ impl Search {
 }
 
 impl Scenario<'_> {
-    fn terms(&self, at: usize, peer: usize) -> Terms {
+    fn peer_info(&self, at: usize, peer: usize) -> PeerInfo {
         let leads = at < peer || self.flaw == Some(Flaw::EveryoneLeads);
-        Terms { node: self.nodes[peer], leads, needed: self.needed }
+        PeerInfo { node: self.nodes[peer], leads, needed: self.needed }
     }
 
     fn traffic(&self, task: usize) -> u16 {
@@ -126,10 +132,10 @@ impl Scenario<'_> {
 
 #[test]
 fn crossing_connects_survive_any_two_mishaps() {
-    use Mishap::*;
-    let mishaps = (&[Loss, Repeat, Refusal, Failure, Parting][..], 2);
+    use Disruption::*;
+    let disruptions = (&[Loss, Repeat, Refusal, Failure, Leaving][..], 2);
     for needed in [true, false] {
-        Scenario { tasks: &[send(Rc, 0, 1), read(Rc, 1, 0)], needed, mishaps, ..BASE }.holds();
+        Scenario { tasks: &[send(Rc, 0, 1), read(Rc, 1, 0)], needed, disruptions, ..BASE }.holds();
     }
 }
 
@@ -140,16 +146,16 @@ fn a_ring_at_a_cap_of_one_never_deadlocks() {
 
 #[test]
 fn evictions_survive_lost_and_repeated_signals() {
-    let mishaps = (&[Mishap::Loss, Mishap::Repeat][..], 1);
-    assert!(Scenario { tasks: RIVALS, mishaps, ..BASE }.holds() > 0);
-    assert!(Scenario { tasks: RETURN, mishaps, ..BASE }.holds() > 1);
+    let disruptions = (&[Disruption::Loss, Disruption::Repeat][..], 1);
+    assert!(Scenario { tasks: RIVALS, disruptions, ..BASE }.holds() > 0);
+    assert!(Scenario { tasks: RETURN, disruptions, ..BASE }.holds() > 1);
 }
 
 #[test]
 fn evictions_survive_refusals_failures_and_lost_peers() {
     for cap in [1, 2] {
-        let mishaps = (&[Mishap::Refusal, Mishap::Failure, Mishap::Parting][..], 1);
-        assert!(Scenario { tasks: RIVALS, cap, mishaps, ..BASE }.holds() > 0);
+        let disruptions = (&[Disruption::Refusal, Disruption::Failure, Disruption::Leaving][..], 1);
+        assert!(Scenario { tasks: RIVALS, cap, disruptions, ..BASE }.holds() > 0);
     }
 }
 
@@ -166,7 +172,7 @@ fn promotions_that_are_refused_or_displaced_leave_nothing_behind() {
 }
 
 #[test]
-fn xrc_connections_share_a_seat_for_each_node() {
+fn xrc_connections_share_a_slot_for_each_node() {
     let tasks = &[read(XrcSend, 0, 1), read(XrcSend, 1, 0), read(XrcSend, 1, 2)];
     assert_eq!(Scenario { tasks, nodes: [0, 1, 0], ..BASE }.holds(), 0);
     assert!(Scenario { tasks, ..BASE }.holds() > 1);
@@ -181,13 +187,13 @@ fn planted_faults_are_found() {
         (Flaw::ForgetsToDestroy, RIVALS, "a leak"),
         (Flaw::ExceedsCap, RIVALS, "over the cap"),
         (Flaw::EveryoneLeads, RING, "deadlock"),
-        (Flaw::GivesNoTurn, RIVALS, "livelock"),
+        (Flaw::GivesNoGracePeriod, RIVALS, "livelock"),
         (Flaw::IgnoresGenerations, RETURN, ""),
     ] {
         let repeats = u8::from(flaw == Flaw::IgnoresGenerations);
-        let mishaps = (&[Mishap::Repeat][..], repeats);
-        let scenario = Scenario { tasks, mishaps, flaw: Some(flaw), ..BASE };
-        let verdict = Search::default().visit(&scenario, &World::new(&scenario));
-        assert!(verdict.is_err_and(|found| found.contains(complaint)), "{flaw:?}: {verdict:?}");
+        let disruptions = (&[Disruption::Repeat][..], repeats);
+        let scenario = Scenario { tasks, disruptions, flaw: Some(flaw), ..BASE };
+        let outcome = Search::default().visit(&scenario, &World::new(&scenario));
+        assert!(outcome.is_err_and(|found| found.contains(complaint)), "{flaw:?}: {outcome:?}");
     }
 }

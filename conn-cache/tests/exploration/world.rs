@@ -6,10 +6,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tagwire_conn_cache::{Cache, Conn, Kind, Link, Signal, Terms};
+use tagwire_conn_cache::{Cache, Conn, Kind, Link, PeerInfo, Signal};
 
 use crate::adapter::{Adapter, Pair};
-use crate::{Flaw, Mishap, Scenario, Task};
+use crate::{Disruption, Flaw, Scenario, Task};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Progress {
@@ -27,7 +27,7 @@ pub enum Step {
     Task(usize),
     /// The task takes UD instead.
     Bypass(usize),
-    EndTurn(usize, Conn),
+    EndGracePeriod(usize, Conn),
     LastWqe(usize, Conn),
     /// This many signals in one poll.
     Deliver((usize, usize), usize),
@@ -51,13 +51,13 @@ pub struct World {
     adapters: Vec<Adapter>,
     streams: BTreeMap<(usize, usize), Stream>,
     tasks: Vec<Progress>,
-    mishaps_left: u8,
+    disruptions_left: u8,
     parted: Option<[usize; 2]>,
 }
 
-type Verdict = Result<(), &'static str>;
+type Outcome = Result<(), &'static str>;
 
-fn require(holds: bool, complaint: &'static str) -> Verdict {
+fn require(holds: bool, complaint: &'static str) -> Outcome {
     if holds { Ok(()) } else { Err(complaint) }
 }
 
@@ -77,7 +77,7 @@ impl World {
             adapters: (0..3).map(adapter).collect(),
             streams: BTreeMap::new(),
             tasks: vec![Progress::Unasked; scenario.tasks.len()],
-            mishaps_left: scenario.mishaps.1,
+            disruptions_left: scenario.disruptions.1,
             parted: None,
         }
     }
@@ -100,7 +100,8 @@ impl World {
     }
 
     pub fn steps(&self, scenario: &Scenario) -> Vec<Step> {
-        let may = |mishap| self.mishaps_left > 0 && scenario.mishaps.0.contains(&mishap);
+        let may =
+            |disruption| self.disruptions_left > 0 && scenario.disruptions.0.contains(&disruption);
         let (mut steps, tasks) = (Vec::new(), || scenario.tasks.iter().zip(&self.tasks));
         for (nth, (&task, &progress)) in tasks().enumerate() {
             steps.extend(self.can_go_on(scenario, task, progress).then_some(Step::Task(nth)));
@@ -108,41 +109,44 @@ impl World {
             steps.extend(may_bypass.then_some(Step::Bypass(nth)));
         }
         for (at, adapter) in self.adapters.iter().enumerate() {
-            for (&conn, &was_used) in &adapter.turns {
+            for (&conn, &was_used) in &adapter.grace_periods {
                 let is_awaited = tasks().any(|(task, &progress)| {
                     (task.from, task.link(), progress) == (at, conn.link, Progress::Waiting)
                 });
-                let may_end = was_used || !is_awaited || scenario.flaw == Some(Flaw::GivesNoTurn);
-                steps.extend(may_end.then_some(Step::EndTurn(at, conn)));
+                let may_end =
+                    was_used || !is_awaited || scenario.flaw == Some(Flaw::GivesNoGracePeriod);
+                steps.extend(may_end.then_some(Step::EndGracePeriod(at, conn)));
             }
             for (&conn, &pair) in &adapter.pairs {
                 steps.extend((pair == Pair::Retiring).then_some(Step::LastWqe(at, conn)));
                 let is_idle = !self.tasks.contains(&Progress::Posted(conn));
-                let may_break = may(Mishap::Failure) && pair != Pair::Retiring && is_idle;
+                let may_break = may(Disruption::Failure) && pair != Pair::Retiring && is_idle;
                 steps.extend(may_break.then_some(Step::Break(at, conn)));
             }
             steps.extend(
-                (may(Mishap::Refusal) && !adapter.refuses_next).then_some(Step::Refuse(at)),
+                (may(Disruption::Refusal) && !adapter.refuses_next).then_some(Step::Refuse(at)),
             );
         }
         for (&way, Stream { signals, next }) in &self.streams {
             steps.extend((1..=signals.len() - next).map(|count| Step::Deliver(way, count)));
             for nth in 0..*next {
-                steps.extend(may(Mishap::Repeat).then_some(Step::Repeat(way, nth)));
-                steps.extend(may(Mishap::Loss).then_some(Step::WindBack(way, nth)));
+                steps.extend(may(Disruption::Repeat).then_some(Step::Repeat(way, nth)));
+                steps.extend(may(Disruption::Loss).then_some(Step::WindBack(way, nth)));
             }
         }
-        steps.extend((may(Mishap::Parting) && self.parted.is_none()).then_some(Step::Part(0, 1)));
+        steps.extend(
+            (may(Disruption::Leaving) && self.parted.is_none()).then_some(Step::Part(0, 1)),
+        );
         steps
     }
 
-    pub fn take(&mut self, scenario: &Scenario, step: Step) -> Verdict {
+    pub fn take(&mut self, scenario: &Scenario, step: Step) -> Outcome {
         match step {
             Step::Task(nth) => self.tasks[nth] = self.work(scenario, nth)?,
             Step::Bypass(nth) => self.tasks[nth] = Progress::Done,
-            Step::EndTurn(at, conn) => {
-                self.adapters[at].turns.remove(&conn);
-                self.caches[at].end_turn(conn);
+            Step::EndGracePeriod(at, conn) => {
+                self.adapters[at].grace_periods.remove(&conn);
+                self.caches[at].end_grace_period(conn);
             }
             Step::LastWqe(at, conn) => _ = self.adapters[at].pairs.remove(&conn),
             Step::Deliver(way, count) => {
@@ -160,15 +164,16 @@ impl World {
             step,
             Step::Task(_)
                 | Step::Bypass(_)
-                | Step::EndTurn(..)
+                | Step::EndGracePeriod(..)
                 | Step::LastWqe(..)
                 | Step::Deliver(..)
         );
-        self.mishaps_left -= u8::from(!is_planned);
+        self.disruptions_left -= u8::from(!is_planned);
         (0..3).try_for_each(|at| self.advance(scenario, at))?;
-        let may_return =
-            [Mishap::Repeat, Mishap::Loss].iter().any(|it| scenario.mishaps.0.contains(it));
-        if self.mishaps_left == 0 || !may_return {
+        let may_return = [Disruption::Repeat, Disruption::Loss]
+            .iter()
+            .any(|it| scenario.disruptions.0.contains(it));
+        if self.disruptions_left == 0 || !may_return {
             // What cannot come again would only tell equal states apart.
             self.streams.retain(|_, stream| {
                 stream.signals.drain(..std::mem::take(&mut stream.next));
@@ -196,7 +201,7 @@ impl World {
             let ours = self.caches[to].connections(from as u32).filter(|it| it.link == conn.link);
             conn = ours.last().unwrap_or(conn);
         }
-        self.caches[to].receive(conn, scenario.terms(to, from), signal);
+        self.caches[to].receive(conn, scenario.peer_info(to, from), signal);
     }
 
     fn work(&mut self, scenario: &Scenario, nth: usize) -> Result<Progress, &'static str> {
@@ -226,7 +231,7 @@ impl World {
             }
             (Progress::Waiting, Some(conn)) => {
                 let adapter = &mut self.adapters[from];
-                adapter.turns.entry(conn).and_modify(|was_used| *was_used = true);
+                adapter.grace_periods.entry(conn).and_modify(|was_used| *was_used = true);
                 require(!pins || self.caches[from].pin(conn), "a pin was refused")?;
                 adapter.posted.extend((!reads).then_some(conn));
                 adapter.sent[to] += u32::from(!reads);
@@ -238,26 +243,26 @@ impl World {
                 self.caches[from].count_sent(to as u32, scenario.traffic(nth));
                 self.caches[to].count_received(from as u32, scenario.traffic(nth));
                 self.adapters[from].asked.insert(task.link());
-                self.caches[from].want(task.link(), scenario.terms(from, to));
+                self.caches[from].want(task.link(), scenario.peer_info(from, to));
                 Progress::Waiting
             }
         })
     }
 
-    /// The seats that a process's queue pairs take, by the adapter's own books.
-    fn seats(&self, scenario: &Scenario, at: usize) -> u32 {
-        let seat = |Link { peer, kind }| {
-            let Terms { node, .. } = scenario.terms(at, peer as usize);
+    /// The slots that a process's queue pairs take, by the adapter's own books.
+    fn slots(&self, scenario: &Scenario, at: usize) -> u32 {
+        let slot = |Link { peer, kind }| {
+            let PeerInfo { node, .. } = scenario.peer_info(at, peer as usize);
             if kind == Kind::Rc { (true, peer) } else { (false, node) }
         };
-        let seats: BTreeSet<_> = self.adapters[at].pairs.keys().map(|it| seat(it.link)).collect();
-        seats.len() as u32
+        let slots: BTreeSet<_> = self.adapters[at].pairs.keys().map(|it| slot(it.link)).collect();
+        slots.len() as u32
     }
 
-    fn advance(&mut self, scenario: &Scenario, at: usize) -> Verdict {
+    fn advance(&mut self, scenario: &Scenario, at: usize) -> Outcome {
         self.caches[at].advance(&mut self.adapters[at]);
         // Each connection is for a task, and serves one unless a mishap ends it.
-        let most = scenario.tasks.len() as u16 + u16::from(scenario.mishaps.1);
+        let most = scenario.tasks.len() as u16 + u16::from(scenario.disruptions.1);
         for (conn, signal) in std::mem::take(&mut self.adapters[at].signals) {
             require(conn.generation < most, "livelock")?;
             let way = (at, conn.link.peer as usize);
@@ -267,12 +272,12 @@ impl World {
         }
         self.adapters[at].complaint.map_or(Ok(()), Err)?;
         require(self.caches[at].stats().peak <= scenario.cap, "over the cap")?;
-        require(self.seats(scenario, at) <= self.caches[at].stats().connections, "a leak")
+        require(self.slots(scenario, at) <= self.caches[at].stats().connections, "a leak")
     }
 
     /// Checks a state in which nothing but a mishap can happen.
-    pub fn check_rest(&self, scenario: &Scenario) -> Verdict {
-        let quiet = Scenario { mishaps: (&[], 0), ..*scenario };
+    pub fn check_rest(&self, scenario: &Scenario) -> Outcome {
+        let quiet = Scenario { disruptions: (&[], 0), ..*scenario };
         if !self.steps(&quiet).is_empty() {
             return Ok(());
         }
@@ -285,7 +290,7 @@ impl World {
             };
             require(known.eq(adapter.pairs.keys().copied()), "a leak")?;
             require(adapter.pairs.iter().all(is_open) && !cache.is_busy(), "a leak")?;
-            require(self.seats(scenario, at) == cache.stats().connections, "a leak")?;
+            require(self.slots(scenario, at) == cache.stats().connections, "a leak")?;
         }
         Ok(())
     }

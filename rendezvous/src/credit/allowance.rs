@@ -21,7 +21,7 @@ pub enum Spend {
     Ask,
     /// Hold it; the answer is on its way.
     Wait,
-    /// Offer its envelope.
+    /// Offer its envelope (RTS).
     Offer,
 }
 

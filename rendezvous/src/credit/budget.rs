@@ -188,7 +188,7 @@ impl Budget {
         self.awaited
     }
 
-    /// A refused sender whose turn has come, once there is enough to go round. Pairs with `forgive`.
+    /// The next refused sender, once there is enough to go round. Pairs with `forgive`.
     #[inline]
     pub fn next_refused(&mut self) -> Option<PeerId> {
         self.awaited = !self.refused.is_empty() || self.offers_need.is_some();

@@ -12,7 +12,7 @@ use tagwire_transports::{Link, LinkId, PeerId, Transport};
 pub(crate) use self::queues::Queues;
 use crate::channel::Counts;
 use crate::completion::Completions;
-use crate::loan::{Loan, Spares};
+use crate::pooled::{BlockPool, Pooled};
 use crate::wire::{Control, SendId, Violation};
 use crate::{Completion, Outcome, Source, Unwanted};
 
@@ -71,20 +71,20 @@ pub struct Waiting {
 pub(crate) enum Next {
     /// A new send or a record from the peer, either of which wakes its channel.
     News,
-    /// Room on its link, or its stream's next turn.
+    /// Room on its link, or the next poll, for more of its stream.
     Room,
     /// Room that its link [shares with others](Transport::is_congested).
     SharedRoom,
 }
 
 /// Where the peer's frames go, and what may go eagerly.
-struct Terms {
+struct SendParams {
     link: LinkId,
     eager_limit: u32,
     allowance: Allowance,
 }
 
-impl Terms {
+impl SendParams {
     fn nothing_eager(link: LinkId) -> Self {
         Self { link, eager_limit: 0, allowance: Allowance::default() }
     }
@@ -92,37 +92,37 @@ impl Terms {
 
 /// All that changes it, but `pay`, comes between `wake` and `rest`.
 pub(crate) struct Outbox {
-    terms: Terms,
-    queues: Loan<Queues>,
+    params: SendParams,
+    queues: Pooled<Queues>,
 }
 
 impl Outbox {
     /// An outbox that can only queue, until it is linked.
     pub fn new() -> Self {
-        Self { terms: Terms::nothing_eager(LinkId::NONE), queues: Loan::default() }
+        Self { params: SendParams::nothing_eager(LinkId::NONE), queues: Pooled::default() }
     }
 
     #[inline]
-    pub fn wake(&mut self, spares: &mut Spares<Queues>) {
-        self.queues.borrow(spares);
+    pub fn wake(&mut self, block_pool: &mut BlockPool<Queues>) {
+        self.queues.borrow(block_pool);
     }
 
     #[inline]
-    pub fn rest(&mut self, spares: &mut Spares<Queues>) {
-        self.queues.give_back_if(spares, Queues::is_quiet);
+    pub fn rest(&mut self, block_pool: &mut BlockPool<Queues>) {
+        self.queues.give_back_if(block_pool, Queues::is_quiet);
     }
 
     /// Gives it a way to a peer whose limit on unexpected payload is `peer_limit`.
     pub fn set_link(&mut self, link: Link, peer_limit: u64) {
-        (self.terms.link, self.terms.eager_limit) = (link.id, link.eager_limit);
+        (self.params.link, self.params.eager_limit) = (link.id, link.eager_limit);
         if let Some(arrival) = link.arrival {
-            self.terms.allowance = Allowance::first(peer_limit, arrival);
+            self.params.allowance = Allowance::first(peer_limit, arrival);
             self.tell(Control::Request(Request::Claim(arrival)));
         }
     }
 
     pub fn waiting(&self) -> impl Iterator<Item = Waiting> {
-        let credit = self.terms.allowance.unspent();
+        let credit = self.params.allowance.unspent();
         let sends = self.queues.get().into_iter().flat_map(Queues::sends);
         sends.map(move |(send, waits_for)| Waiting {
             send,
@@ -133,21 +133,21 @@ impl Outbox {
     }
 
     pub fn link(&self) -> Option<LinkId> {
-        (self.terms.link != LinkId::NONE).then_some(self.terms.link)
+        (self.params.link != LinkId::NONE).then_some(self.params.link)
     }
 
     /// The link for a message that may go in one frame now. Pairs with `pay`, if it does.
     #[inline(always)]
     pub fn link_for_now(&self, len: usize) -> Option<LinkId> {
         let may_go = self.queues.get().is_none_or(Queues::is_clear)
-            && len <= self.terms.eager_limit as usize
-            && self.terms.allowance.covers(Cost::of(len));
-        may_go.then_some(self.terms.link)
+            && len <= self.params.eager_limit as usize
+            && self.params.allowance.covers(Cost::of(len));
+        may_go.then_some(self.params.link)
     }
 
     #[inline(always)]
     pub fn pay(&mut self, len: usize) {
-        self.terms.allowance.pay(Cost::of(len));
+        self.params.allowance.pay(Cost::of(len));
     }
 
     #[inline]
@@ -161,16 +161,16 @@ impl Outbox {
 
     pub fn on_credit(&mut self, notice: Notice) {
         match notice {
-            Notice::Grant(total) => self.terms.allowance.grant(total),
-            Notice::Refuse => self.terms.allowance.refuse(),
+            Notice::Grant(total) => self.params.allowance.grant(total),
+            Notice::Refuse => self.params.allowance.refuse(),
             Notice::Recall => {
-                let unspent = self.terms.allowance.recall();
+                let unspent = self.params.allowance.recall();
                 self.tell(Control::Request(Request::Repay(unspent)));
             }
         }
     }
 
-    /// The peer wants `len` bytes of an offer in frames.
+    /// Takes a CTS: the peer wants `len` bytes of an offer in frames.
     pub fn on_accept(&mut self, id: SendId, len: usize) -> Result<(), Violation> {
         self.queues.held().on_accept(id, len)
     }
@@ -203,16 +203,16 @@ impl Outbox {
         counts: &mut Counts,
         done: &mut Completions,
     ) -> Next {
-        match self.queues.held().flush(&mut self.terms, via, coalesce, counts, done) {
+        match self.queues.held().flush(&mut self.params, via, coalesce, counts, done) {
             true => Next::News,
-            false if via.is_congested(self.terms.link) => Next::SharedRoom,
+            false if via.is_congested(self.params.link) => Next::SharedRoom,
             false => Next::Room,
         }
     }
 
     /// Fails every send, for a peer that is lost, and refuses `link_for_now` from here on.
     pub fn fail(&mut self, via: &mut impl Transport, done: &mut Completions) {
-        self.queues.held().fail(self.terms.link, via, done);
-        self.terms = Terms::nothing_eager(self.terms.link);
+        self.queues.held().fail(self.params.link, via, done);
+        self.params = SendParams::nothing_eager(self.params.link);
     }
 }

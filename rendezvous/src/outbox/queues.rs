@@ -9,7 +9,7 @@ use crate::credit::Request;
 use tagwire_transports::{Handle, Header, Lane, LinkId, Transport};
 
 use super::backlog::{self, Backlog, Step};
-use super::{Send, Terms, WaitingFor};
+use super::{Send, SendParams, WaitingFor};
 use crate::channel::Counts;
 use crate::completion::Completions;
 use crate::wire::{self, Control, Offer, SendId, Violation};
@@ -17,8 +17,8 @@ use crate::{Completion, Outcome, Unwanted, batch};
 
 /// The most that one batch asks of a transport.
 const BATCH_BYTES: usize = 8 << 10;
-/// How many frames of a stream go before other work has its turn.
-const STREAM_TURN: usize = 32;
+/// How many frames of a stream go before other work does.
+const STREAM_BATCH: usize = 32;
 
 /// An offer that the peer has accepted the first `len` bytes of.
 struct Stream {
@@ -59,7 +59,7 @@ impl Queues {
         self.controls.push_back(control.header());
     }
 
-    /// The peer wants `len` bytes of an offer in frames.
+    /// Takes a CTS: the peer wants `len` bytes of an offer in frames.
     pub fn on_accept(&mut self, id: SendId, len: usize) -> Result<(), Violation> {
         let sound = |it: &backlog::Awaiting| it.offer.is_some() && len <= it.send.source.len();
         let accepted = self.backlog.answered(id, sound)?;
@@ -103,18 +103,18 @@ impl Queues {
     /// Writes as much as the transport takes. True if what is left, if any, waits for eager credit.
     pub(super) fn flush(
         &mut self,
-        terms: &mut Terms,
+        params: &mut SendParams,
         via: &mut impl Transport,
         coalesce: bool,
         counts: &mut Counts,
         done: &mut Completions,
     ) -> bool {
-        let (link, mut caught_up) = (terms.link, false);
+        let (link, mut caught_up) = (params.link, false);
         if !self.retractions.is_empty() {
             self.retract(link, via, done);
         }
         while self.flush_controls(link, via, coalesce) {
-            let want = match self.backlog.step(&mut terms.allowance, terms.eager_limit as usize) {
+            let want = match self.backlog.step(&mut params.allowance, params.eager_limit as usize) {
                 Step::Write(want) => want,
                 Step::Ask(need) => {
                     self.tell(Control::Request(Request::Ask(need)));
@@ -135,7 +135,7 @@ impl Queues {
                 }
             };
             let sent = if coalesce && self.backlog.small_lengths().nth(1).is_some() {
-                self.send_batch(terms, via, counts, done)
+                self.send_batch(params, via, counts, done)
             } else {
                 via.send_with(link, Lane::Data, want, |room| self.backlog.write(room, done))
             };
@@ -182,7 +182,7 @@ impl Queues {
     /// Packs the small messages that wait into one frame.
     fn send_batch(
         &mut self,
-        terms: &mut Terms,
+        params: &mut SendParams,
         via: &mut impl Transport,
         counts: &mut Counts,
         done: &mut Completions,
@@ -193,10 +193,10 @@ impl Queues {
             let sum = sum + record(len);
             (sum < BATCH_BYTES).then_some(sum)
         });
-        via.send_with(terms.link, Lane::Data, want.unwrap_or(BATCH_BYTES), |room| {
+        via.send_with(params.link, Lane::Data, want.unwrap_or(BATCH_BYTES), |room| {
             let (mut batch, mut packed) = (batch::Writer::new(room), 0);
             while self.backlog.small_lengths().next().is_some() {
-                match self.backlog.step(&mut terms.allowance, terms.eager_limit as usize) {
+                match self.backlog.step(&mut params.allowance, params.eager_limit as usize) {
                     Step::Write(len) if batch.push(len, |room| self.backlog.write(room, done)) => {}
                     Step::Ask(need) => {
                         self.controls.push_back(Control::Request(Request::Ask(need)).header());
@@ -222,7 +222,7 @@ impl Queues {
         counts: &mut Counts,
         done: &mut Completions,
     ) {
-        for _ in 0..STREAM_TURN {
+        for _ in 0..STREAM_BATCH {
             let Some(stream) = self.streams.front_mut() else { break };
             let mut packed = true;
             let sent = via.send_with(link, Lane::Data, stream.len - stream.sent, |room| {

@@ -96,7 +96,7 @@ impl Transport for Mock {
         assert!((1..=LONGEST).contains(&len));
         let possible = self.fault.is_none() && self.random.bool();
         if possible {
-            // SAFETY: the caller vouches for the buffer, and the guards would show otherwise.
+            // SAFETY: the caller guarantees the buffer, and the guards would show otherwise.
             unsafe { into.write_bytes(1, len) };
             self.fetches.push(token);
         }

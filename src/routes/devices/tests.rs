@@ -1,6 +1,6 @@
 //! Lists of devices on a made-up host with two adapters and three interfaces. Nothing is opened.
 
-use tagwire_transports::ip::Place;
+use tagwire_transports::ip::IfAddr;
 
 use super::*;
 
@@ -8,9 +8,9 @@ use super::*;
 fn share_out(transports: &str, devices: &str) -> Result<[String; 2]> {
     let settings = Settings::default().set("transports", transports)?.set("devices", devices)?;
     let up =
-        |host| Ok(Place { ip: [192, 0, 2, host].into(), prefix: 24, mtu: 1500, routed: false });
+        |host| Ok(IfAddr { ip: [192, 0, 2, host].into(), prefix: 24, mtu: 1500, routed: false });
     let all = [("eth0", up(1)), ("eth0:1", up(2)), ("ib0", Err("it is down"))];
-    let all = Ok(all.map(|(name, place)| Interface { name: name.into(), place }).into());
+    let all = Ok(all.map(|(name, if_addr)| Interface { name: name.into(), if_addr }).into());
     let host = Devices {
         settings: &settings,
         interfaces: all,

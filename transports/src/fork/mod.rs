@@ -1,8 +1,8 @@
 //! Descriptors that a forked child does not keep, which Linux has no flag for.
 //!
-//! Peers learn of a death from what the kernel then closes, and a child's copy of a descriptor would
-//! keep that open. So `fork` has handlers that close the child's copies. A bare `clone` runs none,
-//! and is covered only once it execs.
+//! Peers learn of a death from what the kernel then closes, and a child's copy of a descriptor
+//! would keep that open. So `fork` has handlers that close the child's copies. A bare `clone` runs
+//! none, and is covered only once it execs.
 
 use std::cell::UnsafeCell;
 use std::fs::File;
@@ -23,8 +23,8 @@ pub struct CloseOnFork<T: AsRawFd> {
 }
 
 impl<T: AsRawFd> CloseOnFork<T> {
-    /// Calls `open`, during which no thread can fork. Neither it nor the drop of its result may fork,
-    /// or make or drop another of these.
+    /// Calls `open`, during which no thread can fork. Neither it nor the drop of its result may
+    /// fork, or make or drop another of these.
     pub fn open<E>(open: impl FnOnce() -> Result<T, E>) -> Result<Self, E> {
         install_handlers();
         let mut descriptors = descriptors();
@@ -113,8 +113,8 @@ extern "C" fn in_child() {
 
 fn release(descriptor: RawFd) {
     let mut file = MaybeUninit::uninit();
-    // SAFETY: a successful `fstat` fills `file`. The number is a `CloseOnFork`'s, and no other thread
-    // can take it meanwhile. It is closed first, since the process may have none to spare.
+    // SAFETY: a successful `fstat` fills `file`. The number is a `CloseOnFork`'s, and no other
+    // thread can take it meanwhile. It is closed first, since the process may have none to spare.
     unsafe {
         if libc::fstat(descriptor, file.as_mut_ptr()) != 0 {
             return;

@@ -1,8 +1,8 @@
 //! Where an endpoint's socket is, and which of its IP addresses a peer should use.
 //!
 //! ```text
-//! id u64 | boot u64 | network namespace u32 | port u16 | places
-//! place: flags u8 | prefix length u8 | MTU u16 | 4 or 16 bytes of IP address
+//! id u64 | boot u64 | network namespace u32 | port u16 | addresses
+//! address: flags u8 | prefix length u8 | MTU u16 | 4 or 16 bytes of IP address
 //! ```
 //! Whether two endpoints reach each other, and on which network, depends on their addresses alone.
 
@@ -21,7 +21,7 @@ const ROUTED: u8 = 2;
 
 /// An IP address of an interface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct IfAddr {
     /// The address.
     pub ip: IpAddr,
     /// How many of its bits name the subnet.
@@ -32,7 +32,7 @@ pub struct Place {
     pub routed: bool,
 }
 
-impl Place {
+impl IfAddr {
     fn covers(&self, ip: IpAddr) -> bool {
         let common = match (self.ip, ip) {
             (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
@@ -66,7 +66,7 @@ impl Place {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for IfAddr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.ip, self.prefix)
     }
@@ -75,12 +75,12 @@ impl fmt::Display for Place {
 /// Names one set of interfaces: a network namespace of a running kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct Stack {
+pub struct NetNamespace {
     pub boot: U64,
     pub namespace: U32,
 }
 
-impl Stack {
+impl NetNamespace {
     /// These bytes are in the address of shared memory too, so a peer's are stored once.
     pub fn this() -> io::Result<Self> {
         let namespace = host::namespace("/proc/thread-self/ns/net")?;
@@ -90,9 +90,9 @@ impl Stack {
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Fixed {
+struct FixedPart {
     id: U64,
-    stack: Stack,
+    netns: NetNamespace,
     port: U16,
 }
 
@@ -113,9 +113,9 @@ pub enum Unreachable {
     Families,
 }
 
-/// The way to a peer.
+/// Where to send to a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Way {
+pub struct Destination {
     pub to: SocketAddr,
     /// The lesser of the two interfaces'.
     pub mtu: u16,
@@ -124,51 +124,53 @@ pub struct Way {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
     pub id: u64,
-    pub stack: Stack,
+    pub netns: NetNamespace,
     pub port: u16,
     /// The best first.
-    pub places: SmallVec<[Place; Self::MAX_PLACES]>,
+    pub if_addrs: SmallVec<[IfAddr; Self::MAX_IF_ADDRS]>,
 }
 
 impl Address {
-    pub const FIXED_LEN: usize = size_of::<Fixed>();
-    pub const MAX_PLACES: usize = 4;
+    pub const FIXED_LEN: usize = size_of::<FixedPart>();
+    pub const MAX_IF_ADDRS: usize = 4;
 
     pub fn encode(&self) -> Vec<u8> {
-        let fixed = Fixed { id: self.id.into(), stack: self.stack, port: self.port.into() };
+        let fixed = FixedPart { id: self.id.into(), netns: self.netns, port: self.port.into() };
         let mut bytes = fixed.as_bytes().to_vec();
-        self.places.iter().for_each(|place| place.write(&mut bytes));
+        self.if_addrs.iter().for_each(|if_addr| if_addr.write(&mut bytes));
         bytes
     }
 
     pub fn parse(bytes: &[u8]) -> Option<Self> {
-        let (Fixed { id, stack, port }, mut rest) = Fixed::read_from_prefix(bytes).ok()?;
-        let mut places = SmallVec::new();
-        while !rest.is_empty() && places.len() < Self::MAX_PLACES {
-            let place;
-            (place, rest) = Place::read(rest)?;
-            places.push(place);
+        let (FixedPart { id, netns, port }, mut rest) = FixedPart::read_from_prefix(bytes).ok()?;
+        let mut if_addrs = SmallVec::new();
+        while !rest.is_empty() && if_addrs.len() < Self::MAX_IF_ADDRS {
+            let if_addr;
+            (if_addr, rest) = IfAddr::read(rest)?;
+            if_addrs.push(if_addr);
         }
-        let sound = rest.is_empty() && !places.is_empty();
-        sound.then(|| Self { id: id.get(), stack, port: port.get(), places })
+        let sound = rest.is_empty() && !if_addrs.is_empty();
+        sound.then(|| Self { id: id.get(), netns, port: port.get(), if_addrs })
     }
 
-    /// Its places, with their ranks, that can mean this endpoint on the host of `other`. One that
-    /// both hosts have belongs to something like a container bridge.
-    fn public(&self, other: &Self) -> impl Iterator<Item = (usize, &Place)> + Clone {
-        let is_unique = |ip| other.places.iter().all(|place| place.ip != ip);
-        let places = self.places.iter().enumerate();
-        places.filter(move |(_, place)| !place.ip.is_loopback() && is_unique(place.ip))
+    /// Its addresses, with their ranks, that can mean this endpoint on the host of `other`. One
+    /// that both hosts have belongs to something like a container bridge.
+    fn public(&self, other: &Self) -> impl Iterator<Item = (usize, &IfAddr)> + Clone {
+        let is_unique = |ip| other.if_addrs.iter().all(|if_addr| if_addr.ip != ip);
+        let if_addrs = self.if_addrs.iter().enumerate();
+        if_addrs.filter(move |(_, if_addr)| !if_addr.ip.is_loopback() && is_unique(if_addr.ip))
     }
 
-    /// A common subnet comes first, then places that are routed, then the order of the two lists.
-    pub fn way_to(&self, peer: &Self) -> Result<Way, Unreachable> {
-        let way = |there: &Place, mtu| Way { to: SocketAddr::new(there.ip, peer.port), mtu };
-        let is_alike = |here: &Place, there: &Place| here.ip.is_ipv4() == there.ip.is_ipv4();
-        if self.stack == peer.stack {
-            let known = |there: &&Place| self.places.iter().any(|here| is_alike(here, there));
-            let best = peer.places.iter().filter(known).min_by_key(|it| !it.ip.is_loopback());
-            return best.map(|there| way(there, there.mtu)).ok_or(Unreachable::Families);
+    /// A common subnet comes first, then addresses that are routed, then the order of the two
+    /// lists.
+    pub fn destination_of(&self, peer: &Self) -> Result<Destination, Unreachable> {
+        let destination =
+            |there: &IfAddr, mtu| Destination { to: SocketAddr::new(there.ip, peer.port), mtu };
+        let is_alike = |here: &IfAddr, there: &IfAddr| here.ip.is_ipv4() == there.ip.is_ipv4();
+        if self.netns == peer.netns {
+            let known = |there: &&IfAddr| self.if_addrs.iter().any(|here| is_alike(here, there));
+            let best = peer.if_addrs.iter().filter(known).min_by_key(|it| !it.ip.is_loopback());
+            return best.map(|there| destination(there, there.mtu)).ok_or(Unreachable::Families);
         }
         let (ours, theirs) = (self.public(peer), peer.public(self));
         let pairs = ours.flat_map(|here| theirs.clone().map(move |there| (here, there)));
@@ -183,6 +185,6 @@ impl Address {
             },
         );
         let ((_, here), (_, there)) = best.ok_or(Unreachable::Families)?;
-        Ok(way(there, here.mtu.min(there.mtu)))
+        Ok(destination(there, here.mtu.min(there.mtu)))
     }
 }

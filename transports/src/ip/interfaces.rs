@@ -1,13 +1,18 @@
 //! This host's network interfaces, and the one address of each that an endpoint would publish.
 
 use std::cmp::Reverse;
-use std::ffi::CStr;
 use std::io;
 use std::net::{IpAddr, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixDatagram;
 
-use super::address::{Address, Place};
+use nix::ifaddrs::{InterfaceAddress, getifaddrs};
+use nix::net::if_::InterfaceFlags;
+use nix::sys::socket::sockopt::IpMtu;
+use nix::sys::socket::{SockaddrStorage, getsockopt};
+
+use super::address::{Address, IfAddr};
+use super::sockopt::Ipv6Mtu;
 
 /// The least MTU that IP promises to hosts.
 const MIN_MTU: u16 = 576;
@@ -19,13 +24,14 @@ pub struct Interface {
     pub name: String,
     /// Its first IPv4 address, or else its first IPv6 one that is not link-local; or why it is of
     /// no use.
-    pub place: Result<Place, &'static str>,
+    pub if_addr: Result<IfAddr, &'static str>,
 }
 
 /// Every interface of the calling thread's network namespace, in the kernel's order.
 pub fn interfaces() -> io::Result<Vec<Interface>> {
-    let (entries, gateways) = (entries()?, default_routes());
-    let asker = UnixDatagram::unbound()?;
+    let entries: Vec<_> = getifaddrs()?.map(Entry::from).collect();
+    let gateways = default_routes();
+    let ioctl_socket = UnixDatagram::unbound()?;
     let mut found: Vec<Interface> = Vec::new();
     for Entry { name, is_up, .. } in &entries {
         if found.iter().any(|known| known.name == *name) {
@@ -36,15 +42,16 @@ pub fn interfaces() -> io::Result<Vec<Interface>> {
             IpAddr::V4(_) => true,
             IpAddr::V6(ip) => !ip.is_unicast_link_local(),
         });
-        let place = match (is_up, usable.min_by_key(|(ip, _)| ip.is_ipv6()), mtu(&asker, name)) {
-            (false, ..) | (.., None) => Err("it is down"),
-            (_, None, _) => Err("it has no IP address, link-local IPv6 aside"),
-            (.., Some(..MIN_MTU)) => Err("its MTU is below 576"),
-            (_, Some((ip, prefix)), Some(mtu)) => {
-                Ok(Place { ip, prefix, mtu, routed: gateways.contains(name) })
-            }
-        };
-        found.push(Interface { name: name.clone(), place });
+        let if_addr =
+            match (is_up, usable.min_by_key(|(ip, _)| ip.is_ipv6()), mtu(&ioctl_socket, name)) {
+                (false, ..) | (.., None) => Err("it is down"),
+                (_, None, _) => Err("it has no IP address, link-local IPv6 aside"),
+                (.., Some(..MIN_MTU)) => Err("its MTU is below 576"),
+                (_, Some((ip, prefix)), Some(mtu)) => {
+                    Ok(IfAddr { ip, prefix, mtu, routed: gateways.contains(name) })
+                }
+            };
+        found.push(Interface { name: name.clone(), if_addr });
     }
     Ok(found)
 }
@@ -53,22 +60,22 @@ pub fn interfaces() -> io::Result<Vec<Interface>> {
 /// Of those kept, a larger MTU comes first, since it marks the network that was built for data.
 pub fn preferred(interfaces: &[Interface]) -> Vec<Interface> {
     let mut usable: Vec<_> =
-        interfaces.iter().filter_map(|it| Some((it.place.ok()?, it))).collect();
-    usable.sort_by_key(|(place, _)| (place.ip.is_loopback(), !place.routed, Reverse(place.mtu)));
-    usable.truncate(Address::MAX_PLACES);
-    usable.sort_by_key(|(place, _)| (place.ip.is_loopback(), Reverse(place.mtu)));
+        interfaces.iter().filter_map(|it| Some((it.if_addr.ok()?, it))).collect();
+    usable.sort_by_key(|(if_addr, _)| {
+        (if_addr.ip.is_loopback(), !if_addr.routed, Reverse(if_addr.mtu))
+    });
+    usable.truncate(Address::MAX_IF_ADDRS);
+    usable.sort_by_key(|(if_addr, _)| (if_addr.ip.is_loopback(), Reverse(if_addr.mtu)));
     usable.into_iter().map(|(_, interface)| interface.clone()).collect()
 }
 
 /// The MTU that the kernel now knows for the path to `to`. Nothing is sent.
 pub(super) fn path_mtu(to: std::net::SocketAddr) -> Option<u16> {
-    let (any, level, option): (IpAddr, _, _) = match to.ip() {
-        IpAddr::V4(_) => ([0u8; 4].into(), libc::IPPROTO_IP, libc::IP_MTU),
-        IpAddr::V6(_) => ([0u8; 16].into(), libc::IPPROTO_IPV6, libc::IPV6_MTU),
-    };
+    let any: IpAddr = if to.is_ipv4() { [0u8; 4].into() } else { [0u8; 16].into() };
     let socket = UdpSocket::bind((any, 0)).ok()?;
     socket.connect(to).ok()?;
-    super::udp::socket::option(&socket, level, option).ok().map(clamp_mtu)
+    let mtu = if to.is_ipv4() { getsockopt(&socket, IpMtu) } else { getsockopt(&socket, Ipv6Mtu) };
+    mtu.ok().map(clamp_mtu)
 }
 
 fn clamp_mtu(mtu: i32) -> u16 {
@@ -91,7 +98,7 @@ fn default_routes() -> Vec<String> {
     names
 }
 
-fn mtu(asker: &impl AsRawFd, name: &str) -> Option<u16> {
+fn mtu(ioctl_socket: &impl AsRawFd, name: &str) -> Option<u16> {
     // SAFETY: all zeros is a request with an empty name.
     let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
     for (to, from) in request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(name.bytes()) {
@@ -99,7 +106,8 @@ fn mtu(asker: &impl AsRawFd, name: &str) -> Option<u16> {
     }
     // SAFETY: the call reads the name, and on success has written the MTU.
     unsafe {
-        let answered = libc::ioctl(asker.as_raw_fd(), libc::SIOCGIFMTU as _, &mut request) == 0;
+        let answered =
+            libc::ioctl(ioctl_socket.as_raw_fd(), libc::SIOCGIFMTU as _, &mut request) == 0;
         answered.then(|| clamp_mtu(request.ifr_ifru.ifru_mtu))
     }
 }
@@ -111,45 +119,21 @@ struct Entry {
     address: Option<(IpAddr, u8)>,
 }
 
-fn entries() -> io::Result<Vec<Entry>> {
-    const UP: u32 = (libc::IFF_UP | libc::IFF_LOWER_UP) as u32;
-    let (mut list, mut entries) = (std::ptr::null_mut(), Vec::new());
-    // SAFETY: the list is read only between the two calls, and its strings and socket addresses are
-    // as their types and families say.
-    unsafe {
-        if libc::getifaddrs(&mut list) != 0 {
-            return Err(io::Error::last_os_error());
+impl From<InterfaceAddress> for Entry {
+    fn from(entry: InterfaceAddress) -> Self {
+        let prefix = entry.netmask.and_then(ip_of).map(|mask| match mask {
+            IpAddr::V4(mask) => mask.to_bits().count_ones() as u8,
+            IpAddr::V6(mask) => mask.to_bits().count_ones() as u8,
+        });
+        Self {
+            name: entry.interface_name,
+            is_up: entry.flags.contains(InterfaceFlags::IFF_UP | InterfaceFlags::IFF_LOWER_UP),
+            address: entry.address.and_then(ip_of).zip(prefix),
         }
-        for entry in std::iter::successors(list.as_ref(), |entry| entry.ifa_next.as_ref()) {
-            let prefix = ip_at(entry.ifa_netmask).map(|mask| match mask {
-                IpAddr::V4(mask) => mask.to_bits().count_ones() as u8,
-                IpAddr::V6(mask) => mask.to_bits().count_ones() as u8,
-            });
-            entries.push(Entry {
-                name: CStr::from_ptr(entry.ifa_name).to_string_lossy().into(),
-                is_up: entry.ifa_flags & UP == UP,
-                address: ip_at(entry.ifa_addr).zip(prefix),
-            });
-        }
-        libc::freeifaddrs(list);
     }
-    Ok(entries)
 }
 
-/// # Safety
-/// `address` is null, or points to a socket address that is as long as its family says.
-unsafe fn ip_at(address: *const libc::sockaddr) -> Option<IpAddr> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match i32::from(address.as_ref()?.sa_family) {
-            libc::AF_INET => {
-                let address = address.cast::<libc::sockaddr_in>().read_unaligned();
-                Some(address.sin_addr.s_addr.to_ne_bytes().into())
-            }
-            libc::AF_INET6 => {
-                Some(address.cast::<libc::sockaddr_in6>().read_unaligned().sin6_addr.s6_addr.into())
-            }
-            _ => None,
-        }
-    }
+fn ip_of(address: SockaddrStorage) -> Option<IpAddr> {
+    let v4 = address.as_sockaddr_in().map(|it| it.ip().into());
+    v4.or_else(|| address.as_sockaddr_in6().map(|it| it.ip().into()))
 }

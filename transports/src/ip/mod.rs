@@ -2,7 +2,8 @@
 
 mod address;
 mod interfaces;
+mod sockopt;
 pub mod udp;
 
-pub use address::{Place, Unreachable};
+pub use address::{IfAddr, Unreachable};
 pub use interfaces::{Interface, interfaces, preferred};

@@ -5,8 +5,8 @@
 //!
 //! A buffer is pinned whole or in chunks, as [`PinCache::lookup`] advises. A new one goes in
 //! chunks, so that pinning overlaps the transfer. When it comes again it is found in
-//! [`Lookup::Pieces`]; acquiring it whole then replaces the chunks, and from there on it is one hit.
-//! A buffer that is used only once is thus never registered twice.
+//! [`Lookup::Pieces`]; acquiring it whole then replaces the chunks, and from there on it is one
+//! hit. A buffer that is used only once is thus never registered twice.
 
 use std::io;
 

@@ -7,7 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod channel;
-pub(crate) mod farewell;
+pub(crate) mod close;
 mod header;
 mod path;
 mod receiver;
@@ -115,7 +115,8 @@ impl Reliable {
         self.schedule(id);
     }
 
-    /// Whether [`send`](Self::send) may be called. An `urgent` packet may exceed the window a little.
+    /// Whether [`send`](Self::send) may be called. An `urgent` packet may exceed the window a
+    /// little.
     #[inline(always)]
     pub fn has_room(&self, id: ChannelId, urgent: bool) -> bool {
         self.channels.working(id).is_none_or(|channel| channel.sender.has_room(&self.store, urgent))
@@ -175,7 +176,7 @@ impl Reliable {
         arrival
     }
 
-    /// Moves the next body of the stream to `into`, if it came early and its turn has come.
+    /// Moves the next body of the stream to `into`, if it came early and is now next.
     #[inline(always)]
     pub fn release(&mut self, id: ChannelId, into: &mut Vec<u8>) -> bool {
         if self.channels.working(id).is_none() {
@@ -270,7 +271,8 @@ impl Reliable {
         self.channels.working(id).map_or(0, |channel| channel.sender.in_flight.into())
     }
 
-    /// Whether the body of this packet is the next of the stream, so that `receive` will not keep it.
+    /// Whether the body of this packet is the next of the stream, so that `receive` will not keep
+    /// it.
     pub fn is_next(&self, id: ChannelId, header: &PacketHeader) -> bool {
         self.channels.inspect(id, |channel| channel.receiver.expected == header.seq())
     }

@@ -140,7 +140,7 @@ impl Receiver {
         self.present >>= 1;
     }
 
-    /// The held packet whose turn has come, if any.
+    /// The held packet that is next in sequence, if any.
     #[inline]
     pub fn release(&mut self, store: &mut Store) -> Option<PacketId> {
         if self.present & 1 == 0 {

@@ -110,13 +110,13 @@ pub(super) unsafe fn write_short(start: *mut u8, header: Header, payload: &[u8])
 /// The frame is published, and is not released while the payload is in use.
 #[inline(always)]
 pub(super) unsafe fn read(ring: &Ring, line: u32, tag: Tag) -> Option<(Header, &[u8])> {
-    // SAFETY: the lines lie in the ring, and the caller vouches for the rest.
+    // SAFETY: the lines lie in the ring, and the caller guarantees the rest.
     (line + tag.lines() <= ring.lines())
         .then(|| unsafe { view(ring.line(line), tag, tag.offset(), tag.len()) })
 }
 
-/// Asks for the first lines of a frame that `read` has accepted. Together they arrive in little more
-/// time than one, and the processor fetches the rest by itself.
+/// Asks for the first lines of a frame that `read` has accepted. Together they arrive in little
+/// more time than one, and the processor fetches the rest by itself.
 #[inline(always)]
 pub(super) fn prepare_to_read(ring: &Ring, line: u32, tag: Tag) {
     (line + 1..line + tag.lines().min(PREFETCHED_LINES))

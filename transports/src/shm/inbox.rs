@@ -1,8 +1,9 @@
-//! The receiving side: the senders seated in this endpoint's segment, and which of them to poll.
+//! The receiving side: the senders that have a slot in this endpoint's segment, and which of them
+//! to poll.
 //!
-//! A poll costs the same however many senders there are. A few seats are polled directly; the
-//! rest are parked, and their senders ring a bell. One parked seat is also looked at in each poll,
-//! which finds a frame whose sender missed the parking.
+//! A poll costs the same however many senders there are. A few slots are polled directly; the
+//! rest are parked, and their senders ring a doorbell. One parked slot is also looked at in each
+//! poll, which finds a frame whose sender missed the parking.
 
 use std::ops::ControlFlow::{self, Continue};
 use std::sync::Arc;
@@ -11,19 +12,19 @@ use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
 
-use super::alarm::Alarm;
 use super::frame::{self, JUMP, ShortFrames, Tag};
-use super::layout::{LARGE_RINGS, Lobby, SEATS, hung_up};
+use super::layout::{LARGE_RINGS, SENDER_SLOTS, SegmentHeader, hung_up};
 use super::ring::{Consumer, Words};
-use super::seats::{self, State};
 use super::segment::{Ring, Segment};
 use super::signs::{RingSigns, Sign};
+use super::slots::{self, State};
+use super::wake_socket::WakeSocket;
 use crate::{Header, MAX_ADDRESS, PeerId, Sink};
 
-/// How many idle seats are polled directly.
+/// How many idle slots are polled directly.
 const POLLED: usize = 16;
-/// How many frames one sender delivers before the next gets its turn.
-const TURN: u32 = 64;
+/// How many frames one sender delivers before the next is polled.
+const FRAMES_PER_POLL: u32 = 64;
 /// One in so many frames of this length or more is timed, for the sender's choice of a way.
 const TIMED_EVERY: u8 = 7;
 const TIMED_FROM: usize = 8000;
@@ -39,7 +40,7 @@ pub(super) trait Events {
 struct Sender {
     consumer: Consumer<Ring>,
     peer: PeerId,
-    seat: usize,
+    slot: usize,
     large_ring: Option<usize>,
     long_frames: u8,
     broken: bool,
@@ -77,10 +78,10 @@ impl Sender {
         Drained::Some
     }
 
-    /// Delivers a turn's worth of frames.
+    /// Delivers one batch of frames.
     #[inline(never)]
     fn drain(&mut self, sink: &mut impl Sink, events: &mut impl Events) -> Drained {
-        let (mut drained, mut left) = (Drained::Nothing, TURN);
+        let (mut drained, mut left) = (Drained::Nothing, FRAMES_PER_POLL);
         while left > 0
             && let Some((line, tag)) = self.consumer.peek()
         {
@@ -118,11 +119,11 @@ impl Sender {
         let ring = self.consumer.words();
         let fault = if tag.kind() == JUMP {
             let (segment, to) = (ring.segment().clone(), tag.len().checked_sub(1));
-            let owners = &segment.lobby().large_rings;
+            let owners = &segment.header().large_rings;
             let mine =
                 |ring: usize| ring < LARGE_RINGS && owners[ring].load(Relaxed) == self.owner();
             if to.is_some() != self.large_ring.is_some() && to.is_none_or(mine) {
-                self.consumer.jump(segment.ring(self.seat, to));
+                self.consumer.jump(segment.ring(self.slot, to));
                 to.inspect(|_| self.consumer.words().populate());
                 if let Some(left) = std::mem::replace(&mut self.large_ring, to) {
                     owners[left].store(0, Release);
@@ -141,7 +142,7 @@ impl Sender {
                 ..Header::RESERVED => flow = sink.frame(self.peer, header, payload),
                 _ => events.own_frame(self.peer, header, payload),
             }
-            start.inspect(|start| ring.seat().ring_cost.sample(payload.len(), start.elapsed()));
+            start.inspect(|start| ring.slot().ring_cost.sample(payload.len(), start.elapsed()));
             self.consumer.release(tag.lines());
             return Drained::after(flow);
         } else {
@@ -153,50 +154,51 @@ impl Sender {
         Drained::Nothing
     }
 
-    /// This sender's entry in [`Lobby::large_rings`].
+    /// This sender's entry in [`SegmentHeader::large_rings`].
     fn owner(&self) -> u32 {
-        self.seat as u32 + 1
+        self.slot as u32 + 1
     }
 
     fn set_parked(&self, parked: bool) {
-        self.consumer.words().seat().parked.store(parked.into(), SeqCst);
+        self.consumer.words().slot().parked.store(parked.into(), SeqCst);
     }
 }
 
 pub(super) struct Inbox {
     segment: Arc<Segment>,
     polled: Vec<Sender>,
-    /// The entry of `polled` whose turn is next.
+    /// The entry of `polled` to poll next.
     turn: usize,
-    /// By seat.
+    /// By slot.
     parked: Vec<Option<Sender>>,
     /// The entry of `parked` that was last looked at.
     swept: usize,
-    seats: HashMap<PeerId, usize>,
-    /// Per seat: its sender is in `polled` or `parked`.
-    seated: Vec<bool>,
+    slots: HashMap<PeerId, usize>,
+    /// Per slot: its sender is in `polled` or `parked`.
+    attached: Vec<bool>,
 }
 
 impl Inbox {
     pub fn new(segment: Arc<Segment>) -> Self {
-        let (polled, parked, seated) = (Vec::with_capacity(POLLED), Vec::new(), vec![false; SEATS]);
-        Self { segment, polled, turn: 0, parked, swept: 0, seats: HashMap::new(), seated }
+        let (polled, parked, attached) =
+            (Vec::with_capacity(POLLED), Vec::new(), vec![false; SENDER_SLOTS]);
+        Self { segment, polled, turn: 0, parked, swept: 0, slots: HashMap::new(), attached }
     }
 
     #[inline(always)]
-    pub fn lobby(&self) -> &Lobby {
-        self.segment.lobby()
+    pub fn header(&self) -> &SegmentHeader {
+        self.segment.header()
     }
 
-    /// Delivers waiting frames, and says whether there were any, or a bell.
+    /// Delivers waiting frames, and says whether there were any, or a doorbell.
     #[inline(always)]
     pub fn poll(&mut self, sink: &mut impl Sink, events: &mut impl Events) -> bool {
-        let mut any = self.lobby().bell.0.load(Relaxed) != 0;
+        let mut any = self.header().doorbell.0.load(Relaxed) != 0;
         if any {
-            self.answer_bells(sink);
+            self.answer_doorbells(sink);
         }
-        if self.seats.len() != self.polled.len() || self.polled.len() > POLLED {
-            self.sweep();
+        if self.slots.len() != self.polled.len() || self.polled.len() > POLLED {
+            self.poll_one_parked();
         }
         for _ in 0..self.polled.len() {
             let turn = if self.turn < self.polled.len() { self.turn } else { 0 };
@@ -231,50 +233,50 @@ impl Inbox {
     }
 
     #[cold]
-    fn answer_bells(&mut self, sink: &mut impl Sink) {
-        self.lobby().bell.0.swap(0, SeqCst);
-        for seat in 0..self.seats_used() {
-            let bell = &self.lobby().bells[seat];
-            if bell.load(Relaxed) != 0 && bell.swap(0, SeqCst) != 0 {
-                self.welcome(seat, sink);
-                self.unpark(seat);
+    fn answer_doorbells(&mut self, sink: &mut impl Sink) {
+        self.header().doorbell.0.swap(0, SeqCst);
+        for slot in 0..self.slots_used() {
+            let doorbell = &self.header().doorbells[slot];
+            if doorbell.load(Relaxed) != 0 && doorbell.swap(0, SeqCst) != 0 {
+                self.welcome(slot, sink);
+                self.unpark(slot);
             }
         }
     }
 
-    fn seats_used(&self) -> usize {
-        (self.lobby().seats_used.load(Acquire) as usize).min(SEATS)
+    fn slots_used(&self) -> usize {
+        (self.header().slots_used.load(Acquire) as usize).min(SENDER_SLOTS)
     }
 
-    /// Starts polling a seat if a new sender has opened it.
-    fn welcome(&mut self, seat: usize, sink: &mut impl Sink) {
-        if self.seated[seat] || self.lobby().seats[seat].get().0 != State::Open {
+    /// Starts polling a slot if a new sender has opened it.
+    fn welcome(&mut self, slot: usize, sink: &mut impl Sink) {
+        if self.attached[slot] || self.header().slots[slot].get().0 != State::Open {
             return;
         }
-        let ring = self.segment.ring(seat, None);
-        let address: [u8; MAX_ADDRESS] = ring.seat().address.each_ref().map(|b| b.load(Relaxed));
-        let address = address.get(..ring.seat().address_len.load(Relaxed) as usize);
+        let ring = self.segment.ring(slot, None);
+        let address: [u8; MAX_ADDRESS] = ring.slot().address.each_ref().map(|b| b.load(Relaxed));
+        let address = address.get(..ring.slot().address_len.load(Relaxed) as usize);
         match address.and_then(|address| sink.introduce(address)) {
-            Some(peer) if !self.seats.contains_key(&peer) => {
-                let credits = ring.seat().credits.load(Relaxed);
+            Some(peer) if !self.slots.contains_key(&peer) => {
+                let credits = ring.slot().credits.load(Relaxed);
                 let consumer = Consumer::new(ring, credits);
                 self.polled.push(Sender {
                     consumer,
                     peer,
-                    seat,
+                    slot,
                     large_ring: None,
                     long_frames: 0,
                     broken: false,
                 });
-                self.seats.insert(peer, seat);
-                self.seated[seat] = true;
+                self.slots.insert(peer, slot);
+                self.attached[slot] = true;
             }
-            _ => self.lobby().seats[seat].set(State::Refused),
+            _ => self.header().slots[slot].set(State::Refused),
         }
     }
 
-    fn unpark(&mut self, seat: usize) {
-        if let Some(sender) = self.parked.get_mut(seat).and_then(Option::take) {
+    fn unpark(&mut self, slot: usize) {
+        if let Some(sender) = self.parked.get_mut(slot).and_then(Option::take) {
             sender.set_parked(false);
             self.polled.push(sender);
         }
@@ -291,25 +293,25 @@ impl Inbox {
             // Taking from the front parks the one that has been polled for longest.
             let mut sender = self.polled.remove(index);
             sender.set_parked(true);
-            let (seat, late) = (sender.seat, sender.consumer.peek().is_some());
-            self.parked.resize_with(self.parked.len().max(seat + 1), || None);
-            self.parked[seat] = Some(sender);
+            let (slot, late) = (sender.slot, sender.consumer.peek().is_some());
+            self.parked.resize_with(self.parked.len().max(slot + 1), || None);
+            self.parked[slot] = Some(sender);
             if late {
-                self.unpark(seat);
+                self.unpark(slot);
             }
         }
     }
 
-    fn unpark_if_ready(&mut self, seat: usize) {
-        let sender = self.parked.get_mut(seat).and_then(Option::as_mut);
+    fn unpark_if_ready(&mut self, slot: usize) {
+        let sender = self.parked.get_mut(slot).and_then(Option::as_mut);
         if sender.is_some_and(|sender| sender.consumer.peek().is_some()) {
-            self.unpark(seat);
+            self.unpark(slot);
         }
     }
 
     /// Keeps few senders polled, and looks at one that is parked.
     #[inline(never)]
-    fn sweep(&mut self) {
+    fn poll_one_parked(&mut self) {
         self.park_beyond(POLLED);
         self.swept = if self.swept + 1 < self.parked.len() { self.swept + 1 } else { 0 };
         self.unpark_if_ready(self.swept);
@@ -321,32 +323,33 @@ impl Inbox {
             let (line, mask, news) = consumer.awaited();
             Sign { offset: self.segment.offset_of(consumer.words().line(line)), mask, news }
         };
-        let bell = Sign { offset: self.segment.offset_of(&self.lobby().bell), mask: 1, news: 1 };
+        let doorbell =
+            Sign { offset: self.segment.offset_of(&self.header().doorbell), mask: 1, news: 1 };
         let source = awaited.and_then(|(peer, theirs)| {
             Some((stamp(self.polled.iter().find(|it| it.peer == peer)?), theirs.clone()))
         });
-        let signs = self.polled.iter().map(stamp).chain([bell]).collect();
+        let signs = self.polled.iter().map(stamp).chain([doorbell]).collect();
         RingSigns { segment: self.segment.clone(), signs, source }
     }
 
-    /// Has every sender ring `alarm` with its next frame, and says whether any may not know that
-    /// yet. Frames that wait already are left for the next poll.
-    pub fn arm(&mut self, alarm: &Alarm) -> bool {
-        let news = alarm.set(&self.lobby().asleep) | !self.polled.is_empty();
-        (0..self.parked.len()).for_each(|seat| self.unpark_if_ready(seat));
+    /// Has every sender signal `wake_socket` with its next frame, and says whether any may not know
+    /// that yet. Frames that wait already are left for the next poll.
+    pub fn arm(&mut self, wake_socket: &WakeSocket) -> bool {
+        let news = wake_socket.set(&self.header().asleep) | !self.polled.is_empty();
+        (0..self.parked.len()).for_each(|slot| self.unpark_if_ready(slot));
         self.park_beyond(0);
         news
     }
 
-    /// Frees the seats that senders have left behind.
-    pub fn tend_seats(&self) {
-        seats::tend(&self.segment, &self.seated);
+    /// Frees the slots that senders have left behind.
+    pub fn reclaim_slots(&self) {
+        slots::reclaim(&self.segment, &self.attached);
     }
 
     /// Tells a peer how long a direct read from it has taken.
     pub fn tell_read_time(&self, peer: PeerId, bytes: usize, took: Duration) {
-        if let Some(&seat) = self.seats.get(&peer) {
-            self.segment.ring(seat, None).seat().direct_cost.sample(bytes, took);
+        if let Some(&slot) = self.slots.get(&peer) {
+            self.segment.ring(slot, None).slot().direct_cost.sample(bytes, took);
         }
     }
 
@@ -361,12 +364,12 @@ impl Inbox {
     }
 
     fn hung_up(&self, peer: PeerId) -> u32 {
-        let why = |&seat| self.segment.ring(seat, None).seat().hung_up.load(SeqCst);
-        self.seats.get(&peer).map_or(0, why)
+        let why = |&slot| self.segment.ring(slot, None).slot().hung_up.load(SeqCst);
+        self.slots.get(&peer).map_or(0, why)
     }
 
     /// Stops reading a peer. If it has `stopped` writing, what it sent is delivered first, and its
-    /// seat and ring are freed for others.
+    /// slot and ring are freed for others.
     pub fn dismiss(
         &mut self,
         peer: PeerId,
@@ -374,17 +377,17 @@ impl Inbox {
         sink: &mut impl Sink,
         events: &mut impl Events,
     ) {
-        // A peer that was killed may have opened a seat and not rung.
-        (0..self.seats_used()).for_each(|seat| self.welcome(seat, sink));
-        let Some(seat) = self.seats.remove(&peer) else { return };
-        self.unpark(seat);
-        let Some(index) = self.polled.iter().position(|sender| sender.seat == seat) else { return };
+        // A peer that was killed may have opened a slot without ringing the doorbell.
+        (0..self.slots_used()).for_each(|slot| self.welcome(slot, sink));
+        let Some(slot) = self.slots.remove(&peer) else { return };
+        self.unpark(slot);
+        let Some(index) = self.polled.iter().position(|sender| sender.slot == slot) else { return };
         let mut sender = self.polled.swap_remove(index);
-        self.seated[seat] = false;
+        self.attached[slot] = false;
         if !stopped {
-            return self.lobby().seats[seat].set(State::Refused);
+            return self.header().slots[slot].set(State::Refused);
         }
         while !matches!(sender.drain(sink, events), Drained::Nothing) {}
-        seats::free(self.lobby(), seat);
+        slots::free(self.header(), slot);
     }
 }

@@ -7,11 +7,11 @@ use std::ops::{Index, IndexMut};
 use std::time::{Duration, Instant};
 
 use super::address::Address;
-use super::alarm::Alarm;
-use super::direct::Place;
+use super::direct::BufferLocation;
 use super::inbox::Inbox;
 use super::outbound::Outbound;
 use super::process::Process;
+use super::wake_socket::WakeSocket;
 use crate::{Fault, LinkId, PeerId};
 
 /// Asking the kernel costs a system call for each peer. Up to this many are asked about at every
@@ -53,8 +53,8 @@ impl Remote {
     }
 
     /// Whether a buffer of the peer's is worth trying to read.
-    pub(super) fn is_readable(&self, place: Place) -> bool {
-        self.outbound().is_some() && (self.may_read || place.is_in_heap())
+    pub(super) fn is_readable(&self, location: BufferLocation) -> bool {
+        self.outbound().is_some() && (self.may_read || location.is_in_heap())
     }
 
     /// Whether the peer is known to write no more, to rings or to buffers.
@@ -123,17 +123,18 @@ impl Links {
     }
 
     /// Arms every link that waits for room; true if that is new for any.
-    pub(super) fn arm(&self, alarm: &Alarm) -> bool {
-        self.remotes.iter().filter_map(Remote::outbound).filter(|it| it.arm(alarm)).count() > 0
+    pub(super) fn arm(&self, wake_socket: &WakeSocket) -> bool {
+        self.remotes.iter().filter_map(Remote::outbound).filter(|it| it.arm(wake_socket)).count()
+            > 0
     }
 
     pub fn fail_all(&mut self) {
         (0..self.remotes.len()).for_each(|link| self.fail(LinkId(link as u32), Fault::Closed));
     }
 
-    /// Looks at every peer, and at the seats that none of them uses.
+    /// Looks at every peer, and at the slots that none of them uses.
     pub(super) fn check(&mut self, inbox: &Inbox) {
-        inbox.tend_seats();
+        inbox.reclaim_slots();
         let ask_kernel = self.remotes.len() <= FEW
             || self.last_asked.is_none_or(|at| at.elapsed() >= SLOW_PERIOD);
         if ask_kernel {

@@ -1,11 +1,11 @@
 //! The transport between processes of one host.
 //!
-//! Each endpoint owns one segment (`layout`), in which every sender takes a seat (`outbound`)
+//! Each endpoint owns one segment (`layout`), in which every sender takes a slot (`outbound`)
 //! with a ring (`ring`) that the owner polls (`inbox`). Large messages bypass the rings (`direct`),
 //! and those in buffers from the endpoint's `heap` the kernel too.
 
 mod address;
-mod alarm;
+mod copy_choice;
 mod cost;
 mod direct;
 mod frame;
@@ -13,17 +13,17 @@ mod heap;
 mod inbox;
 mod layout;
 mod links;
+mod liveness_timer;
 mod outbound;
 mod process;
-mod pulse;
 mod ring;
-mod seats;
 mod segment;
 mod signs;
-mod stores;
+mod slots;
+mod store_choice;
 #[cfg(test)]
 mod tests;
-mod way;
+mod wake_socket;
 
 use std::fs::File;
 use std::io;
@@ -36,22 +36,22 @@ use std::time::Duration;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use self::address::{Address, Host};
-use self::alarm::Alarm;
-use self::direct::Place;
-use self::direct::assist::Assistant;
+use self::direct::BufferLocation;
+use self::direct::assist::CopyHelper;
 use self::direct::fetch::Fetcher;
 use self::heap::windows::Windows;
 pub use self::heap::{Block, HEAP_NAME, Heap, HeapError};
 use self::inbox::{Events, Inbox};
 use self::links::Links;
+use self::liveness_timer::LivenessTimer;
 use self::outbound::Outbound;
-use self::pulse::Pulse;
 use self::segment::Segment;
 pub use self::signs::RingSigns;
+use self::wake_socket::WakeSocket;
 use crate::{Fault, Handle, Header, LARGE, Lane, Link, LinkId, PeerId, Sink, Transport};
 
 /// Up to this size, two copies through the ring that overlap beat the system calls of a direct one.
-/// Above it they may, and `way` finds out.
+/// Above it they may, and `copy_choice` finds out.
 const EAGER_LIMIT: u32 = 32 << 10;
 
 /// A peer that publishes as a flag goes up may see neither the flag nor be seen, since its path has
@@ -74,9 +74,9 @@ pub struct Shm {
     fetcher: Fetcher,
     heap: Option<Arc<Heap>>,
     windows: Windows,
-    mail: Mail,
-    pulse: Pulse,
-    alarm: Alarm,
+    control_sink: ControlSink,
+    liveness_timer: LivenessTimer,
+    wake_socket: WakeSocket,
     config: Config,
     address: Address,
     introduction: Box<[u8]>,
@@ -86,14 +86,14 @@ pub struct Shm {
 
 /// Takes what the inbox finds that is for the transport itself.
 #[derive(Default)]
-struct Mail {
-    assistant: Assistant,
+struct ControlSink {
+    copy_helper: CopyHelper,
     corrupt: Vec<(PeerId, &'static str)>,
 }
 
-impl Events for Mail {
+impl Events for ControlSink {
     fn own_frame(&mut self, from: PeerId, header: Header, payload: &[u8]) {
-        if header.kind != frame::ASSIST || !self.assistant.accept(from, payload) {
+        if header.kind != frame::ASSIST || !self.copy_helper.accept(from, payload) {
             self.corrupt(from, "a request that is damaged, or for a buffer not offered to it");
         }
     }
@@ -123,9 +123,9 @@ impl Shm {
             fetcher: Fetcher::new(),
             heap: None,
             windows: Windows::default(),
-            mail: Mail::default(),
-            pulse: Pulse::new(),
-            alarm: Alarm::new()?,
+            control_sink: ControlSink::default(),
+            liveness_timer: LivenessTimer::new(),
+            wake_socket: WakeSocket::new()?,
             config,
             address,
             introduction: Box::default(),
@@ -141,17 +141,17 @@ impl Shm {
     /// Whether polls seem to be a millisecond or more apart.
     #[inline(always)]
     pub fn is_polled_seldom(&self) -> bool {
-        self.pulse.is_slow()
+        self.liveness_timer.is_slow()
     }
 
     /// Lets peers map the endpoint's heap. An endpoint has only one in its life.
     pub fn share(&mut self, heap: &Arc<Heap>) {
-        self.inbox.lobby().heap.store(heap.identity(), SeqCst);
+        self.inbox.header().heap.store(heap.identity(), SeqCst);
         self.heap = Some(heap.clone());
     }
 
-    fn place_of(&self, data: *const u8, len: usize) -> Place {
-        Place::of(self.heap.as_deref(), data, len)
+    fn location_of(&self, data: *const u8, len: usize) -> BufferLocation {
+        BufferLocation::of(self.heap.as_deref(), data, len)
     }
 
     /// What would announce a frame, unless there is copying to do as well. `source` is the peer
@@ -177,7 +177,7 @@ impl Shm {
 
     #[inline(always)]
     fn has_no_copying(&self) -> bool {
-        self.fetcher.is_idle() && self.mail.assistant.is_idle()
+        self.fetcher.is_idle() && self.control_sink.copy_helper.is_idle()
     }
 
     /// The common case of [`Transport::send`], which cannot panic: a short payload, with room
@@ -198,7 +198,7 @@ impl Shm {
 
     #[inline(always)]
     fn check_if_due(&mut self) {
-        if self.pulse.is_due_now() {
+        if self.liveness_timer.is_due_now() {
             self.links.check(&self.inbox);
         }
     }
@@ -210,13 +210,13 @@ impl Shm {
         self.check_if_due();
         let report = |token, complete| sink.fetched(token, complete);
         self.fetcher.work(&self.inbox, &mut self.links, &mut self.windows, report)
-            || self.mail.assistant.work(&mut self.links, &mut self.windows)
+            || self.control_sink.copy_helper.work(&mut self.links, &mut self.windows)
     }
 
     #[cold]
     fn report_losses(&mut self, sink: &mut impl Sink) -> bool {
         let mut any = false;
-        for (peer, what) in std::mem::take(&mut self.mail.corrupt) {
+        for (peer, what) in std::mem::take(&mut self.control_sink.corrupt) {
             match self.links.find(peer) {
                 Some(link) => self.links.fail(link, Fault::Corrupt(what)),
                 None => {
@@ -232,7 +232,7 @@ impl Shm {
             let closed = matches!(fault, Fault::Other(_)) && self.inbox.has_closed(remote.peer);
             let fault = if closed { Fault::Closed } else { fault };
             let ended = matches!(fault, Fault::Closed | Fault::Died | Fault::Gone);
-            self.inbox.dismiss(remote.peer, ended, sink, &mut self.mail);
+            self.inbox.dismiss(remote.peer, ended, sink, &mut self.control_sink);
             sink.lost(remote.peer, fault);
             any = true;
         }
@@ -276,21 +276,23 @@ impl Transport for Shm {
 
     fn prefers_frames(&mut self, link: LinkId, data: *const u8, len: usize, awaited: bool) -> bool {
         (awaited || len < LARGE)
-            && !self.place_of(data, len).is_in_heap()
+            && !self.location_of(data, len).is_in_heap()
             && self.links.outbound(link).is_some_and(|it| it.prefers_ring(len, awaited))
     }
 
     unsafe fn expose(&mut self, link: LinkId, data: *const u8, len: usize) -> Option<Handle> {
-        let place = self.place_of(data, len);
+        let location = self.location_of(data, len);
         let worthwhile =
-            (self.config.single_copy || place.is_in_heap()) && len > EAGER_LIMIT as usize;
+            (self.config.single_copy || location.is_in_heap()) && len > EAGER_LIMIT as usize;
         let peer = self.links[link].peer;
         // SAFETY: the caller keeps the buffer until `retract`, or until the link has failed.
-        worthwhile.then(|| unsafe { self.mail.assistant.expose(link, peer, data, len, place) })
+        worthwhile.then(|| unsafe {
+            self.control_sink.copy_helper.expose(link, peer, data, len, location)
+        })
     }
 
     fn retract(&mut self, _: LinkId, handle: Handle) {
-        self.mail.assistant.retract(handle);
+        self.control_sink.copy_helper.retract(handle);
     }
 
     unsafe fn fetch(
@@ -304,39 +306,39 @@ impl Transport for Shm {
         if !direct::is_sound(from) {
             self.links.fail(link, Fault::Corrupt("an offer with a damaged address"));
         }
-        let possible = self.links[link].is_readable(Place::offered(from));
+        let possible = self.links[link].is_readable(BufferLocation::offered(from));
         if possible {
-            let into = (into, self.place_of(into, len));
+            let into = (into, self.location_of(into, len));
             // SAFETY: the caller keeps the buffer until it is reported, which `shut_down` awaits.
             unsafe { self.fetcher.add(link, from, into, len, token) };
-            self.fetcher.start(self.inbox.lobby(), &mut self.links);
+            self.fetcher.start(self.inbox.header(), &mut self.links);
         }
         possible
     }
 
     #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        let mut worked = self.inbox.poll(sink, &mut self.mail);
+        let mut worked = self.inbox.poll(sink, &mut self.control_sink);
         if !self.has_no_copying() {
             worked |= self.copy(sink);
-        } else if self.pulse.is_due() {
+        } else if self.liveness_timer.is_due() {
             self.links.check(&self.inbox);
         }
-        if self.links.any_failing() || !self.mail.corrupt.is_empty() {
+        if self.links.any_failing() || !self.control_sink.corrupt.is_empty() {
             worked |= self.report_losses(sink);
         }
         worked
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        vec![self.alarm.descriptor()]
+        vec![self.wake_socket.descriptor()]
     }
 
     fn arm(&mut self) -> Duration {
-        self.alarm.drain();
-        let news = self.inbox.arm(&self.alarm) | self.links.arm(&self.alarm);
-        let check = self.pulse.before_sleep();
-        // The end of a sender's chunk rings no bell either, and is never far off.
+        self.wake_socket.drain();
+        let news = self.inbox.arm(&self.wake_socket) | self.links.arm(&self.wake_socket);
+        let check = self.liveness_timer.before_sleep();
+        // The end of a sender's chunk rings no doorbell either, and is never far off.
         if news || !self.fetcher.is_idle() { SECOND_LOOK } else { check }
     }
 
@@ -350,9 +352,9 @@ impl Transport for Shm {
     }
 
     fn shut_down(&mut self) {
-        // In this order: a peer that sees `closed` gives this endpoint's seat to another.
+        // In this order: a peer that sees `closed` gives this endpoint's slot to another.
         self.links.fail_all();
-        self.inbox.lobby().closed.store(layout::hung_up::CLOSED, SeqCst);
+        self.inbox.header().closed.store(layout::hung_up::CLOSED, SeqCst);
         while !self.fetcher.is_idle() {
             if !self.fetcher.work(&self.inbox, &mut self.links, &mut self.windows, |_, _| ()) {
                 std::thread::yield_now();

@@ -1,4 +1,4 @@
-//! The sending side of a pair: a seat in the peer's segment, and the ring that goes with it.
+//! The sending side of a pair: a slot in the peer's segment, and the ring that goes with it.
 
 use std::io;
 use std::ops::Range;
@@ -8,14 +8,14 @@ use std::sync::atomic::{AtomicU32, fence};
 use std::time::Instant;
 
 use super::address::Address;
-use super::alarm::Alarm;
+use super::copy_choice::CopyChoice;
 use super::frame::{self, JUMP, Tag};
-use super::layout::{LINE, LONG_RING_BYTES, Lobby, SEATS, hung_up};
+use super::layout::{LINE, LONG_RING_BYTES, SENDER_SLOTS, SegmentHeader, hung_up};
 use super::ring::{Producer, Words};
-use super::seats::{self, State};
 use super::segment::{Ring, Segment};
-use super::stores::{STREAMED_FROM, Stores};
-use super::way::Way;
+use super::slots::{self, State};
+use super::store_choice::{STREAMED_FROM, StoreChoice};
+use super::wake_socket::WakeSocket;
 use crate::{Fault, Header, Lane, bytes};
 
 /// How many lines ahead of a short frame the producer asks for ownership. A burst of frames would
@@ -33,7 +33,7 @@ const MOST_LAG: u32 = (3 * LONG_RING_BYTES / LINE) as u32;
 
 pub(super) struct Outbound {
     producer: Producer<Ring>,
-    seat: usize,
+    slot: usize,
     in_large_ring: bool,
     /// The count of frames when `tidy` last ran.
     frames_seen: u32,
@@ -41,14 +41,14 @@ pub(super) struct Outbound {
     refused_at: Option<u32>,
     /// How many senders connected to this peer before.
     pub arrival: u32,
-    way: Way,
-    stores: Stores,
+    copy_choice: CopyChoice,
+    store_choice: StoreChoice,
     /// Where a frame is filled before it is streamed.
     stage: Vec<u8>,
 }
 
 impl Outbound {
-    /// Takes a seat in a peer's segment. The peer need not be polling.
+    /// Takes a slot in a peer's segment. The peer need not be polling.
     pub fn open(address: &Address, introduction: &[u8], credits: u32) -> Result<Self, Fault> {
         let failed = |error: io::Error| match address.exists(None) {
             Ok(false) => Fault::Gone,
@@ -60,20 +60,20 @@ impl Outbound {
         };
         let file = address.open().map_err(failed)?.ok_or(Fault::Gone)?;
         let segment = Segment::attach(&file).map_err(failed)?;
-        let lobby = segment.lobby();
-        if let Some(fault) = closure(lobby) {
+        let segment_header = segment.header();
+        if let Some(fault) = closure(segment_header) {
             return Err(fault);
         }
-        let index = seats::claim(lobby).ok_or_else(|| {
-            Fault::Other(format!("it already has the limit of {SEATS} senders on its host"))
+        let index = slots::claim(segment_header).ok_or_else(|| {
+            Fault::Other(format!("it already has the limit of {SENDER_SLOTS} senders on its host"))
         })?;
-        Segment::allocate_seat(&file, index).map_err(|error| {
-            seats::free(lobby, index);
+        Segment::allocate_slot(&file, index).map_err(|error| {
+            slots::free(segment_header, index);
             Fault::Other(format!("no memory is left for a ring to it: {error}"))
         })?;
 
         let producer = Producer::new(segment.ring(index, None), credits);
-        let head = producer.words().seat();
+        let head = producer.words().slot();
         head.parked.store(0, Relaxed);
         head.blocked.clear();
         head.direct_cost.forget();
@@ -82,21 +82,21 @@ impl Outbound {
         head.credits.store(credits, Relaxed);
         head.address_len.store(introduction.len() as u32, Relaxed);
         head.address.iter().zip(introduction).for_each(|(cell, &byte)| cell.store(byte, Relaxed));
-        lobby.seats[index].set(State::Open);
-        lobby.seats_used.fetch_max(index as u32 + 1, AcqRel);
-        let arrival = lobby.arrivals.fetch_add(1, Relaxed);
+        segment_header.slots[index].set(State::Open);
+        segment_header.slots_used.fetch_max(index as u32 + 1, AcqRel);
+        let arrival = segment_header.arrivals.fetch_add(1, Relaxed);
         let link = Self {
             producer,
-            seat: index,
+            slot: index,
             in_large_ring: false,
             frames_seen: 0,
             refused_at: None,
             arrival,
-            way: Way::default(),
-            stores: Stores::default(),
+            copy_choice: CopyChoice::default(),
+            store_choice: StoreChoice::default(),
             stage: Vec::new(),
         };
-        link.ring_bell();
+        link.ring_doorbell();
         Ok(link)
     }
 
@@ -104,8 +104,8 @@ impl Outbound {
         self.producer.words().segment()
     }
 
-    pub fn lobby(&self) -> &Lobby {
-        self.segment().lobby()
+    pub fn header(&self) -> &SegmentHeader {
+        self.segment().header()
     }
 
     /// Chooses the way of a message above the eager limit. One that is not `awaited` has to fit at
@@ -114,14 +114,15 @@ impl Outbound {
         self.grow();
         // Headers, and the lines that are skipped at the ring's end.
         let lines = (len + len / 32 + MAX_PAYLOAD) / LINE;
-        let seat = self.producer.words().seat();
-        let (ring, direct) = (self.stores.cost().max(seat.ring_cost.get()), seat.direct_cost.get());
+        let slot = self.producer.words().slot();
+        let (ring, direct) =
+            (self.store_choice.cost().max(slot.ring_cost.get()), slot.direct_cost.get());
         let by_ring = self.in_large_ring
             && (awaited || self.producer.has_room(lines as u32, (2 * len / PIECE + 1) as u32))
-            && !self.way.shuns_ring(len)
-            && (self.way.is_by_ring(len, ring, direct) || self.stores.are_on_trial());
+            && !self.copy_choice.avoids_ring(len)
+            && (self.copy_choice.is_by_ring(len, ring, direct) || self.store_choice.is_on_trial());
         if !by_ring {
-            self.stores.grow_older(len);
+            self.store_choice.grow_older(len);
         }
         by_ring
     }
@@ -208,7 +209,7 @@ impl Outbound {
             Lane::Control => self.reserve(lines, lane),
         });
         if room >= PIECE {
-            self.way.note_room(line.is_some(), Instant::now);
+            self.copy_choice.note_room(line.is_some(), Instant::now);
         }
         let Some(line) = line else { return false };
         if room < STREAMED_FROM {
@@ -247,16 +248,18 @@ impl Outbound {
         room: usize,
         fill: impl FnOnce(&mut [u8], Option<&mut Vec<u8>>) -> (Header, usize),
     ) {
-        let Self { producer, stores, stage, .. } = self;
-        let (ring, streams) = (producer.words(), stores.are_streaming());
-        let timed = stores.wants_timed(room, ring.lines() as usize * LINE);
+        let Self { producer, store_choice, stage, .. } = self;
+        let (ring, streams) = (producer.words(), store_choice.is_streaming());
+        let timed = store_choice.wants_timed(room, ring.lines() as usize * LINE);
         let fill = |room: &mut [u8]| {
             let start = timed.then(now_that_stores_are_done);
             if !streams {
                 prepare_to_write(room.as_ptr(), 0..bytes::AHEAD / LINE);
             }
             let filled = fill(room, streams.then_some(stage));
-            start.inspect(|&start| stores.sample(room.len(), now_that_stores_are_done() - start));
+            start.inspect(|&start| {
+                store_choice.sample(room.len(), now_that_stores_are_done() - start)
+            });
             filled
         };
         // SAFETY: every caller has reserved those lines.
@@ -267,9 +270,9 @@ impl Outbound {
 
     #[inline(always)]
     fn announce(&self) {
-        // Without a fence this can miss a consumer that is just parking; its sweep finds the frame.
-        if self.producer.words().seat().parked.load(Relaxed) != 0 {
-            self.ring_bell();
+        // Without a fence this can miss a consumer that is just parking; a later poll finds the frame.
+        if self.producer.words().slot().parked.load(Relaxed) != 0 {
+            self.ring_doorbell();
         }
     }
 
@@ -288,16 +291,16 @@ impl Outbound {
     }
 
     /// If the latest frame was refused, asks to be woken when there is room; true if that is new.
-    pub fn arm(&self, alarm: &Alarm) -> bool {
+    pub fn arm(&self, wake_socket: &WakeSocket) -> bool {
         self.refused_at == Some(self.producer.frames())
-            && alarm.set(&self.producer.words().seat().blocked)
+            && wake_socket.set(&self.producer.words().slot().blocked)
     }
 
     #[cold]
-    fn ring_bell(&self) {
-        self.lobby().bells[self.seat].store(1, Release);
-        self.lobby().bell.0.store(1, SeqCst);
-        self.lobby().asleep.wake();
+    fn ring_doorbell(&self) {
+        self.header().doorbells[self.slot].store(1, Release);
+        self.header().doorbell.0.store(1, SeqCst);
+        self.header().asleep.wake();
     }
 
     /// Moves to a large ring if one is free.
@@ -305,13 +308,13 @@ impl Outbound {
         if self.in_large_ring {
             return;
         }
-        let (lobby, mine) = (self.lobby(), self.seat as u32 + 1);
-        let ring = lobby.large_rings.iter().position(|owner| {
+        let (segment_header, mine) = (self.header(), self.slot as u32 + 1);
+        let ring = segment_header.large_rings.iter().position(|owner| {
             owner.load(Relaxed) == 0 && owner.compare_exchange(0, mine, Acquire, Relaxed).is_ok()
         });
         // Every sender reads this line, so it is written only when it changes.
-        if lobby.large_ring_wanted.load(Relaxed) != u32::from(ring.is_none()) {
-            lobby.large_ring_wanted.store(ring.is_none().into(), Relaxed);
+        if segment_header.large_ring_wanted.load(Relaxed) != u32::from(ring.is_none()) {
+            segment_header.large_ring_wanted.store(ring.is_none().into(), Relaxed);
         }
         if ring.is_some() {
             self.jump(ring);
@@ -319,18 +322,18 @@ impl Outbound {
     }
 
     fn jump(&mut self, large: Option<usize>) {
-        let to = self.producer.words().segment().ring(self.seat, large);
+        let to = self.producer.words().segment().ring(self.slot, large);
         large.inspect(|_| to.populate());
         self.producer.jump(Tag::new(JUMP, 0, large.map_or(0, |ring| ring + 1)).0, to);
         self.in_large_ring = large.is_some();
-        self.ring_bell();
+        self.ring_doorbell();
     }
 
     /// Gives up a large ring that was idle since the last call, if another sender wants one.
     pub fn tidy(&mut self) {
         if self.in_large_ring
             && self.producer.frames() == self.frames_seen
-            && self.lobby().large_ring_wanted.load(Relaxed) != 0
+            && self.header().large_ring_wanted.load(Relaxed) != 0
             && self.producer.consumer_has_entered()
         {
             self.jump(None);
@@ -340,7 +343,7 @@ impl Outbound {
 
     /// What the peer's segment says against going on.
     pub fn refusal(&self) -> Option<Fault> {
-        closure(self.lobby()).or_else(|| match self.lobby().seats[self.seat].get().0 {
+        closure(self.header()).or_else(|| match self.header().slots[self.slot].get().0 {
             State::Open if self.producer.lag() <= MOST_LAG => None,
             State::Refused => Some(super::given_up()),
             _ => Some(Fault::Corrupt("a damaged seat or ring position")),
@@ -350,7 +353,7 @@ impl Outbound {
     /// Tells the peer that nothing more comes, and that exposed buffers may be gone.
     pub fn hang_up(&self, fault: &Fault) {
         let why = if *fault == Fault::Closed { hung_up::CLOSED } else { hung_up::GAVE_UP };
-        self.producer.words().seat().hung_up.store(why, SeqCst);
+        self.producer.words().slot().hung_up.store(why, SeqCst);
     }
 }
 
@@ -365,8 +368,8 @@ fn now_that_stores_are_done() -> Instant {
     Instant::now()
 }
 
-fn closure(lobby: &Lobby) -> Option<Fault> {
-    match lobby.closed.load(Acquire) {
+fn closure(segment_header: &SegmentHeader) -> Option<Fault> {
+    match segment_header.closed.load(Acquire) {
         0 => None,
         hung_up::CLOSED => Some(Fault::Closed),
         _ => Some(Fault::Corrupt("a damaged segment header")),

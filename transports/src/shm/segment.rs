@@ -57,8 +57,8 @@ impl Segment {
         let file = unnamed_file(c"tagwire", SEGMENT_BYTES, SEALS)?;
         let segment = Self::map(&file)?;
         segment.prefer_this_node();
-        allocate(&file, 0, SEATS_AT)?;
-        segment.lobby().magic.store(MAGIC, Relaxed);
+        allocate(&file, 0, SLOTS_AT)?;
+        segment.header().magic.store(MAGIC, Relaxed);
         Ok((file, segment))
     }
 
@@ -71,7 +71,7 @@ impl Segment {
             return Err(foreign());
         }
         let segment = Self::map(file)?;
-        if segment.lobby().magic.load(Relaxed) == MAGIC { Ok(segment) } else { Err(foreign()) }
+        if segment.header().magic.load(Relaxed) == MAGIC { Ok(segment) } else { Err(foreign()) }
     }
 
     fn map(file: &File) -> io::Result<Arc<Self>> {
@@ -89,7 +89,7 @@ impl Segment {
         };
         match NonNull::new(base.cast()) {
             Some(start) if base != libc::MAP_FAILED => {
-                // A core dump would otherwise allocate, and write out, every unused seat.
+                // A core dump would otherwise allocate, and write out, every unused slot.
                 // SAFETY: advice on the mapping just made, which changes none of its contents.
                 unsafe { libc::madvise(base, SEGMENT_BYTES, libc::MADV_DONTDUMP) };
                 Ok(Arc::new(Self(start)))
@@ -99,7 +99,7 @@ impl Segment {
     }
 
     /// Has every page come from the caller's NUMA node if it can. The policy stays with the file,
-    /// so it holds for the seats that senders allocate too. A kernel that refuses costs only speed.
+    /// so it holds for the slots that senders allocate too. A kernel that refuses costs only speed.
     fn prefer_this_node(&self) {
         const BITS: usize = libc::c_ulong::BITS as usize;
         let (mut node, mut nodes) = (0u32, [0 as libc::c_ulong; 1024 / BITS]);
@@ -123,14 +123,15 @@ impl Segment {
         };
     }
 
-    /// Allocates the memory of a seat, before its first use.
-    pub fn allocate_seat(file: &File, seat: usize) -> io::Result<()> {
-        allocate(file, SEATS_AT + seat * SEAT_BYTES, SEAT_BYTES)
+    /// Allocates the memory of a slot, before its first use.
+    pub fn allocate_slot(file: &File, slot: usize) -> io::Result<()> {
+        allocate(file, SLOTS_AT + slot * SLOT_BYTES, SLOT_BYTES)
     }
 
     #[inline(always)]
-    pub fn lobby(&self) -> &Lobby {
-        // SAFETY: the mapping starts with a lobby, is page-aligned, and any bits are a valid one.
+    pub fn header(&self) -> &SegmentHeader {
+        // SAFETY: the mapping starts with a segment header, is page-aligned, and any bits are a
+        // valid one.
         unsafe { self.0.cast().as_ref() }
     }
 
@@ -147,17 +148,17 @@ impl Segment {
         part.addr().wrapping_sub(self.0.addr().get()) as u32
     }
 
-    /// The lines that a seat's sender writes: those of a large ring, or else the seat's own.
-    pub fn ring(self: &Arc<Self>, seat: usize, large: Option<usize>) -> Ring {
-        assert!(seat < SEATS && large.is_none_or(|ring| ring < LARGE_RINGS));
-        let seat_at = SEATS_AT + seat * SEAT_BYTES;
+    /// The lines that a slot's sender writes: those of a large ring, or else the slot's own.
+    pub fn ring(self: &Arc<Self>, slot: usize, large: Option<usize>) -> Ring {
+        assert!(slot < SENDER_SLOTS && large.is_none_or(|ring| ring < LARGE_RINGS));
+        let slot_at = SLOTS_AT + slot * SLOT_BYTES;
         let (at, len) = match large {
             Some(ring) => (large_ring_at(ring), large_ring_at(ring + 1) - large_ring_at(ring)),
-            None => (seat_at + size_of::<Seat>(), SEAT_BYTES - size_of::<Seat>()),
+            None => (slot_at + size_of::<SlotHeader>(), SLOT_BYTES - size_of::<SlotHeader>()),
         };
         // SAFETY: the assertion keeps both offsets, and what follows them, within the mapping.
-        let (seat, start) = unsafe { (self.0.add(seat_at).cast(), self.0.add(at)) };
-        Ring { start, lines: (len / LINE) as u32, seat, segment: self.clone() }
+        let (slot, start) = unsafe { (self.0.add(slot_at).cast(), self.0.add(at)) };
+        Ring { start, lines: (len / LINE) as u32, slot, segment: self.clone() }
     }
 }
 
@@ -168,11 +169,11 @@ impl Drop for Segment {
     }
 }
 
-/// One pair's current lines, and its seat.
+/// One pair's current lines, and its slot.
 pub(super) struct Ring {
     start: NonNull<u8>,
     lines: u32,
-    seat: NonNull<Seat>,
+    slot: NonNull<SlotHeader>,
     segment: Arc<Segment>,
 }
 
@@ -185,9 +186,9 @@ impl Ring {
     }
 
     #[inline(always)]
-    pub fn seat(&self) -> &Seat {
-        // SAFETY: it lies in the mapping, aligned, and any bits are a valid seat.
-        unsafe { self.seat.as_ref() }
+    pub fn slot(&self) -> &SlotHeader {
+        // SAFETY: it lies in the mapping, aligned, and any bits are a valid slot.
+        unsafe { self.slot.as_ref() }
     }
 
     /// Where a line starts. The ring protocol says who may use it.
@@ -230,7 +231,7 @@ impl Ring {
 
     #[inline(always)]
     fn position(&self) -> &AtomicU64 {
-        &self.seat().position.0
+        &self.slot().position.0
     }
 }
 
@@ -254,6 +255,6 @@ impl Words for Ring {
     #[inline(always)]
     fn store_position(&self, position: u64, order: Ordering) {
         self.position().store(position, order);
-        self.seat().blocked.wake();
+        self.slot().blocked.wake();
     }
 }

@@ -4,7 +4,8 @@
 //! pages. These words are on a few.
 //!
 //! A waiter also publishes its CPU and the stamp that it waits for. Once that stamp is there, it
-//! will run soon, and whoever waits for it in turn on another CPU does better to spin than to yield.
+//! will run soon, and whoever waits for it in turn on another CPU does better to spin than to
+//! yield.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -30,7 +31,8 @@ impl Sign {
             == Some(self.news)
     }
 
-    /// A stamp's sign and a CPU, as [`Lobby::awaited`](super::layout::Lobby::awaited) holds them.
+    /// A stamp's sign and a CPU, as
+    /// [`SegmentHeader::awaited`](super::layout::SegmentHeader::awaited) holds them.
     fn pack(self, cpu: u32) -> u64 {
         u64::from(self.offset) << 32 | u64::from(self.news | cpu & !LAP_MASK)
     }
@@ -60,12 +62,12 @@ impl RingSigns {
     /// got what it waited for.
     pub fn is_next(&self, cpu: u32) -> bool {
         let mine = self.source.as_ref().map_or(0, |(stamp, _)| stamp.pack(cpu));
-        let awaited = &self.segment.lobby().awaited.0;
+        let awaited = &self.segment.header().awaited.0;
         if awaited.load(Relaxed) != mine {
             awaited.store(mine, Relaxed);
         }
         self.source.as_ref().is_some_and(|(_, theirs)| {
-            let (stamp, their_cpu) = Sign::unpack(theirs.lobby().awaited.0.load(Relaxed));
+            let (stamp, their_cpu) = Sign::unpack(theirs.header().awaited.0.load(Relaxed));
             stamp.news != 0 && their_cpu != cpu && stamp.shows_in(theirs)
         })
     }

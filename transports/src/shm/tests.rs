@@ -1,4 +1,4 @@
-//! What the conformance suite cannot see: seats, rings and bells, and damage to them.
+//! What the conformance suite cannot see: slots, rings and doorbells, and damage to them.
 
 mod damage;
 mod processes;
@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::frame::{JUMP, Tag};
 use super::layout::LARGE_RINGS;
 use super::ring::Words;
-use super::seats::State;
+use super::slots::State;
 use super::*;
 
 const CONFIG: Config = Config { credits: 64, single_copy: false };
@@ -57,7 +57,7 @@ fn header(bits: u64) -> Header {
 }
 
 /// A sender with no segment of its own.
-fn seated(owner: &Shm, number: u8) -> Outbound {
+fn attached(owner: &Shm, number: u8) -> Outbound {
     Outbound::open(&owner.address, &[number], CONFIG.credits).unwrap()
 }
 
@@ -70,7 +70,7 @@ fn linked(owner: &mut Shm, number: u8) -> (Shm, LinkId) {
     (peer, link)
 }
 
-/// Polls often enough to look at every seat.
+/// Polls often enough to look at every slot.
 fn drain(owner: &mut Shm) -> Seen {
     let mut seen = Seen::default();
     (0..600).for_each(|_| _ = owner.poll(&mut seen));
@@ -83,11 +83,14 @@ fn check(owner: &mut Shm) -> Seen {
     drain(owner)
 }
 
-/// How many seats and large rings are taken.
+/// How many slots and large rings are taken.
 fn held(owner: &Shm) -> (usize, usize) {
-    let lobby = owner.inbox.lobby();
-    let seats = lobby.seats.iter().filter(|seat| seat.get().0 != State::Free);
-    (seats.count(), lobby.large_rings.iter().filter(|ring| ring.load(Relaxed) != 0).count())
+    let segment_header = owner.inbox.header();
+    let slots = segment_header.slots.iter().filter(|slot| slot.get().0 != State::Free);
+    (
+        slots.count(),
+        segment_header.large_rings.iter().filter(|ring| ring.load(Relaxed) != 0).count(),
+    )
 }
 
 /// Sends as long a frame as the sender's ring takes, and gives that length.
@@ -106,7 +109,7 @@ fn a_corrupt_stamp_or_jump_loses_only_its_sender() {
     let too_long = Tag::new(1, 0, 1 << 20);
     for tag in [too_long, Tag::new(0xF0, 0, 0), jump(0), jump(1), jump(LARGE_RINGS + 1)] {
         let mut owner = Shm::open(CONFIG).unwrap();
-        let (mut bad, mut good) = (seated(&owner, 1), seated(&owner, 2));
+        let (mut bad, mut good) = (attached(&owner, 1), attached(&owner, 2));
         assert!(bad.send(header(7), &[]));
         let ring = Segment::attach(&owner._segment_file).unwrap().ring(0, None);
         let lap = ring.load_stamp(0, Relaxed) & 3 << 30;
@@ -123,7 +126,7 @@ fn a_corrupt_stamp_or_jump_loses_only_its_sender() {
 fn what_a_frame_wrote_beyond_its_length_never_passes_for_a_stamp() {
     for (room, lap) in [(1000, 0x40), (1000, 0x80), (8192, 0x40), (8192, 0x80)] {
         let mut owner = Shm::open(CONFIG).unwrap();
-        let mut sender = seated(&owner, 1);
+        let mut sender = attached(&owner, 1);
         send_long(&mut sender);
         let mut seen = drain(&mut owner);
         // After a lap of these, every line has begun a frame.
@@ -157,15 +160,15 @@ fn a_waiter_is_next_once_its_source_has_a_frame_on_another_cpu() {
     assert!(!waits.is_next(1), "its source has nothing");
     assert!(first.send(link, header(7), &[]));
     assert!(waits.is_next(1) && !waits.is_next(0) && !waits.has_news());
-    middle.inbox.lobby().awaited.0.store(u64::MAX, Relaxed);
+    middle.inbox.header().awaited.0.store(u64::MAX, Relaxed);
     assert!(!waits.is_next(1), "a hint that points outside the segment");
 }
 
 #[test]
 fn large_rings_pass_from_idle_senders_to_busy_ones() {
     let mut owner = Shm::open(CONFIG).unwrap();
-    let mut idle: Vec<_> = (0..LARGE_RINGS).map(|number| seated(&owner, number as u8)).collect();
-    let mut busy = seated(&owner, 100);
+    let mut idle: Vec<_> = (0..LARGE_RINGS).map(|number| attached(&owner, number as u8)).collect();
+    let mut busy = attached(&owner, 100);
     let large = idle.iter_mut().map(send_long).min().unwrap();
     assert!(send_long(&mut busy) < large);
     assert_eq!(drain(&mut owner).frames.len(), LARGE_RINGS + 1);
@@ -183,7 +186,7 @@ fn large_rings_pass_from_idle_senders_to_busy_ones() {
 }
 
 #[test]
-fn the_seat_and_ring_of_a_closed_sender_are_used_again() {
+fn the_slot_and_ring_of_a_closed_sender_are_used_again() {
     let mut owner = Shm::open(CONFIG).unwrap();
     for number in 1..20 {
         let (mut peer, link) = linked(&mut owner, number);
@@ -196,21 +199,21 @@ fn the_seat_and_ring_of_a_closed_sender_are_used_again() {
         let seen = drain(&mut owner);
         let sent: Vec<_> = (0..count).chain([0]).map(|bits| (number.into(), bits)).collect();
         assert_eq!((seen.frames, seen.lost), (sent, vec![(number.into(), Fault::Closed)]));
-        assert_eq!(owner.inbox.lobby().seats_used.load(Relaxed), 1);
+        assert_eq!(owner.inbox.header().slots_used.load(Relaxed), 1);
         assert_eq!(held(&owner), (0, 0));
     }
 }
 
 #[test]
-fn a_frame_that_missed_the_bell_is_found() {
+fn a_frame_that_missed_the_doorbell_is_found() {
     let mut owner = Shm::open(CONFIG).unwrap();
-    let mut senders: Vec<_> = (0..40).map(|number| seated(&owner, number)).collect();
+    let mut senders: Vec<_> = (0..40).map(|number| attached(&owner, number)).collect();
     drain(&mut owner);
     let mut missed = 0;
     for (number, sender) in senders.iter_mut().enumerate() {
         assert!(sender.send(header(5), &[]));
-        missed += owner.inbox.lobby().bell.0.swap(0, SeqCst);
-        owner.inbox.lobby().bells[number].store(0, SeqCst);
+        missed += owner.inbox.header().doorbell.0.swap(0, SeqCst);
+        owner.inbox.header().doorbells[number].store(0, SeqCst);
         assert_eq!(drain(&mut owner).frames, [(number as u32, 5)]);
     }
     assert!(missed >= 20, "only {missed} senders were parked");
@@ -219,7 +222,7 @@ fn a_frame_that_missed_the_bell_is_found() {
 #[test]
 fn a_segment_with_255_senders_takes_at_most_4_mib() {
     let mut owner = Shm::open(CONFIG).unwrap();
-    let mut senders: Vec<_> = (0..255).map(|number| seated(&owner, number)).collect();
+    let mut senders: Vec<_> = (0..255).map(|number| attached(&owner, number)).collect();
     for _ in 0..20 {
         senders.iter_mut().for_each(|sender| _ = send_long(sender));
         assert_eq!(drain(&mut owner).frames.len(), 255);
@@ -234,7 +237,7 @@ fn a_sender_seen_halfway_through_its_close_loses_no_frame() {
     let (mut peer, link) = linked(&mut owner, 1);
     drain(&mut owner);
     assert!(peer.send(link, header(7), &[]));
-    // It has hung up, and the owner's look at its lobby does not show it closed.
+    // It has hung up, and the owner's look at its segment header does not show it closed.
     peer.links.fail_all();
     owner.links.check(&owner.inbox);
     let mut seen = Seen::default();
@@ -258,7 +261,7 @@ fn a_closed_sender_that_cannot_be_connected_to_loses_no_frame() {
 }
 
 #[test]
-fn a_refused_seat_and_its_ring_are_freed_once_the_sender_has_hung_up() {
+fn a_refused_slot_and_its_ring_are_freed_once_the_sender_has_hung_up() {
     let mut owner = Shm::open(CONFIG).unwrap();
     let (mut peer, link) = linked(&mut owner, 1);
     send_long(peer.links.outbound(link).unwrap());
@@ -273,7 +276,7 @@ fn a_refused_seat_and_its_ring_are_freed_once_the_sender_has_hung_up() {
 }
 
 #[test]
-fn a_senders_view_of_its_seat_prefers_the_owners_numa_node() {
+fn a_senders_view_of_its_slot_prefers_the_owners_numa_node() {
     const MPOL_F_ADDR: usize = 2;
     let policy = |at: *mut u8, flags: usize| {
         let (mut mode, mut nodes) = (0, [0u64; 16]);
@@ -306,7 +309,9 @@ fn a_senders_view_of_its_seat_prefers_the_owners_numa_node() {
     nodes[node as usize / 64] = 1 << (node % 64);
     let owner = Shm::open(CONFIG).unwrap();
     let view = Segment::attach(&owner.address.open().unwrap().unwrap()).unwrap();
-    for ring in [view.ring(0, Some(0)), view.ring(0, None), view.ring(layout::SEATS - 1, None)] {
+    for ring in
+        [view.ring(0, Some(0)), view.ring(0, None), view.ring(layout::SENDER_SLOTS - 1, None)]
+    {
         assert_eq!(policy(ring.line(0), MPOL_F_ADDR), Some((libc::MPOL_PREFERRED, nodes)));
     }
 }

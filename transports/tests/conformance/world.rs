@@ -124,7 +124,7 @@ impl<R: Rig> World<R> {
         payload: &[u8],
     ) -> Option<usize> {
         let (transport, link) = self.link(from, to);
-        // Both ways of sending get their turn.
+        // Both ways of sending are used.
         if lane == Lane::Data
             && header.word.is_multiple_of(2)
             && transport.send(link, header, payload)

@@ -95,8 +95,7 @@ fn a_datagram_follows_its_header_and_can_be_answered(a: &mut End, b: &mut End) {
     assert_eq!((got.byte_len(), got.immediate()), (GRH_LEN + data.len(), Some(0x0102_0304)));
     assert_eq!(b.read(GRH_LEN, data.len()), data);
 
-    let grh = b.read(0, GRH_LEN).try_into().unwrap();
-    let ah = b.device.create_reply_ah(&got, &grh).unwrap();
+    let ah = b.device.create_ah(&a.device.address()).unwrap();
     a.recv(qa, 3, 8192, GRH_LEN);
     let target = Target::Datagram { ah, qp: got.source_qp(), qkey: KEY };
     b.post(qb, SendRequest { target, ..send(4, &[]) });

@@ -244,15 +244,12 @@ fn the_receiving_end_of_xrc_is_made_in_the_domain() {
 fn a_routing_header_is_used_on_roce_and_between_subnets() {
     let library = StandIn::new();
     let (mut eth, mut ib) = (library.end("eth0"), library.end("ib0"));
-    let mut received = [Completion::default(); 16];
-    ib.device.poll(ib.cq, &mut received).unwrap();
-    let mut grh = [0x60; GRH_LEN];
-    grh[8..24].copy_from_slice(&"2001:db8::4500:9".parse::<Ipv6Addr>().unwrap().octets());
+    let gid = Gid("2001:db8::4500:9".parse::<Ipv6Addr>().unwrap().octets());
+    let on_infiniband = |gid| PortAddress { link: LinkLayer::InfiniBand, lid: 9, gid };
     ib.device.create_ah(&connection().port).unwrap();
-    ib.device.create_reply_ah(&received[0], &grh).unwrap();
-    ib.device.create_reply_ah(&received[1], &grh).unwrap();
-    eth.device.create_reply_ah(&received[1], &grh).unwrap();
-    assert!(eth.device.create_reply_ah(&received[0], &grh).is_err());
+    ib.device.create_ah(&on_infiniband(Gid::default())).unwrap();
+    ib.device.create_ah(&on_infiniband(gid)).unwrap();
+    eth.device.create_ah(&PortAddress { link: LinkLayer::Ethernet, lid: 0, gid }).unwrap();
     assert!(eth.device.create_ah(&connection().port).is_err());
     let expected = [
         "ah port=1 lid=9",

@@ -92,7 +92,7 @@ fn run(qp_types: QpTypes, seed: u64) -> (u64, u64) {
 fn audit(job: &Job, rank: usize, qp_types: QpTypes, cap: u32) {
     let (cache, usage) = (job.cache(rank), job.fabric.usage(job.ranks[rank].id));
     // On XRC: a far end for each rank of the node, a send queue pair, and those that it replaces.
-    // A seat may also have none, if neighbours own the far ends.
+    // A slot may also have none, if neighbours own the far ends.
     let (least, each) = if qp_types.contains(Xrc) { (0, 2 * PER_NODE as u64 + 1) } else { (1, 2) };
     assert!(cache.peak_connections <= cap && usage.reliable_qps.peak <= each * u64::from(cap));
     let connections = u64::from(cache.connections);

@@ -1,4 +1,4 @@
-//! UD for everyone, and connections for the peers whose traffic earns them.
+//! UD for everyone, and connections for the peers with enough recent traffic.
 
 use std::time::Duration;
 
@@ -48,7 +48,7 @@ fn the_default_sends_at_once_on_ud_and_promotes_in_the_background() {
 }
 
 #[test]
-fn a_few_frames_earn_no_connection() {
+fn a_few_frames_open_no_connection() {
     let mut job = hybrid(Rc, 9, 64);
     job.queue_all_to_all(5);
     job.drain();

@@ -89,7 +89,8 @@ impl Pair {
 
     fn fetch(&mut self, source: &[u8], target: &mut [u8]) {
         target.fill(0);
-        // SAFETY: both buffers are borrowed until the fetch has ended and the exposure is retracted.
+        // SAFETY: both buffers are borrowed until the fetch has ended and the exposure is
+        // retracted.
         let handle = unsafe {
             let handle = self.ends[0].expose(self.links[0], source.as_ptr(), source.len()).unwrap();
             assert!(self.ends[1].fetch(

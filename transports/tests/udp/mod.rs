@@ -9,7 +9,7 @@ use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use tagwire_transports::ip::Place;
+use tagwire_transports::ip::IfAddr;
 use tagwire_transports::ip::udp::{Config, Udp};
 use tagwire_transports::{Fault, Header, Lane, Transport};
 
@@ -24,7 +24,7 @@ fn config(credits: u32, mtu: u16) -> Config {
     let number = NEXT.fetch_add(1, Ordering::Relaxed);
     let ip = Ipv4Addr::from_bits(0x7f07_0000 + number).into();
     let id = u64::from(std::process::id()) << 32 | u64::from(number);
-    Config { credits, ..Config::new(id, vec![Place { ip, prefix: 8, mtu, routed: false }]) }
+    Config { credits, ..Config::new(id, vec![IfAddr { ip, prefix: 8, mtu, routed: false }]) }
 }
 
 /// Makes a rig whose endpoints have this configuration.

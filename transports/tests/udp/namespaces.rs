@@ -42,8 +42,9 @@ fn mtu_of<R: Rig<Transport = Udp>>(world: &mut World<R>, node: usize) -> u16 {
 }
 
 fn at(ips: &[&str], credits: u32) -> Config {
-    let place = |ip: &&str| Place { ip: ip.parse().unwrap(), prefix: 8, mtu: 1500, routed: false };
-    Config { places: ips.iter().map(place).collect(), ..config(credits, 0) }
+    let if_addr =
+        |ip: &&str| IfAddr { ip: ip.parse().unwrap(), prefix: 8, mtu: 1500, routed: false };
+    Config { if_addrs: ips.iter().map(if_addr).collect(), ..config(credits, 0) }
 }
 
 rig!(V6, |credits| at(&["::1"], credits));

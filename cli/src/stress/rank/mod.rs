@@ -10,8 +10,8 @@ use slab::Slab;
 use tagwire::raw::{self, Completion, Engine, Outcome, PeerId, Receive, Source, Target};
 
 use super::buffers::{Buffer, Buffers, OnFree};
-use super::check::{self, Finding, Flaw, Ledger};
-use super::plan::{Asking, Letter, Plan};
+use super::check::{self, Checker, Finding, Flaw};
+use super::plan::{Plan, PlannedMessage, RecvMode};
 use super::tally::Tally;
 
 /// Match bits outside this mask are free for whoever runs the ranks.
@@ -36,8 +36,8 @@ enum Operation {
 /// The receiving half of a step.
 struct Step {
     number: u32,
-    ledger: Ledger,
-    asking: Asking,
+    checker: Checker,
+    recv_mode: RecvMode,
     longest: usize,
     posted: usize,
     completed: usize,
@@ -73,9 +73,9 @@ impl Rank {
         while let Some(completion) = self.engine.pop_completion() {
             self.complete(world, &completion)?;
         }
-        let is_over = |step: &mut Step| step.completed == step.ledger.due().len();
+        let is_over = |step: &mut Step| step.completed == step.checker.due().len();
         if let Some(step) = self.step.take_if(|step| is_over(step) && self.operations.is_empty()) {
-            step.ledger.findings().for_each(|finding| self.complain(finding));
+            step.checker.findings().for_each(|finding| self.complain(finding));
             worked = true;
         }
         if self.step.is_none() && self.steps_begun < world.plan.steps() {
@@ -87,20 +87,20 @@ impl Rank {
 
     fn begin_step(&mut self, world: &World) -> tagwire::Result<()> {
         let (plan, number) = (&world.plan, self.steps_begun);
-        let (due, asking) = (plan.sent_to(self.me, number), plan.asking(self.me, number));
-        let longest = due.iter().map(|&letter| plan.form(letter).len).max().unwrap_or(0);
-        let ledger = Ledger::new(due);
-        self.step = Some(Step { number, ledger, asking, longest, posted: 0, completed: 0 });
+        let (due, recv_mode) = (plan.sent_to(self.me, number), plan.recv_mode(self.me, number));
+        let longest = due.iter().map(|&planned| plan.spec(planned).len).max().unwrap_or(0);
+        let checker = Checker::new(due);
+        self.step = Some(Step { number, checker, recv_mode, longest, posted: 0, completed: 0 });
         self.steps_begun += 1;
         self.post_receives(world)?;
-        plan.sent_by(self.me, number).into_iter().try_for_each(|letter| self.send(world, letter))
+        plan.sent_by(self.me, number).into_iter().try_for_each(|planned| self.send(world, planned))
     }
 
-    fn send(&mut self, world: &World, letter: Letter) -> tagwire::Result<()> {
-        let peer = self.engine.add_peer(&world.addresses[letter.to as usize])?;
-        let (mut form, bits, word) = (world.plan.form(letter), letter.step.into(), word(letter));
-        let (mut buffer, synchronous) = (self.buffers.take(form.len), form.synchronous);
-        form.content.fill(&mut buffer);
+    fn send(&mut self, world: &World, planned: PlannedMessage) -> tagwire::Result<()> {
+        let peer = self.engine.add_peer(&world.addresses[planned.to as usize])?;
+        let (mut spec, bits, word) = (world.plan.spec(planned), planned.step.into(), word(planned));
+        let (mut buffer, synchronous) = (self.buffers.take(spec.len), spec.synchronous);
+        spec.content.fill(&mut buffer);
         // SAFETY: the buffer lies untouched in `operations` until its completion or the shut-down.
         let source = unsafe { Source::new(buffer.as_ptr(), buffer.len(), None) };
         let token = self.operations.insert(Operation::Send(buffer)) as u64;
@@ -119,19 +119,22 @@ impl Rank {
     fn post_receives(&mut self, world: &World) -> tagwire::Result<bool> {
         let Some(step) = &mut self.step else { return Ok(false) };
         let any_source = raw::Pattern { source: None, bits: step.number.into(), ignore: 0 };
-        let (before, is_open) = (step.posted, step.asking == Asking::AnySource);
-        if step.asking == Asking::Late && before == 0 && self.engine.probe(any_source)?.is_none() {
+        let (before, is_open) = (step.posted, step.recv_mode == RecvMode::AnySource);
+        if step.recv_mode == RecvMode::Late
+            && before == 0
+            && self.engine.probe(any_source)?.is_none()
+        {
             return Ok(false);
         }
         let end = step.completed + if is_open { POSTED.1 } else { POSTED.0 };
-        for &letter in step.ledger.due().iter().take(end).skip(before) {
+        for &planned in step.checker.due().iter().take(end).skip(before) {
             let (pattern, room) = if is_open {
                 (any_source, step.longest)
             } else {
-                let PeerId(peer) = self.engine.add_peer(&world.addresses[letter.from as usize])?;
-                let ignore = if step.asking == Asking::AnyTag { STEP_BITS } else { 0 };
+                let PeerId(peer) = self.engine.add_peer(&world.addresses[planned.from as usize])?;
+                let ignore = if step.recv_mode == RecvMode::AnyTag { STEP_BITS } else { 0 };
                 let pattern = raw::Pattern { source: Some(peer), ignore, ..any_source };
-                (pattern, world.plan.form(letter).len)
+                (pattern, world.plan.spec(planned).len)
             };
             let mut buffer = self.buffers.take(room);
             // SAFETY: as for a send.
@@ -146,16 +149,16 @@ impl Rank {
     }
 
     fn complete(&mut self, world: &World, completion: &Completion) -> tagwire::Result<()> {
-        // A receive has too little room only for the wrong message, which the ledger will show.
+        // A receive has too little room only for the wrong message, which the checker will show.
         if completion.outcome != Outcome::Truncated {
             self.engine.result(completion, completion.len)?;
         }
         match self.operations.try_remove(completion.token as usize) {
             Some(Operation::Send(buffer)) => self.buffers.give(buffer),
             Some(Operation::Receive(buffer, number)) => {
-                let letter = self.letter(completion.bits, completion.word);
-                if let Err(flaw) = self.judge(world, letter, completion, &buffer, number) {
-                    self.complain(Finding(letter, flaw));
+                let planned = self.planned(completion.bits, completion.word);
+                if let Err(flaw) = self.judge(world, planned, completion, &buffer, number) {
+                    self.complain(Finding(planned, flaw));
                 }
                 self.tally.messages += 1;
                 self.tally.bytes += completion.len as u64;
@@ -169,24 +172,24 @@ impl Rank {
     fn judge(
         &mut self,
         world: &World,
-        letter: Letter,
+        planned: PlannedMessage,
         completion: &Completion,
         buffer: &[u8],
         receive: u32,
     ) -> Result<(), Flaw> {
         let step = self.step.as_mut().expect("a step lasts until its operations have completed");
         step.completed += 1;
-        step.ledger.enter(letter, receive)?;
-        let sender = self.engine.add_peer(&world.addresses[letter.from as usize]);
+        step.checker.enter(planned, receive)?;
+        let sender = self.engine.add_peer(&world.addresses[planned.from as usize]);
         if sender.ok() != Some(PeerId(completion.peer)) {
             return Err(Flaw::Stray);
         }
         let stored = &buffer[..completion.len.min(buffer.len())];
-        check::content(world.plan.form(letter), completion.len, stored)
+        check::content(world.plan.spec(planned), completion.len, stored)
     }
 
-    fn letter(&self, bits: u64, word: u32) -> Letter {
-        Letter { from: word >> 8, to: self.me, step: bits as u32, index: word as u8 }
+    fn planned(&self, bits: u64, word: u32) -> PlannedMessage {
+        PlannedMessage { from: word >> 8, to: self.me, step: bits as u32, index: word as u8 }
     }
 
     pub fn complain(&mut self, what: impl std::fmt::Display) {
@@ -199,9 +202,9 @@ impl Rank {
     /// What it waits for, if it has not finished.
     pub fn waiting_for(&self) -> Option<String> {
         let step = self.step.as_ref()?;
-        let receives = step.ledger.due().len() - step.completed;
+        let receives = step.checker.due().len() - step.completed;
         let sends = self.operations.len() - (step.posted - step.completed);
-        let first = step.ledger.findings().next().map(|it| format!("; {it}")).unwrap_or_default();
+        let first = step.checker.findings().next().map(|it| format!("; {it}")).unwrap_or_default();
         let (me, step) = (self.me, step.number);
         Some(format!(
             "rank {me} waits in step {step} for {sends} sends, {receives} receives{first}"
@@ -214,12 +217,12 @@ impl Rank {
         if self.steps_done() == world.plan.steps()
             && let Ok(Some(found)) = self.engine.probe(anything)
         {
-            self.complain(Finding(self.letter(found.bits, found.word), Flaw::Stray));
+            self.complain(Finding(self.planned(found.bits, found.word), Flaw::Stray));
         }
         self.tally.read(&self.engine);
     }
 }
 
-fn word(letter: Letter) -> u32 {
-    letter.from << 8 | u32::from(letter.index)
+fn word(planned: PlannedMessage) -> u32 {
+    planned.from << 8 | u32::from(planned.index)
 }

@@ -1,4 +1,5 @@
-//! The latest unmapped ranges: a ring with one writer, which never waits, and any number of readers.
+//! The latest unmapped ranges: a ring with one writer, which never waits, and any number of
+//! readers.
 //!
 //! A reader that falls a whole ring behind is told so. Every access is sequentially consistent; the
 //! readers' are all loads, and so cheap anyway.

@@ -1,7 +1,7 @@
 //! Tells private anonymous memory from the rest.
 //!
-//! Only that kind loses its pages through this process's own calls alone. `userfaultfd` also accepts
-//! shared memory, but says nothing when a hole is punched in it or its file is truncated.
+//! Only that kind loses its pages through this process's own calls alone. `userfaultfd` also
+//! accepts shared memory, but says nothing when a hole is punched in it or its file is truncated.
 //! The one exception is tagwire's own heap, which unmaps a buffer before it punches the hole.
 
 use std::fs::File;

@@ -26,7 +26,8 @@ pub struct Userfaultfd(OwnedFd);
 
 impl Userfaultfd {
     pub fn open() -> io::Result<Self> {
-        // Without the last flag the call needs privilege. It only concerns faults, and we have none.
+        // Without the last flag the call needs privilege. It only concerns faults, and we have
+        // none.
         let flags = libc::O_CLOEXEC | libc::O_NONBLOCK | UFFD_USER_MODE_ONLY as c_int;
         // SAFETY: the call takes no pointer.
         let fd = check(unsafe { libc::syscall(libc::SYS_userfaultfd, flags) })?;
@@ -55,8 +56,8 @@ impl Userfaultfd {
         self.ioctl(_UFFDIO_REGISTER, &mut request)
     }
 
-    /// Whether some thread is between the start of a change to watched memory and the reading of its
-    /// event. The kernel refuses write protection in that time, before it looks at the range.
+    /// Whether some thread is between the start of a change to watched memory and the reading of
+    /// its event. The kernel refuses write protection in that time, before it looks at the range.
     pub fn change_under_way(&self) -> io::Result<bool> {
         let mut nothing = uffdio_writeprotect { range: uffdio_range { start: 0, len: 0 }, mode: 0 };
         let answer = self.ioctl(_UFFDIO_WRITEPROTECT, &mut nothing);

@@ -1,14 +1,14 @@
 //! What becomes of a datagram: it is dropped and counted, or it is a piece of a packet, whose body
-//! is delivered when its turn comes.
+//! is delivered in sequence.
 
 use super::assembly::Assembly;
 use super::fetching::{Fetches, Pulls};
 use super::hub::Hub;
 use super::peer::{Slot, State};
-use super::wire::{self, Datagram, Head, Label, Reject};
+use super::wire::{self, BodyHeader, Datagram, DatagramHeader, Reject};
 use crate::ip::address::Address;
 use crate::reliable::Arrival;
-use crate::reliable::farewell::LEAVING_PATIENCE;
+use crate::reliable::close::LEAVING_PATIENCE;
 use crate::{Fault, Header, Sink};
 
 /// The transfers under way, which bodies begin and advance.
@@ -63,16 +63,19 @@ impl Arrivals {
         let head = datagram.head;
         let known = hub.peers.find(head.from.get());
         let slot = known.or_else(|| self.introduce(hub, datagram, sink)).ok_or(Reject::Foreign)?;
-        if head.kind != Head::PACKET || !hub.peers[slot].is_live() {
+        if head.kind != DatagramHeader::PACKET || !hub.peers[slot].is_live() {
             on_last_word(hub, slot, head);
             return Ok(());
         }
-        let arrival = if let Some((label, first)) = self.chunk_in_place(hub, slot, datagram, rest) {
+        let arrival = if let Some((body_header, first)) =
+            self.chunk_in_place(hub, slot, datagram, rest)
+        {
             let arrival = hub.receive(slot, head, datagram.data);
             if arrival == Arrival::Next {
-                let others = rest.take(head.pieces() - 1).map(|bytes| &bytes[Head::LEN..]);
+                let others =
+                    rest.take(head.pieces() - 1).map(|bytes| &bytes[DatagramHeader::LEN..]);
                 let parts = std::iter::once(first).chain(others);
-                let result = self.transfers.fetches.on_chunk(slot, label, parts, sink);
+                let result = self.transfers.fetches.on_chunk(slot, body_header, parts, sink);
                 result.unwrap_or_else(|what| hub.end(slot, Fault::Corrupt(what)));
             }
             arrival
@@ -93,8 +96,8 @@ impl Arrivals {
         if arrival == Arrival::Malformed { Err(Reject::Malformed) } else { Ok(()) }
     }
 
-    /// The label and the first data of a chunk that need not be put together: its turn has come,
-    /// and all its other pieces are next in `rest`.
+    /// The body header and the first data of a chunk that need not be put together: it is next in
+    /// sequence, and all its other pieces are next in `rest`.
     #[inline]
     fn chunk_in_place<'a>(
         &self,
@@ -103,8 +106,9 @@ impl Arrivals {
         Datagram { head, offset, data }: Datagram<'a>,
         rest: &(impl Iterator<Item = &'a [u8]> + Clone),
     ) -> Option<(Header, &'a [u8])> {
-        let chunk = Label::split(data).filter(|it| offset == 0 && it.0.kind == Label::CHUNK)?;
-        let cut = |it: &Head| (it.from, it.kind, it.packet.seq(), it.piece, it.len);
+        let chunk =
+            BodyHeader::split(data).filter(|it| offset == 0 && it.0.kind == BodyHeader::CHUNK)?;
+        let cut = |it: &DatagramHeader| (it.from, it.kind, it.packet.seq(), it.piece, it.len);
         let mut rest = rest.clone().map(|bytes| Datagram::parse(bytes, self.local.id));
         let follows = |index| {
             matches!(rest.next(), Some(Ok(Datagram { head: it, .. }))
@@ -114,28 +118,30 @@ impl Arrivals {
             .then_some(chunk)
     }
 
-    /// Adds the stranger whose first packet this is, if the sink will have it.
+    /// Adds the unknown peer whose first packet this is, if the sink will have it.
     #[cold]
     fn introduce(&self, hub: &mut Hub, datagram: Datagram, sink: &mut impl Sink) -> Option<Slot> {
         let Datagram { head, data, .. } = datagram;
-        let opens = head.kind == Head::PACKET && head.packet.opens_stream() && datagram.is_whole();
-        let (label, payload) =
-            Label::split(data).filter(|it| opens && it.0.kind == Label::HELLO)?;
-        let (own, whole) = payload.split_at_checked(label.word as usize)?;
+        let opens = head.kind == DatagramHeader::PACKET
+            && head.packet.opens_stream()
+            && datagram.is_whole();
+        let (body_header, payload) =
+            BodyHeader::split(data).filter(|it| opens && it.0.kind == BodyHeader::HELLO)?;
+        let (own, whole) = payload.split_at_checked(body_header.word as usize)?;
         let address = Address::parse(own).filter(|it| it.id == head.from.get())?;
-        let way = self.local.way_to(&address).ok()?;
-        Some(hub.add_peer(sink.introduce(whole)?, address.id, way))
+        let destination = self.local.destination_of(&address).ok()?;
+        Some(hub.add_peer(sink.introduce(whole)?, address.id, destination))
     }
 }
 
 /// Takes a peer's goodbye, or answers one that does not know that it is lost.
 #[cold]
-fn on_last_word(hub: &mut Hub, slot: Slot, head: &Head) {
+fn on_last_word(hub: &mut Hub, slot: Slot, head: &DatagramHeader) {
     const DROPPED: &str = "it has given up on this endpoint; its own error says why";
     match head.kind {
-        Head::CLOSED => hub.end(slot, Fault::Closed),
-        Head::DROPPED => hub.end(slot, Fault::Other(DROPPED.into())),
-        _ if head.index == 0 && !hub.outlet.is_full() => hub.say(slot, Head::DROPPED),
+        DatagramHeader::CLOSED => hub.end(slot, Fault::Closed),
+        DatagramHeader::DROPPED => hub.end(slot, Fault::Other(DROPPED.into())),
+        _ if head.index == 0 && !hub.send_queue.is_full() => hub.say(slot, DatagramHeader::DROPPED),
         _ => {}
     }
 }
@@ -143,17 +149,19 @@ fn on_last_word(hub: &mut Hub, slot: Slot, head: &Head) {
 impl Transfers {
     #[inline]
     fn deliver(&mut self, hub: &mut Hub, slot: Slot, body: &[u8], sink: &mut impl Sink) {
-        let result = match Label::split(body) {
+        let result = match BodyHeader::split(body) {
             Some((header, payload)) if header.kind < Header::RESERVED => {
                 // What has left the socket has nowhere to wait, so a `Break` changes nothing.
                 let _ = sink.frame(hub.peers[slot].name, header, payload);
                 Ok(())
             }
-            Some((label, payload)) => match label.kind {
-                Label::CHUNK => self.fetches.on_chunk(slot, label, [payload].into_iter(), sink),
-                Label::PULL => self.pulls.add(slot, label, payload),
-                Label::HELLO => Ok(()),
-                Label::LEAVING => {
+            Some((body_header, payload)) => match body_header.kind {
+                BodyHeader::CHUNK => {
+                    self.fetches.on_chunk(slot, body_header, [payload].into_iter(), sink)
+                }
+                BodyHeader::PULL => self.pulls.add(slot, body_header, payload),
+                BodyHeader::HELLO => Ok(()),
+                BodyHeader::LEAVING => {
                     hub.peers[slot].state = State::Leaving;
                     hub.reliable.limit_patience(slot.channel(), LEAVING_PATIENCE);
                     hub.reliable.hasten_ack(slot.channel());

@@ -14,7 +14,7 @@ const LIFETIME: Nanos = 10_000_000_000;
 
 /// Pieces fit together only if they were cut in the same way.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Cut {
+struct AssemblyKey {
     slot: Slot,
     seq: Seq,
     piece: u16,
@@ -22,7 +22,7 @@ struct Cut {
 }
 
 struct Partial {
-    cut: Cut,
+    cut: AssemblyKey,
     begun: Nanos,
     /// Bit `n` says that piece `n` is still to come.
     missing: u128,
@@ -40,8 +40,12 @@ impl Assembly {
     /// Takes a piece, and gives the body if that is now whole.
     pub fn add(&mut self, slot: Slot, datagram: Datagram, now: Nanos) -> Option<&[u8]> {
         let Datagram { head, offset, data } = datagram;
-        let cut =
-            Cut { slot, seq: head.packet.seq(), piece: head.piece.get(), len: head.len.get() };
+        let cut = AssemblyKey {
+            slot,
+            seq: head.packet.seq(),
+            piece: head.piece.get(),
+            len: head.len.get(),
+        };
         let known = self.partials.iter().rposition(|it| it.cut == cut && now - it.begun < LIFETIME);
         let at = known.unwrap_or_else(|| {
             let mut body = match self.partials.len() {

@@ -1,12 +1,12 @@
-//! This endpoint's own close, on the terms of [`farewell`](crate::reliable::farewell).
+//! This endpoint's own close, by the rules in [`reliable::close`](crate::reliable::close).
 //!
 //! A peer that knows that we are leaving takes a closed port for our close too.
 
 use super::hub::Hub;
-use super::peer::{Parting, Slot};
-use super::wire::{Head, Label};
+use super::peer::{CloseProgress, Slot};
+use super::wire::{BodyHeader, DatagramHeader};
 use crate::Header;
-use crate::reliable::farewell::{GOODBYE_COPIES, LINGER};
+use crate::reliable::close::{GOODBYE_COPIES, LINGER};
 use crate::reliable::{NEVER, Nanos};
 
 #[derive(Default)]
@@ -17,7 +17,8 @@ pub struct Closing {
 }
 
 impl Closing {
-    /// One step of an orderly close. It looks at every peer only at the start and to confirm the end.
+    /// One step of an orderly close. It looks at every peer only at the start and to confirm the
+    /// end.
     pub fn finish(&mut self, hub: &mut Hub) -> bool {
         hub.tick();
         self.look(hub);
@@ -33,23 +34,24 @@ impl Closing {
         self.awaited.retain(|&slot| {
             let (peer, is_flushed) =
                 (&mut hub.peers[slot], hub.reliable.is_flushed(slot.channel()));
-            match peer.parting {
+            match peer.close_progress {
                 _ if !peer.is_live() => false,
-                Parting::Owed if !is_flushed => true,
-                Parting::Owed | Parting::Untold => {
-                    peer.parting = Parting::Told;
-                    hub.tell(slot, Header { kind: Label::LEAVING, ..Header::default() }, &[]);
+                CloseProgress::Owed if !is_flushed => true,
+                CloseProgress::Owed | CloseProgress::Untold => {
+                    peer.close_progress = CloseProgress::Told;
+                    hub.tell(slot, Header { kind: BodyHeader::LEAVING, ..Header::default() }, &[]);
                     self.linger_until = hub.now + LINGER;
                     true
                 }
-                Parting::Told => !is_flushed && hub.now < self.linger_until,
+                CloseProgress::Told => !is_flushed && hub.now < self.linger_until,
             }
         });
     }
 
     /// When `finish` is worth calling again, if no datagram comes.
     pub fn deadline(&self, hub: &Hub) -> Nanos {
-        let lingers = self.awaited.iter().any(|&slot| hub.peers[slot].parting == Parting::Told);
+        let lingers =
+            self.awaited.iter().any(|&slot| hub.peers[slot].close_progress == CloseProgress::Told);
         if lingers { self.linger_until } else { NEVER }
     }
 }
@@ -58,9 +60,9 @@ impl Closing {
 pub fn say_goodbye(hub: &mut Hub) {
     for slot in (0..GOODBYE_COPIES).flat_map(|_| hub.peers.slots()).collect::<Vec<_>>() {
         if hub.peers.is_live(slot) {
-            hub.say(slot, Head::CLOSED);
+            hub.say(slot, DatagramHeader::CLOSED);
         }
     }
-    hub.outlet.flush();
-    hub.outlet.socket.deafen();
+    hub.send_queue.flush();
+    hub.send_queue.socket.stop_listening();
 }

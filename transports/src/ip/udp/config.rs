@@ -4,15 +4,15 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
-use crate::ip::address::{Address, Place};
+use crate::ip::address::{Address, IfAddr};
 
 /// What an endpoint's transport is opened with.
 #[derive(Clone, Debug)]
 pub struct Config {
     /// The endpoint's random identity. Datagrams that do not start with it are dropped.
     pub id: u64,
-    /// Where peers may reach it, the best first: from one to [`MAX_PLACES`](Self::MAX_PLACES).
-    pub places: Vec<Place>,
+    /// Where peers may reach it, the best first: from one to [`MAX_IF_ADDRS`](Self::MAX_IF_ADDRS).
+    pub if_addrs: Vec<IfAddr>,
     /// The most data frames in flight to one peer.
     pub credits: u32,
     /// Whether buffers are exposed and fetched.
@@ -24,25 +24,25 @@ pub struct Config {
 }
 
 impl Config {
-    /// The most places of one endpoint.
-    pub const MAX_PLACES: usize = Address::MAX_PLACES;
+    /// The most IP addresses of one endpoint.
+    pub const MAX_IF_ADDRS: usize = Address::MAX_IF_ADDRS;
 
     /// The defaults.
-    pub fn new(id: u64, places: Vec<Place>) -> Self {
+    pub fn new(id: u64, if_addrs: Vec<IfAddr>) -> Self {
         let peer_timeout = Duration::from_secs(600);
-        Self { id, places, credits: 64, single_copy: true, peer_timeout, buffer: 4 << 20 }
+        Self { id, if_addrs, credits: 64, single_copy: true, peer_timeout, buffer: 4 << 20 }
     }
 
     /// How long [`Udp::address`](super::Udp::address) will be.
     pub fn address_len(&self) -> usize {
-        Address::FIXED_LEN + self.places.iter().map(Place::encoded_len).sum::<usize>()
+        Address::FIXED_LEN + self.if_addrs.iter().map(IfAddr::encoded_len).sum::<usize>()
     }
 
-    /// What the socket is bound to: the one place if there is only one, and else every address.
+    /// What the socket is bound to: its IP address if it has only one, and else every address.
     pub(super) fn listening_ip(&self) -> io::Result<IpAddr> {
-        match &self.places[..] {
+        match &self.if_addrs[..] {
             [only] => Ok(only.ip),
-            all if all.is_empty() || all.len() > Self::MAX_PLACES => {
+            all if all.is_empty() || all.len() > Self::MAX_IF_ADDRS => {
                 Err(io::Error::other("it takes from one to four interfaces"))
             }
             all if all.iter().any(|it| it.ip.is_ipv6()) => Ok(Ipv6Addr::UNSPECIFIED.into()),

@@ -8,9 +8,9 @@ use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::peer::Slot;
-use super::wire::Label;
+use super::wire::BodyHeader;
 
-/// What follows a chunk's label while it is kept for resending.
+/// What follows a chunk's body header while it is kept for resending.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Reference {
@@ -59,16 +59,17 @@ impl Exposures {
     /// A body as it goes on the wire, given the one that is kept.
     #[inline]
     pub fn expand<'a>(&'a self, slot: Slot, kept: &'a [u8]) -> [&'a [u8]; 2] {
-        let Some((label, reference)) = Label::split(kept).filter(|it| it.0.kind == Label::CHUNK)
+        let Some((body_header, reference)) =
+            BodyHeader::split(kept).filter(|it| it.0.kind == BodyHeader::CHUNK)
         else {
             return [kept, &[]];
         };
         let data =
             Reference::read_from_bytes(reference).ok().and_then(|Reference { exposure, len }| {
                 self.get(slot, exposure.get())?
-                    .get(label.bits as usize..)?
+                    .get(body_header.bits as usize..)?
                     .get(..len.get() as usize)
             });
-        [&kept[..Label::LEN], data.unwrap_or_default()]
+        [&kept[..BodyHeader::LEN], data.unwrap_or_default()]
     }
 }

@@ -10,8 +10,8 @@ use zerocopy::IntoBytes;
 
 use super::exposures::Reference;
 use super::hub::Hub;
-use super::peer::{Slot, Turn};
-use super::wire::Label;
+use super::peer::{NextToSend, Slot};
+use super::wire::BodyHeader;
 use crate::{Header, Lane, Sink};
 
 /// The most chunks for one peer in one poll.
@@ -53,7 +53,7 @@ impl Fetches {
         }
         self.table.insert(self.next, Fetch { from, token, into, len, filled: 0 });
         *self.senders.entry(from).or_default() += 1;
-        let pull = Header { kind: Label::PULL, word: self.next, bits: len as u64 };
+        let pull = Header { kind: BodyHeader::PULL, word: self.next, bits: len as u64 };
         hub.tell(from, pull, &exposure.to_le_bytes());
         self.next = self.next.wrapping_add(1);
     }
@@ -67,15 +67,15 @@ impl Fetches {
     pub fn on_chunk<'a>(
         &mut self,
         from: Slot,
-        label: Header,
+        body_header: Header,
         parts: impl Iterator<Item = &'a [u8]>,
         sink: &mut impl Sink,
     ) -> Result<(), &'static str> {
         // Chunks may follow the one that said that their exposure had ended.
-        let Some(fetch) = self.table.get_mut(&label.word).filter(|it| it.from == from) else {
+        let Some(fetch) = self.table.get_mut(&body_header.word).filter(|it| it.from == from) else {
             return Ok(());
         };
-        if label.bits != fetch.filled as u64 {
+        if body_header.bits != fetch.filled as u64 {
             return Err("a chunk out of order");
         }
         // SAFETY: the promise of `start` holds for as long as the entry is here.
@@ -85,9 +85,9 @@ impl Fetches {
             room.ok_or("more data than was asked for")?.copy_from_slice(part);
             fetch.filled += part.len();
         }
-        if fetch.filled == fetch.len || fetch.filled as u64 == label.bits {
+        if fetch.filled == fetch.len || fetch.filled as u64 == body_header.bits {
             sink.fetched(fetch.token, fetch.filled == fetch.len);
-            self.table.remove(&label.word);
+            self.table.remove(&body_header.word);
             self.senders
                 .entry(from)
                 .and_replace_entry_with(|_, count| (count > 1).then(|| count - 1));
@@ -111,39 +111,52 @@ struct Pull {
     len: usize,
 }
 
-/// The fetches that peers have begun. Peers take turns, and each one's are served in order.
+/// The fetches that peers have begun. Peers are served round-robin, and each one's fetches in
+/// order.
 #[derive(Default)]
 pub struct Pulls {
     by_peer: HashMap<Slot, VecDeque<Pull>>,
-    turns: VecDeque<Slot>,
+    round_robin: VecDeque<Slot>,
 }
 
 impl Pulls {
-    pub fn add(&mut self, slot: Slot, label: Header, payload: &[u8]) -> Result<(), &'static str> {
+    pub fn add(
+        &mut self,
+        slot: Slot,
+        body_header: Header,
+        payload: &[u8],
+    ) -> Result<(), &'static str> {
         let exposure = u64::from_le_bytes(payload.try_into().map_err(|_| "a damaged request")?);
         let pulls = self.by_peer.entry(slot).or_default();
-        self.turns.extend(pulls.is_empty().then_some(slot));
-        pulls.push_back(Pull { fetch: label.word, exposure, sent: 0, len: label.bits as usize });
+        self.round_robin.extend(pulls.is_empty().then_some(slot));
+        pulls.push_back(Pull {
+            fetch: body_header.word,
+            exposure,
+            sent: 0,
+            len: body_header.bits as usize,
+        });
         Ok(())
     }
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.turns.is_empty()
+        self.round_robin.is_empty()
     }
 
     /// Sends a few chunks to each peer that has room, and says whether any had.
     pub fn serve(&mut self, hub: &mut Hub) -> bool {
         let mut worked = false;
-        for _ in 0..self.turns.len() {
+        for _ in 0..self.round_robin.len() {
             // Those that a full socket leaves out are first the next time.
-            let Some(slot) = self.turns.pop_front_if(|_| hub.outlet.is_empty()) else { break };
+            let Some(slot) = self.round_robin.pop_front_if(|_| hub.send_queue.is_empty()) else {
+                break;
+            };
             let pulls = self.by_peer.entry(slot).or_default();
             worked |= serve_peer(hub, slot, pulls);
             if pulls.is_empty() || !hub.peers.is_live(slot) {
                 self.by_peer.remove(&slot);
             } else {
-                self.turns.push_back(slot);
+                self.round_robin.push_back(slot);
             }
         }
         worked
@@ -154,8 +167,8 @@ fn serve_peer(hub: &mut Hub, slot: Slot, pulls: &mut VecDeque<Pull>) -> bool {
     if !hub.has_room(slot, Lane::Data) {
         return false;
     }
-    if std::mem::replace(&mut hub.peers[slot].turn, Turn::Any) == Turn::Frames {
-        hub.peers[slot].turn = Turn::Chunks;
+    if std::mem::replace(&mut hub.peers[slot].next_to_send, NextToSend::Any) == NextToSend::Frames {
+        hub.peers[slot].next_to_send = NextToSend::Chunks;
         return true;
     }
     for _ in 0..BURST {
@@ -165,11 +178,14 @@ fn serve_peer(hub: &mut Hub, slot: Slot, pulls: &mut VecDeque<Pull>) -> bool {
         let is_exposed =
             hub.exposures.get(slot, pull.exposure).is_some_and(|it| pull.len <= it.len());
         let left = if is_exposed { pull.len - pull.sent } else { 0 };
-        let len = hub.peers[slot].path.body_len(Label::LEN + left) - Label::LEN;
+        let len = hub.peers[slot].path.body_len(BodyHeader::LEN + left) - BodyHeader::LEN;
         let reference = Reference { exposure: pull.exposure.into(), len: (len as u32).into() };
         hub.launch(slot, size_of::<Reference>(), |room| {
             room.copy_from_slice(reference.as_bytes());
-            (Header { kind: Label::CHUNK, word: pull.fetch, bits: pull.sent as u64 }, room.len())
+            (
+                Header { kind: BodyHeader::CHUNK, word: pull.fetch, bits: pull.sent as u64 },
+                room.len(),
+            )
         });
         pull.sent += len;
         if len == left {

@@ -1,16 +1,16 @@
-//! Joins the peers, the reliability layer and the outlet: all that a packet needs on its way out,
-//! and what becomes of a peer that stops answering.
+//! Joins the peers, the reliability layer and the send queue: all that a packet needs on its way
+//! out, and what becomes of a peer that stops answering.
 
 use std::time::{Duration, Instant};
 
 use zerocopy::FromZeros;
 
 use super::exposures::Exposures;
-use super::outlet::Outlet;
 use super::path::{OUTAGE, Path};
 use super::peer::{Peers, Slot, State};
-use super::wire::{Head, Label};
-use crate::ip::address::Way;
+use super::send_queue::SendQueue;
+use super::wire::{BodyHeader, DatagramHeader};
+use crate::ip::address::Destination;
 use crate::reliable::{Arrival, Nanos, Output, PacketHeader, Reliable, Transmit};
 use crate::{Fault, Header, Lane, PeerId};
 
@@ -22,7 +22,7 @@ const LONGEST_STALL: Nanos = 1_000_000_000;
 pub struct Hub {
     pub peers: Peers,
     pub reliable: Reliable,
-    pub outlet: Outlet,
+    pub send_queue: SendQueue,
     pub exposures: Exposures,
     /// As of the last `tick`.
     pub now: Nanos,
@@ -33,13 +33,13 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub fn new(outlet: Outlet, credits: u32, patience: Duration) -> Self {
+    pub fn new(send_queue: SendQueue, credits: u32, patience: Duration) -> Self {
         let (peers, reliable, exposures) = Default::default();
         let (patience, epoch) = (patience.as_nanos() as Nanos, Instant::now());
         Self {
             peers,
             reliable,
-            outlet,
+            send_queue,
             exposures,
             now: 0,
             patience,
@@ -54,16 +54,16 @@ impl Hub {
         self.now = self.epoch.elapsed().as_nanos() as Nanos;
     }
 
-    pub fn add_peer(&mut self, name: PeerId, id: u64, way: Way) -> Slot {
+    pub fn add_peer(&mut self, name: PeerId, id: u64, destination: Destination) -> Slot {
         self.reliable.open(self.patience, self.now);
-        self.peers.add(name, id, Path::new(way, self.outlet.socket.segments))
+        self.peers.add(name, id, Path::new(destination, self.send_queue.socket.segments))
     }
 
     /// Whether `launch` may be called.
     #[inline]
     pub fn has_room(&self, slot: Slot, lane: Lane) -> bool {
         self.peers.is_live(slot)
-            && self.outlet.is_empty()
+            && self.send_queue.is_empty()
             && self.reliable.has_room(slot.channel(), lane == Lane::Control)
             && (lane == Lane::Control
                 || self.reliable.in_flight(slot.channel()) < self.credits
@@ -80,29 +80,29 @@ impl Hub {
     ) {
         let takes_last_credit = self.reliable.in_flight(slot.channel()) + 1 >= self.credits;
         let write = |body: &mut [u8]| {
-            let (header, used) = fill(&mut body[Label::LEN..]);
-            body[..Label::LEN].copy_from_slice(&Label::encode(header));
-            Label::LEN + used
+            let (header, used) = fill(&mut body[BodyHeader::LEN..]);
+            body[..BodyHeader::LEN].copy_from_slice(&BodyHeader::encode(header));
+            BodyHeader::LEN + used
         };
         let now = || self.epoch.elapsed().as_nanos() as Nanos;
         let Transmit { mut header, body, .. } =
-            self.reliable.send(slot.channel(), Label::LEN + room, write, now);
+            self.reliable.send(slot.channel(), BodyHeader::LEN + room, write, now);
         let (peer, body) = (&mut self.peers[slot], self.exposures.expand(slot, body));
         if peer.path.sent(body[0].len() + body[1].len()) || takes_last_credit {
             header.ask_for_ack();
         }
-        self.outlet.push((slot, peer), Head::PACKET, header, body);
-        self.outlet.flush();
+        self.send_queue.push((slot, peer), DatagramHeader::PACKET, header, body);
+        self.send_queue.flush();
     }
 
     /// Adds one of the transport's own records to the stream, whatever the room. `drive` sends it.
     pub fn tell(&mut self, slot: Slot, header: Header, payload: &[u8]) {
-        self.reliable.enqueue(slot.channel(), &[&Label::encode(header), payload]);
+        self.reliable.enqueue(slot.channel(), &[&BodyHeader::encode(header), payload]);
     }
 
     /// Takes a whole packet. Its body is looked at only if it has come early.
     #[inline]
-    pub fn receive(&mut self, slot: Slot, head: &Head, body: &[u8]) -> Arrival {
+    pub fn receive(&mut self, slot: Slot, head: &DatagramHeader, body: &[u8]) -> Arrival {
         let before = self.reliable.in_flight(slot.channel());
         let arrival = self.reliable.receive(slot.channel(), &head.packet, body, self.now);
         if arrival != Arrival::Malformed {
@@ -120,30 +120,30 @@ impl Hub {
     #[inline]
     pub fn drive(&mut self) -> bool {
         let is_due = self.reliable.deadline() <= self.now
-            || !(self.outlet.is_empty() && self.outlet.failures.is_empty());
+            || !(self.send_queue.is_empty() && self.send_queue.failures.is_empty());
         is_due && self.drive_due()
     }
 
     fn drive_due(&mut self) -> bool {
-        let was_stalled = !self.outlet.is_empty();
+        let was_stalled = !self.send_queue.is_empty();
         let mut worked = false;
         for _ in 0..FLUSHES {
-            if !self.outlet.flush() {
+            if !self.send_queue.flush() {
                 if self.now - *self.stalled_since.get_or_insert(self.now) < LONGEST_STALL {
                     return worked;
                 }
-                self.outlet.discard();
+                self.send_queue.discard();
             }
             (self.stalled_since, worked) = (None, worked | was_stalled);
-            while !self.outlet.is_full() && self.queue_next() {
+            while !self.send_queue.is_full() && self.queue_next() {
                 worked = true;
             }
-            if self.outlet.is_empty() {
+            if self.send_queue.is_empty() {
                 break;
             }
         }
-        self.outlet.flush();
-        while let Some((slot, code)) = self.outlet.failures.pop() {
+        self.send_queue.flush();
+        while let Some((slot, code)) = self.send_queue.failures.pop() {
             self.failed(slot, code);
         }
         worked
@@ -160,7 +160,7 @@ impl Hub {
                 if body[0].len() + body[1].len() > 2 * crate::MAX_ADDRESS {
                     peer.path.resent();
                 }
-                self.outlet.push((slot, peer), Head::PACKET, header, body);
+                self.send_queue.push((slot, peer), DatagramHeader::PACKET, header, body);
             }
         }
         true
@@ -176,7 +176,7 @@ impl Hub {
     fn give_up(&mut self, slot: Slot, waited: Nanos) {
         let peer = &self.peers[slot];
         let (to, waited) = (peer.path.to, Duration::from_nanos(waited));
-        let fault = match (peer.state, peer.path.trouble()) {
+        let fault = match (peer.state, peer.path.last_error()) {
             (State::Leaving, _) => Fault::Closed,
             (_, Some(error)) => Fault::Other(format!(
                 "it has not answered at {to} for {waited:?}, and sending there fails: {error}; \
@@ -220,6 +220,6 @@ impl Hub {
 
     /// Queues a last word, which nothing acknowledges or repeats.
     pub fn say(&mut self, slot: Slot, kind: u8) {
-        self.outlet.push((slot, &self.peers[slot]), kind, PacketHeader::new_zeroed(), [&[]; 2]);
+        self.send_queue.push((slot, &self.peers[slot]), kind, PacketHeader::new_zeroed(), [&[]; 2]);
     }
 }

@@ -1,6 +1,6 @@
 //! The UDP transport: the reliability layer of UD, over one socket.
 //!
-//! A frame goes out through `hub`, which makes it a packet, and `outlet`, which cuts that into
+//! A frame goes out through `hub`, which makes it a packet, and `send_queue`, which cuts that into
 //! datagrams as `path` says. It comes in through `arrivals` and `assembly`. Large messages move by
 //! `exposures` and `fetching`. `docs/udp.md` describes the protocol and whom it trusts.
 
@@ -11,14 +11,14 @@ mod config;
 mod exposures;
 mod fetching;
 mod hub;
-mod outlet;
+mod keepalive;
 mod path;
 mod peer;
+mod send_queue;
 pub(super) mod socket;
 mod stats;
 #[cfg(test)]
 mod tests;
-mod watch;
 mod wire;
 
 use std::io::{self, ErrorKind};
@@ -32,19 +32,19 @@ pub use stats::{PeerStats, Stats};
 use self::arrivals::{Arrivals, Transfers};
 use self::closing::Closing;
 use self::hub::Hub;
-use self::outlet::Outlet;
-use self::peer::{Parting, Slot, Turn};
+use self::keepalive::Keepalive;
+use self::peer::{CloseProgress, NextToSend, Slot};
+use self::send_queue::SendQueue;
 use self::socket::{Inbox, Socket};
-use self::watch::Watch;
-use self::wire::{Head, Label, ROOM_UNIT};
-use crate::ip::address::{Address, Stack, Unreachable, Way};
+use self::wire::{BodyHeader, DatagramHeader, ROOM_UNIT};
+use crate::ip::address::{Address, Destination, NetNamespace, Unreachable};
 use crate::reliable::Nanos;
 use crate::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
-/// The largest message that is sent without an offer.
+/// The largest message that is sent without a rendezvous.
 const EAGER_LIMIT: u32 = 64 << 10;
-/// The port of choice is this plus a byte of the identity, so that peers store no more bytes for it.
-/// Those 256 lie above the ports that Linux hands out.
+/// The port of choice is this plus a byte of the identity, so that peers store no more bytes for
+/// it. Those 256 lie above the ports that Linux hands out.
 const FIRST_PORT: u16 = 0xef00;
 /// How soon a socket whose buffer was full is tried again.
 const STALL_RETRY: Nanos = 50_000;
@@ -56,7 +56,7 @@ pub struct Udp {
     hub: Hub,
     inbox: Inbox,
     arrivals: Arrivals,
-    watch: Watch,
+    keepalive: Keepalive,
     /// `None` once it is shut down.
     closing: Option<Closing>,
     /// How many polls in a row have found a message. Only a run of them is taken in batches, so
@@ -79,15 +79,15 @@ impl Udp {
     /// Opens the socket.
     pub fn open(config: Config) -> io::Result<Self> {
         let ip = config.listening_ip()?;
-        let Config { id, places, credits, single_copy, peer_timeout, buffer } = config;
+        let Config { id, if_addrs, credits, single_copy, peer_timeout, buffer } = config;
         let socket = Socket::open(ip, FIRST_PORT + u16::from(id as u8), buffer)?;
         let (port, buffer) = (socket.port()?, socket.receive_buffer()?);
-        let local = Address { id, stack: Stack::this()?, port, places: places.into() };
+        let local = Address { id, netns: NetNamespace::this()?, port, if_addrs: if_addrs.into() };
         Ok(Self {
             interface_names: Vec::new(),
-            hub: Hub::new(Outlet::new(socket, id, room(buffer, 1)), credits, peer_timeout),
+            hub: Hub::new(SendQueue::new(socket, id, room(buffer, 1)), credits, peer_timeout),
             inbox: Inbox::new(),
-            watch: Watch::default(),
+            keepalive: Keepalive::default(),
             closing: Some(Closing::default()),
             run: 0,
             buffer,
@@ -105,12 +105,12 @@ impl Udp {
 
     /// Where a peer's datagrams would be sent, or why nowhere. The peer finds the same network.
     pub fn reach(&self, address: &[u8]) -> Result<SocketAddr, Unreachable> {
-        self.meet(address).map(|(_, way)| way.to)
+        self.meet(address).map(|(_, destination)| destination.to)
     }
 
-    fn meet(&self, address: &[u8]) -> Result<(u64, Way), Unreachable> {
+    fn meet(&self, address: &[u8]) -> Result<(u64, Destination), Unreachable> {
         let address = Address::parse(address).ok_or(Unreachable::Damaged)?;
-        Ok((address.id, self.arrivals.local.way_to(&address)?))
+        Ok((address.id, self.arrivals.local.destination_of(&address)?))
     }
 
     /// Each peer that this endpoint has dealt with.
@@ -130,7 +130,7 @@ impl Udp {
     /// Takes what the socket has, up to a batch, and says whether it had anything.
     #[inline]
     fn receive(&mut self, sink: &mut impl Sink) -> bool {
-        let (inbox, socket) = (&mut self.inbox, &self.hub.outlet.socket);
+        let (inbox, socket) = (&mut self.inbox, &self.hub.send_queue.socket);
         let received = if self.run < 2 { inbox.take_one(socket) } else { inbox.take_many(socket) };
         self.run = if received.is_ok() { self.run.saturating_add(1) } else { 0 };
         match received {
@@ -142,15 +142,15 @@ impl Udp {
                 return true;
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                self.watch.on_drained(&mut self.hub);
+                self.keepalive.on_drained(&mut self.hub);
             }
-            Err(_) => self.hub.outlet.has_reports = true,
+            Err(_) => self.hub.send_queue.has_reports = true,
         }
         false
     }
 
     fn share_room(&mut self) {
-        self.hub.outlet.room = room(self.buffer, self.arrivals.transfers.fetches.senders());
+        self.hub.send_queue.room = room(self.buffer, self.arrivals.transfers.fetches.senders());
     }
 }
 
@@ -163,16 +163,17 @@ impl Transport for Udp {
         let (met, hub) = (self.meet(address), &mut self.hub);
         hub.tick();
         let slot = match met {
-            Ok((id, way)) => hub.peers.find(id).unwrap_or_else(|| {
-                let slot = hub.add_peer(peer, id, way);
-                let hello = Header { kind: Label::HELLO, word: self.address.len() as u32, bits: 0 };
+            Ok((id, destination)) => hub.peers.find(id).unwrap_or_else(|| {
+                let slot = hub.add_peer(peer, id, destination);
+                let hello =
+                    Header { kind: BodyHeader::HELLO, word: self.address.len() as u32, bits: 0 };
                 hub.tell(slot, hello, &self.greeting);
                 hub.drive();
                 slot
             }),
             Err(why) => {
-                let nowhere = Way { to: (Ipv4Addr::LOCALHOST, 0).into(), mtu: 0 };
-                let slot = hub.add_peer(peer, hub.outlet.id, nowhere);
+                let nowhere = Destination { to: (Ipv4Addr::LOCALHOST, 0).into(), mtu: 0 };
+                let slot = hub.add_peer(peer, hub.send_queue.id, nowhere);
                 hub.end(slot, Fault::Other(why.to_string()));
                 slot
             }
@@ -190,21 +191,21 @@ impl Transport for Udp {
     ) -> bool {
         let (hub, slot) = (&mut self.hub, Slot(link.0));
         if !hub.has_room(slot, lane) {
-            if hub.peers.is_live(slot) && hub.peers[slot].turn == Turn::Any {
-                hub.peers[slot].turn = Turn::Frames;
+            if hub.peers.is_live(slot) && hub.peers[slot].next_to_send == NextToSend::Any {
+                hub.peers[slot].next_to_send = NextToSend::Frames;
             }
             return false;
         }
         let peer = &mut hub.peers[slot];
-        peer.parting = Parting::Owed;
-        let room = peer.path.body_len(want.saturating_add(Label::LEN)) - Label::LEN;
+        peer.close_progress = CloseProgress::Owed;
+        let room = peer.path.body_len(want.saturating_add(BodyHeader::LEN)) - BodyHeader::LEN;
         hub.launch(slot, room, fill);
         true
     }
 
     #[inline]
     fn send(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
-        let (slot, len) = (Slot(link.0), Label::LEN + payload.len());
+        let (slot, len) = (Slot(link.0), BodyHeader::LEN + payload.len());
         self.hub.peers.is_live(slot)
             && self.hub.peers[slot].path.body_len(len) == len
             && self.send_with(link, Lane::Data, payload.len(), |room| {
@@ -248,12 +249,12 @@ impl Transport for Udp {
     #[inline]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         self.hub.tick();
-        if self.hub.outlet.has_reports {
-            self.watch.read_reports(&mut self.hub);
+        if self.hub.send_queue.has_reports {
+            self.keepalive.read_reports(&mut self.hub);
         }
         let mut worked = self.receive(sink);
         let (hub, Arrivals { assembly, transfers, .. }) = (&mut self.hub, &mut self.arrivals);
-        if self.watch.deadline(hub) <= hub.now && self.watch.advance(hub) {
+        if self.keepalive.deadline(hub) <= hub.now && self.keepalive.advance(hub) {
             hub.reliable.trim();
             assembly.trim(hub.now);
         }
@@ -268,7 +269,7 @@ impl Transport for Udp {
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        vec![self.hub.outlet.socket.descriptor()]
+        vec![self.hub.send_queue.socket.descriptor()]
     }
 
     fn arm(&mut self) -> Duration {
@@ -278,22 +279,22 @@ impl Transport for Udp {
         };
         hub.tick();
         // A report that nobody takes would keep the descriptor ready.
-        hub.outlet.has_reports = true;
-        self.watch.read_reports(hub);
-        let sending = match hub.outlet.is_empty() {
-            _ if self.watch.is_busy(hub) => 0,
+        hub.send_queue.has_reports = true;
+        self.keepalive.read_reports(hub);
+        let sending = match hub.send_queue.is_empty() {
+            _ if self.keepalive.is_busy(hub) => 0,
             true => hub.reliable.deadline(),
             false => hub.now + STALL_RETRY,
         };
-        let due = sending.min(self.watch.deadline(hub)).min(closing.deadline(hub));
+        let due = sending.min(self.keepalive.deadline(hub)).min(closing.deadline(hub));
         Duration::from_nanos(due.saturating_sub(hub.now))
     }
 
     fn disconnect(&mut self, link: LinkId, fault: Fault) {
         if self.hub.peers.is_live(Slot(link.0)) {
             self.hub.end(Slot(link.0), fault);
-            self.hub.say(Slot(link.0), Head::DROPPED);
-            self.hub.outlet.flush();
+            self.hub.say(Slot(link.0), DatagramHeader::DROPPED);
+            self.hub.send_queue.flush();
         }
     }
 

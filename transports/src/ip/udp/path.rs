@@ -4,8 +4,8 @@
 use std::io;
 use std::net::SocketAddr;
 
-use super::wire::{Head, MAX_BODY, MIN_PIECE, ROOM_UNIT};
-use crate::ip::address::Way;
+use super::wire::{DatagramHeader, MAX_BODY, MIN_PIECE, ROOM_UNIT};
+use crate::ip::address::Destination;
 use crate::ip::interfaces::path_mtu;
 use crate::reliable::Nanos;
 
@@ -15,7 +15,7 @@ const OFFLOAD_DATAGRAMS: usize = 64;
 /// What every IPv6 path takes, and every IPv4 one in practice.
 const SAFE_MTU: u16 = 1280;
 /// So many resends, with no packet arriving, are taken for a path that drops long datagrams.
-const FRUITLESS_RESENDS: u8 = 200;
+const UNANSWERED_RESENDS: u8 = 200;
 /// What a peer that has not spoken yet is taken to allow, in units.
 const FIRST_ROOM: u8 = 8;
 /// The network has to call a peer unreachable for this long, with no longer gap than the next.
@@ -24,7 +24,7 @@ const OUTAGE_GAP: Nanos = OUTAGE / 3;
 
 /// The latest error on the way to a peer that has not been heard since.
 #[derive(Clone, Copy)]
-struct Trouble {
+struct PathError {
     code: i32,
     since: Nanos,
     latest: Nanos,
@@ -37,26 +37,26 @@ pub struct Path {
     /// at each resend, and grows by one with each packet.
     pieces: u8,
     offload: bool,
-    fruitless: u8,
+    unanswered_resends: u8,
     room: u8,
     /// An estimate of the bytes in flight, and those sent since an acknowledgement was asked for.
     in_flight: u32,
     unasked: u32,
-    trouble: Option<Trouble>,
+    last_error: Option<PathError>,
 }
 
 impl Path {
-    pub fn new(Way { to, mtu }: Way, offload: bool) -> Self {
+    pub fn new(Destination { to, mtu }: Destination, offload: bool) -> Self {
         Self {
             to,
             mtu: path_mtu(to).map_or(mtu, |known| known.min(mtu)),
             pieces: OFFLOAD_DATAGRAMS as u8,
             offload,
-            fruitless: 0,
+            unanswered_resends: 0,
             room: FIRST_ROOM,
             in_flight: 0,
             unasked: 0,
-            trouble: None,
+            last_error: None,
         }
     }
 
@@ -67,12 +67,12 @@ impl Path {
     /// The bytes of a body that one datagram takes.
     #[inline]
     pub fn piece(&self) -> usize {
-        let headers = Head::LEN + if self.to.is_ipv4() { 20 + 8 } else { 40 + 8 };
+        let headers = DatagramHeader::LEN + if self.to.is_ipv4() { 20 + 8 } else { 40 + 8 };
         usize::from(self.mtu).saturating_sub(headers).clamp(MIN_PIECE, MAX_BODY)
     }
 
     fn offloaded(&self) -> usize {
-        (OFFLOAD_BYTES / (Head::LEN + self.piece())).min(OFFLOAD_DATAGRAMS)
+        (OFFLOAD_BYTES / (DatagramHeader::LEN + self.piece())).min(OFFLOAD_DATAGRAMS)
     }
 
     /// How many datagrams may go to the kernel as one message.
@@ -113,8 +113,8 @@ impl Path {
 
     pub fn resent(&mut self) {
         self.pieces = (self.pieces.min(self.offloaded() as u8) / 2).max(1);
-        self.fruitless = self.fruitless.saturating_add(1);
-        if self.fruitless == FRUITLESS_RESENDS {
+        self.unanswered_resends = self.unanswered_resends.saturating_add(1);
+        if self.unanswered_resends == UNANSWERED_RESENDS {
             self.mtu = self.mtu.min(SAFE_MTU);
         }
     }
@@ -123,11 +123,11 @@ impl Path {
     /// are left are taken to be of the average length.
     #[inline]
     pub fn heard(&mut self, room: u8, before: u32, after: u32) {
-        (self.room, self.trouble) = (room.max(1), None);
+        (self.room, self.last_error) = (room.max(1), None);
         if after < before {
             self.in_flight = self.in_flight / before * after;
             self.unasked = self.unasked.min(self.in_flight);
-            self.fruitless = 0;
+            self.unanswered_resends = 0;
         }
     }
 
@@ -143,14 +143,14 @@ impl Path {
         if matches!(code, libc::EINVAL | libc::EIO) && std::mem::take(&mut self.offload) {
             return false;
         }
-        let ongoing = self.trouble.filter(|it| it.code == code && now - it.latest <= OUTAGE_GAP);
+        let ongoing = self.last_error.filter(|it| it.code == code && now - it.latest <= OUTAGE_GAP);
         let since = ongoing.map_or(now, |it| it.since);
-        self.trouble = Some(Trouble { code, since, latest: now });
+        self.last_error = Some(PathError { code, since, latest: now });
         matches!(code, libc::ENETUNREACH | libc::EHOSTUNREACH | libc::ENETDOWN)
             && now - since >= OUTAGE
     }
 
-    pub fn trouble(&self) -> Option<io::Error> {
-        self.trouble.map(|it| io::Error::from_raw_os_error(it.code))
+    pub fn last_error(&self) -> Option<io::Error> {
+        self.last_error.map(|it| io::Error::from_raw_os_error(it.code))
     }
 }

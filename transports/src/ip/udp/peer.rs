@@ -27,9 +27,9 @@ pub enum State {
     Lost,
 }
 
-/// Whose turn it is when frames and chunks both wait for room.
+/// Which goes next when frames and chunks both wait for room.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Turn {
+pub enum NextToSend {
     Any,
     Frames,
     Chunks,
@@ -37,7 +37,7 @@ pub enum Turn {
 
 /// How far this endpoint's close has come with a peer.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Parting {
+pub enum CloseProgress {
     /// It may lack frames.
     Owed,
     Untold,
@@ -50,9 +50,9 @@ pub struct Peer {
     pub id: u64,
     pub path: Path,
     pub state: State,
-    pub turn: Turn,
-    pub parting: Parting,
-    /// Since the watch last looked.
+    pub next_to_send: NextToSend,
+    pub close_progress: CloseProgress,
+    /// Since the last keepalive round.
     pub was_heard: bool,
 }
 
@@ -74,8 +74,17 @@ pub struct Peers {
 impl Peers {
     pub fn add(&mut self, name: PeerId, id: u64, path: Path) -> Slot {
         let slot = Slot(self.table.len() as u32);
-        let (state, turn, parting) = (State::Called, Turn::Any, Parting::Untold);
-        self.table.push(Peer { name, id, path, state, turn, parting, was_heard: false });
+        let (state, next_to_send, close_progress) =
+            (State::Called, NextToSend::Any, CloseProgress::Untold);
+        self.table.push(Peer {
+            name,
+            id,
+            path,
+            state,
+            next_to_send,
+            close_progress,
+            was_heard: false,
+        });
         self.by_id.entry(id).or_insert(slot);
         slot
     }

@@ -3,11 +3,16 @@
 use std::io;
 use std::mem::{MaybeUninit, zeroed};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use libc::{c_int, iovec, mmsghdr};
+use nix::sys::socket::{
+    AddressFamily, SockFlag, SockType, SockaddrStorage, bind, getsockopt, setsockopt, socket,
+    sockopt,
+};
 
 use crate::fork::CloseOnFork;
+use crate::ip::sockopt::{IpMtuDiscover, Ipv6MtuDiscover};
 
 /// The most messages in one call that sends, and in one that receives.
 pub const SEND_BATCH: usize = 64;
@@ -52,53 +57,34 @@ fn check(result: isize) -> io::Result<usize> {
     result.try_into().map_err(|_| io::Error::last_os_error())
 }
 
-pub fn option(socket: &UdpSocket, level: c_int, name: c_int) -> io::Result<c_int> {
-    let (mut value, mut len) = (0, size_of::<c_int>() as libc::socklen_t);
-    let into = (&raw mut value).cast();
-    // SAFETY: the call writes at most `len` bytes of `value`.
-    check(unsafe { libc::getsockopt(socket.as_raw_fd(), level, name, into, &mut len) } as _)?;
-    Ok(value)
-}
-
 impl Socket {
-    /// Binds `port` of `ip`, or else any that is free, and asks for buffers of this size. With IPv6,
-    /// IPv4 works too.
+    /// Binds `port` of `ip`, or else any that is free, and asks for buffers of this size. With
+    /// IPv6, IPv4 works too.
     pub fn open(ip: IpAddr, port: u16, buffer: usize) -> io::Result<Self> {
-        let family = if ip.is_ipv6() { libc::AF_INET6 } else { libc::AF_INET };
-        let kind = libc::SOCK_DGRAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
-        // SAFETY: the call takes no pointer, and nothing else owns the descriptor that it gives.
-        let socket = CloseOnFork::open(|| unsafe {
-            check(libc::socket(family, kind, 0) as _).map(|fd| UdpSocket::from_raw_fd(fd as _))
+        let is_v6 = ip.is_ipv6();
+        let family = if is_v6 { AddressFamily::Inet6 } else { AddressFamily::Inet };
+        let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+        let socket = CloseOnFork::open(|| {
+            socket(family, SockType::Datagram, flags, None).map(UdpSocket::from)
         })?;
-        let mut it = Self { socket, is_v6: ip.is_ipv6(), segments: false };
+        let fd = &*socket;
         // The kernel cuts these down to what it allows any user.
-        let buffer = buffer.try_into().unwrap_or(c_int::MAX);
-        it.set(libc::SOL_SOCKET, libc::SO_RCVBUF, buffer)?;
-        it.set(libc::SOL_SOCKET, libc::SO_SNDBUF, buffer)?;
-        it.set(libc::IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_DO)?;
-        it.set(libc::IPPROTO_IP, libc::IP_RECVERR, 1)?;
-        if it.is_v6 {
-            it.set(libc::IPPROTO_IPV6, libc::IPV6_V6ONLY, 0)?;
-            it.set(libc::IPPROTO_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_DO)?;
-            it.set(libc::IPPROTO_IPV6, libc::IPV6_RECVERR, 1)?;
+        let buffer = buffer.min(c_int::MAX as usize);
+        setsockopt(fd, sockopt::RcvBuf, &buffer)?;
+        setsockopt(fd, sockopt::SndBuf, &buffer)?;
+        setsockopt(fd, IpMtuDiscover, &libc::IP_PMTUDISC_DO)?;
+        setsockopt(fd, sockopt::Ipv4RecvErr, &true)?;
+        if is_v6 {
+            setsockopt(fd, sockopt::Ipv6V6Only, &false)?;
+            setsockopt(fd, Ipv6MtuDiscover, &libc::IPV6_PMTUDISC_DO)?;
+            setsockopt(fd, sockopt::Ipv6RecvErr, &true)?;
         }
         // Kernels before 4.18 and 5.0 lack these two, and then move one datagram to a message.
-        it.segments = it.set(libc::SOL_UDP, libc::UDP_SEGMENT, 0).is_ok();
-        let _ = it.set(libc::SOL_UDP, libc::UDP_GRO, 1);
-        let bind = |port| {
-            let (name, len) = it.name(SocketAddr::new(ip, port));
-            // SAFETY: the call reads `len` bytes of `name`.
-            check(unsafe { libc::bind(it.socket.as_raw_fd(), (&raw const name).cast(), len) } as _)
-        };
+        let segments = setsockopt(fd, sockopt::UdpGsoSegment, &0).is_ok();
+        let _ = setsockopt(fd, sockopt::UdpGroSegment, &true);
+        let bind = |port| bind(fd.as_raw_fd(), &SockaddrStorage::from(SocketAddr::new(ip, port)));
         bind(port).or_else(|_| bind(0))?;
-        Ok(it)
-    }
-
-    fn set(&self, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
-        let (fd, value) = (self.socket.as_raw_fd(), (&raw const value).cast());
-        // SAFETY: the call reads that one integer.
-        check(unsafe { libc::setsockopt(fd, level, name, value, size_of::<c_int>() as _) } as _)
-            .map(drop)
+        Ok(Self { socket, is_v6, segments })
     }
 
     #[inline]
@@ -131,7 +117,7 @@ impl Socket {
 
     /// How many bytes of the kernel's memory may wait to be received.
     pub fn receive_buffer(&self) -> io::Result<usize> {
-        option(&self.socket, libc::SOL_SOCKET, libc::SO_RCVBUF).map(|bytes| bytes as usize)
+        Ok(getsockopt(&*self.socket, sockopt::RcvBuf)?)
     }
 
     pub fn descriptor(&self) -> BorrowedFd<'_> {
@@ -139,7 +125,7 @@ impl Socket {
     }
 
     /// Has the kernel tell every later sender that nobody listens here, as if it were closed.
-    pub fn deafen(&self) {
+    pub fn stop_listening(&self) {
         let Ok(mut own) = self.socket.local_addr() else { return };
         match own.ip() {
             IpAddr::V4(Ipv4Addr::UNSPECIFIED) => own.set_ip(Ipv4Addr::LOCALHOST.into()),

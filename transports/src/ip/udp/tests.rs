@@ -11,13 +11,20 @@ use super::path::{OUTAGE, Path};
 use super::wire::{Datagram, MAX_BODY, MAX_PIECES, MIN_PIECE, Reject};
 use super::*;
 use crate::MAX_ADDRESS;
-use crate::ip::{Interface, Place, preferred};
+use crate::ip::{IfAddr, Interface, preferred};
 
 const KEY: u64 = 0x1234_5678_9abc_def0;
 
 fn datagram(index: u8, piece: u16, len: u16, data: &[u8]) -> Vec<u8> {
     let (to, piece, len) = (KEY.into(), piece.into(), len.into());
-    let head = Head { to, kind: Head::PACKET, index, piece, len, ..Head::new_zeroed() };
+    let head = DatagramHeader {
+        to,
+        kind: DatagramHeader::PACKET,
+        index,
+        piece,
+        len,
+        ..DatagramHeader::new_zeroed()
+    };
     [head.as_bytes(), data].concat()
 }
 
@@ -32,15 +39,15 @@ fn noise(seed: u64, len: usize) -> Vec<u8> {
     bytes
 }
 
-/// A place is written as `10.0.0.1/24`, with `*` after it if it is routed.
-fn host(number: u64, places: &str) -> Address {
-    let place = |text: &str| {
+/// An address is written as `10.0.0.1/24`, with `*` after it if it is routed.
+fn host(number: u64, if_addrs: &str) -> Address {
+    let if_addr = |text: &str| {
         let (ip, prefix) = text.trim_end_matches('*').split_once('/').unwrap();
         let (ip, prefix) = (ip.parse().unwrap(), prefix.parse().unwrap());
-        Place { ip, prefix, mtu: 1500, routed: text.ends_with('*') }
+        IfAddr { ip, prefix, mtu: 1500, routed: text.ends_with('*') }
     };
-    let stack = Stack { boot: number.into(), namespace: 0.into() };
-    Address { id: number, stack, port: 9, places: places.split(' ').map(place).collect() }
+    let netns = NetNamespace { boot: number.into(), namespace: 0.into() };
+    Address { id: number, netns, port: 9, if_addrs: if_addrs.split(' ').map(if_addr).collect() }
 }
 
 proptest! {
@@ -55,7 +62,7 @@ proptest! {
     fn a_damaged_datagram_is_refused_or_lies_within_its_packet(
         (piece, len) in (MIN_PIECE as u16..9000, 1..=MAX_BODY),
         which: prop::sample::Index,
-        damage in prop::collection::vec((0..Head::LEN, any::<u8>()), 0..4),
+        damage in prop::collection::vec((0..DatagramHeader::LEN, any::<u8>()), 0..4),
         kept in prop::option::weighted(0.2, 0..600usize),
     ) {
         let sound = which.get(&cut(&vec![0; len], piece)).clone();
@@ -86,8 +93,8 @@ proptest! {
     fn both_sides_agree_on_whether_and_where_they_meet(seed: u64) {
         let mut random = fastrand::Rng::with_seed(seed);
         let [a, b] = [1, 2].map(|number| {
-            let count = random.usize(1..=Address::MAX_PLACES);
-            let mut place = |_| {
+            let count = random.usize(1..=Address::MAX_IF_ADDRS);
+            let mut if_addr = |_| {
                 let (net, mark) = (random.u8(..3), ["", "*"][random.usize(..2)]);
                 match random.u8(..5) {
                     0 => "127.0.0.1/8".into(),
@@ -96,13 +103,13 @@ proptest! {
                     _ => format!("10.{net}.0.{number}/24{mark}"),
                 }
             };
-            host(number, &(0..count).map(&mut place).collect::<Vec<_>>().join(" "))
+            host(number, &(0..count).map(&mut if_addr).collect::<Vec<_>>().join(" "))
         });
-        let (there, back) = (a.way_to(&b), b.way_to(&a));
+        let (there, back) = (a.destination_of(&b), b.destination_of(&a));
         prop_assert_eq!(there.map(|it| it.to.is_ipv4()), back.map(|it| it.to.is_ipv4()));
-        for (way, from) in [(there, a), (back, b)] {
-            let is_own = |ip: IpAddr| ip.is_loopback() || from.places.iter().any(|it| it.ip == ip);
-            prop_assert!(!way.is_ok_and(|way| is_own(way.to.ip())));
+        for (destination, from) in [(there, a), (back, b)] {
+            let is_own = |ip: IpAddr| ip.is_loopback() || from.if_addrs.iter().any(|it| it.ip == ip);
+            prop_assert!(!destination.is_ok_and(|destination| is_own(destination.to.ip())));
         }
     }
 }
@@ -116,8 +123,9 @@ fn datagrams_that_the_kernel_has_joined_come_apart() {
 
 #[test]
 fn a_peer_is_reached_on_the_network_that_makes_sense() {
-    let way =
-        |ours, theirs| host(1, ours).way_to(&host(2, theirs)).map(|it| it.to.ip().to_string());
+    let destination = |ours, theirs| {
+        host(1, ours).destination_of(&host(2, theirs)).map(|it| it.to.ip().to_string())
+    };
     for (ours, theirs, to) in [
         ("172.17.0.1/16 10.0.0.1/24", "172.17.0.1/16 10.0.0.2/24", "10.0.0.2"),
         ("10.1.0.1/24* 10.9.0.1/24", "10.2.0.2/24* 10.9.0.2/24", "10.9.0.2"),
@@ -125,20 +133,20 @@ fn a_peer_is_reached_on_the_network_that_makes_sense() {
         ("10.1.0.1/24 10.2.0.1/24", "10.1.0.2/24 10.2.0.2/24", "10.1.0.2"),
         ("10.1.0.1/24* fd00:1::1/64", "fd00:2::2/64", "fd00:2::2"),
     ] {
-        assert_eq!(way(ours, theirs), Ok(to.into()), "from {ours}");
+        assert_eq!(destination(ours, theirs), Ok(to.into()), "from {ours}");
     }
-    assert_eq!(way("127.0.0.1/8", "10.0.0.2/24 127.0.0.1/8"), Err(Unreachable::HostOnly));
-    assert_eq!(way("172.17.0.1/16", "172.17.0.1/16"), Err(Unreachable::HostOnly));
-    assert_eq!(way("10.0.0.1/24", "fd00::2/64"), Err(Unreachable::Families));
+    assert_eq!(destination("127.0.0.1/8", "10.0.0.2/24 127.0.0.1/8"), Err(Unreachable::HostOnly));
+    assert_eq!(destination("172.17.0.1/16", "172.17.0.1/16"), Err(Unreachable::HostOnly));
+    assert_eq!(destination("10.0.0.1/24", "fd00::2/64"), Err(Unreachable::Families));
     let near = host(1, "10.0.0.1/24* 127.0.0.1/8");
-    assert!(near.way_to(&near).unwrap().to.ip().is_loopback());
+    assert!(near.destination_of(&near).unwrap().to.ip().is_loopback());
 }
 
 #[test]
 fn unnamed_interfaces_keep_the_routed_one_and_put_large_frames_first() {
-    let interface = |(name, place, mtu): (&str, _, _)| Interface {
+    let interface = |(name, if_addr, mtu): (&str, _, _)| Interface {
         name: name.into(),
-        place: Ok(Place { mtu, ..host(1, place).places[0] }),
+        if_addr: Ok(IfAddr { mtu, ..host(1, if_addr).if_addrs[0] }),
     };
     let all = [
         ("lo", "127.0.0.1/8", 65535),
@@ -171,7 +179,8 @@ fn resends_that_each_lose_pieces_add_up_to_the_body_and_other_cuts_do_not_mix_in
 #[test]
 fn only_an_unbroken_outage_loses_a_peer_before_its_timeout() {
     let fails_by = |code, step| {
-        let mut path = Path::new(Way { to: (Ipv4Addr::LOCALHOST, 9).into(), mtu: 1500 }, true);
+        let mut path =
+            Path::new(Destination { to: (Ipv4Addr::LOCALHOST, 9).into(), mtu: 1500 }, true);
         (0..100).map(|nth| nth * step).find(|&now| path.failed(code, now))
     };
     assert_eq!(fails_by(libc::EHOSTUNREACH, OUTAGE / 10), Some(OUTAGE));
@@ -181,11 +190,11 @@ fn only_an_unbroken_outage_loses_a_peer_before_its_timeout() {
 
 #[test]
 fn a_refusal_to_segment_leaves_one_datagram_to_a_message() {
-    let mut path = Path::new(Way { to: (Ipv4Addr::LOCALHOST, 9).into(), mtu: 1500 }, true);
+    let mut path = Path::new(Destination { to: (Ipv4Addr::LOCALHOST, 9).into(), mtu: 1500 }, true);
     assert_eq!(path.datagrams_at_once(), 44);
     assert!(!path.failed(libc::EIO, 0));
     assert_eq!(path.datagrams_at_once(), 1);
 }
 
-// A stranger is introduced by a single datagram.
-const _: () = assert!(Label::LEN + Address::FIXED_LEN + 4 * 20 + MAX_ADDRESS <= MIN_PIECE);
+// An unknown peer is introduced by a single datagram.
+const _: () = assert!(BodyHeader::LEN + Address::FIXED_LEN + 4 * 20 + MAX_ADDRESS <= MIN_PIECE);

@@ -1,7 +1,8 @@
 //! What is in a datagram, and in the body of a packet. `docs/udp.md` has the layout.
 //!
 //! A packet of the reliability layer is cut into pieces of one size, and each piece travels as a
-//! datagram behind a whole [`Head`]. Once a datagram is parsed, its piece lies within its packet.
+//! datagram behind a whole [`DatagramHeader`]. Once a datagram is parsed, its piece lies within its
+//! packet.
 
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
@@ -15,13 +16,13 @@ pub const MAX_BODY: usize = 64_000;
 pub const MAX_PIECES: usize = u128::BITS as usize;
 /// The shortest piece that a path must take: the longest body can still be cut into those.
 pub const MIN_PIECE: usize = MAX_BODY / MAX_PIECES;
-/// The bytes in one unit of [`Head::room`].
+/// The bytes in one unit of [`DatagramHeader::room`].
 pub const ROOM_UNIT: usize = 16 << 10;
 
 /// The start of every datagram.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
-pub struct Head {
+pub struct DatagramHeader {
     /// The receiver's random identity, which is the key.
     pub to: U64,
     pub from: U64,
@@ -37,7 +38,7 @@ pub struct Head {
     pub packet: PacketHeader,
 }
 
-impl Head {
+impl DatagramHeader {
     pub const LEN: usize = size_of::<Self>();
 
     /// A piece of a packet.
@@ -52,14 +53,15 @@ impl Head {
     }
 }
 
-/// The datagrams of one message from the kernel, which may have joined several as long as the first.
-/// Its head says how long that is, which saves asking the kernel at every poll.
+/// The datagrams of one message from the kernel, which may have joined several as long as the
+/// first. Its head says how long that is, which saves asking the kernel at every poll.
 #[inline]
 pub fn split(message: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
-    let first = Head::ref_from_prefix(message).map_or(Head::LEN, |(head, _)| {
-        let (piece, len) = (usize::from(head.piece.get()), usize::from(head.len.get()));
-        Head::LEN + piece.min(len.saturating_sub(usize::from(head.index) * piece))
-    });
+    let first =
+        DatagramHeader::ref_from_prefix(message).map_or(DatagramHeader::LEN, |(head, _)| {
+            let (piece, len) = (usize::from(head.piece.get()), usize::from(head.len.get()));
+            DatagramHeader::LEN + piece.min(len.saturating_sub(usize::from(head.index) * piece))
+        });
     message.chunks(first).chain(message.is_empty().then_some(message))
 }
 
@@ -75,7 +77,7 @@ pub enum Reject {
 /// A checked view of a datagram.
 #[derive(Clone, Copy, Debug)]
 pub struct Datagram<'a> {
-    pub head: &'a Head,
+    pub head: &'a DatagramHeader,
     /// Where `data` lies in the body.
     pub offset: usize,
     pub data: &'a [u8],
@@ -87,10 +89,10 @@ impl<'a> Datagram<'a> {
         if bytes.first_chunk() != Some(&key.to_le_bytes()) {
             return Err(Reject::Foreign);
         }
-        let (head, data) = Head::ref_from_prefix(bytes).map_err(|_| Reject::Malformed)?;
+        let (head, data) = DatagramHeader::ref_from_prefix(bytes).map_err(|_| Reject::Malformed)?;
         let (piece, len) = (usize::from(head.piece.get()), usize::from(head.len.get()));
         let offset = usize::from(head.index) * piece;
-        let sound = (Head::PACKET..=Head::DROPPED).contains(&head.kind)
+        let sound = (DatagramHeader::PACKET..=DatagramHeader::DROPPED).contains(&head.kind)
             && piece >= MIN_PIECE
             && len <= MAX_BODY
             && offset < len.max(1)
@@ -106,13 +108,13 @@ impl<'a> Datagram<'a> {
 /// The start of every body: a frame's header, or one of the transport's own kinds.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
-pub struct Label {
+pub struct BodyHeader {
     kind: u8,
     word: U32,
     bits: U64,
 }
 
-impl Label {
+impl BodyHeader {
     pub const LEN: usize = size_of::<Self>();
 
     /// The first packet to a peer: `word` bytes of this transport's address, then the endpoint's.
@@ -131,9 +133,16 @@ impl Label {
 
     #[inline]
     pub fn split(body: &[u8]) -> Option<(Header, &[u8])> {
-        let (label, payload) = Self::ref_from_prefix(body).ok()?;
-        Some((Header { kind: label.kind, word: label.word.get(), bits: label.bits.get() }, payload))
+        let (body_header, payload) = Self::ref_from_prefix(body).ok()?;
+        Some((
+            Header {
+                kind: body_header.kind,
+                word: body_header.word.get(),
+                bits: body_header.bits.get(),
+            },
+            payload,
+        ))
     }
 }
 
-const _: () = assert!(Head::LEN == 48 && Label::LEN == 13);
+const _: () = assert!(DatagramHeader::LEN == 48 && BodyHeader::LEN == 13);

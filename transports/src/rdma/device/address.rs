@@ -1,12 +1,11 @@
 //! Where a port is, on InfiniBand or RoCE, and how large its packets are.
 
 use std::fmt;
-use std::net::{Ipv4Addr, Ipv6Addr};
-
-use super::Completion;
+use std::net::Ipv6Addr;
 
 /// Every datagram's buffer starts with this many bytes of routing header, or of garbage if it had
-/// none. They count in [`Completion::byte_len`], but not against the MTU.
+/// none. They count in [`Completion::byte_len`](super::Completion::byte_len), but not against the
+/// MTU.
 pub const GRH_LEN: usize = 40;
 
 /// The kind of network behind a port.
@@ -73,32 +72,6 @@ impl PortAddress {
             _ => return None,
         };
         Some(Self { link, lid: u16::from_le_bytes([low, high]), gid: Gid(gid.try_into().ok()?) })
-    }
-
-    /// Where a datagram came from, given its completion and the start of its buffer. The result
-    /// is good for answering; on InfiniBand it may lack the GID that the sender's own address has.
-    pub fn of_sender(link: LinkLayer, received: &Completion, grh: &[u8; GRH_LEN]) -> Option<Self> {
-        let ipv6 = || Some(Gid(*grh[8..].first_chunk()?));
-        match (link, received.has_grh()) {
-            (LinkLayer::InfiniBand, false) => {
-                Some(Self { link, lid: received.source_lid, gid: Gid::default() })
-            }
-            (LinkLayer::InfiniBand, true) => {
-                Some(Self { link, lid: received.source_lid, gid: ipv6()? })
-            }
-            (LinkLayer::Ethernet, false) => None,
-            // RoCE v2 over IPv4 leaves its IP header in the last 20 bytes, after 20 undefined
-            // ones, which may look like IPv6. Only the checksum tells the two apart.
-            (LinkLayer::Ethernet, true) => {
-                let looks_v6 = grh[0] >> 4 == 6;
-                if grh[20] == 0x45 && (!looks_v6 || ipv4_checksum(&grh[20..]) == 0) {
-                    let source = Ipv4Addr::from(*grh[32..].first_chunk::<4>()?);
-                    Some(Self { link, lid: 0, gid: Gid(source.to_ipv6_mapped().octets()) })
-                } else {
-                    looks_v6.then_some(Self { link, lid: 0, gid: ipv6()? })
-                }
-            }
-        }
     }
 }
 

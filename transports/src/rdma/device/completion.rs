@@ -72,10 +72,6 @@ impl Completion {
     pub fn source_qp(&self) -> QpNum {
         self.source_qp
     }
-
-    pub(super) fn has_grh(&self) -> bool {
-        self.flags & Self::HAS_GRH != 0
-    }
 }
 
 /// Why a request failed.

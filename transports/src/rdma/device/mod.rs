@@ -106,8 +106,8 @@ pub trait Device: Send {
 
     /// Destroys a queue pair. Its outstanding requests never complete and their buffers are not
     /// touched again. Completions that were not yet polled may or may not appear: to get every
-    /// shared receive buffer back, first call `set_error`, wait for [`Event::LastWqe`], and poll the
-    /// queue empty.
+    /// shared receive buffer back, first call `set_error`, wait for [`Event::LastWqe`], and poll
+    /// the queue empty.
     fn destroy_qp(&mut self, qp: Qp) -> Result<()>;
 
     /// Makes an address handle for datagrams to a port. This may take a system call, and on RoCE
@@ -116,13 +116,6 @@ pub trait Device: Send {
 
     /// Has `create_ah` wait at most so many seconds for a neighbour, or with `None` its own time.
     fn limit_lookups(&mut self, _seconds: Option<u32>) {}
-
-    /// Makes an address handle for answering a datagram, given its completion and the first
-    /// [`GRH_LEN`] bytes of its buffer.
-    fn create_reply_ah(&mut self, received: &Completion, grh: &[u8; GRH_LEN]) -> Result<Ah> {
-        let source = PortAddress::of_sender(self.address().link, received, grh);
-        self.create_ah(&source.ok_or(Error::Invalid("the datagram does not name its sender"))?)
-    }
 
     /// Destroys an address handle, once the sends that use it are known to have completed.
     fn destroy_ah(&mut self, ah: Ah) -> Result<()>;

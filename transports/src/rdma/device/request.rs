@@ -36,7 +36,8 @@ pub struct Remote {
 pub enum Op {
     /// Fills the peer's next receive buffer.
     Send,
-    /// The same, with a word for the peer's [`Completion::immediate`](super::Completion::immediate).
+    /// The same, with a word for the peer's
+    /// [`Completion::immediate`](super::Completion::immediate).
     SendWithImmediate(u32),
     /// Copies from the peer, which sees no completion. Not on UD, and never inline. A later
     /// request may reach the peer before this one has read its data.

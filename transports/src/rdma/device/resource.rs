@@ -250,7 +250,7 @@ pub struct Connection {
     pub recv_psn: u32,
     /// The same at both ends, and within both ports' limits.
     pub mtu: Mtu,
-    /// RDMA reads on the wire at once; more wait their turn. The same at both ends, and within
+    /// RDMA reads on the wire at once; more are queued. The same at both ends, and within
     /// both devices' [`Limits::max_reads`].
     pub reads: u8,
     /// When to give up.

@@ -1,20 +1,20 @@
 //! Best-effort messages to groups, by UD multicast on one port.
 //!
-//! Nothing exists before the first join. A group that is left keeps its `ledger`, so that joining
+//! Nothing exists before the first join. A group that is left keeps its `tracker`, so that joining
 //! again repeats nothing, and stays joined on the device until its last sends have gone.
-//! `docs/multicast.md` has the guarantees.
+//! `docs/embedding.md` has the guarantees.
 
-mod ledger;
 mod queue;
+mod tracker;
 
 use std::collections::BTreeMap;
 
 use hashbrown::HashMap;
 use zerocopy::{FromBytes, IntoBytes};
 
-pub use self::ledger::GroupCounts;
-use self::ledger::{Head, Ledger};
 use self::queue::Queue;
+pub use self::tracker::GroupCounts;
+use self::tracker::{DatagramHeader, SeqTracker};
 use crate::rdma::device::{self, Ah};
 use crate::rdma::port::nic::{Nic, note};
 use crate::rdma::port::{Config, wire};
@@ -78,7 +78,7 @@ pub(crate) struct Multicast {
     /// With the process that opened it, since a forked child must leave it alone.
     queue: Option<(Queue, u32)>,
     joined: BTreeMap<u16, Membership>,
-    ledgers: HashMap<u16, Ledger>,
+    trackers: HashMap<u16, SeqTracker>,
     /// No membership has anything to do before this.
     due: Nanos,
     close_by: Nanos,
@@ -86,9 +86,9 @@ pub(crate) struct Multicast {
 
 impl Multicast {
     pub fn new(config: &Config) -> Self {
-        let (id, tag, (joined, ledgers)) =
+        let (id, tag, (joined, trackers)) =
             (config.id, wire::tag(config.job_key, 0), Default::default());
-        Self { id, tag, queue: None, joined, ledgers, due: NEVER, close_by: NEVER }
+        Self { id, tag, queue: None, joined, trackers, due: NEVER, close_by: NEVER }
     }
 
     #[inline]
@@ -113,12 +113,12 @@ impl Multicast {
         Groups { all: self, nic }
     }
 
-    fn head(&self, group: u16, message: Option<Header>) -> Head {
+    fn head(&self, group: u16, message: Option<Header>) -> DatagramHeader {
         let Header { word, bits, .. } = message.unwrap_or_default();
-        Head {
+        DatagramHeader {
             tag: self.tag.into(),
             from: self.id.into(),
-            number: self.ledgers.get(&group).map_or(0, |it| it.counts.sent).into(),
+            number: self.trackers.get(&group).map_or(0, |it| it.counts.sent).into(),
             bits: bits.into(),
             word: word.into(),
             group: group.into(),
@@ -136,12 +136,12 @@ pub struct Groups<'a> {
 impl Groups<'_> {
     /// The longest message.
     pub fn max_len(&self) -> usize {
-        self.nic.device.limits().mtu.bytes() - size_of::<Head>()
+        self.nic.device.limits().mtu.bytes() - size_of::<DatagramHeader>()
     }
 
     /// A group's counts so far.
     pub fn counts(&self, group: u16) -> GroupCounts {
-        self.all.ledgers.get(&group).map(|it| it.counts).unwrap_or_default()
+        self.all.trackers.get(&group).map(|it| it.counts).unwrap_or_default()
     }
 
     /// Joins a group, and waits for the network to agree. Pairs with `leave`.
@@ -163,7 +163,7 @@ impl Groups<'_> {
         let ah = nic.device.join_group(queue.qp, group).map_err(refused)?;
         all.joined
             .insert(group, Membership { ah, phase: Phase::Member, tally_at: NEVER, tallies: 0 });
-        all.ledgers.entry(group).or_default();
+        all.trackers.entry(group).or_default();
         Ok(())
     }
 
@@ -193,18 +193,18 @@ impl Groups<'_> {
         }
         let has_room = queue.has_room();
         let write = |room: &mut [u8]| {
-            let (start, payload) = room.split_at_mut(size_of::<Head>());
+            let (start, payload) = room.split_at_mut(size_of::<DatagramHeader>());
             start.copy_from_slice(head.as_bytes());
             fill(payload)
         };
-        if has_room && !queue.send(nic, member.ah, size_of::<Head>() + len, write) {
+        if has_room && !queue.send(nic, member.ah, size_of::<DatagramHeader>() + len, write) {
             return Err(Error::Unfilled);
         }
         if let Some(why) = &queue.failure {
             return Err(Error::Failed(nic.device.name().into(), why.clone()));
         }
         if has_room {
-            all.ledgers.entry(group).or_default().counts.sent += 1;
+            all.trackers.entry(group).or_default().counts.sent += 1;
             (member.tally_at, member.tallies) = (nic.now() + TALLIES[0], 0);
             all.due = all.due.min(member.tally_at);
         }
@@ -224,8 +224,9 @@ impl Groups<'_> {
                 member.tally_at = 0;
             }
             if member.tally_at <= now && queue.has_room() {
-                worked |= queue
-                    .send(nic, member.ah, size_of::<Head>(), |room| head.write_to(room).is_ok());
+                worked |= queue.send(nic, member.ah, size_of::<DatagramHeader>(), |room| {
+                    head.write_to(room).is_ok()
+                });
                 member.tallies += 1;
                 let wait = TALLIES.get(member.tallies).filter(|_| !is_leaving);
                 member.tally_at = wait.map_or(NEVER, |wait| now + wait);
@@ -249,18 +250,18 @@ impl Groups<'_> {
     }
 
     pub(crate) fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        let Multicast { id, tag, queue: Some((queue, _)), joined, ledgers, due, .. } = self.all
+        let Multicast { id, tag, queue: Some((queue, _)), joined, trackers, due, .. } = self.all
         else {
             return false;
         };
         let before = queue.completed;
         let worked = queue.poll(self.nic, |bytes| {
             // An adapter hands a sender its own datagrams too.
-            if let Ok((head, payload)) = Head::ref_from_prefix(bytes)
+            if let Ok((head, payload)) = DatagramHeader::ref_from_prefix(bytes)
                 && (head.tag == *tag && head.from != *id)
                 && joined.get(&head.group.get()).is_some_and(|it| it.phase == Phase::Member)
             {
-                ledgers.entry(head.group.get()).or_default().take(head, payload, sink);
+                trackers.entry(head.group.get()).or_default().take(head, payload, sink);
             }
         });
         let has_freed = queue.completed != before || (worked && queue.failure.is_some());

@@ -1,6 +1,6 @@
-//! An endpoint's address, and the verdict on whether two addresses reach each other.
+//! An endpoint's address, and whether two addresses reach each other.
 //!
-//! The verdict depends only on the two addresses and not on their order, so both sides agree.
+//! The answer depends only on the two addresses and not on their order, so both sides agree.
 
 use std::net::Ipv6Addr;
 
@@ -27,7 +27,7 @@ pub enum Unreachable {
     /// The ports are on different kinds of network.
     #[error("this port is on {0} and the peer's on {1}; choose ports on one network")]
     OtherNetwork(&'static str, &'static str),
-    /// No QP type is allowed and usable on both sides.
+    /// None of RC, XRC and UD is allowed and usable on both sides.
     #[error("this side has {ours} and the peer has {theirs}; allow a transport that both have")]
     NoCommonQpType {
         /// What this side allows and has.

@@ -9,8 +9,8 @@ use super::address::Address;
 use super::hub::Hub;
 use super::inbox::Inbox;
 use super::nic::Request;
-use super::parts::Parts;
 use super::peer::{Change, Slot, State};
+use super::slow_path::SlowPath;
 use super::wire::{CLASS_BYTES, Datagram, Envelope, Prefix, Record};
 use super::{QpType, connected};
 use crate::rdma::device::{Completion, GRH_LEN, Status};
@@ -34,7 +34,7 @@ impl Arrivals {
     pub fn complete(
         &mut self,
         hub: &mut Hub,
-        parts: &mut Parts,
+        slow_path: &mut SlowPath,
         inbox: &mut Inbox,
         batch: &[Completion],
         sink: &mut impl Sink,
@@ -51,21 +51,21 @@ impl Arrivals {
                     // SAFETY: both are from the completion that was just polled.
                     let (qp_type, bytes) = unsafe { inbox.take(pool, buffer, done) };
                     match (qp_type, done.status()) {
-                        (QpType::Ud, Err(cause @ Status::Flushed)) => parts.fail(hub, &cause),
+                        (QpType::Ud, Err(cause @ Status::Flushed)) => slow_path.fail(hub, &cause),
                         (_, Err(Status::Flushed)) => {}
                         (QpType::Ud, _) => {
                             time(hub);
-                            self.datagram(hub, parts, bytes, sink);
+                            self.datagram(hub, slow_path, bytes, sink);
                         }
-                        _ => self.connected(hub, parts, qp_type, bytes, sink),
+                        _ => self.connected(hub, slow_path, qp_type, bytes, sink),
                     }
                 }
                 Request::Send { queue, number } => {
                     hub.outbox.complete(queue, number, done.status());
                 }
-                Request::Slice { funnel, round, place } => {
+                Request::Slice { zero_copy_qp, round, place } => {
                     time(hub);
-                    parts.intake.landed(funnel, round, place, done, hub);
+                    slow_path.zero_copy_receiver.landed(zero_copy_qp, round, place, done, hub);
                 }
             }
         }
@@ -77,7 +77,7 @@ impl Arrivals {
     fn connected(
         &mut self,
         hub: &mut Hub,
-        parts: &mut Parts,
+        slow_path: &mut SlowPath,
         qp_type: QpType,
         bytes: &[u8],
         sink: &mut impl Sink,
@@ -97,12 +97,18 @@ impl Arrivals {
         peer.order.credit(Seq(prefix.drained.get()));
         if !frame.is_empty() && peer.state != State::Deaf {
             hub.receive(slot, qp_type, frame, sink);
-            parts.connections.cache.touch(slot.0, 1);
+            slow_path.connections.cache.touch(slot.0, 1);
         }
     }
 
     #[inline(never)]
-    fn datagram(&mut self, hub: &mut Hub, parts: &mut Parts, bytes: &[u8], sink: &mut impl Sink) {
+    fn datagram(
+        &mut self,
+        hub: &mut Hub,
+        slow_path: &mut SlowPath,
+        bytes: &[u8],
+        sink: &mut impl Sink,
+    ) {
         let Some(Ok((envelope, rest))) = bytes.get(GRH_LEN..).map(Envelope::ref_from_prefix) else {
             self.malformed += 1;
             return;
@@ -120,7 +126,8 @@ impl Arrivals {
             Some((id, slot)) if id == from => slot,
             _ => {
                 let known = hub.peers.find(from);
-                let Some(slot) = known.or_else(|| welcome(hub, parts, from, datagram, sink)) else {
+                let Some(slot) = known.or_else(|| welcome(hub, slow_path, from, datagram, sink))
+                else {
                     self.foreign += 1;
                     return;
                 };
@@ -129,19 +136,26 @@ impl Arrivals {
             }
         };
         match (datagram, hub.peers[slot].state) {
-            (Datagram::Stream(header, body), State::Live | State::Parting) => {
-                self.packet(hub, parts, (slot, Seq(envelope.drained.get())), header, body, sink);
+            (Datagram::Stream(header, body), State::Live | State::Leaving) => {
+                self.packet(
+                    hub,
+                    slow_path,
+                    (slot, Seq(envelope.drained.get())),
+                    header,
+                    body,
+                    sink,
+                );
             }
             (Datagram::Stream(..), State::Ending | State::Deaf) => {
                 let to = (slot, &hub.peers[slot]);
                 hub.ud.goodbye(&mut hub.nic, &mut hub.outbox, to, Envelope::GAVE_UP);
             }
             (Datagram::Goodbye { gave_up, next_frame }, State::Live) => {
-                hub.peers[slot].state = State::Parting;
+                hub.peers[slot].state = State::Leaving;
                 hub.peers.reset_route(slot);
                 let why = "it has given up on this endpoint; look for the error there";
                 let fault = if gave_up { Fault::Other(why.into()) } else { Fault::Closed };
-                hub.peers.changes.push_back((slot, Change::Parting(fault, next_frame)));
+                hub.peers.changes.push_back((slot, Change::Leaving(fault, next_frame)));
             }
             (Datagram::Goodbye { .. }, _) => {}
         }
@@ -151,7 +165,7 @@ impl Arrivals {
     fn packet(
         &mut self,
         hub: &mut Hub,
-        parts: &mut Parts,
+        slow_path: &mut SlowPath,
         (slot, drained): (Slot, Seq),
         header: &PacketHeader,
         body: &[u8],
@@ -160,15 +174,15 @@ impl Arrivals {
         let arrival = hub.ud.reliable.receive(slot.channel(), header, body, hub.now);
         let peer = &mut hub.peers[slot];
         if arrival == Arrival::Malformed {
-            peer.tally.rare().malformed += 1;
+            peer.peer_counts.rare_counts().malformed += 1;
             return;
         }
         peer.heard = true;
         peer.order.credit(drained);
         if arrival == Arrival::Next {
-            deliver(hub, parts, slot, body, sink);
+            deliver(hub, slow_path, slot, body, sink);
             while hub.ud.reliable.release(slot.channel(), &mut self.released) {
-                deliver_released(hub, parts, slot, &self.released, sink);
+                deliver_released(hub, slow_path, slot, &self.released, sink);
             }
         }
     }
@@ -178,28 +192,34 @@ impl Arrivals {
 #[inline(never)]
 fn deliver_released(
     hub: &mut Hub,
-    parts: &mut Parts,
+    slow_path: &mut SlowPath,
     slot: Slot,
     body: &[u8],
     sink: &mut impl Sink,
 ) {
-    deliver(hub, parts, slot, body, sink);
+    deliver(hub, slow_path, slot, body, sink);
 }
 
 #[inline(always)]
-fn deliver(hub: &mut Hub, parts: &mut Parts, slot: Slot, body: &[u8], sink: &mut impl Sink) {
+fn deliver(hub: &mut Hub, slow_path: &mut SlowPath, slot: Slot, body: &[u8], sink: &mut impl Sink) {
     match body.first() {
         _ if hub.peers[slot].state == State::Deaf => {}
         Some(..Header::RESERVED | &Header::RAILS) => {
             hub.receive(slot, QpType::Ud, body, sink);
-            parts.connections.cache.count_received(slot.0, 1);
+            slow_path.connections.cache.count_received(slot.0, 1);
         }
-        _ => deliver_record(hub, parts, slot, body, sink),
+        _ => deliver_record(hub, slow_path, slot, body, sink),
     }
 }
 
 #[inline(never)]
-fn deliver_record(hub: &mut Hub, parts: &mut Parts, slot: Slot, body: &[u8], sink: &mut impl Sink) {
+fn deliver_record(
+    hub: &mut Hub,
+    slow_path: &mut SlowPath,
+    slot: Slot,
+    body: &[u8],
+    sink: &mut impl Sink,
+) {
     match Record::parse(body) {
         Some((Record::Salvaged { left }, part)) => {
             match hub.early.assemble(slot, part, left == 0) {
@@ -214,7 +234,7 @@ fn deliver_record(hub: &mut Hub, parts: &mut Parts, slot: Slot, body: &[u8], sin
             let header = Header { kind: Header::RAILS, word, bits };
             _ = sink.frame(hub.peers[slot].name, header, &[]);
         }
-        Some((record, tail)) => parts.on_record(hub, slot, record, tail),
+        Some((record, tail)) => slow_path.on_record(hub, slot, record, tail),
         None => hub.peers.reject(slot, "an unknown or truncated record"),
     }
 }
@@ -223,7 +243,7 @@ fn deliver_record(hub: &mut Hub, parts: &mut Parts, slot: Slot, body: &[u8], sin
 #[cold]
 fn welcome(
     hub: &mut Hub,
-    parts: &mut Parts,
+    slow_path: &mut SlowPath,
     from: u64,
     datagram: Datagram,
     sink: &mut impl Sink,
@@ -236,6 +256,6 @@ fn welcome(
         return None;
     }
     let slot = hub.add_peer(sink.introduce(introduction)?, met);
-    parts.connections.cache.add_peer(slot.0);
+    slow_path.connections.cache.add_peer(slot.0);
     Some(slot)
 }

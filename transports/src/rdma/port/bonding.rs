@@ -1,4 +1,5 @@
-//! What [`Rdma`](crate::rdma::Rdma) needs of one port, beyond [`Transport`](crate::Transport).
+//! What multi-rail [`Rdma`](crate::rdma::Rdma) needs of one port, beyond
+//! [`Transport`](crate::Transport).
 
 use super::address::Address;
 use super::nic::Nic;
@@ -31,7 +32,7 @@ impl Port {
 
     /// Whether the port has its link and the device works, as far as the events so far tell.
     pub fn is_up(&self) -> bool {
-        !self.parts.link_is_down && self.parts.failure.is_none()
+        !self.slow_path.link_is_down && self.slow_path.failure.is_none()
     }
 
     /// The port's nominal speed in megabits a second; zero if it does not tell.
@@ -62,12 +63,12 @@ impl Port {
         self.hub.peers[Slot(link.0)].order.credited
     }
 
-    /// Whether every frame has reached a live peer's host. If not, sees to it that this will show.
+    /// Whether every frame has reached a live peer's host. If not, asks for confirmation.
     pub(crate) fn has_delivered(&mut self, link: LinkId) -> bool {
         let (hub, slot) = (&mut self.hub, Slot(link.0));
-        self.parts.settle(hub);
+        self.slow_path.settle(hub);
         hub.peers[slot].is_live()
-            && super::closing::has_delivered(hub, &self.parts.connections, slot)
+            && super::closing::has_delivered(hub, &self.slow_path.connections, slot)
     }
 
     /// Has the peer's sink take a header of the kind [`Header::RAILS`], with no payload. It goes
@@ -79,13 +80,13 @@ impl Port {
 
     /// Whether a connection with the peer is opening or closing.
     pub(crate) fn is_connecting(&self, link: LinkId) -> bool {
-        let cache = &self.parts.connections.cache;
+        let cache = &self.slow_path.connections.cache;
         cache.connections(link.0).any(|conn| !cache.may_pin(conn))
     }
 
-    /// Whether any peer waits for a place among the connections.
-    pub(crate) fn has_line(&self) -> bool {
-        self.parts.connections.cache.has_line()
+    /// Whether any peer waits for a connection slot.
+    pub(crate) fn has_waiters(&self) -> bool {
+        self.slow_path.connections.cache.has_waiters()
     }
 
     /// Lets `finish` end without these peers having their frames.
@@ -96,6 +97,6 @@ impl Port {
     /// As `disconnect`, but frames that have arrived are still delivered.
     pub(crate) fn abandon(&mut self, link: LinkId, fault: Fault) {
         self.hub.peers.end(Slot(link.0), State::Ending, fault);
-        self.parts.settle(&mut self.hub);
+        self.slow_path.settle(&mut self.hub);
     }
 }

@@ -1,4 +1,4 @@
-//! This endpoint's own close, on the terms of [`farewell`](crate::reliable::farewell).
+//! This endpoint's own close, by the rules in [`reliable::close`](crate::reliable::close).
 
 use std::collections::VecDeque;
 
@@ -7,12 +7,12 @@ use super::hub::Hub;
 use super::inbox::Inbox;
 use super::nic::Request;
 use super::outbox::{BATCH, Owner};
-use super::parts::Parts;
 use super::peer::Slot;
+use super::slow_path::SlowPath;
 use super::wire::{Envelope, Record};
 use crate::PeerId;
 use crate::rdma::device::Completion;
-use crate::reliable::farewell::{GOODBYE_COPIES, LINGER};
+use crate::reliable::close::{GOODBYE_COPIES, LINGER};
 use crate::reliable::{NEVER, Nanos};
 
 /// The longest sleep between steps that each look at only some of the peers waited for.
@@ -22,7 +22,7 @@ const GOODBYE_WAIT: Nanos = 2_000_000_000;
 /// This many polls at one instant mean a simulated clock that nobody moves.
 const STANDSTILL: u32 = 256;
 
-/// Whether a peer has all its frames, or its adapter has. If not, sees to it that this will show.
+/// Whether a peer has all its frames, or its adapter has. If not, asks for confirmation.
 pub fn has_delivered(hub: &mut Hub, connections: &Connections, slot: Slot) -> bool {
     let peer = &mut hub.peers[slot];
     peer.has_streamed &= !hub.ud.reliable.is_flushed(slot.channel());
@@ -113,20 +113,20 @@ impl Closing {
     }
 
     /// Gives back all that the device holds. Queue pairs go before the memory that they may use.
-    pub fn shut_down(self, hub: &mut Hub, inbox: &mut Inbox, all: &mut Parts) {
-        let mut parts = std::mem::take(all);
+    pub fn shut_down(self, hub: &mut Hub, inbox: &mut Inbox, all: &mut SlowPath) {
+        let mut slow_path = std::mem::take(all);
         hub.outbox.destroy(&mut hub.nic, |owner| owner != Owner::Ud);
-        parts.intake.abandon(&mut hub.nic);
+        slow_path.zero_copy_receiver.abandon(&mut hub.nic);
         self.say_goodbye(hub);
         hub.outbox.destroy(&mut hub.nic, |owner| owner == Owner::Ud);
         inbox.close(&mut hub.nic);
-        parts.connections.release(&mut hub.nic);
+        slow_path.connections.release(&mut hub.nic);
         // The cache stays for its statistics.
-        all.connections = parts.connections;
+        all.connections = slow_path.connections;
         hub.nodes.close(&mut hub.nic);
-        parts.reads.abandon(&mut hub.nic);
-        parts.outflow.abandon(&mut hub.nic);
-        hub.peers.slots().for_each(|slot| parts.exposures.forget(hub, slot));
+        slow_path.reads.abandon(&mut hub.nic);
+        slow_path.zero_copy_sender.abandon(&mut hub.nic);
+        hub.peers.slots().for_each(|slot| slow_path.exposures.forget(hub, slot));
         hub.nic.close();
     }
 

@@ -162,7 +162,7 @@ pub struct Config {
     /// The most RC and XRC connections at once, at least one, with those that are opening or
     /// closing. One is two RC queue pairs to a peer, or all of XRC to and from a node.
     pub max_connections: u32,
-    /// How many frames, sent or received, earn a peer on UD a connection. Zero asks for one at
+    /// How many frames, sent or received, move a peer from UD to a connection. Zero asks for one at
     /// the first frame.
     pub promote_after: u16,
     /// Buffer counts.
@@ -174,7 +174,7 @@ impl Config {
     pub const MAX_CREDITS: u32 = 1 << 16;
 
     /// The defaults: every QP type, 256 credits, single copy, ten minutes for a silent peer, and 64
-    /// connections, earned by 16 frames.
+    /// connections, each opened after 16 recent frames.
     pub fn new(id: u64, job_key: u64) -> Self {
         Self {
             id,

@@ -81,9 +81,10 @@ impl Sender<'_> {
                 let (first, second) = heads.split_at_mut(size_of::<Prefix>());
                 first.copy_from_slice(prefix.as_bytes());
                 second.copy_from_slice(peer.order.stamp(header, credits).as_bytes());
-                peer.tally.frames_sent += 1;
-                let rare = peer.tally.rare();
-                *(if is_xrc { &mut rare.xrc_frames } else { &mut rare.rc_frames }) += 1;
+                peer.peer_counts.frames_sent += 1;
+                let rare_counts = peer.peer_counts.rare_counts();
+                *(if is_xrc { &mut rare_counts.xrc_frames } else { &mut rare_counts.rc_frames }) +=
+                    1;
                 CONNECTED_HEAD + used
             },
         )
@@ -109,7 +110,7 @@ impl Sender<'_> {
         }
     }
 
-    /// Whether the peer's adapter has confirmed everything. If not, sees to it that it will.
+    /// Whether the peer's adapter has confirmed everything. If not, asks it to.
     pub fn flush(&mut self) -> bool {
         let mut is_confirmed = true;
         for (class, queue) in self.route.queues.into_iter().enumerate() {

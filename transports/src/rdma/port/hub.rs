@@ -3,9 +3,9 @@
 use super::address::Address;
 use super::nic::Nic;
 use super::nodes::{NodeId, Nodes};
-use super::order::{EarlyFrames, Turn};
+use super::order::{EarlyFrames, SeqOrder};
 use super::outbox::{MAX_INLINE, Outbox};
-use super::peer::{Change, Connected, Contact, Peers, Route, Slot, State};
+use super::peer::{Change, Connected, PeerAddress, Peers, Route, Slot, State};
 use super::ud::Ud;
 use super::wire::{self, FrameHead, Prefix, Record};
 use super::{Config, QpType, connected};
@@ -91,7 +91,7 @@ impl Hub {
     }
 
     fn add(&mut self, name: PeerId, address: Address, node: NodeId) -> Slot {
-        let slot = self.peers.add(name, Contact::new(address, node));
+        let slot = self.peers.add(name, PeerAddress::new(address, node));
         self.has_news = true;
         let channel = self.ud.reliable.open(self.patience(), self.nic.now());
         debug_assert_eq!(channel, slot.channel());
@@ -141,7 +141,7 @@ impl Hub {
         connected::Sender { nic, outbox, our_id: self.local.id, slot, peer, route }
     }
 
-    /// Takes a frame that came by `qp_type`, and delivers it and its successors in their turn.
+    /// Takes a frame that came by `qp_type`, and delivers it and its successors in sequence.
     #[inline(always)]
     pub fn receive(&mut self, slot: Slot, qp_type: QpType, bytes: &[u8], sink: &mut impl Sink) {
         let peer = &self.peers[slot];
@@ -150,11 +150,11 @@ impl Hub {
             return self.peers.reject(slot, "a frame that is cut short or on the wrong transport");
         };
         let seq = Seq(head.seq.get());
-        match peer.order.turn(seq) {
-            Turn::Now => self.deliver(slot, qp_type, head, payload, sink),
-            Turn::Early => return self.early.hold(slot, seq, bytes),
-            Turn::Past => return,
-            Turn::Impossible => return self.peers.reject(slot, "a frame beyond its credit"),
+        match peer.order.check_seq(seq) {
+            SeqOrder::Now => self.deliver(slot, qp_type, head, payload, sink),
+            SeqOrder::Early => return self.early.hold(slot, seq, bytes),
+            SeqOrder::Past => return,
+            SeqOrder::Impossible => return self.peers.reject(slot, "a frame beyond its credit"),
         }
         if !self.early.is_empty() {
             self.deliver_held(slot, sink);
@@ -183,7 +183,7 @@ impl Hub {
     ) {
         let peer = &mut self.peers[slot];
         peer.order.expected.advance();
-        peer.tally.frames_received += 1;
+        peer.peer_counts.frames_received += 1;
         // A poll takes one short batch of completions, and finishes it even if the sink has enough.
         let _ = sink.frame(peer.name, head.header(), payload);
         if head.wants_credit != 0 {
@@ -222,7 +222,7 @@ impl Hub {
     fn flush_due(&mut self) -> bool {
         let timeout = self.config.peer_timeout;
         self.ud.flush(&mut self.nic, &mut self.outbox, &mut self.peers, self.now, |peers, slot| {
-            // With a connection the peer's adapter vouches for it, however long it computes.
+            // With a connection the peer's adapter answers for it, however long it computes.
             if peers[slot].is_leaving || !matches!(peers.route(slot), Route::Connected(_)) {
                 let why = format!(
                     "it has not answered over UD for {timeout:?}; check that its process lives \
@@ -261,11 +261,11 @@ impl Hub {
     /// How to reach a peer's queue pair. Both ends derive the first packet number from `seed`,
     /// so that packets of an earlier connection under the same numbers are unlikely to fit.
     pub fn connection(&self, slot: Slot, qp: QpNum, seed: u64) -> Connection {
-        let Contact { node, mtu, reads, .. } = self.peers[slot].address;
+        let PeerAddress { node, mtu, reads, .. } = self.peers[slot].address;
         let port = self.nodes[node].port;
         let psn = wire::mix(seed) as u32 & 0xff_ffff;
-        // The tries, each up to four times as long as asked, fit half of the peer timeout. There are
-        // six retries because Soft-RoCE takes seven to mean for ever.
+        // The tries, each up to four times as long as asked, fit half of the peer timeout. There
+        // are six retries because Soft-RoCE takes seven to mean for ever.
         let timeout = (self.patience() / 64 / 4096).max(1).ilog2().clamp(8, 16) as u8;
         let retry = Retry { timeout, retries: 6, rnr_retries: Retry::FOR_EVER, rnr_timer: 8 };
         Connection { port, qp, send_psn: psn, recv_psn: psn, mtu, reads, retry }

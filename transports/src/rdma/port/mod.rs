@@ -1,9 +1,9 @@
-//! The RDMA transport: RC, XRC and UD on one port, behind one choice for each peer.
+//! One port of the RDMA transport: RC, XRC and UD, with one of them chosen for each peer.
 //!
 //! A frame goes out through `hub`, which takes a credit from `order` and hands it to `ud` or
-//! `connected`. It comes in through `arrivals` and `hub` again. All else is in `parts`:
+//! `connected`. It comes in through `arrivals` and `hub` again. All else is in `slow_path`:
 //! `connections` opens and closes routes with `rc` and `xrc`, `exposures` and `reads` move buffers
-//! by RDMA read, `outflow`, `intake` and `funnel` by zero-copy receive, and `transfers` chooses
+//! by RDMA read, `zero_copy` by zero-copy receive on UD, and `transfers` chooses
 //! between the two. `docs/rdma.md` describes the protocols.
 
 pub(crate) mod address;
@@ -14,29 +14,27 @@ mod config;
 mod connected;
 mod connections;
 mod exposures;
-mod funnel;
 mod hub;
 mod inbox;
-mod intake;
+mod keepalive;
 pub(crate) mod nic;
 mod nodes;
 mod open;
 mod order;
 mod outbox;
-mod outflow;
-mod parts;
 mod peer;
 mod rc;
 mod reads;
 mod sleep;
+mod slow_path;
 mod stats;
 #[cfg(test)]
 mod tests;
 mod transfers;
 mod ud;
-mod watch;
 pub(crate) mod wire;
 mod xrc;
+mod zero_copy;
 
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
@@ -52,14 +50,14 @@ use self::closing::Closing;
 use self::hub::Hub;
 use self::inbox::Inbox;
 use self::outbox::BATCH;
-use self::parts::Parts;
 use self::peer::{Slot, State};
+use self::slow_path::SlowPath;
 use crate::bytes::{SHORT, copy_short};
 use crate::rdma::device::{Completion, Device};
 use crate::rdma::pins::{PinCache, PinStats, Span};
 use crate::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
-/// The largest message that is sent without an offer, on a connection and on UD.
+/// The largest message that is sent without a rendezvous, on a connection and on UD.
 const EAGER_LIMITS: (u32, u32) = (16 << 10, 32 << 10);
 
 /// An endpoint's transport over one RDMA port. Dropping it shuts it down.
@@ -67,7 +65,7 @@ pub struct Port {
     hub: Hub,
     inbox: Inbox,
     arrivals: Arrivals,
-    parts: Parts,
+    slow_path: SlowPath,
     /// `None` once it is shut down.
     closing: Option<Closing>,
     batch: [Completion; BATCH],
@@ -84,11 +82,11 @@ impl Port {
         pins: Box<dyn PinCache>,
         config: Config,
     ) -> Result<Self, OpenError> {
-        let open::Opened { hub, inbox, parts, unusable } = open::open(device, pins, config)?;
+        let open::Opened { hub, inbox, slow_path, unusable } = open::open(device, pins, config)?;
         let address = hub.local.to_bytes();
         let (arrivals, batch) = Default::default();
         let (closing, greeting) = (Some(Closing::default()), address.to_vec());
-        Ok(Self { hub, inbox, arrivals, parts, closing, batch, address, greeting, unusable })
+        Ok(Self { hub, inbox, arrivals, slow_path, closing, batch, address, greeting, unusable })
     }
 
     /// Sets what `shut_down` does while it waits for the device to send its goodbyes. By default it
@@ -119,15 +117,15 @@ impl Port {
         self.hub.nic.device.name()
     }
 
-    /// Why a QP type takes no messages here; `None` if it may.
+    /// Why queue pairs of this type carry no messages here; `None` if it may.
     pub fn unusable(&self, qp_type: QpType) -> Option<&str> {
         self.unusable.iter().find(|(other, _)| *other == qp_type).map(|(_, why)| why.as_str())
     }
 
     /// When, on the device's clock, a poll next has work even if no packet comes.
     pub fn deadline(&self) -> Duration {
-        let timers = self.hub.ud.reliable.deadline().min(self.parts.watch.deadline());
-        Duration::from_nanos(if self.parts.is_busy(&self.hub) { 0 } else { timers })
+        let timers = self.hub.ud.reliable.deadline().min(self.slow_path.keepalive.deadline());
+        Duration::from_nanos(if self.slow_path.is_busy(&self.hub) { 0 } else { timers })
     }
 
     /// Each peer that this endpoint has dealt with.
@@ -150,7 +148,7 @@ impl Port {
 
     /// Connections, queue pairs and pinned memory.
     pub fn connection_stats(&self) -> ConnectionStats {
-        let (nic, cache) = (&self.hub.nic, self.parts.connections.cache.stats());
+        let (nic, cache) = (&self.hub.nic, self.slow_path.connections.cache.stats());
         ConnectionStats {
             connections: if self.closing.is_some() { cache.connections } else { 0 },
             peak_connections: cache.peak,
@@ -188,8 +186,8 @@ impl Transport for Port {
 
     fn connect(&mut self, peer: PeerId, address: &[u8]) -> Link {
         let hub = &mut self.hub;
-        let slot = hub.call(peer, address, &self.greeting, self.parts.failure.as_deref());
-        self.parts.connections.cache.add_peer(slot.0);
+        let slot = hub.call(peer, address, &self.greeting, self.slow_path.failure.as_deref());
+        self.slow_path.connections.cache.add_peer(slot.0);
         let on_ud = hub.peers[slot].qp_type == Some(QpType::Ud);
         let eager_limit = if on_ud { EAGER_LIMITS.1 } else { EAGER_LIMITS.0 };
         Link { id: LinkId(slot.0), eager_limit, arrival: None }
@@ -205,7 +203,7 @@ impl Transport for Port {
     ) -> bool {
         let sent = self.hub.send(Slot(link.0), lane, want, fill);
         if sent {
-            self.parts.connections.count_sent(&mut self.hub, Slot(link.0), 1);
+            self.slow_path.connections.count_sent(&mut self.hub, Slot(link.0), 1);
         }
         sent
     }
@@ -236,11 +234,11 @@ impl Transport for Port {
     unsafe fn expose(&mut self, link: LinkId, data: *const u8, len: usize) -> Option<Handle> {
         let data = Span::new(data, len);
         // SAFETY: the caller's promise is passed on.
-        unsafe { transfers::expose(&mut self.hub, &mut self.parts, Slot(link.0), data) }
+        unsafe { transfers::expose(&mut self.hub, &mut self.slow_path, Slot(link.0), data) }
     }
 
     fn retract(&mut self, link: LinkId, handle: Handle) {
-        transfers::retract(&mut self.hub, &mut self.parts, Slot(link.0), handle);
+        transfers::retract(&mut self.hub, &mut self.slow_path, Slot(link.0), handle);
     }
 
     unsafe fn fetch(
@@ -253,33 +251,37 @@ impl Transport for Port {
     ) -> bool {
         let (from, into) = ((Slot(link.0), from), Span::new(into, len));
         // SAFETY: the caller's promise is passed on.
-        unsafe { transfers::fetch(&mut self.hub, &mut self.parts, from, into, token) }
+        unsafe { transfers::fetch(&mut self.hub, &mut self.slow_path, from, into, token) }
     }
 
     #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         let count = self.hub.nic.poll(&mut self.batch).unwrap_or_else(|error| {
-            self.parts.fail(&mut self.hub, &error);
+            self.slow_path.fail(&mut self.hub, &error);
             0
         });
-        let Self { hub, inbox, arrivals, parts, batch, .. } = self;
-        let is_timed = count > 0 && arrivals.complete(hub, parts, inbox, &batch[..count], sink);
+        let Self { hub, inbox, arrivals, slow_path, batch, .. } = self;
+        let is_timed = count > 0 && arrivals.complete(hub, slow_path, inbox, &batch[..count], sink);
         if self.inbox.needs_refill()
-            && self.parts.failure.is_none()
+            && self.slow_path.failure.is_none()
             && let Err(error) = self.inbox.refill(&mut self.hub.nic)
         {
-            self.parts.fail(&mut self.hub, &error);
+            self.slow_path.fail(&mut self.hub, &error);
         }
-        let is_busy = self.parts.is_busy(&self.hub);
+        let is_busy = self.slow_path.is_busy(&self.hub);
         if !is_timed {
             // The caller gets its message sooner, and only the slow timers wait, for one poll.
-            if count > 0 && !is_busy && !self.parts.is_due(self.hub.now) && self.hub.skip_clock() {
+            if count > 0
+                && !is_busy
+                && !self.slow_path.is_due(self.hub.now)
+                && self.hub.skip_clock()
+            {
                 return true;
             }
             self.hub.read_clock();
         }
-        let is_due = is_busy || self.parts.is_due(self.hub.now);
-        let advanced = is_due && self.parts.advance(&mut self.hub, sink);
+        let is_due = is_busy || self.slow_path.is_due(self.hub.now);
+        let advanced = is_due && self.slow_path.advance(&mut self.hub, sink);
         self.hub.flush() || advanced || count > 0
     }
 
@@ -288,26 +290,26 @@ impl Transport for Port {
     }
 
     fn arm(&mut self) -> Duration {
-        let arm = |closing| sleep::arm(&mut self.hub, &mut self.parts, closing);
+        let arm = |closing| sleep::arm(&mut self.hub, &mut self.slow_path, closing);
         self.closing.as_ref().map_or(Duration::MAX, arm)
     }
 
     fn disconnect(&mut self, link: LinkId, fault: Fault) {
         self.hub.peers.end(Slot(link.0), State::Deaf, fault);
-        self.parts.settle(&mut self.hub);
+        self.slow_path.settle(&mut self.hub);
     }
 
     fn finish(&mut self) -> bool {
-        self.parts.settle(&mut self.hub);
+        self.slow_path.settle(&mut self.hub);
 
         self.closing
             .as_mut()
-            .is_none_or(|closing| closing.finish(&mut self.hub, &self.parts.connections))
+            .is_none_or(|closing| closing.finish(&mut self.hub, &self.slow_path.connections))
     }
 
     fn shut_down(&mut self) {
         if let Some(closing) = self.closing.take().filter(Closing::is_ours) {
-            closing.shut_down(&mut self.hub, &mut self.inbox, &mut self.parts);
+            closing.shut_down(&mut self.hub, &mut self.inbox, &mut self.slow_path);
         }
     }
 }

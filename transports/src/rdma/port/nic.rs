@@ -17,7 +17,7 @@ const MAX_CHUNK: usize = 512 << 10;
 pub enum Request {
     Receive { pool: u8, buffer: u32 },
     Send { queue: u32, number: u32 },
-    Slice { funnel: u8, round: u32, place: u16 },
+    Slice { zero_copy_qp: u8, round: u32, place: u16 },
 }
 
 impl Request {
@@ -26,8 +26,8 @@ impl Request {
         let (kind, high, low): (u64, u32, u32) = match self {
             Self::Receive { pool, buffer } => (0, pool.into(), buffer),
             Self::Send { queue, number } => (1, queue, number),
-            Self::Slice { funnel, round, place } => {
-                (2, u32::from(funnel) << 16 | u32::from(place), round)
+            Self::Slice { zero_copy_qp, round, place } => {
+                (2, u32::from(zero_copy_qp) << 16 | u32::from(place), round)
             }
         };
         kind << 62 | u64::from(high) << 32 | u64::from(low)
@@ -39,7 +39,7 @@ impl Request {
         match id >> 62 {
             0 => Self::Receive { pool: high as u8, buffer: low },
             1 => Self::Send { queue: high, number: low },
-            _ => Self::Slice { funnel: (high >> 16) as u8, round: low, place: high as u16 },
+            _ => Self::Slice { zero_copy_qp: (high >> 16) as u8, round: low, place: high as u16 },
         }
     }
 }
@@ -93,10 +93,10 @@ impl Block {
     }
 }
 
-/// Lends the device to the pin cache.
-struct Lent<'a>(&'a mut dyn Device, &'a mut slab::Slab<Mr>);
+/// The device, as the registration cache sees it.
+struct DeviceRegistrar<'a>(&'a mut dyn Device, &'a mut slab::Slab<Mr>);
 
-impl Registrar for Lent<'_> {
+impl Registrar for DeviceRegistrar<'_> {
     fn register(&mut self, span: Span, access: Access) -> io::Result<Region> {
         let access = match access {
             Access::LocalRead => device::Access::NONE,
@@ -142,9 +142,9 @@ unsafe fn discard_pages(start: *mut u8, len: usize) {
     }
 }
 
-/// A point in the stream of completions. See [`Nic::sweep`].
+/// A point in the stream of completions. See [`Nic::cq_mark`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sweep(u64);
+pub struct CqMark(u64);
 
 pub struct Nic {
     /// Comes before `memory`, so that it is dropped first.
@@ -152,7 +152,7 @@ pub struct Nic {
     pub cq: Cq,
     pub cq_depth: u32,
     /// Grows by one with each completion, and by the queue's depth whenever it is found empty.
-    swept: u64,
+    passed_marks: u64,
     pub pins: Box<dyn PinCache>,
     pinned: slab::Slab<Mr>,
     memory: Vec<(Mr, Vec<u8>)>,
@@ -171,7 +171,7 @@ impl Nic {
             device,
             cq,
             cq_depth,
-            swept: 0,
+            passed_marks: 0,
             pins,
             pinned: <_>::default(),
             memory: vec![],
@@ -208,17 +208,17 @@ impl Nic {
     pub fn poll(&mut self, into: &mut [Completion]) -> device::Result<usize> {
         let polled = self.device.poll(self.cq, into);
         let full = polled.as_ref().is_ok_and(|&count| count == into.len());
-        self.swept += if full { into.len() as u64 } else { self.cq_depth.into() };
+        self.passed_marks += if full { into.len() as u64 } else { self.cq_depth.into() };
         polled
     }
 
-    /// A point that [`has_swept`](Self::has_swept) once all that is in the queue now was polled.
-    pub fn sweep(&self) -> Sweep {
-        Sweep(self.swept + u64::from(self.cq_depth))
+    /// A point that [`has_passed`](Self::has_passed) once all that is in the queue now was polled.
+    pub fn cq_mark(&self) -> CqMark {
+        CqMark(self.passed_marks + u64::from(self.cq_depth))
     }
 
-    pub fn has_swept(&self, sweep: Sweep) -> bool {
-        self.swept >= sweep.0
+    pub fn has_passed(&self, cq_mark: CqMark) -> bool {
+        self.passed_marks >= cq_mark.0
     }
 
     /// Makes `count` buffers of at least `len` bytes, which no peer can read or write by RDMA.
@@ -246,12 +246,16 @@ impl Nic {
 
     /// Pairs with `unpin`.
     pub fn pin(&mut self, span: Span, access: Access) -> Result<Pin, PinError> {
-        self.pins.acquire(&mut Lent(&mut *self.device, &mut self.pinned), span, access)
+        self.pins.acquire(&mut DeviceRegistrar(&mut *self.device, &mut self.pinned), span, access)
     }
 
     /// Pins a whole buffer if it is cached or is being reused. Pairs with `unpin`.
     pub fn pin_if_known(&mut self, span: Span, access: Access) -> Option<Pin> {
-        match self.pins.lookup(&mut Lent(&mut *self.device, &mut self.pinned), span, access) {
+        match self.pins.lookup(
+            &mut DeviceRegistrar(&mut *self.device, &mut self.pinned),
+            span,
+            access,
+        ) {
             Lookup::Hit(pin) => Some(pin),
             Lookup::Pieces if span.len <= self.pins.budget() / 2 => self.pin(span, access).ok(),
             Lookup::Pieces | Lookup::Miss => None,
@@ -260,17 +264,17 @@ impl Nic {
 
     pub fn unpin(&mut self, pins: impl IntoIterator<Item = Pin>) {
         for pin in pins {
-            self.pins.release(&mut Lent(&mut *self.device, &mut self.pinned), pin);
+            self.pins.release(&mut DeviceRegistrar(&mut *self.device, &mut self.pinned), pin);
         }
     }
 
     pub fn collect_pins(&mut self) {
-        self.pins.collect(&mut Lent(&mut *self.device, &mut self.pinned));
+        self.pins.collect(&mut DeviceRegistrar(&mut *self.device, &mut self.pinned));
     }
 
     /// Frees what is left once every queue is destroyed and every pin released.
     pub fn close(&mut self) {
-        self.pins.clear(&mut Lent(&mut *self.device, &mut self.pinned));
+        self.pins.clear(&mut DeviceRegistrar(&mut *self.device, &mut self.pinned));
         self.memory.iter().for_each(|&(mr, _)| note(self.device.deregister(mr)));
         note(self.device.destroy_cq(self.cq));
     }

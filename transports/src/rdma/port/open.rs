@@ -4,17 +4,16 @@ use tagwire_conn_cache::Cache;
 
 use super::address::Address;
 use super::connections::Connections;
-use super::funnel::{Funnel, HEAD_LEN};
 use super::hub::Hub;
 use super::inbox::{Inbox, Queue};
-use super::intake::Intake;
 use super::nic::{Block, Nic};
 use super::outbox::{MAX_INLINE, Outbox, Owner};
-use super::parts::Parts;
 use super::rc::Rc;
+use super::slow_path::SlowPath;
 use super::ud::Ud;
 use super::wire::{self, CLASS_BYTES, QKEY};
 use super::xrc::Xrc;
+use super::zero_copy::{HEAD_LEN, ZeroCopyQp, ZeroCopyReceiver};
 use super::{Config, OpenError, Pools, QpType};
 use crate::rdma::device::{self, Device, GRH_LEN, Limits, QpSpec, RecvQueue, SendQueue, XrcDomain};
 use crate::rdma::pins::PinCache;
@@ -33,7 +32,7 @@ pub fn lacks(limits: &Limits, qp_type: QpType) -> Option<String> {
 pub struct Opened {
     pub hub: Hub,
     pub inbox: Inbox,
-    pub parts: Parts,
+    pub slow_path: SlowPath,
     pub unusable: Vec<(QpType, String)>,
 }
 
@@ -74,7 +73,7 @@ pub fn open(
     config.pools = needed(&config, &limits);
     let need = pinned_bytes(&config, &limits) as u64;
     match build(device, pins, config, domain) {
-        Ok((hub, inbox, parts)) => Ok(Opened { hub, inbox, parts, unusable }),
+        Ok((hub, inbox, slow_path)) => Ok(Opened { hub, inbox, slow_path, unusable }),
         Err(device::Error::Memlock { limit, .. }) => {
             Err(OpenError::Memlock { device: name, limit, need })
         }
@@ -87,7 +86,7 @@ fn connected(config: &Config) -> u32 {
     config.qp_types.iter().filter(|&qp_type| qp_type != QpType::Ud).count() as u32
 }
 
-/// The pools without what the QP types in use have no need of.
+/// The pools, less those that only unused QP types need.
 fn needed(config: &Config, limits: &Limits) -> Pools {
     let mut pools = config.pools.within(limits);
     if connected(config) == 0 {
@@ -141,7 +140,7 @@ fn build(
     pins: Box<dyn PinCache>,
     mut config: Config,
     domain: XrcDomain,
-) -> device::Result<(Hub, Inbox, Parts)> {
+) -> device::Result<(Hub, Inbox, SlowPath)> {
     let limits = device.limits().clone();
     let mut nic = Nic::new(device, pins, completions(&config).min(limits.max_cq_depth))?;
     fit_pools(&mut config, &limits, nic.cq_depth)?;
@@ -164,7 +163,7 @@ fn build(
         return Err(device::Error::Unsupported(why.into()));
     }
 
-    let (mut inbox, mut parts) = (Inbox::default(), Parts::default());
+    let (mut inbox, mut slow_path) = (Inbox::default(), SlowPath::default());
     let datagrams = (pair.recv.depth, GRH_LEN + mtu.bytes());
     inbox.add(&mut nic, QpType::Ud, Queue::Own(pair.qp), datagrams)?;
     let (mut rc, mut xrc) = (None, None);
@@ -185,11 +184,12 @@ fn build(
         };
         xrc = Some(Xrc::new([make(0)?, make(1)?]));
     }
-    parts.connections =
+    slow_path.connections =
         Connections::new(Cache::new(config.max_connections, config.promote_after), rc, xrc);
-    let funnels = (0..pools.zero_copy_queues as u8)
-        .map(|number| Ok(Funnel::new(number, nic.block(pools.zero_copy_packets, HEAD_LEN)?)));
-    parts.intake = Intake::new(funnels.collect::<device::Result<_>>()?);
+    let zero_copy_qps = (0..pools.zero_copy_queues as u8)
+        .map(|number| Ok(ZeroCopyQp::new(number, nic.block(pools.zero_copy_packets, HEAD_LEN)?)));
+    slow_path.zero_copy_receiver =
+        ZeroCopyReceiver::new(zero_copy_qps.collect::<device::Result<_>>()?);
     let refused = |error: device::PostError| device::Error::Os {
         call: "posting receive buffers",
         errno: error.errno,
@@ -222,6 +222,6 @@ fn build(
             is_behind: false,
         },
         inbox,
-        parts,
+        slow_path,
     ))
 }

@@ -17,7 +17,7 @@ const CONTROL_RESERVE: u32 = 4;
 
 /// Where a frame stands in its sender's sequence.
 #[derive(PartialEq, Eq)]
-pub enum Turn {
+pub enum SeqOrder {
     Now,
     Early,
     Past,
@@ -73,17 +73,17 @@ impl Order {
     }
 
     #[inline]
-    pub fn turn(&self, seq: Seq) -> Turn {
+    pub fn check_seq(&self, seq: Seq) -> SeqOrder {
         match seq.since(self.expected) {
-            0 => Turn::Now,
-            ..0 => Turn::Past,
-            ahead if ahead as u32 <= Config::MAX_CREDITS + CONTROL_RESERVE => Turn::Early,
-            _ => Turn::Impossible,
+            0 => SeqOrder::Now,
+            ..0 => SeqOrder::Past,
+            ahead if ahead as u32 <= Config::MAX_CREDITS + CONTROL_RESERVE => SeqOrder::Early,
+            _ => SeqOrder::Impossible,
         }
     }
 }
 
-/// Copies of the frames that came before their turn. Credits bound them, and buffers are reused.
+/// Copies of the frames that came out of order. Credits bound them, and buffers are reused.
 #[derive(Default)]
 pub struct EarlyFrames {
     frames: HashMap<(Slot, u32), Vec<u8>>,

@@ -14,13 +14,13 @@ use super::address::Address;
 use super::nodes::NodeId;
 use super::order::Order;
 use super::outbox::QueueId;
-use super::stats::Tally;
+use super::stats::PeerCounts;
 use super::{QpType, QpTypes, wire};
 use crate::rdma::device::{Ah, Mtu, QpNum, SrqNum, Target};
 use crate::reliable::{ChannelId, Seq};
 use crate::{Fault, PeerId};
 
-/// A peer's place in the table. Its link and its reliable channel have the same number.
+/// A peer's index in the table. Its link and its reliable channel have the same number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Slot(pub u32);
 
@@ -66,7 +66,7 @@ pub enum Route {
 
 /// A route as a peer keeps it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Way {
+enum RouteState {
     Unasked,
     Blocked,
     Datagram,
@@ -77,7 +77,7 @@ enum Way {
 pub enum State {
     Live,
     /// It has said goodbye, and its last frames may still be on their way.
-    Parting,
+    Leaving,
     /// Its connections are being closed. Frames that had arrived are still delivered.
     Ending,
     /// As `Ending`, or past that, and nothing more is delivered.
@@ -87,7 +87,7 @@ pub enum State {
 /// What is kept of a peer's address, with its limits and QP types lowered to what both sides have.
 #[derive(Clone, Copy)]
 #[repr(Rust, packed(4))]
-pub struct Contact {
+pub struct PeerAddress {
     pub id: u64,
     pub qp: QpNum,
     pub node: NodeId,
@@ -96,7 +96,7 @@ pub struct Contact {
     pub qp_types: QpTypes,
 }
 
-impl Contact {
+impl PeerAddress {
     pub fn new(Address { id, qp, mtu, reads, qp_types, .. }: Address, node: NodeId) -> Self {
         Self { id, qp, node, mtu, reads, qp_types }
     }
@@ -112,17 +112,17 @@ pub fn push_sparingly<T>(table: &mut Vec<T>, entry: T) {
 
 pub struct Peer {
     pub name: PeerId,
-    pub address: Contact,
+    pub address: PeerAddress,
     /// Only a peer that was never reachable lacks these two.
     pub ah: Option<Ah>,
     /// The best QP type that has not been given up.
     pub qp_type: Option<QpType>,
-    way: Way,
-    /// Its place in `Peers::routes`, while it is connected.
+    route_state: RouteState,
+    /// Its index in `Peers::routes`, while it is connected.
     route: u32,
     pub order: Order,
     pub state: State,
-    /// Whether anything came from it since the watch last looked.
+    /// Whether anything came from it since the last keepalive round.
     pub heard: bool,
     /// Whether it has announced its close, and whether we have announced ours.
     pub is_leaving: bool,
@@ -131,7 +131,7 @@ pub struct Peer {
     pub has_streamed: bool,
     /// Whether an adapter has refused a connection since one last opened.
     pub was_refused: bool,
-    pub tally: Tally,
+    pub peer_counts: PeerCounts,
 }
 
 impl Peer {
@@ -141,18 +141,18 @@ impl Peer {
 
     #[inline]
     pub fn is_on_ud(&self) -> bool {
-        self.way == Way::Datagram
+        self.route_state == RouteState::Datagram
     }
 
     pub fn is_live(&self) -> bool {
         self.state == State::Live
     }
 
-    fn way_without_connection(&self) -> Way {
+    fn route_without_connection(&self) -> RouteState {
         match (self.is_live(), self.may_use_ud()) {
-            (false, _) => Way::Blocked,
-            (true, true) => Way::Datagram,
-            (true, false) => Way::Unasked,
+            (false, _) => RouteState::Blocked,
+            (true, true) => RouteState::Datagram,
+            (true, false) => RouteState::Unasked,
         }
     }
 }
@@ -163,7 +163,7 @@ pub enum Change {
     WantsConnection,
     OwedCredit(QpType),
     /// It said goodbye, having sent all frames before this one.
-    Parting(Fault, Seq),
+    Leaving(Fault, Seq),
     Ending(Fault),
 }
 
@@ -177,7 +177,7 @@ pub struct Peers {
 
 impl Peers {
     /// Adds a live peer that nothing reaches yet.
-    pub fn add(&mut self, name: PeerId, address: Contact) -> Slot {
+    pub fn add(&mut self, name: PeerId, address: PeerAddress) -> Slot {
         push_sparingly(
             &mut self.table,
             Peer {
@@ -185,7 +185,7 @@ impl Peers {
                 address,
                 ah: None,
                 qp_type: None,
-                way: Way::Blocked,
+                route_state: RouteState::Blocked,
                 route: 0,
                 order: Order::default(),
                 state: State::Live,
@@ -194,7 +194,7 @@ impl Peers {
                 knows_we_leave: false,
                 has_streamed: false,
                 was_refused: false,
-                tally: Tally::default(),
+                peer_counts: PeerCounts::default(),
             },
         );
         Slot(self.table.len() as u32 - 1)
@@ -222,11 +222,11 @@ impl Peers {
 
     #[inline(always)]
     pub fn route(&self, slot: Slot) -> Route {
-        match self[slot].way {
-            Way::Unasked => Route::Unasked,
-            Way::Blocked => Route::Blocked,
-            Way::Datagram => Route::Datagram,
-            Way::Connected => Route::Connected(self.routes[self[slot].route as usize]),
+        match self[slot].route_state {
+            RouteState::Unasked => Route::Unasked,
+            RouteState::Blocked => Route::Blocked,
+            RouteState::Datagram => Route::Datagram,
+            RouteState::Connected => Route::Connected(self.routes[self[slot].route as usize]),
         }
     }
 
@@ -234,25 +234,26 @@ impl Peers {
     pub fn admit(&mut self, slot: Slot, ah: Ah, qp_type: QpType) {
         let peer = &mut self[slot];
         (peer.ah, peer.qp_type) = (Some(ah), Some(qp_type));
-        peer.way = peer.way_without_connection();
+        peer.route_state = peer.route_without_connection();
     }
 
     /// Sends by an open connection, unless the peer has one already or is going.
     pub fn offer_route(&mut self, slot: Slot, route: Connected) {
-        if self[slot].is_live() && self[slot].way != Way::Connected {
+        if self[slot].is_live() && self[slot].route_state != RouteState::Connected {
             let route = self.routes.insert(route) as u32;
             let peer = &mut self[slot];
-            (peer.way, peer.route, peer.was_refused) = (Way::Connected, route, false);
+            (peer.route_state, peer.route, peer.was_refused) =
+                (RouteState::Connected, route, false);
             // Made now, so that no frame has to allocate.
-            peer.tally.rare();
+            peer.peer_counts.rare_counts();
             self.changes.push_back((slot, Change::Rerouted));
         }
     }
 
     /// Takes a peer off its connection, or off its wait for one.
     pub fn reset_route(&mut self, slot: Slot) {
-        let way = self[slot].way_without_connection();
-        if std::mem::replace(&mut self[slot].way, way) == Way::Connected {
+        let route_state = self[slot].route_without_connection();
+        if std::mem::replace(&mut self[slot].route_state, route_state) == RouteState::Connected {
             self.routes.remove(self[slot].route as usize);
         }
         self.changes.push_back((slot, Change::Rerouted));
@@ -264,7 +265,7 @@ impl Peers {
         match self.route(slot) {
             Route::Connected(connected) => return Some(connected),
             Route::Unasked => {
-                self[slot].way = Way::Blocked;
+                self[slot].route_state = RouteState::Blocked;
                 self.changes.push_back((slot, Change::WantsConnection));
             }
             Route::Blocked | Route::Datagram => {}
@@ -276,7 +277,7 @@ impl Peers {
     #[cold]
     pub fn end(&mut self, slot: Slot, state: State, fault: Fault) {
         let peer = &mut self[slot];
-        if matches!(peer.state, State::Live | State::Parting) {
+        if matches!(peer.state, State::Live | State::Leaving) {
             peer.state = state;
             self.reset_route(slot);
             self.changes.push_back((slot, Change::Ending(fault)));
@@ -295,7 +296,7 @@ impl Peers {
     /// Gives up on a peer for nonsense that was delivered reliably, and so cannot just be dropped.
     #[cold]
     pub fn reject(&mut self, slot: Slot, what: &'static str) {
-        self[slot].tally.rare().malformed += 1;
+        self[slot].peer_counts.rare_counts().malformed += 1;
         self.end(slot, State::Deaf, Fault::Corrupt(what));
     }
 

@@ -2,9 +2,9 @@
 //!
 //! A buffer that both sides have pinned takes one read. Otherwise it goes in pieces, a few at a
 //! time, so that each side registers one piece while another is on the wire. Each peer has its own
-//! line, so one that does not answer holds up no other. A fetch ends only when no piece is out.
+//! queue, so one that does not answer holds up no other. A fetch ends only when no piece is out.
 //!
-//! A line pins its connection from before its first piece until after its last. Once that is to
+//! A queue pins its connection from before its first piece until after its last. Once that is to
 //! close, it finishes the fetches that it had, and later ones wait for the next connection.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -48,7 +48,7 @@ struct Piece {
 }
 
 #[derive(Default)]
-struct Line {
+struct PeerReads {
     /// Fetches that have bytes left to give to pieces.
     waiting: VecDeque<usize>,
     granted: VecDeque<usize>,
@@ -62,7 +62,7 @@ struct Line {
 pub struct Reads {
     fetches: Slab<Fetch>,
     pieces: Slab<Piece>,
-    lines: BTreeMap<Slot, Line>,
+    by_peer: BTreeMap<Slot, PeerReads>,
     /// The lines that a poll visits: all but those that wait for a connection.
     active: BTreeSet<Slot>,
     on_the_wire: usize,
@@ -86,9 +86,9 @@ impl Reads {
         let fetch =
             Fetch { peer, token, ticket, into, whole: None, issued: 0, pieces: 0, failed: false };
         let fetch = self.fetches.insert(fetch);
-        self.lines.entry(peer).or_default().waiting.push_back(fetch);
+        self.by_peer.entry(peer).or_default().waiting.push_back(fetch);
         self.active.insert(peer);
-        self.advance_line(hub, cache, peer);
+        self.advance_peer(hub, cache, peer);
     }
 
     #[inline]
@@ -98,14 +98,14 @@ impl Reads {
 
     /// Whether a poll has more to do than wait for pieces that are out.
     pub fn is_stepping(&self) -> bool {
-        !self.ended.is_empty() || self.active.iter().any(|peer| self.lines[peer].pieces == 0)
+        !self.ended.is_empty() || self.active.iter().any(|peer| self.by_peer[peer].pieces == 0)
     }
 
     pub fn involves(&self, peer: Slot) -> bool {
-        self.lines.contains_key(&peer)
+        self.by_peer.contains_key(&peer)
     }
 
-    /// Has a line look at its peer's route again.
+    /// Has a peer's reads look at its route again.
     pub fn wake(&mut self, peer: Slot) {
         self.active.extend(self.involves(peer).then_some(peer));
     }
@@ -113,21 +113,21 @@ impl Reads {
     pub fn advance(&mut self, hub: &mut Hub, cache: &mut Cache) {
         let mut from = Slot(0);
         while let Some(&peer) = self.active.range(from..).next() {
-            self.advance_line(hub, cache, peer);
+            self.advance_peer(hub, cache, peer);
             from = Slot(peer.0 + 1);
         }
     }
 
-    fn advance_line(&mut self, hub: &mut Hub, cache: &mut Cache, peer: Slot) {
-        let line = self.lines.entry(peer).or_default();
-        if line.pinned.is_none() {
-            line.pinned = hub.peers.connection(peer).filter(|route| cache.pin(route.conn));
+    fn advance_peer(&mut self, hub: &mut Hub, cache: &mut Cache, peer: Slot) {
+        let peer_reads = self.by_peer.entry(peer).or_default();
+        if peer_reads.pinned.is_none() {
+            peer_reads.pinned = hub.peers.connection(peer).filter(|route| cache.pin(route.conn));
         }
-        match line.pinned {
-            _ if !hub.peers[peer].is_live() => self.fail_line(hub, peer),
+        match peer_reads.pinned {
+            _ if !hub.peers[peer].is_live() => self.fail_peer(hub, peer),
             Some(route) if cache.is_usable(route.conn) => {
                 if cache.may_pin(route.conn) {
-                    line.admitted = line.waiting.len();
+                    peer_reads.admitted = peer_reads.waiting.len();
                 }
                 while self.read_next(hub, peer, route) || self.issue_next(hub, peer) {}
             }
@@ -135,33 +135,35 @@ impl Reads {
                 self.active.remove(&peer);
                 return;
             }
-            _ => self.fail_line(hub, peer),
+            _ => self.fail_peer(hub, peer),
         }
-        let line = self.lines.entry(peer).or_default();
-        if line.pieces + line.admitted == 0 {
-            line.pinned.take().into_iter().for_each(|route| cache.unpin(route.conn));
-            if line.waiting.is_empty() {
-                self.lines.remove(&peer);
+        let peer_reads = self.by_peer.entry(peer).or_default();
+        if peer_reads.pieces + peer_reads.admitted == 0 {
+            peer_reads.pinned.take().into_iter().for_each(|route| cache.unpin(route.conn));
+            if peer_reads.waiting.is_empty() {
+                self.by_peer.remove(&peer);
                 self.active.remove(&peer);
             }
         }
     }
 
-    /// Cuts the next piece from the oldest waiting fetch, if the line has room for it.
+    /// Cuts the next piece from the oldest waiting fetch, if the peer has room for it.
     fn issue_next(&mut self, hub: &mut Hub, peer: Slot) -> bool {
-        let Some(line) = self.lines.get_mut(&peer) else { return false };
-        let Some(&id) = line.waiting.front().filter(|_| line.admitted > 0) else { return false };
+        let Some(peer_reads) = self.by_peer.get_mut(&peer) else { return false };
+        let Some(&id) = peer_reads.waiting.front().filter(|_| peer_reads.admitted > 0) else {
+            return false;
+        };
         let fetch = &mut self.fetches[id];
         if fetch.failed {
-            line.waiting.pop_front();
-            line.admitted -= 1;
+            peer_reads.waiting.pop_front();
+            peer_reads.admitted -= 1;
             fetch.issued = fetch.into.len;
             self.end_if_done(hub, id);
             return true;
         }
         let pinned_there = fetch.ticket.addr.get() != 0;
         let may_be_whole = pinned_there && fetch.issued == 0;
-        if line.pieces >= if may_be_whole { WHOLE_READS } else { PIPELINE } {
+        if peer_reads.pieces >= if may_be_whole { WHOLE_READS } else { PIPELINE } {
             return false;
         }
         if fetch.issued == 0 {
@@ -173,17 +175,17 @@ impl Reads {
         let into = Span { start: fetch.into.start + fetch.issued, len };
         let piece = self.pieces.insert(Piece { fetch: id, into, stage: Stage::Asked });
         (fetch.issued, fetch.pieces) = (fetch.issued + len, fetch.pieces + 1);
-        line.pieces += 1;
+        peer_reads.pieces += 1;
         if fetch.issued == fetch.into.len {
-            line.waiting.pop_front();
-            line.admitted -= 1;
+            peer_reads.waiting.pop_front();
+            peer_reads.admitted -= 1;
         }
         let Ticket { addr, rkey, exposure } = fetch.ticket;
         if pinned_there {
             let from =
                 Remote { addr: addr.get().wrapping_add(offset), rkey: RemoteKey(rkey.get()) };
             self.pieces[piece].stage = Stage::Granted(from);
-            line.granted.push_back(piece);
+            peer_reads.granted.push_back(piece);
         } else {
             let (exposure, piece, len) = (exposure.get(), piece as u32, len as u32);
             hub.tell(peer, Record::Pull { exposure, piece, offset, len });
@@ -193,8 +195,8 @@ impl Reads {
 
     /// Pins and reads the oldest granted piece, if there is room.
     fn read_next(&mut self, hub: &mut Hub, peer: Slot, route: Connected) -> bool {
-        let Some(line) = self.lines.get_mut(&peer) else { return false };
-        let Some(&id) = line.granted.front() else { return false };
+        let Some(peer_reads) = self.by_peer.get_mut(&peer) else { return false };
+        let Some(&id) = peer_reads.granted.front() else { return false };
         let piece = &mut self.pieces[id];
         let fetch = &self.fetches[piece.fetch];
         let Stage::Granted(from) = piece.stage else { return false };
@@ -207,7 +209,7 @@ impl Reads {
             self.starved = true;
             return false;
         }
-        line.granted.pop_front();
+        peer_reads.granted.pop_front();
         let Some(keys) = pin.as_ref().or(fetch.whole.as_ref()).filter(|_| !fetch.failed) else {
             self.end_piece(hub, id, false);
             return true;
@@ -216,7 +218,7 @@ impl Reads {
         let local = Some((id as u32, Sge { addr, len, lkey: LocalKey(keys.keys.local) }));
         piece.stage = Stage::Reading(pin);
         self.on_the_wire += 1;
-        hub.peers[peer].tally.rare().reads += 1;
+        hub.peers[peer].peer_counts.rare_counts().reads += 1;
         let to = (peer, route.target(1));
         // SAFETY: the piece is pinned, and its fetch does not end, until the read's notice.
         unsafe { hub.outbox.read(&mut hub.nic, route.queues[1], to, from, local) };
@@ -234,7 +236,7 @@ impl Reads {
             (Some(_), None) => self.end_piece(hub, id, false),
             (Some(piece), Some(from)) => {
                 piece.stage = Stage::Granted(from);
-                self.lines.entry(peer).or_default().granted.push_back(id);
+                self.by_peer.entry(peer).or_default().granted.push_back(id);
             }
         }
     }
@@ -251,7 +253,7 @@ impl Reads {
             (self.on_the_wire, self.starved) = (self.on_the_wire - 1, false);
         }
         (fetch.pieces, fetch.failed) = (fetch.pieces - 1, fetch.failed || !complete);
-        self.lines.entry(fetch.peer).or_default().pieces -= 1;
+        self.by_peer.entry(fetch.peer).or_default().pieces -= 1;
         self.end_if_done(hub, piece.fetch);
     }
 
@@ -259,17 +261,18 @@ impl Reads {
         if self.fetches[id].pieces == 0 && self.fetches[id].issued == self.fetches[id].into.len {
             let fetch = self.fetches.remove(id);
             hub.nic.unpin(fetch.whole);
-            hub.peers[fetch.peer].tally.rare().read_fetches += u64::from(!fetch.failed);
+            hub.peers[fetch.peer].peer_counts.rare_counts().read_fetches +=
+                u64::from(!fetch.failed);
             self.ended.push((fetch.token, !fetch.failed));
         }
     }
 
     /// Fails all of a peer's fetches that the device is not working on.
-    fn fail_line(&mut self, hub: &mut Hub, peer: Slot) {
-        let line = self.lines.entry(peer).or_default();
-        line.granted.clear();
-        line.admitted = 0;
-        for id in std::mem::take(&mut line.waiting) {
+    fn fail_peer(&mut self, hub: &mut Hub, peer: Slot) {
+        let peer_reads = self.by_peer.entry(peer).or_default();
+        peer_reads.granted.clear();
+        peer_reads.admitted = 0;
+        for id in std::mem::take(&mut peer_reads.waiting) {
             let fetch = &mut self.fetches[id];
             (fetch.failed, fetch.issued) = (true, fetch.into.len);
             self.end_if_done(hub, id);

@@ -9,21 +9,21 @@ use std::time::Duration;
 
 use super::closing::Closing;
 use super::hub::Hub;
-use super::parts::Parts;
+use super::slow_path::SlowPath;
 use crate::reliable::NEVER;
 
-pub fn arm(hub: &mut Hub, parts: &mut Parts, closing: &Closing) -> Duration {
+pub fn arm(hub: &mut Hub, slow_path: &mut SlowPath, closing: &Closing) -> Duration {
     if let Err(error) = hub.nic.device.arm(hub.nic.cq) {
-        parts.fail(hub, &error);
+        slow_path.fail(hub, &error);
     }
     // An event that nobody takes would keep its descriptor readable.
-    parts.hasten_events();
-    let steps = if parts.is_stepping(hub) { 0 } else { NEVER };
+    slow_path.hasten_events();
+    let steps = if slow_path.is_stepping(hub) { 0 } else { NEVER };
     let now = hub.nic.now();
     let due = steps
         .min(hub.ud.reliable.deadline())
-        .min(parts.watch.deadline())
-        .min(parts.intake.deadline(&hub.nic))
+        .min(slow_path.keepalive.deadline())
+        .min(slow_path.zero_copy_receiver.deadline(&hub.nic))
         .min(closing.deadline());
     Duration::from_nanos(due.saturating_sub(now))
 }

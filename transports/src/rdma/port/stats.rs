@@ -6,15 +6,15 @@ use crate::{PeerId, reliable};
 
 /// A peer's counts that its reliable channel does not keep.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct PeerCounts {
     pub frames_sent: u64,
     pub frames_received: u64,
-    rare: Option<Box<Rare>>,
+    rare_counts: Option<Box<RareCounts>>,
 }
 
 /// Those that stay at zero for most peers of a large job.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Rare {
+pub(super) struct RareCounts {
     pub xrc_frames: u64,
     pub rc_frames: u64,
     pub malformed: u64,
@@ -24,15 +24,15 @@ pub(super) struct Rare {
     pub reads: u64,
 }
 
-impl Tally {
+impl PeerCounts {
     #[inline]
-    pub fn rare(&mut self) -> &mut Rare {
+    pub fn rare_counts(&mut self) -> &mut RareCounts {
         #[cold]
         #[inline(never)]
-        fn first() -> Box<Rare> {
+        fn first() -> Box<RareCounts> {
             Box::default()
         }
-        self.rare.get_or_insert_with(first)
+        self.rare_counts.get_or_insert_with(first)
     }
 }
 
@@ -124,25 +124,25 @@ pub struct PeerStats {
 
 impl PeerStats {
     pub(super) fn new(peer: &Peer, route: Route, channel: reliable::Counts) -> Self {
-        let tally = &peer.tally;
-        let rare = tally.rare.as_deref().copied().unwrap_or_default();
+        let peer_counts = &peer.peer_counts;
+        let rare_counts = peer_counts.rare_counts.as_deref().copied().unwrap_or_default();
         let counts = Counts {
-            frames_sent: tally.frames_sent,
-            xrc_frames: rare.xrc_frames,
-            rc_frames: rare.rc_frames,
-            ud_frames: tally.frames_sent - rare.xrc_frames - rare.rc_frames,
-            frames_received: tally.frames_received,
+            frames_sent: peer_counts.frames_sent,
+            xrc_frames: rare_counts.xrc_frames,
+            rc_frames: rare_counts.rc_frames,
+            ud_frames: peer_counts.frames_sent - rare_counts.xrc_frames - rare_counts.rc_frames,
+            frames_received: peer_counts.frames_received,
             packets: channel.packets,
             resends: channel.resends,
             probes: channel.probes,
             drops: channel.drops,
             duplicates: channel.duplicates,
-            malformed: rare.malformed,
+            malformed: rare_counts.malformed,
             foreign: 0,
-            zero_copy_fetches: rare.zero_copy_fetches,
-            zero_copy_repairs: rare.zero_copy_repairs,
-            read_fetches: rare.read_fetches,
-            reads: rare.reads,
+            zero_copy_fetches: rare_counts.zero_copy_fetches,
+            zero_copy_repairs: rare_counts.zero_copy_repairs,
+            read_fetches: rare_counts.read_fetches,
+            reads: rare_counts.reads,
         };
         let qp_type = match route {
             Route::Datagram => Some(QpType::Ud),

@@ -5,7 +5,7 @@ use proptest::test_runner::RngSeed;
 use zerocopy::IntoBytes;
 
 use super::address::Address;
-use super::order::{Order, Turn};
+use super::order::{Order, SeqOrder};
 use super::wire::{self, Datagram, Record};
 use super::{QpTypes, ud};
 use crate::rdma::device::{Mtu, PortAddress};
@@ -107,5 +107,5 @@ fn credit_that_is_stale_or_from_the_future_changes_nothing() {
         order.credit(order.next_sent);
         assert!(order.has_credit(1, Lane::Data));
     }
-    assert!(order.turn(Seq(order.expected.0.wrapping_add(1 << 20))) == Turn::Impossible);
+    assert!(order.check_seq(Seq(order.expected.0.wrapping_add(1 << 20))) == SeqOrder::Impossible);
 }

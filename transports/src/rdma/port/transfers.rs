@@ -1,11 +1,12 @@
 //! Chooses how a large buffer moves: by RDMA read, by zero-copy receive on UD, or else in frames.
 //!
-//! A transfer counts as the traffic that its frames would have been, so it too earns a connection.
+//! A transfer counts as the traffic that its frames would have been, so it too counts towards a
+//! connection.
 
 use super::connections::frames_in;
 use super::hub::Hub;
-use super::parts::Parts;
 use super::peer::{Route, Slot};
+use super::slow_path::SlowPath;
 use super::wire::Ticket;
 use crate::Handle;
 use crate::rdma::pins::Span;
@@ -17,18 +18,23 @@ const NOT_WORTH_FETCHING: usize = 8 << 10;
 ///
 /// # Safety
 /// As there.
-pub unsafe fn expose(hub: &mut Hub, parts: &mut Parts, slot: Slot, data: Span) -> Option<Handle> {
+pub unsafe fn expose(
+    hub: &mut Hub,
+    slow_path: &mut SlowPath,
+    slot: Slot,
+    data: Span,
+) -> Option<Handle> {
     if !hub.config.single_copy || data.len <= NOT_WORTH_FETCHING || !hub.peers[slot].is_live() {
         return None;
     }
-    parts.connections.count_sent(hub, slot, frames_in(data.len));
-    let read = parts.connections.may_be_read(hub, slot);
-    Some(Handle(zerocopy::transmute!(parts.exposures.expose(&mut hub.nic, slot, data, read))))
+    slow_path.connections.count_sent(hub, slot, frames_in(data.len));
+    let read = slow_path.connections.may_be_read(hub, slot);
+    Some(Handle(zerocopy::transmute!(slow_path.exposures.expose(&mut hub.nic, slot, data, read))))
 }
 
-pub fn retract(hub: &mut Hub, parts: &mut Parts, slot: Slot, handle: Handle) {
+pub fn retract(hub: &mut Hub, slow_path: &mut SlowPath, slot: Slot, handle: Handle) {
     let ticket: Ticket = zerocopy::transmute!(handle.0);
-    parts.exposures.retract(hub, slot, ticket.exposure.get());
+    slow_path.exposures.retract(hub, slot, ticket.exposure.get());
 }
 
 /// See [`Transport::fetch`](crate::Transport::fetch).
@@ -37,7 +43,7 @@ pub fn retract(hub: &mut Hub, parts: &mut Parts, slot: Slot, handle: Handle) {
 /// As there.
 pub unsafe fn fetch(
     hub: &mut Hub,
-    parts: &mut Parts,
+    slow_path: &mut SlowPath,
     (slot, from): (Slot, Handle),
     into: Span,
     token: u32,
@@ -46,17 +52,17 @@ pub unsafe fn fetch(
         return false;
     }
     let ticket: Ticket = zerocopy::transmute!(from.0);
-    let Parts { connections, intake, reads, .. } = parts;
+    let SlowPath { connections, zero_copy_receiver, reads, .. } = slow_path;
     connections.count_sent(hub, slot, frames_in(into.len));
     let may_read = match hub.peers.route(slot) {
         Route::Connected(route) => connections.cache.may_pin(route.conn),
         _ => false,
     };
-    // SAFETY: the caller lends the buffer until `fetched` or `shut_down`, and `Parts` calls
+    // SAFETY: the caller lends the buffer until `fetched` or `shut_down`, and `SlowPath` calls
     // `fetched` only for tokens that these two have finished with.
     let started = unsafe {
         if !may_read && hub.peers[slot].may_use_ud() {
-            intake.start(hub, (slot, ticket.exposure.get()), into, token)
+            zero_copy_receiver.start(hub, (slot, ticket.exposure.get()), into, token)
         } else {
             reads.start(hub, &mut connections.cache, (slot, ticket), into, token);
             true

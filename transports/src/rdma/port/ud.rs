@@ -1,4 +1,4 @@
-//! The UD QP type: the reliability layer on one queue pair, for frames and for all set-up.
+//! UD: the reliability layer on one queue pair, for frames and for all set-up.
 //!
 //! The layer keeps its own copy of what may need resending, so a send buffer is free as soon as the
 //! adapter has read it, and a peer that does not answer holds none.
@@ -26,14 +26,14 @@ pub fn target(peer: &Peer, qp: QpNum) -> Option<Target> {
 
 /// Puts datagrams in envelopes and posts them.
 #[derive(Clone, Copy)]
-struct Poster {
+struct DatagramSender {
     queue: QueueId,
     id: u64,
     /// The tag of an endpoint whose identity is zero.
     job_tag: u64,
 }
 
-impl Poster {
+impl DatagramSender {
     #[inline(always)]
     fn post(
         &self,
@@ -78,23 +78,24 @@ impl Poster {
 
 pub struct Ud {
     pub reliable: Reliable,
-    poster: Poster,
+    datagram_sender: DatagramSender,
 }
 
 impl Ud {
     pub fn new(queue: QueueId, config: &Config) -> Self {
-        let poster = Poster { queue, id: config.id, job_tag: wire::tag(config.job_key, 0) };
-        Self { reliable: Reliable::default(), poster }
+        let datagram_sender =
+            DatagramSender { queue, id: config.id, job_tag: wire::tag(config.job_key, 0) };
+        Self { reliable: Reliable::default(), datagram_sender }
     }
 
     pub fn queue(&self) -> QueueId {
-        self.poster.queue
+        self.datagram_sender.queue
     }
 
     /// What opens every datagram for the endpoint with this identity.
     #[inline]
     pub fn tag(&self, id: u64) -> u64 {
-        self.poster.job_tag ^ id
+        self.datagram_sender.job_tag ^ id
     }
 
     /// Whether the queue has room for a frame. Data leaves a slot for acknowledgements and control.
@@ -130,9 +131,9 @@ impl Ud {
             },
             || nic.now(),
         );
-        peer.tally.frames_sent += 1;
+        peer.peer_counts.frames_sent += 1;
         peer.has_streamed = true;
-        self.poster.transmit(nic, outbox, peer, packet);
+        self.datagram_sender.transmit(nic, outbox, peer, packet);
         true
     }
 
@@ -152,7 +153,7 @@ impl Ud {
         {
             match self.reliable.poll(now) {
                 Some(Output::Transmit(packet)) => {
-                    self.poster.transmit(nic, outbox, &peers[Slot(packet.to.0)], packet);
+                    self.datagram_sender.transmit(nic, outbox, &peers[Slot(packet.to.0)], packet);
                 }
                 Some(Output::Silent(channel)) => silent(peers, Slot(channel.0)),
                 None => break,
@@ -166,7 +167,13 @@ impl Ud {
     pub fn goodbye(&self, nic: &mut Nic, outbox: &mut Outbox, to: (Slot, &Peer), kind: u8) -> bool {
         let has_room = outbox.slots(self.queue()) > 0;
         if has_room {
-            self.poster.post(nic, outbox, to, kind, [&to.1.order.next_sent.0.to_le_bytes(), &[]]);
+            self.datagram_sender.post(
+                nic,
+                outbox,
+                to,
+                kind,
+                [&to.1.order.next_sent.0.to_le_bytes(), &[]],
+            );
         }
         has_room
     }

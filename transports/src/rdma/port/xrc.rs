@@ -1,14 +1,14 @@
 //! The queue pairs of XRC connections. `connections` says when each step is due.
 //!
 //! All connections to the ranks of a node share one send queue pair. Its far end is a receive queue
-//! pair in the node's domain, which whichever peer answers first makes and owns. The other peers hold
-//! nothing. So the owner's connection is the last to drain: when it closes the others close too, and
-//! new connections start another send queue pair.
+//! pair in the node's domain, which whichever peer answers first makes and owns. The other peers
+//! hold nothing. So the owner's connection is the last to drain: when it closes the others close
+//! too, and new connections start another send queue pair.
 //!
 //! A send to a peer that has gone fails both queue pairs, and an owner that goes takes the far end
-//! with it. Either way frames for that peer's neighbours are lost. So a failure blames nobody: every
-//! connection that shared it closes, and the frames that may not have arrived go by the UD stream,
-//! which never has to wait for a seat.
+//! with it. Either way frames for that peer's neighbours are lost. So a failure blames nobody:
+//! every connection that shared it closes, and the frames that may not have arrived go by the UD
+//! stream, which never has to wait for a slot.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +17,7 @@ use tagwire_conn_cache::{Conn, Details};
 
 use super::QpType;
 use super::hub::Hub;
-use super::nic::{Nic, Sweep, note};
+use super::nic::{CqMark, Nic, note};
 use super::nodes::NodeId;
 use super::outbox::{Owner, QueueId};
 use super::peer::{Connected, Slot};
@@ -45,7 +45,7 @@ pub struct Xrc {
     nodes: HashMap<NodeId, Vec<Shared>>,
     /// The far ends that we own, and when each may go. They are kept in order because it decides
     /// which numbers the device gives out next, and a simulation must replay.
-    far_ends: BTreeMap<Conn, (Qp, Option<Sweep>)>,
+    far_ends: BTreeMap<Conn, (Qp, Option<CqMark>)>,
     strikes: HashMap<Slot, u8>,
     /// Connections that have lost their queue pair, for the cache to hear of.
     pub broken: Vec<Conn>,
@@ -159,7 +159,7 @@ impl Xrc {
         let Some(shared) = owned else { return };
         shared.is_closing = true;
         let others = shared.members.clone().into_iter().filter(|(member, _)| *member != conn);
-        // Those that are not open may be waiting for a seat, so they are not waited for.
+        // Those that are not open may be waiting for a slot, so they are not waited for.
         shared.members.retain(|_, route| route.is_some());
         for (member, route) in others {
             if route.is_some() { &mut self.displaced } else { &mut self.broken }.push(member);
@@ -204,16 +204,16 @@ impl Xrc {
 
     /// Lets go of what either end of a connection has, and says whether that is gone.
     pub fn destroy(&mut self, hub: &mut Hub, conn: Conn) -> bool {
-        let Some((qp, sweep)) = self.far_ends.get_mut(&conn) else {
+        let Some((qp, cq_mark)) = self.far_ends.get_mut(&conn) else {
             self.leave(hub, conn);
             return hub.outbox.retiring().all(|owner| owner != Owner::Xrc(node_of(hub, conn)));
         };
         // A receive buffer whose completion has not been polled would go with the queue pair.
-        let sweep = *sweep.get_or_insert_with(|| {
+        let cq_mark = *cq_mark.get_or_insert_with(|| {
             flush_far_end(&mut hub.nic, *qp);
-            hub.nic.sweep()
+            hub.nic.cq_mark()
         });
-        let is_drained = hub.nic.has_swept(sweep);
+        let is_drained = hub.nic.has_passed(cq_mark);
         if is_drained {
             hub.nic.destroy_qp(*qp);
             self.far_ends.remove(&conn);

@@ -16,7 +16,7 @@ use crate::rdma::device::{LinkLayer, Mtu, PortAddress, QpNum, XrcDomain};
 use crate::rdma::port::address::Address;
 use crate::rdma::port::{QpType, QpTypes, Unreachable, wire};
 
-/// A port of this endpoint and one of a peer, by their places in the addresses.
+/// A port of this endpoint and one of a peer, by their indices in the addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pair {
     pub local: u8,
@@ -28,7 +28,7 @@ pub type Pairs = SmallVec<[Pair; MAX_PORTS * MAX_PORTS]>;
 /// What a further port does not share with the first.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Further {
+struct ExtraPort {
     qp_types: u8,
     mtu: u8,
     reads: u8,
@@ -58,7 +58,7 @@ impl Ports {
         for &Address { qp_types, mtu, reads, port, qp, .. } in &self.0[1..] {
             let ([qp @ .., _], port) = (qp.0.to_le_bytes(), port.to_bytes());
             bytes.extend(
-                Further { qp_types: qp_types.0, mtu: mtu.code(), reads, port, qp }.as_bytes(),
+                ExtraPort { qp_types: qp_types.0, mtu: mtu.code(), reads, port, qp }.as_bytes(),
             );
         }
         bytes
@@ -72,9 +72,9 @@ impl Ports {
             return Some(Self(ports));
         }
         let (&domain, rest) = rest.split_first_chunk()?;
-        for further in rest.chunks(size_of::<Further>()) {
-            let Further { qp_types, mtu, reads, port, qp: [a, b, c] } =
-                Further::read_from_bytes(further).ok()?;
+        for extra in rest.chunks(size_of::<ExtraPort>()) {
+            let ExtraPort { qp_types, mtu, reads, port, qp: [a, b, c] } =
+                ExtraPort::read_from_bytes(extra).ok()?;
             let qp_types = (qp_types <= QpTypes::ALL.0).then_some(QpTypes(qp_types))?;
             let has_xrc = qp_types.contains(QpType::Xrc);
             ports.push(Address {
@@ -92,7 +92,7 @@ impl Ports {
     }
 
     /// The pairs that have a kind of network and a QP type in common, with the best QP type of the
-    /// first. Those on one subnet come first, then those in like places, then the earlier ones.
+    /// first. Those on one subnet come first, then those with like indices, then the earlier ones.
     pub fn meet(&self, peer: &Self) -> Result<(QpType, Pairs), Unreachable> {
         let (mut found, mut obstacle) = (SmallVec::<[_; MAX_PORTS * MAX_PORTS]>::new(), None);
         for (local, ours) in (0u8..).zip(&self.0) {
@@ -138,7 +138,7 @@ fn distance(ours: &PortAddress, theirs: &PortAddress) -> usize {
     subnet - alike.min(subnet)
 }
 
-/// The places of the fewest and earliest pairs that use every port that any of them has.
+/// The indices of the fewest and earliest pairs that use every port that any of them has.
 pub fn cover(pairs: impl Iterator<Item = (usize, Pair)> + Clone) -> SmallVec<[usize; 8]> {
     let (mut chosen, mut local, mut remote) =
         (SmallVec::new(), [false; MAX_PORTS], [false; MAX_PORTS]);

@@ -7,11 +7,11 @@ use slab::Slab;
 use zerocopy::IntoBytes;
 
 use super::address::{Pair, Ports};
-use super::paths::{Path, Paths, State, Verdict};
+use super::paths::{Path, PathFailure, Paths, State};
 use super::record::Record;
-use super::stream::{Outgoing, Spares};
+use super::stream::{BufferPool, Outgoing};
 use super::stripes::{self, Exposures, Fetches, Running};
-use super::{Leg, MAX_PORTS};
+use super::{MAX_PORTS, PathId};
 use crate::rdma::pins::Span;
 use crate::rdma::port::Port;
 use crate::reliable::Nanos;
@@ -23,13 +23,13 @@ const LOOKUP_SECONDS: u32 = 3;
 /// What all bonds draw on.
 #[derive(Default)]
 pub struct Shared {
-    pub spares: Spares,
+    pub buffer_pool: BufferPool,
     pub running: Slab<Running>,
     /// How often a stream has moved to another path.
     pub moves: u64,
 }
 
-enum Fate {
+enum BondState {
     Live,
     /// Every path that it was heard on is lost, and since then the others have not answered.
     Fading {
@@ -54,14 +54,14 @@ pub struct Bond {
     expected: u32,
     pub exposures: Exposures,
     pub fetches: Fetches,
-    fate: Fate,
+    bond_state: BondState,
     pub eager_limit: u32,
 }
 
 impl Bond {
     pub fn new(number: u32, name: PeerId, address: &[u8], pairs: &[Pair]) -> Self {
         let (outgoing, exposures, fetches) = Default::default();
-        let (address, paths, fate) = (address.into(), Paths::new(pairs), Fate::Live);
+        let (address, paths, bond_state) = (address.into(), Paths::new(pairs), BondState::Live);
         Self {
             number,
             name,
@@ -71,14 +71,14 @@ impl Bond {
             expected: 0,
             exposures,
             fetches,
-            fate,
+            bond_state,
             eager_limit: 0,
         }
     }
 
     #[inline]
     pub fn is_live(&self) -> bool {
-        matches!(self.fate, Fate::Live | Fate::Fading { .. })
+        matches!(self.bond_state, BondState::Live | BondState::Fading { .. })
     }
 
     #[inline]
@@ -89,7 +89,7 @@ impl Bond {
     /// Gives up on the peer, unless that has happened already.
     pub fn end(&mut self, fault: Fault, deaf: bool) {
         if self.is_live() {
-            self.fate = Fate::Ending { fault, deaf };
+            self.bond_state = BondState::Ending { fault, deaf };
         }
     }
 
@@ -102,7 +102,7 @@ impl Bond {
         payload: &[u8],
         sink: &mut impl Sink,
     ) -> bool {
-        if matches!(self.fate, Fate::Ending { deaf: true, .. } | Fate::Reported) {
+        if matches!(self.bond_state, BondState::Ending { deaf: true, .. } | BondState::Reported) {
             return false;
         }
         self.paths.all[nth].was_heard = true;
@@ -161,11 +161,14 @@ impl Bond {
         let fault = Fault::Other(format!("no port reaches it; on {port}, {why}"));
         let mut left = self.paths.all.iter().filter(|path| path.state != State::Lost).peekable();
         if left.peek().is_none() {
-            let first =
-                if let Fate::Fading { fault, .. } = &self.fate { fault.clone() } else { fault };
+            let first = if let BondState::Fading { fault, .. } = &self.bond_state {
+                fault.clone()
+            } else {
+                fault
+            };
             self.end(first, false);
         } else if was_heard && !left.any(|path| path.was_heard) {
-            self.fate = Fate::Fading { fault, since: None };
+            self.bond_state = BondState::Fading { fault, since: None };
         }
     }
 
@@ -185,13 +188,13 @@ impl Bond {
     pub unsafe fn expose(
         &mut self,
         ports: &mut [Port],
-        spares: &mut Spares,
+        buffer_pool: &mut BufferPool,
         data: Span,
     ) -> Option<Handle> {
         // SAFETY: the caller's promise is passed on.
         let (handle, list) = unsafe { self.exposures.expose(&self.paths, ports, data) }?;
         self.outgoing.push(
-            spares,
+            buffer_pool,
             Record::Stripes(stripes::name(handle)).header(),
             list.as_bytes(),
         );
@@ -203,7 +206,7 @@ impl Bond {
             self.paths.all.iter_mut().enumerate().filter(|it| it.1.state == State::Wanted)
         {
             let theirs = Ports::parse(&self.address).expect("it was parsed to find the paths");
-            let (port, name) = (path.port(ports), Leg { bond: self.number, path: nth }.name());
+            let (port, name) = (path.port(ports), PathId { bond: self.number, path: nth }.name());
             port.nic().device.limit_lookups(Some(LOOKUP_SECONDS));
             let link = port.connect(name, &theirs.0[usize::from(path.pair.remote)].to_bytes());
             port.nic().device.limit_lookups(None);
@@ -224,7 +227,7 @@ impl Bond {
         }
         if let Some(link) = self.current().link() {
             let port = self.current().port(ports);
-            self.outgoing.trim(&mut shared.spares, port, link);
+            self.outgoing.trim(&mut shared.buffer_pool, port, link);
         }
         if self.paths.choose() {
             log::info!(
@@ -244,8 +247,8 @@ impl Bond {
     fn wind_down(&mut self, ports: &mut [Port]) {
         self.fetches.fail_waiting();
         self.outgoing = Outgoing::default();
-        let fault = match &self.fate {
-            Fate::Ending { fault, .. } => fault.clone(),
+        let fault = match &self.bond_state {
+            BondState::Ending { fault, .. } => fault.clone(),
             _ => Fault::Other("it was given up on before".into()),
         };
         for path in &mut self.paths.all {
@@ -261,10 +264,10 @@ impl Bond {
         let any = !self.fetches.ended.is_empty();
         self.fetches.ended.drain(..).for_each(|(token, complete)| sink.fetched(token, complete));
         let is_over = |path: &Path| matches!(path.state, State::Spare | State::Lost);
-        match &self.fate {
-            Fate::Ending { fault, .. } if self.paths.all.iter().all(is_over) => {
+        match &self.bond_state {
+            BondState::Ending { fault, .. } if self.paths.all.iter().all(is_over) => {
                 sink.lost(self.name, fault.clone());
-                (self.fate, self.fetches) = (Fate::Reported, Fetches::default());
+                (self.bond_state, self.fetches) = (BondState::Reported, Fetches::default());
                 true
             }
             _ => any,
@@ -279,26 +282,32 @@ impl Bond {
     /// Whether it needs ticks.
     pub fn is_watched(&self) -> bool {
         let waits = self.outgoing.waits() || !self.fetches.is_empty() || self.paths.are_watched();
-        matches!(self.fate, Fate::Fading { .. }) || (self.is_live() && waits)
+        matches!(self.bond_state, BondState::Fading { .. }) || (self.is_live() && waits)
     }
 
     /// Looks for stuck work. A fading peer has `grace` to be heard. `pump` has to follow.
-    pub fn tick(&mut self, ports: &mut [Port], spares: &mut Spares, now: Nanos, grace: Nanos) {
-        if let Fate::Fading { fault, since } = &mut self.fate {
+    pub fn tick(
+        &mut self,
+        ports: &mut [Port],
+        buffer_pool: &mut BufferPool,
+        now: Nanos,
+        grace: Nanos,
+    ) {
+        if let BondState::Fading { fault, since } = &mut self.bond_state {
             if self.paths.all.iter().any(|path| path.was_heard && path.link().is_some()) {
-                self.fate = Fate::Live;
+                self.bond_state = BondState::Live;
             } else if now - *since.get_or_insert(now) >= grace {
-                self.fate = Fate::Ending { fault: fault.clone(), deaf: false };
+                self.bond_state = BondState::Ending { fault: fault.clone(), deaf: false };
             }
         }
         if let Some(link) = self.current().link() {
             let port = self.current().port(ports);
-            self.outgoing.trim(spares, port, link);
+            self.outgoing.trim(buffer_pool, port, link);
         }
-        for (nth, verdict) in self.paths.tick(ports, self.outgoing.tick()) {
+        for (nth, failure) in self.paths.tick(ports, self.outgoing.tick()) {
             let path = &mut self.paths.all[nth];
-            match (verdict, path.link()) {
-                (Verdict::Hopeless, Some(link)) => {
+            match (failure, path.link()) {
+                (PathFailure::Dead, Some(link)) => {
                     let why = "a fetch or a handshake was stuck on it while another path answered";
                     path.port(ports).abandon(link, Fault::Other(why.into()));
                     path.state = State::Ending;
@@ -316,5 +325,5 @@ impl Bond {
     }
 }
 
-// A path's place has four bits in a `Leg`, and one in a mask of 16.
+// A path's index has four bits in a `PathId`, and one in a mask of 16.
 const _: () = assert!(MAX_PORTS * MAX_PORTS <= 16);

@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 
 use super::address::Pair;
 use super::bond::{Bond, Shared};
-use super::{Leg, MAX_PORTS};
+use super::{MAX_PORTS, PathId};
 use crate::rdma::port::Port;
 use crate::reliable::{NEVER, Nanos};
 use crate::{Header, LinkId, PeerId, Sink};
@@ -16,12 +16,12 @@ const TICK: Nanos = 50_000_000;
 
 /// Bonds by number, each at most once.
 #[derive(Default)]
-struct Roster {
+struct BondSet {
     numbers: Vec<u32>,
     is_listed: Vec<bool>,
 }
 
-impl Roster {
+impl BondSet {
     #[inline]
     fn add(&mut self, number: u32) {
         if !std::mem::replace(&mut self.is_listed[number as usize], true) {
@@ -42,11 +42,11 @@ pub struct Bonds {
     pub table: Vec<Bond>,
     pub shared: Shared,
     by_id: HashMap<u64, u32>,
-    due: Roster,
-    watched: Roster,
+    due: BondSet,
+    watched: BondSet,
     ticked_at: Nanos,
-    /// Whether a peer waits for a place among some port's connections.
-    has_line: bool,
+    /// Whether a peer waits for a connection slot on some port.
+    has_waiters: bool,
     was_down: [bool; MAX_PORTS],
 }
 
@@ -78,9 +78,15 @@ impl Bonds {
     }
 
     #[inline(never)]
-    pub fn on_frame(&mut self, leg: Leg, header: Header, payload: &[u8], sink: &mut impl Sink) {
-        if self.table[leg.bond as usize].on_frame(leg.path, header, payload, sink) {
-            self.due.add(leg.bond);
+    pub fn on_frame(
+        &mut self,
+        path_id: PathId,
+        header: Header,
+        payload: &[u8],
+        sink: &mut impl Sink,
+    ) {
+        if self.table[path_id.bond as usize].on_frame(path_id.path, header, payload, sink) {
+            self.due.add(path_id.bond);
         }
     }
 
@@ -98,12 +104,13 @@ impl Bonds {
         number: u32,
         send: impl FnOnce(&mut Port, LinkId, &mut dyn FnMut(Header, &[u8])) -> bool,
     ) -> bool {
-        let (bond, spares) = (&mut self.table[number as usize], &mut self.shared.spares);
+        let (bond, buffer_pool) = (&mut self.table[number as usize], &mut self.shared.buffer_pool);
         let link = bond.current().link().filter(|_| bond.is_live() && bond.outgoing.is_clear());
         let (Some(link), port) = (link, bond.current().port(ports)) else { return false };
-        bond.outgoing.trim(spares, port, link);
-        let sent =
-            send(port, link, &mut |header, payload| bond.outgoing.push(spares, header, payload));
+        bond.outgoing.trim(buffer_pool, port, link);
+        let sent = send(port, link, &mut |header, payload| {
+            bond.outgoing.push(buffer_pool, header, payload)
+        });
         if sent {
             bond.outgoing.note_sent(port, link);
         } else {
@@ -126,18 +133,18 @@ impl Bonds {
             }
         }
         let now = ports[0].polled_at();
-        self.has_line = !table.is_empty() && ports.iter().any(Port::has_line);
-        if (self.has_line || !watched.numbers.is_empty()) && now >= self.ticked_at + TICK {
+        self.has_waiters = !table.is_empty() && ports.iter().any(Port::has_waiters);
+        if (self.has_waiters || !watched.numbers.is_empty()) && now >= self.ticked_at + TICK {
             self.ticked_at = now;
             // A bond with no work of its own may be the one that a dead path keeps from closing.
-            for (number, bond) in (0..).zip(&*table).take_while(|_| self.has_line) {
+            for (number, bond) in (0..).zip(&*table).take_while(|_| self.has_waiters) {
                 if bond.paths.all.iter().any(|path| path.is_connecting(ports)) {
                     watched.add(number);
                 }
             }
             watched.retain(|number| {
                 let bond = &mut table[number as usize];
-                bond.tick(ports, &mut shared.spares, now, grace);
+                bond.tick(ports, &mut shared.buffer_pool, now, grace);
                 due.add(number);
                 bond.is_watched()
             });
@@ -155,7 +162,7 @@ impl Bonds {
     /// When `advance` next has work even if no packet comes.
     pub fn deadline(&self) -> Nanos {
         let has_ended = |&number: &u32| !self.table[number as usize].fetches.ended.is_empty();
-        match self.watched.numbers.is_empty() && !self.has_line {
+        match self.watched.numbers.is_empty() && !self.has_waiters {
             _ if self.due.numbers.iter().any(has_ended) => 0,
             true => NEVER,
             false => self.ticked_at + TICK,

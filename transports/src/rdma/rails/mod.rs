@@ -1,16 +1,16 @@
-//! An endpoint's RDMA ports as one transport.
+//! Multi-rail: an endpoint's RDMA ports as one transport.
 //!
 //! Each port is an [`Port`] of its own. `address` finds the pairs of ports that may reach a peer.
 //! A peer with one such pair is that port's alone: its calls pass straight through, and nothing is
 //! kept for it here. Any other has a `bond`, whose `stream` of frames takes one of its `paths` at a
-//! time and whose large buffers go in `stripes` over all. `docs/rails.md` describes the protocol.
+//! time and whose large buffers go in `stripes` over all. `docs/rdma.md` describes the protocol.
 
 mod address;
 mod bond;
 mod bonds;
-mod junction;
 mod open;
 mod paths;
+mod port_sink;
 mod record;
 mod stats;
 mod stream;
@@ -23,8 +23,8 @@ use std::time::Duration;
 
 use self::address::{Introduction, Ports};
 use self::bonds::Bonds;
-use self::junction::Junction;
 pub use self::open::{PortParts, share};
+use self::port_sink::PortSink;
 use crate::rdma::multicast::{Groups, Multicast};
 use crate::rdma::pins::{Access, Span};
 use crate::rdma::port::{Config, OpenError, Port, QpType, Unreachable};
@@ -43,12 +43,12 @@ const _: () = assert!(BOND < LinkId::PORTS);
 
 /// One path of one bond, which is a peer to its port.
 #[derive(Clone, Copy)]
-struct Leg {
+struct PathId {
     bond: u32,
     path: usize,
 }
 
-impl Leg {
+impl PathId {
     fn name(self) -> PeerId {
         PeerId(BONDED | self.bond << 4 | self.path as u32)
     }
@@ -76,7 +76,7 @@ pub struct Rdma {
 
 impl Rdma {
     /// Opens from one to [`MAX_PORTS`] ports, the preferred one first. They divide
-    /// [`Config::max_connections`]. An error gives the place of the port at fault.
+    /// [`Config::max_connections`]. An error gives the index of the port at fault.
     pub fn open(ports: Vec<PortParts>, config: &Config) -> Result<Self, (usize, OpenError)> {
         let ports = open::open(ports, config)?;
         let name = ports.iter().map(Port::device_name).collect::<Vec<_>>().join(",");
@@ -132,7 +132,7 @@ impl Rdma {
         &self.name
     }
 
-    /// Why a QP type takes no messages on any port; `None` if it may on one.
+    /// Why queue pairs of this type carry no messages on any port; `None` if it may on one.
     pub fn unusable(&self, qp_type: QpType) -> Option<&str> {
         self.ports.iter().map(|port| port.unusable(qp_type)).reduce(|a, b| b.and(a))?
     }
@@ -238,7 +238,7 @@ impl Transport for Rdma {
         let Bonds { table, shared, .. } = &mut self.bonds;
         let (bond, data) = (&mut table[link.0 as usize], Span::new(data, len));
         // SAFETY: the caller's promise is passed on.
-        let handle = unsafe { bond.expose(&mut self.ports, &mut shared.spares, data) }?;
+        let handle = unsafe { bond.expose(&mut self.ports, &mut shared.buffer_pool, data) }?;
         self.bonds.pump(&mut self.ports, link.0);
         Some(handle)
     }
@@ -277,14 +277,14 @@ impl Transport for Rdma {
     #[inline]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         let Self { ports, name, ours, bonds, .. } = self;
-        let mut junction = Junction { port: 0, ours, name, bonds, sink };
+        let mut port_sink = PortSink { port: 0, ours, name, bonds, sink };
         let mut worked = false;
         if let [only] = &mut ports[..] {
-            worked = only.poll(&mut junction);
+            worked = only.poll(&mut port_sink);
         } else {
             for port in ports {
-                worked |= port.poll(&mut junction);
-                junction.port += 1;
+                worked |= port.poll(&mut port_sink);
+                port_sink.port += 1;
             }
         }
         let has_more = !self.bonds.table.is_empty() || self.multicast.is_open();

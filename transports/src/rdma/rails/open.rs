@@ -1,7 +1,7 @@
 //! Opens an endpoint's ports, and divides among them what is limited for the whole.
 
 use super::address::port_id;
-use super::{Leg, MAX_PORTS};
+use super::{MAX_PORTS, PathId};
 use crate::rdma::device::Device;
 use crate::rdma::pins::PinCache;
 use crate::rdma::port::{Config, OpenError, Port, QpType};
@@ -49,8 +49,8 @@ pub fn open(ports: Vec<PortParts>, config: &Config) -> Result<Vec<Port>, (usize,
             return Err((nth, OpenError::Setting(why)));
         }
         pause.into_iter().for_each(|pause| port.set_pause(pause));
-        // A bond sees to its own stream, and its other paths may never answer.
-        port.excuse(|peer| Leg::of(peer).is_some());
+        // A bond drains its own stream, and its other paths may never answer.
+        port.excuse(|peer| PathId::of(peer).is_some());
         opened.push(port);
     }
     Ok(opened)

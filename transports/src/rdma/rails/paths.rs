@@ -1,8 +1,9 @@
 //! The paths to one peer, and which of them work.
 //!
-//! A peer that computes answers on no path, so time alone condemns none. A path counts as silent
-//! only when its ping stays unanswered while another's are answered, and a late answer clears it.
-//! Pings go by UD, so they never wait for a connection that a dead path may be holding up.
+//! A peer that computes answers on no path, so time alone marks none as failed. A path counts as
+//! silent only when its ping stays unanswered while another's are answered, and a late answer
+//! clears it. Pings go by UD, so they never wait for a connection that a dead path may be holding
+//! up.
 
 use smallvec::SmallVec;
 
@@ -123,16 +124,16 @@ impl Path {
         records.iter().any(Option::is_some)
     }
 
-    /// Whether it holds or wants a place among its port's connections, and cannot use it.
+    /// Whether it holds or wants a connection slot on its port, and cannot use it.
     pub fn is_connecting(&self, ports: &[Port]) -> bool {
         self.link().is_some_and(|link| ports[usize::from(self.pair.local)].is_connecting(link))
     }
 }
 
-/// What a tick has concluded of a path.
-pub enum Verdict {
+/// How a tick has found a path to fail.
+pub enum PathFailure {
     Silent,
-    Hopeless,
+    Dead,
 }
 
 /// In the order that both sides share.
@@ -217,8 +218,8 @@ impl Paths {
         &mut self,
         ports: &[Port],
         stream_is_stuck: bool,
-    ) -> SmallVec<[(usize, Verdict); 4]> {
-        let (answered, mut verdicts) = (std::mem::take(&mut self.answered), SmallVec::new());
+    ) -> SmallVec<[(usize, PathFailure); 4]> {
+        let (answered, mut failures) = (std::mem::take(&mut self.answered), SmallVec::new());
         let mut longest_wait = 0;
         for (nth, path) in self.all.iter_mut().enumerate().filter(|it| it.1.link().is_some()) {
             let is_stuck = (!std::mem::take(&mut path.has_moved) && path.is_fetching())
@@ -232,9 +233,9 @@ impl Paths {
             path.age = path.age.saturating_add(1);
             path.strikes = path.strikes.saturating_add(u8::from(answered && path.age > 1));
             if path.health != Health::Silent && path.strikes >= STRIKES_TO_AVOID {
-                verdicts.push((nth, Verdict::Silent));
+                failures.push((nth, PathFailure::Silent));
             } else if holds_up && path.strikes >= STRIKES_TO_GIVE_UP {
-                verdicts.push((nth, Verdict::Hopeless));
+                failures.push((nth, PathFailure::Dead));
             } else if path.health != Health::Silent || is_stuck {
                 longest_wait = longest_wait.max(path.age);
             }
@@ -245,6 +246,6 @@ impl Paths {
         if longest_wait >= TICKS_TO_TRY_SPARES {
             self.want_spares();
         }
-        verdicts
+        failures
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Leg, Rdma};
+use super::{PathId, Rdma};
 use crate::rdma::pins::PinStats;
 use crate::rdma::port::{ConnectionStats, Counts, PeerStats, Port};
 
@@ -18,15 +18,16 @@ impl Rdma {
     pub fn peer_stats(&self) -> impl Iterator<Item = PeerStats> {
         let (mut plain, mut bonded) = (Vec::new(), BTreeMap::<u32, PeerStats>::new());
         for stats in self.ports.iter().flat_map(Port::peer_stats) {
-            let Some(leg) = Leg::of(stats.peer) else {
+            let Some(path_id) = PathId::of(stats.peer) else {
                 plain.push(stats);
                 continue;
             };
-            let bond = &self.bonds.table[leg.bond as usize];
-            let sum =
-                bonded.entry(leg.bond).or_insert(PeerStats { counts: Counts::default(), ..stats });
+            let bond = &self.bonds.table[path_id.bond as usize];
+            let sum = bonded
+                .entry(path_id.bond)
+                .or_insert(PeerStats { counts: Counts::default(), ..stats });
             let counts = sum.counts + stats.counts;
-            let shown = if leg.path == bond.paths.current { stats } else { *sum };
+            let shown = if path_id.path == bond.paths.current { stats } else { *sum };
             *sum = PeerStats { peer: bond.name, counts, ..shown };
         }
         plain.into_iter().chain(bonded.into_values())

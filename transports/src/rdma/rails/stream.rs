@@ -14,13 +14,13 @@ use crate::{Header, Lane, LinkId, Transport};
 
 /// More than any port takes in one frame.
 const MAX_FRAME: usize = 16 << 10;
-const MAX_SPARES: usize = 256;
+const MAX_POOLED: usize = 256;
 
 /// Buffers that no stream uses, so that steady traffic allocates nothing.
 #[derive(Default)]
-pub struct Spares(Vec<Vec<u8>>);
+pub struct BufferPool(Vec<Vec<u8>>);
 
-struct Kept {
+struct UnackedFrame {
     header: Header,
     payload: Vec<u8>,
     /// Once it is sent: the path's frame number just past it.
@@ -29,7 +29,7 @@ struct Kept {
 
 #[derive(Default)]
 pub struct Outgoing {
-    kept: VecDeque<Kept>,
+    kept: VecDeque<UnackedFrame>,
     /// The number of the oldest frame kept.
     first: u32,
     /// How many of them the present path has taken, and how many bytes of the next.
@@ -65,10 +65,10 @@ impl Outgoing {
 
     /// Adds a frame for `pump` to send.
     #[inline]
-    pub fn push(&mut self, spares: &mut Spares, header: Header, payload: &[u8]) {
-        let mut copy = spares.0.pop().unwrap_or_default();
+    pub fn push(&mut self, buffer_pool: &mut BufferPool, header: Header, payload: &[u8]) {
+        let mut copy = buffer_pool.0.pop().unwrap_or_default();
         copy.extend_from_slice(payload);
-        self.kept.push_back(Kept { header, payload: copy, end: Seq(0) });
+        self.kept.push_back(UnackedFrame { header, payload: copy, end: Seq(0) });
     }
 
     /// Notes that the path has just taken the last of the first unsent frame.
@@ -80,15 +80,15 @@ impl Outgoing {
 
     /// Lets go of the frames that the peer has had.
     #[inline]
-    pub fn trim(&mut self, spares: &mut Spares, port: &Port, link: LinkId) {
+    pub fn trim(&mut self, buffer_pool: &mut BufferPool, port: &Port, link: LinkId) {
         let drained = port.drained(link);
         while self.sent > 0
             && let Some(mut old) = self.kept.pop_front_if(|it| drained.since(it.end) >= 0)
         {
             (self.sent, self.first) = (self.sent - 1, self.first.wrapping_add(1));
-            if spares.0.len() < MAX_SPARES {
+            if buffer_pool.0.len() < MAX_POOLED {
                 old.payload.clear();
-                spares.0.push(old.payload);
+                buffer_pool.0.push(old.payload);
             }
         }
     }

@@ -9,7 +9,7 @@ use slab::Slab;
 use zerocopy::FromBytes;
 
 use super::claim::Plan;
-use super::{Exposure, Place, Request, cross_copy, is_lasting};
+use super::{BufferLocation, Exposure, Request, cross_copy, is_lasting};
 use crate::shm::heap::windows::{Direction, Windows};
 use crate::shm::layout::{TRANSFERS, Transfer};
 use crate::shm::links::{Links, Remote};
@@ -27,16 +27,16 @@ struct Job {
     key: usize,
     plan: Plan,
     slot: usize,
-    into: Place,
+    into: BufferLocation,
 }
 
 #[derive(Default)]
-pub struct Assistant {
+pub struct CopyHelper {
     exposed: Slab<Exposed>,
     jobs: VecDeque<Job>,
 }
 
-impl Assistant {
+impl CopyHelper {
     /// Pairs with `retract`.
     ///
     /// # Safety
@@ -47,12 +47,12 @@ impl Assistant {
         peer: PeerId,
         data: *const u8,
         len: usize,
-        place: Place,
+        location: BufferLocation,
     ) -> Handle {
         let data = data.expose_provenance();
         let key =
-            self.exposed.insert(Exposed { link, peer, data, len, in_heap: place.is_in_heap() });
-        Handle(zerocopy::transmute!(Exposure::new(place.pack(), key as u32)))
+            self.exposed.insert(Exposed { link, peer, data, len, in_heap: location.is_in_heap() });
+        Handle(zerocopy::transmute!(Exposure::new(location.pack(), key as u32)))
     }
 
     pub fn retract(&mut self, handle: Handle) {
@@ -72,7 +72,12 @@ impl Assistant {
             && request.checksum == request.right_checksum();
         if sound {
             let plan = Plan::new(request.generation, len);
-            self.jobs.push_back(Job { key, plan, slot, into: Place::unpack(request.into) });
+            self.jobs.push_back(Job {
+                key,
+                plan,
+                slot,
+                into: BufferLocation::unpack(request.into),
+            });
         }
         sound
     }
@@ -104,7 +109,7 @@ impl Assistant {
 impl Job {
     /// The word that divides the copy, while the link is open.
     fn shared<'a>(&self, remote: &'a Remote) -> Option<&'a Transfer> {
-        Some(&remote.outbound()?.lobby().transfers[self.slot].0)
+        Some(&remote.outbound()?.header().transfers[self.slot].0)
     }
 
     fn write_chunk(&self, exposed: &Exposed, links: &mut Links, windows: &mut Windows) -> bool {
@@ -115,10 +120,10 @@ impl Job {
         let (from, skip, len) = (exposed.data + bytes.start, bytes.start as u64, bytes.len());
         let written = match self.into {
             // SAFETY: the buffer is exposed on an open link, and `accept` bounded the plan.
-            Place::Heap(at) => unsafe {
+            BufferLocation::Heap(at) => unsafe {
                 windows.copy((links, link), Direction::ToPeer, from..from + len, at + skip)
             },
-            Place::Private(at) => {
+            BufferLocation::Private(at) => {
                 let pid = remote.pid();
                 // SAFETY: as above.
                 let result =

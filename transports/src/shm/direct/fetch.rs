@@ -1,7 +1,7 @@
 //! The receiver's side of a direct copy.
 //!
-//! A fetch that has a slot ends only when its sender has no chunk in hand or is dead, whatever
-//! else went wrong: until then the sender may write to the buffer.
+//! A fetch that has a transfer slot ends only when its sender has no chunk in hand or is dead,
+//! whatever else went wrong: until then the sender may write to the buffer.
 
 use std::collections::VecDeque;
 use std::time::Instant;
@@ -9,11 +9,11 @@ use std::time::Instant;
 use zerocopy::IntoBytes;
 
 use super::claim::Plan;
-use super::{Exposure, Place, Request, cross_copy, is_lasting};
+use super::{BufferLocation, Exposure, Request, cross_copy, is_lasting};
 use crate::shm::frame::ASSIST;
 use crate::shm::heap::windows::{Direction, Windows};
 use crate::shm::inbox::Inbox;
-use crate::shm::layout::{Lobby, TRANSFERS};
+use crate::shm::layout::{SegmentHeader, TRANSFERS};
 use crate::shm::links::Links;
 use crate::{Handle, Header, Lane, LinkId};
 
@@ -22,14 +22,14 @@ struct Fetch {
     from: Exposure,
     into: usize,
     /// The same buffer, as the sender is to reach it.
-    place: Place,
+    location: BufferLocation,
     len: usize,
     token: u32,
 }
 
 impl Fetch {
     fn is_between_heaps(&self) -> bool {
-        self.place.is_in_heap() && Place::unpack(self.from.place).is_in_heap()
+        self.location.is_in_heap() && BufferLocation::unpack(self.from.location).is_in_heap()
     }
 }
 
@@ -62,26 +62,26 @@ impl Fetcher {
         &mut self,
         link: LinkId,
         from: Handle,
-        (into, place): (*mut u8, Place),
+        (into, location): (*mut u8, BufferLocation),
         len: usize,
         token: u32,
     ) {
         let (from, into) = (zerocopy::transmute!(from.0), into.expose_provenance());
-        self.waiting.push_back(Fetch { link, from, into, place, len, token });
+        self.waiting.push_back(Fetch { link, from, into, location, len, token });
     }
 
-    /// Gives waiting fetches the free slots, and asks their senders to help.
-    pub fn start(&mut self, lobby: &Lobby, links: &mut Links) {
+    /// Gives waiting fetches the free transfer slots, and asks their senders to help.
+    pub fn start(&mut self, segment_header: &SegmentHeader, links: &mut Links) {
         while let Some(&slot) = self.free_slots.last()
             && let Some(fetch) = self.waiting.pop_front()
         {
             self.free_slots.pop();
             self.generation = self.generation.wrapping_add(1);
             let plan = Plan::new(self.generation, fetch.len);
-            plan.open(&lobby.transfers[slot].0);
+            plan.open(&segment_header.transfers[slot].0);
             let mut request = Request {
                 key: fetch.from.key,
-                into: fetch.place.pack(),
+                into: fetch.location.pack(),
                 len: fetch.len as u64,
                 slot: slot as u32,
                 generation: plan.generation,
@@ -101,7 +101,7 @@ impl Fetcher {
 
     #[inline(always)]
     pub fn is_idle(&self) -> bool {
-        // A fetch waits only while every slot is taken.
+        // A fetch waits only while every transfer slot is taken.
         self.running.is_empty()
     }
 
@@ -111,9 +111,10 @@ impl Fetcher {
     }
 
     /// The generation of the oldest fetch between heaps that has some of its front half left.
-    fn next_front_half(&self, lobby: &Lobby) -> Option<u32> {
+    fn next_front_half(&self, segment_header: &SegmentHeader) -> Option<u32> {
         let has_front = |it: &&Running| {
-            it.fetch.is_between_heaps() && it.plan.halves_left(&lobby.transfers[it.slot].0).0
+            it.fetch.is_between_heaps()
+                && it.plan.halves_left(&segment_header.transfers[it.slot].0).0
         };
         self.running.iter().find(has_front).map(|it| it.plan.generation)
     }
@@ -127,7 +128,7 @@ impl Fetcher {
         mut report: impl FnMut(u32, bool),
     ) -> bool {
         let (mut copied, mut ended, mut index) = (false, false, 0);
-        let next = self.next_front_half(inbox.lobby());
+        let next = self.next_front_half(inbox.header());
         while !copied && let Some(running) = self.running.get_mut(index) {
             // The wait is bounded, since a sender may never have got the request for help.
             let waits = |next: u32| {
@@ -145,25 +146,26 @@ impl Fetcher {
                 None => index += 1,
             }
         }
-        self.start(inbox.lobby(), links);
+        self.start(inbox.header(), links);
         copied || ended
     }
 }
 
 impl Running {
     fn read_chunk(&mut self, inbox: &Inbox, links: &mut Links, windows: &mut Windows) -> bool {
-        let (shared, link) = (&inbox.lobby().transfers[self.slot].0, self.fetch.link);
-        let (remote, place) = (&mut links[link], Place::unpack(self.fetch.from.place));
+        let (shared, link) = (&inbox.header().transfers[self.slot].0, self.fetch.link);
+        let (remote, location) =
+            (&mut links[link], BufferLocation::unpack(self.fetch.from.location));
         // After a failure the rest is claimed and not read, which keeps the sender from it.
         while let Some(claim) = self.plan.claim_front(shared) {
-            if self.read.take() != Some(claim.start) || !remote.is_readable(place) {
+            if self.read.take() != Some(claim.start) || !remote.is_readable(location) {
                 continue;
             }
             let bytes = self.plan.bytes(&claim);
             let into = self.fetch.into + bytes.start;
-            let from = match place {
-                Place::Private(address) => address + bytes.start as u64,
-                Place::Heap(offset) => {
+            let from = match location {
+                BufferLocation::Private(address) => address + bytes.start as u64,
+                BufferLocation::Heap(offset) => {
                     let (into, at) = (into..into + bytes.len(), offset + bytes.start as u64);
                     // SAFETY: the plan keeps the claim within the buffer that `add` was given.
                     let read =
@@ -194,7 +196,7 @@ impl Running {
     /// Whether the data is all there, once nobody writes to the buffer any more.
     fn outcome(&self, inbox: &Inbox, links: &Links) -> Option<bool> {
         let remote = &links[self.fetch.link];
-        match self.plan.meeting(&inbox.lobby().transfers[self.slot].0) {
+        match self.plan.meeting(&inbox.header().transfers[self.slot].0) {
             // A sender that hung up during the copy may have reused its buffer.
             Some(met) => {
                 Some(self.read.map(u32::from) == Some(met) && !inbox.has_hung_up(remote.peer))

@@ -34,14 +34,14 @@ fn checksum(words: &[u64]) -> u32 {
 
 /// Where a buffer is, as its owner tells a peer.
 #[derive(Clone, Copy)]
-pub(super) enum Place {
+pub(super) enum BufferLocation {
     /// At this address in the owner's process.
     Private(u64),
     /// At this offset in the owner's heap.
     Heap(u64),
 }
 
-impl Place {
+impl BufferLocation {
     /// No address of a process has this bit.
     const IN_HEAP: u64 = 1 << 63;
 
@@ -52,7 +52,7 @@ impl Place {
 
     pub fn offered(handle: Handle) -> Self {
         let exposure: Exposure = zerocopy::transmute!(handle.0);
-        Self::unpack(exposure.place)
+        Self::unpack(exposure.location)
     }
 
     pub fn is_in_heap(self) -> bool {
@@ -75,21 +75,21 @@ impl Place {
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Exposure {
-    place: u64,
+    location: u64,
     key: u32,
     checksum: u32,
 }
 
 impl Exposure {
-    fn new(place: u64, key: u32) -> Self {
-        Self { place, key, checksum: checksum(&[place, key.into()]) }
+    fn new(location: u64, key: u32) -> Self {
+        Self { location, key, checksum: checksum(&[location, key.into()]) }
     }
 }
 
 /// Whether a handle is as its sender made it.
 pub(super) fn is_sound(handle: Handle) -> bool {
-    let Exposure { place, key, checksum } = zerocopy::transmute!(handle.0);
-    Exposure::new(place, key).checksum == checksum
+    let Exposure { location, key, checksum } = zerocopy::transmute!(handle.0);
+    Exposure::new(location, key).checksum == checksum
 }
 
 /// The payload of an `ASSIST` frame.
@@ -131,7 +131,7 @@ unsafe fn cross_copy(
     len: usize,
 ) -> io::Result<()> {
     let range = |start: usize| libc::iovec { iov_base: start as *mut _, iov_len: len };
-    // SAFETY: the caller vouches for the local range, and the kernel checks the remote one.
+    // SAFETY: the caller guarantees the local range, and the kernel checks the remote one.
     match unsafe { call(pid as libc::pid_t, &range(local), 1, &range(remote as usize), 1, 0) } {
         ..0 => Err(io::Error::last_os_error()),
         moved if moved as usize == len => Ok(()),

@@ -61,18 +61,18 @@ pub struct Heap {
     inode: u32,
     /// A forked child shares the file, and must leave it alone.
     owner: u32,
-    ledger: Mutex<Ledger>,
+    allocator: Mutex<Allocator>,
 }
 
 #[derive(Default)]
-struct Ledger {
+struct Allocator {
     /// The length of each range of the file that is taken, by its offset.
     taken: BTreeMap<u64, usize>,
     /// Each block's offset and length, by its address.
     mapped: BTreeMap<usize, (u64, usize)>,
 }
 
-impl Ledger {
+impl Allocator {
     /// The lowest offset at which so many bytes are free.
     fn gap(&self, size: usize) -> u64 {
         let mut at = 0;
@@ -91,7 +91,7 @@ impl Heap {
     pub fn new() -> Result<Arc<Self>, HeapError> {
         let file = segment::unnamed_file(HEAP_NAME, 0, SEALS)?;
         let inode = file.metadata()?.ino() as u32;
-        Ok(Arc::new(Self { file, inode, owner: process::id(), ledger: Mutex::default() }))
+        Ok(Arc::new(Self { file, inode, owner: process::id(), allocator: Mutex::default() }))
     }
 
     /// Gives `len` zeroes from a page boundary on, with all their memory in place.
@@ -102,28 +102,28 @@ impl Heap {
         // SAFETY: calls with no pointer.
         let [page, pages] = [libc::_SC_PAGESIZE, libc::_SC_PHYS_PAGES]
             .map(|it| unsafe { libc::sysconf(it) } as usize);
-        let mut ledger = self.ledger();
-        let (used, limit) = (ledger.taken.values().sum(), (pages / 2).saturating_mul(page));
+        let mut allocator = self.allocator();
+        let (used, limit) = (allocator.taken.values().sum(), (pages / 2).saturating_mul(page));
         if len.max(1) > limit.saturating_sub(used) {
             return Err(HeapError::Full { used, limit });
         }
-        if ledger.taken.len() == MOST_BLOCKS {
+        if allocator.taken.len() == MOST_BLOCKS {
             return Err(HeapError::TooMany);
         }
         let size = len.max(1).next_multiple_of(page);
-        let at = ledger.gap(size);
-        ledger.taken.insert(at, size);
+        let at = allocator.gap(size);
+        allocator.taken.insert(at, size);
         let grown = self.grow_to((at + size as u64).next_multiple_of(WINDOW as u64));
-        drop(ledger);
+        drop(allocator);
 
-        let lease = Lease { heap: self.clone(), at, size };
+        let file_range = FileRange { heap: self.clone(), at, size };
         grown?;
         for done in (0..size).step_by(PIECE) {
             segment::allocate(&self.file, at as usize + done, PIECE.min(size - done))?;
         }
         let mapping = Mapping::populated(&self.file, at, size)?;
-        self.ledger().mapped.insert(mapping.start().addr(), (at, len));
-        Ok(Block { mapping, lease, len })
+        self.allocator().mapped.insert(mapping.start().addr(), (at, len));
+        Ok(Block { mapping, file_range, len })
     }
 
     fn grow_to(&self, len: u64) -> io::Result<()> {
@@ -139,7 +139,7 @@ impl Heap {
 
     /// Where in the file these bytes are, if one block holds them all.
     pub(super) fn offset_of(&self, data: *const u8, len: usize) -> Option<u64> {
-        let (&start, &(at, room)) = self.ledger().mapped.range(..=data.addr()).next_back()?;
+        let (&start, &(at, room)) = self.allocator().mapped.range(..=data.addr()).next_back()?;
         let skip = data.addr() - start;
         (len <= room.checked_sub(skip)?).then_some(at + skip as u64)
     }
@@ -149,25 +149,25 @@ impl Heap {
         (self.file.as_raw_fd() as u64) << 32 | u64::from(self.inode)
     }
 
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    fn allocator(&self) -> MutexGuard<'_, Allocator> {
+        self.allocator.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 /// A range of the file, which becomes a free hole when this is dropped.
-struct Lease {
+struct FileRange {
     heap: Arc<Heap>,
     at: u64,
     size: usize,
 }
 
-impl Lease {
+impl FileRange {
     fn is_inherited(&self) -> bool {
         self.heap.owner != process::id()
     }
 }
 
-impl Drop for Lease {
+impl Drop for FileRange {
     fn drop(&mut self) {
         let (file, mode) =
             (self.heap.file.as_raw_fd(), libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE);
@@ -175,16 +175,16 @@ impl Drop for Lease {
         let punch = || unsafe { libc::fallocate(file, mode, self.at as _, self.size as _) } == 0;
         // A range that may not be zeroes stays taken.
         if !self.is_inherited() && punch() {
-            self.heap.ledger().taken.remove(&self.at);
+            self.heap.allocator().taken.remove(&self.at);
         }
     }
 }
 
 /// One buffer of a [`Heap`].
 pub struct Block {
-    /// Dropped before the lease: the registration cache learns of an unmap, but not of a hole.
+    /// Dropped before the range: the registration cache learns of an unmap, but not of a hole.
     mapping: Mapping,
-    lease: Lease,
+    file_range: FileRange,
     len: usize,
 }
 
@@ -209,8 +209,8 @@ impl DerefMut for Block {
 impl Drop for Block {
     fn drop(&mut self) {
         // In a child, the lock may be held by a thread that was not copied.
-        if !self.lease.is_inherited() {
-            self.lease.heap.ledger().mapped.remove(&self.mapping.start().addr());
+        if !self.file_range.is_inherited() {
+            self.file_range.heap.allocator().mapped.remove(&self.mapping.start().addr());
         }
     }
 }

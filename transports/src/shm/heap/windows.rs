@@ -78,7 +78,7 @@ impl Windows {
                 }
             };
             let ours = std::ptr::with_exposed_provenance_mut::<u8>(local.start);
-            // SAFETY: the piece lies in the window, and in the range that the caller vouches for.
+            // SAFETY: the piece lies in the window, and in the range that the caller guarantees.
             unsafe {
                 match direction {
                     Direction::FromPeer => ours.copy_from_nonoverlapping(theirs, len),
@@ -118,7 +118,7 @@ impl Windows {
 #[cold]
 fn map(remote: &Remote, at: u64) -> Result<Mapping, Refusal> {
     let gone = || io::Error::from(io::ErrorKind::NotFound);
-    let identity = remote.outbound().ok_or_else(gone)?.lobby().heap.load(Acquire);
+    let identity = remote.outbound().ok_or_else(gone)?.header().heap.load(Acquire);
     let (fd, inode) = (((identity >> 32) as u32).into(), (identity as u32).into());
     let file = Address { fd, inode, ..*remote.address() }.open()?.ok_or_else(gone)?;
     // SAFETY: a system call on an open descriptor, with no pointer.

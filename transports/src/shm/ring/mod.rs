@@ -135,8 +135,9 @@ impl<W: Words> Producer<W> {
         (self.cursor.at + lines <= self.clear_until).then_some(self.cursor.at)
     }
 
-    /// Takes one line for a data frame, if that needs no look at shared memory and no wrap. It gives
-    /// the line and its lap; the caller publishes the frame by storing its stamp, with `Release`.
+    /// Takes one line for a data frame, if that needs no look at shared memory and no wrap. It
+    /// gives the line and its lap; the caller publishes the frame by storing its stamp, with
+    /// `Release`.
     #[inline(always)]
     pub fn take_line(&mut self) -> Option<(u32, u32)> {
         let Cursor { at, lap, .. } = self.cursor;

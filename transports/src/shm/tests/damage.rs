@@ -5,10 +5,10 @@ use super::*;
 const DIRECT: Config = Config { single_copy: true, ..CONFIG };
 
 #[test]
-fn a_damaged_header_seat_or_position_is_reported_to_the_sender() {
+fn a_damaged_header_slot_or_position_is_reported_to_the_sender() {
     let damages: [fn(&Shm); 3] = [
-        |owner| owner.inbox.lobby().closed.store(1, SeqCst),
-        |owner| owner.inbox.lobby().seats[0].set(State::Free),
+        |owner| owner.inbox.header().closed.store(1, SeqCst),
+        |owner| owner.inbox.header().slots[0].set(State::Free),
         |owner| {
             let segment = Segment::attach(&owner._segment_file).unwrap();
             segment.ring(0, None).store_position(1 << 20, SeqCst);
@@ -59,9 +59,9 @@ fn an_offer_or_a_request_for_help_with_any_bit_flipped_is_refused() {
     for bit in 0..8 * request.len() {
         let mut damaged = request.to_vec();
         damaged[bit / 8] ^= 1 << (bit % 8);
-        assert!(!sender.mail.assistant.accept(PeerId(0), &damaged), "bit {bit}");
+        assert!(!sender.control_sink.copy_helper.accept(PeerId(0), &damaged), "bit {bit}");
     }
-    assert!(sender.mail.assistant.accept(PeerId(0), request));
+    assert!(sender.control_sink.copy_helper.accept(PeerId(0), request));
 
     for bit in (0..128).rev() {
         let mut damaged = handle;

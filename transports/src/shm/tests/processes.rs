@@ -57,7 +57,7 @@ fn take_large_ring(sender: &mut Shm, owner: &Shm) {
 }
 
 #[test]
-fn the_seat_and_ring_of_a_killed_sender_are_freed_after_its_frames() {
+fn the_slot_and_ring_of_a_killed_sender_are_freed_after_its_frames() {
     let mut owner = Shm::open(CONFIG).unwrap();
     let (victim, address) = Victim::new(|shm| take_large_ring(shm, &owner));
     owner.connect(PeerId(1), address.as_bytes());
@@ -81,7 +81,7 @@ fn a_killed_peer_among_many_is_found() {
 }
 
 #[test]
-fn a_refused_seat_and_its_ring_are_freed_once_the_sender_is_killed() {
+fn a_refused_slot_and_its_ring_are_freed_once_the_sender_is_killed() {
     let mut owner = Shm::open(CONFIG).unwrap();
     let (victim, address) = Victim::new(|shm| take_large_ring(shm, &owner));
     let link = owner.connect(PeerId(1), address.as_bytes()).id;
@@ -95,9 +95,9 @@ fn a_refused_seat_and_its_ring_are_freed_once_the_sender_is_killed() {
 }
 
 #[test]
-fn a_seat_that_was_claimed_and_never_opened_is_freed_once_its_sender_is_killed() {
+fn a_slot_that_was_claimed_and_never_opened_is_freed_once_its_sender_is_killed() {
     let mut owner = Shm::open(CONFIG).unwrap();
-    let (victim, _) = Victim::new(|_| _ = seats::claim(owner.inbox.lobby()));
+    let (victim, _) = Victim::new(|_| _ = slots::claim(owner.inbox.header()));
     check(&mut owner);
     assert_eq!(held(&owner), (1, 0));
     victim.kill();
@@ -110,8 +110,8 @@ fn a_sender_killed_before_it_rang_is_found() {
     let mut owner = Shm::open(CONFIG).unwrap();
     let (victim, _) = Victim::new(|shm| take_large_ring(shm, &owner));
     victim.kill();
-    let lobby = owner.inbox.lobby();
-    lobby.seats_used.store(0, SeqCst);
-    lobby.bells[0].store(0, SeqCst);
+    let segment_header = owner.inbox.header();
+    segment_header.slots_used.store(0, SeqCst);
+    segment_header.doorbells[0].store(0, SeqCst);
     assert_eq!(check(&mut owner).frames, [(1, 0)]);
 }

@@ -167,7 +167,7 @@ impl Device for SimDevice {
     }
 
     unsafe fn post_send(&mut self, qp: Qp, requests: &[SendRequest<'_>]) -> Result<(), PostError> {
-        // SAFETY: the caller vouches for the pieces.
+        // SAFETY: the caller guarantees the pieces.
         self.post(requests, |world, rank, request| unsafe { post::send(world, rank, qp, request) })
     }
 

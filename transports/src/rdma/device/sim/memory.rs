@@ -111,7 +111,8 @@ impl Memory {
         sges.iter().try_fold(Pages::Current, |worst, sge| {
             let pages = self.check(sge, need)?;
             match pages {
-                // SAFETY: the piece is in a live registration, which `register`'s caller vouched for.
+                // SAFETY: the piece is in a live registration, which `register`'s caller vouched
+                // for.
                 Pages::Current => unsafe { append(sge, into) },
                 Pages::Stale => into.resize(into.len() + sge.len as usize, JUNK),
             }
@@ -154,7 +155,7 @@ pub(super) fn total_len(sges: &[Sge]) -> u64 {
 pub(super) unsafe fn append(sge: &Sge, into: &mut Vec<u8>) {
     let len = sge.len as usize;
     into.reserve(len);
-    // SAFETY: the caller vouches for the source, and the room was just reserved.
+    // SAFETY: the caller guarantees the source, and the room was just reserved.
     unsafe {
         let from = ptr::with_exposed_provenance(sge.addr as usize);
         ptr::copy_nonoverlapping(from, into.as_mut_ptr().add(into.len()), len);

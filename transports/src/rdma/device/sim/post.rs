@@ -60,7 +60,7 @@ pub(super) unsafe fn send(
     let &SendRequest { id, op, target, sges, signalled, inline } = request;
     let payload = if inline {
         let mut data = world.net.buffer();
-        // SAFETY: the caller vouches for the pieces.
+        // SAFETY: the caller guarantees the pieces.
         sges.iter().for_each(|sge| unsafe { append(sge, &mut data) });
         Payload::Inline(data)
     } else {

@@ -14,7 +14,8 @@ pub struct Traffic {
     pub sent: u64,
     /// Those that the network lost.
     pub lost: u64,
-    /// Extra copies that arrived: made by the network on UD, after a lost acknowledgement otherwise.
+    /// Extra copies that arrived: made by the network on UD, after a lost acknowledgement
+    /// otherwise.
     pub duplicated: u64,
     /// Datagrams that were held back.
     pub reordered: u64,

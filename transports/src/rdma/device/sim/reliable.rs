@@ -16,7 +16,7 @@ use crate::rdma::device::{Access, Completion, Cq, Mtu, Op, Remote, Retry, Srq, S
 pub(super) const PSN_MASK: u32 = 0xff_ffff;
 
 /// Why an attempt has to be repeated.
-enum Setback {
+enum RetryCause {
     /// No answer comes.
     Silence,
     /// The peer saw a gap, and says so.
@@ -55,7 +55,7 @@ pub(super) fn attempt(world: &mut World, at: QpAt) {
     if !world.is_current(at, epoch) {
         return;
     }
-    if matches!(result, Err(Setback::Gap | Setback::Silence)) {
+    if matches!(result, Err(RetryCause::Gap | RetryCause::Silence)) {
         for &rank in &world.nodes[at.node].ranks {
             world.ranks[rank].retries += 1;
         }
@@ -66,13 +66,13 @@ pub(super) fn attempt(world: &mut World, at: QpAt) {
     let round_trip = back + nanos(world.net.path(at.node, peer).delay);
     let (wait, giving_up) = match result {
         Ok(outcome) => return conclude(world, at, outcome, back),
-        Err(Setback::Gap) => (round_trip, None),
-        Err(Setback::Silence) => {
+        Err(RetryCause::Gap) => (round_trip, None),
+        Err(RetryCause::Silence) => {
             let Some(timeout) = retry.ack_timeout() else { return };
             link.timeouts += 1;
             (nanos(timeout), (link.timeouts > retry.retries).then_some(Status::RetriesExceeded))
         }
-        Err(Setback::NotReady(wait)) => {
+        Err(RetryCause::NotReady(wait)) => {
             link.timeouts = 0;
             // The count stops at the value that means "for ever", and so never exceeds it.
             link.not_ready = (link.not_ready + 1).min(Retry::FOR_EVER);
@@ -133,7 +133,7 @@ fn traffic(world: &mut World, at: QpAt) -> &mut Traffic {
 }
 
 /// Sends the current request once, and returns the answer if one gets back.
-fn exchange(world: &mut World, at: QpAt) -> Result<Result<(), Status>, Setback> {
+fn exchange(world: &mut World, at: QpAt) -> Result<Result<(), Status>, RetryCause> {
     let &mut Work { len, stage, .. } = current(world, at);
     if len > world.nodes[at.node].config.limits.max_message.into() {
         world.violation(world.nodes[at].owner, Misuse::TooLong);
@@ -145,7 +145,7 @@ fn exchange(world: &mut World, at: QpAt) -> Result<Result<(), Status>, Setback> 
             let far = cross(world, at, count - arrived)?;
             if world.nodes[far].link().to.recv_psn != world.nodes[at].link().to.send_psn {
                 traffic(world, at).refused += 1;
-                return Err(Setback::Silence);
+                return Err(RetryCause::Silence);
             }
             let outcome = serve(world, at, far)?;
             let next = (world.nodes[at].link().to.send_psn + count) & PSN_MASK;
@@ -163,7 +163,7 @@ fn exchange(world: &mut World, at: QpAt) -> Result<Result<(), Status>, Setback> 
     let lost = world.net.chance(world.net.path(far.node, at.node).reliable_loss);
     let misdirected = world.nodes[far].link().to.qp != at.number();
     let is_local = outcome == Err(Status::LocalProtection);
-    if (lost || misdirected) && !is_local { Err(Setback::Silence) } else { Ok(outcome) }
+    if (lost || misdirected) && !is_local { Err(RetryCause::Silence) } else { Ok(outcome) }
 }
 
 /// The far queue pair, if it can be reached and takes packets from this one's port.
@@ -182,14 +182,14 @@ fn far_end(world: &World, at: QpAt) -> Option<QpAt> {
 }
 
 /// Carries `count` packets of the current request to the far queue pair, up to the first loss.
-fn cross(world: &mut World, at: QpAt, count: u32) -> Result<QpAt, Setback> {
+fn cross(world: &mut World, at: QpAt, count: u32) -> Result<QpAt, RetryCause> {
     let Some(far) = far_end(world, at) else {
         let route = world.nodes[at].link().route;
         let connected = route.is_some_and(|node| world.net.connects(at.node, node));
         let traffic = traffic(world, at);
         traffic.sent += 1;
         *(if connected { &mut traffic.refused } else { &mut traffic.lost }) += 1;
-        return Err(Setback::Silence);
+        return Err(RetryCause::Silence);
     };
     let loss = world.net.path(at.node, far.node).reliable_loss;
     let first_lost = if loss > 0.0 { (0..count).find(|_| world.net.chance(loss)) } else { None };
@@ -201,7 +201,7 @@ fn cross(world: &mut World, at: QpAt, count: u32) -> Result<QpAt, Setback> {
         world.nodes[at].link().timeouts = 0;
     }
     let next_arrives = passed + 1 < count && !world.net.chance(loss);
-    Err(if next_arrives { Setback::Gap } else { Setback::Silence })
+    Err(if next_arrives { RetryCause::Gap } else { RetryCause::Silence })
 }
 
 fn destination(world: &World, far: QpAt, target: Target) -> Option<Destination> {
@@ -252,7 +252,7 @@ fn objection(world: &mut World, at: QpAt, far: QpAt) -> Option<Misuse> {
 }
 
 /// Does at the far end what the current request asks.
-fn serve(world: &mut World, at: QpAt, far: QpAt) -> Result<Result<(), Status>, Setback> {
+fn serve(world: &mut World, at: QpAt, far: QpAt) -> Result<Result<(), Status>, RetryCause> {
     if let Some(misuse) = objection(world, at, far) {
         return Ok(Err(refuse(world, at, far, Some(misuse))));
     }
@@ -287,14 +287,14 @@ fn send(
     to: &Destination,
     data: &[u8],
     immediate: Option<u32>,
-) -> Result<Result<(), Status>, Setback> {
+) -> Result<Result<(), Status>, RetryCause> {
     let taken = match to.xrc {
         Some((cq, srq)) => qp::take_shared(world, to.rank, cq, srq),
         None => qp::take_buffer(world, far),
     };
     let Some(taken) = taken else {
         traffic(world, far).no_buffer += 1;
-        return Err(Setback::NotReady(nanos(world.nodes[far].link().to.retry.rnr_delay())));
+        return Err(RetryCause::NotReady(nanos(world.nodes[far].link().to.retry.rnr_delay())));
     };
     Ok(match qp::receive(world, far, taken, data, immediate, Completion::default()) {
         Ok(()) => {

@@ -64,7 +64,7 @@ macro_rules! functions {
             /// # Safety
             /// If the library exists, the functions that it has are these.
             pub unsafe fn load(path: &OsStr) -> Result<Self, libloading::Error> {
-                // SAFETY: the caller vouches for the library, which is kept with its functions.
+                // SAFETY: the caller guarantees the library, which is kept with its functions.
                 unsafe {
                     let library = libloading::Library::new(path)?;
                     Ok(Self { $($name: *library.get(stringify!($name).as_bytes())?,)* _library: library })

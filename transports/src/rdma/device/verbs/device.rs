@@ -190,7 +190,7 @@ impl Device for VerbsDevice {
             return Err(Error::Invalid("registered an empty range"));
         }
         let (verbs, start) = (self.context.verbs, data.cast_mut().cast());
-        // SAFETY: the caller vouches for the range; see also the module's description.
+        // SAFETY: the caller guarantees the range; see also the module's description.
         let mr = unsafe {
             let mr = verbs.ibv_reg_mr(self.pd.as_ptr(), start, len, access.0.into());
             Owned::new(mr, verbs.ibv_dereg_mr)
@@ -335,13 +335,13 @@ impl Device for VerbsDevice {
 
     unsafe fn post_send(&mut self, qp: Qp, requests: &[SendRequest<'_>]) -> Result<(), PostError> {
         let qp = self.qps.find(qp.0).ok_or_else(|| invalid(0))?;
-        // SAFETY: the caller vouches for the requests.
+        // SAFETY: the caller guarantees the requests.
         unsafe { self.fast.send(qp, &self.ahs, requests) }
     }
 
     unsafe fn post_recv(&mut self, qp: Qp, requests: &[RecvRequest<'_>]) -> Result<(), PostError> {
         let qp = self.qps.find(qp.0).ok_or_else(|| invalid(0))?;
-        // SAFETY: the caller vouches for the requests.
+        // SAFETY: the caller guarantees the requests.
         unsafe { self.fast.recv(qp, requests) }
     }
 
@@ -351,7 +351,7 @@ impl Device for VerbsDevice {
         requests: &[RecvRequest<'_>],
     ) -> Result<(), PostError> {
         let srq = self.srqs.find(srq.0).ok_or_else(|| invalid(0))?;
-        // SAFETY: the caller vouches for the requests.
+        // SAFETY: the caller guarantees the requests.
         unsafe { self.fast.srq_recv(srq, requests) }
     }
 

@@ -43,7 +43,7 @@ pub(super) unsafe fn open(
         fd: file.as_raw_fd(),
         oflags: libc::O_CREAT,
     };
-    // SAFETY: the caller vouches for the context.
+    // SAFETY: the caller guarantees the context.
     let domain = unsafe { Owned::new(open(context.as_ptr(), &mut attributes), close) }
         .map_err(|errno| refusal("ibv_open_xrcd", "XRC domain", 0, errno))?;
     Ok((domain, file, id))

@@ -35,7 +35,7 @@ impl Manager {
     /// # Safety
     /// If it exists, it implements the functions of librdmacm that it exports.
     pub unsafe fn load(path: impl AsRef<OsStr>) -> Result<Self> {
-        // SAFETY: the caller vouches for the library.
+        // SAFETY: the caller guarantees the library.
         let functions = unsafe { Functions::load(path.as_ref()) }.map_err(|error| {
             Error::Unsupported(format!("multicast needs librdmacm; install it ({error})"))
         })?;

@@ -104,7 +104,7 @@ impl Library {
     /// # Safety
     /// If it exists, it implements the functions of libibverbs that it exports.
     pub unsafe fn load(path: impl AsRef<OsStr>) -> Result<Self, Absent> {
-        // SAFETY: the caller vouches for the library.
+        // SAFETY: the caller guarantees the library.
         let functions = unsafe { sys::Functions::new(path) };
         let functions = functions.map_err(|error| Absent::NoLibrary(error.to_string()))?;
         Ok(Self(Box::leak(Box::new(functions))))

@@ -28,7 +28,8 @@ impl<T> Owned<T> {
     /// Takes the result of the call just made; if that is null, returns the error number.
     ///
     /// # Safety
-    /// `object` is null or new, `destroy` suits it, and it is dropped before those it was made from.
+    /// `object` is null or new, `destroy` suits it, and it is dropped before those it was made
+    /// from.
     pub unsafe fn new(object: *mut T, destroy: Destroy<T>) -> Result<Self, i32> {
         let object = NonNull::new(object).ok_or_else(errno)?;
         Ok(Self { object, destroy, maker: process::id() })

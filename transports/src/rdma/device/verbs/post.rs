@@ -70,7 +70,7 @@ impl FastPath {
         // SAFETY: the queue pair is live.
         let kind = unsafe { (*qp.as_ptr()).qp_type };
         let fill = |work: &mut _, request: &_, next| fill_send(work, request, next, kind, ahs);
-        // SAFETY: the caller vouches for the requests.
+        // SAFETY: the caller guarantees the requests.
         unsafe { post(self.post_send, qp.as_ptr(), &mut self.sends, requests, fill) }
     }
 
@@ -87,7 +87,7 @@ impl FastPath {
         if !matches!(kind, IBV_QPT_RC | IBV_QPT_UD) || !srq.is_null() {
             return Err(invalid(0));
         }
-        // SAFETY: the caller vouches for the requests, and the queue pair has a receive queue.
+        // SAFETY: the caller guarantees the requests, and the queue pair has a receive queue.
         unsafe { post(self.post_recv, qp.as_ptr(), &mut self.receives, requests, fill_recv) }
     }
 
@@ -99,7 +99,7 @@ impl FastPath {
         srq: &Owned<ibv_srq>,
         requests: &[RecvRequest<'_>],
     ) -> Result<(), PostError> {
-        // SAFETY: the caller vouches for the requests.
+        // SAFETY: the caller guarantees the requests.
         unsafe { post(self.post_srq_recv, srq.as_ptr(), &mut self.receives, requests, fill_recv) }
     }
 
@@ -141,7 +141,7 @@ unsafe fn post<Queue, Work: Linked, Request>(
         let count = batch.iter().enumerate().take_while(|&entry| fill(entry)).count();
         if let Some(last) = count.checked_sub(1) {
             let mut refused: *mut Work = first;
-            // SAFETY: the first `count` entries are filled, and the caller vouches for them.
+            // SAFETY: the first `count` entries are filled, and the caller guarantees them.
             let code = unsafe {
                 (*first.add(last)).end_list();
                 driver(queue, first, &mut refused)

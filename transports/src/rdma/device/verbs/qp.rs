@@ -32,7 +32,8 @@ pub(super) struct Granted {
     pub inline: u32,
 }
 
-/// Makes an RC, UD or XRC send queue pair, as near to the size in `attributes` as the driver allows.
+/// Makes an RC, UD or XRC send queue pair, as near to the size in `attributes` as the driver
+/// allows.
 ///
 /// # Safety
 /// The domain and queues are live, of this context, and outlive the result.
@@ -44,7 +45,7 @@ pub(super) unsafe fn create(
     let verbs = context.verbs;
     sizes::first_accepted(sizes::queue_pairs(attributes.cap), |cap| {
         let mut attributes = ibv_qp_init_attr { cap, ..attributes };
-        // SAFETY: the caller vouches for the objects.
+        // SAFETY: the caller guarantees the objects.
         let qp = unsafe {
             Owned::new(verbs.ibv_create_qp(pd.as_ptr(), &mut attributes), verbs.ibv_destroy_qp)
         }
@@ -77,7 +78,7 @@ pub(super) unsafe fn create_xrc_recv(
         ..Default::default()
     };
     let create = context.create_qp_ex()?;
-    // SAFETY: the caller vouches for the domain.
+    // SAFETY: the caller guarantees the domain.
     unsafe { Owned::new(create(context.as_ptr(), &mut attributes), context.verbs.ibv_destroy_qp) }
         .map_err(|errno| refusal("ibv_create_qp_ex", "queue pair", 0, errno))
 }

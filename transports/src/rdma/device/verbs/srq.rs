@@ -41,7 +41,7 @@ impl Spec<'_> {
             // flags.
             let mut attributes =
                 ibv_srq_init_attr_ex { srq_context: self.tag, attr: *size, ..Default::default() };
-            // SAFETY: the caller vouches for the domain, and the shorter structure is this one's
+            // SAFETY: the caller guarantees the domain, and the shorter structure is this one's
             // start.
             let srq = unsafe {
                 let srq = verbs.ibv_create_srq(self.pd.as_ptr(), (&raw mut attributes).cast());
@@ -75,7 +75,7 @@ impl Spec<'_> {
                 cq: cq.as_ptr(),
                 ..Default::default()
             };
-            // SAFETY: the caller vouches for the objects.
+            // SAFETY: the caller guarantees the objects.
             let srq = unsafe {
                 Owned::new(create(context.as_ptr(), &mut attributes), context.verbs.ibv_destroy_srq)
             };

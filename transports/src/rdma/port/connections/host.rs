@@ -17,22 +17,22 @@ use crate::reliable::{Nanos, Seq};
 const REFUSALS_OF_XRC: u8 = 4;
 const REFUSALS_OF_LAST: u8 = 64;
 
-/// The polls that a turn waits for its first frame, and for each later one.
+/// The polls that a grace period waits for its first frame, and for each later one.
 const FIRST_GRACE: u8 = 64;
 const GRACE: u8 = 4;
 /// After this long, more frames no longer prolong it.
-const LONGEST_TURN: Nanos = 1_000_000;
+const LONGEST_GRACE_PERIOD: Nanos = 1_000_000;
 
 /// The time for which a connection that was waited for is safe from eviction. It is counted in
 /// polls, because a refused sender tries again after each, however far apart they are.
-pub struct Turn {
+pub struct GracePeriod {
     pub conn: Conn,
     polls_left: u8,
     next_sent: Seq,
     until: Nanos,
 }
 
-impl Turn {
+impl GracePeriod {
     pub fn is_over(&mut self, hub: &Hub) -> bool {
         let order = &hub.peers[Slot::of(self.conn)].order;
         let has_sent = std::mem::replace(&mut self.next_sent, order.next_sent) != order.next_sent;
@@ -75,7 +75,7 @@ impl Pairs {
 pub struct Driver<'a> {
     pub hub: &'a mut Hub,
     pub pairs: &'a mut Pairs,
-    pub turns: &'a mut Vec<Turn>,
+    pub grace_periods: &'a mut Vec<GracePeriod>,
 }
 
 impl Host for Driver<'_> {
@@ -101,7 +101,7 @@ impl Host for Driver<'_> {
         made.map_err(|error| self.pairs.refused(conn, error))
     }
 
-    fn open(&mut self, conn: Conn, ready: Details, has_turn: bool) -> Result<(), Reason> {
+    fn open(&mut self, conn: Conn, ready: Details, in_grace_period: bool) -> Result<(), Reason> {
         let (hub, slot) = (&mut *self.hub, Slot::of(conn));
         let route = match (conn.link.kind, &mut self.pairs.xrc) {
             (Kind::XrcReceive, _) => return Ok(()),
@@ -110,9 +110,9 @@ impl Host for Driver<'_> {
         };
         let route = route.map_err(|error| self.pairs.refused(conn, error))?;
         hub.peers.offer_route(slot, route.ok_or(Reason::Broken)?);
-        let (next_sent, until) = (hub.peers[slot].order.next_sent, hub.now + LONGEST_TURN);
-        let turn = Turn { conn, polls_left: FIRST_GRACE, next_sent, until };
-        self.turns.extend(has_turn.then_some(turn));
+        let (next_sent, until) = (hub.peers[slot].order.next_sent, hub.now + LONGEST_GRACE_PERIOD);
+        let grace_period = GracePeriod { conn, polls_left: FIRST_GRACE, next_sent, until };
+        self.grace_periods.extend(in_grace_period.then_some(grace_period));
         Ok(())
     }
 
@@ -148,7 +148,7 @@ impl Host for Driver<'_> {
     }
 
     fn has_arrived(&mut self, conn: Conn, last: u32) -> bool {
-        self.hub.peers[Slot::of(conn)].order.turn(Seq(last)) != order::Turn::Early
+        self.hub.peers[Slot::of(conn)].order.check_seq(Seq(last)) != order::SeqOrder::Early
     }
 
     fn destroy(&mut self, conn: Conn) -> bool {

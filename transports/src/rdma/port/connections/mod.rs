@@ -5,9 +5,9 @@
 
 mod host;
 
-use tagwire_conn_cache::{Cache, Conn, Kind, Link, Signal, Terms};
+use tagwire_conn_cache::{Cache, Conn, Kind, Link, PeerInfo, Signal};
 
-use self::host::{Driver, Pairs, Turn};
+use self::host::{Driver, GracePeriod, Pairs};
 use super::QpType;
 use super::hub::Hub;
 use super::nic::Nic;
@@ -24,7 +24,7 @@ const MAX_FRAMES: usize = 256;
 pub struct Connections {
     pub cache: Cache,
     pairs: Pairs,
-    turns: Vec<Turn>,
+    grace_periods: Vec<GracePeriod>,
 }
 
 impl Default for Connections {
@@ -38,10 +38,10 @@ pub fn frames_in(len: usize) -> u16 {
     (len / BYTES_PER_FRAME).min(MAX_FRAMES) as u16
 }
 
-fn terms(hub: &Hub, slot: Slot) -> Terms {
+fn peer_info(hub: &Hub, slot: Slot) -> PeerInfo {
     let peer = &hub.peers[slot];
     let leads = hub.local.id < peer.address.id;
-    Terms { node: peer.address.node.0, leads, needed: !peer.may_use_ud() }
+    PeerInfo { node: peer.address.node.0, leads, needed: !peer.may_use_ud() }
 }
 
 fn qp_type(kind: Kind) -> QpType {
@@ -50,10 +50,10 @@ fn qp_type(kind: Kind) -> QpType {
 
 impl Connections {
     pub fn new(cache: Cache, rc: Option<Rc>, xrc: Option<Xrc>) -> Self {
-        Self { cache, pairs: Pairs { rc, xrc, refusal: None }, turns: Vec::new() }
+        Self { cache, pairs: Pairs { rc, xrc, refusal: None }, grace_periods: Vec::new() }
     }
 
-    /// Counts traffic to a peer, and asks for a connection if that has earned one.
+    /// Counts traffic to a peer, and asks for a connection once there has been enough.
     #[inline(always)]
     pub fn count_sent(&mut self, hub: &mut Hub, slot: Slot, frames: u16) {
         let peer = &hub.peers[slot];
@@ -78,7 +78,7 @@ impl Connections {
         drop(usable);
         match open {
             Some(route) => hub.peers.offer_route(slot, route),
-            None => self.cache.want(Link { peer: slot.0, kind }, terms(hub, slot)),
+            None => self.cache.want(Link { peer: slot.0, kind }, peer_info(hub, slot)),
         }
     }
 
@@ -86,7 +86,7 @@ impl Connections {
     pub fn on_signal(&mut self, hub: &Hub, conn: Conn, signal: Signal) -> Option<()> {
         let slot = Slot::of(conn);
         let agreed = hub.peers[slot].address.qp_types.contains(qp_type(conn.link.kind));
-        agreed.then(|| self.cache.receive(conn, terms(hub, slot), signal))
+        agreed.then(|| self.cache.receive(conn, peer_info(hub, slot), signal))
     }
 
     pub fn on_xrc_failure(&mut self, hub: &mut Hub, node: NodeId, id: QueueId, by: Option<Slot>) {
@@ -100,24 +100,24 @@ impl Connections {
         !hub.peers[slot].may_use_ud() || self.cache.connections(slot.0).any(is_read_by)
     }
 
-    /// Whether the peer's adapter has confirmed all that we posted. If not, sees to it that it will.
+    /// Whether the peer's adapter has confirmed all that we posted. If not, asks it to.
     pub fn flush(&self, hub: &mut Hub, slot: Slot) -> bool {
         self.cache.connections(slot.0).filter(|&conn| !self.pairs.flush(hub, conn)).count() == 0
     }
 
     #[inline]
     pub fn is_busy(&self) -> bool {
-        self.cache.is_busy() || !self.turns.is_empty()
+        self.cache.is_busy() || !self.grace_periods.is_empty()
     }
 
-    pub fn has_turns(&self) -> bool {
-        !self.turns.is_empty()
+    pub fn has_grace_periods(&self) -> bool {
+        !self.grace_periods.is_empty()
     }
 
     /// Once in each poll.
-    pub fn age_turns(&mut self, hub: &Hub) {
-        let over = self.turns.extract_if(.., |turn| turn.is_over(hub));
-        over.for_each(|turn| self.cache.end_turn(turn.conn));
+    pub fn age_grace_periods(&mut self, hub: &Hub) {
+        let over = self.grace_periods.extract_if(.., |grace_period| grace_period.is_over(hub));
+        over.for_each(|grace_period| self.cache.end_grace_period(grace_period.conn));
     }
 
     /// Says whether any connection moved on.
@@ -128,7 +128,8 @@ impl Connections {
                 xrc.displaced.drain(..).for_each(|conn| self.cache.close(conn));
                 xrc.broken.drain(..).for_each(|conn| self.cache.fail(conn));
             }
-            let mut driver = Driver { hub, pairs: &mut self.pairs, turns: &mut self.turns };
+            let mut driver =
+                Driver { hub, pairs: &mut self.pairs, grace_periods: &mut self.grace_periods };
             moved |= self.cache.is_busy() && self.cache.advance(&mut driver);
             if self.pairs.xrc.as_ref().is_none_or(|xrc| !xrc.has_news()) {
                 return moved;

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::{BATCH, QueueId};
 use crate::rdma::device::QueuePair;
-use crate::rdma::port::nic::{Nic, Request, Sweep, note};
+use crate::rdma::port::nic::{CqMark, Nic, Request, note};
 use crate::rdma::port::nodes::NodeId;
 use crate::rdma::port::peer::Slot;
 use crate::reliable::Nanos;
@@ -34,9 +34,9 @@ pub enum State {
     /// In the error state, until it has let go of its shared queue or this time has come.
     Flushing(Nanos),
     /// Until the receive buffers that it took have been polled.
-    Draining(Sweep),
+    Draining(CqMark),
     /// Until no completion can name it.
-    Destroyed(Sweep),
+    Destroyed(CqMark),
 }
 
 /// The requests that all connected queues together may have, and how many of them are free.
@@ -121,10 +121,10 @@ impl Queue {
     pub fn wind_down(&mut self, nic: &mut Nic, now: Nanos) -> bool {
         match self.state {
             State::Flushing(until) if !self.uses_shared_queue || now >= until => {
-                self.state = State::Draining(nic.sweep());
+                self.state = State::Draining(nic.cq_mark());
             }
-            State::Draining(sweep) if nic.has_swept(sweep) => self.destroy(nic),
-            State::Destroyed(sweep) => return nic.has_swept(sweep),
+            State::Draining(cq_mark) if nic.has_passed(cq_mark) => self.destroy(nic),
+            State::Destroyed(cq_mark) => return nic.has_passed(cq_mark),
             _ => {}
         }
         false
@@ -133,7 +133,7 @@ impl Queue {
     pub fn destroy(&mut self, nic: &mut Nic) {
         if !matches!(self.state, State::Destroyed(_)) {
             nic.destroy_qp(self.pair.qp);
-            self.state = State::Destroyed(nic.sweep());
+            self.state = State::Destroyed(nic.cq_mark());
         }
     }
 }

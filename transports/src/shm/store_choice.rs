@@ -19,7 +19,7 @@ const FIRST_PERIOD: usize = 16 << 20;
 const PERIOD: usize = 256 << 20;
 
 #[derive(Default)]
-pub(super) struct Stores {
+pub(super) struct StoreChoice {
     streaming: bool,
     /// Of cached stores, and of streaming ones.
     costs: [Cost; 2],
@@ -32,14 +32,14 @@ pub(super) struct Stores {
     next_sample: usize,
 }
 
-impl Stores {
+impl StoreChoice {
     #[inline(always)]
-    pub fn are_streaming(&self) -> bool {
+    pub fn is_streaming(&self) -> bool {
         self.streaming
     }
 
     /// Whether the present kind has yet to show its cost.
-    pub fn are_on_trial(&self) -> bool {
+    pub fn is_on_trial(&self) -> bool {
         self.samples < SAMPLES_PER_TRIAL
     }
 
@@ -70,7 +70,7 @@ impl Stores {
         let [cached, streamed] = self.costs.each_ref().map(Cost::get);
         // Memory is shared by every core, and the reader's part is slower too.
         let streaming_wins = streamed < cached / 8 * 7;
-        if self.are_on_trial() {
+        if self.is_on_trial() {
             return;
         }
         if self.samples == SAMPLES_PER_TRIAL && streaming_wins == self.streaming {
@@ -92,12 +92,12 @@ mod tests {
     use super::*;
 
     /// The share of two periods' frames that is streamed, at these nanoseconds for each KiB.
-    fn streamed(stores: &mut Stores, costs: [u64; 2]) -> f64 {
+    fn streamed(store_choice: &mut StoreChoice, costs: [u64; 2]) -> f64 {
         let (len, lap) = (8 << 10, 512 << 10);
         let write = |_: &usize| {
-            let streaming = stores.are_streaming();
-            if stores.wants_timed(len, lap) {
-                stores.sample(len, Duration::from_nanos(8 * costs[usize::from(streaming)]));
+            let streaming = store_choice.is_streaming();
+            if store_choice.wants_timed(len, lap) {
+                store_choice.sample(len, Duration::from_nanos(8 * costs[usize::from(streaming)]));
             }
             streaming
         };
@@ -107,12 +107,12 @@ mod tests {
 
     #[test]
     fn the_faster_kind_is_found_again_when_the_costs_change() {
-        let mut stores = Stores::default();
+        let mut store_choice = StoreChoice::default();
         for (costs, wins) in
             [([55, 110], false), ([220, 100], true), ([110, 100], false), ([220, 100], true)]
         {
-            streamed(&mut stores, costs);
-            let share = streamed(&mut stores, costs);
+            streamed(&mut store_choice, costs);
+            let share = streamed(&mut store_choice, costs);
             assert!(if wins { share > 0.97 } else { share < 0.03 }, "{costs:?}: {share}");
         }
     }

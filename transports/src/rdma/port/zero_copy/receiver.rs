@@ -1,4 +1,4 @@
-//! Fetches on UD: lends each a funnel from a small pool and steers it through its rounds.
+//! Fetches on UD: gives each a QP from a small pool, and runs its rounds.
 //!
 //! Whatever a round misses, and the tail that is shorter than a slice, comes in patches through the
 //! reliable stream. So a fetch ends however much is lost, and no slice is asked for twice.
@@ -6,13 +6,13 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::funnel::{Funnel, Plan};
-use super::hub::Hub;
-use super::nic::Nic;
-use super::peer::Slot;
-use super::wire::{self, Record};
+use super::qp::{Plan, ZeroCopyQp};
 use crate::rdma::device::Completion;
 use crate::rdma::pins::{Access, Span};
+use crate::rdma::port::hub::Hub;
+use crate::rdma::port::nic::Nic;
+use crate::rdma::port::peer::Slot;
+use crate::rdma::port::wire::{self, Record};
 use crate::reliable::{NEVER, Nanos};
 
 struct Fetch {
@@ -30,15 +30,15 @@ struct Fetch {
 }
 
 #[derive(Default)]
-pub struct Intake {
-    pool: Vec<(Funnel, Option<Fetch>)>,
+pub struct ZeroCopyReceiver {
+    pool: Vec<(ZeroCopyQp, Option<Fetch>)>,
     busy: usize,
     last_transfer: u32,
 }
 
-impl Intake {
-    pub fn new(funnels: Vec<Funnel>) -> Self {
-        Self { pool: funnels.into_iter().map(|funnel| (funnel, None)).collect(), ..Self::default() }
+impl ZeroCopyReceiver {
+    pub fn new(qps: Vec<ZeroCopyQp>) -> Self {
+        Self { pool: qps.into_iter().map(|qp| (qp, None)).collect(), ..Self::default() }
     }
 
     #[inline]
@@ -48,9 +48,9 @@ impl Intake {
 
     /// When a round is next to be closed or opened, if no packet comes.
     pub fn deadline(&self, nic: &Nic) -> Nanos {
-        let each = self.pool.iter().map(|(funnel, fetch)| match fetch {
-            Some(_) if funnel.is_sweeping(nic) => 0,
-            Some(_) => funnel.closes_at(nic),
+        let each = self.pool.iter().map(|(qp, fetch)| match fetch {
+            Some(_) if qp.awaits_cq_mark(nic) => 0,
+            Some(_) => qp.closes_at(nic),
             None => NEVER,
         });
         each.min().unwrap_or(NEVER)
@@ -60,7 +60,7 @@ impl Intake {
         self.pool.iter().any(|(_, fetch)| fetch.as_ref().is_some_and(|fetch| fetch.peer == peer))
     }
 
-    /// Returns false if no funnel is free, or the buffer cannot be pinned.
+    /// Returns false if no zero-copy QP is free, or the buffer cannot be pinned.
     ///
     /// # Safety
     /// The buffer stays writable and unused until `advance` reports the token, or `abandon`.
@@ -72,10 +72,9 @@ impl Intake {
         token: u32,
     ) -> bool {
         let slice_len = wire::slice_len(hub.peers[peer].address.mtu);
-        let free = |(funnel, fetch): &&mut (Funnel, Option<_>)| {
-            fetch.is_none() && funnel.is_ready(&hub.nic)
-        };
-        let (Some((funnel, vacancy)), Ok(slices)) =
+        let free =
+            |(qp, fetch): &&mut (ZeroCopyQp, Option<_>)| fetch.is_none() && qp.is_ready(&hub.nic);
+        let (Some((qp, vacancy)), Ok(slices)) =
             (self.pool.iter_mut().find(free), u32::try_from(into.len / slice_len))
         else {
             return false;
@@ -84,9 +83,9 @@ impl Intake {
         let (transfer, left, owed) = (self.last_transfer, 0..slices, VecDeque::new());
         let mut fetch =
             Fetch { peer, token, exposure, transfer, into, slice_len, left, owed, failed: false };
-        fetch.next_round(hub, funnel);
+        fetch.next_round(hub, qp);
         if fetch.failed {
-            funnel.close(&mut hub.nic, drop);
+            qp.close(&mut hub.nic, drop);
             return false;
         }
         fetch.ask_for_patches(hub, slices as usize * slice_len..into.len);
@@ -95,20 +94,20 @@ impl Intake {
         true
     }
 
-    pub fn landed(&mut self, funnel: u8, round: u32, place: u16, done: &Completion, hub: &Hub) {
-        self.pool[usize::from(funnel)].0.landed(round, place.into(), done, hub.now);
+    pub fn landed(&mut self, qp: u8, round: u32, place: u16, done: &Completion, hub: &Hub) {
+        self.pool[usize::from(qp)].0.landed(round, place.into(), done, hub.now);
     }
 
-    fn find(&mut self, peer: Slot, transfer: u32) -> Option<(&mut Funnel, &mut Fetch)> {
-        self.pool.iter_mut().find_map(|(funnel, fetch)| {
+    fn find(&mut self, peer: Slot, transfer: u32) -> Option<(&mut ZeroCopyQp, &mut Fetch)> {
+        self.pool.iter_mut().find_map(|(qp, fetch)| {
             let fetch = fetch.as_mut()?;
-            (fetch.peer == peer && fetch.transfer == transfer).then_some((funnel, fetch))
+            (fetch.peer == peer && fetch.transfer == transfer).then_some((qp, fetch))
         })
     }
 
     pub fn on_streamed(&mut self, hub: &Hub, peer: Slot, transfer: u32, first: u32) {
-        if let Some((funnel, _)) = self.find(peer, transfer) {
-            funnel.streamed(&hub.nic, first, hub.now);
+        if let Some((qp, _)) = self.find(peer, transfer) {
+            qp.streamed(&hub.nic, first, hub.now);
         }
     }
 
@@ -137,22 +136,23 @@ impl Intake {
 
     /// Closes and opens rounds as they are due, and tells `ended` of the fetches that end.
     pub fn advance(&mut self, hub: &mut Hub, mut ended: impl FnMut(u32, bool)) {
-        for (funnel, vacancy) in &mut self.pool {
+        for (qp, vacancy) in &mut self.pool {
             let Some(fetch) = vacancy else { continue };
             fetch.failed |= !hub.peers[fetch.peer].is_live();
-            if !fetch.failed && funnel.closes_at(&hub.nic) <= hub.now {
+            if !fetch.failed && qp.closes_at(&hub.nic) <= hub.now {
                 let mut runs = Vec::new();
-                let repairs = funnel.close(&mut hub.nic, |run| runs.push(run));
-                hub.peers[fetch.peer].tally.rare().zero_copy_repairs += repairs;
+                let repairs = qp.close(&mut hub.nic, |run| runs.push(run));
+                hub.peers[fetch.peer].peer_counts.rare_counts().zero_copy_repairs += repairs;
                 runs.into_iter().for_each(|run| fetch.ask_for_patches(hub, fetch.bytes_of(&run)));
             }
-            if !fetch.failed && funnel.is_ready(&hub.nic) {
-                fetch.next_round(hub, funnel);
+            if !fetch.failed && qp.is_ready(&hub.nic) {
+                fetch.next_round(hub, qp);
             }
-            let complete = fetch.left.is_empty() && fetch.owed.is_empty() && !funnel.is_open();
+            let complete = fetch.left.is_empty() && fetch.owed.is_empty() && !qp.is_open();
             if complete || fetch.failed {
-                funnel.close(&mut hub.nic, drop);
-                hub.peers[fetch.peer].tally.rare().zero_copy_fetches += u64::from(complete);
+                qp.close(&mut hub.nic, drop);
+                hub.peers[fetch.peer].peer_counts.rare_counts().zero_copy_fetches +=
+                    u64::from(complete);
                 ended(fetch.token, complete);
                 *vacancy = None;
                 self.busy -= 1;
@@ -162,9 +162,9 @@ impl Intake {
 
     /// Destroys the queue pairs and releases every pin.
     pub fn abandon(self, nic: &mut Nic) {
-        for (mut funnel, _) in self.pool {
-            funnel.destroy(nic);
-            funnel.close(nic, drop);
+        for (mut qp, _) in self.pool {
+            qp.destroy(nic);
+            qp.close(nic, drop);
         }
     }
 }
@@ -174,11 +174,11 @@ impl Fetch {
         slices.start as usize * self.slice_len..slices.end as usize * self.slice_len
     }
 
-    fn next_round(&mut self, hub: &mut Hub, funnel: &mut Funnel) {
+    fn next_round(&mut self, hub: &mut Hub, qp: &mut ZeroCopyQp) {
         if self.left.is_empty() {
             return;
         }
-        let Some(capacity) = funnel.capacity(&mut hub.nic) else {
+        let Some(capacity) = qp.capacity(&mut hub.nic) else {
             self.failed = true;
             return;
         };
@@ -189,15 +189,18 @@ impl Fetch {
         let into = Span { start: self.into.start + bytes.start, len: bytes.len() };
         let Self { exposure, transfer, slice_len, .. } = *self;
         let tag = hub.ud.tag(hub.local.id);
-        let qp = hub.nic.pin(into, Access::LocalWrite).ok().and_then(|pin| {
+        let qp_num = hub.nic.pin(into, Access::LocalWrite).ok().and_then(|pin| {
             let plan = Plan { tag, transfer, slices, slice_len, into, pin };
             // SAFETY: the bytes lie in the lent buffer, and the round is closed before that ends.
-            unsafe { funnel.open(&mut hub.nic, plan) }
+            unsafe { qp.open(&mut hub.nic, plan) }
         });
-        match qp {
-            Some(qp) => {
+        match qp_num {
+            Some(qp_num) => {
                 self.left.start += count;
-                hub.tell(self.peer, Record::Stream { exposure, transfer, qp: qp.0, first, count });
+                hub.tell(
+                    self.peer,
+                    Record::Stream { exposure, transfer, qp: qp_num.0, first, count },
+                );
             }
             None => self.failed = true,
         }

@@ -1,7 +1,8 @@
 //! What a datagram says of itself, and what a member has had of each sender's.
 //!
 //! A sender numbers its datagrams to a group from zero, for its whole life. A member takes only
-//! numbers above all that it has seen, so none comes twice or out of order, and the rest are missed.
+//! numbers above all that it has seen, so none comes twice or out of order, and the rest are
+//! missed.
 
 use hashbrown::HashMap;
 use zerocopy::little_endian::{U16, U32, U64};
@@ -12,7 +13,7 @@ use crate::{Header, PeerId, Sink};
 /// Starts every datagram.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
-pub struct Head {
+pub struct DatagramHeader {
     /// A digest of the job's key.
     pub tag: U64,
     pub from: U64,
@@ -42,14 +43,14 @@ pub struct GroupCounts {
 }
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct SeqTracker {
     pub counts: GroupCounts,
     /// The lowest number that may still come from each sender.
     next: HashMap<PeerId, u64>,
 }
 
-impl Ledger {
-    pub fn take(&mut self, head: &Head, payload: &[u8], sink: &mut impl Sink) {
+impl SeqTracker {
+    pub fn take(&mut self, head: &DatagramHeader, payload: &[u8], sink: &mut impl Sink) {
         let (counts, is_message) = (&mut self.counts, head.is_message.get() != 0);
         let Some(from) = sink.identify(head.from.get()) else {
             return counts.strangers += u64::from(is_message);

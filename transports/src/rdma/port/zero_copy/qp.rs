@@ -1,23 +1,23 @@
 //! A UD queue pair that lands packets straight in a user's buffer, a round of slices at a time.
 //!
 //! The device fills places in the order of arrival, so after one loss, repeat or stray packet the
-//! slices land in the wrong places. Each packet's head lands apart and says which slice it is.
-//! Misplaced ones are set aside and put right when the round closes and the device has let go.
-//! Only whole slices within the buffer are ever posted, so no packet can write outside it.
+//! slices land in the wrong places. Each packet's header lands in a separate buffer and says which
+//! slice it is. Misplaced ones are set aside and put right when the round closes and the device has
+//! let go. Only whole slices within the buffer are ever posted, so no packet can write outside it.
 
 use std::ops::Range;
 
 use smallvec::SmallVec;
 use zerocopy::FromBytes;
 
-use super::nic::{Block, Nic, Request, Sweep};
-use super::outbox::BATCH;
-use super::wire::{QKEY, SliceHead};
 use crate::rdma::device::{
     self, Completion, GRH_LEN, LocalKey, QpNum, QpSpec, QueuePair, RecvQueue, RecvRequest,
     SendQueue, Sge,
 };
 use crate::rdma::pins::{Pin, Span};
+use crate::rdma::port::nic::{Block, CqMark, Nic, Request};
+use crate::rdma::port::outbox::BATCH;
+use crate::rdma::port::wire::{QKEY, SliceHead};
 use crate::reliable::{NEVER, Nanos};
 
 /// What lands apart from each slice.
@@ -51,10 +51,10 @@ struct Round {
     broken: bool,
     last_arrival: Nanos,
     /// When the sender said that it had finished.
-    streamed: Option<(Nanos, Sweep)>,
+    streamed: Option<(Nanos, CqMark)>,
 }
 
-pub struct Funnel {
+pub struct ZeroCopyQp {
     number: u8,
     /// Made on first use, and again if the device would not reset it.
     pair: Option<QueuePair>,
@@ -62,16 +62,25 @@ pub struct Funnel {
     /// Counts rounds, so that a completion from before a reset is known for what it is.
     serial: u32,
     /// Such completions must be out of the queue before there is room for another round's.
-    cooling: Option<Sweep>,
+    reusable_after: Option<CqMark>,
     round: Option<Round>,
     slices: Vec<Slice>,
     aside: Vec<u8>,
 }
 
-impl Funnel {
+impl ZeroCopyQp {
     pub fn new(number: u8, heads: Block) -> Self {
         let (slices, aside) = (Vec::new(), Vec::new());
-        Self { number, pair: None, heads, serial: 0, cooling: None, round: None, slices, aside }
+        Self {
+            number,
+            pair: None,
+            heads,
+            serial: 0,
+            reusable_after: None,
+            round: None,
+            slices,
+            aside,
+        }
     }
 
     /// The most slices in a round. `None` if the device has no queue pair that can take them.
@@ -81,14 +90,14 @@ impl Funnel {
     }
 
     pub fn is_ready(&self, nic: &Nic) -> bool {
-        self.round.is_none() && self.cooling.is_none_or(|sweep| nic.has_swept(sweep))
+        self.round.is_none() && self.reusable_after.is_none_or(|cq_mark| nic.has_passed(cq_mark))
     }
 
     /// Whether it waits only for the completion queue to be polled empty.
-    pub fn is_sweeping(&self, nic: &Nic) -> bool {
-        let streamed = |round: &Round| round.streamed.map(|(_, sweep)| sweep);
-        let sweep = self.round.as_ref().map_or(self.cooling, streamed);
-        sweep.is_some_and(|sweep| !nic.has_swept(sweep))
+    pub fn awaits_cq_mark(&self, nic: &Nic) -> bool {
+        let streamed = |round: &Round| round.streamed.map(|(_, cq_mark)| cq_mark);
+        let cq_mark = self.round.as_ref().map_or(self.reusable_after, streamed);
+        cq_mark.is_some_and(|cq_mark| !nic.has_passed(cq_mark))
     }
 
     pub fn is_open(&self) -> bool {
@@ -118,8 +127,8 @@ impl Funnel {
                     [self.heads.sge(place as u32, HEAD_LEN), slice]
                 })
                 .collect();
-            let (funnel, round) = (self.number, self.serial);
-            let id = |place| Request::Slice { funnel, round, place: place as u16 }.id();
+            let (zero_copy_qp, round) = (self.number, self.serial);
+            let id = |place| Request::Slice { zero_copy_qp, round, place: place as u16 }.id();
             let requests: SmallVec<[_; BATCH]> = places
                 .zip(&sges)
                 .map(|(place, sges)| RecvRequest { id: id(place), sges })
@@ -169,7 +178,7 @@ impl Funnel {
     /// The sender has posted the round that starts with this slice.
     pub fn streamed(&mut self, nic: &Nic, first: u32, now: Nanos) {
         if let Some(round) = self.round.as_mut().filter(|round| round.plan.slices.start == first) {
-            round.streamed = Some((now, nic.sweep()));
+            round.streamed = Some((now, nic.cq_mark()));
         }
     }
 
@@ -177,8 +186,8 @@ impl Funnel {
     pub fn closes_at(&self, nic: &Nic) -> Nanos {
         match &self.round {
             Some(round) if round.broken || round.filled == self.slices.len() => 0,
-            Some(Round { streamed: Some((at, sweep)), last_arrival, .. })
-                if nic.has_swept(*sweep) =>
+            Some(Round { streamed: Some((at, cq_mark)), last_arrival, .. })
+                if nic.has_passed(*cq_mark) =>
             {
                 let last_is_missing = self.slices.last() == Some(&Slice::Missing);
                 *at.max(last_arrival) + STRAGGLERS[usize::from(last_is_missing)]
@@ -195,7 +204,7 @@ impl Funnel {
             if nic.device.reset_ud(pair.qp, QKEY).is_err() {
                 self.destroy(nic);
             }
-            self.cooling = Some(nic.sweep());
+            self.reusable_after = Some(nic.cq_mark());
         }
         nic.unpin([plan.pin]);
         let mut home = 0;

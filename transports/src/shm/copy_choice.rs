@@ -21,13 +21,13 @@ const ABSENCE: Duration = Duration::from_micros(200);
 const DIRECT_AFTER_ABSENCE: u8 = 64;
 
 #[derive(Default)]
-pub(super) struct Way {
+pub(super) struct CopyChoice {
     messages: u16,
     stalled_since: Option<Instant>,
     direct_ones_due: u8,
 }
 
-impl Way {
+impl CopyChoice {
     /// Notes whether the ring had room for a piece.
     #[inline]
     pub fn note_room(&mut self, found: bool, now: impl FnOnce() -> Instant) {
@@ -44,14 +44,14 @@ impl Way {
     }
 
     /// Whether the next message goes directly, whatever that costs.
-    pub fn shuns_ring(&mut self, len: usize) -> bool {
-        let shuns = len >= LARGE && self.direct_ones_due > 0;
-        self.direct_ones_due -= u8::from(shuns);
-        shuns
+    pub fn avoids_ring(&mut self, len: usize) -> bool {
+        let avoids = len >= LARGE && self.direct_ones_due > 0;
+        self.direct_ones_due -= u8::from(avoids);
+        avoids
     }
 
-    /// Chooses for the next message, by the [costs](super::cost::Cost) of the ring's slower side and
-    /// of a direct read.
+    /// Chooses for the next message, by the [costs](super::cost::Cost) of the ring's slower side
+    /// and of a direct read.
     pub fn is_by_ring(&mut self, len: usize, ring: u32, read: u32) -> bool {
         self.messages = (self.messages + 1) % PERIOD;
         // Each side copies half.
@@ -67,9 +67,13 @@ mod tests {
     use super::*;
 
     /// How many of a period's messages go by ring, at these nanoseconds for each KiB.
-    fn by_ring((way, writes, reads): &mut (Way, Cost, Cost), ring: u64, direct: u64) -> u16 {
+    fn by_ring(
+        (copy_choice, writes, reads): &mut (CopyChoice, Cost, Cost),
+        ring: u64,
+        direct: u64,
+    ) -> u16 {
         let send = |_: &u16| {
-            let by_ring = way.is_by_ring(64 << 10, writes.get(), reads.get());
+            let by_ring = copy_choice.is_by_ring(64 << 10, writes.get(), reads.get());
             match by_ring {
                 true => writes.sample(1024, Duration::from_nanos(ring)),
                 false => reads.sample(1024, Duration::from_nanos(direct)),
@@ -81,19 +85,19 @@ mod tests {
 
     #[test]
     fn large_messages_go_directly_for_a_while_once_the_receiver_has_been_away() {
-        let (mut way, start) = (Way::default(), Instant::now());
-        for (away, shunned) in [(ABSENCE / 2, 0), (ABSENCE, DIRECT_AFTER_ABSENCE.into())] {
-            way.note_room(false, || start);
-            way.note_room(false, || start + away);
-            way.note_room(true, || start + away);
-            assert!(!way.shuns_ring(LARGE - 1));
-            assert_eq!((0..200).filter(|_| way.shuns_ring(LARGE)).count(), shunned);
+        let (mut copy_choice, start) = (CopyChoice::default(), Instant::now());
+        for (away, avoided) in [(ABSENCE / 2, 0), (ABSENCE, DIRECT_AFTER_ABSENCE.into())] {
+            copy_choice.note_room(false, || start);
+            copy_choice.note_room(false, || start + away);
+            copy_choice.note_room(true, || start + away);
+            assert!(!copy_choice.avoids_ring(LARGE - 1));
+            assert_eq!((0..200).filter(|_| copy_choice.avoids_ring(LARGE)).count(), avoided);
         }
     }
 
     #[test]
     fn the_faster_way_is_found_again_when_the_costs_change() {
-        let mut way = Default::default();
+        let mut copy_choice = Default::default();
         for (ring, direct, ring_wins) in [
             (80, 200, true),
             (340, 230, false),
@@ -101,10 +105,10 @@ mod tests {
             (340, 230, false),
             (80, 230, true),
         ] {
-            by_ring(&mut way, ring, direct);
+            by_ring(&mut copy_choice, ring, direct);
             let trial = TRIAL.len() as u16;
             assert_eq!(
-                by_ring(&mut way, ring, direct),
+                by_ring(&mut copy_choice, ring, direct),
                 if ring_wins { PERIOD - trial } else { trial }
             );
         }

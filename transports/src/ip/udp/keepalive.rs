@@ -1,4 +1,4 @@
-//! Finds out that a peer is gone: looks in on quiet ones, and reads what the network reports of
+//! Finds out that a peer is gone: probes quiet ones, and reads what the network reports of
 //! datagrams that did not arrive.
 
 use zerocopy::FromBytes;
@@ -14,14 +14,14 @@ const BATCH: usize = 16;
 const LONGEST_ROUND: Nanos = 5_000_000_000;
 
 #[derive(Default)]
-pub struct Watch {
+pub struct Keepalive {
     next: u32,
     due: Nanos,
     /// Peers whose ports are closed. What they sent before may still be in the socket.
     refusing: Vec<Slot>,
 }
 
-impl Watch {
+impl Keepalive {
     #[inline]
     pub fn deadline(&self, hub: &Hub) -> Nanos {
         if hub.peers.count() == 0 { NEVER } else { self.due }
@@ -43,17 +43,17 @@ impl Watch {
         false
     }
 
-    /// A report counts only if it quotes both identities, so no stranger can forge one.
+    /// A report counts only if it quotes both identities, so no third party can forge one.
     #[cold]
     pub fn read_reports(&mut self, hub: &mut Hub) {
         for _ in 0..BATCH {
             let mut quote = [0; size_of::<[U64; 2]>()];
-            let Some((code, len)) = hub.outlet.socket.take_report(&mut quote) else {
-                hub.outlet.has_reports = false;
+            let Some((code, len)) = hub.send_queue.socket.take_report(&mut quote) else {
+                hub.send_queue.has_reports = false;
                 return;
             };
             let ids = <[U64; 2]>::read_from_bytes(&quote[..len]).ok();
-            let ours = ids.filter(|[_, from]| from.get() == hub.outlet.id);
+            let ours = ids.filter(|[_, from]| from.get() == hub.send_queue.id);
             match (ours.and_then(|[to, _]| hub.peers.find(to.get())), code) {
                 (Some(slot), libc::ECONNREFUSED) if self.refusing.contains(&slot) => {}
                 (Some(slot), libc::ECONNREFUSED) => self.refusing.push(slot),
@@ -65,7 +65,7 @@ impl Watch {
 
     /// Whether a further poll is needed, even if nothing comes.
     pub fn is_busy(&self, hub: &Hub) -> bool {
-        hub.outlet.has_reports || !self.refusing.is_empty()
+        hub.send_queue.has_reports || !self.refusing.is_empty()
     }
 
     /// The socket has been found empty since the reports were read.

@@ -1,4 +1,4 @@
-//! Looks in on quiet peers, so that one that dies is found even when nothing is being sent to it.
+//! Probes quiet peers, so that one that dies is found even when nothing is being sent to it.
 //!
 //! A round goes through the table a few peers at a time, so it keeps nothing for any of them.
 
@@ -10,14 +10,14 @@ use crate::reliable::Nanos;
 const BATCH: usize = 16;
 
 #[derive(Default)]
-pub struct Watch {
+pub struct Keepalive {
     next: u32,
     /// When the latest round began, and the one before it.
     began: [Nanos; 2],
     due: Nanos,
 }
 
-impl Watch {
+impl Keepalive {
     #[inline]
     pub fn deadline(&self) -> Nanos {
         self.due

@@ -1,4 +1,4 @@
-//! The terms on which an endpoint leaves its peers on a network that loses packets: UD or UDP.
+//! How an endpoint closes, and leaves its peers on a network that loses packets: UD or UDP.
 //!
 //! No acknowledgement is awaited for ever. Once a peer has all our frames it is told that we are
 //! leaving, and from then on takes a short silence for our close. So it ends cleanly even if our

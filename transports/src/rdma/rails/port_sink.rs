@@ -5,11 +5,11 @@ use std::ops::ControlFlow;
 
 use super::address::{Introduction, Pair, Ports};
 use super::bonds::Bonds;
-use super::{BONDED, Leg};
+use super::{BONDED, PathId};
 use crate::{Burst, Fault, Header, PeerId, Sink};
 
-pub struct Junction<'a, S> {
-    /// The place of the port that is being polled.
+pub struct PortSink<'a, S> {
+    /// The index of the port that is being polled.
     pub port: u8,
     pub ours: &'a Ports,
     /// The ports' names, with commas between them.
@@ -18,7 +18,7 @@ pub struct Junction<'a, S> {
     pub sink: &'a mut S,
 }
 
-impl<S: Sink> Sink for Junction<'_, S> {
+impl<S: Sink> Sink for PortSink<'_, S> {
     #[cold]
     fn introduce(&mut self, bytes: &[u8]) -> Option<PeerId> {
         let Introduction { port, ports, endpoint } = Introduction::parse(bytes)?;
@@ -35,20 +35,20 @@ impl<S: Sink> Sink for Junction<'_, S> {
         let paths = &mut self.bonds.wake(bond).paths.all;
         let path = paths.iter().position(|path| path.pair == pair)?;
         paths[path].want();
-        Some(Leg { bond, path }.name())
+        Some(PathId { bond, path }.name())
     }
 
     #[inline(always)]
     fn frame(&mut self, from: PeerId, header: Header, payload: &[u8]) -> ControlFlow<()> {
-        let Some(leg) = Leg::of(from) else { return self.sink.frame(from, header, payload) };
-        self.bonds.on_frame(leg, header, payload, self.sink);
+        let Some(path_id) = PathId::of(from) else { return self.sink.frame(from, header, payload) };
+        self.bonds.on_frame(path_id, header, payload, self.sink);
         ControlFlow::Continue(())
     }
 
     /// A bond's frames come one by one, since it puts them in order.
     #[inline(always)]
     fn burst<'a>(&mut self, from: PeerId, frames: impl Burst<'a>) -> (usize, ControlFlow<()>) {
-        match Leg::of(from) {
+        match PathId::of(from) {
             None => self.sink.burst(from, frames),
             Some(_) => (0, ControlFlow::Continue(())),
         }
@@ -71,9 +71,9 @@ impl<S: Sink> Sink for Junction<'_, S> {
 
     fn lost(&mut self, peer: PeerId, fault: Fault) {
         let port = self.name.split(',').nth(self.port.into()).unwrap_or_default();
-        match Leg::of(peer) {
+        match PathId::of(peer) {
             None => self.sink.lost(peer, fault),
-            Some(Leg { bond, path }) => self.bonds.wake(bond).on_lost(path, fault, port),
+            Some(PathId { bond, path }) => self.bonds.wake(bond).on_lost(path, fault, port),
         }
     }
 }

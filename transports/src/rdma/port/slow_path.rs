@@ -1,5 +1,5 @@
 //! Everything off the path of a frame: hands records, notices and changes to the part that they
-//! concern, and sees each departing peer out.
+//! concern, and releases what each departing peer held.
 //!
 //! A peer is reported lost only after its queue pairs are gone, its fetches have ended, and the
 //! completion queue has been emptied of its frames.
@@ -7,21 +7,20 @@
 use super::connections::Connections;
 use super::exposures::Exposures;
 use super::hub::Hub;
-use super::intake::Intake;
-use super::nic::Sweep;
+use super::keepalive::Keepalive;
+use super::nic::CqMark;
 use super::outbox::{Notice, Owner};
-use super::outflow::{Outflow, Transfer};
 use super::peer::{Change, Slot, State};
 use super::reads::Reads;
-use super::watch::Watch;
 use super::wire::{self, Envelope, Record};
+use super::zero_copy::{Transfer, ZeroCopyReceiver, ZeroCopySender};
 use crate::rdma::device::{Event, QpNum, Remote, RemoteKey};
-use crate::reliable::farewell::LEAVING_PATIENCE;
+use crate::reliable::close::LEAVING_PATIENCE;
 use crate::reliable::{Nanos, Seq};
 use crate::{Fault, Sink};
 
 /// How long a goodbye waits for frames that it overtook.
-const PARTING_WAIT: Nanos = 20_000_000;
+const LEAVING_WAIT: Nanos = 20_000_000;
 /// How often the device is asked for events, which costs a system call.
 const EVENT_INTERVAL: Nanos = 10_000_000;
 /// How long the UD layer must be quiet before it frees what a burst made it allocate.
@@ -29,18 +28,18 @@ const TRIM_INTERVAL: Nanos = 10_000_000;
 
 enum Phase {
     /// Until the frames before this one have come, or the time.
-    Parting(Seq, Nanos),
-    Ending(Sweep),
+    Leaving(Seq, Nanos),
+    Ending(CqMark),
 }
 
 #[derive(Default)]
-pub struct Parts {
+pub struct SlowPath {
     pub connections: Connections,
     pub exposures: Exposures,
     pub reads: Reads,
-    pub intake: Intake,
-    pub outflow: Outflow,
-    pub watch: Watch,
+    pub zero_copy_receiver: ZeroCopyReceiver,
+    pub zero_copy_sender: ZeroCopySender,
+    pub keepalive: Keepalive,
     departures: Vec<(Slot, Phase, Fault)>,
     events_at: Nanos,
     trim_at: Nanos,
@@ -49,7 +48,7 @@ pub struct Parts {
     pub link_is_down: bool,
 }
 
-impl Parts {
+impl SlowPath {
     #[inline(never)]
     pub fn on_record(&mut self, hub: &mut Hub, peer: Slot, record: Record, tail: &[u8]) {
         if hub.peers[peer].is_live() && self.dispatch(hub, peer, record, tail).is_none() {
@@ -87,19 +86,29 @@ impl Parts {
             }
             Record::Stream { exposure, transfer: id, qp, first, count } => {
                 let transfer = Transfer { peer, exposure, id };
-                self.outflow.on_stream(hub, &self.exposures, transfer, (QpNum(qp), first, count));
+                self.zero_copy_sender.on_stream(
+                    hub,
+                    &self.exposures,
+                    transfer,
+                    (QpNum(qp), first, count),
+                );
             }
             Record::Repair { exposure, transfer: id, offset, len } => {
                 let transfer = Transfer { peer, exposure, id };
-                self.outflow.on_repair(hub, &self.exposures, transfer, (offset, len as usize));
+                self.zero_copy_sender.on_repair(
+                    hub,
+                    &self.exposures,
+                    transfer,
+                    (offset, len as usize),
+                );
             }
             Record::Streamed { transfer, first } => {
-                self.intake.on_streamed(hub, peer, transfer, first)
+                self.zero_copy_receiver.on_streamed(hub, peer, transfer, first)
             }
             Record::Patch { transfer, offset } => {
-                self.intake.on_patch(peer, transfer, offset, tail)
+                self.zero_copy_receiver.on_patch(peer, transfer, offset, tail)
             }
-            Record::Withdrawn { transfer } => self.intake.on_withdrawn(peer, transfer),
+            Record::Withdrawn { transfer } => self.zero_copy_receiver.on_withdrawn(peer, transfer),
         }
         Some(())
     }
@@ -112,8 +121,8 @@ impl Parts {
             || hub.outbox.is_retiring()
             || !self.departures.is_empty()
             || self.reads.is_busy()
-            || self.intake.is_busy()
-            || self.outflow.is_busy()
+            || self.zero_copy_receiver.is_busy()
+            || self.zero_copy_sender.is_busy()
             || self.connections.is_busy()
     }
 
@@ -124,7 +133,7 @@ impl Parts {
             || hub.outbox.is_retiring()
             || !self.departures.is_empty()
             || self.reads.is_stepping()
-            || self.connections.has_turns()
+            || self.connections.has_grace_periods()
     }
 
     /// Has the next poll ask the device for events.
@@ -135,7 +144,7 @@ impl Parts {
     /// Whether a timer has run out.
     #[inline(always)]
     pub fn is_due(&self, now: Nanos) -> bool {
-        now >= self.events_at.min(self.watch.deadline())
+        now >= self.events_at.min(self.keepalive.deadline())
     }
 
     /// Says whether anything came of it.
@@ -151,8 +160,8 @@ impl Parts {
             hub.ud.reliable.trim();
         }
         hub.outbox.advance(&mut hub.nic, hub.now);
-        self.watch.advance(hub);
-        self.connections.age_turns(hub);
+        self.keepalive.advance(hub);
+        self.connections.age_grace_periods(hub);
         let mut worked = self.settle(hub);
         self.reads.advance(hub, &mut self.connections.cache);
         let mut fetched = |token, complete| {
@@ -160,9 +169,9 @@ impl Parts {
             sink.fetched(token, complete);
         };
         self.reads.ended.drain(..).for_each(|(token, complete)| fetched(token, complete));
-        self.intake.advance(hub, fetched);
-        worked |= self.outflow.advance(hub, &self.exposures);
-        worked | self.see_out(hub, sink)
+        self.zero_copy_receiver.advance(hub, fetched);
+        worked |= self.zero_copy_sender.advance(hub, &self.exposures);
+        worked | self.advance_departures(hub, sink)
     }
 
     fn take_events(&mut self, hub: &mut Hub) {
@@ -227,8 +236,8 @@ impl Parts {
 
     fn on_change(&mut self, hub: &mut Hub, slot: Slot, change: Change) {
         match change {
-            Change::Parting(fault, next_frame) => {
-                let phase = Phase::Parting(next_frame, hub.now + PARTING_WAIT);
+            Change::Leaving(fault, next_frame) => {
+                let phase = Phase::Leaving(next_frame, hub.now + LEAVING_WAIT);
                 self.departures.push((slot, phase, fault));
             }
             Change::Ending(fault) => self.end(hub, slot, fault),
@@ -250,23 +259,23 @@ impl Parts {
             let to = (slot, &hub.peers[slot]);
             hub.ud.goodbye(&mut hub.nic, &mut hub.outbox, to, Envelope::GAVE_UP);
         }
-        self.departures.push((slot, Phase::Ending(hub.nic.sweep()), fault));
+        self.departures.push((slot, Phase::Ending(hub.nic.cq_mark()), fault));
     }
 
-    fn see_out(&mut self, hub: &mut Hub, sink: &mut impl Sink) -> bool {
+    fn advance_departures(&mut self, hub: &mut Hub, sink: &mut impl Sink) -> bool {
         let before = self.departures.len();
         self.departures.retain(|&(slot, ref phase, ref fault)| match *phase {
-            Phase::Parting(next_frame, until) => {
+            Phase::Leaving(next_frame, until) => {
                 let waits = hub.peers[slot].order.expected != next_frame && hub.now < until;
                 if !waits {
                     hub.peers.end(slot, State::Ending, fault.clone());
                 }
                 waits
             }
-            Phase::Ending(sweep) => {
-                let waits = !hub.nic.has_swept(sweep)
+            Phase::Ending(cq_mark) => {
+                let waits = !hub.nic.has_passed(cq_mark)
                     || self.reads.involves(slot)
-                    || self.intake.involves(slot)
+                    || self.zero_copy_receiver.involves(slot)
                     || self.connections.cache.connections(slot.0).next().is_some();
                 if !waits {
                     hub.peers[slot].state = State::Deaf;

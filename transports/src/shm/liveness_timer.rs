@@ -9,14 +9,14 @@ use std::time::Duration;
 const PERIOD: u64 = 200;
 const MOST_POLLS_PER_READ: u8 = 32;
 
-pub(super) struct Pulse {
+pub(super) struct LivenessTimer {
     polls_left: u8,
     polls_per_read: u8,
     last_read: u64,
     next: u64,
 }
 
-impl Pulse {
+impl LivenessTimer {
     pub fn new() -> Self {
         let now = coarse_now();
         Self { polls_left: 1, polls_per_read: 1, last_read: now, next: now + PERIOD }

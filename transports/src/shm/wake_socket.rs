@@ -2,7 +2,7 @@
 //!
 //! Each endpoint has a datagram socket with a random name in the abstract namespace, which needs
 //! no file. A sleeper raises a flag in shared memory, and the one who lowers it sends an empty
-//! datagram. A datagram carries nothing, so a stranger can cause at most a needless wake-up.
+//! datagram. A datagram carries nothing, so another process can cause at most a needless wake-up.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -18,12 +18,12 @@ fn address(name: u64) -> io::Result<SocketAddr> {
     SocketAddr::from_abstract_name(format!("tagwire-{name:016x}"))
 }
 
-pub(super) struct Alarm {
+pub(super) struct WakeSocket {
     socket: UnixDatagram,
     name: u64,
 }
 
-impl Alarm {
+impl WakeSocket {
     pub fn new() -> io::Result<Self> {
         let name = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))? | 1;
         let socket = UnixDatagram::bind_addr(&address(name)?)?;
@@ -41,16 +41,16 @@ impl Alarm {
     }
 
     /// Asks to be woken through this flag; true if that had not been asked already.
-    pub fn set(&self, flag: &Flag) -> bool {
+    pub fn set(&self, flag: &WakeFlag) -> bool {
         flag.0.swap(self.name, SeqCst) != self.name
     }
 }
 
-/// The name of an alarm that is to be rung, or zero.
+/// The name of the socket to send a wake-up to, or zero.
 #[repr(transparent)]
-pub(super) struct Flag(AtomicU64);
+pub(super) struct WakeFlag(AtomicU64);
 
-impl Flag {
+impl WakeFlag {
     pub fn clear(&self) {
         self.0.store(0, Relaxed);
     }

@@ -8,23 +8,23 @@ const KEPT: usize = 64;
 
 /// Blocks that no channel holds.
 #[derive(Default)]
-pub(crate) struct Spares<T> {
+pub(crate) struct BlockPool<T> {
     blocks: Vec<Box<T>>,
-    lent: usize,
+    in_use: usize,
 }
 
-impl<T> Spares<T> {
+impl<T> BlockPool<T> {
     #[inline(always)]
-    pub fn none_is_lent(&self) -> bool {
-        self.lent == 0
+    pub fn none_in_use(&self) -> bool {
+        self.in_use == 0
     }
 }
 
 /// A block, if one is held.
 #[derive(Default)]
-pub(crate) struct Loan<T>(Option<Box<T>>);
+pub(crate) struct Pooled<T>(Option<Box<T>>);
 
-impl<T: Default> Loan<T> {
+impl<T: Default> Pooled<T> {
     #[inline(always)]
     pub fn get(&self) -> Option<&T> {
         self.0.as_deref()
@@ -32,10 +32,10 @@ impl<T: Default> Loan<T> {
 
     /// The block, which is a spare one if none is held. Pairs with `give_back_if`.
     #[inline]
-    pub fn borrow(&mut self, spares: &mut Spares<T>) -> &mut T {
+    pub fn borrow(&mut self, block_pool: &mut BlockPool<T>) -> &mut T {
         self.0.get_or_insert_with(|| {
-            spares.lent += 1;
-            spares.blocks.pop().unwrap_or_default()
+            block_pool.in_use += 1;
+            block_pool.blocks.pop().unwrap_or_default()
         })
     }
 
@@ -46,11 +46,15 @@ impl<T: Default> Loan<T> {
     }
 
     #[inline]
-    pub fn give_back_if(&mut self, spares: &mut Spares<T>, is_empty: impl FnOnce(&T) -> bool) {
+    pub fn give_back_if(
+        &mut self,
+        block_pool: &mut BlockPool<T>,
+        is_empty: impl FnOnce(&T) -> bool,
+    ) {
         if let Some(block) = self.0.take_if(|block| is_empty(block)) {
-            spares.lent -= 1;
-            if spares.blocks.len() < KEPT {
-                spares.blocks.push(block);
+            block_pool.in_use -= 1;
+            if block_pool.blocks.len() < KEPT {
+                block_pool.blocks.push(block);
             }
         }
     }

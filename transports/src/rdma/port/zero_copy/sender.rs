@@ -4,15 +4,15 @@ use std::collections::VecDeque;
 
 use zerocopy::IntoBytes;
 
-use super::exposures::Exposures;
-use super::hub::Hub;
-use super::nic::Nic;
-use super::outbox::BATCH;
-use super::peer::Slot;
-use super::wire::{self, Record, SliceHead};
-use super::{QpType, ud};
 use crate::rdma::device::{LocalKey, QpNum, Sge};
 use crate::rdma::pins::{Access, Pin};
+use crate::rdma::port::exposures::Exposures;
+use crate::rdma::port::hub::Hub;
+use crate::rdma::port::nic::Nic;
+use crate::rdma::port::outbox::BATCH;
+use crate::rdma::port::peer::Slot;
+use crate::rdma::port::wire::{self, Record, SliceHead};
+use crate::rdma::port::{QpType, ud};
 
 /// More than any receiver asks for at once.
 const MAX_REQUEST: usize = 16 << 20;
@@ -38,16 +38,16 @@ struct Round {
 }
 
 #[derive(Default)]
-pub struct Outflow {
+pub struct ZeroCopySender {
     rounds: VecDeque<Round>,
     /// Pins that requests up to this number still use.
-    cooling: Vec<(u32, Pin)>,
+    reusable_after: Vec<(u32, Pin)>,
 }
 
-impl Outflow {
+impl ZeroCopySender {
     #[inline]
     pub fn is_busy(&self) -> bool {
-        !self.rounds.is_empty() || !self.cooling.is_empty()
+        !self.rounds.is_empty() || !self.reusable_after.is_empty()
     }
 
     pub fn on_stream(
@@ -104,16 +104,17 @@ impl Outflow {
 
     fn finish(&mut self, hub: &mut Hub, round: Round) {
         match round.last_request {
-            Some(number) => self.cooling.extend(round.pin.map(|pin| (number, pin))),
+            Some(number) => self.reusable_after.extend(round.pin.map(|pin| (number, pin))),
             None => hub.nic.unpin(round.pin),
         }
     }
 
-    /// Streams as far as the queue has room, taking the rounds in turn. Says whether it sent any.
+    /// Streams as far as the queue has room, serving the rounds round-robin. Says whether it sent
+    /// any.
     pub fn advance(&mut self, hub: &mut Hub, exposures: &Exposures) -> bool {
         let queue = hub.ud.queue();
         let passed =
-            self.cooling.extract_if(.., |(number, _)| hub.outbox.has_passed(queue, *number));
+            self.reusable_after.extract_if(.., |(number, _)| hub.outbox.has_passed(queue, *number));
         hub.nic.unpin(passed.map(|(_, pin)| pin));
         // A quarter of the queue is left for frames and acknowledgements.
         let reserve = hub.outbox.pair(queue).send.depth as usize / 4;
@@ -140,7 +141,7 @@ impl Outflow {
     /// Releases every pin, once the queue pair is destroyed.
     pub fn abandon(self, nic: &mut Nic) {
         nic.unpin(self.rounds.into_iter().filter_map(|round| round.pin));
-        nic.unpin(self.cooling.into_iter().map(|(_, pin)| pin));
+        nic.unpin(self.reusable_after.into_iter().map(|(_, pin)| pin));
     }
 }
 

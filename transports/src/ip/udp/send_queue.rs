@@ -12,7 +12,7 @@ use zerocopy::IntoBytes;
 
 use super::peer::{Peer, Slot};
 use super::socket::{Message, SEND_BATCH, Socket};
-use super::wire::{Head, MAX_BODY};
+use super::wire::{DatagramHeader, MAX_BODY};
 use crate::reliable::PacketHeader;
 
 /// The kernel fails one call for each report of an earlier datagram, whatever that call sends.
@@ -25,7 +25,7 @@ struct Queued {
     segment: u16,
 }
 
-pub struct Outlet {
+pub struct SendQueue {
     pub socket: Socket,
     /// This endpoint's identity.
     pub id: u64,
@@ -39,7 +39,7 @@ pub struct Outlet {
     pub has_reports: bool,
 }
 
-impl Outlet {
+impl SendQueue {
     pub fn new(socket: Socket, id: u64, room: u8) -> Self {
         let (bytes, queue, failures) = Default::default();
         Self { socket, id, room, bytes, queue, failures, has_reports: false }
@@ -65,7 +65,7 @@ impl Outlet {
         body: [&[u8]; 2],
     ) {
         let (piece, len) = (peer.path.piece(), body[0].len() + body[1].len());
-        let mut head = Head {
+        let mut head = DatagramHeader {
             to: peer.id.into(),
             from: self.id.into(),
             kind,
@@ -88,7 +88,7 @@ impl Outlet {
                 break;
             }
         }
-        let (to, segment, end) = (peer.path.to, Head::LEN + piece, self.bytes.len());
+        let (to, segment, end) = (peer.path.to, DatagramHeader::LEN + piece, self.bytes.len());
         let step = if head.index == 1 { segment } else { segment * peer.path.datagrams_at_once() };
         let mut at = start;
         while at < end {
@@ -130,7 +130,8 @@ impl Outlet {
                     1
                 }
             };
-            // An error after the first message is not passed on, though it may have been a report's.
+            // An error after the first message is not passed on, though it may have been a
+            // report's.
             self.has_reports |= done < self.queue.len().min(SEND_BATCH);
             self.queue.drain(..done);
             attempts = 0;
