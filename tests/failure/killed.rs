@@ -214,7 +214,7 @@ fn a_peer_between_claiming_a_seat_and_opening_it() {
         let world = endpoint.context(0);
         if rank.index == 2 {
             rank.barrier();
-            // A sender allocates its seat's memory right after the claim.
+            // A sender allocates its slot's memory right after the claim.
             die_at(rank, libc::SYS_fallocate);
             panic!("it connected: {:?}", world.send(peers[0], 1, b"x"));
         } else if rank.index == 1 {

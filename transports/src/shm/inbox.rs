@@ -172,7 +172,7 @@ pub(super) struct Inbox {
     /// By slot.
     parked: Vec<Option<Sender>>,
     /// The entry of `parked` that was last looked at.
-    swept: usize,
+    parked_cursor: usize,
     slots: HashMap<PeerId, usize>,
     /// Per slot: its sender is in `polled` or `parked`.
     attached: Vec<bool>,
@@ -182,7 +182,7 @@ impl Inbox {
     pub fn new(segment: Arc<Segment>) -> Self {
         let (polled, parked, attached) =
             (Vec::with_capacity(POLLED), Vec::new(), vec![false; SENDER_SLOTS]);
-        Self { segment, polled, turn: 0, parked, swept: 0, slots: HashMap::new(), attached }
+        Self { segment, polled, turn: 0, parked, parked_cursor: 0, slots: HashMap::new(), attached }
     }
 
     #[inline(always)]
@@ -313,8 +313,9 @@ impl Inbox {
     #[inline(never)]
     fn poll_one_parked(&mut self) {
         self.park_beyond(POLLED);
-        self.swept = if self.swept + 1 < self.parked.len() { self.swept + 1 } else { 0 };
-        self.unpark_if_ready(self.swept);
+        self.parked_cursor =
+            if self.parked_cursor + 1 < self.parked.len() { self.parked_cursor + 1 } else { 0 };
+        self.unpark_if_ready(self.parked_cursor);
     }
 
     /// `awaited` is the peer that is waited for, with its segment.

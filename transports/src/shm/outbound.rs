@@ -270,7 +270,7 @@ impl Outbound {
 
     #[inline(always)]
     fn announce(&self) {
-        // Without a fence this can miss a consumer that is just parking; a later poll finds the frame.
+        // Without a fence this can miss a consumer that is just parking; a later poll finds it.
         if self.producer.words().slot().parked.load(Relaxed) != 0 {
             self.ring_doorbell();
         }

@@ -108,7 +108,8 @@ proptest! {
         let (there, back) = (a.destination_of(&b), b.destination_of(&a));
         prop_assert_eq!(there.map(|it| it.to.is_ipv4()), back.map(|it| it.to.is_ipv4()));
         for (destination, from) in [(there, a), (back, b)] {
-            let is_own = |ip: IpAddr| ip.is_loopback() || from.if_addrs.iter().any(|it| it.ip == ip);
+            let is_own =
+                |ip: IpAddr| ip.is_loopback() || from.if_addrs.iter().any(|it| it.ip == ip);
             prop_assert!(!destination.is_ok_and(|destination| is_own(destination.to.ip())));
         }
     }

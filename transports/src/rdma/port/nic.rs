@@ -152,7 +152,7 @@ pub struct Nic {
     pub cq: Cq,
     pub cq_depth: u32,
     /// Grows by one with each completion, and by the queue's depth whenever it is found empty.
-    passed_marks: u64,
+    cq_progress: u64,
     pub pins: Box<dyn PinCache>,
     pinned: slab::Slab<Mr>,
     memory: Vec<(Mr, Vec<u8>)>,
@@ -171,7 +171,7 @@ impl Nic {
             device,
             cq,
             cq_depth,
-            passed_marks: 0,
+            cq_progress: 0,
             pins,
             pinned: <_>::default(),
             memory: vec![],
@@ -208,17 +208,17 @@ impl Nic {
     pub fn poll(&mut self, into: &mut [Completion]) -> device::Result<usize> {
         let polled = self.device.poll(self.cq, into);
         let full = polled.as_ref().is_ok_and(|&count| count == into.len());
-        self.passed_marks += if full { into.len() as u64 } else { self.cq_depth.into() };
+        self.cq_progress += if full { into.len() as u64 } else { self.cq_depth.into() };
         polled
     }
 
     /// A point that [`has_passed`](Self::has_passed) once all that is in the queue now was polled.
     pub fn cq_mark(&self) -> CqMark {
-        CqMark(self.passed_marks + u64::from(self.cq_depth))
+        CqMark(self.cq_progress + u64::from(self.cq_depth))
     }
 
     pub fn has_passed(&self, cq_mark: CqMark) -> bool {
-        self.passed_marks >= cq_mark.0
+        self.cq_progress >= cq_mark.0
     }
 
     /// Makes `count` buffers of at least `len` bytes, which no peer can read or write by RDMA.
