@@ -207,7 +207,7 @@ fn a_sender_that_holds_a_chunk_of_a_direct_copy() {
 }
 
 #[test]
-fn a_peer_between_claiming_a_seat_and_opening_it() {
+fn a_peer_between_claiming_a_slot_and_opening_it() {
     let logs = ranks::run(3, |rank| {
         let pids = crate::pids(rank);
         let (endpoint, peers) = rank.connect(host::SHM);

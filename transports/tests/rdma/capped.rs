@@ -144,7 +144,7 @@ fn rc_stands_in_for_xrc_that_is_refused() {
 }
 
 #[test]
-fn a_stream_that_never_pauses_does_not_keep_the_only_seat() {
+fn a_stream_that_never_pauses_does_not_keep_the_only_slot() {
     for qp_type in [Rc, Xrc] {
         let setup = Setup::only(qp_type).with(|setup| setup.config.max_connections = 1);
         let mut job = Job::new(1, &[1; 4], &setup);
@@ -173,7 +173,7 @@ fn ranks_that_share_a_far_end_all_get_their_turns_and_leak_nothing() {
 }
 
 #[test]
-fn a_peer_that_dies_gives_its_seat_back() {
+fn a_peer_that_dies_gives_its_slot_back() {
     for seed in 0..60 {
         let qp_types = [&[Rc][..], &[Xrc], &[Rc, Ud], &[Xrc, Ud]][seed as usize % 4];
         let setup = Setup::only(QpTypes::from_iter(qp_types.iter().copied()));
