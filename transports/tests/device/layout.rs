@@ -118,9 +118,9 @@ fn what_is_used_of_librdmacm_is_as_its_headers_have_it() {
         sockaddr_ib == { sib_family sib_pkey sib_flowinfo sib_addr sib_sid sib_sid_mask sib_scope_id }
     }
     claims.extend([
-        format!("AF_IB == {AF_IB} && RDMA_PS_UDP == {RDMA_PS_UDP}"),
+        format!("AF_IB == {AF_IB} && RDMA_PS_UDP == {DATAGRAM_PORT_SPACE}"),
         format!("RDMA_CM_EVENT_MULTICAST_JOIN == {RDMA_CM_EVENT_MULTICAST_JOIN}"),
-        format!("RDMA_IB_IP_PS_UDP == {RDMA_IB_IP_PS_UDP}"),
+        format!("RDMA_IB_IP_PS_UDP == {DATAGRAM_SERVICE_ID}"),
         format!("RDMA_IB_IP_PS_MASK == {RDMA_IB_IP_PS_MASK}ULL"),
         format!("RDMA_UDP_QKEY == {}", GROUP_QKEY.get()),
     ]);

@@ -1,5 +1,5 @@
-//! The little of librdmacm's interface that multicast uses, under its headers' names. A test holds
-//! it against those headers.
+//! The little of librdmacm's interface that multicast uses, under its headers' names unless a
+//! comment gives them. A test holds it against those headers.
 
 #![allow(missing_docs, non_camel_case_types)]
 
@@ -8,9 +8,11 @@ use std::ffi::{OsStr, c_int, c_uint, c_void};
 use super::sys::{ibv_ah_attr, ibv_context, ibv_gid, ibv_qp};
 
 pub const AF_IB: u16 = 27;
-pub const RDMA_PS_UDP: c_uint = 0x111;
+/// `RDMA_PS_UDP`, which selects UD queue pairs.
+pub const DATAGRAM_PORT_SPACE: c_uint = 0x111;
 pub const RDMA_CM_EVENT_MULTICAST_JOIN: c_uint = 12;
-pub const RDMA_IB_IP_PS_UDP: u64 = 0x111_0000;
+/// `RDMA_IB_IP_PS_UDP`.
+pub const DATAGRAM_SERVICE_ID: u64 = 0x111_0000;
 pub const RDMA_IB_IP_PS_MASK: u64 = !0xffff;
 
 #[repr(C)]

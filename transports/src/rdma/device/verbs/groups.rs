@@ -133,7 +133,7 @@ impl Membership {
         let id = unsafe {
             check(
                 "rdma_create_id",
-                (cm.rdma_create_id)(channel.0.as_ptr(), &mut id, null_mut(), RDMA_PS_UDP),
+                (cm.rdma_create_id)(channel.0.as_ptr(), &mut id, null_mut(), DATAGRAM_PORT_SPACE),
             )?;
             let id = Owned::new(id, cm.rdma_destroy_id)
                 .map_err(|errno| Error::Os { call: "rdma_create_id", errno })?;
@@ -239,7 +239,7 @@ fn addresses(
                 sib_pkey,
                 sib_flowinfo: 0,
                 sib_addr: gid.octets(),
-                sib_sid: RDMA_IB_IP_PS_UDP.to_be(),
+                sib_sid: DATAGRAM_SERVICE_ID.to_be(),
                 sib_sid_mask: RDMA_IB_IP_PS_MASK.to_be(),
                 sib_scope_id: 0,
             },
