@@ -63,8 +63,7 @@ fn no_part_names_what_is_not_its_business() {
         ("src/report", &[], QUEUES_AND_PROTOCOL),
         ("transports/src/shm", &[], NETWORKS),
         ("transports/src/ip", &[], &["shm", "rdma"]),
-        // librdmacm calls one of its port spaces UDP.
-        ("transports/src/rdma", &["verbs/cm.rs", "verbs/groups.rs"], &["shm", "udp"]),
+        ("transports/src/rdma", &[], &["shm", "udp"]),
     ] {
         found.extend(breaches(place, but, forbidden));
     }
