@@ -99,20 +99,21 @@ impl Operations {
         worked
     }
 
-    #[inline]
+    #[inline(always)]
     fn collect(&mut self) {
         while let Some(completion) = self.engine.pop_completion() {
-            let key = completion.token as usize;
-            match self.table[key].state {
-                State::Orphaned { .. } => self.discard(key, completion),
-                _ => self.table[key].state = State::Done(completion),
+            let state = &mut self.table[completion.token as usize].state;
+            match state {
+                State::Running => *state = State::Done(completion),
+                // The tuple is a copy made here alone, so the arm above moves it only once.
+                _ => self.discard((completion,)),
             }
         }
     }
 
     /// Ends an operation whose result nobody will ask for.
     #[cold]
-    fn discard(&mut self, key: usize, completion: Completion) {
+    fn discard(&mut self, (completion,): (Completion,)) {
         if matches!(
             completion.outcome,
             Outcome::PeerLost | Outcome::Declined | Outcome::CallbackFailed
@@ -120,7 +121,7 @@ impl Operations {
         {
             self.unreported = self.engine.result(&completion, 0).err();
         }
-        self.remove(key);
+        self.remove(completion.token as usize);
     }
 
     /// Ends an operation if it has completed.
@@ -141,7 +142,7 @@ impl Operations {
         self.cancel(key);
         self.collect();
         match self.table[key].state {
-            State::Done(completion) => self.discard(key, completion),
+            State::Done(completion) => self.discard((completion,)),
             _ => self.table[key].state = State::Orphaned { _buffer: buffer },
         }
     }

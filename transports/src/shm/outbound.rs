@@ -346,7 +346,7 @@ impl Outbound {
         closure(self.header()).or_else(|| match self.header().slots[self.slot].get().0 {
             State::Open if self.producer.lag() <= MOST_LAG => None,
             State::Refused => Some(super::given_up()),
-            _ => Some(Fault::Corrupt("a damaged seat or ring position")),
+            _ => Some(Fault::Corrupt("a damaged slot or ring position")),
         })
     }
 

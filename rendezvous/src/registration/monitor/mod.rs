@@ -134,6 +134,8 @@ impl Watcher for Monitor {
         instance.value().as_ref().ok()?.log.next(cursor)
     }
 
+    /// The kernel frees an address before it reports the unmap, so another thread could map it and
+    /// send from it first. Each hit therefore asks whether a change is under way.
     fn settle(&mut self) -> bool {
         let Some(shared) = self.shared() else { return false };
         for _ in 0..SETTLE_TRIES {

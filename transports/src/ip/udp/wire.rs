@@ -1,4 +1,4 @@
-//! What is in a datagram, and in the body of a packet. `docs/udp.md` has the layout.
+//! What is in a datagram, and in the body of a packet.
 //!
 //! A packet of the reliability layer is cut into pieces of one size, and each piece travels as a
 //! datagram behind a whole [`DatagramHeader`]. Once a datagram is parsed, its piece lies within its
