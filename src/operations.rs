@@ -82,11 +82,12 @@ impl Operations {
 
     /// Starts a send, whose token is the next.
     pub fn send(&mut self, send: &Send, scope: Scope) -> Result<Progress> {
-        let completion = self.engine.start_send(*send)?;
+        let completion = self.engine.start_borrowed(send)?;
         Ok(completion.map_or_else(|| Progress::Running(self.started(None, scope)), Progress::Done))
     }
 
     /// Starts a receive, and gives its key.
+    #[inline(always)]
     pub fn recv(&mut self, pattern: Pattern, target: Target, scope: Scope) -> Result<usize> {
         let ticket = self.engine.recv(pattern, Receive { target, token: self.next_token() })?;
         Ok(self.started(ticket, scope))

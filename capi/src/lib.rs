@@ -26,6 +26,7 @@ mod probe;
 mod progress;
 
 mod completion;
+/// cbindgen:ignore
 mod component;
 mod memory;
 mod stats;

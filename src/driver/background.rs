@@ -101,7 +101,7 @@ impl<C: Core> Worker<C> {
                     && let Some(quiet) =
                         stall_timer.check(engine.activity(), called || inner.sleepers.any())
                 {
-                    stalled = stall::write(&engine.snapshot(), quiet);
+                    stalled = stall::write(&engine.queues_snapshot(), quiet);
                 }
                 if self.progress {
                     let seen = engine.activity();

@@ -18,8 +18,8 @@ impl Engine {
     pub fn has_left(&self, peer: PeerId) -> bool {
         match self.arrivals.directory.fault(peer) {
             Some(Fault::Closed | Fault::Gone) => true,
-            Some(Fault::Other(_)) => self.arrivals.protocol.has_had_no_message(peer),
-            Some(Fault::Died | Fault::Corrupt(_)) | None => false,
+            Some(Fault::Unanswered(_)) => self.arrivals.protocol.has_had_no_message(peer),
+            Some(Fault::Died | Fault::Corrupt(_) | Fault::Other(_)) | None => false,
         }
     }
 

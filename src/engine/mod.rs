@@ -126,13 +126,19 @@ impl Engine {
     /// Starts a send. If it ends at once, its completion is returned instead of queued.
     #[inline(always)]
     pub fn start_send(&mut self, send: Send) -> Result<Option<Completion>> {
+        self.start_borrowed(&send)
+    }
+
+    /// The same, with no copy of a send that ends at once.
+    #[inline(always)]
+    pub(crate) fn start_borrowed(&mut self, send: &Send) -> Result<Option<Completion>> {
         if let Some(data) = send.source.bytes()
             && !send.synchronous
             && self.send_now(send.peer, send.bits, send.word, data)
         {
             return Ok(Some(send.completion(Outcome::Done)));
         }
-        self.queue_send(send)
+        self.queue_send(*send)
     }
 
     fn queue_send(&mut self, send: Send) -> Result<Option<Completion>> {

@@ -101,8 +101,13 @@ fn waiting(Waiting { send, len, waits_for, credit }: Waiting) -> WaitingSend {
 impl Engine {
     /// Its state now.
     pub fn snapshot(&self) -> Snapshot {
-        let (protocol, queues) = (&self.arrivals.protocol, &self.arrivals.queues);
         let mut networks = self.routes.describe();
+        Snapshot { peers: self.peer_states(&mut networks), networks, ..self.queues_snapshot() }
+    }
+
+    /// The same without peers and networks, whose counters take system calls to read.
+    pub(crate) fn queues_snapshot(&self) -> Snapshot {
+        let (protocol, queues) = (&self.arrivals.protocol, &self.arrivals.queues);
         let receives = queues.posted.iter().map(|(&it, to)| posted(it, to.target.capacity()));
         let unmatched = queues.unexpected.iter().map(|(envelope, message)| UnmatchedMessage {
             peer: envelope.source,
@@ -110,14 +115,14 @@ impl Engine {
             len: message.size(),
         });
         Snapshot {
-            peers: self.peer_states(&mut networks),
+            peers: Vec::new(),
             receives: receives.collect(),
             probe: self.probes.failing(self.activity).map(|pattern| posted(pattern, 0)),
             unmatched: unmatched.collect(),
             sends: protocol.waiting_sends().map(waiting).collect(),
             is_receiving: protocol.is_receiving(),
             unexpected_peak: protocol.unexpected_peak(),
-            networks,
+            networks: Vec::new(),
         }
     }
 

@@ -72,8 +72,12 @@ impl Routes {
         Some(self.route(address)?.using(networks.find_map(|network| network.in_use(peer))))
     }
 
-    /// The first network that both sides have opened, whether or not it joins them.
+    /// The first network that both sides have opened, whether or not it joins them. None if both have
+    /// shared memory.
     pub(super) fn any_in_common(&self, peer: &Address) -> Option<Route> {
+        if self.shm.is_some() && peer.part(Part::Shm).is_some() {
+            return None;
+        }
         (0..).zip(self.networks.iter()).find_map(|(nth, Entry { kind, network })| {
             let route = Route::Network { nth, part: kind.part, name: kind.transports[0] };
             (network.is_ok() && peer.part(kind.part).is_some()).then_some(route)

@@ -69,6 +69,9 @@ pub enum Fault {
     /// The peer sent something that no tagwire endpoint sends.
     #[error("it sent {0}; look for a stray write in either process")]
     Corrupt(&'static str),
+    /// The peer does not answer, which one that ended before the first contact cannot.
+    #[error("{0}")]
+    Unanswered(String),
     /// Anything else, as a sentence that gives the cause and what to check.
     #[error("{0}")]
     Other(String),

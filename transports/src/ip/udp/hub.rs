@@ -182,7 +182,7 @@ impl Hub {
                 "it has not answered at {to} for {waited:?}, and sending there fails: {error}; \
                  check the link, the routes and TAGWIRE_DEVICES"
             )),
-            (State::Called, None) => Fault::Other(format!(
+            (State::Called, None) => Fault::Unanswered(format!(
                 "it has not answered at {to} in {waited:?} since the first contact; check that no \
                  firewall drops UDP and that TAGWIRE_DEVICES names a network that both hosts are \
                  on, or raise TAGWIRE_PEER_TIMEOUT if it makes no call for so long"
@@ -198,7 +198,7 @@ impl Hub {
     /// The peer's host says that nothing listens on its port.
     pub fn refused(&mut self, slot: Slot) {
         let fault = match self.peers[slot].state {
-            State::Called => Fault::Other(format!(
+            State::Called => Fault::Unanswered(format!(
                 "{}, or else a firewall rejects UDP to {}",
                 Fault::Gone,
                 self.peers[slot].path.to

@@ -288,7 +288,7 @@ impl Peers {
     #[cold]
     pub fn lose(&mut self, slot: Slot, why: String) {
         if self[slot].is_live() {
-            let fault = if self[slot].is_leaving { Fault::Closed } else { Fault::Other(why) };
+            let fault = if self[slot].is_leaving { Fault::Closed } else { Fault::Unanswered(why) };
             self.end(slot, State::Ending, fault);
         }
     }

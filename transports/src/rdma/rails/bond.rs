@@ -152,13 +152,17 @@ impl Bond {
         let path = &mut self.paths.all[nth];
         path.state = State::Lost;
         let was_heard = path.was_heard;
-        let Fault::Other(why) = fault else { return self.end(fault, false) };
+        let (kind, why): (fn(String) -> Fault, _) = match fault {
+            Fault::Other(why) => (Fault::Other, why),
+            Fault::Unanswered(why) => (Fault::Unanswered, why),
+            _ => return self.end(fault, false),
+        };
         if !self.is_live() {
             return;
         }
         log::info!("a path from {port} to peer {} is lost: {why}", self.name.0);
         self.paths.want_spares();
-        let fault = Fault::Other(format!("no port reaches it; on {port}, {why}"));
+        let fault = kind(format!("no port reaches it; on {port}, {why}"));
         let mut left = self.paths.all.iter().filter(|path| path.state != State::Lost).peekable();
         if left.peek().is_none() {
             let first = if let BondState::Fading { fault, .. } = &self.bond_state {
