@@ -43,4 +43,7 @@ bool tagwire_shares_host(tagwire_endpoint *endpoint, uint32_t peer);
  * If not, those that wait are dropped, and so are those that come later. */
 void tagwire_use_context(tagwire_endpoint *endpoint, uint32_t context, bool used);
 
+/* Lets the helper thread run these two, which touch nothing but their packer and its buffer. */
+void tagwire_trust_callbacks(tagwire_pack_fn pack, tagwire_unpack_fn unpack);
+
 #endif

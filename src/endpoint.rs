@@ -23,7 +23,7 @@ pub struct ManyThreads(());
 
 /// One participant's end of all its conversations.
 ///
-/// Messages move during its calls, or all the time with `TAGWIRE_PROGRESS=thread`. Endpoints share
+/// Messages move during its calls, and on a helper thread while the program is away. Endpoints share
 /// no lock with each other. Dropping one [closes](Self::close) it, which may wait.
 ///
 /// A panic inside one of its calls, or in a [scope](Context::scope) that has a transfer under way,

@@ -74,10 +74,10 @@ pub use wait::{Wait, wait_all, wait_any};
 #[doc(hidden)]
 pub mod raw {
     pub use tagwire_matching::{Pattern, Ticket};
-    pub use tagwire_rendezvous::registration;
     pub use tagwire_rendezvous::{
         Completion, Counts, Outcome, PackFn, Receive, Send, Source, Target, UnpackFn,
     };
+    pub use tagwire_rendezvous::{callbacks, registration};
     pub use tagwire_transports::{PeerId, ip, rdma};
 
     pub use crate::activity::Activity;

@@ -6,9 +6,15 @@ use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::slice;
 
-use tagwire_rendezvous::{Source, Target};
+use tagwire_rendezvous::{PackFn, Source, Target, UnpackFn, callbacks};
 
+use self::own::Own;
 use crate::buffer::sealed::{AsSource, AsTarget};
+
+mod own {
+    /// Marks callbacks as this module's, which the helper thread may run. Nobody else can name it.
+    pub struct Own;
+}
 
 /// Data that is not contiguous, and is written piece by piece straight into the transport.
 pub trait Pack {
@@ -18,6 +24,11 @@ pub trait Pack {
     /// Fills `out` with the bytes from `offset` on. Calls come in order, with no gap, and may split
     /// the data anywhere. A panic fails this message alone, with [`Error::Callback`](crate::Error).
     fn pack(&mut self, offset: usize, out: &mut [u8]);
+
+    #[doc(hidden)]
+    fn own(&self) -> Option<Own> {
+        None
+    }
 }
 
 /// Room that is not contiguous, and is filled piece by piece straight from the transport.
@@ -27,6 +38,11 @@ pub trait Unpack {
 
     /// Stores the bytes from `offset` on, on the same terms as [`Pack::pack`].
     fn unpack(&mut self, offset: usize, data: &[u8]);
+
+    #[doc(hidden)]
+    fn own(&self) -> Option<Own> {
+        None
+    }
 }
 
 /// Makes a buffer of a [`Pack`] or an [`Unpack`].
@@ -86,9 +102,10 @@ impl<P: Pack> AsSource for Packed<P> {
                 (*this.cast::<P>()).pack(at, slice::from_raw_parts_mut(out, len))
             })
         }
-        let len = self.0.size();
+        let (len, pack): (_, PackFn) = (self.0.size(), pack::<P>);
+        self.0.own().inspect(|_| callbacks::trust(pack as usize));
         // SAFETY: the box stays where it is, and the caller leaves it alone.
-        unsafe { Source::new((&raw mut *self.0).cast(), len, Some(pack::<P>)) }
+        unsafe { Source::new((&raw mut *self.0).cast(), len, Some(pack)) }
     }
 }
 
@@ -105,9 +122,10 @@ impl<U: Unpack> AsTarget for Packed<U> {
                 (*this.cast::<U>()).unpack(at, slice::from_raw_parts(data, len))
             })
         }
-        let capacity = self.0.capacity();
+        let (capacity, unpack): (_, UnpackFn) = (self.0.capacity(), unpack::<U>);
+        self.0.own().inspect(|_| callbacks::trust(unpack as usize));
         // SAFETY: the box stays where it is, and the caller leaves it alone.
-        unsafe { Target::new((&raw mut *self.0).cast(), capacity, Some(unpack::<U>)) }
+        unsafe { Target::new((&raw mut *self.0).cast(), capacity, Some(unpack)) }
     }
 }
 
@@ -159,6 +177,10 @@ impl Pack for Parts<&[u8]> {
     fn pack(&mut self, offset: usize, out: &mut [u8]) {
         self.walk(offset, out.len(), |slice, from, to| out[to].copy_from_slice(&slice[from]));
     }
+
+    fn own(&self) -> Option<Own> {
+        Some(Own)
+    }
 }
 
 impl Unpack for Parts<&mut [u8]> {
@@ -168,6 +190,10 @@ impl Unpack for Parts<&mut [u8]> {
 
     fn unpack(&mut self, offset: usize, data: &[u8]) {
         self.walk(offset, data.len(), |slice, to, from| slice[to].copy_from_slice(&data[from]));
+    }
+
+    fn own(&self) -> Option<Own> {
+        Some(Own)
     }
 }
 

@@ -29,6 +29,7 @@ const PREFIX: &str = "TAGWIRE_";
 /// What moves messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Progress {
+    Auto,
     Calls,
     Thread,
 }
@@ -105,8 +106,8 @@ settings! {
         "Pack messages that wait for credit into one frame.";
     single_copy: bool = "TAGWIRE_SINGLE_COPY", "on", Switch,
         "Move large messages straight between the two buffers where the transport can.";
-    progress: Progress = "TAGWIRE_PROGRESS", "calls", OneOf(&[("calls", Progress::Calls), ("thread", Progress::Thread)]),
-        "What moves messages: the application's calls alone, or also a thread that traffic wakes.";
+    progress: Progress = "TAGWIRE_PROGRESS", "auto", OneOf(&[("auto", Progress::Auto), ("calls", Progress::Calls), ("thread", Progress::Thread)]),
+        "What moves messages besides calls: a helper thread while the program is away, nothing, or a thread that all traffic wakes and that also runs callbacks.";
     progress_cpu: Option<u32> = "TAGWIRE_PROGRESS_CPU", "auto", OrAuto(Count(0..=1023)),
         "The CPU that this thread is pinned to. With auto, those of the thread that opens the endpoint.";
     prefer: Preference = "TAGWIRE_PREFER", "latency", OneOf(&[("latency", Preference::Latency), ("cpu", Preference::Cpu)]),

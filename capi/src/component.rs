@@ -1,7 +1,7 @@
 //! What the Open MPI component needs besides the public API and the [short cuts](crate::shortcuts).
 //! `openmpi/library.h` declares these calls, which check no argument.
 
-use tagwire::raw::{PeerId, Ticket};
+use tagwire::raw::{PackFn, PeerId, Ticket, UnpackFn, callbacks};
 
 use crate::guard::{Endpoint, OK, PENDING};
 use crate::state::State;
@@ -45,4 +45,10 @@ unsafe extern "C" fn tagwire_use_context(endpoint: &Endpoint, context: u32, used
     };
     // SAFETY: the header's contract.
     unsafe { endpoint.with(set) };
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tagwire_trust_callbacks(pack: PackFn, unpack: UnpackFn) {
+    callbacks::trust(pack as usize);
+    callbacks::trust(unpack as usize);
 }

@@ -8,6 +8,9 @@ use std::slice;
 
 use tagwire_transports::bytes;
 
+use crate::Completion;
+use crate::callbacks::{self, Piece};
+
 /// Writes the `len` bytes of a message that start at `offset` to `out`. Returns 0, or else fails
 /// the message. Calls come in order of offset, with no gap, and may split the data anywhere.
 pub type PackFn =
@@ -57,6 +60,12 @@ impl Source {
             // SAFETY: as promised to `new`.
             len => unsafe { slice::from_raw_parts(self.data, len) },
         })
+    }
+
+    /// Whether it has a callback that this thread may not run.
+    #[inline(always)]
+    pub(crate) fn must_wait(&self) -> bool {
+        self.pack.is_some_and(|pack| callbacks::must_wait(pack as usize))
     }
 
     /// Fills `out` from `offset` on; false if the callback fails.
@@ -134,9 +143,19 @@ impl Target {
         plain
     }
 
-    /// Stores as much of `data` at `offset` as fits; false if the callback fails.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        self.data == other.data
+    }
+
+    /// Stores as much of `data` at `offset` as fits; false if the callback fails. `of` names the
+    /// receive, in case that is deferred.
     #[inline(always)]
-    pub(crate) fn write(&mut self, offset: usize, data: &[u8]) -> bool {
+    pub(crate) fn write(
+        &mut self,
+        offset: usize,
+        data: &[u8],
+        of: impl FnOnce() -> Completion,
+    ) -> bool {
         let len = data.len().min(self.capacity.saturating_sub(offset));
         match self.unpack {
             _ if len == 0 => true,
@@ -146,8 +165,25 @@ impl Target {
                 bytes::copy(room, &data[..len]);
                 true
             }
-            // SAFETY: as promised to `new`.
-            Some(unpack) => unsafe { unpack(self.data.cast(), offset, data.as_ptr(), len) == 0 },
+            Some(unpack) => Self::unpack((self.data, unpack), offset, &data[..len], of()),
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn unpack(
+        (context, unpack): (*mut u8, UnpackFn),
+        offset: usize,
+        data: &[u8],
+        of: Completion,
+    ) -> bool {
+        if callbacks::must_wait(unpack as usize) {
+            let target =
+                Self { data: context, capacity: offset + data.len(), unpack: Some(unpack) };
+            callbacks::defer(Piece { target, of, offset, data: data.to_vec() });
+            return true;
+        }
+        // SAFETY: as promised to `new`.
+        unsafe { unpack(context.cast(), offset, data.as_ptr(), data.len()) == 0 }
     }
 }

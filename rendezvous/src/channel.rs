@@ -97,6 +97,11 @@ impl Channel {
         !self.reception.get().is_none_or(Reception::is_quiet)
     }
 
+    /// Whether anything is arriving in pieces, for a receive or not.
+    pub fn is_in_pieces(&self) -> bool {
+        self.reception.get().is_some_and(|reception| !reception.is_empty())
+    }
+
     /// Whether a new message may come now.
     #[inline(always)]
     pub fn check_order(&self) -> Result<(), Violation> {

@@ -45,6 +45,12 @@ impl Completion {
     pub fn unmatched(token: u64, peer: u32, outcome: Outcome) -> Self {
         Self { token, bits: 0, len: 0, peer, word: 0, outcome }
     }
+
+    /// Whether the two differ in their outcome at most.
+    pub(crate) fn is_of(&self, other: &Self) -> bool {
+        let name = |it: &Self| (it.token, it.bits, it.len, it.peer, it.word);
+        name(self) == name(other)
+    }
 }
 
 /// Completions that have not been taken, oldest first. Takers empty it, which resets it, so it
@@ -83,6 +89,14 @@ impl Completions {
     #[inline(always)]
     pub fn push(&mut self, completion: Completion) {
         self.items.push(completion);
+    }
+
+    /// Fails the completion of a receive whose callback has failed; false if it has none yet.
+    pub fn spoil(&mut self, receive: &Completion) -> bool {
+        let is_good = |it: &Completion| matches!(it.outcome, Outcome::Done | Outcome::Truncated);
+        let found =
+            self.items[self.taken..].iter_mut().rfind(|it| it.is_of(receive) && is_good(it));
+        found.map(|it| it.outcome = Outcome::CallbackFailed).is_some()
     }
 
     pub fn extend(&mut self, completions: impl IntoIterator<Item = Completion>) {

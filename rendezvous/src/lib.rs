@@ -11,6 +11,7 @@
 mod batch;
 mod buffer;
 mod burst;
+pub mod callbacks;
 mod channel;
 mod completion;
 mod credit;

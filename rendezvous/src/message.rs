@@ -35,7 +35,7 @@ impl Receive {
     /// Stores a whole message.
     #[inline(always)]
     pub(crate) fn fill(mut self, info: MessageInfo, data: &[u8]) -> Completion {
-        let stored = self.target.write(0, data);
+        let stored = self.target.write(0, data, || info.completion(self.token, Outcome::Done));
         self.finish(info, stored)
     }
 

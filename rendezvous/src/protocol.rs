@@ -3,10 +3,13 @@
 //! Events that come from a transport's poll only change state. What they have to send is written
 //! by the next [`Protocol::flush`], which the caller runs before it returns to its user.
 
+mod helping;
+
 use std::mem::{MaybeUninit, replace};
 
 use tagwire_transports::{Burst, Fault, Header, Link, LinkId, PeerId, Transport};
 
+use crate::callbacks::Deferred;
 use crate::channel::{Channels, Retry, Status};
 use crate::completion::Completions;
 use crate::message::MessageInfo;
@@ -34,6 +37,7 @@ pub struct Protocol {
     /// Peers that the transport has yet to be told to drop.
     condemned: Vec<(PeerId, Violation)>,
     coalesce: bool,
+    deferred: Deferred,
 }
 
 impl Protocol {
@@ -45,6 +49,7 @@ impl Protocol {
             receiver: Receiver::new(config.unexpected_limit),
             condemned: Vec::new(),
             coalesce: config.coalesce,
+            deferred: Deferred::default(),
         }
     }
 

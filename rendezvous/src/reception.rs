@@ -27,13 +27,18 @@ impl Filling {
         Self { receive, info, got: 0, due, stored: true }
     }
 
+    fn name(&self) -> Completion {
+        self.info.completion(self.receive.token, Outcome::Done)
+    }
+
     /// Takes the next piece; true if it was the last.
     fn add(&mut self, data: &[u8]) -> Result<bool, Violation> {
         if data.len() > self.due - self.got {
             return Err(TOO_MUCH);
         }
         // After a failure the rest is dropped, which keeps the next message intact.
-        self.stored = self.stored && self.receive.target.write(self.got, data);
+        let name = self.name();
+        self.stored = self.stored && self.receive.target.write(self.got, data, || name);
         self.got += data.len();
         Ok(self.got == self.due)
     }
@@ -130,6 +135,19 @@ impl Reception {
             }
         };
         Ok(if ended { self.take_stream() } else { None })
+    }
+
+    /// Notes that the callback of a receive that is being filled has failed.
+    pub fn spoil(&mut self, receive: &Completion) {
+        if let Some(Assembly { into: Destination::Receive(filling), .. }) = &mut self.assembly
+            && filling.name().is_of(receive)
+        {
+            filling.stored = false;
+        } else if let Some((_, Stream::Receive(filling))) = self.streams.front_mut()
+            && filling.name().is_of(receive)
+        {
+            filling.stored = false;
+        }
     }
 
     /// Removes the oldest stream.

@@ -5,17 +5,13 @@
 //! Once a nap has passed with no call, it sleeps until there is traffic.
 
 use std::io::Write;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use nix::sched::{CpuSet, sched_setaffinity};
-use nix::sys::signal::{SigSet, SigmaskHow};
-use nix::unistd::Pid;
-
-use super::{Core, Shared};
+use super::{Core, Shared, threads};
 use crate::activity::Activity;
 use crate::report::stall;
 use crate::settings::Progress;
@@ -38,21 +34,10 @@ impl Background {
         if !progress && stall_timer.is_none() {
             return Ok(None);
         }
-        let (stop, (pinned, pinning)) = (Arc::new(AtomicBool::new(false)), mpsc::channel());
+        let stop = Arc::new(AtomicBool::new(false));
         let worker = Worker { shared: shared.clone(), stop: stop.clone(), progress, stall_timer };
-        // A new thread inherits the mask, and must never be the one to take the host's signals.
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK);
-        let thread = thread::Builder::new().name("tagwire".into()).spawn(move || {
-            let result = cpu.map_or(Ok(()), pin);
-            let _ = pinned.send(result.clone());
-            if result.is_ok() {
-                worker.run();
-            }
-        });
-        let _ = mask.and_then(|mask| mask.thread_set_mask());
-        let thread =
-            thread.map_err(|error| Error::Open(format!("no background thread: {error}")))?;
-        pinning.recv().unwrap_or(Ok(()))?;
+        let thread = threads::spawn(cpu, move || worker.run())?
+            .map_err(|error| Error::Open(format!("no background thread: {error}")))?;
         Ok(Some(Self { thread, stop }))
     }
 
@@ -63,15 +48,6 @@ impl Background {
         // A panic there has shut the engine down, which later calls report.
         let _ = self.thread.join();
     }
-}
-
-fn pin(cpu: u32) -> Result<()> {
-    let mut only = CpuSet::new();
-    only.set(cpu as usize).and_then(|()| sched_setaffinity(Pid::from_raw(0), &only)).map_err(|_| {
-        Error::Open(format!(
-            "TAGWIRE_PROGRESS_CPU is {cpu}, which is not a CPU that this process may use"
-        ))
-    })
 }
 
 struct Worker<C> {

@@ -9,6 +9,8 @@ use nix::sched::sched_getcpu;
 use nix::sys::resource::{UsageWho, getrusage};
 use tagwire_transports::shm::RingSigns;
 
+use super::helper;
+
 const WATCHED_YIELDS: u32 = 16;
 /// How long and how often to spin for a peer that is about to run: a few switches each time.
 const SPIN: Duration = Duration::from_micros(5);
@@ -27,11 +29,16 @@ const QUICK_YIELDS_FORGIVEN: u32 = 8;
 /// How long yields are avoided then. Finding out whether the busy thread is still there costs a slice.
 const BUSY_REMEMBERED: Duration = Duration::from_millis(200);
 
+/// The helper threads of other processes take the core about this often at most.
+const MICROS_PER_EXCUSE: i64 = 5000;
+
 /// What one thread has seen of its yields.
 #[derive(Clone, Copy, Default)]
 struct Sample {
     yields: u32,
     switches: i64,
+    /// How many of those helper threads may have caused.
+    excused: i64,
     score: i64,
     slices: u32,
     /// How many more yields are timed because of those slices.
@@ -124,10 +131,14 @@ impl CoreSharing {
         let took = before.elapsed();
         let usage = getrusage(UsageWho::RUSAGE_THREAD);
         let switches = usage.map_or(last.switches, |usage| usage.involuntary_context_switches());
-        let recent = (switches - last.switches).min(YIELDS_PER_SAMPLE.into());
+        let excused = helper::WAKE_UPS.load(Relaxed) + self.micros() as i64 / MICROS_PER_EXCUSE;
+        let recent = switches - last.switches - (excused - last.excused).max(0);
+        let recent = recent.clamp(0, YIELDS_PER_SAMPLE.into());
         let score = ((last.score - FORGOTTEN_PER_SAMPLE).max(0) + recent).min(MOST_REMEMBERED);
         let (slices, suspicion) = match last.suspicion {
-            _ if took >= SLICE && recent > 0 => (last.slices + 1, QUICK_YIELDS_FORGIVEN),
+            _ if took >= SLICE && switches > last.switches => {
+                (last.slices + 1, QUICK_YIELDS_FORGIVEN)
+            }
             0 | 1 => (0, 0),
             left => (last.slices, left - 1),
         };
@@ -136,6 +147,6 @@ impl CoreSharing {
             self.busy_until.store(self.micros() + BUSY_REMEMBERED.as_micros() as u64, Relaxed);
         }
         self.crowded.store(score > 0 && !is_busy, Relaxed);
-        Sample { yields: 0, switches, score, slices, suspicion }
+        Sample { yields: 0, switches, excused, score, slices, suspicion }
     }
 }

@@ -10,11 +10,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant};
 use std::{hint, thread};
 
-const FREE: usize = 0;
-/// The holder when there is only one thread. No thread has this id.
-const ONLY_THREAD: usize = 1;
-/// A holder that has not looked up its id.
-const BRIEFLY: usize = 2;
+use super::handover::{self, Handover};
+
+const FREE: usize = handover::LEFT;
+/// A holder that has not looked up its id. No thread has this one.
+const BRIEFLY: usize = 1;
 /// Tries after which a contender sleeps: the holder has lost its core, or copies a large chunk.
 const YIELDS: u32 = 200;
 /// How long a contender waits before it claims the next turn.
@@ -22,11 +22,15 @@ const CLAIM_AFTER: Duration = Duration::from_micros(100);
 
 #[derive(Default)]
 pub(super) struct Lock {
+    /// What a program with one thread uses instead.
+    pub handover: Handover,
     holder: AtomicUsize,
     /// The contender for whom the others stand back, or `FREE`.
     next: AtomicUsize,
     /// Two of the application's threads have wanted it at once.
     contended: AtomicBool,
+    /// The application has several threads that may want it.
+    is_shared: AtomicBool,
     /// The background thread, or `FREE`.
     background: AtomicUsize,
 }
@@ -39,49 +43,46 @@ fn this_thread() -> usize {
 
 #[cold]
 fn is_this_thread(holder: usize) -> bool {
-    holder == ONLY_THREAD || holder == this_thread()
+    holder == this_thread()
 }
 
-pub(super) struct Held<'a>(&'a Lock);
+/// The lock's word, or the hand-over's.
+pub(super) struct Held<'a>(&'a AtomicUsize);
 
 impl Drop for Held<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.0.holder.store(FREE, Release);
+        self.0.store(FREE, Release);
     }
 }
 
 impl Lock {
-    /// Takes it where no other thread can, which only guards against a call from a callback.
-    #[inline(always)]
-    pub fn enter(&self) -> Held<'_> {
-        self.try_enter().unwrap_or_else(|| reentered())
-    }
-
+    /// Takes it for a program with one thread, unless that is within a call or has lent the engine.
     #[inline(always)]
     pub fn try_enter(&self) -> Option<Held<'_>> {
-        if self.holder.load(Relaxed) != FREE {
+        if self.handover.is_inside() {
             return None;
         }
-        self.holder.store(ONLY_THREAD, Relaxed);
-        Some(Held(self))
+        self.handover.enter().map(Held)
     }
 
     /// Takes it for something that calls nothing back, unless that means waiting.
     #[inline(always)]
-    pub fn try_briefly(&self, others: bool) -> Option<Held<'_>> {
-        let taken = match others {
-            true => self.next.load(Relaxed) == FREE && self.try_take(BRIEFLY),
-            false => self.holder.load(Relaxed) == FREE,
-        };
-        taken.then(|| Held(self))
+    pub fn try_briefly(&self) -> Option<Held<'_>> {
+        (self.next.load(Relaxed) == FREE && self.try_take(BRIEFLY)).then(|| Held(&self.holder))
+    }
+
+    /// Takes it unless that means waiting.
+    pub fn try_acquire(&self) -> Option<Held<'_>> {
+        (self.next.load(Relaxed) == FREE && self.try_take(this_thread()))
+            .then(|| Held(&self.holder))
     }
 
     /// Whether the calling thread holds it.
     #[inline(always)]
     pub fn is_mine(&self) -> bool {
         let holder = self.holder.load(Relaxed);
-        holder != FREE && is_this_thread(holder)
+        self.handover.is_inside() || (holder != FREE && is_this_thread(holder))
     }
 
     #[inline(always)]
@@ -90,12 +91,17 @@ impl Lock {
         if self.next.load(Relaxed) != FREE || !self.try_take(me) {
             self.contend(me);
         }
-        Held(self)
+        Held(&self.holder)
     }
 
     #[inline(always)]
     fn try_take(&self, me: usize) -> bool {
         self.holder.compare_exchange(FREE, me, Acquire, Relaxed).is_ok()
+    }
+
+    /// Says that several of the application's threads may want it.
+    pub fn share(&self) {
+        self.is_shared.store(true, Relaxed);
     }
 
     /// Says that the caller is not one of the application's threads.
@@ -118,7 +124,7 @@ impl Lock {
     fn contend(&self, me: usize) {
         let background = self.background.load(Relaxed);
         if background == FREE || ![me, self.holder.load(Relaxed)].contains(&background) {
-            self.contended.store(true, Relaxed);
+            self.contended.store(self.is_shared.load(Relaxed), Relaxed);
         }
         let (mut since, mut claimed) = (None, false);
         for tries in 0u32.. {
@@ -143,7 +149,7 @@ impl Lock {
 }
 
 #[cold]
-fn reentered() -> ! {
+pub(super) fn reentered() -> ! {
     panic!("an endpoint was called from one of its own callbacks, or from a buffer's drop")
 }
 

@@ -1,13 +1,16 @@
 //! Who runs an engine, and when: the lock, waiting, and the background thread.
 //!
-//! Both front ends go through a [`Driver`], so threads behave alike on every transport. With one
-//! thread and no background work there is no lock.
+//! Both front ends go through a [`Driver`], so threads behave alike on every transport. A program
+//! with one thread takes no lock, except in its first call after the helper thread has worked.
 
 mod background;
 mod core_sharing;
+mod handover;
+mod helper;
 mod lock;
 mod shortcuts;
 mod sleepers;
+mod threads;
 mod waiter;
 
 use std::cell::UnsafeCell;
@@ -19,11 +22,13 @@ use std::time::Duration;
 use tagwire_transports::shm::HeapError;
 
 use self::background::Background;
+use self::helper::{Helper, Loan};
 use self::lock::Lock;
 use self::sleepers::{Sleepers, WaitSet};
 pub use self::waiter::Waiter;
 use self::waiter::{Pause, WaitPolicy};
 use crate::engine::Engine;
+use crate::settings::Progress;
 use crate::{Error, Memory, Result, Settings};
 
 /// An engine, and whatever a front end keeps under the same lock.
@@ -57,6 +62,8 @@ struct Inner<C> {
     sleepers: Sleepers,
     /// Counts the application's calls, if there is a lock.
     calls: u32,
+    /// From the helper thread's first turn until the program's next call.
+    loan: Option<Loan>,
 }
 
 struct Shared<C> {
@@ -120,49 +127,84 @@ pub struct Driver<C: Core> {
     locking: bool,
     policy: WaitPolicy,
     background: Option<Background>,
+    helper: Option<Helper>,
     /// In a forked child the lock may be held by a thread that is not there.
     process: u32,
 }
 
 impl<C: Core> Driver<C> {
-    /// Takes charge of an engine, and starts the background thread if the settings ask for one.
-    pub fn new(core: C, settings: &Settings) -> Result<Self> {
-        let inner = UnsafeCell::new(Inner { core, sleepers: Sleepers::default(), calls: 0 });
-        let shared = Arc::new(Shared { lock: Lock::default(), inner });
+    /// Takes charge of an engine, and starts the threads that the settings ask for.
+    pub fn new(mut core: C, settings: &Settings) -> Result<Self> {
+        let bell = (settings.progress == Progress::Auto).then(|| core.engine().bell());
+        let inner = Inner { core, sleepers: Sleepers::default(), calls: 0, loan: None };
+        let shared = Arc::new(Shared { lock: Lock::default(), inner: UnsafeCell::new(inner) });
         let background = Background::start(&shared, settings)?;
-        Ok(Self {
+        let mut driver = Self {
             shared: ManuallyDrop::new(shared),
-            locking: background.is_some(),
+            locking: background.is_some() || (bell.is_some() && !handover::has_fence()),
             policy: WaitPolicy::new(settings.prefer),
             background,
+            helper: None,
             process: std::process::id(),
-        })
+        };
+        if let Some(bell) = bell {
+            let (needs_fence, cpu) = (!driver.locking, settings.progress_cpu);
+            driver.helper = Helper::start(&driver.shared, bell, needs_fence, cpu)?;
+        }
+        Ok(driver)
     }
 
     /// Lets calls overlap from here on.
     pub fn share(&mut self) {
         self.locking = true;
+        self.shared.lock.share();
     }
 
     #[inline(always)]
     fn with_lock<R>(&self, action: impl FnOnce(&mut Inner<C>) -> R) -> R {
+        let handover = &self.shared.lock.handover;
+        if handover.is_inside() {
+            lock::reentered();
+        }
         self.shared.locked((
             #[inline(always)]
             move |inner: &mut Inner<C>| {
                 inner.calls = inner.calls.wrapping_add(1);
+                handover.note_call();
+                if !self.locking || inner.loan.is_some() {
+                    return Self::after_loan(handover, inner, (action,));
+                }
                 action(inner)
             },
         ))
     }
 
+    /// Takes the engine back from the helper thread. It looks borrowed until the end, so that a
+    /// call from a callback also goes by the lock, which refuses it.
+    #[cold]
+    #[inline(never)]
+    fn after_loan<R>(
+        handover: &handover::Handover,
+        inner: &mut Inner<C>,
+        (action,): (impl FnOnce(&mut Inner<C>) -> R,),
+    ) -> R {
+        handover.close_short_way();
+        inner.loan.take().into_iter().for_each(Loan::end);
+        inner.core.engine().resume();
+        let result = action(inner);
+        handover.take_back();
+        result
+    }
+
     #[inline(always)]
     unsafe fn with_inner<R>(&self, action: impl FnOnce(&mut Inner<C>) -> R) -> R {
-        if self.locking {
-            return self.with_lock(action);
+        if !self.locking
+            && let Some(_held) = self.shared.lock.try_enter()
+        {
+            // SAFETY: no other thread is in a call, so entering is as good as locking.
+            return unsafe { self.shared.run(action) };
         }
-        let _held = self.shared.lock.enter();
-        // SAFETY: no other thread is in a call, so entering is as good as locking.
-        unsafe { self.shared.run(action) }
+        self.with_lock(action)
     }
 
     /// Uses the engine, which may be shut down.
@@ -186,22 +228,23 @@ impl<C: Core> Driver<C> {
     /// See [`Driver`].
     #[inline(always)]
     pub unsafe fn with_or<R>(&self, instead: R, action: impl FnOnce(&mut C) -> R) -> R {
-        if self.locking {
-            return match self.is_entered() {
-                true => instead,
-                false => self.with_lock(
+        if !self.locking
+            && let Some(_held) = self.shared.lock.try_enter()
+        {
+            // SAFETY: no other thread is in a call, so entering is as good as locking.
+            return unsafe {
+                self.shared.run(
                     #[inline(always)]
                     move |inner| action(&mut inner.core),
-                ),
+                )
             };
         }
-        let Some(_held) = self.shared.lock.try_enter() else { return instead };
-        // SAFETY: no other thread is in a call, so entering is as good as locking.
-        unsafe {
-            self.shared.run(
+        match self.is_entered() {
+            true => instead,
+            false => self.with_lock(
                 #[inline(always)]
                 move |inner| action(&mut inner.core),
-            )
+            ),
         }
     }
 
@@ -263,7 +306,13 @@ impl<C: Core> Driver<C> {
         let wait_set = unsafe {
             self.with_inner(|it| it.sleepers.begin_sleep(it.core.engine(), seen, self.locking))
         };
-        wait_set.into_iter().for_each(|wait_set| self.shared.sleep_on(wait_set, longest));
+        if let Some(wait_set) = wait_set {
+            // SAFETY: `self` owns the engine, and the caller's promise is passed on.
+            unsafe {
+                wait_set.sleep(longest);
+                self.with_inner(|it| it.sleepers.end_sleep(wait_set));
+            }
+        }
         true
     }
 
@@ -326,6 +375,7 @@ impl<C: Core> Driver<C> {
     }
 
     fn stop_background(&mut self) {
+        self.helper.take().into_iter().for_each(Helper::stop);
         self.background.take().into_iter().for_each(|background| background.stop(&self.shared));
     }
 }
@@ -333,8 +383,8 @@ impl<C: Core> Driver<C> {
 impl<C: Core> Drop for Driver<C> {
     fn drop(&mut self) {
         if self.is_inherited() {
-            // Its thread, registrations and queue pairs are the parent's.
-            return std::mem::forget(self.background.take());
+            // Its threads, registrations and queue pairs are the parent's.
+            return std::mem::forget((self.background.take(), self.helper.take()));
         }
         self.stop_background();
         // SAFETY: it is not used again.

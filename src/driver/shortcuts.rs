@@ -24,14 +24,16 @@ impl<C: Core> Driver<C> {
     /// See [`Driver`]. The action neither panics nor calls back.
     #[inline(always)]
     unsafe fn briefly<R>(&self, action: impl FnOnce(&mut Engine) -> Option<R>) -> Option<R> {
-        let _held = self.shared.lock.try_briefly(self.locking)?;
+        let lock = &self.shared.lock;
+        let _held = if self.locking { lock.try_briefly() } else { lock.try_enter() }?;
         // SAFETY: the lock is held, or no other thread is in a call and this one is not within another.
         let inner = unsafe { &mut *self.shared.inner.get() };
         if self.locking {
-            if inner.sleepers.any() {
+            if inner.sleepers.any() || lock.handover.is_borrowed() {
                 return None;
             }
             inner.calls = inner.calls.wrapping_add(1);
+            lock.handover.note_call();
         }
         action(inner.core.engine())
     }

@@ -73,6 +73,8 @@ pub(super) struct Sleepers {
     asleep: Vec<Arc<EventFd>>,
     /// The engine as all of `asleep` left it.
     activity: Activity,
+    /// How many threads are between `begin_sleep` and `end_sleep`.
+    in_calls: usize,
     spare: Vec<Arc<EventFd>>,
     descriptor: Option<EventDescriptor>,
 }
@@ -94,6 +96,10 @@ impl Sleepers {
 
     pub fn any(&self) -> bool {
         !self.asleep.is_empty()
+    }
+
+    pub fn in_calls(&self) -> usize {
+        self.in_calls
     }
 
     /// Arms the engine, and says for how long it can be left, unless it has changed since `seen`.
@@ -120,11 +126,13 @@ impl Sleepers {
             timeout = timeout.min(WITHOUT_EVENT);
         }
         self.asleep.extend(event.clone());
+        self.in_calls += 1;
         let descriptors = engine.descriptors().iter().map(AsRawFd::as_raw_fd).collect();
         Some(WaitSet { descriptors, event, timeout })
     }
 
     pub fn end_sleep(&mut self, wait_set: WaitSet) {
+        self.in_calls -= 1;
         if let Some(event) = wait_set.event {
             withdraw(&mut self.asleep, &event);
             self.spare.push(event);

@@ -8,6 +8,7 @@ mod arrivals;
 mod closing;
 mod directory;
 mod failures;
+mod helping;
 mod probes;
 mod retired;
 mod shortcuts;
@@ -46,6 +47,7 @@ pub struct Engine {
     activity: Activity,
     /// Counts the calls of `recv_now`, and wraps.
     shortcuts: u8,
+    polls_to_look: u8,
     life: Lifecycle,
 }
 
@@ -85,6 +87,7 @@ impl Engine {
             probes: Probes::default(),
             activity: Activity::default(),
             shortcuts: 0,
+            polls_to_look: helping::POLLS_PER_LOOK,
             life: Lifecycle::begin(settings),
         }
     }
@@ -272,6 +275,9 @@ impl Engine {
         if self.arrivals.protocol.wants_flush() {
             self.write(if self.activity == before { Retry::All } else { Retry::Few });
         }
+        if self.activity == before && !self.arrivals.protocol.holds_nothing() {
+            self.wait_on_peers();
+        }
         self.activity != before || self.has_completions()
     }
 
@@ -311,6 +317,7 @@ impl Engine {
     pub fn arm(&mut self) -> Duration {
         // Frames that are refused now are the ones whose room is to be waited for.
         self.write(Retry::All);
+        self.ring_for_help(true);
         let timeout = self.routes.arm();
         self.progress();
         timeout

@@ -97,6 +97,26 @@ impl Routes {
         self.shm.as_mut().filter(|shm| is_alone && !shm.is_polled_seldom())
     }
 
+    pub(crate) fn shm(&mut self) -> Option<&mut Shm> {
+        self.shm.as_mut()
+    }
+
+    /// Arms the networks, and shared memory too if that is wanted.
+    pub(crate) fn arm_for_helper(&mut self, with_shm: bool) -> Duration {
+        let shm = self.shm.as_mut().filter(|_| with_shm).map_or(Duration::MAX, Shm::arm);
+        (0..Networks::LEN).fold(shm, |timeout, nth| {
+            self.networks.wake(nth);
+            self.networks.get_mut(nth).map_or(timeout, |network| timeout.min(network.arm()))
+        })
+    }
+
+    /// The descriptors of those.
+    pub(crate) fn watched(&self, with_shm: bool) -> Vec<BorrowedFd<'_>> {
+        let networks = self.networks.iter().filter_map(|entry| entry.network.ok());
+        let shm = self.shm.iter().filter(|_| with_shm).flat_map(Transport::descriptors);
+        shm.chain(networks.flat_map(|network| network.descriptors())).collect()
+    }
+
     /// What would announce a frame, if shared memory is all that is in use.
     pub(crate) fn ring_signs(&self, source: Option<PeerId>) -> Option<RingSigns> {
         self.shm.as_ref().filter(|_| !self.networks.any_is_used())?.ring_signs(source)
@@ -252,16 +272,11 @@ impl Transport for Routes {
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        let networks = self.networks.iter().filter_map(|entry| entry.network.ok());
-        let shm = self.shm.iter().flat_map(Transport::descriptors);
-        shm.chain(networks.flat_map(|network| network.descriptors())).collect()
+        self.watched(true)
     }
 
     fn arm(&mut self) -> Duration {
-        (0..Networks::LEN).for_each(|nth| self.networks.wake(nth));
-        let mut timeout = Duration::MAX;
-        self.for_each(|transport| timeout = timeout.min(transport.arm()));
-        timeout
+        self.arm_for_helper(true).min(self.loopback.arm())
     }
 
     fn disconnect(&mut self, link: LinkId, fault: Fault) {

@@ -169,7 +169,9 @@ impl<T: Copy + PartialEq> Kind<T> for OneOf<T> {
     }
 
     fn accepts(&self) -> String {
-        self.0.iter().map(|&(word, _)| word).collect::<Vec<_>>().join(" or ")
+        let words: Vec<_> = self.0.iter().map(|&(word, _)| word).collect();
+        let (all_but_last, last) = words.split_at(words.len() - 1);
+        format!("{} or {}", all_but_last.join(", "), last[0])
     }
 }
 

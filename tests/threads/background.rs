@@ -63,7 +63,7 @@ fn backlog_drains_with_no_call() {
 }
 
 #[test]
-fn thread_exists_only_when_asked_for_and_keeps_out_of_the_way() {
+fn thread_is_absent_when_refused_and_keeps_out_of_the_way() {
     ranks::run(1, |_| {
         let _plain = open(&[("progress", "calls")]).into_shared();
         assert!(Task::of_the_library().is_empty());

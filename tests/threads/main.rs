@@ -5,6 +5,7 @@ pub mod common;
 
 mod background;
 mod callbacks;
+mod helper;
 mod sharing;
 mod stalls;
 mod tasks;

@@ -71,7 +71,7 @@ pub enum Benchmark {
         threads: u32,
     },
     /// How much of a transfer hides behind its receiver's computation
-    #[command(after_help = "Example:\n  TAGWIRE_PROGRESS=thread tagwire bench overlap --sizes 4M")]
+    #[command(after_help = "Example:\n  tagwire bench overlap --sizes 4M")]
     Overlap,
     /// Time per message against the depth of a matching queue
     #[command(

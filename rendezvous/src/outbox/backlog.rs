@@ -129,6 +129,13 @@ impl Backlog {
         }
     }
 
+    /// Whether the next `write` would need a callback that this thread may not run.
+    #[inline(always)]
+    pub fn must_wait(&self) -> bool {
+        self.queue.front().is_some_and(|send| send.source.must_wait())
+            && matches!(self.stage, Stage::Paid | Stage::Begun { .. })
+    }
+
     /// A large message that goes in frames still waits for its receive, to be copied no third time.
     pub fn chosen(&mut self, in_frames: bool) {
         self.stage = match in_frames {

@@ -115,6 +115,7 @@ impl Queues {
         }
         while self.flush_controls(link, via, coalesce) {
             let want = match self.backlog.step(&mut params.allowance, params.eager_limit as usize) {
+                Step::Write(_) if self.backlog.must_wait() => break,
                 Step::Write(want) => want,
                 Step::Ask(need) => {
                     self.tell(Control::Request(Request::Ask(need)));
@@ -197,6 +198,7 @@ impl Queues {
             let (mut batch, mut packed) = (batch::Writer::new(room), 0);
             while self.backlog.small_lengths().next().is_some() {
                 match self.backlog.step(&mut params.allowance, params.eager_limit as usize) {
+                    Step::Write(_) if self.backlog.must_wait() => break,
                     Step::Write(len) if batch.push(len, |room| self.backlog.write(room, done)) => {}
                     Step::Ask(need) => {
                         self.controls.push_back(Control::Request(Request::Ask(need)).header());
@@ -224,6 +226,9 @@ impl Queues {
     ) {
         for _ in 0..STREAM_BATCH {
             let Some(stream) = self.streams.front_mut() else { break };
+            if stream.send.source.must_wait() {
+                break;
+            }
             let mut packed = true;
             let sent = via.send_with(link, Lane::Data, stream.len - stream.sent, |room| {
                 packed = stream.send.source.read(stream.sent, room);

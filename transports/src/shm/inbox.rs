@@ -190,9 +190,14 @@ impl Inbox {
         self.segment.header()
     }
 
+    pub fn segment(&self) -> &Arc<Segment> {
+        &self.segment
+    }
+
     /// Delivers waiting frames, and says whether there were any, or a doorbell.
     #[inline(always)]
     pub fn poll(&mut self, sink: &mut impl Sink, events: &mut impl Events) -> bool {
+        self.header().presence.note_poll();
         let mut any = self.header().doorbell.0.load(Relaxed) != 0;
         if any {
             self.answer_doorbells(sink);

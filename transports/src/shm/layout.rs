@@ -6,13 +6,14 @@
 
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
+use super::bell::Presence;
 use super::cost::Cost;
 use super::slots::SlotOwner;
 use super::wake_socket::WakeFlag;
 use crate::MAX_ADDRESS;
 
 /// "tagwire" and the version of this layout.
-pub(super) const MAGIC: u64 = u64::from_le_bytes(*b"tagwire3");
+pub(super) const MAGIC: u64 = u64::from_le_bytes(*b"tagwire4");
 
 pub(super) const LINE: usize = 64;
 /// How many endpoints can send to one at a time.
@@ -74,6 +75,7 @@ pub(super) struct SegmentHeader {
     pub awaited: CachePadded<AtomicU64>,
     /// Set while the owner sleeps until the doorbell rings.
     pub asleep: WakeFlag,
+    pub presence: Presence,
     pub transfers: [CachePadded<Transfer>; TRANSFERS],
     pub slots: [SlotOwner; SENDER_SLOTS],
     /// Per slot: it is new, or got a frame while parked.

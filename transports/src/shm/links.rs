@@ -37,6 +37,10 @@ pub struct Remote {
     pub may_read: bool,
     /// The same for `process_vm_writev`.
     pub may_write: bool,
+    /// How many chunks were written to its buffers, which wraps.
+    pub chunks_written: u32,
+    /// Those and the frames sent, when its [bell](super::bell) was last rung.
+    pub rang_at: Option<u32>,
 }
 
 impl Remote {
@@ -97,7 +101,17 @@ impl Links {
         let born = Process::find(address.pid.get()).ok().flatten().map(|process| process.born);
         let state = opened.map_or_else(State::Failing, State::Open);
         let (may_read, may_write) = (direct, direct);
-        self.remotes.push(Remote { state, address, born, stopped, peer, may_read, may_write });
+        self.remotes.push(Remote {
+            state,
+            address,
+            born,
+            stopped,
+            peer,
+            may_read,
+            may_write,
+            chunks_written: 0,
+            rang_at: None,
+        });
         link
     }
 
@@ -107,6 +121,10 @@ impl Links {
             State::Open(outbound) => Some(outbound),
             _ => None,
         }
+    }
+
+    pub fn len(&self) -> usize {
+        self.remotes.len()
     }
 
     pub fn find(&self, peer: PeerId) -> Option<LinkId> {

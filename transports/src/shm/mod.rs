@@ -5,6 +5,7 @@
 //! and those in buffers from the endpoint's `heap` the kernel too.
 
 mod address;
+mod bell;
 mod copy_choice;
 mod cost;
 mod direct;
@@ -36,6 +37,7 @@ use std::time::Duration;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use self::address::{Address, Host};
+pub use self::bell::Bell;
 use self::direct::BufferLocation;
 use self::direct::assist::CopyHelper;
 use self::direct::fetch::Fetcher;
@@ -77,6 +79,10 @@ pub struct Shm {
     control_sink: ControlSink,
     liveness_timer: LivenessTimer,
     wake_socket: WakeSocket,
+    /// Whether a helper thread is polling.
+    is_helper: bool,
+    /// The link that `ring_for_help` last looked at.
+    bell_cursor: usize,
     config: Config,
     address: Address,
     introduction: Box<[u8]>,
@@ -126,6 +132,8 @@ impl Shm {
             control_sink: ControlSink::default(),
             liveness_timer: LivenessTimer::new(),
             wake_socket: WakeSocket::new()?,
+            is_helper: false,
+            bell_cursor: 0,
             config,
             address,
             introduction: Box::default(),
@@ -209,8 +217,13 @@ impl Shm {
         // The number of a process that died long ago may be another's by now.
         self.check_if_due();
         let report = |token, complete| sink.fetched(token, complete);
-        self.fetcher.work(&self.inbox, &mut self.links, &mut self.windows, report)
-            || self.control_sink.copy_helper.work(&mut self.links, &mut self.windows)
+        let Self { inbox, links, windows, fetcher, .. } = self;
+        let may_read = !(self.is_helper && fetcher.is_assisted(inbox.header()));
+        inbox.header().presence.note_copying();
+        let worked = fetcher.work(inbox, links, windows, may_read, report)
+            || (!self.is_helper && self.control_sink.copy_helper.work(links, windows));
+        inbox.header().presence.note_poll();
+        worked
     }
 
     #[cold]
@@ -356,7 +369,8 @@ impl Transport for Shm {
         self.links.fail_all();
         self.inbox.header().closed.store(layout::hung_up::CLOSED, SeqCst);
         while !self.fetcher.is_idle() {
-            if !self.fetcher.work(&self.inbox, &mut self.links, &mut self.windows, |_, _| ()) {
+            if !self.fetcher.work(&self.inbox, &mut self.links, &mut self.windows, true, |_, _| ())
+            {
                 std::thread::yield_now();
                 self.check_if_due();
             }

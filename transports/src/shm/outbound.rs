@@ -16,7 +16,7 @@ use super::segment::{Ring, Segment};
 use super::slots::{self, State};
 use super::store_choice::{STREAMED_FROM, StoreChoice};
 use super::wake_socket::WakeSocket;
-use crate::{Fault, Header, Lane, bytes};
+use crate::{Fault, Header, LARGE, Lane, bytes};
 
 /// How many lines ahead of a short frame the producer asks for ownership. A burst of frames would
 /// otherwise take its cache misses one after another; much further, and the consumer's own
@@ -108,6 +108,11 @@ impl Outbound {
         self.segment().header()
     }
 
+    /// How many frames it has sent, which wraps.
+    pub fn frames(&self) -> u32 {
+        self.producer.frames()
+    }
+
     /// Chooses the way of a message above the eager limit. One that is not `awaited` has to fit at
     /// once, or its receiver would depend on the sender's next call.
     pub fn prefers_ring(&mut self, len: usize, awaited: bool) -> bool {
@@ -118,6 +123,7 @@ impl Outbound {
         let (ring, direct) =
             (self.store_choice.cost().max(slot.ring_cost.get()), slot.direct_cost.get());
         let by_ring = self.in_large_ring
+            && !(len >= LARGE && self.header().presence.is_helped())
             && (awaited || self.producer.has_room(lines as u32, (2 * len / PIECE + 1) as u32))
             && !self.copy_choice.avoids_ring(len)
             && (self.copy_choice.is_by_ring(len, ring, direct) || self.store_choice.is_on_trial());

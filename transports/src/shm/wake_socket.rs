@@ -55,12 +55,14 @@ impl WakeFlag {
         self.0.store(0, Relaxed);
     }
 
-    /// Wakes whoever has asked for that.
+    /// Wakes whoever has asked for that; false if nobody has.
     #[inline]
-    pub fn wake(&self) {
-        if self.0.load(SeqCst) != 0 {
+    pub fn wake(&self) -> bool {
+        let is_wanted = self.0.load(SeqCst) != 0;
+        if is_wanted {
             self.send();
         }
+        is_wanted
     }
 
     #[cold]

@@ -135,6 +135,7 @@ impl Job {
                 result.is_ok()
             }
         };
+        links[link].chunks_written = links[link].chunks_written.wrapping_add(1);
         // A link that the copy has failed is hung up, which ends the receiver's wait as well.
         match self.shared(&links[link]) {
             Some(shared) if written => self.plan.finish_back(shared, &claim),

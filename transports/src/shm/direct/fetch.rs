@@ -4,7 +4,8 @@
 //! whatever else went wrong: until then the sender may write to the buffer.
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use zerocopy::IntoBytes;
 
@@ -16,6 +17,9 @@ use crate::shm::inbox::Inbox;
 use crate::shm::layout::{SegmentHeader, TRANSFERS};
 use crate::shm::links::Links;
 use crate::{Handle, Header, Lane, LinkId};
+
+/// How long a helper thread leaves the copying to senders that do none.
+const PATIENCE: Duration = Duration::from_millis(1);
 
 struct Fetch {
     link: LinkId,
@@ -46,12 +50,20 @@ pub struct Fetcher {
     waiting: VecDeque<Fetch>,
     free_slots: Vec<usize>,
     generation: u32,
+    /// What senders had written when a helper thread last saw that change, and when that was.
+    watched: Option<(u32, Instant)>,
 }
 
 impl Fetcher {
     pub fn new() -> Self {
         let (running, waiting) = (VecDeque::new(), VecDeque::new());
-        Self { running, waiting, free_slots: (0..TRANSFERS).collect(), generation: 0 }
+        Self {
+            running,
+            waiting,
+            free_slots: (0..TRANSFERS).collect(),
+            generation: 0,
+            watched: None,
+        }
     }
 
     /// Queues a fetch. Pairs with its report by `work`.
@@ -119,12 +131,21 @@ impl Fetcher {
         self.running.iter().find(has_front).map(|it| it.plan.generation)
     }
 
-    /// Reads at most one chunk and reports the fetches that have ended; true if it did either.
+    /// Whether the senders are copying, or may be about to.
+    pub fn is_assisted(&mut self, segment_header: &SegmentHeader) -> bool {
+        let helped = |it: &Running| segment_header.transfers[it.slot].0.helped.load(Relaxed);
+        let written = self.running.iter().map(helped).fold(0, u32::wrapping_add);
+        self.watched.take_if(|(seen, _)| *seen != written);
+        self.watched.get_or_insert_with(|| (written, Instant::now())).1.elapsed() < PATIENCE
+    }
+
+    /// Reads one chunk at most, if it `may_read`, and reports the fetches that have ended; true if it did either.
     pub fn work(
         &mut self,
         inbox: &Inbox,
         links: &mut Links,
         windows: &mut Windows,
+        may_read: bool,
         mut report: impl FnMut(u32, bool),
     ) -> bool {
         let (mut copied, mut ended, mut index) = (false, false, 0);
@@ -135,7 +156,8 @@ impl Fetcher {
                 (1..TRANSFERS as u32).contains(&next.wrapping_sub(running.plan.generation))
                     && running.fetch.is_between_heaps()
             };
-            copied = !next.is_some_and(waits) && running.read_chunk(inbox, links, windows);
+            copied =
+                may_read && !next.is_some_and(waits) && running.read_chunk(inbox, links, windows);
             match running.outcome(inbox, links) {
                 Some(complete) => {
                     report(running.fetch.token, complete);
@@ -147,6 +169,9 @@ impl Fetcher {
             }
         }
         self.start(inbox.header(), links);
+        if self.is_idle() {
+            self.watched = None;
+        }
         copied || ended
     }
 }

@@ -13,6 +13,7 @@ mod datatype;
 mod lane;
 mod library;
 mod passing;
+mod pauses;
 mod persistent;
 mod round;
 mod spawn;

@@ -58,6 +58,7 @@ impl<'a> Performance<'a> {
         };
         let mut window = round.window.as_ref().map(|plan| Window::new(base, plan));
         for step in &round.steps[base.rank()] {
+            crate::pauses::maybe_pause(base.rank());
             match *step {
                 Step::Send(id, mode, call) => this.send(id, mode, call),
                 Step::Receive(id, lookup, call) => this.receive(id, lookup, call),
