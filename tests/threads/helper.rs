@@ -76,15 +76,15 @@ fn it_takes_the_lock_where_the_kernel_has_no_fence() {
 
 #[test]
 fn slices_move_while_both_sides_are_away() {
-    for changes in [&[], &[("single-copy", "off")], UDP] {
+    for changes in [&[][..], &[("single-copy", "off")], UDP] {
         let [ours, theirs] = [open(changes), open(changes)];
         let to = ours.add_peer(theirs.address()).unwrap();
         let (sent, mut room) = (data(1, LARGE), vec![0u8; LARGE]);
         let last = room.as_ptr_range().end.wrapping_sub(8).cast::<[u8; 8]>();
-        theirs.scope(|their| {
-            ours.scope(|our| {
-                let receive = their.context(0).irecv(None, 1, scatter(room.chunks_mut(999)));
-                let send = our.context(0).isend(to, 1, gather(sent.chunks(777)));
+        theirs.context(0).scope(|their| {
+            ours.context(0).scope(|our| {
+                let receive = their.irecv(None, 1, scatter(room.chunks_mut(999)));
+                let send = our.isend(to, 1, gather(sent.chunks(777)));
                 // SAFETY: it is within `room`, and only compared with what is being written there.
                 until(|| unsafe { last.read_volatile() } == sent[LARGE - 8..]);
                 assert!(receive.unwrap().wait().is_ok() && send.unwrap().wait().is_ok());

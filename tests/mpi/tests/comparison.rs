@@ -66,6 +66,13 @@ fn tagwire_agrees_with_default_settings() {
 }
 
 #[test]
+fn tagwire_agrees_under_pauses_at_random_points() {
+    agrees_with_ob1(&[("MPI_TEST_PAUSES", "1")]);
+    let udp = [("MPI_TEST_PAUSES", "2"), ("TAGWIRE_TRANSPORTS", "udp"), ("TAGWIRE_DEVICES", "lo")];
+    PROGRAMS[1].agrees_with_ob1(&udp, |job| job);
+}
+
+#[test]
 fn tagwire_agrees_with_2_credits() {
     agrees_with_ob1(&[("TAGWIRE_CREDITS", "2")]);
 }
