@@ -107,7 +107,9 @@ void tw_complete_failed(tw_operation *operation, const tagwire_completion *compl
                     (completion->outcome == TAGWIRE_PEER_LOST && (kind || completion->len == 0) &&
                      tagwire_has_left(tw_endpoint, completion->peer));
     ompi_status_public_t status = tw_status(completion->word, completion->bits, completion->len);
-    if (completion->outcome == TAGWIRE_TRUNCATED) {
+    if (completion->outcome == TAGWIRE_CANCELLED) {
+        tw_end_cancelled(operation);
+    } else if (completion->outcome == TAGWIRE_TRUNCATED) {
         status.MPI_ERROR = MPI_ERR_TRUNCATE;
         tw_end_with(operation, status);
     } else if (unwanted && kind == TW_SEND && completion->len <= TW_BUFFERED_BY_OB1) {

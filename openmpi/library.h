@@ -33,6 +33,9 @@ bool tagwire_send_now(tagwire_endpoint *endpoint, uint32_t peer, uint64_t bits, 
 /* Takes back a receive, which then gets no completion; false if it has matched or failed. */
 bool tagwire_withdraw(tagwire_endpoint *endpoint, uint64_t ticket);
 
+/* Cancels a send if it has not matched, which its completion then says. */
+void tagwire_cancel_send(tagwire_endpoint *endpoint, uint32_t peer, uint64_t token);
+
 /* Whether a peer is lost but not known to have failed: it closed, or was gone before any contact. */
 bool tagwire_has_left(tagwire_endpoint *endpoint, uint32_t peer);
 

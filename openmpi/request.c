@@ -53,13 +53,20 @@ int tw_request_free(ompi_request_t **handle) {
     return OMPI_SUCCESS;
 }
 
-/* A receive has ended when this returns, if it had not matched. A send goes on, unless it is stranded. */
+/* A receive has ended when this returns, if it had not matched. A send may have to ask its receiver. */
 static int cancel_request(ompi_request_t *handle, int unused) {
     (void)unused;
     tw_request *request = (tw_request *)handle;
     if (tw_has_ended(handle)) return OMPI_SUCCESS;
-    if (tagwire_withdraw(tw_endpoint, request->ticket)) tw_end_cancelled(&request->operation);
-    else tw_give_up(request);
+    tw_operation *operation = &request->operation;
+    if (__atomic_load_n(&operation->kind, __ATOMIC_RELAXED) & TW_SEND) {
+        tagwire_cancel_send(tw_endpoint, operation->peer, (uintptr_t)operation);
+        tw_give_up(request);
+    } else if (tagwire_withdraw(tw_endpoint, request->ticket)) {
+        tw_end_cancelled(operation);
+    } else {
+        tw_give_up(request);
+    }
     return OMPI_SUCCESS;
 }
 

@@ -16,6 +16,7 @@ enum { TW_RECEIVE = 0, TW_SEND = 1, TW_SYNCHRONOUS = 2, TW_STRANDED = 4, TW_GIVE
 typedef struct {
     tw_packer *packer; /* null for contiguous data */
     int kind;
+    uint32_t peer; /* of a send that the library has */
     /* A blocking call's result goes here, and this becomes null. Null in a request. */
     ompi_status_public_t *waiter;
 } tw_operation;

@@ -33,6 +33,7 @@ static int start_unbuffered(tw_operation *operation, const tw_call *call) {
     };
     int error = tw_peer(call->comm, call->rank, &args.peer);
     if (error != MPI_SUCCESS) return error;
+    operation->peer = args.peer;
     if (!tw_is_contiguous(call->buffer)) {
         if (!(operation->packer = tw_packer_new(call->buffer))) return MPI_ERR_NO_MEM;
         args.data = operation->packer;

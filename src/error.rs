@@ -56,8 +56,8 @@ pub enum Error {
         /// Its whole length in bytes.
         len: usize,
     },
-    /// The receive was cancelled before it matched.
-    #[error("the receive was cancelled")]
+    /// The send or receive was cancelled before it matched.
+    #[error("the request was cancelled")]
     Cancelled,
     /// The request's own pack or unpack callback failed or panicked.
     #[error("the pack or unpack callback failed")]

@@ -83,8 +83,8 @@ pub mod raw {
     pub use crate::activity::Activity;
     pub use crate::driver::{Core, Driver, Sleep, Waiter};
     pub use crate::engine::{
-        Claim, Engine, Found, PeerState, PostedReceive, Snapshot, UnmatchedMessage, WaitingFor,
-        WaitingSend,
+        Cancel, Claim, Engine, Found, PeerState, PostedReceive, Snapshot, UnmatchedMessage,
+        WaitingFor, WaitingSend,
     };
     pub use crate::job::Launcher;
     pub use crate::pmi::{Pmi, PmiError};

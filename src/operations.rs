@@ -2,11 +2,11 @@
 //! been taken. An operation's key here is its token in the engine.
 
 use slab::Slab;
-use tagwire_matching::{Pattern, Ticket};
+use tagwire_matching::Pattern;
 use tagwire_rendezvous::{Completion, Outcome, Receive, Send, Target};
 
 use crate::driver::Core;
-use crate::engine::Engine;
+use crate::engine::{Cancel, Engine};
 use crate::request::Progress;
 use crate::{Error, Result};
 
@@ -30,7 +30,7 @@ enum State {
 
 struct Operation {
     state: State,
-    ticket: Option<Ticket>,
+    cancel: Cancel,
     scope: Scope,
 }
 
@@ -68,9 +68,9 @@ impl Operations {
 
     /// Pairs with `take` or `orphan`.
     #[inline]
-    pub fn started(&mut self, ticket: Option<Ticket>, scope: Scope) -> usize {
+    pub fn started(&mut self, cancel: impl Into<Cancel>, scope: Scope) -> usize {
         self.scopes[scope.0 as usize] += 1;
-        self.table.insert(Operation { state: State::Running, ticket, scope })
+        self.table.insert(Operation { state: State::Running, cancel: cancel.into(), scope })
     }
 
     #[inline]
@@ -83,7 +83,8 @@ impl Operations {
     /// Starts a send, whose token is the next.
     pub fn send(&mut self, send: &Send, scope: Scope) -> Result<Progress> {
         let completion = self.engine.start_borrowed(send)?;
-        Ok(completion.map_or_else(|| Progress::Running(self.started(None, scope)), Progress::Done))
+        let running = || Progress::Running(self.started(Cancel::Send(send.peer), scope));
+        Ok(completion.map_or_else(running, Progress::Done))
     }
 
     /// Starts a receive, and gives its key.
@@ -135,12 +136,14 @@ impl Operations {
     }
 
     pub fn cancel(&mut self, key: usize) -> bool {
-        self.table[key].ticket.take().is_some_and(|ticket| self.engine.cancel(ticket))
+        self.engine.cancel_operation(self.table[key].cancel, key as u64)
     }
 
-    /// Cancels an operation if it can, or else lets it run on, keeping its buffer until it ends.
+    /// Cancels a receive if it can, and lets anything else run on, keeping its buffer until it ends.
     pub fn orphan(&mut self, key: usize, buffer: Box<dyn std::marker::Send>) {
-        self.cancel(key);
+        if let Cancel::Receive(ticket) = self.table[key].cancel {
+            self.engine.cancel(ticket);
+        }
         self.collect();
         match self.table[key].state {
             State::Done(completion) => self.discard((completion,)),

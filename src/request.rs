@@ -87,8 +87,20 @@ impl<'e, B: Send, T> Request<'e, B, T> {
         self.has_ended().then(|| self.wait()).transpose()
     }
 
-    /// Cancels a receive that has not matched, whose result is then [`Error::Cancelled`]. Returns
-    /// false for any other request, which goes on.
+    /// Cancels a send or receive that has not matched, and does not wait. Returns false if it is
+    /// too late; the request then goes on.
+    ///
+    /// After true, a receive's result is [`Error::Cancelled`]. A send may have to ask its receiver,
+    /// so its result tells: either that error, and the message is never received, or the usual one.
+    ///
+    /// ```
+    /// # let endpoint = tagwire::Endpoint::open()?;
+    /// # let (world, peer) = (endpoint.context(0), endpoint.add_peer(endpoint.address())?);
+    /// let mut send = world.issend(peer, 1, b"never mind")?;
+    /// send.cancel();
+    /// assert_eq!(send.wait(), Err(tagwire::Error::Cancelled));
+    /// # Ok::<(), tagwire::Error>(())
+    /// ```
     pub fn cancel(&mut self) -> bool {
         let Progress::Running(key) = self.progress else { return false };
         self.endpoint.with(|it| Ok(it.cancel(key))).unwrap_or(false)

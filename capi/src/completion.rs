@@ -16,7 +16,7 @@ pub enum Outcome {
     TAGWIRE_DONE = 0,
     /// The message was longer than the receive's room, which holds its start.
     TAGWIRE_TRUNCATED = 1,
-    /// The receive was cancelled before it matched.
+    /// The send or receive was cancelled before it matched.
     TAGWIRE_CANCELLED = 2,
     /// The peer can no longer be reached.
     TAGWIRE_PEER_LOST = 3,

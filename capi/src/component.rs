@@ -22,6 +22,12 @@ unsafe extern "C" fn tagwire_withdraw(endpoint: &Endpoint, ticket: u64) -> bool 
 }
 
 #[unsafe(no_mangle)]
+unsafe extern "C" fn tagwire_cancel_send(endpoint: &Endpoint, peer: u32, token: u64) {
+    // SAFETY: the header's contract.
+    unsafe { ask(endpoint, |state| state.cancel_send(PeerId(peer), token)) };
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn tagwire_has_left(endpoint: &Endpoint, peer: u32) -> bool {
     // SAFETY: the header's contract.
     unsafe { ask(endpoint, |state| state.has_left(PeerId(peer))) }

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
 
-use tagwire::raw::{Completion, Engine, Outcome, Ticket};
+use tagwire::raw::{Cancel, Completion, Engine, Outcome, Ticket};
 
 use crate::buffer::Pieces;
 use crate::completion;
@@ -42,6 +42,8 @@ pub(crate) struct Operation {
     pub token: u64,
     pub taker: Taker,
     pub pieces: Option<Pieces>,
+    /// It is a send that needs a number to be cancelled by.
+    pub needs_ticket: bool,
 }
 
 /// Whether the engine can know an operation by its caller's token. Zero is what a caller leaves
@@ -53,12 +55,15 @@ pub(crate) fn is_own(token: u64) -> bool {
 
 impl Operation {
     fn needs_entry(&self) -> bool {
-        !matches!(self.taker, Taker::Progress) || self.pieces.is_some() || !is_own(self.token)
+        !matches!(self.taker, Taker::Progress)
+            || self.pieces.is_some()
+            || self.needs_ticket
+            || !is_own(self.token)
     }
 }
 
 enum Entry {
-    Running(Operation, Option<Ticket>),
+    Running(Operation, Cancel),
     /// A request that has yet to be waited for.
     Ended(Completion),
 }
@@ -84,12 +89,12 @@ impl Ledger {
     }
 
     /// Gives the number that cancels the operation, and that is its request if it has one.
-    pub fn started(&mut self, operation: Operation, ticket: Option<Ticket>) -> u64 {
+    pub fn started(&mut self, operation: Operation, cancel: Cancel) -> u64 {
         if !operation.needs_entry() {
-            return ticket.map_or(0, Ticket::to_bits);
+            return if let Cancel::Receive(ticket) = cancel { ticket.to_bits() } else { 0 };
         }
         self.in_use = true;
-        self.entries.insert(Entry::Running(operation, ticket))
+        self.entries.insert(Entry::Running(operation, cancel))
     }
 
     /// Files an operation that ended at its start, and gives its request if it has one.
@@ -120,11 +125,11 @@ impl Ledger {
         }
     }
 
-    /// The engine's ticket for a number that `started` gave.
-    pub fn ticket(&mut self, number: u64) -> Option<Ticket> {
+    /// How to cancel the operation that `started` gave this number.
+    pub fn cancel_of(&mut self, number: u64) -> Cancel {
         match self.entries.get(number) {
-            Some(Entry::Running(_, ticket)) => *ticket,
-            _ => (!is_handle(number)).then(|| Ticket::from_bits(number)),
+            Some(Entry::Running(_, cancel)) => *cancel,
+            _ => (!is_handle(number)).then(|| Ticket::from_bits(number)).into(),
         }
     }
 

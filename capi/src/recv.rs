@@ -91,7 +91,7 @@ unsafe fn start(call: Call, args: &RecvArgs, taker: Taker, out: *mut u64) -> Res
     let room = (args.data, args.capacity, args.unpack);
     // SAFETY: as promised, and the ledger keeps the pieces until the receive has ended.
     let (target, pieces) = unsafe { buffer::target(room, args.flags.into())? };
-    let operation = Operation { token: args.token, taker, pieces };
+    let operation = Operation { token: args.token, taker, pieces, needs_ticket: false };
     call.with(|state| {
         let receive = Receive { target, token: state.ledger.token_for(&operation) };
         let ticket = if args.claim == 0 {
@@ -104,7 +104,7 @@ unsafe fn start(call: Call, args: &RecvArgs, taker: Taker, out: *mut u64) -> Res
             None
         };
         // SAFETY: as promised.
-        unsafe { store(out, state.ledger.started(operation, ticket)) };
+        unsafe { store(out, state.ledger.started(operation, ticket.into())) };
         Ok(TAGWIRE_OK)
     })
     .or_else(|failure| {
@@ -229,15 +229,18 @@ unsafe fn start_any(call: Call, args: *const RecvArgs, ticket: *mut u64) -> Resu
     }
 }
 
-/// Cancels the receive with this ticket or request, which then ends as TAGWIRE_CANCELLED. If it
-/// has matched, or is a send, the status is TAGWIRE_ERR_STALE and the operation goes on.
+/// Cancels the send or receive with this ticket or request, and does not wait. If it is too late,
+/// the status is TAGWIRE_ERR_STALE and the operation goes on.
+///
+/// After TAGWIRE_OK, a receive ends as TAGWIRE_CANCELLED. A send may have to ask its receiver, so
+/// its completion tells: either that outcome, and the message is never received, or the usual one.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_cancel(endpoint: *mut Endpoint, ticket: u64) -> Status {
     let cancel = |call: Call| {
-        if call.with(|state| Ok(state.ledger.ticket(ticket).is_some_and(|it| state.cancel(it))))? {
+        if call.with(|it| Ok(it.engine.cancel_operation(it.ledger.cancel_of(ticket), ticket)))? {
             return Ok(TAGWIRE_OK);
         }
-        Err(fail(TAGWIRE_ERR_STALE, "no receive with this ticket or request waits for a message"))
+        Err(fail(TAGWIRE_ERR_STALE, "no receive or send with this ticket or request is unmatched"))
     };
     // SAFETY: the header's contract.
     unsafe { Endpoint::call(endpoint, cancel) }

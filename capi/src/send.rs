@@ -2,8 +2,9 @@
 
 use std::ffi::c_void;
 use std::mem::offset_of;
+use std::ptr::null_mut;
 
-use tagwire::raw::{self, PeerId, Send, Source};
+use tagwire::raw::{self, Cancel, PeerId, Send, Source};
 
 use crate::buffer::{self, PackFn, TAGWIRE_IOVEC};
 use crate::completion::Completion;
@@ -81,28 +82,40 @@ enum Started {
     Filed(Request),
 }
 
-/// Starts any send. With `at_once`, one that ends at its start is not filed.
+/// Starts any send. With `at_once`, one that ends at its start is not filed. A ticket is stored
+/// before another thread can see the send end.
 ///
 /// # Safety
-/// The header's contract for `args`.
+/// The header's contract for `args`, and `ticket` is null or writable.
 #[inline(never)]
-unsafe fn start(call: Call, args: &SendArgs, taker: Taker, at_once: bool) -> Result<Started> {
+unsafe fn start(
+    call: Call,
+    args: &SendArgs,
+    taker: Taker,
+    at_once: bool,
+    ticket: *mut u64,
+) -> Result<Started> {
     check_flags(args.flags, MODES | u64::from(TAGWIRE_IOVEC))?;
     // SAFETY: as promised, and the ledger keeps the pieces until the send has ended.
     let (source, pieces) = unsafe { buffer::source((args.data, args.len, args.pack), args.flags)? };
-    let operation = Operation { token: args.token, taker, pieces };
+    let operation = Operation { token: args.token, taker, pieces, needs_ticket: !ticket.is_null() };
     call.with(|state| {
         let ended = launch(state, args.send(source, state.ledger.token_for(&operation)))?;
         Ok(match ended.map(|it| raw::Completion { token: args.token, ..it }) {
             Some(completion) if at_once => Started::Ended(completion),
             Some(completion) => Started::Filed(state.ledger.ended(taker, completion)),
-            None => Started::Filed(state.ledger.started(operation, None)),
+            None => {
+                let number = state.ledger.started(operation, Cancel::Send(PeerId(args.peer)));
+                // SAFETY: as promised.
+                unsafe { store(ticket, number) };
+                Started::Filed(number)
+            }
         })
     })
     .or_else(|failure| {
         crate::ranks::meet(call, args.peer, failure)?;
         // SAFETY: as promised.
-        unsafe { start(call, args, taker, at_once) }
+        unsafe { start(call, args, taker, at_once, ticket) }
     })
 }
 
@@ -115,10 +128,11 @@ pub unsafe extern "C" fn tagwire_send(endpoint: *mut Endpoint, args: *const Send
             progress::may_wait()?;
             let mut args = growable::read(args, "args")?;
             args.flags |= u64::from(TAGWIRE_AWAITED);
-            let completion = match start(call, &args, Taker::request(args.callback)?, true)? {
-                Started::Ended(completion) => completion,
-                Started::Filed(request) => request::wait(call, request)?,
-            };
+            let completion =
+                match start(call, &args, Taker::request(args.callback)?, true, null_mut())? {
+                    Started::Ended(completion) => completion,
+                    Started::Filed(request) => request::wait(call, request)?,
+                };
             crate::completion::status_of(call, &completion)
         })
     }
@@ -136,7 +150,9 @@ pub unsafe extern "C" fn tagwire_isend(
         Endpoint::call(endpoint, |call| {
             required(request, "request")?.write(0);
             let args = growable::read(args, "args")?;
-            if let Started::Filed(it) = start(call, &args, Taker::request(args.callback)?, false)? {
+            if let Started::Filed(it) =
+                start(call, &args, Taker::request(args.callback)?, false, null_mut())?
+            {
                 request.write(it);
             }
             Ok(TAGWIRE_OK)
@@ -190,6 +206,24 @@ pub unsafe extern "C" fn tagwire_start_send(
     }
 }
 
+/// A tagwire_start_send with a null `completion` that can be cancelled. `ticket` gets a number for
+/// tagwire_cancel before any thread can see the completion.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_start_send_with_ticket(
+    endpoint: *mut Endpoint,
+    args: *const SendArgs,
+    ticket: *mut u64,
+) -> Status {
+    // SAFETY: the header's contract.
+    unsafe {
+        Endpoint::call(endpoint, |call| {
+            required(ticket, "ticket")?.write(0);
+            let args = growable::read(args, "args")?;
+            start(call, &args, Taker::of(args.callback), false, ticket).map(|_| TAGWIRE_PENDING)
+        })
+    }
+}
+
 /// # Safety
 /// As for `tagwire_start_send`.
 #[inline(never)]
@@ -197,7 +231,8 @@ unsafe fn start_any(call: Call, args: *const SendArgs, out: *mut Completion) -> 
     // SAFETY: as promised.
     unsafe {
         let args = growable::read(args, "args")?;
-        let Started::Ended(ended) = start(call, &args, Taker::of(args.callback), !out.is_null())?
+        let Started::Ended(ended) =
+            start(call, &args, Taker::of(args.callback), !out.is_null(), null_mut())?
         else {
             return Ok(TAGWIRE_PENDING);
         };

@@ -41,7 +41,7 @@ pub enum Status {
     TAGWIRE_ERR_PEER_LOST = -11,
     /// The message was longer than the receive's room, which holds its start.
     TAGWIRE_ERR_TRUNCATED = -12,
-    /// The receive was cancelled before it matched.
+    /// The send or receive was cancelled before it matched.
     TAGWIRE_ERR_CANCELLED = -13,
     /// The operation's own pack or unpack callback failed.
     TAGWIRE_ERR_CALLBACK_FAILED = -14,

@@ -16,12 +16,15 @@ pub(crate) struct Line<K, T> {
     head: usize,
     len: usize,
     /// How many of its owner's tables refer to the present positions.
-    pub tables: usize,
+    tables: u32,
+    /// Its owner's index of names has the positions before this one. It shares a word with `tables`,
+    /// so that one store resets both.
+    pub named: u32,
 }
 
 impl<K, T> Default for Line<K, T> {
     fn default() -> Self {
-        Self { places: Vec::new(), head: 0, len: 0, tables: 0 }
+        Self { places: Vec::new(), head: 0, len: 0, tables: 0, named: 0 }
     }
 }
 
@@ -29,6 +32,16 @@ impl<K, T> Line<K, T> {
     #[inline(always)]
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    #[inline(always)]
+    pub fn tables(&self) -> usize {
+        self.tables as usize
+    }
+
+    /// Counts one more table as referring to the present positions.
+    pub fn add_table(&mut self) {
+        self.tables += 1;
     }
 
     /// The positions from the oldest entry to the newest.
@@ -65,7 +78,7 @@ impl<K, T> Line<K, T> {
         if self.places.len() > self.len {
             self.places.retain(|(_, value)| value.is_some());
         }
-        (self.head, self.tables) = (0, 0);
+        (self.head, self.tables, self.named) = (0, 0, 0);
     }
 
     /// The key of an entry or a hole.
@@ -140,7 +153,7 @@ impl<K, T> Line<K, T> {
     fn move_head(&mut self, by: usize) {
         if self.len == 0 {
             self.places.clear();
-            (self.head, self.tables) = (0, 0);
+            (self.head, self.tables, self.named) = (0, 0, 0);
             return;
         }
         self.head += by;

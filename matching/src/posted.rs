@@ -113,7 +113,7 @@ impl<T> PostedQueue<T> {
     #[inline(always)]
     fn search(&mut self, envelope: Envelope) -> Option<usize> {
         match &mut self.tables[..] {
-            [only, ..] if self.line.tables == 1 && self.sorted == self.line.span().end => {
+            [only, ..] if self.line.tables() == 1 && self.sorted == self.line.span().end => {
                 only.find(&self.line, envelope)
             }
             _ => self.search_all(envelope),
@@ -123,7 +123,7 @@ impl<T> PostedQueue<T> {
     #[inline(never)]
     fn search_all(&mut self, envelope: Envelope) -> Option<usize> {
         let wanted = |it: &Posting| it.pattern.matches(envelope);
-        if self.line.tables == 0 {
+        if self.line.tables() == 0 {
             let near = self.line.scan(SHORT, wanted);
             if near.is_some() || self.line.span().len() <= SHORT {
                 return near;
@@ -135,7 +135,7 @@ impl<T> PostedQueue<T> {
         let Self { line, tables, overflow, .. } = self;
         overflow.retain(|&at| line.get(at).is_some());
         let overflown = overflow.iter().copied().find(|&at| wanted(line.key(at)));
-        let offered = tables[..line.tables].iter_mut().filter_map(|it| it.find(line, envelope));
+        let offered = tables[..line.tables()].iter_mut().filter_map(|it| it.find(line, envelope));
         offered.chain(overflown).min()
     }
 
@@ -147,8 +147,8 @@ impl<T> PostedQueue<T> {
             if known == Some(class) {
                 continue;
             }
-            if !self.tables[..self.line.tables].iter().any(|table| table.class() == class) {
-                if self.line.tables == MAX_CLASSES {
+            if !self.tables[..self.line.tables()].iter().any(|table| table.class() == class) {
+                if self.line.tables() == MAX_CLASSES {
                     self.overflow.push(at);
                     continue;
                 }

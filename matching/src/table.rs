@@ -168,10 +168,10 @@ impl Table {
 
 /// Makes one more of `tables` current for `line`, for this class, and gives its place.
 pub(crate) fn open<K, T>(tables: &mut Vec<Table>, line: &mut Line<K, T>, class: Mask) -> usize {
-    match tables.get_mut(line.tables) {
+    match tables.get_mut(line.tables()) {
         Some(table) => table.reset(class),
         None => tables.push(Table::new(class)),
     }
-    line.tables += 1;
-    line.tables - 1
+    line.add_table();
+    line.tables() - 1
 }

@@ -3,9 +3,11 @@
 //! A class gets a table of all the messages when it is first asked for, and keeps that until the
 //! positions change or another class earns its place.
 
+use std::collections::HashMap;
+
 use crate::line::{Line, SHORT};
 use crate::table::{self, Key, MAX_CLASSES, Mask, Table};
-use crate::{Envelope, Pattern};
+use crate::{Envelope, Pattern, work};
 
 /// When every table is taken, other classes scan. One of them gets a table after this many whole
 /// scans' worth of work, so that classes used in rotation cost little more than a list.
@@ -32,11 +34,14 @@ pub struct UnexpectedQueue<T> {
     scanned: usize,
     /// Tables change hands in turn, so one that is no longer asked for goes in the end.
     next_replaced: usize,
+    /// Positions by source and name, as far as `take_named` has needed them.
+    names: HashMap<(u32, u32), usize>,
 }
 
 impl<T> Default for UnexpectedQueue<T> {
     fn default() -> Self {
-        Self { line: Line::default(), tables: Vec::new(), scanned: 0, next_replaced: 0 }
+        let (tables, names) = Default::default();
+        Self { line: Line::default(), tables, scanned: 0, next_replaced: 0, names }
     }
 }
 
@@ -90,7 +95,7 @@ impl<T> UnexpectedQueue<T> {
         if let front @ Some(_) = self.line.front_if(|envelope| pattern.matches(*envelope)) {
             return front;
         }
-        let mut current = self.tables.iter_mut().take(self.line.tables);
+        let mut current = self.tables.iter_mut().take(self.line.tables());
         match current.find(|table| table.class() == Mask::of(pattern)) {
             Some(table) => table.find(&self.line, pattern.example()),
             None if self.line.len() == 0 => None,
@@ -105,7 +110,7 @@ impl<T> UnexpectedQueue<T> {
         if near.is_some() || span.len() <= SHORT {
             return near;
         }
-        let table = if self.line.tables < MAX_CLASSES {
+        let table = if self.line.tables() < MAX_CLASSES {
             table::open(&mut self.tables, &mut self.line, Mask::of(&pattern))
         } else if self.scanned >= SCANS_PER_REBUILD * span.len() {
             (self.scanned, self.next_replaced) = (0, (self.next_replaced + 1) % MAX_CLASSES);
@@ -117,6 +122,29 @@ impl<T> UnexpectedQueue<T> {
             return found;
         };
         self.tables[table].find(&self.line, pattern.example())
+    }
+
+    /// Removes the message of this source that has this name. No two of a source have one name at
+    /// a time, and a message may lose its name but not gain one. The cost is amortised constant.
+    pub fn take_named(
+        &mut self,
+        source: u32,
+        name: u32,
+        name_of: impl Fn(&T) -> Option<u32>,
+    ) -> Option<T> {
+        if self.line.named == 0 {
+            self.names = HashMap::new();
+        }
+        let span = self.line.span();
+        for at in span.start.max(self.line.named as usize)..span.end {
+            work::step();
+            let named = self.line.get(at).and_then(|(key, it)| Some((key.source, name_of(it)?)));
+            self.names.extend(named.map(|named| (named, at)));
+        }
+        self.line.named = span.end as u32;
+        let at = self.names.remove(&(source, name))?;
+        self.line.get(at).filter(|(_, value)| name_of(value) == Some(name))?;
+        self.line.take(at)
     }
 
     /// Every message, oldest first.

@@ -10,7 +10,7 @@ pub enum Outcome {
     Done,
     /// The message was longer than the receive's room, which holds its start.
     Truncated,
-    /// The receive was cancelled before it matched.
+    /// The send or receive was cancelled before it matched.
     Cancelled,
     /// The peer can no longer be reached.
     PeerLost,

@@ -18,6 +18,8 @@ pub trait Matcher {
     fn is_awaiting(&self) -> bool;
     /// Whether no receive will ever be posted for these match bits.
     fn is_retired(&mut self, bits: u64) -> bool;
+    /// Takes back the kept message with this [`Message::send_id`], unless a probe has claimed it.
+    fn take_back(&mut self, from: PeerId, send_id: u32) -> Option<Message>;
     /// Keeps a message that matched none, and lets `fill` finish it where it lies.
     fn keep(
         &mut self,

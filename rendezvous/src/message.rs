@@ -59,6 +59,8 @@ pub enum Unwanted {
     /// Nothing is received with its match bits any more. Only a synchronous send is declined; any
     /// other ends as if its message had been buffered.
     Retired,
+    /// Its sender has cancelled it.
+    Cancelled,
 }
 
 const INLINE: usize = 26;
@@ -120,6 +122,15 @@ impl Message {
         | Body::Prefetched { word, .. }
         | Body::Datagram { word, .. }) = self.0;
         word
+    }
+
+    /// Its sender's number for it, for as long as that waits for an answer and so can cancel it.
+    pub fn send_id(&self) -> Option<u32> {
+        match self.0 {
+            Body::Offered { offer, .. } => Some(offer.id.0),
+            Body::Buffered { confirm, .. } => confirm.map(|id| id.0),
+            _ => None,
+        }
     }
 
     /// Its length in bytes.

@@ -99,6 +99,14 @@ impl Protocol {
         channel.outbox.push(send);
     }
 
+    /// Cancels the send to this peer that alone has this token, or has the next flush ask the peer
+    /// to; its completion says which way it went. False if it has ended, or its data is on its way
+    /// with no answer to wait for.
+    pub fn cancel_send(&mut self, peer: PeerId, token: u64) -> bool {
+        self.channels.get(peer).is_some()
+            && self.channels.wake(peer).outbox.cancel(token, &mut self.done)
+    }
+
     /// Gives a message that was kept to the receive that matches it.
     #[inline]
     pub fn deliver(&mut self, from: PeerId, bits: u64, message: Message, receive: Receive) {
@@ -222,6 +230,11 @@ impl Protocol {
             Record::More(None) => receiver.abandon(peer, Outcome::SenderFailed, fx),
             Record::Offer(offer) => receiver.on_offer(info(offer.len), offer, matcher, fx)?,
             Record::Data(id, data) => receiver.on_data(peer, id, data, fx)?,
+            Record::Control(Control::Cancel(id)) => {
+                if let Some(message) = matcher.take_back(peer, id.0) {
+                    receiver.decline(peer, message, Unwanted::Cancelled, fx);
+                }
+            }
             Record::Control(control) => self.on_control(peer, control)?,
             Record::Batch(mut records) => {
                 while !records.is_empty() {
@@ -244,7 +257,7 @@ impl Protocol {
             Control::Done(id) => outbox.on_done(id, None, &mut self.done)?,
             Control::Decline(id, why) => outbox.on_done(id, Some(why), &mut self.done)?,
             Control::Credit(notice) => outbox.on_credit(notice),
-            Control::Request(_) => {}
+            Control::Request(_) | Control::Cancel(_) => {}
         }
         Ok(())
     }

@@ -28,6 +28,8 @@ const GRANT: u8 = 22;
 const REFUSE: u8 = 23;
 const RECALL: u8 = 24;
 const DISCARD: u8 = 25;
+const CANCEL: u8 = 30;
+const CANCELLED: u8 = 31;
 
 /// What a peer sent that no endpoint sends, as the end of the sentence "it sent ...".
 pub(crate) type Violation = &'static str;
@@ -99,6 +101,9 @@ pub(crate) enum Control {
     Done(SendId),
     /// The receiver will never match the message.
     Decline(SendId, Unwanted),
+    /// Drop the message of this send if it is unmatched, and decline it. Otherwise the send's usual
+    /// answer is the only one. It is written before any later send with the same id.
+    Cancel(SendId),
     Request(Request),
     Credit(Notice),
 }
@@ -110,6 +115,8 @@ impl Control {
             Self::Done(id) => (DONE, id.0, 0),
             Self::Decline(id, Unwanted::Closing) => (DECLINE, id.0, 0),
             Self::Decline(id, Unwanted::Retired) => (DISCARD, id.0, 0),
+            Self::Decline(id, Unwanted::Cancelled) => (CANCELLED, id.0, 0),
+            Self::Cancel(id) => (CANCEL, id.0, 0),
             Self::Request(Request::Claim(arrival)) => (CLAIM, arrival, 0),
             Self::Request(Request::Ask(need)) => (ASK, 0, need.0),
             Self::Request(Request::Repay(credit)) => (REPAY, 0, credit.0),
@@ -175,6 +182,8 @@ impl<'a> Record<'a> {
             DONE => Self::Control(Control::Done(SendId(word))),
             DECLINE => Self::Control(Control::Decline(SendId(word), Unwanted::Closing)),
             DISCARD => Self::Control(Control::Decline(SendId(word), Unwanted::Retired)),
+            CANCELLED => Self::Control(Control::Decline(SendId(word), Unwanted::Cancelled)),
+            CANCEL => Self::Control(Control::Cancel(SendId(word))),
             CLAIM => Self::Control(Control::Request(Request::Claim(word))),
             ASK => Self::Control(Control::Request(Request::Ask(Cost(bits)))),
             REPAY => Self::Control(Control::Request(Request::Repay(Cost(bits)))),

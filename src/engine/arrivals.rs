@@ -49,6 +49,10 @@ impl Matcher for Queues {
         self.retired.covers(bits)
     }
 
+    fn take_back(&mut self, from: PeerId, send_id: u32) -> Option<Message> {
+        self.unexpected.take_named(from.0, send_id, Message::send_id)
+    }
+
     #[inline(always)]
     fn keep(
         &mut self,

@@ -5,6 +5,7 @@
 //! taker of a completion may start new operations at once.
 
 mod arrivals;
+mod cancel;
 mod closing;
 mod directory;
 mod failures;
@@ -27,6 +28,7 @@ use tagwire_transports::shm::RingSigns;
 use tagwire_transports::{PeerId, Transport};
 
 use self::arrivals::{Arrivals, Queues};
+pub use self::cancel::Cancel;
 use self::closing::Lifecycle;
 use self::directory::Directory;
 use self::probes::Probes;
@@ -206,20 +208,6 @@ impl Engine {
         self.activity.advance();
         self.arrivals.protocol.deliver(PeerId(envelope.source), envelope.bits, message, receive);
         self.flush();
-    }
-
-    /// Ends a receive that has not matched; false if it has.
-    pub fn cancel(&mut self, ticket: Ticket) -> bool {
-        let cancelled =
-            |receive: Receive| Completion::unmatched(receive.token, 0, Outcome::Cancelled);
-        let completion = self.withdraw(ticket).map(cancelled);
-        completion.map(|completion| self.arrivals.protocol.complete(completion)).is_some()
-    }
-
-    /// Takes back a receive that has not matched. It gets no completion.
-    pub fn withdraw(&mut self, ticket: Ticket) -> Option<Receive> {
-        self.activity.advance();
-        self.arrivals.queues.posted.cancel(ticket)
     }
 
     /// Drops the unmatched messages that have this context as the upper half of their match bits,

@@ -78,6 +78,11 @@ impl Allowance {
         spend
     }
 
+    /// The next message will not be sent, so the one after it asks for itself.
+    pub fn skip_message(&mut self) {
+        self.next = Next::Unasked;
+    }
+
     /// Takes a [`Notice::Grant`](super::Notice::Grant).
     pub fn grant(&mut self, total: u64) {
         self.unspent = self.unspent.saturating_add(total.wrapping_sub(self.granted));

@@ -3,6 +3,8 @@
 //! Only the first message is ever under way. It is paid for or turned into an offer, and then
 //! written as one record after another into whatever room it is given.
 
+mod cancel;
+
 use std::collections::VecDeque;
 
 use crate::credit::{Allowance, Cost, Request, Spend};
@@ -10,10 +12,12 @@ use slab::Slab;
 use tagwire_transports::{Handle, Header, LARGE};
 use zerocopy::IntoBytes;
 
+pub(super) use self::cancel::Cancellation;
+use self::cancel::{Index, is_hole};
 use super::{Send, WaitingFor};
-use crate::Outcome;
 use crate::completion::Completions;
 use crate::wire::{self, Control, Offer, SendId, Trailer, Violation};
+use crate::{Completion, Outcome};
 
 /// Pieces after the first start at a multiple of this, which keeps copies aligned.
 const LINE: usize = 64;
@@ -53,6 +57,8 @@ pub(super) struct Awaiting {
     pub send: Send,
     /// `None` if its data has gone already.
     pub offer: Option<Option<Handle>>,
+    /// Its user has asked to cancel it.
+    pub is_cancelled: bool,
 }
 
 #[derive(Default)]
@@ -62,6 +68,8 @@ pub(super) struct Backlog {
     /// The first message is to be offered only for lack of credit.
     lacks_credit: bool,
     awaiting: Slab<Awaiting>,
+    /// From a cancel until the backlog is empty. Only then can `queue` have holes.
+    index: Option<Box<Index>>,
 }
 
 impl Backlog {
@@ -75,8 +83,8 @@ impl Backlog {
 
     pub fn sends(&self) -> impl Iterator<Item = (Send, WaitingFor)> {
         let unfinished = matches!(self.stage, Stage::Begun { confirm: Some(_), .. });
-        let queued =
-            self.queue.iter().skip(unfinished.into()).map(|&send| (send, WaitingFor::Credit));
+        let queued = self.queue.iter().skip(unfinished.into()).filter(|send| !is_hole(send));
+        let queued = queued.map(|&send| (send, WaitingFor::Credit));
         self.awaiting.iter().map(|(_, it)| (it.send, WaitingFor::Match)).chain(queued)
     }
 
@@ -171,7 +179,7 @@ impl Backlog {
         };
 
         if !send.source.read(sent, &mut room[..piece]) {
-            confirm.map(|id| self.awaiting.remove(id.0 as usize));
+            confirm.map(|id| self.take_awaiting(id));
             done.push(send.completion(Outcome::CallbackFailed));
             self.advance();
             // A message that never began leaves no trace, and its credit goes back.
@@ -202,12 +210,27 @@ impl Backlog {
     }
 
     fn await_answer(&mut self, send: Send, offer: Option<Option<Handle>>) -> SendId {
-        SendId(self.awaiting.insert(Awaiting { send, offer }) as u32)
+        let id = SendId(self.awaiting.insert(Awaiting { send, offer, is_cancelled: false }) as u32);
+        if let Some(index) = &mut self.index {
+            index.add_awaiting(send.token, id);
+        }
+        id
+    }
+
+    fn take_awaiting(&mut self, id: SendId) -> Awaiting {
+        let awaiting = self.awaiting.remove(id.0 as usize);
+        if self.index.is_some() {
+            self.unindex_awaiting(awaiting.send.token);
+        }
+        awaiting
     }
 
     #[inline]
     fn advance(&mut self) {
-        self.queue.pop_front();
+        match self.index {
+            None => drop(self.queue.pop_front()),
+            Some(_) => self.pop_indexed(),
+        }
         self.stage = Stage::Fresh;
     }
 
@@ -219,20 +242,25 @@ impl Backlog {
     ) -> Result<Awaiting, Violation> {
         let unfinished = matches!(self.stage, Stage::Begun { confirm: Some(it), .. } if it == id);
         match self.awaiting.get(id.0 as usize) {
-            Some(it) if !unfinished && fits(it) => Ok(self.awaiting.remove(id.0 as usize)),
+            Some(it) if !unfinished && fits(it) => Ok(self.take_awaiting(id)),
             _ => Err("an answer that fits no send"),
         }
     }
 
-    /// Empties itself, and gives each send once, with its handle if it was exposed.
-    pub fn drain(&mut self) -> impl Iterator<Item = (Send, Option<Handle>)> {
+    /// Empties itself for a lost peer, and ends each send once, with its handle if it was exposed.
+    pub fn drain(&mut self) -> impl Iterator<Item = (Completion, Option<Handle>)> + use<> {
+        let lost = |send: Send| send.completion(Outcome::PeerLost);
         let Self { mut queue, stage, awaiting, .. } = std::mem::take(self);
         let first = match stage {
             Stage::Begun { confirm: Some(_), .. } => queue.pop_front().and(None),
-            Stage::Offer(handle) => queue.pop_front().map(|send| (send, handle)),
+            Stage::Offer(handle) => queue.pop_front().map(|send| (lost(send), handle)),
             _ => None,
         };
-        let awaiting = awaiting.into_iter().map(|(_, it)| (it.send, it.offer.flatten()));
-        awaiting.chain(first).chain(queue.into_iter().map(|send| (send, None)))
+        let awaiting = awaiting.into_iter().map(|(_, it)| {
+            let outcome = if it.is_cancelled { Outcome::Cancelled } else { Outcome::PeerLost };
+            (it.send.completion(outcome), it.offer.flatten())
+        });
+        let queued = queue.into_iter().filter(|send| !is_hole(send));
+        awaiting.chain(first).chain(queued.map(move |send| (lost(send), None)))
     }
 }

@@ -155,6 +155,11 @@ impl Outbox {
         self.queues.held().push(send);
     }
 
+    /// See [`Protocol::cancel_send`](crate::Protocol::cancel_send).
+    pub fn cancel(&mut self, token: u64, done: &mut Completions) -> bool {
+        self.queues.held().cancel(token, &mut self.params.allowance, done)
+    }
+
     pub fn tell(&mut self, control: Control) {
         self.queues.held().tell(control);
     }

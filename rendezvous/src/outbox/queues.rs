@@ -5,10 +5,10 @@
 
 use std::collections::VecDeque;
 
-use crate::credit::Request;
+use crate::credit::{Allowance, Request};
 use tagwire_transports::{Handle, Header, Lane, LinkId, Transport};
 
-use super::backlog::{self, Backlog, Step};
+use super::backlog::{self, Backlog, Cancellation, Step};
 use super::{Send, SendParams, WaitingFor};
 use crate::channel::Counts;
 use crate::completion::Completions;
@@ -75,17 +75,45 @@ impl Queues {
         declined: Option<Unwanted>,
         done: &mut Completions,
     ) -> Result<(), Violation> {
-        let answered = self.backlog.answered(id, |_| true)?;
+        let sound =
+            |it: &backlog::Awaiting| it.is_cancelled || declined != Some(Unwanted::Cancelled);
+        let answered = self.backlog.answered(id, sound)?;
         let completion = answered.send.completion(match declined {
             None => Outcome::Done,
+            Some(_) if answered.is_cancelled => Outcome::Cancelled,
             Some(Unwanted::Retired) if !answered.send.synchronous => Outcome::Done,
             Some(_) => Outcome::Declined,
         });
-        match answered.offer.flatten() {
+        self.end(completion, answered.offer.flatten(), done);
+        Ok(())
+    }
+
+    /// Completes a send, after the end of its exposure if it has one.
+    #[inline]
+    fn end(&mut self, completion: Completion, handle: Option<Handle>, done: &mut Completions) {
+        match handle {
             Some(handle) => self.retractions.push((handle, Some(completion))),
             None => done.push(completion),
         }
-        Ok(())
+    }
+
+    /// See [`Protocol::cancel_send`](crate::Protocol::cancel_send).
+    pub fn cancel(
+        &mut self,
+        token: u64,
+        allowance: &mut Allowance,
+        done: &mut Completions,
+    ) -> bool {
+        match self.backlog.cancel(token, allowance) {
+            Some(Cancellation::Unsent { send, handle, paid }) => {
+                paid.into_iter().for_each(|cost| self.tell(Control::Request(Request::Repay(cost))));
+                self.end(send.completion(Outcome::Cancelled), handle, done);
+            }
+            Some(Cancellation::Ask(id)) => self.tell(Control::Cancel(id)),
+            Some(Cancellation::AskLater) => {}
+            None => return false,
+        }
+        true
     }
 
     /// Whether anything has yet to be written.
@@ -144,6 +172,10 @@ impl Queues {
                 break;
             }
             counts.frames += 1;
+        }
+        if let Some(id) = self.backlog.take_due_cancel() {
+            self.tell(Control::Cancel(id));
+            caught_up &= self.flush_controls(link, via, coalesce);
         }
         if !self.streams.is_empty() {
             self.flush_streams(link, via, counts, done);
@@ -252,11 +284,8 @@ impl Queues {
     /// Fails every send, for a peer that is lost.
     pub fn fail(&mut self, link: LinkId, via: &mut impl Transport, done: &mut Completions) {
         let lost = |send: Send| send.completion(Outcome::PeerLost);
-        for (send, handle) in self.backlog.drain() {
-            match handle {
-                Some(handle) => self.retractions.push((handle, Some(lost(send)))),
-                None => done.push(lost(send)),
-            }
+        for (completion, handle) in self.backlog.drain() {
+            self.end(completion, handle, done);
         }
         done.extend(self.streams.drain(..).map(|stream| lost(stream.send)));
         self.retract(link, via, done);

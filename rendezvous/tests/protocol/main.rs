@@ -156,6 +156,11 @@ impl Matcher for Queues {
         self.posted.pop_front()
     }
 
+    fn take_back(&mut self, _: PeerId, send_id: u32) -> Option<Message> {
+        let at = self.unexpected.iter().position(|it| it.send_id() == Some(send_id))?;
+        self.unexpected.remove(at)
+    }
+
     fn keep(
         &mut self,
         _: PeerId,
