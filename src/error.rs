@@ -34,7 +34,7 @@ pub enum Error {
         /// How many there are.
         count: usize,
     },
-    /// The peer has closed, died or broken the protocol. Other peers are not affected.
+    /// The peer has closed, died, broken the protocol or been removed. Others are not affected.
     #[error("{description}")]
     #[non_exhaustive]
     PeerLost {

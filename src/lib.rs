@@ -40,6 +40,7 @@ mod engine;
 mod error;
 mod group;
 mod job;
+mod losses;
 mod memory;
 mod message;
 mod operations;

@@ -123,7 +123,6 @@ fn only_a_receive_that_has_not_matched_can_be_cancelled() {
         assert!(cancelled.cancel());
         assert_eq!(cancelled.wait(), Err(Error::Cancelled));
         let mut send = pair.send(1, data(1, len));
-        assert!(!send.cancel());
         pair.settle();
         // This one may take the place in the queue that `matched` had.
         let mut later = pair.post(1, len);

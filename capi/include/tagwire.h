@@ -106,7 +106,7 @@ enum tagwire_status
     TAGWIRE_ERR_PEER_LOST = -11,
     // The message was longer than the receive's room, which holds its start.
     TAGWIRE_ERR_TRUNCATED = -12,
-    // The receive was cancelled before it matched.
+    // The send or receive was cancelled before it matched.
     TAGWIRE_ERR_CANCELLED = -13,
     // The operation's own pack or unpack callback failed.
     TAGWIRE_ERR_CALLBACK_FAILED = -14,
@@ -140,7 +140,7 @@ enum tagwire_outcome
     TAGWIRE_DONE = 0,
     // The message was longer than the receive's room, which holds its start.
     TAGWIRE_TRUNCATED = 1,
-    // The receive was cancelled before it matched.
+    // The send or receive was cancelled before it matched.
     TAGWIRE_CANCELLED = 2,
     // The peer can no longer be reached.
     TAGWIRE_PEER_LOST = 3,
@@ -204,17 +204,6 @@ typedef struct {
     size_t setting_count;
 } tagwire_options;
 
-// Is shown one setting. The texts are valid until it returns.
-typedef void (*tagwire_setting_fn)(void *context,
-                                   const char *name,
-                                   const char *value,
-                                   const char *default_value,
-                                   const char *help);
-
-// Writes the `len` bytes of a message that start at `offset` to `out`. Returns 0, or else fails
-// the message. Calls come in order, with no gap, and may split the data anywhere.
-typedef int (*tagwire_pack_fn)(void *context, size_t offset, uint8_t *out, size_t len);
-
 // The end of a send or a receive. Its layout never changes.
 typedef struct {
     // What the operation was started with.
@@ -230,6 +219,17 @@ typedef struct {
     // How it ended.
     tagwire_outcome outcome;
 } tagwire_completion;
+
+// Is shown one setting. The texts are valid until it returns.
+typedef void (*tagwire_setting_fn)(void *context,
+                                   const char *name,
+                                   const char *value,
+                                   const char *default_value,
+                                   const char *help);
+
+// Writes the `len` bytes of a message that start at `offset` to `out`. Returns 0, or else fails
+// the message. Calls come in order, with no gap, and may split the data anywhere.
+typedef int (*tagwire_pack_fn)(void *context, size_t offset, uint8_t *out, size_t len);
 
 // Gets an operation's completion, which is valid until it returns.
 typedef void (*tagwire_completion_fn)(tagwire_endpoint *endpoint,
@@ -406,6 +406,29 @@ tagwire_status tagwire_add_peer(tagwire_endpoint *endpoint,
 // group's member needs that, since a group's messages are taken only from known peers.
 tagwire_status tagwire_add_rank(tagwire_endpoint *endpoint, uint32_t rank);
 
+// Connects to a peer now, so that its loss will be noticed. Any send, receive or probe that names
+// the peer does so too, and so does its first message.
+tagwire_status tagwire_watch_peer(tagwire_endpoint *endpoint, uint32_t peer);
+
+// Takes the oldest loss, or returns TAGWIRE_PENDING if there is none. `loss` gets the `peer` and
+// the outcome TAGWIRE_PEER_LOST, and tagwire_explain says why. Each peer that closes, dies or fails
+// is given once. The call makes no progress; a loss makes the descriptor readable.
+tagwire_status tagwire_take_lost_peer(tagwire_endpoint *endpoint, tagwire_completion *loss);
+
+// Unless `on` is 0, as it is at first, a receive or probe from any source does not wait while
+// tagwire_take_lost_peer has a loss to give. It fails as if it had named that peer. One that finds a
+// message still gets it.
+tagwire_status tagwire_fail_any_source_on_loss(tagwire_endpoint *endpoint,
+                                               uint32_t on);
+
+// Ends all dealings with a peer, lost or not, and does not wait for it. Operations that name it end
+// as TAGWIRE_PEER_LOST, its unmatched messages are dropped, and its connection and credit are
+// freed. It sees this endpoint as closed. A removal is no loss to take.
+//
+// On a network, the peer first gets up to a second to acknowledge the sends that have completed.
+// The removal is final: adding the address again gives the same, removed peer.
+tagwire_status tagwire_remove_peer(tagwire_endpoint *endpoint, uint32_t peer);
+
 // Calls `show` for every setting, with the value that an endpoint with these options would have.
 tagwire_status tagwire_describe_settings(const tagwire_options *options,
                                          tagwire_setting_fn show,
@@ -429,6 +452,12 @@ tagwire_status tagwire_start_send(tagwire_endpoint *endpoint,
                                   const tagwire_send_args *args,
                                   tagwire_completion *completion);
 
+// A tagwire_start_send with a null `completion` that can be cancelled. `ticket` gets a number for
+// tagwire_cancel before any thread can see the completion.
+tagwire_status tagwire_start_send_with_ticket(tagwire_endpoint *endpoint,
+                                              const tagwire_send_args *args,
+                                              uint64_t *ticket);
+
 // Receives a message, and returns the receive's own status. `completion` may be null.
 tagwire_status tagwire_recv(tagwire_endpoint *endpoint,
                             const tagwire_recv_args *args,
@@ -446,8 +475,11 @@ tagwire_status tagwire_start_recv(tagwire_endpoint *endpoint,
                                   const tagwire_recv_args *args,
                                   uint64_t *ticket);
 
-// Cancels the receive with this ticket or request, which then ends as TAGWIRE_CANCELLED. If it
-// has matched, or is a send, the status is TAGWIRE_ERR_STALE and the operation goes on.
+// Cancels the send or receive with this ticket or request, and does not wait. If it is too late,
+// the status is TAGWIRE_ERR_STALE and the operation goes on.
+//
+// After TAGWIRE_OK, a receive ends as TAGWIRE_CANCELLED. A send may have to ask its receiver, so
+// its completion tells: either that outcome, and the message is never received, or the usual one.
 tagwire_status tagwire_cancel(tagwire_endpoint *endpoint, uint64_t ticket);
 
 // Waits for a request, and returns its operation's own status. `completion` may be null.
@@ -513,6 +545,16 @@ tagwire_status tagwire_arm(tagwire_endpoint *endpoint);
 
 // Turns a completion's outcome into a status, and a failure into the text of tagwire_last_error.
 tagwire_status tagwire_explain(tagwire_endpoint *endpoint, const tagwire_completion *completion);
+
+bool tagwire_withdraw(const tagwire_endpoint *endpoint, uint64_t ticket);
+
+void tagwire_cancel_send(const tagwire_endpoint *endpoint, uint32_t peer, uint64_t token);
+
+bool tagwire_has_left(const tagwire_endpoint *endpoint, uint32_t peer);
+
+bool tagwire_shares_host(const tagwire_endpoint *endpoint, uint32_t peer);
+
+void tagwire_use_context(const tagwire_endpoint *endpoint, uint32_t context, bool used);
 
 // Gives `len` zeroed bytes from a page boundary, which this endpoint moves faster than any others,
 // whole or in parts. Making them is slow, so keep them. They stay valid after the endpoint has

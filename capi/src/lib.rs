@@ -14,6 +14,7 @@ mod status;
 mod version;
 
 mod endpoint;
+mod losses;
 mod options;
 
 mod send;

@@ -33,7 +33,8 @@ struct test_case {
 #define CASE(function) {#function, function}
 #define END {NULL, NULL}
 
-extern const struct test_case message_cases[], callback_cases[], argument_cases[], endpoint_cases[];
+extern const struct test_case message_cases[], callback_cases[], argument_cases[], endpoint_cases[],
+    loss_cases[];
 
 /* Opened afresh for each case, which may close one and set it to null. `b` has a progress thread,
  * so a call on `a` can wait for it. */

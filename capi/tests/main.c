@@ -55,7 +55,8 @@ static void run(const struct test_case *it, uint64_t flags) {
 }
 
 int main(int count, char **arguments) {
-    const struct test_case *groups[] = {message_cases, callback_cases, argument_cases, endpoint_cases};
+    const struct test_case *groups[] = {message_cases, callback_cases, argument_cases, endpoint_cases,
+                                        loss_cases};
     for (size_t at = 0; at < LARGE; at++) out[at] = 1 + (at + at / 251) % 255;
     if (count == 2 && strcmp(arguments[1], "rank") == 0) {
         be_a_rank();

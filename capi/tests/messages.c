@@ -103,7 +103,7 @@ static void truncated_receive_holds_the_start(void) {
     CHECK(got.len == 100 && got.outcome == TAGWIRE_TRUNCATED && arrived(10));
 }
 
-static void cancel_ends_only_a_receive_that_waits(void) {
+static void cancel_ends_only_what_has_not_matched(void) {
     uint64_t first, second;
     OK(tagwire_start_recv(a, FROM_B(.token = 1), &first));
     OK(tagwire_start_recv(a, FROM_B(.token = 2), &second));
@@ -118,9 +118,27 @@ static void cancel_ends_only_a_receive_that_waits(void) {
 
     tagwire_request send;
     OK(tagwire_isend(a, TO_B(.flags = TAGWIRE_SYNCHRONOUS), &send));
-    FAILS(tagwire_cancel(a, send), STALE, "no receive");
     OK(tagwire_recv(b, FROM_A(.bits = 0), NULL));
+    tagwire_cancel(a, send);
     OK(tagwire_wait(a, &send, NULL));
+}
+
+static void cancel_ends_a_send_that_has_not_matched(void) {
+    tagwire_request send;
+    uint64_t ticket;
+    OK(tagwire_isend(a, TO_B(.flags = TAGWIRE_SYNCHRONOUS), &send));
+    CHECK(tagwire_start_send_with_ticket(a, TO_B(.data = out, .len = LARGE, .token = 7), &ticket) ==
+          TAGWIRE_PENDING);
+    OK(tagwire_cancel(a, send));
+    FAILS(tagwire_wait(a, &send, NULL), CANCELLED, "cancelled");
+    OK(tagwire_cancel(a, ticket));
+    tagwire_completion got = next_completion(a);
+    CHECK(got.token == 7 && got.outcome == TAGWIRE_CANCELLED);
+    FAILS(tagwire_cancel(a, ticket), STALE, "no receive or send");
+
+    OK(tagwire_send(a, TO_B(.data = out, .len = SMALL)));
+    OK(tagwire_recv(b, FROM_A(.data = in, .capacity = LARGE), NULL));
+    CHECK(arrived(SMALL));
 }
 
 static void probe_leaves_a_message_and_a_claim_takes_it(void) {
@@ -189,7 +207,8 @@ const struct test_case message_cases[] = {
     CASE(wait_keeps_other_completions_for_progress),
     CASE(waits_for_any_and_for_all_skip_ended_requests),
     CASE(truncated_receive_holds_the_start),
-    CASE(cancel_ends_only_a_receive_that_waits),
+    CASE(cancel_ends_only_what_has_not_matched),
+    CASE(cancel_ends_a_send_that_has_not_matched),
     CASE(probe_leaves_a_message_and_a_claim_takes_it),
     CASE(iovecs_are_gathered_and_scattered),
     CASE(closed_peer_fails_what_names_it),

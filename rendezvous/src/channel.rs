@@ -54,6 +54,8 @@ pub(crate) enum Status {
     Open,
     /// It broke the protocol. Its frames are ignored until the transport reports it lost.
     Condemned,
+    /// The user has [removed](crate::removals) it. No frame is taken or written.
+    Removed,
     Lost,
 }
 
@@ -68,6 +70,13 @@ pub(crate) struct Channel {
     /// It is in `Channels::refused`, and in `Channels::congested`.
     refused: bool,
     congested: bool,
+}
+
+impl Status {
+    #[inline(always)]
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Removed | Self::Lost)
+    }
 }
 
 impl Channel {

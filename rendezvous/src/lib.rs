@@ -26,6 +26,7 @@ mod protocol;
 mod receiver;
 mod reception;
 pub mod registration;
+mod removals;
 mod wire;
 
 pub use buffer::{PackFn, Source, Target, UnpackFn};

@@ -15,6 +15,7 @@ use crate::completion::Completions;
 use crate::message::MessageInfo;
 use crate::outbox::Next;
 use crate::receiver::{Effects, Receiver};
+use crate::removals::Removals;
 use crate::wire::{self, Control, Record, Violation};
 use crate::{
     Completion, Counts, Matcher, Message, Outcome, Receive, Send, Target, Unwanted, Waiting, batch,
@@ -36,6 +37,7 @@ pub struct Protocol {
     receiver: Receiver,
     /// Peers that the transport has yet to be told to drop.
     condemned: Vec<(PeerId, Violation)>,
+    removals: Removals,
     coalesce: bool,
     deferred: Deferred,
 }
@@ -48,6 +50,7 @@ impl Protocol {
             done: Completions::new(),
             receiver: Receiver::new(config.unexpected_limit),
             condemned: Vec::new(),
+            removals: Removals::default(),
             coalesce: config.coalesce,
             deferred: Deferred::default(),
         }
@@ -61,7 +64,7 @@ impl Protocol {
     /// Whether a peer is in use, and not lost.
     #[inline(always)]
     pub fn is_open(&self, peer: PeerId) -> bool {
-        self.channels.get(peer).is_some_and(|channel| channel.status != Status::Lost)
+        self.channels.get(peer).is_some_and(|channel| !channel.status.has_ended())
     }
 
     /// Starts using a peer: the next flush connects to it, so that its loss will be noticed.
@@ -103,7 +106,7 @@ impl Protocol {
     /// to; its completion says which way it went. False if it has ended, or its data is on its way
     /// with no answer to wait for.
     pub fn cancel_send(&mut self, peer: PeerId, token: u64) -> bool {
-        self.channels.get(peer).is_some()
+        self.channels.get(peer).is_some_and(|channel| channel.status != Status::Removed)
             && self.channels.wake(peer).outbox.cancel(token, &mut self.done)
     }
 
@@ -293,8 +296,24 @@ impl Protocol {
     /// Fails all that is under way with a peer. What it sent eagerly can still be received.
     pub fn on_lost(&mut self, peer: PeerId) {
         self.channels.wake(peer).status = Status::Lost;
+        self.removals.forget(peer);
         let (receiver, mut fx) = self.split();
         receiver.on_lost(peer, &mut fx);
+    }
+
+    /// Stops all traffic with a peer that has been connected. A later flush disconnects it.
+    pub fn remove(&mut self, peer: PeerId) {
+        let channel = self.channels.wake(peer);
+        if !channel.status.has_ended() {
+            channel.status = Status::Removed;
+            channel.outbox.stop();
+            self.removals.add(peer);
+        }
+    }
+
+    /// Whether a flush may have a removed peer to disconnect, for no other reason than the time.
+    pub fn is_removing(&self) -> bool {
+        self.removals.any()
     }
 
     /// Whether `flush` has anything to do.
@@ -320,7 +339,10 @@ impl Protocol {
     ) {
         loop {
             self.channels.visit(replace(&mut retry, Retry::Few), |peer, channel| {
-                if channel.status == Status::Lost {
+                if channel.status.has_ended() {
+                    if let (Status::Removed, Some(link)) = (channel.status, channel.outbox.link()) {
+                        return self.removals.advance(peer, link, via);
+                    }
                     channel.outbox.fail(via, &mut self.done);
                     return Next::News;
                 }

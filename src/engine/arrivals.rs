@@ -3,10 +3,11 @@
 use std::ops::ControlFlow;
 
 use tagwire_matching::{Envelope, PostedQueue, UnexpectedQueue};
-use tagwire_rendezvous::{Completion, Matcher, Message, Outcome, Protocol, Receive};
+use tagwire_rendezvous::{Matcher, Message, Protocol, Receive};
 use tagwire_transports::{Burst, Fault, Header, PeerId, Sink};
 
 use super::directory::Directory;
+use super::losses::Losses;
 use super::retired::Retired;
 
 #[derive(Default)]
@@ -70,6 +71,7 @@ pub(super) struct Arrivals {
     pub protocol: Protocol,
     pub queues: Queues,
     pub directory: Directory,
+    pub losses: Losses,
 }
 
 impl Arrivals {
@@ -108,7 +110,7 @@ impl Sink for Arrivals {
     }
 
     fn identify(&mut self, id: u64) -> Option<PeerId> {
-        self.directory.find(id)
+        self.directory.find(id).filter(|&peer| !self.directory.is_removed(peer))
     }
 
     fn datagram(&mut self, from: PeerId, header: Header, payload: &[u8]) -> bool {
@@ -117,12 +119,6 @@ impl Sink for Arrivals {
 
     fn lost(&mut self, peer: PeerId, fault: Fault) {
         log::debug!("peer {} is lost: {fault}", peer.0);
-        self.directory.set_fault(peer, fault);
-        self.protocol.on_lost(peer);
-        let posted = &mut self.queues.posted;
-        for (pattern, receive) in posted.take_where(|pattern, _| pattern.source == Some(peer.0)) {
-            let unmatched = Completion::unmatched(receive.token, peer.0, Outcome::PeerLost);
-            self.protocol.complete(Completion { bits: pattern.bits, ..unmatched });
-        }
+        self.on_lost(peer, fault);
     }
 }

@@ -17,7 +17,7 @@ impl Engine {
     /// On a network, that looks like a peer that has never answered.
     pub fn has_left(&self, peer: PeerId) -> bool {
         match self.arrivals.directory.fault(peer) {
-            Some(Fault::Closed | Fault::Gone) => true,
+            Some(Fault::Closed | Fault::Removed | Fault::Gone) => true,
             Some(Fault::Unanswered(_)) => self.arrivals.protocol.has_had_no_message(peer),
             Some(Fault::Died | Fault::Corrupt(_) | Fault::Other(_)) | None => false,
         }

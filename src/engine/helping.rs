@@ -37,6 +37,7 @@ impl Engine {
             engine.ring_for_help(true);
             let with_shm = engine.arrivals.protocol.has_data_under_way();
             let timeout = engine.routes.arm_for_helper(with_shm);
+            let timeout = timeout.min(engine.longest_sleep_for_removals());
             engine.progress();
             let watched = engine.routes.watched(with_shm);
             (timeout, watched.iter().map(AsRawFd::as_raw_fd).collect())

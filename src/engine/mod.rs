@@ -10,6 +10,7 @@ mod closing;
 mod directory;
 mod failures;
 mod helping;
+mod losses;
 mod probes;
 mod retired;
 mod shortcuts;
@@ -31,6 +32,7 @@ use self::arrivals::{Arrivals, Queues};
 pub use self::cancel::Cancel;
 use self::closing::Lifecycle;
 use self::directory::Directory;
+use self::losses::Losses;
 use self::probes::Probes;
 pub use self::probes::{Claim, Found};
 pub use self::snapshot::{
@@ -85,7 +87,12 @@ impl Engine {
         let directory = Directory::with_capacity(settings.expected_peers.unwrap_or(0) as usize);
         Self {
             routes,
-            arrivals: Arrivals { protocol, queues: Queues::default(), directory },
+            arrivals: Arrivals {
+                protocol,
+                queues: Queues::default(),
+                directory,
+                losses: Losses::default(),
+            },
             probes: Probes::default(),
             activity: Activity::default(),
             shortcuts: 0,
@@ -185,8 +192,10 @@ impl Engine {
     /// Makes sure that a wait for this pattern's source ends if that is lost.
     #[inline]
     fn await_source(&mut self, pattern: Pattern) -> Result<()> {
-        let source = pattern.source.map(PeerId);
-        if let Some(peer) = source.filter(|&peer| !self.arrivals.protocol.is_open(peer)) {
+        let Some(peer) = pattern.source.map(PeerId) else {
+            return self.arrivals.losses.obstacle().map_or(Ok(()), |peer| Err(self.lost(peer)));
+        };
+        if !self.arrivals.protocol.is_open(peer) {
             self.arrivals.directory.check(peer)?;
             self.arrivals.protocol.open(peer);
             self.activity.advance();
@@ -306,7 +315,7 @@ impl Engine {
         // Frames that are refused now are the ones whose room is to be waited for.
         self.write(Retry::All);
         self.ring_for_help(true);
-        let timeout = self.routes.arm();
+        let timeout = self.routes.arm().min(self.longest_sleep_for_removals());
         self.progress();
         timeout
     }
@@ -320,7 +329,7 @@ impl Engine {
 
     #[inline(always)]
     fn write(&mut self, retry: Retry) {
-        let Arrivals { protocol, directory, queues } = &mut self.arrivals;
+        let Arrivals { protocol, directory, queues, .. } = &mut self.arrivals;
         if protocol.wants_prefetch() {
             let unmatched = self.probes.claimed().chain(queues.unexpected.iter_mut());
             protocol.prefetch(unmatched.map(|(it, message)| (PeerId(it.source), it.bits, message)));

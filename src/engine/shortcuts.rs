@@ -34,9 +34,9 @@ impl Engine {
     /// Whether a receive from this source would only have to [wait](Self::post).
     #[inline(always)]
     pub(crate) fn may_post(&self, source: Option<u32>) -> bool {
-        let Arrivals { protocol, queues, .. } = &self.arrivals;
+        let Arrivals { protocol, queues, losses, .. } = &self.arrivals;
         queues.unexpected.is_empty()
-            && source.is_none_or(|it| protocol.is_open(PeerId(it)))
+            && source.map_or(losses.allow_any_source(), |it| protocol.is_open(PeerId(it)))
             && self.is_open()
             && queues.posted.has_room()
     }

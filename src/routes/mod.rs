@@ -279,6 +279,10 @@ impl Transport for Routes {
         self.arm_for_helper(true).min(self.loopback.arm())
     }
 
+    fn undelivered_at(&mut self, link: LinkId) -> Option<Duration> {
+        self.resolve(link).and_then(|(transport, link)| transport.undelivered_at(link))
+    }
+
     fn disconnect(&mut self, link: LinkId, fault: Fault) {
         if let Some((transport, link)) = self.resolve(link) {
             transport.disconnect(link, fault);

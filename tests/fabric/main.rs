@@ -1,6 +1,7 @@
 //! Whole engines over RC, XRC and UD on the simulated fabric.
 
 mod choosing;
+mod endings;
 mod failover;
 mod failures;
 mod multicast;

@@ -39,7 +39,7 @@ impl Setup {
 
 /// A send or a receive. Its number is its token, and the index of its buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Op(u64);
+pub struct Op(pub u64);
 
 /// A message, and the way in which it is sent and received.
 #[derive(Clone, Copy, Debug, Default)]

@@ -57,9 +57,12 @@ pub struct Handle(pub [u8; 16]);
 /// Why a peer can no longer be reached.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
-    /// The peer closed its endpoint.
+    /// The peer closed its endpoint, or removed this one from its peers.
     #[error("it has closed its endpoint")]
     Closed,
+    /// This endpoint has removed the peer, which sees [`Fault::Closed`].
+    #[error("it was removed from this endpoint")]
+    Removed,
     /// The peer's process is gone.
     #[error("its process ended without closing its endpoint; look for a crash or a kill there")]
     Died,
@@ -198,6 +201,12 @@ pub trait Transport {
     /// again, then nothing is due until a descriptor is readable or the time returned has passed.
     /// That holds through further polls that find nothing; no call is needed to undo it.
     fn arm(&mut self) -> Duration;
+
+    /// `None` if every frame sent on the link would reach its peer even after a `disconnect`.
+    /// Otherwise the time by the transport's clock, for a caller that waits only so long.
+    fn undelivered_at(&mut self, _link: LinkId) -> Option<Duration> {
+        None
+    }
 
     /// Gives up on a peer. A later poll reports it lost with this fault.
     fn disconnect(&mut self, link: LinkId, fault: Fault);

@@ -215,6 +215,12 @@ impl Outbox {
         }
     }
 
+    /// Refuses `link_for_now` from here on, for a peer whose answers will be ignored.
+    pub fn stop(&mut self) {
+        self.queues.held().forget_cancels();
+        self.params = SendParams::nothing_eager(self.params.link);
+    }
+
     /// Fails every send, for a peer that is lost, and refuses `link_for_now` from here on.
     pub fn fail(&mut self, via: &mut impl Transport, done: &mut Completions) {
         self.queues.held().fail(self.params.link, via, done);

@@ -116,6 +116,10 @@ impl Queues {
         true
     }
 
+    pub fn forget_cancels(&mut self) {
+        self.backlog.forget_cancels();
+    }
+
     /// Whether anything has yet to be written.
     pub fn has_work(&self) -> bool {
         !(self.controls.is_empty()

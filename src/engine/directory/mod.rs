@@ -102,6 +102,10 @@ impl Directory {
         self.faults.insert(peer, fault);
     }
 
+    pub fn is_removed(&self, peer: PeerId) -> bool {
+        matches!(self.fault(peer), Some(Fault::Removed))
+    }
+
     pub fn fault(&self, peer: PeerId) -> Option<&Fault> {
         self.faults.get(&peer)
     }

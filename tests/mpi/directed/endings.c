@@ -54,7 +54,13 @@ static void finalized_worker_is_no_failure(void) {
     }
     MPI_Request_free(&requests[2]);
     /* ob1 over TCP gives up on the job when its connection is refused. */
-    if (!on_ob1()) send_pattern(SMALL, 0, NEVER_SENT, worker);
+    if (!on_ob1()) {
+        send_pattern(SMALL, 0, NEVER_SENT, worker);
+        MPI_Isend(blank(LARGE), LARGE, MPI_BYTE, 0, NEVER_SENT, worker, &requests[0]);
+        MPI_Cancel(&requests[0]);
+        MPI_Wait(&requests[0], &status);
+        CHECK(was_cancelled(&status));
+    }
     MPI_Comm_free(&worker);
 }
 

@@ -141,6 +141,40 @@ static void cancel_of_a_matched_send_fails(int bytes) {
     CHECK(!was_cancelled(&status));
 }
 
+/* ob1 cancels no send. */
+static void unmatched_sends_are_cancelled(int bytes) {
+    if (on_ob1()) return;
+    MPI_Request persistent, request;
+    MPI_Status status;
+    char *data = pattern(bytes, 1);
+    int found;
+    MPI_Ssend_init(data, bytes, MPI_BYTE, 1, 1, comm, &persistent);
+    for (int turn = 0; turn < 2; turn++) {
+        MPI_Start(&persistent);
+        if (bytes == LARGE) MPI_Isend(data, bytes, MPI_BYTE, 0, 1, comm, &request);
+        else MPI_Issend(data, bytes, MPI_BYTE, 0, 1, comm, &request);
+        if (turn == 1) MPI_Barrier(comm);
+        MPI_Cancel(&persistent);
+        MPI_Cancel(&request);
+        MPI_Wait(&persistent, &status);
+        CHECK(was_cancelled(&status));
+        MPI_Wait(&request, &status);
+        CHECK(was_cancelled(&status));
+    }
+    MPI_Barrier(comm);
+    MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, comm, &found, &status);
+    CHECK(!found);
+    MPI_Barrier(comm);
+    if (rank == 0) {
+        MPI_Start(&persistent);
+        MPI_Wait(&persistent, &status);
+        CHECK(!was_cancelled(&status));
+    } else {
+        receive_pattern(bytes, 0, 1, comm);
+    }
+    MPI_Request_free(&persistent);
+}
+
 static void completion_calls_report_only_what_is_complete(int bytes) {
     static const int order[] = {2, 0, 3, 1};
     if (rank == 0) {
@@ -205,6 +239,7 @@ const struct test_case request_cases[] = {
     SIZED(cancel_of_a_matched_receive_fails),
     SIZED(cancelled_persistent_receive_restarts),
     SIZED(cancel_of_a_matched_send_fails),
+    SIZED(unmatched_sends_are_cancelled),
     SIZED(completion_calls_report_only_what_is_complete),
     SIZED(requests_survive_a_trip_through_fortran),
     END,

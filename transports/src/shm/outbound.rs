@@ -358,7 +358,8 @@ impl Outbound {
 
     /// Tells the peer that nothing more comes, and that exposed buffers may be gone.
     pub fn hang_up(&self, fault: &Fault) {
-        let why = if *fault == Fault::Closed { hung_up::CLOSED } else { hung_up::GAVE_UP };
+        let is_orderly = matches!(fault, Fault::Closed | Fault::Removed);
+        let why = if is_orderly { hung_up::CLOSED } else { hung_up::GAVE_UP };
         self.producer.words().slot().hung_up.store(why, SeqCst);
     }
 }

@@ -110,6 +110,11 @@ impl Backlog {
         index.unasked.take_if(|_| is_whole).map(|_| id)
     }
 
+    /// Keeps the loss of the peer from ending any send as cancelled: it may have been received.
+    pub fn forget_cancels(&mut self) {
+        self.awaiting.iter_mut().for_each(|(_, it)| it.is_cancelled = false);
+    }
+
     /// Removes the first of the queue, and the holes behind it.
     #[cold]
     pub(super) fn pop_indexed(&mut self) {

@@ -39,6 +39,7 @@ use self::socket::{Inbox, Socket};
 use self::wire::{BodyHeader, DatagramHeader, ROOM_UNIT};
 use crate::ip::address::{Address, Destination, NetNamespace, Unreachable};
 use crate::reliable::Nanos;
+use crate::reliable::close::GOODBYE_COPIES;
 use crate::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
 /// The largest message that is sent without a rendezvous.
@@ -290,10 +291,20 @@ impl Transport for Udp {
         Duration::from_nanos(due.saturating_sub(hub.now))
     }
 
+    fn undelivered_at(&mut self, link: LinkId) -> Option<Duration> {
+        let (hub, slot) = (&self.hub, Slot(link.0));
+        let waits = hub.peers.is_live(slot) && !hub.reliable.is_flushed(slot.channel());
+        waits.then(|| Duration::from_nanos(hub.now))
+    }
+
     fn disconnect(&mut self, link: LinkId, fault: Fault) {
         if self.hub.peers.is_live(Slot(link.0)) {
+            let (kind, copies) = match fault {
+                Fault::Removed => (DatagramHeader::CLOSED, GOODBYE_COPIES),
+                _ => (DatagramHeader::DROPPED, 1),
+            };
             self.hub.end(Slot(link.0), fault);
-            self.hub.say(Slot(link.0), DatagramHeader::DROPPED);
+            (0..copies).for_each(|_| self.hub.say(Slot(link.0), kind));
             self.hub.send_queue.flush();
         }
     }

@@ -294,6 +294,11 @@ impl Transport for Port {
         self.closing.as_ref().map_or(Duration::MAX, arm)
     }
 
+    fn undelivered_at(&mut self, link: LinkId) -> Option<Duration> {
+        let waits = !self.has_delivered(link) && self.hub.peers[Slot(link.0)].is_live();
+        waits.then(|| Duration::from_nanos(self.hub.nic.now()))
+    }
+
     fn disconnect(&mut self, link: LinkId, fault: Fault) {
         self.hub.peers.end(Slot(link.0), State::Deaf, fault);
         self.slow_path.settle(&mut self.hub);

@@ -15,6 +15,7 @@ use super::reads::Reads;
 use super::wire::{self, Envelope, Record};
 use super::zero_copy::{Transfer, ZeroCopyReceiver, ZeroCopySender};
 use crate::rdma::device::{Event, QpNum, Remote, RemoteKey};
+use crate::reliable::close::GOODBYE_COPIES;
 use crate::reliable::close::LEAVING_PATIENCE;
 use crate::reliable::{Nanos, Seq};
 use crate::{Fault, Sink};
@@ -255,9 +256,15 @@ impl SlowPath {
         self.connections.advance(hub);
         self.exposures.forget(hub, slot);
         if fault != Fault::Closed {
-            // If this is lost, whatever the peer sends next gets the same answer.
+            // If this is lost, whatever the peer sends next is answered with `GAVE_UP`.
             let to = (slot, &hub.peers[slot]);
-            hub.ud.goodbye(&mut hub.nic, &mut hub.outbox, to, Envelope::GAVE_UP);
+            let (kind, copies) = match fault {
+                Fault::Removed => (Envelope::CLOSED, GOODBYE_COPIES),
+                _ => (Envelope::GAVE_UP, 1),
+            };
+            for _ in 0..copies {
+                hub.ud.goodbye(&mut hub.nic, &mut hub.outbox, to, kind);
+            }
         }
         self.departures.push((slot, Phase::Ending(hub.nic.cq_mark()), fault));
     }

@@ -302,6 +302,15 @@ impl Transport for Rdma {
         self.ports.iter_mut().map(Transport::arm).fold(own, Duration::min)
     }
 
+    fn undelivered_at(&mut self, link: LinkId) -> Option<Duration> {
+        let (port, link) = link.split_port();
+        if let Some(port) = self.ports.get_mut(port) {
+            return port.undelivered_at(link);
+        }
+        let waits = !self.bonds.table[link.0 as usize].has_delivered(&mut self.ports);
+        waits.then(|| Duration::from_nanos(self.ports[0].nic().now()))
+    }
+
     fn disconnect(&mut self, link: LinkId, fault: Fault) {
         let (port, link) = link.split_port();
         if let Some(port) = self.ports.get_mut(port) {
