@@ -546,16 +546,6 @@ tagwire_status tagwire_arm(tagwire_endpoint *endpoint);
 // Turns a completion's outcome into a status, and a failure into the text of tagwire_last_error.
 tagwire_status tagwire_explain(tagwire_endpoint *endpoint, const tagwire_completion *completion);
 
-bool tagwire_withdraw(const tagwire_endpoint *endpoint, uint64_t ticket);
-
-void tagwire_cancel_send(const tagwire_endpoint *endpoint, uint32_t peer, uint64_t token);
-
-bool tagwire_has_left(const tagwire_endpoint *endpoint, uint32_t peer);
-
-bool tagwire_shares_host(const tagwire_endpoint *endpoint, uint32_t peer);
-
-void tagwire_use_context(const tagwire_endpoint *endpoint, uint32_t context, bool used);
-
 // Gives `len` zeroed bytes from a page boundary, which this endpoint moves faster than any others,
 // whole or in parts. Making them is slow, so keep them. They stay valid after the endpoint has
 // closed, and a forked child shares them. The limits are 4096 buffers of an endpoint at a time, and

@@ -72,12 +72,13 @@ impl Backlog {
         index.queued.extend(new.map(|(position, send)| (send.token, position)));
         index.entered = self.queue.len();
 
-        let at = index.queued.remove(&token)? - index.popped;
+        let at = index.queued.remove(&token)?.checked_sub(index.popped)?;
+        let send = *self.queue.get(at).filter(|send| send.token == token)?;
         if at == 0 {
             return self.cancel_first(allowance);
         }
-        let send = self.queue[at];
-        self.queue[at].peer = NOBODY;
+        // As a synchronous send, it is not one that anything would end early.
+        self.queue[at] = Send { peer: NOBODY, synchronous: true, ..send };
         index.holes += 1;
         if 2 * index.holes > self.queue.len() {
             self.queue.retain(|send| !is_hole(send));
