@@ -27,6 +27,18 @@ fn an_unmatched_send_is_cancelled_whether_or_not_it_has_arrived() {
 }
 
 #[test]
+fn a_send_is_cancelled_after_any_number_of_its_pieces() {
+    let pair = Pair::new(&[("credits", "1"), ("progress", "calls")]);
+    for polls in 0..12 {
+        let mut send = pair.a.context(0).issend(pair.to_b, 1, data(1, 30_000)).unwrap();
+        (0..polls).for_each(|_| _ = (pair.b.progress(), pair.a.progress()));
+        assert!(send.cancel());
+        assert_eq!(pair.finish(&mut send), Err(Error::Cancelled), "{polls}");
+        assert_nothing_waits(&pair);
+    }
+}
+
+#[test]
 fn a_send_that_is_matched_or_claimed_goes_on() {
     let pair = Pair::new(&[]);
     for len in SIZES {
