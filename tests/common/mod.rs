@@ -59,7 +59,7 @@ pub fn data(id: usize, len: usize) -> Vec<u8> {
     bytes
 }
 
-/// Two endpoints that one thread steps.
+/// Two endpoints that one thread steps. Unless `progress` is set, nothing moves between the steps.
 pub struct Pair {
     /// The one that usually sends.
     pub a: Endpoint,
@@ -74,6 +74,7 @@ pub struct Pair {
 impl Pair {
     /// Opens both with these changes, and has them exchange a first message.
     pub fn new(changes: Changes) -> Self {
+        let changes = &[&[("progress", "calls")], changes].concat();
         let (a, b) = (open(changes), open(changes));
         let (to_b, to_a) = (a.add_peer(b.address()).unwrap(), b.add_peer(a.address()).unwrap());
         let pair = Self { a, b, to_b, to_a };
