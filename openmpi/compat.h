@@ -8,6 +8,10 @@
 #include "ompi/communicator/communicator.h"
 #include "ompi/datatype/ompi_datatype.h"
 #include "ompi/errhandler/errhandler.h"
+#include "ompi/mca/coll/base/base.h"
+#include "ompi/mca/coll/base/coll_tags.h"
+#include "ompi/mca/osc/base/base.h"
+#include "ompi/mca/osc/osc.h"
 #include "ompi/mca/pml/base/base.h"
 #include "ompi/mca/pml/base/pml_base_bsend.h"
 #include "ompi/mca/pml/pml.h"
@@ -44,6 +48,32 @@ static inline int32_t *tw_reference_count(ompi_communicator_t *comm) {
 /* Whether any window exists. The table always holds MPI_WIN_NULL. */
 static inline bool tw_has_windows(void) {
     return ompi_mpi_windows.size - ompi_mpi_windows.number_free > 1;
+}
+
+/* The first of the one-sided components that are in use, or null. */
+static inline ompi_osc_base_component_t *tw_first_window_component(void) {
+    mca_base_component_list_item_t *item;
+    OPAL_LIST_FOREACH(item, &ompi_osc_base_framework.framework_components, mca_base_component_list_item_t)
+        return (ompi_osc_base_component_t *)item->cli_component;
+    return NULL;
+}
+
+/* Whether a message may be a nonblocking collective's. */
+static inline bool tw_is_nonblocking_tag(int tag) { return tag <= MCA_COLL_BASE_TAG_NONBLOCKING_BASE; }
+
+/* The list of nonblocking collectives that have not ended, or null without coll/libnbc. */
+static inline opal_list_t *tw_running_collectives(void) {
+    /* How that component starts. Its header is not installed. */
+    struct libnbc {
+        mca_coll_base_component_2_0_0_t super;
+        opal_free_list_t spare;
+        opal_list_t running;
+    };
+    mca_base_component_list_item_t *item;
+    OPAL_LIST_FOREACH(item, &ompi_coll_base_framework.framework_components, mca_base_component_list_item_t)
+        if (!strcmp(item->cli_component->mca_component_name, "libnbc"))
+            return &((struct libnbc *)item->cli_component)->running;
+    return NULL;
 }
 
 /* Whether Open MPI gives up the core when its progress finds nothing, as on an oversubscribed host. */

@@ -8,6 +8,7 @@ tagwire_endpoint *tw_endpoint;
 
 static int enable(bool on) {
     tw_take_over_waits(on);
+    (on ? tw_open_others : tw_close_others)();
     return on ? opal_progress_register(tw_progress_for_others)
               : opal_progress_unregister(tw_progress_for_others);
 }

@@ -30,6 +30,9 @@ bool tagwire_send_now(tagwire_endpoint *endpoint, uint32_t peer, uint64_t bits, 
 
 /* The rest. */
 
+/* A tagwire_progress that polls only once, for a wait. */
+int tagwire_poll(tagwire_endpoint *endpoint, tagwire_completion *completions, int capacity);
+
 /* Takes back a receive, which then gets no completion; false if it has matched or failed. */
 bool tagwire_withdraw(tagwire_endpoint *endpoint, uint64_t ticket);
 

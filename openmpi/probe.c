@@ -46,7 +46,7 @@ int tw_improbe(int rank, int tag, ompi_communicator_t *comm, int *found, ompi_me
     int error = look(rank, tag, comm, false, found, message, status);
     OBJ_RELEASE(comm);
     /* The message may come only once something else of this process has moved. */
-    if (!*found) opal_progress();
+    (*found ? tw_serve_others : opal_progress)();
     return error;
 }
 
@@ -59,6 +59,7 @@ int tw_mprobe(int rank, int tag, ompi_communicator_t *comm, ompi_message_t **mes
     while ((error = look(rank, tag, comm, true, &found, message, status)) == MPI_SUCCESS && !found)
         tw_turn(&waiter);
     OBJ_RELEASE(comm);
+    tw_serve_others();
     return error;
 }
 

@@ -103,6 +103,7 @@ int tw_recv_with_threads(void *base, size_t count, ompi_datatype_t *type, int ra
 static __attribute__((noinline)) int irecv_any(void *base, size_t count, ompi_datatype_t *type,
                                                int rank, int tag, ompi_communicator_t *comm,
                                                ompi_request_t **out) {
+    if (tw_is_nonblocking_tag(tag)) tw_watch_others();
     tw_call call = {{base, count, type}, comm, rank, tag, 0};
     tw_request *request = tw_request_new(comm, 2);
     if (!request) return MPI_ERR_NO_MEM;
@@ -128,13 +129,16 @@ static __attribute__((noinline)) int start_plain(tw_request *request) {
     return MPI_SUCCESS;
 }
 
+static inline bool is_special(int tag) { return tag == MPI_ANY_TAG || tw_is_nonblocking_tag(tag); }
+
 int tw_irecv(void *base, size_t count, ompi_datatype_t *type, int rank, int tag,
              ompi_communicator_t *comm, ompi_request_t **out) {
     /* The common case, written out so that it needs few registers: a contiguous buffer, a source
      * that is known, and a request at hand. Less one, a peer table's zero is "any source". */
     uint32_t known = 0;
     tw_request *request;
-    if (OPAL_UNLIKELY(tag == MPI_ANY_TAG || !(type->super.flags & OPAL_DATATYPE_FLAG_NO_GAPS) ||
+    if (OPAL_UNLIKELY((OPAL_UNLIKELY(tag < 0) && is_special(tag)) ||
+                      !(type->super.flags & OPAL_DATATYPE_FLAG_NO_GAPS) ||
                       (rank != MPI_ANY_SOURCE && !(known = tw_peer_table(comm)[rank])) ||
                       !(request = tw_request_at_hand(comm))))
         return irecv_any(base, count, type, rank, tag, comm, out);

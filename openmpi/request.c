@@ -123,6 +123,7 @@ static void finish(tw_operation *operation) {
 void tw_end_with(tw_operation *operation, ompi_status_public_t status) {
     *(operation->waiter ? operation->waiter : &tw_request_of(operation)->super.req_status) = status;
     finish(operation);
+    if (OPAL_UNLIKELY(__atomic_load_n(&tw_sleepers, __ATOMIC_RELAXED) != NULL)) tw_wake_sleeper(operation);
 }
 
 void tw_end(tw_operation *operation, int error) {
@@ -172,7 +173,7 @@ int tw_progress(void) {
     tagwire_completion completions[TW_BATCH];
     int total = 0, count;
     do {
-        count = tw_poll(completions);
+        count = tw_poll(tagwire_progress, completions);
         tw_complete_all(completions, count);
         total += count;
     } while (count == TW_BATCH && total < TW_BATCH * TW_BATCH);

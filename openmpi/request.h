@@ -172,9 +172,12 @@ static inline bool tw_is_stranded(ompi_request_t *request) {
 
 enum { TW_BATCH = 64 };
 
+/* A wait's is tagwire_poll. Any other call's is tagwire_progress, which takes all that has arrived. */
+typedef int tw_poller(tagwire_endpoint *, tagwire_completion *, int);
+
 /* Makes progress, and says how many completions it has stored, of at most TW_BATCH. */
-static inline int tw_poll(tagwire_completion *completions) {
-    int count = tagwire_progress(tw_endpoint, completions, TW_BATCH);
+static inline __attribute__((always_inline)) int tw_poll(tw_poller *poller, tagwire_completion *completions) {
+    int count = poller(tw_endpoint, completions, TW_BATCH);
     /* No request could ever end after this. */
     if (OPAL_UNLIKELY(count < 0)) ompi_rte_abort(tw_report_failure(), NULL);
     return count;
@@ -192,6 +195,35 @@ static inline bool tw_has_ended(ompi_request_t *request) {
     return __atomic_load_n(&request->req_complete, __ATOMIC_ACQUIRE) == REQUEST_COMPLETED;
 }
 
+/* Whether an operation has ended: that of the request, or a blocking call's if that is null. */
+static inline bool tw_is_over(const tw_operation *operation, ompi_request_t *request) {
+    return request ? tw_has_ended(request) : !__atomic_load_n(&operation->waiter, __ATOMIC_ACQUIRE);
+}
+
+/* others.c */
+
+void tw_open_others(void);
+void tw_close_others(void);
+/* What Open MPI's progress engine calls. */
+int tw_progress_for_others(void);
+/* Each turns that engine: in any case, or if it has work. */
+void tw_turn_others(void);
+void tw_serve_others(void);
+/* From here on, blocking calls, waits and tests look for such work. */
+void tw_watch_others(void) __attribute__((cold));
+
+/* poller.c */
+
+/* Null unless a thread sleeps while another polls. */
+extern struct tw_sleeper *tw_sleepers;
+
+/* Makes the caller the thread that polls, which pairs with tw_stop_polling. If there is one, it
+ * sleeps first, and returns false if there still is. Its arguments are those of tw_is_over. */
+bool tw_poll_or_sleep(const tw_operation *awaited, ompi_request_t *request);
+void tw_stop_polling(void);
+/* The operation may be gone. */
+void tw_wake_sleeper(const tw_operation *ended);
+
 /* waits.c */
 
 typedef struct {
@@ -201,8 +233,6 @@ typedef struct {
     unsigned searched; /* that count when it last looked for a request that has failed */
 } tw_waiter;
 
-/* What Open MPI's progress engine calls. */
-int tw_progress_for_others(void);
 /* One turn of a waiting loop: it may pause, and then makes progress. */
 void tw_turn(tw_waiter *waiter);
 /* Waits for a blocking call's operation. */

@@ -3,6 +3,8 @@
 
 /* Up to this size ob1 too gives a send that ends at once the shared, empty request and its status. */
 enum { MOST_WITHOUT_REQUEST = 256 };
+/* How long a buffered send waits for word that earlier ones have been received. */
+static const double ROOM_SECONDS = 0.25;
 
 typedef bool sender(tagwire_endpoint *, uint32_t, uint64_t, uint32_t, const void *, size_t);
 
@@ -46,12 +48,25 @@ static int start_unbuffered(tw_operation *operation, const tw_call *call) {
     return MPI_SUCCESS;
 }
 
+static __attribute__((cold)) void *await_room(size_t size) {
+    tw_waiter waiter = {0};
+    double start = PMPI_Wtime();
+    for (;;) {
+        bool is_last = PMPI_Wtime() - start > ROOM_SECONDS;
+        tw_turn(&waiter);
+        void *room = mca_pml_base_bsend_request_alloc_buf(size);
+        if (room || is_last) return room;
+    }
+}
+
 /* Finds room for a buffered send's copy. ob1 needs none of the attached buffer for a small message,
  * so programs that attach too little for those still run. */
 static int find_room(tw_request *request, size_t size) {
     request->copy = mca_pml_base_bsend_request_alloc_buf(size);
     /* A refusal makes progress, which may have freed the room. */
     if (!request->copy) request->copy = mca_pml_base_bsend_request_alloc_buf(size);
+    /* The program may have heard of a message's arrival by a quicker way than its receiver's answer. */
+    if (!request->copy && size > TW_BUFFERED_BY_OB1) request->copy = await_room(size);
     request->copy_is_attached = request->copy != NULL;
     if (!request->copy && size <= TW_BUFFERED_BY_OB1) request->copy = malloc(size);
     return request->copy ? MPI_SUCCESS : MPI_ERR_BUFFER;
@@ -120,6 +135,7 @@ int tw_send(const void *base, size_t count, ompi_datatype_t *type, int rank, int
 }
 
 static __attribute__((noinline)) int isend_any(const tw_call *call, ompi_request_t **out) {
+    if (tw_is_nonblocking_tag(call->tag)) tw_watch_others();
     bool is_tiny = tw_size(call->buffer) <= MOST_WITHOUT_REQUEST;
     if (is_tiny && send_by(tagwire_send_now, call)) return MPI_SUCCESS;
     tw_request *request = tw_request_new(call->comm, 2);
@@ -135,5 +151,6 @@ int tw_isend(const void *base, size_t count, ompi_datatype_t *type, int rank, in
              ompi_communicator_t *comm, ompi_request_t **out) {
     tw_call call = {{(void *)base, count, type}, comm, rank, tag, mode};
     *out = &ompi_request_empty;
-    return OPAL_LIKELY(send_by(tagwire_send_short, &call)) ? MPI_SUCCESS : isend_any(&call, out);
+    return OPAL_LIKELY(!tw_is_nonblocking_tag(tag) && send_by(tagwire_send_short, &call)) ? MPI_SUCCESS
+                                                                                          : isend_any(&call, out);
 }

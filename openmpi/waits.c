@@ -10,7 +10,6 @@ enum { POLLS_PER_OPAL_PROGRESS = 256, TESTS_PER_OPAL_PROGRESS = 16, QUICK_PAUSES
 
 static ompi_request_fns_t defaults;
 static unsigned all_turns, all_tests;
-static bool in_turn_of_others;
 
 static inline bool is_active(const ompi_request_t *request) {
     return request->req_state != OMPI_REQUEST_INACTIVE;
@@ -35,18 +34,6 @@ static inline __attribute__((always_inline)) bool all_pending(size_t count, ompi
     return inactive < count;
 }
 
-int tw_progress_for_others(void) {
-    return tw_progress() + __atomic_load_n(&in_turn_of_others, __ATOMIC_RELAXED);
-}
-
-/* On a crowded node Open MPI yields when nothing has happened. Those yields would hide the crowd
- * from the library, which would go on spinning; so this turn always reports an event. */
-static __attribute__((noinline)) void turn_others(void) {
-    __atomic_store_n(&in_turn_of_others, true, __ATOMIC_RELAXED);
-    opal_progress();
-    __atomic_store_n(&in_turn_of_others, false, __ATOMIC_RELAXED);
-}
-
 /* Comes before a poll, and says whether the rest of Open MPI is due if that finds nothing. It is
  * put off through the first few pauses, which on a crowded core are all that a wait takes. */
 static inline bool begin_turn(tw_waiter *waiter) {
@@ -65,27 +52,59 @@ static inline void end_turn(bool others_are_due) {
     /* Counted across waits, or a run of short ones would starve the rest. Threads may lose counts. */
     unsigned turns = __atomic_load_n(&all_turns, __ATOMIC_RELAXED) + 1;
     __atomic_store_n(&all_turns, turns, __ATOMIC_RELAXED);
-    if (others_are_due || turns % POLLS_PER_OPAL_PROGRESS == 0) turn_others();
+    if (others_are_due || turns % POLLS_PER_OPAL_PROGRESS == 0) tw_turn_others();
 }
 
-static inline __attribute__((always_inline)) int poll_and_complete(void) {
+static inline __attribute__((always_inline)) int poll_and_complete(tw_poller *poller) {
     tagwire_completion completions[TW_BATCH];
-    int count = tw_poll(completions);
+    int count = tw_poll(poller, completions);
     if (count) tw_complete_all(completions, count);
     return count;
 }
 
 static inline void turn(tw_waiter *waiter) {
     bool others_are_due = begin_turn(waiter);
-    int count = poll_and_complete();
+    int count = poll_and_complete(tagwire_poll);
     end_turn(others_are_due && !count);
 }
 
 void tw_turn(tw_waiter *waiter) { turn(waiter); }
 
+static inline bool finds_trouble(tw_waiter *waiter, size_t count, ompi_request_t **requests);
+
+/* Whether a wait has lasted long enough to leave the polling to another thread. */
+static inline bool may_share(const tw_waiter *waiter) {
+    return OPAL_UNLIKELY(waiter->pauses) && opal_using_threads();
+}
+
+/* Goes on with such a wait, for an operation: a blocking call's, or that of the first of the
+ * requests. False if there is trouble with any of those. */
+static __attribute__((noinline)) bool share_wait(tw_waiter *waiter, const tw_operation *operation, size_t count,
+                                                 ompi_request_t **requests) {
+    ompi_request_t *request = count ? *requests : NULL;
+    bool polls = false, is_over;
+    while (!(is_over = tw_is_over(operation, request)) && !finds_trouble(waiter, count, requests)) {
+        if (polls || (polls = tw_poll_or_sleep(operation, request))) {
+            turn(waiter);
+        } else if (!tw_is_over(operation, request)) {
+            waiter->pauses += QUICK_PAUSES;
+            poll_and_complete(tagwire_poll);
+        }
+    }
+    if (polls) tw_stop_polling();
+    return is_over;
+}
+
+static inline bool share_wait_for_first(tw_waiter *waiter, size_t count, ompi_request_t **requests) {
+    return share_wait(waiter, &((tw_request *)*requests)->operation, count, requests);
+}
+
 void tw_wait(tw_operation *operation) {
     tw_waiter waiter = {0};
-    while (__atomic_load_n(&operation->waiter, __ATOMIC_ACQUIRE)) turn(&waiter);
+    while (!tw_is_over(operation, NULL)) {
+        if (may_share(&waiter)) share_wait(&waiter, operation, 0, NULL);
+        else turn(&waiter);
+    }
 }
 
 void tw_wait_alone(tw_operation *operation) {
@@ -110,6 +129,7 @@ static int wait_one(ompi_request_t **handle, ompi_status_public_t *status) {
     for (tw_waiter waiter = {0}; !tw_has_ended(request); turn(&waiter)) {
         if (!is_ours(request)) return defaults.req_wait(handle, status);
         if (OPAL_UNLIKELY(tw_is_stranded(request))) tw_fail_stranded((tw_request *)request);
+        if (may_share(&waiter) && share_wait_for_first(&waiter, 1, handle)) break;
     }
     if (opal_using_threads() || !retire(handle)) return defaults.req_wait(handle, status);
     if (status != MPI_STATUS_IGNORE) OMPI_COPY_STATUS(status, request->req_status, false);
@@ -258,10 +278,14 @@ static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t
         if (handles != all.next) waiter = (tw_waiter){0};
         handles = all.next;
         if (!is_ours(*handles) || finds_trouble(&waiter, all.end - handles, handles)) break;
+        if (may_share(&waiter)) {
+            if (!share_wait_for_first(&waiter, all.end - handles, handles)) break;
+            continue;
+        }
 
         tagwire_completion completions[TW_BATCH], *completion = completions;
         bool others_are_due = begin_turn(&waiter);
-        tagwire_completion *end = completions + tw_poll(completions);
+        tagwire_completion *end = completions + tw_poll(tagwire_poll, completions);
         while (completion < end && OPAL_LIKELY(pass_completion(&all, completion))) completion++;
         if (completion < end) tw_complete_all(completion, end - completion);
         end_turn(others_are_due && end == completions);
@@ -302,9 +326,9 @@ static inline __attribute__((always_inline)) bool finds_nothing(size_t count, om
     if (!all_pending(count, requests)) return false;
     unsigned tests = __atomic_load_n(&all_tests, __ATOMIC_RELAXED) + 1;
     __atomic_store_n(&all_tests, tests, __ATOMIC_RELAXED);
-    if (tests % TESTS_PER_OPAL_PROGRESS == 0 || tw_yields_when_idle() || tw_has_windows())
+    if (tests % TESTS_PER_OPAL_PROGRESS == 0 || tw_yields_when_idle())
         return all_pending_after_progress(count, requests);
-    int ended = poll_and_complete();
+    int ended = poll_and_complete(tagwire_progress);
     if (ended == TW_BATCH) tw_progress();
     return !ended;
 }

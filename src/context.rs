@@ -246,10 +246,8 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
     }
 
     fn after_progress<R>(self, look: impl FnOnce(&mut Operations) -> Result<R>) -> Result<R> {
-        self.endpoint.with(|operations| {
-            operations.progress();
-            look(operations)
-        })
+        self.endpoint.progress();
+        self.endpoint.with(look)
     }
 
     #[inline(always)]

@@ -183,8 +183,34 @@ impl<T> Endpoint<T> {
         self.with_even_if_closed(|it| it.engine.stats())
     }
 
-    /// Moves messages along without waiting, and says whether anything happened.
+    /// Moves messages along, and says whether anything happened. After a pause in the program's
+    /// calls it goes on for as long as data keeps coming, up to 20 ms.
     pub fn progress(&self) -> bool {
+        let polled = self.with(|it| {
+            let worked = it.engine.progress();
+            let is_behind = worked && it.engine.is_behind();
+            it.collect();
+            Ok((worked, is_behind))
+        });
+        let (worked, is_behind) = polled.unwrap_or_default();
+        if is_behind {
+            self.catch_up();
+        }
+        worked
+    }
+
+    #[inline(never)]
+    fn catch_up(&self) {
+        // SAFETY: see `threads`.
+        if unsafe { self.open.0.catch_up() } {
+            self.poll_once();
+        }
+    }
+
+    /// The least that [`progress`](Self::progress) does: for waits, and for tests that stop a
+    /// transfer halfway.
+    #[doc(hidden)]
+    pub fn poll_once(&self) -> bool {
         self.with(|it| Ok(it.progress())).unwrap_or(false)
     }
 

@@ -102,7 +102,7 @@ impl Operations {
     }
 
     #[inline(always)]
-    fn collect(&mut self) {
+    pub fn collect(&mut self) {
         while let Some(completion) = self.engine.pop_completion() {
             let state = &mut self.table[completion.token as usize].state;
             match state {

@@ -36,7 +36,7 @@ impl<B: Send, T> sealed::Sealed for Request<'_, B, T> {
     }
 
     fn poll(&self, waiter: Option<&mut Waiter>) {
-        if !self.endpoint.progress()
+        if !self.endpoint.poll_once()
             && let Some(waiter) = waiter
         {
             self.endpoint.idle(waiter);

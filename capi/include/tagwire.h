@@ -525,7 +525,8 @@ tagwire_status tagwire_iprobe(tagwire_endpoint *endpoint,
                               tagwire_found *found,
                               uint64_t *claim);
 
-// Moves messages along without waiting, and runs the callbacks that are due. It stores up to
+// Moves messages along, and runs the callbacks that are due. After a pause in the program's calls
+// it goes on for as long as data keeps coming, up to 20 ms. It stores up to
 // `capacity` completions of operations that have neither a request nor a callback, and returns how
 // many, or a failure's status. With a `capacity` of 0, `completions` may be null.
 int tagwire_progress(tagwire_endpoint *endpoint, tagwire_completion *completions, int capacity);

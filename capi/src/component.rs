@@ -1,8 +1,11 @@
 //! What the Open MPI component needs besides the public API and the [short cuts](crate::shortcuts).
 //! `openmpi/library.h` declares these calls, which check no argument.
 
+use std::ffi::c_int;
+
 use tagwire::raw::{PackFn, PeerId, Ticket, UnpackFn, callbacks};
 
+use crate::completion::Completion;
 use crate::guard::{Endpoint, OK, PENDING};
 use crate::state::State;
 
@@ -13,6 +16,16 @@ use crate::state::State;
 unsafe fn ask(endpoint: &Endpoint, question: impl FnOnce(&mut State) -> bool) -> bool {
     // SAFETY: as promised.
     OK == unsafe { endpoint.with(|state| Ok(if question(state) { OK } else { PENDING })) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tagwire_poll(
+    endpoint: *mut Endpoint,
+    completions: *mut Completion,
+    capacity: c_int,
+) -> c_int {
+    // SAFETY: the header's contract.
+    unsafe { crate::progress::progress::<false>(endpoint, completions, capacity) }
 }
 
 #[unsafe(no_mangle)]

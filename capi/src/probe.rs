@@ -95,8 +95,7 @@ pub unsafe extern "C" fn tagwire_iprobe(
     // SAFETY: the header's contract.
     unsafe {
         Endpoint::call(endpoint, |call| {
-            let seen = progress::turn(call, |state| {
-                state.poll();
+            let seen = progress::probe(call, |state| {
                 look(state, pattern(source, bits, ignore), found, claim)
             });
             seen.map(|seen| seen.unwrap_or(TAGWIRE_PENDING)).or_else(|failure| {

@@ -81,8 +81,48 @@ pub(crate) fn turn<R>(call: Call, action: impl FnOnce(&mut State) -> Result<R>) 
     Ok(result)
 }
 
+/// What `check` gives, at once or after all that has arrived has been taken.
+pub(crate) fn test<R>(
+    call: Call,
+    check: impl FnMut(&mut State) -> Result<Option<R>>,
+) -> Result<Option<R>> {
+    look(call, true, check)
+}
+
+/// The same, but it makes progress in any case.
+pub(crate) fn probe<R>(
+    call: Call,
+    check: impl FnMut(&mut State) -> Result<Option<R>>,
+) -> Result<Option<R>> {
+    look(call, false, check)
+}
+
+#[inline(always)]
+fn look<R>(
+    call: Call,
+    checks_first: bool,
+    mut check: impl FnMut(&mut State) -> Result<Option<R>>,
+) -> Result<Option<R>> {
+    let mut is_behind = false;
+    let found = turn(call, |state| {
+        if checks_first && let Some(found) = check(state)? {
+            return Ok(Some(found));
+        }
+        is_behind = state.poll();
+        check(state)
+    })?;
+    // SAFETY: the call lasts.
+    if !(is_behind && unsafe { call.driver().catch_up() }) {
+        return Ok(found);
+    }
+    turn(call, |state| {
+        state.poll();
+        if found.is_some() { Ok(found) } else { check(state) }
+    })
+}
+
 /// What `check` gives, before or after one poll.
-pub(crate) fn attempt<R>(
+fn attempt<R>(
     call: Call,
     mut check: impl FnMut(&mut State) -> Result<Option<R>>,
 ) -> Result<Option<R>> {
@@ -110,7 +150,8 @@ pub(crate) fn until<R>(
     }
 }
 
-/// Moves messages along without waiting, and runs the callbacks that are due. It stores up to
+/// Moves messages along, and runs the callbacks that are due. After a pause in the program's calls
+/// it goes on for as long as data keeps coming, up to 20 ms. It stores up to
 /// `capacity` completions of operations that have neither a request nor a callback, and returns how
 /// many, or a failure's status. With a `capacity` of 0, `completions` may be null.
 #[unsafe(no_mangle)]
@@ -119,7 +160,22 @@ pub unsafe extern "C" fn tagwire_progress(
     completions: *mut Completion,
     capacity: c_int,
 ) -> c_int {
+    // SAFETY: the header's contract.
+    unsafe { progress::<true>(endpoint, completions, capacity) }
+}
+
+/// A `tagwire_progress`, which polls only once unless it `CATCHES_UP`.
+///
+/// # Safety
+/// As for that.
+#[inline(always)]
+pub(crate) unsafe fn progress<const CATCHES_UP: bool>(
+    endpoint: *mut Endpoint,
+    completions: *mut Completion,
+    capacity: c_int,
+) -> c_int {
     const NOT_PLAIN: c_int = -1;
+    const BEHIND: c_int = -2;
     let room = completions.cast::<MaybeUninit<raw::Completion>>();
     // SAFETY: the header's contract.
     unsafe {
@@ -136,16 +192,44 @@ pub unsafe extern "C" fn tagwire_progress(
                         if !state.is_open() || state.ledger.is_in_use() {
                             return NOT_PLAIN;
                         }
-                        if !state.has_completions() {
-                            state.progress_inline();
+                        if (state.has_completions() || state.progress_inline())
+                            && CATCHES_UP
+                            && state.is_behind()
+                        {
+                            return BEHIND;
                         }
                         let room = slice::from_raw_parts_mut(room, capacity as usize);
                         state.take_completions(room) as c_int
                     },
                 );
-                Ok(if count < 0 { progress_any(endpoint, room, capacity) } else { count })
+                Ok(match count {
+                    0.. => count,
+                    BEHIND if CATCHES_UP => catch_up(&*endpoint, room, capacity),
+                    _ => progress_any(endpoint, room, capacity),
+                })
             },
         )
+    }
+}
+
+/// Ends a plain `tagwire_progress` whose poll may have left more to take.
+///
+/// # Safety
+/// As for that, with room for a completion.
+#[inline(never)]
+unsafe fn catch_up(
+    endpoint: &Endpoint,
+    room: *mut MaybeUninit<raw::Completion>,
+    capacity: c_int,
+) -> c_int {
+    // SAFETY: as promised.
+    unsafe {
+        endpoint.0.catch_up();
+        let room = slice::from_raw_parts_mut(room, capacity as usize);
+        // Another thread may have begun to use the ledger. The next call then sorts them.
+        let take =
+            |it: &mut State| if it.ledger.is_in_use() { 0 } else { it.take_completions(room) };
+        endpoint.0.with(take) as c_int
     }
 }
 
@@ -165,8 +249,10 @@ unsafe fn progress_any(
         Endpoint::call(endpoint, |call| {
             let negative = |_| fail(TAGWIRE_ERR_ARGUMENT, "`capacity` is negative");
             let mut room = array(room, capacity.try_into().map_err(negative)?, "completions")?;
+            if call.with(|state| Ok(state.progress() && state.is_behind()))? {
+                call.driver().catch_up();
+            }
             turn(call, |state| {
-                state.progress();
                 state.ledger.collect(&mut state.engine);
                 Ok(state.ledger.take_for_progress(room.as_mut()) as c_int)
             })

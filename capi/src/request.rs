@@ -61,7 +61,7 @@ pub unsafe extern "C" fn tagwire_test(
     unsafe {
         Endpoint::call(endpoint, |call| {
             let handle = required(request, "request")?.read();
-            let ended = progress::attempt(call, |state| state.ledger.take(handle))?;
+            let ended = progress::test(call, |state| state.ledger.take(handle))?;
             ended.map_or(Ok(TAGWIRE_PENDING), |ended| finish(call, ended, request, completion))
         })
     }

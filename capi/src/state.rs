@@ -37,12 +37,14 @@ impl State {
             && !self.engine.knows(PeerId(rank))
     }
 
-    /// Makes progress. While the ledger is idle, completions stay in the engine.
-    pub fn poll(&mut self) {
-        self.engine.progress();
+    /// Makes progress. While the ledger is idle, completions stay in the engine. Says whether
+    /// it [is behind](Engine::is_behind).
+    pub fn poll(&mut self) -> bool {
+        let is_behind = self.engine.progress() && self.engine.is_behind();
         if self.ledger.is_in_use() {
             self.ledger.collect(&mut self.engine);
         }
+        is_behind
     }
 }
 

@@ -271,6 +271,10 @@ impl Channels {
         self.queue_pool.none_in_use() && self.reception_pool.none_in_use()
     }
 
+    pub fn any_receiving(&self) -> bool {
+        !self.reception_pool.none_in_use()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (PeerId, &Channel)> {
         (0..).map(PeerId).zip(&self.by_peer).filter_map(|(peer, it)| Some((peer, it.as_deref()?)))
     }

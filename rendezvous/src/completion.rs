@@ -110,6 +110,11 @@ impl Completions {
         Some(oldest)
     }
 
+    pub fn remove(&mut self, mut unwanted: impl FnMut(&Completion) -> bool) {
+        self.items.extract_if(self.taken.., |it| unwanted(it)).for_each(drop);
+        self.advance(0);
+    }
+
     pub fn pop_newest_of(&mut self, token: u64) -> Option<Completion> {
         let newest = self.items.pop_if(|completion| completion.token == token);
         self.advance(0);

@@ -328,6 +328,30 @@ impl Protocol {
         self.channels.get(peer).is_some_and(|channel| channel.outbox.has_work())
     }
 
+    /// If so, how many data frames have gone to it.
+    pub fn frames_if_held_up(&self, peer: PeerId) -> Option<u64> {
+        self.channels.get(peer).filter(|it| it.outbox.has_work()).map(|it| it.counts.frames)
+    }
+
+    /// Shows `replace` the first sends that are queued for a peer. It may give one another source
+    /// of the same bytes and another token, and then returns the completion for the old ones.
+    /// Says whether it did.
+    pub fn replace_queued(
+        &mut self,
+        peer: PeerId,
+        most: usize,
+        replace: impl FnMut(&mut Send) -> Option<Completion>,
+    ) -> bool {
+        let (queued, mut any) = (self.channels.of(peer).outbox.queued().take(most), false);
+        self.done.extend(queued.filter_map(replace).inspect(|_| any = true));
+        any
+    }
+
+    /// Removes the completions that have not been taken and that `unwanted` picks.
+    pub fn remove_completions(&mut self, unwanted: impl FnMut(&Completion) -> bool) {
+        self.done.remove(unwanted);
+    }
+
     /// Writes what the transport takes. `connect` opens the link to a peer on its first use,
     /// and also gives that peer's limit on unexpected payload.
     #[inline(never)]
@@ -398,6 +422,17 @@ impl Protocol {
     /// Whether every send has completed, and no matched receive is still being filled.
     pub fn is_quiet(&self) -> bool {
         !self.receiver.is_fetching() && self.channels.are_quiet()
+    }
+
+    /// Whether no send waits, and no message is arriving. It takes no search.
+    #[inline(always)]
+    pub fn is_at_rest(&self) -> bool {
+        self.channels.hold_nothing() && !self.receiver.is_fetching()
+    }
+
+    /// Whether a message has begun to arrive, or frames wait for room. It takes no search.
+    pub fn is_mid_transfer(&self) -> bool {
+        self.receiver.is_fetching() || self.channels.any_receiving() || self.wants_flush()
     }
 
     /// Whether any matched receive is still being filled.

@@ -4,6 +4,7 @@
 //! with one thread takes no lock, except in its first call after the helper thread has worked.
 
 mod background;
+mod catching_up;
 mod core_sharing;
 mod handover;
 mod helper;
@@ -22,6 +23,7 @@ use std::time::Duration;
 use tagwire_transports::shm::HeapError;
 
 use self::background::Background;
+use self::catching_up::CatchingUp;
 use self::helper::{Helper, Loan};
 use self::lock::Lock;
 use self::sleepers::{Sleepers, WaitSet};
@@ -126,6 +128,7 @@ pub struct Driver<C: Core> {
     shared: ManuallyDrop<Arc<Shared<C>>>,
     locking: bool,
     policy: WaitPolicy,
+    catching_up: CatchingUp,
     background: Option<Background>,
     helper: Option<Helper>,
     /// In a forked child the lock may be held by a thread that is not there.
@@ -143,6 +146,7 @@ impl<C: Core> Driver<C> {
             shared: ManuallyDrop::new(shared),
             locking: background.is_some() || (bell.is_some() && !handover::has_fence()),
             policy: WaitPolicy::new(settings.prefer),
+            catching_up: CatchingUp::default(),
             background,
             helper: None,
             process: std::process::id(),
@@ -150,6 +154,11 @@ impl<C: Core> Driver<C> {
         if let Some(bell) = bell {
             let (needs_fence, cpu) = (!driver.locking, settings.progress_cpu);
             driver.helper = Helper::start(&driver.shared, bell, needs_fence, cpu)?;
+        }
+        let is_pushed = driver.helper.is_some() || settings.progress == Progress::Thread;
+        if is_pushed && settings.credits.is_none() {
+            // SAFETY: no other thread has the driver yet.
+            unsafe { driver.with(|core| core.engine().allow_copies()) };
         }
         Ok(driver)
     }
@@ -277,8 +286,19 @@ impl<C: Core> Driver<C> {
     /// See [`Driver`].
     #[inline(never)]
     pub unsafe fn pause(&self, waiter: &mut Waiter, sleep: Sleep) -> bool {
+        if self.policy.spins_on(waiter, self.shared.lock.is_contended()) {
+            return false;
+        }
         // SAFETY: the caller's promise is passed on.
-        let activity = unsafe { self.with(|core| core.engine().activity()) };
+        let (before, next_copy, activity) = unsafe {
+            self.with(|core| {
+                let engine = core.engine();
+                (engine.activity(), engine.copy_held_up(), engine.activity())
+            })
+        };
+        if activity != before {
+            return false;
+        }
         let (seen, longest) = match (self.policy.pause(waiter, activity, self.locking), sleep) {
             (Pause::None, _) => return false,
             (Pause::Nap(time), Sleep::Briefly | Sleep::Soundly)
@@ -309,7 +329,7 @@ impl<C: Core> Driver<C> {
         if let Some(wait_set) = wait_set {
             // SAFETY: `self` owns the engine, and the caller's promise is passed on.
             unsafe {
-                wait_set.sleep(longest);
+                wait_set.sleep(longest.min(next_copy));
                 self.with_inner(|it| it.sleepers.end_sleep(wait_set));
             }
         }

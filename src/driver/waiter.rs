@@ -8,9 +8,15 @@ use super::core_sharing::CoreSharing;
 use crate::activity::Activity;
 use crate::settings::Preference;
 
-/// Polls before a yield: some tens of microseconds, which covers most round trips.
-const SPINS: u16 = 2048;
-/// Polls between later yields, and before the first one when CPU time is to be saved.
+/// How long a wait spins before it yields, which covers most round trips.
+const SPIN: Duration = Duration::from_micros(30);
+/// Polls before a spin first reads the clock. Each further stretch is twice as long, so that cheap
+/// polls seldom pay for the clock, and system calls do not overshoot by much.
+const FIRST_STRETCH: u16 = 32;
+const LONGEST_STRETCH: u16 = 1024;
+/// Looks at one ring that take a few microseconds.
+const LOOKS: u16 = 4096;
+/// Polls between yields.
 const BETWEEN_YIELDS: u16 = 32;
 /// The same on a crowded core.
 const CROWDED_SPINS: u16 = 1;
@@ -49,10 +55,14 @@ impl PauseRun {
 #[repr(C)]
 pub struct Waiter {
     polls: u16,
-    /// Polls until the next pause, or zero before the first.
+    /// Polls until the next pause or look at the clock, or zero before the first.
     until: u16,
+    /// Whether its spin is over.
+    has_paused: bool,
     /// Whether it has napped. What happens to the engine is then no sign that its own end is near.
     pub(super) has_napped: bool,
+    /// When its spin first read the clock, in microseconds that wrap.
+    spinning_since: u32,
     seen: Activity,
     /// The pauses since the engine was last seen to change, and those at which it had changed.
     quiet: PauseRun,
@@ -72,19 +82,20 @@ pub(super) enum Pause {
 /// How one endpoint's threads wait.
 pub(super) struct WaitPolicy {
     pub core_sharing: CoreSharing,
-    spins: u16,
+    spin: Duration,
+    looks: u16,
     /// How long an engine is quiet before its waiters sleep.
     sleep_after: Duration,
 }
 
 impl WaitPolicy {
     pub fn new(preference: Preference) -> Self {
-        let (spins, sleep_after) = match preference {
+        let (spin, looks, sleep_after) = match preference {
             // A wake-up takes about a hundredth of this.
-            Preference::Latency => (SPINS, Duration::from_millis(5)),
-            Preference::Cpu => (BETWEEN_YIELDS, Duration::from_micros(20)),
+            Preference::Latency => (SPIN, LOOKS, Duration::from_millis(5)),
+            Preference::Cpu => (Duration::ZERO, 2 * FIRST_STRETCH, Duration::from_micros(20)),
         };
-        Self { core_sharing: CoreSharing::new(), spins, sleep_after }
+        Self { core_sharing: CoreSharing::new(), spin, looks, sleep_after }
     }
 
     #[inline(always)]
@@ -95,7 +106,7 @@ impl WaitPolicy {
     /// How often to look at one ring alone: for a few microseconds, unless the core is wanted.
     #[inline(always)]
     pub fn looks(&self) -> u16 {
-        self.unless_crowded(2 * self.spins)
+        self.unless_crowded(self.looks)
     }
 
     /// Counts a poll, and says whether `pause` is due.
@@ -103,12 +114,28 @@ impl WaitPolicy {
     pub fn is_due(&self, waiter: &mut Waiter) -> bool {
         waiter.polls += 1;
         waiter.polls
-            >= self.unless_crowded(if waiter.until == 0 { self.spins } else { waiter.until })
+            >= self.unless_crowded(if waiter.until == 0 { FIRST_STRETCH } else { waiter.until })
+    }
+
+    /// Whether a wait whose pause is due is to spin for another stretch instead. It does not where
+    /// others want the core, or where threads have `met` at the lock and so poll for each other.
+    pub fn spins_on(&self, waiter: &mut Waiter, met: bool) -> bool {
+        if waiter.has_paused || met || self.core_sharing.is_oversubscribed() {
+            return false;
+        }
+        let now = self.core_sharing.micros() as u32;
+        if waiter.until == 0 {
+            waiter.spinning_since = now;
+        }
+        let stretch = (2 * waiter.until).clamp(FIRST_STRETCH, LONGEST_STRETCH);
+        (waiter.polls, waiter.until) = (0, stretch);
+        Duration::from_micros(now.wrapping_sub(waiter.spinning_since).into()) < self.spin
     }
 
     /// Decides on a pause. With `others`, a change may be another thread's, and no reason to spin.
     pub fn pause(&self, waiter: &mut Waiter, activity: Activity, others: bool) -> Pause {
-        let (first, is_busy) = (waiter.until == 0, self.core_sharing.has_busy_thread());
+        let first = !std::mem::replace(&mut waiter.has_paused, true);
+        let is_busy = self.core_sharing.has_busy_thread();
         (waiter.polls, waiter.until) = (0, BETWEEN_YIELDS);
         if first || activity != waiter.seen {
             (waiter.seen, waiter.quiet) = (activity, PauseRun::default());
@@ -128,5 +155,20 @@ impl WaitPolicy {
         }
         waiter.until = CROWDED_SPINS;
         Pause::Sleep(activity, quiet)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slow_polls_end_a_spin_after_few() {
+        let (policy, mut waiter) = (WaitPolicy::new(Preference::Latency), Waiter::default());
+        let pauses = |_: &u16| {
+            std::thread::sleep(SPIN / 8);
+            policy.is_due(&mut waiter) && !policy.spins_on(&mut waiter, false)
+        };
+        assert_eq!((1..).find(pauses), Some(2 * FIRST_STRETCH));
     }
 }

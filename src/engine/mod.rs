@@ -7,10 +7,12 @@
 mod arrivals;
 mod cancel;
 mod closing;
+mod copies;
 mod directory;
 mod failures;
 mod helping;
 mod losses;
+mod outlook;
 mod probes;
 mod retired;
 mod shortcuts;
@@ -31,8 +33,10 @@ use tagwire_transports::{PeerId, Transport};
 use self::arrivals::{Arrivals, Queues};
 pub use self::cancel::Cancel;
 use self::closing::Lifecycle;
+use self::copies::Copies;
 use self::directory::Directory;
 use self::losses::Losses;
+pub(crate) use self::outlook::Outlook;
 use self::probes::Probes;
 pub use self::probes::{Claim, Found};
 pub use self::snapshot::{
@@ -48,6 +52,7 @@ pub struct Engine {
     routes: Routes,
     arrivals: Arrivals,
     probes: Probes,
+    copies: Copies,
     activity: Activity,
     /// Counts the calls of `recv_now`, and wraps.
     shortcuts: u8,
@@ -94,6 +99,7 @@ impl Engine {
                 losses: Losses::default(),
             },
             probes: Probes::default(),
+            copies: Copies::default(),
             activity: Activity::default(),
             shortcuts: 0,
             polls_to_look: helping::POLLS_PER_LOOK,
@@ -162,6 +168,7 @@ impl Engine {
         self.flush();
         let completion = self.arrivals.protocol.pop_completion_of(send.token);
         if completion.is_none() && self.arrivals.protocol.is_held_up(send.peer) {
+            self.copies.note(&send);
             // The credit that it waits for may have arrived already.
             self.poll();
             self.flush();
@@ -339,6 +346,9 @@ impl Engine {
             let address = stored.view();
             (routes.connect(peer, address.bytes), address.unexpected_limit)
         });
+        if self.copies.any() {
+            self.free_copies();
+        }
         if self.routes.take_wrote() {
             self.activity.advance();
         }

@@ -50,7 +50,7 @@ impl<'e> Side<'e> {
         for turn in 0..2 * rounds {
             self.rank.barrier();
             if turn % 2 == self.rank.index / 2 {
-                self.endpoint.progress();
+                self.endpoint.poll_once();
             }
         }
     }

@@ -101,6 +101,8 @@ fn the_sender_writes_its_share_through_a_mapping_that_is_made_once() {
                 let mut receive = world.irecv(pair.to_a, 1, &mut into).unwrap();
                 pair.a.context(0).scope(|world| {
                     let mut send = world.isend(pair.to_b, 1, &from).unwrap();
+                    // In turns, or the receiver would copy it all.
+                    (0..3).for_each(|_| _ = (pair.b.poll_once(), pair.a.poll_once()));
                     pair.finish(&mut receive).and(pair.finish(&mut send)).unwrap();
                 });
             });
@@ -144,7 +146,7 @@ fn kill_midway(victim: usize) {
         };
         for _ in 0..5 {
             rank.barrier();
-            assert_eq!(request.test(), Ok(None));
+            endpoint.poll_once();
         }
         assert!(mappings() > 1, "it has begun");
         rank.barrier();

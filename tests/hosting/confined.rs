@@ -24,7 +24,7 @@ fn refuse(calls: [&[i64]; 2], after_polls: usize) {
         };
         for _ in 0..after_polls {
             rank.barrier();
-            assert_eq!(request.test(), Ok(None));
+            endpoint.poll_once();
         }
         host::forbid(calls[rank.index], SeccompAction::Errno(libc::EPERM as u32));
         rank.barrier();

@@ -6,6 +6,7 @@ pub mod common;
 mod background;
 mod callbacks;
 mod helper;
+mod rare_calls;
 mod sharing;
 mod stalls;
 mod tasks;

@@ -88,6 +88,10 @@ impl Backlog {
         self.awaiting.iter().map(|(_, it)| (it.send, WaitingFor::Match)).chain(queued)
     }
 
+    pub fn queued(&mut self) -> impl Iterator<Item = &mut Send> {
+        self.queue.iter_mut()
+    }
+
     pub fn awaits_answers(&self) -> bool {
         !self.awaiting.is_empty()
     }

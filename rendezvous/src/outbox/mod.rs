@@ -160,6 +160,12 @@ impl Outbox {
         self.queues.held().cancel(token, &mut self.params.allowance, done)
     }
 
+    /// The sends that have not left, in order.
+    pub fn queued(&mut self) -> impl Iterator<Item = &mut Send> {
+        let has_work = self.has_work();
+        has_work.then(|| self.queues.held().queued()).into_iter().flatten()
+    }
+
     pub fn tell(&mut self, control: Control) {
         self.queues.held().tell(control);
     }

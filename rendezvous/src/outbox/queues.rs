@@ -55,6 +55,10 @@ impl Queues {
             .chain(self.streams.iter().map(|stream| (stream.send, WaitingFor::Credit)))
     }
 
+    pub(super) fn queued(&mut self) -> impl Iterator<Item = &mut Send> {
+        self.backlog.queued()
+    }
+
     pub fn tell(&mut self, control: Control) {
         self.controls.push_back(control.header());
     }

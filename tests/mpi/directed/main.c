@@ -18,6 +18,7 @@ static const struct {
     {"datatypes", datatype_cases},
     {"flow", flow_cases},
     {"statuses", status_cases},
+    {"other-work", other_work_cases},
     /* For two or more. */
     {"leftovers", leftover_cases},
     {"endings", ending_cases},

@@ -1,8 +1,12 @@
 /* MPI_THREAD_MULTIPLE: threads that block in the layer at the same time. */
+#define _GNU_SOURCE
 #include "check.h"
 
+#include <dlfcn.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <unistd.h>
 
 enum { THREADS = 3, TURNS = 20 };
 
@@ -130,10 +134,47 @@ static void blocked_call_outlives_its_communicator(void) {
     }
 }
 
+static _Thread_local bool is_counted;
+static atomic_int watchers;
+
+/* Stands in for the C library's, in which a thread sleeps that watches the transports. */
+int ppoll(struct pollfd *descriptors, nfds_t count, const struct timespec *timeout, const sigset_t *mask) {
+    __typeof__(ppoll) *real = (__typeof__(ppoll) *)dlsym(RTLD_NEXT, "ppoll");
+    watchers += is_counted;
+    int result = real(descriptors, count, timeout, mask);
+    watchers -= is_counted;
+    return result;
+}
+
+static void *wait_to_be_released(void *argument) {
+    int tag = (int)(size_t)argument;
+    MPI_Request request;
+    is_counted = true;
+    if (tag % 3 == 0) MPI_Recv(NULL, 0, MPI_BYTE, rank, tag, comm, MPI_STATUS_IGNORE);
+    else MPI_Irecv(NULL, 0, MPI_BYTE, rank, tag, comm, &request);
+    if (tag % 3 == 1) MPI_Wait(&request, MPI_STATUS_IGNORE);
+    if (tag % 3 == 2) MPI_Waitall(1, &request, MPI_STATUSES_IGNORE);
+    return NULL;
+}
+
+static void one_of_many_waiting_threads_polls(void) {
+    enum { WAITERS = 9, SAMPLES = 60 };
+    pthread_t threads[WAITERS];
+    for (size_t i = 0; i < WAITERS; i++) CHECK(!pthread_create(&threads[i], NULL, wait_to_be_released, (void *)i));
+    int crowded = 0;
+    for (int i = 0; i < SAMPLES; i++) usleep(5000), crowded += watchers > 2;
+    CHECK(crowded < SAMPLES / 2);
+    for (int i = 0; i < WAITERS; i++) {
+        MPI_Send(NULL, 0, MPI_BYTE, rank, i, comm);
+        CHECK(!pthread_join(threads[i], NULL));
+    }
+}
+
 const struct test_case thread_cases[] = {
     SIZED(each_thread_keeps_its_own_order),
     SIZED(blocked_thread_lets_the_others_in),
     SIZED(matched_probes_give_each_message_to_one_thread),
     ONCE(blocked_call_outlives_its_communicator),
+    ONCE(one_of_many_waiting_threads_polls),
     END,
 };

@@ -48,6 +48,8 @@ on_both_layers! {
     flow_control_never_deadlocks: 2 ranks => ["flow"];
     communicators_and_windows_work: 4 ranks => ["communicators", "one-sided"];
     windows_work_over_messages: 3 ranks, "osc" = "pt2pt" => ["one-sided"];
+    collectives_are_not_starved: 2 ranks => ["collective_moves_in_calls_that_end_at_once"];
+    windows_are_not_starved: 2 ranks, "osc" = "pt2pt" => ["window_moves_in_calls_that_end_at_once"];
     // ob1's shared memory does not reach another job's processes.
     spawned_processes_are_reached: 2 ranks, "btl" = "self,vader,tcp" => ["spawn"];
     workers_may_finalize_early: 1 ranks, "btl" = "self,vader,tcp" => ["endings"];

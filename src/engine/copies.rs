@@ -1,0 +1,115 @@
+//! Copies of small sends, made so that a wait for them ends although their receiver computes.
+//!
+//! A receiver that makes no call gives no credit and no room, and on a network it has given none
+//! before the first contact. Once a wait has seen a peer take nothing for a while, the small sends
+//! that are queued for it are copied, and complete. Each copy keeps its send's place in the queue.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use slab::Slab;
+use tagwire_rendezvous::{Completion, Outcome, Send, Source};
+use tagwire_transports::PeerId;
+
+use super::Engine;
+
+const LONGEST: usize = 1024;
+const MOST_PER_PEER: usize = 128;
+const MOST: usize = 4096;
+/// A peer that is calling answers sooner, and a send that has left needs nobody to push it.
+const PATIENCE: Duration = Duration::from_millis(1);
+/// A copy's token is this plus its key. Any token may be the user's, so the rest is compared too.
+const FIRST_TOKEN: u64 = 0xc091_e5d3_7a4b_0000;
+
+struct Copied {
+    send: Send,
+    _bytes: Vec<u8>,
+}
+
+/// How many frames a peer had taken, and since when.
+type Standing = (u64, Instant);
+
+#[derive(Default)]
+pub(super) struct Copies {
+    allowed: bool,
+    /// The peers for which a small send has had to be queued.
+    held_up: BTreeMap<PeerId, Option<Standing>>,
+    all: Slab<Copied>,
+}
+
+impl Copies {
+    /// Notes a send that is left in its queue.
+    pub fn note(&mut self, send: &Send) {
+        if self.allowed && may_copy(send) {
+            self.held_up.entry(send.peer).or_default();
+        }
+    }
+
+    #[inline(always)]
+    pub fn any(&self) -> bool {
+        !self.all.is_empty()
+    }
+
+    fn has(&self, end: &Completion) -> Option<usize> {
+        let key = end.token.wrapping_sub(FIRST_TOKEN) as usize;
+        let Send { peer, bits, word, .. } = self.all.get(key)?.send;
+        ((peer.0, bits, word) == (end.peer, end.bits, end.word)).then_some(key)
+    }
+
+    /// Turns a send into that of a copy, and gives the completion that the original is owed.
+    fn replace(&mut self, send: &mut Send) -> Option<Completion> {
+        let done = send.completion(Outcome::Done);
+        if !may_copy(send) || self.all.len() >= MOST || self.has(&done).is_some() {
+            return None;
+        }
+        let bytes = send.source.bytes()?.to_vec();
+        // SAFETY: the bytes stay where they are, unchanged, until this send's completion.
+        send.source = unsafe { Source::new(bytes.as_ptr(), bytes.len(), None) };
+        (send.token, send.awaited) = (FIRST_TOKEN + self.all.vacant_key() as u64, false);
+        self.all.insert(Copied { send: *send, _bytes: bytes });
+        Some(done)
+    }
+}
+
+fn may_copy(send: &Send) -> bool {
+    !send.synchronous && send.source.bytes().is_some_and(|it| it.len() <= LONGEST)
+}
+
+impl Engine {
+    /// Lets small sends complete as copies. Something must then make progress between calls.
+    pub(crate) fn allow_copies(&mut self) {
+        self.copies.allowed = true;
+    }
+
+    /// Copies the sends that are due for it, on behalf of a wait. Says how soon to call again.
+    pub(crate) fn copy_held_up(&mut self) -> Duration {
+        if self.copies.held_up.is_empty() || !self.is_open() {
+            return Duration::MAX;
+        }
+        let (now, mut next) = (Instant::now(), Duration::MAX);
+        let (protocol, mut held_up) =
+            (&mut self.arrivals.protocol, std::mem::take(&mut self.copies.held_up));
+        held_up.retain(|&peer, standing| {
+            let Some(frames) = protocol.frames_if_held_up(peer) else { return false };
+            let unchanged = standing.filter(|it| it.0 == frames);
+            let (_, since) = *standing.insert(unchanged.unwrap_or((frames, now)));
+            if now - since < PATIENCE {
+                next = PATIENCE;
+            } else if protocol.replace_queued(peer, MOST_PER_PEER, |it| self.copies.replace(it)) {
+                self.activity.advance();
+            }
+            true
+        });
+        self.copies.held_up = held_up;
+        next
+    }
+
+    /// Frees the copies whose sends have ended. Those of a lost peer vanish, like frames to it.
+    #[inline(never)]
+    pub(super) fn free_copies(&mut self) {
+        let copies = &mut self.copies;
+        self.arrivals
+            .protocol
+            .remove_completions(|end| copies.has(end).map(|key| copies.all.remove(key)).is_some());
+    }
+}
