@@ -31,7 +31,7 @@ fn a_send_is_cancelled_after_any_number_of_its_pieces() {
     let pair = Pair::new(&[("credits", "1"), ("progress", "calls")]);
     for polls in 0..12 {
         let mut send = pair.a.context(0).issend(pair.to_b, 1, data(1, 30_000)).unwrap();
-        (0..polls).for_each(|_| _ = (pair.b.progress(), pair.a.progress()));
+        (0..polls).for_each(|_| _ = (pair.b.poll_once(), pair.a.poll_once()));
         assert!(send.cancel());
         assert_eq!(pair.finish(&mut send), Err(Error::Cancelled), "{polls}");
         assert_nothing_waits(&pair);
@@ -98,7 +98,7 @@ fn a_cancel_that_crosses_the_receivers_close_succeeds() {
     let closer = std::thread::spawn(|| b.close());
     assert_eq!(send.wait(), Err(Error::Cancelled));
     while !closer.is_finished() {
-        a.progress();
+        a.poll_once();
     }
 }
 
@@ -143,8 +143,8 @@ fn the_sends_that_are_received_are_exactly_those_that_are_not_cancelled() {
                     sends[at].cancel();
                 }
                 6 => receives.push(pair.post(1, 70_000)),
-                7 => _ = pair.a.progress(),
-                _ => _ = pair.b.progress(),
+                7 => _ = pair.a.poll_once(),
+                _ => _ = pair.b.poll_once(),
             }
         }
         receives.extend(sends.iter().map(|_| pair.post(1, 70_000)));

@@ -109,7 +109,7 @@ fn a_transfer_that_a_removal_cuts_short_is_never_taken_for_whole() {
     for sender_removes in [false, true] {
         let pair = Pair::new(&[]);
         let (mut send, mut receive) = (pair.send(1, data(1, CHUNKS)), pair.post(1, CHUNKS));
-        (0..3).for_each(|_| _ = (pair.a.progress(), pair.b.progress()));
+        (0..3).for_each(|_| _ = (pair.a.poll_once(), pair.b.poll_once()));
         match sender_removes {
             true => pair.a.remove_peer(pair.to_b).unwrap(),
             false => pair.b.remove_peer(pair.to_a).unwrap(),
