@@ -107,7 +107,8 @@ fn messages_that_wait_for_credit_share_frames() {
     let logs = ranks::run(2, |rank| {
         for coalesce in ["on", "off"] {
             let count = if coalesce == "on" { BURST } else { 100 };
-            let changes = [("credits", "2"), ("coalesce", coalesce), ("report", "on")];
+            let changes =
+                [("credits", "2"), ("coalesce", coalesce), ("report", "on"), ("progress", "calls")];
             let (endpoint, peers) = rank.connect(&changes);
             let world = endpoint.context(0);
             if rank.index == 0 {

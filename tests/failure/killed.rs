@@ -17,6 +17,8 @@ const PIECES: usize = 1 << 20;
 const STREAM: usize = 4 << 20;
 /// Room for one message of `PIECES` bytes, and not for two.
 const EAGER: Changes = &[("eager-limit", "1M"), ("unexpected-limit", "2M")];
+/// A transfer then stays where the last turn left it.
+const IN_TURNS: Changes = &[("progress", "calls")];
 const STREAMED: Changes = &[("single-copy", "off")];
 const DIRECT: Changes = &[("single-copy", "on")];
 
@@ -66,7 +68,7 @@ fn kill(
 ) {
     let logs = ranks::run(3, |rank| {
         let pids = crate::pids(rank);
-        let (endpoint, peers) = rank.connect(&[host::SHM, changes].concat());
+        let (endpoint, peers) = rank.connect(&[host::SHM, IN_TURNS, changes].concat());
         let world = endpoint.context(0);
         let side = Side { rank, endpoint: &endpoint, world, other: peers[2 - rank.index] };
         if rank.index == 1 {
@@ -185,7 +187,7 @@ fn die_at(rank: &Rank, call: i64) {
 fn a_sender_that_holds_a_chunk_of_a_direct_copy() {
     ranks::run(3, |rank| {
         let pids = crate::pids(rank);
-        let (endpoint, peers) = rank.connect(&[host::SHM, DIRECT].concat());
+        let (endpoint, peers) = rank.connect(&[host::SHM, IN_TURNS, DIRECT].concat());
         let world = endpoint.context(0);
         let side = Side { rank, endpoint: &endpoint, world, other: peers[2 - rank.index] };
         if rank.index == 1 {
