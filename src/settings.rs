@@ -96,10 +96,10 @@ settings! {
         "How long a peer on the network may be silent before it counts as lost.";
     max_connections: u32 = "TAGWIRE_MAX_CONNECTIONS", "64", Count(1..=1 << 20),
         "Most RC and XRC connections that an endpoint holds. Other peers are reached over UD.";
-    unexpected_limit: usize = "TAGWIRE_UNEXPECTED_LIMIT", "16 MiB", Size(0..=1 << 40),
-        "Most bytes of unmatched payload that an endpoint holds.";
+    unexpected_limit: Option<usize> = "TAGWIRE_UNEXPECTED_LIMIT", "auto", OrAuto(Size(0..=1 << 40)),
+        "Most bytes of unmatched payload that an endpoint holds. With auto, 16 MiB, and more while the job would otherwise stand still.";
     eager_limit: Option<u32> = "TAGWIRE_EAGER_LIMIT", "auto", OrAuto(Size(0..=1 << 20)),
-        "Largest message sent without waiting for its receive. With auto, the transport chooses.";
+        "Largest message sent without waiting for its receive. With auto, any below 256 KiB.";
     credits: Option<u32> = "TAGWIRE_CREDITS", "auto", OrAuto(Count(1..=65536)),
         "Most frames in flight to one peer. With auto, 2048 in shared memory, 256 on RDMA and 64 on udp.";
     coalesce: bool = "TAGWIRE_COALESCE", "on", Switch,
@@ -191,6 +191,11 @@ impl Settings {
     /// If there is no such setting, or `value` is not valid for it.
     pub fn set(self, name: &str, value: &str) -> Result<Self, SettingsError> {
         Declaration::named(name)?.apply(self, value)
+    }
+
+    /// The bytes of unmatched payload that an endpoint holds, short of a standstill.
+    pub(crate) fn unexpected_budget(&self) -> usize {
+        self.unexpected_limit.unwrap_or(16 << 20)
     }
 
     /// Every setting, with its value, default and help.

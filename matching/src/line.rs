@@ -74,6 +74,17 @@ impl<K, T> Line<K, T> {
             assert!(self.places.len() < 1 << 31, "a matching queue has at most 2^31 places");
             return self.places.reserve(1);
         }
+        self.close_holes();
+    }
+
+    /// Frees the room that its entries do not need.
+    pub fn shrink(&mut self) {
+        self.close_holes();
+        self.places.shrink_to(SHORT);
+    }
+
+    #[inline(always)]
+    fn close_holes(&mut self) {
         self.places.drain(..self.head);
         if self.places.len() > self.len {
             self.places.retain(|(_, value)| value.is_some());

@@ -162,6 +162,12 @@ impl<T> UnexpectedQueue<T> {
         self.line.take_where(wanted)
     }
 
+    /// Frees the room that a longer queue has left behind.
+    pub fn shrink(&mut self) {
+        self.line.shrink();
+        self.tables = Vec::new();
+    }
+
     /// How many messages are waiting.
     #[inline(always)]
     pub fn len(&self) -> usize {

@@ -36,3 +36,4 @@ pub use matcher::Matcher;
 pub use message::{Message, Receive, Unwanted};
 pub use outbox::{Send, Waiting, WaitingFor};
 pub use protocol::{Config, Protocol};
+pub use receiver::Unbuffered;

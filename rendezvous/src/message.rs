@@ -69,7 +69,8 @@ const INLINE: usize = 26;
 pub(crate) enum Body {
     Inline { word: u32, len: u8, bytes: [u8; INLINE] },
     Buffered { word: u32, data: Vec<u8>, confirm: Option<SendId> },
-    Offered { word: u32, offer: Offer },
+    // If it `is_counted`, it is among those that the receiver is to buffer.
+    Offered { word: u32, offer: Offer, is_counted: bool },
     Prefetched { word: u32, len: usize, key: u32 },
     // Sent to a group, so it holds no credit.
     Datagram { word: u32, data: Box<[u8]> },

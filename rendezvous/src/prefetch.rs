@@ -1,5 +1,4 @@
-//! Small messages that were offered for lack of credit, and whose data is asked for before any
-//! receive wants it.
+//! Small messages that were offered, and whose data is asked for before any receive wants it.
 //!
 //! Their senders expect them to be buffered. So once the budget has room, the receiver accepts each
 //! into a buffer of its own, and the send ends as an eager one would have. The message keeps its
@@ -10,6 +9,9 @@ use tagwire_transports::PeerId;
 
 use crate::message::MessageInfo;
 use crate::{Completion, Outcome, Receive};
+
+/// How many prefetches a table keeps room for once it is empty.
+pub(crate) const KEPT: usize = 4096;
 
 enum State {
     Arriving,
@@ -72,6 +74,9 @@ impl Prefetches {
             return None;
         };
         let Prefetch { info, data, .. } = self.all.remove(key as usize);
+        if self.all.is_empty() && self.all.capacity() > KEPT {
+            self.all = Slab::new();
+        }
         let completion = receive.map(|receive| match outcome {
             Outcome::Done => receive.fill(info, &data),
             failure => info.completion(receive.token, failure),

@@ -3,6 +3,7 @@
 //! Events that come from a transport's poll only change state. What they have to send is written
 //! by the next [`Protocol::flush`], which the caller runs before it returns to its user.
 
+mod buffering;
 mod helping;
 
 use std::mem::{MaybeUninit, replace};
@@ -26,6 +27,8 @@ use crate::{
 pub struct Config {
     /// The most bytes that unmatched messages may hold.
     pub unexpected_limit: usize,
+    /// A standard send below this length can end without its receive, even if it is offered.
+    pub buffers_below: usize,
     /// Whether records that have had to wait share frames.
     pub coalesce: bool,
 }
@@ -48,7 +51,7 @@ impl Protocol {
         Self {
             channels: Channels::default(),
             done: Completions::new(),
-            receiver: Receiver::new(config.unexpected_limit),
+            receiver: Receiver::new(config.unexpected_limit, config.buffers_below),
             condemned: Vec::new(),
             removals: Removals::default(),
             coalesce: config.coalesce,
@@ -133,26 +136,6 @@ impl Protocol {
     pub fn decline(&mut self, from: PeerId, message: Message, why: Unwanted) {
         let (receiver, mut fx) = self.split();
         receiver.decline(from, message, why, &mut fx);
-    }
-
-    /// Whether `prefetch` is due, which is asked before each flush.
-    #[inline(always)]
-    pub fn wants_prefetch(&mut self) -> bool {
-        self.receiver.take_room_for_offers()
-    }
-
-    /// Goes through the unmatched messages, oldest first, and asks for the data of those that were
-    /// offered for lack of credit, as far as there is room for it now.
-    #[cold]
-    pub fn prefetch<'a>(
-        &mut self,
-        unmatched: impl Iterator<Item = (PeerId, u64, &'a mut Message)>,
-    ) {
-        for (peer, bits, message) in unmatched {
-            if !self.receiver.prefetch(peer, bits, message, &mut self.channels) {
-                break;
-            }
-        }
     }
 
     /// Takes a frame from a transport. A peer that breaks the protocol is disconnected.

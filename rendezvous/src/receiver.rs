@@ -1,9 +1,12 @@
 //! What becomes of incoming messages: they fill a receive, or wait within the budget for one.
 
+mod buffering;
+
 use crate::credit::{Budget, Cost, Notice, Request};
 use tagwire_transports::{Burst, PeerId};
 
-use crate::channel::{Channel, Channels, Status};
+pub use self::buffering::Unbuffered;
+use crate::channel::{Channel, Channels};
 use crate::completion::Completions;
 use crate::eager::EagerAccount;
 use crate::fetches::Fetches;
@@ -30,13 +33,30 @@ pub(crate) struct Receiver {
     pool: Pool,
     pub fetches: Fetches,
     prefetches: Prefetches,
+    /// An offer below this length is buffered even if it did not lack credit.
+    buffers_below: usize,
+    /// How many unmatched offers are to be buffered, and how often there have begun to be some.
+    unbuffered: usize,
+    spells: u32,
+    /// Whether the budget has shrunk so far that memory is to be given back.
+    has_shrunk: bool,
 }
 
 impl Receiver {
-    pub fn new(limit: usize) -> Self {
+    pub fn new(limit: usize, buffers_below: usize) -> Self {
         let (budget, pool) = (Budget::new(limit as u64), Pool::new((limit / 16).min(1 << 20)));
         let (fetches, prefetches) = Default::default();
-        Self { budget, datagram_room: limit / 4, pool, fetches, prefetches }
+        Self {
+            budget,
+            datagram_room: limit / 4,
+            pool,
+            fetches,
+            prefetches,
+            buffers_below,
+            unbuffered: 0,
+            spells: 0,
+            has_shrunk: false,
+        }
     }
 
     /// Whether a matched receive waits for a fetch or a prefetch.
@@ -226,7 +246,7 @@ impl Receiver {
         channel.check_order()?;
         channel.count_received(1, offer.len as u64);
         channel.counts.offered += 1;
-        let message = Message(Body::Offered { word: info.word, offer });
+        let message = Message(Body::Offered { word: info.word, offer, is_counted: false });
         self.arrive(info.peer, info.bits, message, matcher, fx);
         Ok(())
     }
@@ -243,42 +263,10 @@ impl Receiver {
             Some(receive) => self.deliver(peer, bits, message, receive, fx),
             None if matcher.is_retired(bits) => self.decline(peer, message, Unwanted::Retired, fx),
             None => {
-                self.prefetch(peer, bits, &mut message, fx.channels);
+                self.note_unmatched(peer, bits, &mut message, fx.channels);
                 matcher.keep(peer, bits, || message, |_| ());
             }
         }
-    }
-
-    /// Asks for the data of an unmatched message that was offered for lack of credit. False if
-    /// that has to wait until [`Budget::take_room_for_offers`].
-    pub fn prefetch(
-        &mut self,
-        peer: PeerId,
-        bits: u64,
-        message: &mut Message,
-        channels: &mut Channels,
-    ) -> bool {
-        let Body::Offered { word, offer: Offer { len, id, lacked_credit: true, .. } } = message.0
-        else {
-            return true;
-        };
-        let channel = channels.of(peer);
-        if channel.status != Status::Open || !self.budget.could_hold(len) {
-            return true;
-        }
-        if !self.budget.hold_offer(&mut channel.share, Cost::of(len)) {
-            return false;
-        }
-        let key = self.prefetches.begin(MessageInfo { peer, word, bits, len });
-        message.0 = Body::Prefetched { word, len, key };
-        channels.receive(peer, |it| it.accept(id, Stream::Prefetch { key, left: len }));
-        channels.tell(peer, Control::Accept(id, len));
-        true
-    }
-
-    #[inline(always)]
-    pub fn take_room_for_offers(&mut self) -> bool {
-        self.budget.take_room_for_offers()
     }
 
     /// A piece of an accepted offer; `None` if its sender could not pack it.
@@ -339,7 +327,10 @@ impl Receiver {
                 confirm.into_iter().for_each(|id| fx.channels.tell(peer, Control::Done(id)));
                 self.pool.give(data);
             }
-            Body::Offered { offer, .. } => return self.fetches.add(receive, info, offer, fx),
+            Body::Offered { offer, is_counted, .. } => {
+                self.uncount(is_counted);
+                return self.fetches.add(receive, info, offer, fx);
+            }
             Body::Prefetched { key, .. } => return self.take_prefetch(key, Some(receive), fx),
             Body::Datagram { data, .. } => {
                 self.datagram_room += DATAGRAM_ENVELOPE + data.len();
@@ -371,7 +362,10 @@ impl Receiver {
         let (len, mut tell) =
             (message.size(), |id| fx.channels.tell(peer, Control::Decline(id, why)));
         match message.0 {
-            Body::Offered { offer, .. } => return tell(offer.id),
+            Body::Offered { offer, is_counted, .. } => {
+                self.uncount(is_counted);
+                return tell(offer.id);
+            }
             Body::Buffered { confirm: Some(id), .. } => tell(id),
             Body::Prefetched { key, .. } => return self.take_prefetch(key, None, fx),
             Body::Datagram { .. } => return self.datagram_room += DATAGRAM_ENVELOPE + len,
@@ -412,7 +406,7 @@ impl Receiver {
     fn release(&mut self, peer: PeerId, len: usize, channels: &mut Channels) {
         self.budget.release(&mut channels.of(peer).share, Cost::of(len));
         if self.budget.is_awaited() {
-            self.announce(channels);
+            self.after_release(channels);
         }
     }
 

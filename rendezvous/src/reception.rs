@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use crate::message::MessageInfo;
-use crate::prefetch::Prefetches;
+use crate::prefetch::{self, Prefetches};
 use crate::wire::{SendId, Violation};
 use crate::{Completion, Outcome, Receive};
 
@@ -153,6 +153,9 @@ impl Reception {
     /// Removes the oldest stream.
     pub fn take_stream(&mut self) -> Option<Stream> {
         let (_, stream) = self.streams.pop_front()?;
+        if self.streams.is_empty() {
+            self.streams.shrink_to(prefetch::KEPT);
+        }
         self.fillings -= usize::from(matches!(stream, Stream::Receive(_)));
         Some(stream)
     }

@@ -65,6 +65,7 @@ struct OfferBody {
 
 const HAS_HANDLE: u32 = 1;
 const LACKED_CREDIT: u32 = 2;
+const SYNCHRONOUS: u32 = 16;
 
 /// A request to send (RTS): a message whose data has stayed with its sender.
 #[derive(Clone, Copy, Debug)]
@@ -74,6 +75,8 @@ pub(crate) struct Offer {
     pub handle: Option<Handle>,
     /// With credit it would have been sent eagerly, and its send would have ended.
     pub lacked_credit: bool,
+    /// Its send must not end before it is matched.
+    pub synchronous: bool,
 }
 
 impl Offer {
@@ -83,6 +86,7 @@ impl Offer {
         let flag = |is_set, flag| if is_set { flag } else { 0 };
         let flags =
             flag(self.handle.is_some(), HAS_HANDLE) | flag(self.lacked_credit, LACKED_CREDIT);
+        let flags = flags | flag(self.synchronous, SYNCHRONOUS);
         zerocopy::transmute!(OfferBody {
             len: (self.len as u64).into(),
             id: self.id.0.into(),
@@ -173,6 +177,7 @@ impl<'a> Record<'a> {
                     id: SendId(body.id.get()),
                     handle: has(HAS_HANDLE).then_some(Handle(body.handle)),
                     lacked_credit: has(LACKED_CREDIT),
+                    synchronous: has(SYNCHRONOUS),
                 })
             }
             DATA => Self::Data(SendId(word), Some(payload)),

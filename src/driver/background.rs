@@ -60,6 +60,7 @@ struct Worker<C> {
 impl<C: Core> Worker<C> {
     fn run(mut self) {
         self.shared.lock.be_background();
+        crate::engine::never_waits();
         let longest =
             self.stall_timer.as_ref().map_or(Duration::MAX, |stall_timer| stall_timer.after / 4);
         let (mut calls, mut idle, mut woken) = (0, 0, false);

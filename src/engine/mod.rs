@@ -17,6 +17,7 @@ mod probes;
 mod retired;
 mod shortcuts;
 mod snapshot;
+mod standstill;
 
 use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
@@ -28,7 +29,7 @@ use tagwire_rendezvous::{
     Completion, Config, Message, Outcome, Protocol, Receive, Retry, Send, Unwanted,
 };
 use tagwire_transports::shm::RingSigns;
-use tagwire_transports::{PeerId, Transport};
+use tagwire_transports::{LARGE, PeerId, Transport};
 
 use self::arrivals::{Arrivals, Queues};
 pub use self::cancel::Cancel;
@@ -42,6 +43,8 @@ pub use self::probes::{Claim, Found};
 pub use self::snapshot::{
     PeerState, PostedReceive, Snapshot, UnmatchedMessage, WaitingFor, WaitingSend,
 };
+use self::standstill::Standstill;
+pub(crate) use self::standstill::never_waits;
 use crate::activity::Activity;
 use crate::roster::Roster;
 use crate::routes::{self, Groups, Routes, Simulated};
@@ -58,6 +61,7 @@ pub struct Engine {
     shortcuts: u8,
     polls_to_look: u8,
     life: Lifecycle,
+    standstill: Box<Standstill>,
 }
 
 impl Engine {
@@ -83,12 +87,18 @@ impl Engine {
         settings: &Settings,
         ports: impl IntoIterator<Item = Simulated>,
     ) -> Result<Self> {
-        Ok(Self::new(settings, Routes::simulated(settings, ports.into_iter().collect())?))
+        let routes = Routes::simulated(settings, ports.into_iter().collect())?;
+        let mut engine = Self::new(settings, routes);
+        engine.standstill.simulate();
+        Ok(engine)
     }
 
     fn new(settings: &Settings, routes: Routes) -> Self {
-        let Settings { unexpected_limit, coalesce, .. } = *settings;
-        let protocol = Protocol::new(Config { unexpected_limit, coalesce });
+        let protocol = Protocol::new(Config {
+            unexpected_limit: settings.unexpected_budget(),
+            buffers_below: if settings.eager_limit.is_none() { LARGE } else { 0 },
+            coalesce: settings.coalesce,
+        });
         let directory = Directory::with_capacity(settings.expected_peers.unwrap_or(0) as usize);
         Self {
             routes,
@@ -104,6 +114,7 @@ impl Engine {
             shortcuts: 0,
             polls_to_look: helping::POLLS_PER_LOOK,
             life: Lifecycle::begin(settings),
+            standstill: Box::new(Standstill::new(settings)),
         }
     }
 
@@ -324,7 +335,7 @@ impl Engine {
         self.ring_for_help(true);
         let timeout = self.routes.arm().min(self.longest_sleep_for_removals());
         self.progress();
-        timeout
+        timeout.min(self.arm_standstill())
     }
 
     #[inline(always)]
@@ -351,6 +362,9 @@ impl Engine {
         }
         if self.routes.take_wrote() {
             self.activity.advance();
+        }
+        if self.arrivals.protocol.wants_watching() {
+            self.watch_standstill();
         }
     }
 

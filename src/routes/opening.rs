@@ -101,14 +101,19 @@ impl Routes {
         devices: Option<&Devices>,
         simulated: Vec<Simulated>,
     ) -> Result<Self> {
-        let Settings { transports: allowed, eager_limit, unexpected_limit, .. } = *settings;
+        let Settings { transports: allowed, eager_limit, .. } = *settings;
         let parts = shm.iter().map(|shm| (Part::Shm, shm.address().to_vec())).collect();
         let mut host = Host { id, settings, devices, simulated, parts };
         let networks = Networks::open(&mut host)?;
         let parts: Vec<_> = host.parts.iter().map(|(part, bytes)| (*part, &bytes[..])).collect();
         let origin = devices.map(|_| Origin::here());
-        let address =
-            Address::encode(id, unexpected_limit as u64, allowed, &parts, origin.as_ref());
+        let address = Address::encode(
+            id,
+            settings.unexpected_budget() as u64,
+            allowed,
+            &parts,
+            origin.as_ref(),
+        );
         let mut routes = Self {
             shm,
             loopback: Loopback::new(local_credits(settings)),

@@ -76,12 +76,12 @@ fn an_unknown_name_is_refused_with_the_nearest() {
 #[test]
 fn a_size_means_the_same_in_any_spelling() {
     for text in ["16M", "16 MiB", "16MB", "16777216", "16777216 b", " \"16m\" ", "'16384 Ki'"] {
-        assert_eq!(with("unexpected_limit", text).unexpected_limit, 16 << 20, "{text}");
+        assert_eq!(with("unexpected_limit", text).unexpected_limit, Some(16 << 20), "{text}");
     }
     for (text, bytes) in
         [("0", 0), ("1.5M", 3 << 19), (".5k", 512), ("1.1K", 1126), ("1T", 1 << 40)]
     {
-        assert_eq!(with("unexpected_limit", text).unexpected_limit, bytes, "{text}");
+        assert_eq!(with("unexpected_limit", text).unexpected_limit, Some(bytes), "{text}");
     }
 }
 
@@ -94,7 +94,9 @@ fn a_bad_size_is_refused_with_the_range() {
     for text in too_large.into_iter().chain(malformed) {
         assert_eq!(
             refusal("unexpected_limit", text),
-            format!("TAGWIRE_UNEXPECTED_LIMIT cannot be {text:?}: it takes a size from 0 to 1 TiB")
+            format!(
+                "TAGWIRE_UNEXPECTED_LIMIT cannot be {text:?}: it takes auto, or a size from 0 to 1 TiB"
+            )
         );
     }
 }

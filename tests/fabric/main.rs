@@ -1,5 +1,6 @@
 //! Whole engines over RC, XRC and UD on the simulated fabric.
 
+mod buffering;
 mod choosing;
 mod endings;
 mod failover;

@@ -26,6 +26,7 @@ pub fn start(args: &Args, rank: usize, core: Option<CpuSet>) -> io::Result<(Pid,
         .env("PMI_FD", client.as_raw_fd().to_string())
         .env("PMI_RANK", rank.to_string())
         .env("PMI_SIZE", args.ranks.to_string())
+        .env("MPI_LOCALNRANKS", args.ranks.to_string())
         .stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() });
     let (supervisor, copies_directly) = (Pid::this(), copies_directly());
     let prepare = move || {

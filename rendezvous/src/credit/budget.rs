@@ -68,6 +68,10 @@ pub struct Budget {
     held: u64,
     peak: u64,
     limit: u64,
+    /// What has been added to the limit at standstills.
+    grown: u64,
+    /// The most that was grown and held since memory was last given back; zero if nothing is to be.
+    swollen: u64,
     /// What is left of the reserve for first credits.
     unclaimed: u64,
     /// Senders that hold credit, oldest loan first.
@@ -75,7 +79,7 @@ pub struct Budget {
     refused: VecDeque<PeerId>,
     /// How much must be free before the offers that found no room are looked at again.
     offers_need: Option<u64>,
-    /// Whether there are such offers or refused senders, in one flag for every receive to read.
+    /// Whether there are such offers, refused senders or growth, in one flag for every receive.
     awaited: bool,
     notices: VecDeque<(PeerId, Notice)>,
 }
@@ -88,6 +92,8 @@ impl Budget {
             held: 0,
             peak: 0,
             limit,
+            grown: 0,
+            swollen: 0,
             unclaimed: reserve(limit),
             borrowers: VecDeque::with_capacity(RECALLS),
             refused: VecDeque::new(),
@@ -100,6 +106,42 @@ impl Budget {
     /// The most that unmatched messages have held at once.
     pub fn peak(&self) -> u64 {
         self.peak
+    }
+
+    /// What unmatched messages hold now.
+    pub fn held(&self) -> u64 {
+        self.held
+    }
+
+    /// By how much it exceeds its limit.
+    pub fn grown(&self) -> u64 {
+        self.grown
+    }
+
+    /// Adds to the limit, until `shrink` takes that back.
+    pub fn grow(&mut self, step: u64) {
+        self.grown += step;
+        self.free += step;
+        self.swollen = self.swollen.max(self.grown + self.held);
+        self.awaited = true;
+    }
+
+    /// Follows a `release`, and takes back the growth that is free. It leaves too little to lift a
+    /// refusal, so a receiver that is merely slow comes back to its limit. True if so much has gone
+    /// that memory is worth giving back.
+    pub fn shrink(&mut self) -> bool {
+        if self.swollen == 0 {
+            return false;
+        }
+        let spare = self.free.saturating_sub(self.limit / 16 * 3).min(self.grown);
+        self.grown -= spare;
+        self.free -= spare;
+        let size = self.grown + self.held;
+        let is_due = size <= self.swollen / 4;
+        if is_due {
+            self.swollen = if self.grown == 0 && size <= self.limit / 16 { 0 } else { size };
+        }
+        is_due
     }
 
     /// The next thing to tell a sender.
@@ -191,7 +233,7 @@ impl Budget {
     /// The next refused sender, once there is enough to go round. Pairs with `forgive`.
     #[inline]
     pub fn next_refused(&mut self) -> Option<PeerId> {
-        self.awaited = !self.refused.is_empty() || self.offers_need.is_some();
+        self.awaited = !self.refused.is_empty() || self.offers_need.is_some() || self.swollen > 0;
         self.refused.pop_front_if(|_| self.free > self.limit / 4)
     }
 
@@ -214,6 +256,16 @@ impl Budget {
         self.free -= cost.0;
         self.hold(share, cost);
         true
+    }
+
+    /// Whether `hold_offer` has turned down an offer, and there has been no room since.
+    pub fn is_full(&self) -> bool {
+        self.offers_need.is_some()
+    }
+
+    /// Forgets those offers, for a caller that is about to try them all again.
+    pub fn forget_offers(&mut self) {
+        self.offers_need = None;
     }
 
     /// Whether there is room again for the offers that `hold_offer` turned down.
@@ -240,7 +292,7 @@ impl Budget {
     }
 
     fn lent(&self) -> u64 {
-        self.limit - self.unclaimed - self.free - self.held
+        self.limit + self.grown - self.unclaimed - self.free - self.held
     }
 
     /// Grants a window of at least `need`, which is true, or nothing.
@@ -249,7 +301,8 @@ impl Budget {
         let wish = window.max(MIN_WINDOW).max(need.saturating_mul(2));
         let window = wish.min(self.limit / 16).min(self.free / 4).max(need);
         let credit = window.saturating_sub(share.lent);
-        if credit == 0 || credit > self.free || share.held / 4 > self.free {
+        let holds_most = share.held.saturating_sub(self.grown) / 4 > self.free;
+        if credit == 0 || credit > self.free || holds_most {
             share.low = 0;
             return false;
         }

@@ -6,7 +6,7 @@
 //!
 //! A sender that runs out asks, and is answered at once with more or with a refusal. Refused, it
 //! offers envelopes only, so the stream never stops; the receiver asks for their data when it has
-//! room again.
+//! room again. At a standstill the budget can grow, and it shrinks as messages are received.
 
 mod allowance;
 mod budget;

@@ -208,7 +208,8 @@ impl Backlog {
         let send = self.queue[0];
         let id = self.await_answer(send, Some(handle));
         let (len, lacked_credit) = (send.source.len(), std::mem::take(&mut self.lacks_credit));
-        room[..Offer::SIZE].copy_from_slice(&Offer { len, id, handle, lacked_credit }.encode());
+        let offer = Offer { len, id, handle, lacked_credit, synchronous: send.synchronous };
+        room[..Offer::SIZE].copy_from_slice(&offer.encode());
         self.advance();
         Offer::SIZE
     }

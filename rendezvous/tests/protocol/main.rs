@@ -185,7 +185,8 @@ struct Side {
 
 impl Side {
     fn new(unexpected_limit: usize, random: &mut Rng) -> Self {
-        let protocol = Protocol::new(Config { unexpected_limit, coalesce: random.bool() });
+        let protocol =
+            Protocol::new(Config { unexpected_limit, buffers_below: 0, coalesce: random.bool() });
         let (random, sent, fetches) = (random.fork(), VecDeque::new(), Vec::new());
         let mock =
             Mock { room: Room::Random, tries: 0, random, sent, exposed: 0, fetches, fault: None };

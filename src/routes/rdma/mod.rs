@@ -5,6 +5,8 @@ mod groups;
 mod nearness;
 mod state;
 
+use std::time::Duration;
+
 use tagwire_transports::PeerId;
 use tagwire_transports::rdma::Rdma;
 use tagwire_transports::rdma::port::{QpType, Unreachable};
@@ -100,6 +102,11 @@ impl Routes {
     /// The RDMA transport, for its own counts and the time of its next work.
     pub fn rdma(&self) -> Option<&Rdma> {
         self.networks.0.get().ok()
+    }
+
+    /// The time by the first port's clock, which is the only one that a simulation has.
+    pub(crate) fn device_time(&self) -> Duration {
+        self.rdma().and_then(|it| it.ports().first()).map_or(Duration::ZERO, |port| port.time())
     }
 
     /// The most bytes of user buffers that these settings keep pinned.

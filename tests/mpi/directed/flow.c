@@ -9,6 +9,15 @@ static void both_ranks_send_a_kibibyte_before_receiving(void) {
     }
 }
 
+/* Together they exceed the default budget for unexpected payload. */
+static void both_ranks_send_24_mebibytes_before_receiving(void) {
+    enum { MESSAGES = 24 << 10, BYTES = 1024 };
+    char *out = pattern(BYTES, 1), *in = blank(BYTES);
+    for (int i = 0; i < MESSAGES; i++) MPI_Send(out, BYTES, MPI_BYTE, 1 - rank, 0, comm);
+    for (int i = 0; i < MESSAGES; i++) MPI_Recv(in, BYTES, MPI_BYTE, 1 - rank, 0, comm, MPI_STATUS_IGNORE);
+    CHECK(holds(in, BYTES, 1));
+}
+
 static void last_of_100000_pending_sends_is_received_first(void) {
     /* Together they exceed the default budget for unexpected payload. */
     enum { MESSAGES = 100000, BYTES = 200, LAST = MESSAGES - 1 };
@@ -55,6 +64,7 @@ static void send_is_buffered_again_once_the_receiver_has_caught_up(void) {
 
 const struct test_case flow_cases[] = {
     ONCE(both_ranks_send_a_kibibyte_before_receiving),
+    ONCE(both_ranks_send_24_mebibytes_before_receiving),
     ONCE(last_of_100000_pending_sends_is_received_first),
     ONCE(send_is_buffered_again_once_the_receiver_has_caught_up),
     END,

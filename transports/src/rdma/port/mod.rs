@@ -122,6 +122,11 @@ impl Port {
         self.unusable.iter().find(|(other, _)| *other == qp_type).map(|(_, why)| why.as_str())
     }
 
+    /// The device's clock.
+    pub fn time(&self) -> Duration {
+        Duration::from_nanos(self.hub.nic.now())
+    }
+
     /// When, on the device's clock, a poll next has work even if no packet comes.
     pub fn deadline(&self) -> Duration {
         let timers = self.hub.ud.reliable.deadline().min(self.slow_path.keepalive.deadline());
