@@ -1,13 +1,14 @@
 //! Small messages that were offered, and whose data is asked for before any receive wants it.
 //!
-//! Their senders expect them to be buffered. So once the budget has room, the receiver accepts each
+//! Their senders expect them to be buffered. So once the budget has room, the receiver takes each
 //! into a buffer of its own, and the send ends as an eager one would have. The message keeps its
 //! place in the unexpected queue, and may be matched or dropped while its data is still arriving.
 
 use slab::Slab;
-use tagwire_transports::PeerId;
+use tagwire_transports::{PeerId, memcheck};
 
 use crate::message::MessageInfo;
+use crate::wire::SendId;
 use crate::{Completion, Outcome, Receive};
 
 /// How many prefetches a table keeps room for once it is empty.
@@ -23,6 +24,7 @@ enum State {
 
 struct Prefetch {
     info: MessageInfo,
+    id: SendId,
     data: Vec<u8>,
     state: State,
 }
@@ -44,13 +46,33 @@ pub(crate) struct Prefetches {
 
 impl Prefetches {
     /// Gives a new one's key. Pairs with one call of `end` and one of `take`, in either order.
-    pub fn begin(&mut self, info: MessageInfo) -> u32 {
+    pub fn begin(&mut self, info: MessageInfo, id: SendId) -> u32 {
         let data = Vec::with_capacity(info.len);
-        self.all.insert(Prefetch { info, data, state: State::Arriving }) as u32
+        self.all.insert(Prefetch { info, id, data, state: State::Arriving }) as u32
     }
 
     pub fn add(&mut self, key: u32, piece: &[u8]) {
         self.all[key as usize].data.extend_from_slice(piece);
+    }
+
+    /// Which message it is, and its sender's number for that.
+    pub fn origin(&self, key: u32) -> (MessageInfo, SendId) {
+        let Prefetch { info, id, .. } = self.all[key as usize];
+        (info, id)
+    }
+
+    /// Room for the whole message, in place of `add`. It stays where it is until `end`.
+    pub fn room(&mut self, key: u32) -> *mut u8 {
+        self.all[key as usize].data.as_mut_ptr()
+    }
+
+    /// # Safety
+    /// All of its `room` has been written.
+    pub unsafe fn filled(&mut self, key: u32) {
+        let Prefetch { info, data, .. } = &mut self.all[key as usize];
+        memcheck::mark_defined(data.as_mut_ptr(), info.len);
+        // SAFETY: `begin` reserved so much, and the caller has had it written.
+        unsafe { data.set_len(info.len) };
     }
 
     /// Its data has all come, or will not.

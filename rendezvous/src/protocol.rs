@@ -273,7 +273,7 @@ impl Protocol {
     /// Takes the end of a transport's fetch.
     pub fn on_fetched(&mut self, token: u32, complete: bool) {
         let (receiver, mut fx) = self.split();
-        receiver.fetches.on_fetched(token, complete, &mut fx);
+        receiver.on_fetched(token, complete, &mut fx);
     }
 
     /// Fails all that is under way with a peer. What it sent eagerly can still be received.

@@ -3,7 +3,7 @@
 mod buffering;
 
 use crate::credit::{Budget, Cost, Notice, Request};
-use tagwire_transports::{Burst, PeerId};
+use tagwire_transports::{Burst, Handle, PeerId};
 
 pub use self::buffering::Unbuffered;
 use crate::channel::{Channel, Channels};
@@ -38,6 +38,12 @@ pub(crate) struct Receiver {
     /// How many unmatched offers are to be buffered, and how often there have begun to be some.
     unbuffered: usize,
     spells: u32,
+    /// Whether such offers are buffered as they arrive, as they are from a standstill until the
+    /// program receives one.
+    buffers_at_once: bool,
+    /// Prefetches that the transport is to move, and how many it has been given.
+    unstarted: Vec<(u32, Handle)>,
+    started: usize,
     /// Whether the budget has shrunk so far that memory is to be given back.
     has_shrunk: bool,
 }
@@ -55,13 +61,16 @@ impl Receiver {
             buffers_below,
             unbuffered: 0,
             spells: 0,
+            buffers_at_once: false,
+            unstarted: Vec::new(),
+            started: 0,
             has_shrunk: false,
         }
     }
 
-    /// Whether a matched receive waits for a fetch or a prefetch.
+    /// Whether the transport is fetching, or a matched receive waits for a prefetch.
     pub fn is_fetching(&self) -> bool {
-        self.fetches.any() || self.prefetches.any_matched()
+        self.fetches.any() || self.prefetches.any_matched() || self.started > 0
     }
 
     pub fn peak(&self) -> u64 {
@@ -298,6 +307,7 @@ impl Receiver {
 
     #[inline(never)]
     fn take_prefetch(&mut self, key: u32, receive: Option<Receive>, fx: &mut Effects) {
+        self.buffers_at_once = false;
         let finished = self.prefetches.take(key, receive);
         self.finish_prefetch(finished, fx);
     }

@@ -73,7 +73,8 @@ pub(crate) struct Offer {
     pub len: usize,
     pub id: SendId,
     pub handle: Option<Handle>,
-    /// With credit it would have been sent eagerly, and its send would have ended.
+    /// With credit it would have been sent eagerly, and its send would have ended. A receiver also
+    /// sets this for an offer that it has chosen to treat so.
     pub lacked_credit: bool,
     /// Its send must not end before it is matched.
     pub synchronous: bool,

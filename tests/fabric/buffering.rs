@@ -29,6 +29,21 @@ fn a_standard_send_ends_without_its_receive_exactly_if_it_is_below_the_limit() {
     }
 }
 
+#[test]
+fn a_send_that_is_buffered_needs_no_call_by_its_sender_if_its_receive_would_not() {
+    let mut world = World::new(1, &[1, 1], &Setup::over("rc"));
+    world.transfer(Letter::plain(0, 1, MIB));
+    let letter = Letter::plain(0, 1, 100_000);
+    let send = world.send(letter);
+    world.ranks[0].computing = true;
+    world.idle(Duration::from_millis(100));
+    assert!(world.reported(1, "unexpected_peak") >= 100_000);
+    let recv = world.recv(letter);
+    world.check_received(letter, recv);
+    world.ranks[0].computing = false;
+    assert_eq!(world.wait(send).outcome, Outcome::Done);
+}
+
 /// Starts sends of so many MiB together, from rank 0 to rank 1.
 fn flood(setup: &Setup, rest: Rest, mib: usize) -> (World, Vec<(Letter, Op)>) {
     let mut world = World::new(2, &[1, 1], setup);

@@ -1,6 +1,6 @@
 //! The buffering of small offers. The caller has the unmatched messages and the time, so it says when.
 
-use tagwire_transports::PeerId;
+use tagwire_transports::{PeerId, Transport};
 
 use super::Protocol;
 use crate::{Message, Unbuffered};
@@ -35,10 +35,16 @@ impl Protocol {
         self.receiver.buffer_offers(unmatched, &mut self.channels)
     }
 
-    /// Whether `unbuffered` or `take_shrunk` has anything to say, which is asked after each flush.
+    /// Whether `start_prefetches`, `unbuffered` or `take_shrunk` is due. It is asked after a flush.
     #[inline(always)]
     pub fn wants_watching(&self) -> bool {
         self.receiver.wants_watching()
+    }
+
+    /// Has the transport move the data that was asked for, where it can. True if there was any.
+    pub fn start_prefetches(&mut self, via: &mut impl Transport) -> bool {
+        let (receiver, mut fx) = self.split();
+        receiver.start_prefetches(via, &mut fx)
     }
 
     /// The small offers that wait, if any do. A flush is then wanted, so that the caller asks again.

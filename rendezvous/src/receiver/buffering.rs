@@ -3,15 +3,20 @@
 //! One that lacked credit is taken as soon as there is room. One that was offered because that is
 //! faster waits for its receive, to be copied only once, until the receiver is told to take it.
 
-use tagwire_transports::PeerId;
+use tagwire_transports::{PeerId, Transport};
 
-use super::Receiver;
-use crate::Message;
+use super::{Effects, Receiver};
 use crate::channel::{Channels, Status};
 use crate::credit::Cost;
 use crate::message::{Body, MessageInfo};
 use crate::reception::Stream;
 use crate::wire::{Control, Offer};
+use crate::{Message, Outcome};
+
+/// Above this length the transport moves the data if it can, which needs no call by the sender.
+const FETCHED_ABOVE: usize = 16 << 10;
+/// Tells a prefetch's token from a receive's. The highest bit is the transports' own.
+const PREFETCH: u32 = 1 << 30;
 
 /// The unmatched offers whose senders expect them to be buffered, and the budget for that.
 #[derive(Clone, Copy, Debug)]
@@ -47,6 +52,7 @@ impl Receiver {
             && self.is_to_be_buffered(peer, offer, channels)
         {
             *is_counted = true;
+            offer.lacked_credit |= self.buffers_at_once;
             self.spells = self.spells.wrapping_add((self.unbuffered == 0).into());
             self.unbuffered += 1;
             channels.ask_for_flush();
@@ -68,7 +74,7 @@ impl Receiver {
         channels: &mut Channels,
     ) -> bool {
         let Body::Offered { word, offer, is_counted: true } = message.0 else { return true };
-        let (Offer { len, id, .. }, channel) = (offer, channels.of(peer));
+        let (Offer { len, id, handle, .. }, channel) = (offer, channels.of(peer));
         if !offer.lacked_credit || channel.status != Status::Open {
             return true;
         }
@@ -76,11 +82,62 @@ impl Receiver {
             return false;
         }
         self.uncount(true);
-        let key = self.prefetches.begin(MessageInfo { peer, word, bits, len });
+        let key = self.prefetches.begin(MessageInfo { peer, word, bits, len }, id);
         message.0 = Body::Prefetched { word, len, key };
+        match handle.filter(|_| len > FETCHED_ABOVE) {
+            Some(handle) => {
+                self.unstarted.push((key, handle));
+                channels.ask_for_flush();
+            }
+            None => self.accept_prefetch(key, channels),
+        }
+        true
+    }
+
+    fn accept_prefetch(&mut self, key: u32, channels: &mut Channels) {
+        let (MessageInfo { peer, len, .. }, id) = self.prefetches.origin(key);
         channels.receive(peer, |it| it.accept(id, Stream::Prefetch { key, left: len }));
         channels.tell(peer, Control::Accept(id, len));
-        true
+    }
+
+    /// Hands prefetches to the transport, and says whether there were any. It follows a flush.
+    pub fn start_prefetches(&mut self, via: &mut impl Transport, fx: &mut Effects) -> bool {
+        let unstarted = std::mem::take(&mut self.unstarted);
+        for &(key, handle) in &unstarted {
+            let (info, _) = self.prefetches.origin(key);
+            let (channel, into) = (fx.channels.of(info.peer), self.prefetches.room(key));
+            let link = channel.outbox.link().filter(|_| channel.status == Status::Open);
+            self.started += 1;
+            // SAFETY: a prefetch keeps its buffer until it ends, which is not before `on_fetched`.
+            if !link
+                .is_some_and(|it| unsafe { via.fetch(it, handle, into, info.len, key | PREFETCH) })
+            {
+                self.on_fetched(key | PREFETCH, false, fx);
+            }
+        }
+        !unstarted.is_empty()
+    }
+
+    /// Takes the end of a transport's fetch, for a receive or a prefetch.
+    pub fn on_fetched(&mut self, token: u32, complete: bool, fx: &mut Effects) {
+        if token & PREFETCH == 0 {
+            return self.fetches.on_fetched(token, complete, fx);
+        }
+        let key = token & !PREFETCH;
+        let (MessageInfo { peer, .. }, id) = self.prefetches.origin(key);
+        self.started -= 1;
+        let outcome = match fx.channels.of(peer).status {
+            _ if complete => {
+                // SAFETY: the transport has written it all.
+                unsafe { self.prefetches.filled(key) };
+                fx.channels.tell(peer, Control::Done(id));
+                Outcome::Done
+            }
+            Status::Open => return self.accept_prefetch(key, fx.channels),
+            _ => Outcome::PeerLost,
+        };
+        let finished = self.prefetches.end(key, outcome);
+        self.finish_prefetch(finished, fx);
     }
 
     #[inline(always)]
@@ -107,12 +164,14 @@ impl Receiver {
                 has_room = has_room && self.prefetch(peer, bits, message, channels);
             }
         }
-        self.budget.held() > held
+        let any = self.budget.held() > held;
+        self.buffers_at_once |= any;
+        any
     }
 
     #[inline(always)]
     pub fn wants_watching(&self) -> bool {
-        self.unbuffered > 0 || self.has_shrunk
+        self.unbuffered > 0 || self.has_shrunk || !self.unstarted.is_empty()
     }
 
     pub fn unbuffered(&self) -> Option<Unbuffered> {

@@ -92,6 +92,9 @@ impl Engine {
 
     #[cold]
     pub(super) fn watch_standstill(&mut self) {
+        if self.arrivals.protocol.start_prefetches(&mut self.routes) {
+            self.activity.advance();
+        }
         if self.arrivals.protocol.take_shrunk() {
             self.arrivals.queues.unexpected.shrink();
             memory::give_back();
