@@ -118,12 +118,13 @@ impl Budget {
         self.grown
     }
 
-    /// Adds to the limit, until `shrink` takes that back.
-    pub fn grow(&mut self, step: u64) {
+    /// Adds to the limit, until `shrink` takes that back. It gives the senders to `forgive`.
+    pub fn grow(&mut self, step: u64) -> VecDeque<PeerId> {
         self.grown += step;
         self.free += step;
         self.swollen = self.swollen.max(self.grown + self.held);
         self.awaited = true;
+        std::mem::take(&mut self.refused)
     }
 
     /// Follows a `release`, and takes back the growth that is free. It leaves too little to lift a
@@ -299,10 +300,13 @@ impl Budget {
     fn lend(&mut self, peer: PeerId, share: &mut Share, need: u64) -> bool {
         let window = if self.lent() < self.limit / 4 { share.window * 2 } else { share.window / 2 };
         let wish = window.max(MIN_WINDOW).max(need.saturating_mul(2));
-        let window = wish.min(self.limit / 16).min(self.free / 4).max(need);
+        // One that holds most of the budget gets only what its offers would be given, each at the
+        // price of a round trip.
+        let holds_most = share.held / 4 > self.free;
+        let room = self.free.saturating_sub(if holds_most { self.limit / 8 } else { 0 });
+        let window = wish.min(self.limit / 16).min(self.free / 4).min(room).max(need);
         let credit = window.saturating_sub(share.lent);
-        let holds_most = share.held.saturating_sub(self.grown) / 4 > self.free;
-        if credit == 0 || credit > self.free || holds_most {
+        if credit == 0 || credit > room {
             share.low = 0;
             return false;
         }

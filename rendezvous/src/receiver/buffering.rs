@@ -185,7 +185,9 @@ impl Receiver {
     }
 
     pub fn grow(&mut self, step: u64, channels: &mut Channels) {
-        self.budget.grow(step);
+        for peer in self.budget.grow(step) {
+            self.budget.forgive(peer, &mut channels.of(peer).share);
+        }
         self.announce(channels);
     }
 
