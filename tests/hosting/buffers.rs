@@ -79,6 +79,8 @@ fn whole_buffers_go_directly_without_the_kernel_also_when_they_are_reused() {
             let (world, other) = (endpoint.context(0), peers[1 - rank.index]);
             for (id, len) in LENGTHS.into_iter().enumerate() {
                 let mut receive = world.irecv(other, 1, endpoint.alloc(len).unwrap()).unwrap();
+                // A message that came first could be buffered in other memory.
+                rank.barrier();
                 world.send(other, 1, filled(&endpoint, 2 * id + rank.index, len)).unwrap();
                 receive.wait().unwrap();
                 assert!(*receive.into_buffer() == data(2 * id + 1 - rank.index, len), "{len}");

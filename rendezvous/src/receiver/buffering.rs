@@ -108,11 +108,11 @@ impl Receiver {
             let (channel, into) = (fx.channels.of(info.peer), self.prefetches.room(key));
             let link = channel.outbox.link().filter(|_| channel.status == Status::Open);
             self.started += 1;
+            let token = key | PREFETCH;
             // SAFETY: a prefetch keeps its buffer until it ends, which is not before `on_fetched`.
-            if !link
-                .is_some_and(|it| unsafe { via.fetch(it, handle, into, info.len, key | PREFETCH) })
-            {
-                self.on_fetched(key | PREFETCH, false, fx);
+            let start = |link| unsafe { via.fetch(link, handle, into, info.len, token) };
+            if !link.is_some_and(start) {
+                self.on_fetched(token, false, fx);
             }
         }
         !unstarted.is_empty()
@@ -130,6 +130,7 @@ impl Receiver {
             _ if complete => {
                 // SAFETY: the transport has written it all.
                 unsafe { self.prefetches.filled(key) };
+                fx.channels.of(peer).counts.fetched += 1;
                 fx.channels.tell(peer, Control::Done(id));
                 Outcome::Done
             }
