@@ -40,6 +40,23 @@ fn a_send_that_ended_without_its_receive_always_does() {
     });
 }
 
+#[test]
+fn a_send_below_the_limit_ends_while_its_receiver_computes() {
+    ranks::run(2, |rank| {
+        let (endpoint, peers) = rank.connect(&[("progress", "")]);
+        let (world, mut room) = (endpoint.context(0), vec![0u8; 200_000]);
+        if rank.index == 0 {
+            (0..10).for_each(|id| world.send(peers[1], 1, data(id, room.len())).unwrap());
+            return rank.barrier();
+        }
+        rank.barrier();
+        for id in 0..10 {
+            world.recv(peers[0], 1, &mut room).unwrap();
+            assert!(room == data(id, room.len()));
+        }
+    });
+}
+
 fn resident_bytes() -> usize {
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
@@ -64,7 +81,11 @@ fn the_memory_of_a_backlog_to_oneself_goes_back_to_the_system() {
 
 #[test]
 fn a_receiver_that_computes_keeps_to_the_budget_while_its_thread_polls() {
-    let (a, b) = (open(&[]), open(&[("progress", "thread")]));
+    ["", "thread"].into_iter().for_each(flood_a_computing_receiver);
+}
+
+fn flood_a_computing_receiver(progress: &str) {
+    let (a, b) = (open(&[]), open(&[("progress", progress)]));
     let (to_b, to_a) = (a.add_peer(b.address()).unwrap(), b.add_peer(a.address()).unwrap());
     let pair = Pair { a, b, to_b, to_a };
     let _posted = pair.post(2, 8);

@@ -39,6 +39,7 @@ impl Engine {
             let timeout = engine.routes.arm_for_helper(with_shm);
             let timeout = timeout.min(engine.longest_sleep_for_removals());
             engine.progress();
+            let timeout = timeout.min(engine.arm_standstill());
             let watched = engine.routes.watched(with_shm);
             (timeout, watched.iter().map(AsRawFd::as_raw_fd).collect())
         })

@@ -145,6 +145,7 @@ impl<C: Core> Worker<C> {
         }
         threads::ask_for_short_slices();
         self.shared.lock.be_background();
+        crate::engine::never_waits();
         let mut alarms = self.after_calls();
         while !self.signals.stop.load(Relaxed) {
             let was_rung = self.sleep(&alarms);
