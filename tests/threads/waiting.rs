@@ -40,7 +40,8 @@ fn blocked_calls_sleep() {
         ),
     ];
     ranks::run(2, |rank| {
-        let opened = cases.map(|case| (case, rank.connect(&[("credits", "32")])));
+        let opened =
+            cases.map(|case| (case, rank.connect(&[("credits", "32"), ("progress", "calls")])));
         let index = rank.index;
         thread::scope(|threads| {
             let running = opened.map(|((name, block, release), (endpoint, peers))| {
