@@ -208,6 +208,11 @@ impl Channels {
         self.any_listed
     }
 
+    /// The same, whatever `ask_for_flush` has said.
+    pub fn any_to_write(&self) -> bool {
+        !(self.due.is_empty() && self.refused.is_empty() && self.congested.is_empty())
+    }
+
     /// Makes `any_listed` true until the next visit.
     pub fn ask_for_flush(&mut self) {
         self.any_listed = true;

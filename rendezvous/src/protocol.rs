@@ -415,7 +415,7 @@ impl Protocol {
 
     /// Whether a message has begun to arrive, or frames wait for room. It takes no search.
     pub fn is_mid_transfer(&self) -> bool {
-        self.receiver.is_fetching() || self.channels.any_receiving() || self.wants_flush()
+        self.receiver.is_fetching() || self.channels.any_receiving() || self.channels.any_to_write()
     }
 
     /// Whether any matched receive is still being filled.
