@@ -63,6 +63,7 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mp
     *priority = PRIORITY;
     uint64_t flags = progress_threads || mpi_threads ? TAGWIRE_THREADS : 0;
     if (flags) module.pml_recv = tw_recv_with_threads;
+    flags |= TAGWIRE_WATCHED;
     tagwire_trust_callbacks(tw_pack, tw_unpack);
     bool has_memory = (tw_open_failures() == OPAL_SUCCESS) & (tw_open_communicators() == OPAL_SUCCESS);
     if (has_memory && tagwire_open(TAGWIRE_ARGS(tagwire_options, .flags = flags), &tw_endpoint) != TAGWIRE_OK)

@@ -162,6 +162,11 @@ impl<'a> Address<'a> {
         Some(Origin { pid: u32::from_le_bytes(*pid), host: String::from_utf8_lossy(host).into() })
     }
 
+    /// Its process and host if it tells them, and else its identity.
+    pub fn place(&self) -> String {
+        self.origin().map_or_else(|| format!("endpoint {:#x}", self.id), |it| it.to_string())
+    }
+
     /// One transport's part, if the endpoint has that transport.
     pub fn part(&self, wanted: Part) -> Option<&'a [u8]> {
         let mut rest = self.parts;

@@ -41,6 +41,7 @@ impl Launcher {
         settings: &Settings,
         wrap: impl FnOnce(Engine) -> Result<E>,
     ) -> Result<(Self, E)> {
+        let settings = &settings_under(pmi.as_ref(), settings);
         Self::join_as(pmi, |id| Engine::open_as(settings, id), wrap)
     }
 
@@ -104,6 +105,10 @@ impl Drop for Launcher {
     }
 }
 
+fn settings_under(pmi: Option<&Pmi>, settings: &Settings) -> Settings {
+    if pmi.is_some() { settings.clone().watched() } else { settings.clone() }
+}
+
 /// Has `open` make this rank's endpoint with the seed that rank 0 draws, and publishes its address.
 fn open_and_publish<E>(pmi: &mut Pmi, open: impl FnOnce(u64) -> Result<(E, Vec<u8>)>) -> Result<E> {
     if pmi.rank() == 0 {
@@ -140,7 +145,9 @@ impl Job {
     /// [`Error::Launcher`] if the launcher fails or the process has joined before, and those of
     /// [`Endpoint::open_with`].
     pub fn join_with(settings: &Settings) -> Result<Self> {
-        Self::join_through(Pmi::from_env()?, settings, |id| Engine::open_as(settings, id))
+        let pmi = Pmi::from_env()?;
+        let settings = &settings_under(pmi.as_ref(), settings);
+        Self::join_through(pmi, settings, |id| Engine::open_as(settings, id))
     }
 
     pub(crate) fn join_through(

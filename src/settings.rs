@@ -92,8 +92,8 @@ settings! {
         "The port's GID to use. With auto, a routable RoCE v2 one if there is any.";
     pin_budget: Option<usize> = "TAGWIRE_PIN_BUDGET", "auto", OrAuto(Size(0..=1 << 40)),
         "Most bytes of user buffers kept pinned. With auto, a quarter of the memlock limit, up to 4 GiB.";
-    peer_timeout: Duration = "TAGWIRE_PEER_TIMEOUT", "10 min", Time(10..=3_600_000_000),
-        "How long a peer on the network may be silent before it counts as lost.";
+    peer_timeout: Option<Option<Duration>> = "TAGWIRE_PEER_TIMEOUT", "auto", OrAuto(OrOff(Time(10..=3_600_000_000))),
+        "How long a peer on the network may be silent before it counts as lost. With auto, off under a launcher that watches its ranks, and else 10 min.";
     max_connections: u32 = "TAGWIRE_MAX_CONNECTIONS", "64", Count(1..=1 << 20),
         "Most RC and XRC connections that an endpoint holds. Other peers are reached over UD.";
     unexpected_limit: usize = "TAGWIRE_UNEXPECTED_LIMIT", "16 MiB", Size(0..=1 << 40),
@@ -191,6 +191,18 @@ impl Settings {
     /// If there is no such setting, or `value` is not valid for it.
     pub fn set(self, name: &str, value: &str) -> Result<Self, SettingsError> {
         Declaration::named(name)?.apply(self, value)
+    }
+
+    /// For a process whose launcher ends the job when a rank dies, so that silence need not.
+    #[doc(hidden)]
+    pub fn watched(mut self) -> Self {
+        self.peer_timeout.get_or_insert(None);
+        self
+    }
+
+    /// The peer timeout as transports take it.
+    pub(crate) fn longest_silence(&self) -> Duration {
+        self.peer_timeout.map_or(Duration::from_secs(600), |set| set.unwrap_or(Duration::MAX))
     }
 
     /// Every setting, with its value, default and help.

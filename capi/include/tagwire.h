@@ -59,6 +59,9 @@
 // Flag of tagwire_options: the `TAGWIRE_*` environment variables are not read.
 #define TAGWIRE_IGNORE_ENVIRONMENT 512
 
+// Flag of tagwire_options: a launcher watches the ranks, so the peer timeout defaults to off.
+#define TAGWIRE_WATCHED 1024
+
 // Flag of a send: it ends only once a receive has matched it.
 #define TAGWIRE_SYNCHRONOUS 2
 
@@ -196,7 +199,7 @@ typedef struct {
 typedef struct {
     // sizeof(tagwire_options)
     size_t size;
-    // TAGWIRE_THREADS, TAGWIRE_IGNORE_ENVIRONMENT
+    // TAGWIRE_THREADS, TAGWIRE_IGNORE_ENVIRONMENT, TAGWIRE_WATCHED
     uint64_t flags;
     // Applied in order, after the environment's.
     const tagwire_setting *settings;

@@ -13,6 +13,8 @@ use crate::status::*;
 pub const TAGWIRE_THREADS: u32 = 0x100;
 /// Flag of tagwire_options: the `TAGWIRE_*` environment variables are not read.
 pub const TAGWIRE_IGNORE_ENVIRONMENT: u32 = 0x200;
+/// Flag of tagwire_options: a launcher watches the ranks, so the peer timeout defaults to off.
+pub const TAGWIRE_WATCHED: u32 = 0x400;
 
 /// One of the settings that `tagwire info` lists. Its layout never changes.
 #[repr(C)]
@@ -29,7 +31,7 @@ pub struct Setting {
 pub struct Options {
     /// sizeof(tagwire_options)
     pub size: usize,
-    /// TAGWIRE_THREADS, TAGWIRE_IGNORE_ENVIRONMENT
+    /// TAGWIRE_THREADS, TAGWIRE_IGNORE_ENVIRONMENT, TAGWIRE_WATCHED
     pub flags: u64,
     /// Applied in order, after the environment's.
     pub settings: *const Setting,
@@ -61,7 +63,10 @@ pub(crate) unsafe fn read(options: *const Options) -> Result<(Settings, bool)> {
     }
     // SAFETY: as promised, here and below.
     let options = unsafe { growable::read(options, "options")? };
-    check_flags(options.flags, (TAGWIRE_THREADS | TAGWIRE_IGNORE_ENVIRONMENT).into())?;
+    check_flags(
+        options.flags,
+        (TAGWIRE_THREADS | TAGWIRE_IGNORE_ENVIRONMENT | TAGWIRE_WATCHED).into(),
+    )?;
     let has = |flag| options.flags & u64::from(flag) != 0;
     let mut settings =
         if has(TAGWIRE_IGNORE_ENVIRONMENT) { Settings::default() } else { Settings::from_env()? };
@@ -71,6 +76,7 @@ pub(crate) unsafe fn read(options: *const Options) -> Result<(Settings, bool)> {
             settings = settings.set(text(it.name, "name")?, text(it.value, "value")?)?;
         }
     }
+    let settings = if has(TAGWIRE_WATCHED) { settings.watched() } else { settings };
     Ok((settings, has(TAGWIRE_THREADS)))
 }
 

@@ -2,7 +2,7 @@
 //! frames.
 
 use slab::Slab;
-use tagwire_transports::{Handle, Transport, memcheck};
+use tagwire_transports::{Handle, PeerId, Transport, memcheck};
 
 use crate::channel::Status;
 use crate::message::MessageInfo;
@@ -97,6 +97,10 @@ impl Fetches {
             Some(fetch) => fetch.stream(fx),
             None => {}
         }
+    }
+
+    pub fn involve(&self, peer: PeerId) -> bool {
+        self.all.iter().any(|(_, fetch)| fetch.info.peer == peer)
     }
 
     pub fn any(&self) -> bool {

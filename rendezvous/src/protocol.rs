@@ -440,6 +440,12 @@ impl Protocol {
         self.receiver.is_fetching() || self.channels.iter().any(|(_, it)| it.is_receiving())
     }
 
+    /// Whether one is, by this peer.
+    pub fn is_receiving_from(&self, peer: PeerId) -> bool {
+        self.receiver.fetches.involve(peer)
+            || self.channels.iter().any(|(from, it)| from == peer && it.is_receiving())
+    }
+
     /// Every send that has not ended.
     pub fn waiting_sends(&self) -> impl Iterator<Item = Waiting> {
         self.channels.iter().flat_map(|(_, channel)| channel.outbox.waiting())

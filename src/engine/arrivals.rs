@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use tagwire_matching::{Envelope, PostedQueue, UnexpectedQueue};
 use tagwire_rendezvous::{Matcher, Message, Protocol, Receive};
-use tagwire_transports::{Burst, Fault, Header, PeerId, Sink};
+use tagwire_transports::{Burst, Fault, Header, PeerId, Silence, Sink};
 
 use super::directory::Directory;
 use super::losses::Losses;
@@ -115,6 +115,10 @@ impl Sink for Arrivals {
 
     fn datagram(&mut self, from: PeerId, header: Header, payload: &[u8]) -> bool {
         self.protocol.on_datagram(from, header, payload, &mut self.queues)
+    }
+
+    fn silent(&mut self, peer: PeerId, silence: Silence) -> bool {
+        self.on_silence(peer, &silence)
     }
 
     fn lost(&mut self, peer: PeerId, fault: Fault) {

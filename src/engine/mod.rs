@@ -16,6 +16,7 @@ mod outlook;
 mod probes;
 mod retired;
 mod shortcuts;
+mod silence;
 mod snapshot;
 
 use std::mem::MaybeUninit;
@@ -395,6 +396,7 @@ impl Engine {
         if !self.is_open() {
             return ControlFlow::Break(());
         }
+        self.routes.limit_patience();
         closing::cancel_receives(&mut self.arrivals);
         let worked = self.progress();
         closing::decline_messages(&mut self.arrivals, &mut self.probes);

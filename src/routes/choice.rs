@@ -38,11 +38,10 @@ impl Route {
 
     /// Where its peer is, for a message.
     pub fn place(self, peer: &Address) -> String {
-        match (self, peer.origin()) {
-            (Self::Loopback, _) => "this endpoint".into(),
-            (Self::Shm { pid }, _) => format!("process {pid} on this host"),
-            (_, Some(origin)) => origin.to_string(),
-            (_, None) => format!("endpoint {:#x}", peer.id),
+        match self {
+            Self::Loopback => "this endpoint".into(),
+            Self::Shm { pid } => format!("process {pid} on this host"),
+            _ => peer.place(),
         }
     }
 }

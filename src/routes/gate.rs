@@ -3,7 +3,7 @@
 
 use std::ops::ControlFlow;
 
-use tagwire_transports::{Burst, Fault, Header, PeerId, Sink};
+use tagwire_transports::{Burst, Fault, Header, PeerId, Silence, Sink};
 
 use crate::address::Address;
 
@@ -39,6 +39,10 @@ impl<S: Sink, F: Fn(&Address) -> bool> Sink for Gate<'_, S, F> {
 
     fn datagram(&mut self, from: PeerId, header: Header, payload: &[u8]) -> bool {
         self.sink.datagram(from, header, payload)
+    }
+
+    fn silent(&mut self, peer: PeerId, silence: Silence) -> bool {
+        self.sink.silent(peer, silence)
     }
 
     fn lost(&mut self, peer: PeerId, fault: Fault) {

@@ -114,7 +114,8 @@ impl Devices<'_> {
 
     /// Opens UDP with an address of at most `room` bytes. Fails if more are named than fit.
     fn open_udp(&self, id: u64, room: usize) -> Result<Result<Udp, Missing>> {
-        let Settings { transports, credits, single_copy, peer_timeout, .. } = *self.settings;
+        let Settings { transports, credits, single_copy, .. } = *self.settings;
+        let peer_timeout = self.settings.longest_silence();
         if !transports.allows(TransportName::Udp) {
             return Ok(Err(Missing::Absent("udp is not allowed".into())));
         }

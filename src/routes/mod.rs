@@ -289,6 +289,10 @@ impl Transport for Routes {
         }
     }
 
+    fn limit_patience(&mut self) {
+        self.for_each(|transport| transport.limit_patience());
+    }
+
     fn finish(&mut self) -> bool {
         let mut all = true;
         self.for_each(|transport| all &= transport.finish());

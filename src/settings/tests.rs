@@ -129,11 +129,23 @@ fn devices_mean_the_same_in_any_spelling() {
 }
 
 #[test]
+fn a_launcher_turns_the_peer_timeout_off_unless_it_is_set() {
+    let (minute, off) = (Duration::from_secs(60), Duration::MAX);
+    for (text, alone, watched) in
+        [("", 10 * minute, off), ("off", off, off), ("10 min", 10 * minute, 10 * minute)]
+    {
+        let settings = with("peer_timeout", text);
+        assert_eq!(settings.longest_silence(), alone, "{text}");
+        assert_eq!(settings.watched().longest_silence(), watched, "{text}");
+    }
+}
+
+#[test]
 fn a_time_means_the_same_in_any_spelling() {
     for text in ["90", "90s", "90 Seconds", "1.5 MIN", "90000ms", ".025h"] {
-        assert_eq!(with("peer_timeout", text).peer_timeout, Duration::from_secs(90), "{text}");
+        assert_eq!(with("peer_timeout", text).longest_silence(), Duration::from_secs(90), "{text}");
     }
-    for text in ["0", "9ms", "1001h", "-1", "s", "1e3", "inf", "3 days"] {
+    for text in ["9ms", "1001h", "-1", "s", "1e3", "inf", "3 days"] {
         assert!(refusal("peer_timeout", text).contains("from 10 ms to 1000 h"), "{text}");
     }
 }

@@ -189,6 +189,36 @@ fn a_peer_that_only_computes_loses_no_path() {
 }
 
 #[test]
+fn with_no_timeout_every_link_may_be_out_for_minutes_and_a_peer_stopped_for_an_hour() {
+    for (transports, ports) in TRANSPORTS.into_iter().flat_map(|it| [(it, 1), (it, 2)]) {
+        for (is_stopped, steps) in [(false, 3), (false, 25), (true, 10)] {
+            println!("{transports} on {ports} ports, stopped: {is_stopped}, after {steps} steps");
+            let (two, setup) = ([port(100), port(100)], Setup::over(transports));
+            let (mut world, nodes) =
+                hosts(1, &[&two[..ports]; 2], &setup.set("peer-timeout", "off"));
+            (world.rest, world.longest_step) = (Rest::Sleep, 17);
+            acquaint(&mut world, 0, 1);
+            let letters = start(&mut world, &[8, MIB, 9000], 12);
+            (0..steps).for_each(|_| world.step());
+            for is_back in [false, true] {
+                world.ranks[1].computing = is_stopped && !is_back;
+                nodes[0].iter().for_each(|&it| world.fabric.set_port_up(it, is_stopped || is_back));
+                let seconds = if is_back {
+                    15
+                } else if is_stopped {
+                    3600
+                } else {
+                    700
+                };
+                world.idle(Duration::from_secs(seconds));
+            }
+            assert!(letters.iter().all(|it| world.has_ended(it.1) && world.has_ended(it.2)));
+            finish(&mut world, letters);
+        }
+    }
+}
+
+#[test]
 fn with_every_port_gone_the_peer_is_lost_in_time_and_the_error_names_a_port() {
     for transports in TRANSPORTS {
         let (mut world, nodes) = two_by_two(1, &Setup::over(transports).set("peer-timeout", "8 s"));

@@ -114,7 +114,6 @@ fn a_peer_that_makes_no_call_for_a_minute_is_slept_on_and_not_declared_dead() {
         if acquainted {
             acquaint(&mut world);
         }
-        // The quiet minute takes in a check on quiet peers, which comes every 75 s.
         world.until(|world| world.fabric.now().as_secs() >= 30);
         let letters = [(0, VICTIM, 8), (0, VICTIM, MIB), (VICTIM, 0, MIB)]
             .map(|(from, to, len)| Letter::plain(from, to, len));

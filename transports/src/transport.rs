@@ -80,6 +80,15 @@ pub enum Fault {
     Other(String),
 }
 
+/// A peer that has not answered for long, and is still waited for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Silence {
+    /// A sentence that gives its address and the likely cause.
+    pub description: String,
+    /// Whether it lacks something that was sent to it.
+    pub is_owed: bool,
+}
+
 /// One peer's next frames, for as long as they are at hand and [short](crate::bytes::SHORT).
 pub trait Burst<'a>: Iterator<Item = (Header, &'a [u8])> + Clone {}
 
@@ -106,6 +115,12 @@ pub trait Sink {
     /// Says, once, that a peer is gone. Its frames that had arrived were delivered before, its
     /// fetches have ended, and no more come.
     fn lost(&mut self, peer: PeerId, fault: Fault);
+
+    /// Hears of a silent peer, every few seconds for as long as that lasts. Says whether anything
+    /// waits for it.
+    fn silent(&mut self, _peer: PeerId, silence: Silence) -> bool {
+        silence.is_owed
+    }
 
     /// The known peer that has this identity, for a multicast datagram that names its sender so.
     fn identify(&mut self, id: u64) -> Option<PeerId>;
@@ -210,6 +225,10 @@ pub trait Transport {
 
     /// Gives up on a peer. A later poll reports it lost with this fault.
     fn disconnect(&mut self, link: LinkId, fault: Fault);
+
+    /// Says that the endpoint is closing, before and perhaps long before `finish`. From then on no
+    /// silent peer on a network is waited for without end.
+    fn limit_patience(&mut self) {}
 
     /// Starts or continues an orderly close, between polls. True once every frame sent will reach
     /// its peer, if that lives, without any further call.

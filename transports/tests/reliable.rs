@@ -102,6 +102,7 @@ impl Pair {
         while let Some(output) = end.layer.poll(now) {
             match output {
                 Output::Transmit(transmit) => packets.push(bytes_of(&transmit)),
+                Output::Overdue(..) => {}
                 Output::Silent(_) => {
                     end.silent_at = Some(now);
                     end.layer.close(PEER);

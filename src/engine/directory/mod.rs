@@ -22,6 +22,8 @@ pub(super) struct Directory {
     by_id: Index,
     roster: Roster,
     faults: HashMap<PeerId, Fault>,
+    /// The peers whose silence has had its warning.
+    pub warned: hashbrown::HashSet<PeerId>,
 }
 
 fn id_of(addresses: &Rows, row: u32) -> u64 {
@@ -32,7 +34,8 @@ impl Directory {
     /// One whose index is not rebuilt until it has more than this many peers.
     pub fn with_capacity(peers: usize) -> Self {
         let (addresses, by_id) = (Rows::with_capacity(peers), Index::with_capacity(peers));
-        Self { addresses, by_id, roster: Roster::default(), faults: HashMap::new() }
+        let (roster, faults, warned) = Default::default();
+        Self { addresses, by_id, roster, faults, warned }
     }
 
     /// Keeps the first numbers for a job's ranks. It comes before any `add`.

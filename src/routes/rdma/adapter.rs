@@ -56,7 +56,7 @@ fn config(id: u64, settings: &Settings) -> Config {
         qp_types: QpType::ALL.into_iter().filter(allowed).collect(),
         credits: settings.credits.unwrap_or(defaults.credits),
         single_copy: settings.single_copy,
-        peer_timeout: settings.peer_timeout,
+        peer_timeout: settings.longest_silence(),
         max_connections: settings.max_connections,
         ..defaults
     }

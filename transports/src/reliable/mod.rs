@@ -12,10 +12,12 @@ mod header;
 mod path;
 mod receiver;
 mod sender;
+pub(crate) mod silence;
 mod store;
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
+use std::time::Duration;
 
 use channel::{Channel, Channels};
 pub use header::{PacketHeader, Seq};
@@ -58,6 +60,9 @@ pub enum Output<'a> {
     Transmit(Transmit<'a>),
     /// The peer has answered nothing for the channel's patience. Probes go on until it is closed.
     Silent(ChannelId),
+    /// The peer has answered nothing for so long that the user should know. This is repeated with
+    /// each further probe.
+    Overdue(ChannelId, Duration),
 }
 
 /// What a packet turned out to be.
@@ -243,6 +248,10 @@ impl Reliable {
             if sender.gives_up(now) {
                 return Some(Output::Silent(id));
             }
+            if std::mem::take(&mut sender.is_overdue) {
+                let seconds = Duration::from_nanos(now.saturating_sub(sender.last_heard)).as_secs();
+                return Some(Output::Overdue(id, Duration::from_secs(seconds)));
+            }
             let emit = sender.due(&mut self.store, now);
             if let Some(emit) = emit.or_else(|| (receiver.ack_at <= now).then(|| sender.empty(0))) {
                 return Some(Output::Transmit(transmit(
@@ -280,6 +289,16 @@ impl Reliable {
     /// Whether the peer has acknowledged everything.
     pub fn is_flushed(&self, id: ChannelId) -> bool {
         self.channels.working(id).is_none_or(|channel| channel.sender.is_flushed())
+    }
+
+    /// Whether the peer has ever answered.
+    pub fn is_acquainted(&self, id: ChannelId) -> bool {
+        self.channels.inspect(id, |channel| channel.sender.acquainted)
+    }
+
+    /// Whether probes have gone unanswered for seconds.
+    pub fn is_unanswered(&self, id: ChannelId) -> bool {
+        self.channels.working(id).is_some_and(|it| it.sender.waited >= silence::OVERDUE[0] / 2)
     }
 
     /// How many packets all channels hold, to resend them or to put them in order.

@@ -5,6 +5,7 @@
 //! a peer that is merely not polling is sent nothing twice.
 
 use super::path::{Delay, Window};
+use super::silence::{OVERDUE, SLOW_PROBE_INTERVAL};
 use super::store::{List, PacketId, Store};
 use super::{HORIZON, MAX_WINDOW, NEVER, Nanos, PacketHeader, Seq};
 
@@ -45,9 +46,11 @@ pub(super) struct Sender {
     /// Probes since the peer was last heard.
     unanswered: u16,
     /// Whether the peer has ever answered. Until then it may have no channel to answer from.
-    acquainted: bool,
+    pub acquainted: bool,
+    /// Whether the latest probe found the peer overdue, until that is reported.
+    pub is_overdue: bool,
     /// The time that those probes were given. Our own pauses between polls are not in it.
-    waited: Nanos,
+    pub waited: Nanos,
     pub last_heard: Nanos,
     pub patience: Nanos,
     pub packets: u64,
@@ -100,6 +103,7 @@ impl Resting {
             probe_at: NEVER,
             unanswered: 0,
             acquainted: self.acquainted,
+            is_overdue: false,
             waited: 0,
             last_heard: self.last_heard,
             patience: self.patience,
@@ -294,9 +298,13 @@ impl Sender {
     }
 
     fn probe(&mut self, now: Nanos) -> Emit {
-        self.waited += self.interval();
+        let overdue = OVERDUE[usize::from(self.acquainted)];
+        self.is_overdue =
+            self.waited >= overdue / 2 && now.saturating_sub(self.last_heard) >= overdue;
+        let slow = SLOW_PROBE_INTERVAL.min(self.patience / 16);
+        self.waited += if self.waited < OVERDUE[1] { self.interval() } else { slow };
         self.unanswered = self.unanswered.saturating_add(1);
-        self.probe_at = now + self.interval();
+        self.probe_at = now + if self.waited < OVERDUE[1] { self.interval() } else { slow };
         self.probes += 1;
         let mut emit = self.empty(PacketHeader::ACK_NOW);
         self.probed = Timed { serial: emit.serial, sent: now };

@@ -12,7 +12,7 @@ use tagwire_transports::rdma::device::{PortAddress, QpNum};
 use tagwire_transports::rdma::port::{
     Config, ConnectionStats, Counts, OpenError, PeerStats, Port, QpType, QpTypes,
 };
-use tagwire_transports::{Fault, Header, Lane, LinkId, PeerId, Sink, Transport};
+use tagwire_transports::{Fault, Header, Lane, LinkId, PeerId, Silence, Sink, Transport};
 
 pub const TIMEOUT: Duration = Duration::from_secs(8);
 pub const MIB: usize = 1 << 20;
@@ -54,6 +54,8 @@ pub struct Log {
     pub introduced: Vec<usize>,
     pub fetched: BTreeMap<u32, bool>,
     pub lost: BTreeMap<usize, Fault>,
+    /// The first that was reported of each peer.
+    pub silences: BTreeMap<usize, Silence>,
     /// For tests that send nonsense on purpose.
     pub unchecked: bool,
 }
@@ -82,6 +84,10 @@ impl Sink for Log {
 
     fn lost(&mut self, peer: PeerId, fault: Fault) {
         assert!(self.lost.insert(peer.0 as usize, fault).is_none() || self.unchecked);
+    }
+
+    fn silent(&mut self, peer: PeerId, silence: Silence) -> bool {
+        self.silences.entry(peer.0 as usize).or_insert(silence).is_owed
     }
 
     fn burst<'a>(

@@ -11,6 +11,7 @@ mod grants;
 pub mod guest;
 mod hybrid;
 mod job;
+mod silence;
 mod softroce;
 mod strays;
 mod xrc;

@@ -76,6 +76,24 @@ fn nothing_is_lost_when_one_datagram_in_eleven_is() {
 }
 
 #[test]
+fn with_no_timeout_a_link_that_is_out_loses_no_peer_and_no_frame() {
+    rig!(Patient, |credits| Config { peer_timeout: Duration::MAX, ..config(credits, 1500) });
+    isolated(|| {
+        let mut world = World::<Patient>::new(2, 64);
+        world.greet(0, 1);
+        let before = world.nodes[1].frames.len();
+        sh("ip link set lo down");
+        world.send((0, 1), Lane::Data, Header::default(), b"late");
+        world.until("probes have failed", |world| {
+            world.transport(0).peer_stats().all(|it| it.counts.probes >= 8)
+        });
+        sh("ip link set lo up");
+        world.await_frames(1, before + 1);
+        assert!(world.nodes.iter().all(|node| node.lost.is_empty()));
+    });
+}
+
+#[test]
 fn a_path_whose_mtu_falls_is_followed() {
     isolated(|| {
         let mut world = World::<Loopback>::new(2, 64);

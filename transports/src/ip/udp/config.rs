@@ -17,7 +17,7 @@ pub struct Config {
     pub credits: u32,
     /// Whether buffers are exposed and fetched.
     pub single_copy: bool,
-    /// How long a peer may be silent.
+    /// How long a peer may be silent; [`Duration::MAX`] for no limit.
     pub peer_timeout: Duration,
     /// The size to ask for each of the socket's buffers. The kernel may grant less.
     pub buffer: usize,

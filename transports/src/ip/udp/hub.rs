@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 use zerocopy::FromZeros;
 
 use super::exposures::Exposures;
-use super::path::{OUTAGE, Path};
-use super::peer::{Peers, Slot, State};
+use super::path::Path;
+use super::peer::{CloseProgress, News, Peers, Slot, State};
 use super::send_queue::SendQueue;
 use super::wire::{BodyHeader, DatagramHeader};
 use crate::ip::address::Destination;
+use crate::reliable::silence::{self, CLOSING_PATIENCE, ENDLESS};
 use crate::reliable::{Arrival, Nanos, Output, PacketHeader, Reliable, Transmit};
-use crate::{Fault, Header, Lane, PeerId};
+use crate::{Fault, Header, Lane, PeerId, Silence};
 
 /// The most calls into the kernel for what the reliability layer has due, in one poll.
 const FLUSHES: usize = 4;
@@ -35,7 +36,7 @@ pub struct Hub {
 impl Hub {
     pub fn new(send_queue: SendQueue, credits: u32, patience: Duration) -> Self {
         let (peers, reliable, exposures) = Default::default();
-        let (patience, epoch) = (patience.as_nanos() as Nanos, Instant::now());
+        let (patience, epoch) = (silence::patience(patience), Instant::now());
         Self {
             peers,
             reliable,
@@ -152,7 +153,8 @@ impl Hub {
     fn queue_next(&mut self) -> bool {
         match self.reliable.poll(self.now) {
             None => return false,
-            Some(Output::Silent(channel)) => self.give_up(Slot(channel.0), self.patience),
+            Some(Output::Silent(channel)) => self.give_up(Slot(channel.0)),
+            Some(Output::Overdue(channel, waited)) => self.warn(Slot(channel.0), waited),
             Some(Output::Transmit(Transmit { to, header, body })) => {
                 let (slot, peer) = (Slot(to.0), &mut self.peers[Slot(to.0)]);
                 let body = self.exposures.expand(slot, body);
@@ -168,31 +170,55 @@ impl Hub {
 
     /// The kernel or the network could not deliver a datagram.
     pub fn failed(&mut self, slot: Slot, code: i32) {
-        if self.peers[slot].path.failed(code, self.now) {
-            self.give_up(slot, OUTAGE);
+        self.peers[slot].path.failed(code);
+    }
+
+    /// Keeps a close from waiting for ever.
+    pub fn limit_patience(&mut self) {
+        if self.patience == ENDLESS {
+            self.patience = CLOSING_PATIENCE;
+            for slot in self.peers.slots() {
+                self.reliable.limit_patience(slot.channel(), CLOSING_PATIENCE);
+            }
         }
     }
 
-    fn give_up(&mut self, slot: Slot, waited: Nanos) {
-        let peer = &self.peers[slot];
-        let (to, waited) = (peer.path.to, Duration::from_nanos(waited));
-        let fault = match (peer.state, peer.path.last_error()) {
+    #[cold]
+    fn warn(&mut self, slot: Slot, waited: Duration) {
+        let is_owed = self.peers[slot].close_progress == CloseProgress::Owed
+            && !self.reliable.is_flushed(slot.channel());
+        let silence = Silence { description: self.describe_silence(slot, waited), is_owed };
+        self.peers.unreported.push((slot, News::Silent(silence)));
+    }
+
+    #[cold]
+    fn give_up(&mut self, slot: Slot) {
+        let why = self.describe_silence(slot, Duration::from_nanos(self.patience));
+        let why = format!("{why}, or raise TAGWIRE_PEER_TIMEOUT");
+        let fault = match (self.peers[slot].state, self.peers[slot].path.last_error()) {
             (State::Leaving, _) => Fault::Closed,
-            (_, Some(error)) => Fault::Other(format!(
-                "it has not answered at {to} for {waited:?}, and sending there fails: {error}; \
-                 check the link, the routes and TAGWIRE_DEVICES"
-            )),
-            (State::Called, None) => Fault::Unanswered(format!(
-                "it has not answered at {to} in {waited:?} since the first contact; check that no \
-                 firewall drops UDP and that TAGWIRE_DEVICES names a network that both hosts are \
-                 on, or raise TAGWIRE_PEER_TIMEOUT if it makes no call for so long"
-            )),
-            (_, None) => Fault::Other(format!(
-                "it has not answered at {to} for {waited:?}; check its host and the link, or raise \
-                 TAGWIRE_PEER_TIMEOUT if it makes no call for so long"
-            )),
+            (State::Called, None) => Fault::Unanswered(why),
+            _ => Fault::Other(why),
         };
         self.end(slot, fault);
+    }
+
+    fn describe_silence(&self, slot: Slot, waited: Duration) -> String {
+        let (peer, to) = (&self.peers[slot], self.peers[slot].path.to);
+        match (peer.state, peer.path.last_error()) {
+            (_, Some(error)) => format!(
+                "it has not answered at {to} for {waited:?}, and sending there fails: {error}; \
+                 check the link, the routes and TAGWIRE_DEVICES"
+            ),
+            (State::Called, None) => format!(
+                "it has not answered at {to} in {waited:?} since the first contact; check that no \
+                 firewall drops UDP and that TAGWIRE_DEVICES names a network that both hosts are on"
+            ),
+            (_, None) => format!(
+                "it has not answered at {to} for {waited:?}; check whether its process is stopped, \
+                 and its host and the link"
+            ),
+        }
     }
 
     /// The peer's host says that nothing listens on its port.
@@ -214,7 +240,7 @@ impl Hub {
         if std::mem::replace(&mut self.peers[slot].state, State::Lost) != State::Lost {
             self.reliable.close(slot.channel());
             self.exposures.forget(slot);
-            self.peers.unreported.push((slot, fault));
+            self.peers.unreported.push((slot, News::Lost(fault)));
         }
     }
 

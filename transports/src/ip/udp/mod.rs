@@ -33,7 +33,7 @@ use self::arrivals::{Arrivals, Transfers};
 use self::closing::Closing;
 use self::hub::Hub;
 use self::keepalive::Keepalive;
-use self::peer::{CloseProgress, NextToSend, Slot};
+use self::peer::{CloseProgress, News, NextToSend, Slot};
 use self::send_queue::SendQueue;
 use self::socket::{Inbox, Socket};
 use self::wire::{BodyHeader, DatagramHeader, ROOM_UNIT};
@@ -261,9 +261,14 @@ impl Transport for Udp {
         }
         worked |= hub.drive();
         worked |= !transfers.pulls.is_empty() && transfers.pulls.serve(hub);
-        while let Some((slot, fault)) = hub.peers.unreported.pop() {
-            transfers.fetches.abandon(slot, sink);
-            sink.lost(hub.peers[slot].name, fault);
+        while let Some((slot, news)) = hub.peers.unreported.pop() {
+            match news {
+                News::Silent(silence) => _ = sink.silent(hub.peers[slot].name, silence),
+                News::Lost(fault) => {
+                    transfers.fetches.abandon(slot, sink);
+                    sink.lost(hub.peers[slot].name, fault);
+                }
+            }
             worked = true;
         }
         worked
@@ -307,6 +312,10 @@ impl Transport for Udp {
             (0..copies).for_each(|_| self.hub.say(Slot(link.0), kind));
             self.hub.send_queue.flush();
         }
+    }
+
+    fn limit_patience(&mut self) {
+        self.hub.limit_patience();
     }
 
     fn finish(&mut self) -> bool {

@@ -7,7 +7,6 @@ use std::net::SocketAddr;
 use super::wire::{DatagramHeader, MAX_BODY, MIN_PIECE, ROOM_UNIT};
 use crate::ip::address::Destination;
 use crate::ip::interfaces::path_mtu;
-use crate::reliable::Nanos;
 
 /// What one message to the kernel may hold, with room for every header below.
 const OFFLOAD_BYTES: usize = 65_000;
@@ -18,17 +17,6 @@ const SAFE_MTU: u16 = 1280;
 const UNANSWERED_RESENDS: u8 = 200;
 /// What a peer that has not spoken yet is taken to allow, in units.
 const FIRST_ROOM: u8 = 8;
-/// The network has to call a peer unreachable for this long, with no longer gap than the next.
-pub const OUTAGE: Nanos = 30_000_000_000;
-const OUTAGE_GAP: Nanos = OUTAGE / 3;
-
-/// The latest error on the way to a peer that has not been heard since.
-#[derive(Clone, Copy)]
-struct PathError {
-    code: i32,
-    since: Nanos,
-    latest: Nanos,
-}
 
 pub struct Path {
     pub to: SocketAddr,
@@ -42,7 +30,8 @@ pub struct Path {
     /// An estimate of the bytes in flight, and those sent since an acknowledgement was asked for.
     in_flight: u32,
     unasked: u32,
-    last_error: Option<PathError>,
+    /// The latest error on the way to a peer that has not been heard since.
+    last_error: Option<i32>,
 }
 
 impl Path {
@@ -131,26 +120,22 @@ impl Path {
         }
     }
 
-    /// A datagram failed with this error. True if that has gone on for too long.
-    pub fn failed(&mut self, code: i32, now: Nanos) -> bool {
+    /// A datagram failed with this error. A link may come back, so none is taken for the end.
+    pub fn failed(&mut self, code: i32) {
         if matches!(code, libc::EMSGSIZE | libc::EINVAL | libc::EIO)
             && let Some(mtu) = path_mtu(self.to).filter(|&mtu| mtu < self.mtu)
         {
             self.mtu = mtu;
-            return false;
+            return;
         }
         // That is how the kernel refuses to segment, for an adapter without checksums or for IPsec.
         if matches!(code, libc::EINVAL | libc::EIO) && std::mem::take(&mut self.offload) {
-            return false;
+            return;
         }
-        let ongoing = self.last_error.filter(|it| it.code == code && now - it.latest <= OUTAGE_GAP);
-        let since = ongoing.map_or(now, |it| it.since);
-        self.last_error = Some(PathError { code, since, latest: now });
-        matches!(code, libc::ENETUNREACH | libc::EHOSTUNREACH | libc::ENETDOWN)
-            && now - since >= OUTAGE
+        self.last_error = Some(code);
     }
 
     pub fn last_error(&self) -> Option<io::Error> {
-        self.last_error.map(|it| io::Error::from_raw_os_error(it.code))
+        self.last_error.map(io::Error::from_raw_os_error)
     }
 }

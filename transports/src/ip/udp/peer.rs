@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 
 use super::path::Path;
 use crate::reliable::ChannelId;
-use crate::{Fault, PeerId};
+use crate::{Fault, PeerId, Silence};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Slot(pub u32);
@@ -44,6 +44,11 @@ pub enum CloseProgress {
     Told,
 }
 
+pub enum News {
+    Silent(Silence),
+    Lost(Fault),
+}
+
 pub struct Peer {
     pub name: PeerId,
     /// Its random identity, and so its key.
@@ -67,8 +72,8 @@ impl Peer {
 pub struct Peers {
     table: Vec<Peer>,
     by_id: HashMap<u64, Slot>,
-    /// Losses that the sink has yet to hear of.
-    pub unreported: Vec<(Slot, Fault)>,
+    /// What the sink has yet to hear of.
+    pub unreported: Vec<(Slot, News)>,
 }
 
 impl Peers {

@@ -7,7 +7,7 @@ use proptest::test_runner::RngSeed;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::assembly::Assembly;
-use super::path::{OUTAGE, Path};
+use super::path::Path;
 use super::wire::{Datagram, MAX_BODY, MAX_PIECES, MIN_PIECE, Reject};
 use super::*;
 use crate::MAX_ADDRESS;
@@ -178,22 +178,10 @@ fn resends_that_each_lose_pieces_add_up_to_the_body_and_other_cuts_do_not_mix_in
 }
 
 #[test]
-fn only_an_unbroken_outage_loses_a_peer_before_its_timeout() {
-    let fails_by = |code, step| {
-        let mut path =
-            Path::new(Destination { to: (Ipv4Addr::LOCALHOST, 9).into(), mtu: 1500 }, true);
-        (0..100).map(|nth| nth * step).find(|&now| path.failed(code, now))
-    };
-    assert_eq!(fails_by(libc::EHOSTUNREACH, OUTAGE / 10), Some(OUTAGE));
-    assert_eq!(fails_by(libc::EHOSTUNREACH, OUTAGE / 2), None);
-    assert_eq!(fails_by(libc::ENOBUFS, OUTAGE / 10), None);
-}
-
-#[test]
 fn a_refusal_to_segment_leaves_one_datagram_to_a_message() {
     let mut path = Path::new(Destination { to: (Ipv4Addr::LOCALHOST, 9).into(), mtu: 1500 }, true);
     assert_eq!(path.datagrams_at_once(), 44);
-    assert!(!path.failed(libc::EIO, 0));
+    path.failed(libc::EIO);
     assert_eq!(path.datagrams_at_once(), 1);
 }
 

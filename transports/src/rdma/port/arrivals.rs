@@ -226,7 +226,10 @@ fn deliver_record(
                 Some(frame) if frame.len() > CLASS_BYTES[1] => {
                     hub.peers.reject(slot, "a frame that is too long")
                 }
-                Some(frame) => hub.receive(slot, QpType::Xrc, &frame, sink),
+                Some(frame) => {
+                    let best = hub.peers[slot].address.qp_types.iter().next();
+                    hub.receive(slot, best.unwrap_or(QpType::Rc), &frame, sink);
+                }
                 None => {}
             }
         }

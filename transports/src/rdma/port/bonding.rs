@@ -5,7 +5,7 @@ use super::address::Address;
 use super::nic::Nic;
 use super::peer::{Slot, State};
 use super::wire::Record;
-use super::{Port, QpType};
+use super::{Port, QpType, silence};
 use crate::reliable::{Nanos, Seq};
 use crate::{Fault, Header, LinkId, PeerId};
 
@@ -82,6 +82,27 @@ impl Port {
     pub(crate) fn is_connecting(&self, link: LinkId) -> bool {
         let cache = &self.slow_path.connections.cache;
         cache.connections(link.0).any(|conn| !cache.may_pin(conn))
+    }
+
+    pub(crate) fn patience(&self) -> Nanos {
+        self.hub.patience()
+    }
+
+    /// Whether the device is of no further use.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.slow_path.failure.is_some()
+    }
+
+    /// Whether the peer has left probes unanswered for seconds.
+    pub(crate) fn is_unanswered(&self, link: LinkId) -> bool {
+        self.hub.ud.reliable.is_unanswered(Slot(link.0).channel())
+    }
+
+    /// Asks again for the peer's address, if that has had no answer.
+    pub(crate) fn look_up(&mut self, link: LinkId) {
+        if self.hub.peers[Slot(link.0)].is_live() {
+            silence::look_up(&mut self.hub, Slot(link.0));
+        }
     }
 
     /// Whether any peer waits for a connection slot.

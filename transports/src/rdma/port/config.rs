@@ -158,6 +158,7 @@ pub struct Config {
     pub single_copy: bool,
     /// A dead peer is reported within this time. Over an open RC or XRC connection the peer's
     /// adapter answers for it; any other peer that does not poll for this long counts as dead.
+    /// [`Duration::MAX`] is no limit.
     pub peer_timeout: Duration,
     /// The most RC and XRC connections at once, at least one, with those that are opening or
     /// closing. One is two RC queue pairs to a peer, or all of XRC to and from a node.

@@ -4,13 +4,13 @@ use super::address::Address;
 use super::nic::Nic;
 use super::nodes::{NodeId, Nodes};
 use super::order::{EarlyFrames, SeqOrder};
-use super::outbox::{MAX_INLINE, Outbox};
+use super::outbox::{MAX_INLINE, Outbox, QueueId};
 use super::peer::{Change, Connected, PeerAddress, Peers, Route, Slot, State};
 use super::ud::Ud;
 use super::wire::{self, FrameHead, Prefix, Record};
 use super::{Config, QpType, connected};
 use crate::rdma::device::{Connection, QpNum, Retry, SendQueue};
-use crate::reliable::{NEVER, Nanos, Seq};
+use crate::reliable::{NEVER, Nanos, Seq, silence};
 use crate::{Fault, Header, Lane, PeerId, Sink};
 
 pub struct Hub {
@@ -32,7 +32,7 @@ pub struct Hub {
 impl Hub {
     /// The peer timeout, cut to a span that sums of times cannot overflow.
     pub fn patience(&self) -> Nanos {
-        self.config.peer_timeout.as_nanos().min(1 << 60) as Nanos
+        silence::patience(self.config.peer_timeout)
     }
 
     /// The slot of the peer at `address`, which is greeted unless it has called first. It is
@@ -122,8 +122,15 @@ impl Hub {
         sent
     }
 
-    /// Sends, in the UD stream, what a failed XRC queue pair may not have delivered.
-    pub fn salvage(&mut self, slot: Slot, message: &[u8]) {
+    /// Sends, in the UD stream, what a failed queue pair may not have delivered.
+    pub fn salvage_and_retire(&mut self, queue: QueueId) {
+        let unconfirmed = self.outbox.unconfirmed(queue);
+        let copies: Vec<_> = unconfirmed.map(|(slot, message)| (slot, message.to_vec())).collect();
+        copies.iter().for_each(|(slot, message)| self.salvage(*slot, message));
+        self.outbox.retire(&mut self.nic, queue);
+    }
+
+    fn salvage(&mut self, slot: Slot, message: &[u8]) {
         let (peer, frame) = (&mut self.peers[slot], &message[size_of::<Prefix>()..]);
         let Some((head, _)) = wire::frame(frame) else { return self.tell(slot, Record::Credit {}) };
         if Seq(head.seq.get()).since(peer.order.credited) >= 0 {
@@ -221,16 +228,7 @@ impl Hub {
     #[inline(never)]
     fn flush_due(&mut self) -> bool {
         let timeout = self.config.peer_timeout;
-        self.ud.flush(&mut self.nic, &mut self.outbox, &mut self.peers, self.now, |peers, slot| {
-            // With a connection the peer's adapter answers for it, however long it computes.
-            if peers[slot].is_leaving || !matches!(peers.route(slot), Route::Connected(_)) {
-                let why = format!(
-                    "it has not answered over UD for {timeout:?}; check that its process lives \
-                     and the link is up, or raise the peer timeout if it computes for that long"
-                );
-                peers.lose(slot, why);
-            }
-        })
+        self.ud.flush(&mut self.nic, &mut self.outbox, &mut self.peers, self.now, timeout)
     }
 
     /// Flushes from a call that is not a poll.

@@ -4,10 +4,13 @@
 
 use super::hub::Hub;
 use super::peer::{Route, Slot};
+use super::silence;
 use crate::reliable::Nanos;
 
 /// The most peers looked at in one poll.
 const BATCH: usize = 16;
+/// A peer is probed after two quiet rounds at most, so a silence is known within a minute.
+const LONGEST_ROUND: Nanos = 15_000_000_000;
 
 #[derive(Default)]
 pub struct Keepalive {
@@ -33,19 +36,25 @@ impl Keepalive {
         for _ in 0..BATCH {
             let slot = Slot(self.next);
             let Some(peer) = hub.peers.get(slot) else {
-                (self.next, self.due) = (0, self.began[0] + hub.patience() / 8);
+                (self.next, self.due) =
+                    (0, self.began[0] + (hub.patience() / 8).min(LONGEST_ROUND));
                 return;
             };
             self.next += 1;
             if !peer.is_live() {
                 continue;
             }
-            match (std::mem::take(&mut hub.peers[slot].heard), hub.peers.route(slot)) {
+            if std::mem::take(&mut hub.peers[slot].heard) {
+                silence::look_up(hub, slot);
                 // Its UD channel may have been silent for hours when it falls back to that.
-                (true, _) => hub.ud.reliable.vouch(slot.channel(), self.began[1]),
-                (false, Route::Connected(route)) => hub.sender(slot, route).probe(0),
-                (false, _) => hub.ud.reliable.ping(slot.channel(), hub.now),
+                hub.ud.reliable.vouch(slot.channel(), self.began[1]);
+                continue;
             }
+            // The connection shows whether its adapter answers, and UD whether its process does.
+            if let Route::Connected(route) = hub.peers.route(slot) {
+                hub.sender(slot, route).probe(0);
+            }
+            hub.ud.reliable.ping(slot.channel(), hub.now);
         }
     }
 }

@@ -25,6 +25,7 @@ mod outbox;
 mod peer;
 mod rc;
 mod reads;
+mod silence;
 mod sleep;
 mod slow_path;
 mod stats;
@@ -302,6 +303,10 @@ impl Transport for Port {
     fn disconnect(&mut self, link: LinkId, fault: Fault) {
         self.hub.peers.end(Slot(link.0), State::Deaf, fault);
         self.slow_path.settle(&mut self.hub);
+    }
+
+    fn limit_patience(&mut self) {
+        silence::limit_patience(&mut self.hub);
     }
 
     fn finish(&mut self) -> bool {

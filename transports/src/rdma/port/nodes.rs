@@ -7,6 +7,7 @@ use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::nic::{Nic, note};
 use crate::rdma::device::{self, Ah, PortAddress, XrcDomain};
+use crate::reliable::Nanos;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct NodeId(pub u32);
@@ -15,7 +16,8 @@ pub struct NodeId(pub u32);
 pub struct Node {
     pub port: PortAddress,
     domain: XrcDomain,
-    pub ah: Ah,
+    /// `None` while its address is unresolved.
+    pub ah: Option<Ah>,
 }
 
 #[derive(Default)]
@@ -23,6 +25,8 @@ pub struct Nodes {
     table: Vec<Node>,
     index: HashTable<u32>,
     hasher: DefaultHashBuilder,
+    /// When an unresolved address may next be asked for.
+    pub next_lookup: Nanos,
 }
 
 impl Nodes {
@@ -32,22 +36,37 @@ impl Nodes {
         port: PortAddress,
         domain: XrcDomain,
     ) -> device::Result<NodeId> {
-        let Self { table, index, hasher } = self;
+        let Self { table, index, hasher, .. } = self;
         let key = |table: &[Node], at: u32| (table[at as usize].port, table[at as usize].domain);
         let hash = hasher.hash_one((port, domain));
         if let Some(&at) = index.find(hash, |&at| key(table, at) == (port, domain)) {
             return Ok(NodeId(at));
         }
-        let (at, ah) = (table.len() as u32, nic.device.create_ah(&port)?);
+        let ah = match nic.device.create_ah(&port) {
+            Err(device::Error::Unresolved { .. }) => None,
+            made => Some(made?),
+        };
+        let at = table.len() as u32;
         super::peer::push_sparingly(table, Node { port, domain, ah });
         index.insert_unique(hash, at, |&at| hasher.hash_one(key(table, at)));
         Ok(NodeId(at))
     }
 
+    /// Tries once more to resolve a node's address.
+    pub fn look_up(&mut self, nic: &mut Nic, id: NodeId) {
+        let node = &mut self.table[id.0 as usize];
+        nic.device.limit_lookups(Some(1));
+        node.ah = nic.device.create_ah(&node.port).ok();
+        nic.device.limit_lookups(None);
+    }
+
     /// Destroys the address handles, once the UD queue pair is gone.
     pub fn close(&mut self, nic: &mut Nic) {
         self.index.clear();
-        self.table.drain(..).for_each(|node| note(nic.device.destroy_ah(node.ah)));
+        self.table
+            .drain(..)
+            .filter_map(|node| node.ah)
+            .for_each(|ah| note(nic.device.destroy_ah(ah)));
     }
 }
 

@@ -1,7 +1,7 @@
 //! One sequence of frames for each peer, whatever carries them, and the credits that pace it.
 //!
 //! The size classes of a connection are separate queues, a connection overtakes UD at a switch,
-//! and what a failed XRC queue pair held is sent again. So a frame can be early or repeated on any
+//! and what a failed queue pair held is sent again. So a frame can be early or repeated on any
 //! QP type; it is put right here.
 
 use hashbrown::HashMap;

@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
+use std::time::Duration;
 
 use hashbrown::HashTable;
 use slab::Slab;
@@ -113,7 +114,7 @@ pub fn push_sparingly<T>(table: &mut Vec<T>, entry: T) {
 pub struct Peer {
     pub name: PeerId,
     pub address: PeerAddress,
-    /// Only a peer that was never reachable lacks these two.
+    /// Without it, as while its address is unresolved, datagrams to the peer are dropped.
     pub ah: Option<Ah>,
     /// The best QP type that has not been given up.
     pub qp_type: Option<QpType>,
@@ -162,6 +163,8 @@ pub enum Change {
     Rerouted,
     WantsConnection,
     OwedCredit(QpType),
+    /// It has not answered for this long.
+    Overdue(Duration),
     /// It said goodbye, having sent all frames before this one.
     Leaving(Fault, Seq),
     Ending(Fault),
@@ -231,9 +234,9 @@ impl Peers {
     }
 
     /// Lets frames reach a new peer.
-    pub fn admit(&mut self, slot: Slot, ah: Ah, qp_type: QpType) {
+    pub fn admit(&mut self, slot: Slot, ah: Option<Ah>, qp_type: QpType) {
         let peer = &mut self[slot];
-        (peer.ah, peer.qp_type) = (Some(ah), Some(qp_type));
+        (peer.ah, peer.qp_type, peer.heard) = (ah, Some(qp_type), ah.is_some());
         peer.route_state = peer.route_without_connection();
     }
 

@@ -1,22 +1,30 @@
 //! The queue pairs of RC connections: one for each size class, because a queue pair takes its
 //! buffers from just one shared queue. `connections` says when each step is due.
+//!
+//! An adapter that runs out of retries cannot tell a dead peer from a link that is out. So a
+//! failure ends only the connection, and the frames that may not have arrived go by the UD stream.
 
 use hashbrown::HashMap;
 use tagwire_conn_cache::{Conn, Details};
 
+use super::QpType;
 use super::hub::Hub;
-use super::outbox::Owner;
+use super::outbox::{Owner, QueueId};
 use super::peer::{Connected, Slot};
 use crate::rdma::device::{self, Access, QpNum, QpSpec, RecvQueue, Srq};
+
+/// Queue pairs in a row that fail on their first request, before a peer is left on UD.
+const MAX_STRIKES: u8 = 4;
 
 pub struct Rc {
     srqs: [Srq; 2],
     routes: HashMap<Conn, Connected>,
+    strikes: HashMap<Slot, u8>,
 }
 
 impl Rc {
     pub fn new(srqs: [Srq; 2]) -> Self {
-        Self { srqs, routes: HashMap::new() }
+        Self { srqs, routes: HashMap::new(), strikes: HashMap::new() }
     }
 
     /// Gives our number for the peer, and the queue pairs' numbers.
@@ -49,6 +57,23 @@ impl Rc {
 
     pub fn route(&self, conn: Conn) -> Option<Connected> {
         self.routes.get(&conn).copied()
+    }
+
+    pub fn on_failure(&mut self, hub: &mut Hub, conn: Conn, id: QueueId) {
+        let slot = Slot::of(conn);
+        let strikes = self.strikes.entry(slot).or_default();
+        *strikes = if hub.outbox.has_worked(id) { 0 } else { strikes.saturating_add(1) };
+        if *strikes >= MAX_STRIKES && hub.peers[slot].may_use_ud() {
+            hub.peers.demote(slot, QpType::Rc, &"its queue pairs keep failing");
+        }
+        self.cut(hub, conn);
+    }
+
+    /// Retires the queue pairs of a broken connection, and salvages what they hold.
+    pub fn cut(&mut self, hub: &mut Hub, conn: Conn) {
+        for queue in self.routes.remove(&conn).into_iter().flat_map(|route| route.queues) {
+            hub.salvage_and_retire(queue);
+        }
     }
 
     /// Retires the queue pairs, whatever they still hold, and says whether they are gone.

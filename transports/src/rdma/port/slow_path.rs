@@ -4,6 +4,8 @@
 //! A peer is reported lost only after its queue pairs are gone, its fetches have ended, and the
 //! completion queue has been emptied of its frames.
 
+use std::time::Duration;
+
 use super::connections::Connections;
 use super::exposures::Exposures;
 use super::hub::Hub;
@@ -12,6 +14,7 @@ use super::nic::CqMark;
 use super::outbox::{Notice, Owner};
 use super::peer::{Change, Slot, State};
 use super::reads::Reads;
+use super::silence;
 use super::wire::{self, Envelope, Record};
 use super::zero_copy::{Transfer, ZeroCopyReceiver, ZeroCopySender};
 use crate::rdma::device::{Event, QpNum, Remote, RemoteKey};
@@ -42,6 +45,8 @@ pub struct SlowPath {
     pub zero_copy_sender: ZeroCopySender,
     pub keepalive: Keepalive,
     departures: Vec<(Slot, Phase, Fault)>,
+    /// Silent peers that the sink has yet to hear of.
+    overdue: Vec<(Slot, Duration)>,
     events_at: Nanos,
     trim_at: Nanos,
     /// Why the device is of no further use.
@@ -164,6 +169,14 @@ impl SlowPath {
         self.keepalive.advance(hub);
         self.connections.age_grace_periods(hub);
         let mut worked = self.settle(hub);
+        while let Some((slot, waited)) = self.overdue.pop() {
+            let Some(name) = hub.peers[slot].is_live().then_some(hub.peers[slot].name) else {
+                continue;
+            };
+            if sink.silent(name, silence::describe(hub, slot, waited, self.link_is_down)) {
+                silence::look_up(hub, slot);
+            }
+        }
         self.reads.advance(hub, &mut self.connections.cache);
         let mut fetched = |token, complete| {
             worked = true;
@@ -229,7 +242,13 @@ impl SlowPath {
         };
         let cause = cause.map_or("the adapter stopped the queue pair".into(), |s| s.to_string());
         match owner {
-            Owner::Rc(slot) => hub.peers.lose(slot, format!("its rc connection failed: {cause}")),
+            Owner::Rc(slot) if hub.peers[slot].is_leaving && hub.peers[slot].is_live() => {
+                hub.peers.end(slot, State::Ending, Fault::Closed);
+            }
+            Owner::Rc(slot) => {
+                log::info!("an rc connection of {} failed: {cause}", hub.nic.device.name());
+                self.connections.on_rc_failure(hub, slot, queue);
+            }
             Owner::Xrc(node) => self.connections.on_xrc_failure(hub, node, queue, blamed),
             Owner::Ud => self.fail(hub, &cause),
         }
@@ -245,6 +264,7 @@ impl SlowPath {
             Change::Rerouted => self.reads.wake(slot),
             _ if !hub.peers[slot].is_live() => {}
             Change::OwedCredit(qp_type) => hub.return_credit(slot, qp_type),
+            Change::Overdue(waited) => self.overdue.push((slot, waited)),
             Change::WantsConnection => self.connections.want(hub, slot),
         }
     }

@@ -3,13 +3,15 @@
 //! The layer keeps its own copy of what may need resending, so a send buffer is free as soon as the
 //! adapter has read it, and a peer that does not answer holds none.
 
+use std::time::Duration;
+
 use zerocopy::IntoBytes;
 
-use super::Config;
 use super::nic::Nic;
 use super::outbox::{BATCH, DATAGRAMS, Outbox, QueueId};
-use super::peer::{Peer, Peers, Slot};
+use super::peer::{Change, Peer, Peers, Slot};
 use super::wire::{self, DATAGRAM_HEAD, Envelope, FrameHead, QKEY};
+use super::{Config, silence};
 use crate::rdma::device::{Mtu, QpNum, Target};
 use crate::reliable::{Nanos, Output, Reliable, Transmit};
 use crate::{Header, Lane};
@@ -138,7 +140,7 @@ impl Ud {
     }
 
     /// Sends what is due, within bounds, and says whether anything was. Peers that have used up
-    /// their time to answer go to `silent`.
+    /// the `timeout` are lost.
     #[inline]
     pub fn flush(
         &mut self,
@@ -146,7 +148,7 @@ impl Ud {
         outbox: &mut Outbox,
         peers: &mut Peers,
         now: Nanos,
-        mut silent: impl FnMut(&mut Peers, Slot),
+        timeout: Duration,
     ) -> bool {
         let mut done = 0;
         while self.reliable.deadline() <= now && done < 4 * BATCH && outbox.slots(self.queue()) > 0
@@ -155,7 +157,10 @@ impl Ud {
                 Some(Output::Transmit(packet)) => {
                     self.datagram_sender.transmit(nic, outbox, &peers[Slot(packet.to.0)], packet);
                 }
-                Some(Output::Silent(channel)) => silent(peers, Slot(channel.0)),
+                Some(Output::Silent(channel)) => silence::time_out(peers, Slot(channel.0), timeout),
+                Some(Output::Overdue(channel, waited)) => {
+                    peers.changes.push_back((Slot(channel.0), Change::Overdue(waited)));
+                }
                 None => break,
             }
             done += 1;

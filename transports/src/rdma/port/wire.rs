@@ -184,7 +184,7 @@ records! {
 
     /// A step in opening or closing a connection, of which the sender has this `end`.
     3 Handshake { end: u8, generation: u16, step: u8, words: u128 }
-    /// A part of a frame that a failed XRC queue pair held follows, and `left` more parts after it.
+    /// A part of a frame that a failed queue pair held follows, and `left` more parts after it.
     4 Salvaged { left: u8 }
 
     /// Asks that a part of an exposed buffer be made readable. Answered by `Grant` or `Deny`.

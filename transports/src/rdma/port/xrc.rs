@@ -195,10 +195,7 @@ impl Xrc {
         if all.is_empty() {
             self.nodes.remove(&node);
         }
-        let unconfirmed = hub.outbox.unconfirmed(queue);
-        let copies: Vec<_> = unconfirmed.map(|(slot, message)| (slot, message.to_vec())).collect();
-        copies.iter().for_each(|(slot, message)| hub.salvage(*slot, message));
-        hub.outbox.retire(&mut hub.nic, queue);
+        hub.salvage_and_retire(queue);
         self.broken.extend(shared.members.into_keys());
     }
 

@@ -15,7 +15,7 @@ use super::{MAX_PORTS, PathId};
 use crate::rdma::pins::Span;
 use crate::rdma::port::Port;
 use crate::reliable::Nanos;
-use crate::{Fault, Handle, Header, PeerId, Sink, Transport};
+use crate::{Fault, Handle, Header, PeerId, Silence, Sink, Transport};
 
 /// On RoCE, opening a path to a port that is not there holds up the endpoint for this long.
 const LOOKUP_SECONDS: u32 = 3;
@@ -55,6 +55,8 @@ pub struct Bond {
     pub exposures: Exposures,
     pub fetches: Fetches,
     bond_state: BondState,
+    /// A path that its port has found silent, until the next `report`.
+    silence: Option<Box<(usize, Silence)>>,
     pub eager_limit: u32,
 }
 
@@ -72,6 +74,7 @@ impl Bond {
             exposures,
             fetches,
             bond_state,
+            silence: None,
             eager_limit: 0,
         }
     }
@@ -176,6 +179,24 @@ impl Bond {
         }
     }
 
+    pub fn on_silent(&mut self, nth: usize, silence: Silence) {
+        self.silence = Some(Box::new((nth, silence)));
+    }
+
+    /// The peer is silent only if every path is.
+    #[cold]
+    fn report_silence(&mut self, ports: &mut [Port], sink: &mut impl Sink) {
+        let Some((nth, silence)) = self.silence.take().map(|it| *it) else { return };
+        let is_silent =
+            |path: &Path| path.link().is_none_or(|link| path.port(ports).is_unanswered(link));
+        let silence = Silence { is_owed: self.outgoing.waits(), ..silence };
+        if self.is_live() && self.paths.all.iter().all(is_silent) && sink.silent(self.name, silence)
+        {
+            let path = &self.paths.all[nth];
+            path.link().into_iter().for_each(|link| path.port(ports).look_up(link));
+        }
+    }
+
     pub fn on_port_down(&mut self, port: usize) {
         for nth in 0..self.paths.all.len() {
             let path = &self.paths.all[nth];
@@ -264,7 +285,10 @@ impl Bond {
     }
 
     /// Tells the sink what has ended; true if anything has.
-    pub fn report(&mut self, sink: &mut impl Sink) -> bool {
+    pub fn report(&mut self, ports: &mut [Port], sink: &mut impl Sink) -> bool {
+        if self.silence.is_some() {
+            self.report_silence(ports, sink);
+        }
         let any = !self.fetches.ended.is_empty();
         self.fetches.ended.drain(..).for_each(|(token, complete)| sink.fetched(token, complete));
         let is_over = |path: &Path| matches!(path.state, State::Spare | State::Lost);
@@ -298,6 +322,8 @@ impl Bond {
         grace: Nanos,
     ) {
         if let BondState::Fading { fault, since } = &mut self.bond_state {
+            // A path that went with its device has used none of the peer timeout.
+            let grace = if ports.iter().any(Port::has_failed) { 8 * grace } else { grace };
             if self.paths.all.iter().any(|path| path.was_heard && path.link().is_some()) {
                 self.bond_state = BondState::Live;
             } else if now - *since.get_or_insert(now) >= grace {

@@ -152,7 +152,7 @@ impl Bonds {
         let mut worked = false;
         due.retain(|number| {
             let bond = &mut table[number as usize];
-            worked |= bond.pump(ports, shared) | bond.report(sink);
+            worked |= bond.pump(ports, shared) | bond.report(ports, sink);
             bond.is_watched().then(|| watched.add(number));
             bond.is_blocked()
         });

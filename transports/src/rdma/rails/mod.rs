@@ -28,7 +28,7 @@ use self::port_sink::PortSink;
 use crate::rdma::multicast::{Groups, Multicast};
 use crate::rdma::pins::{Access, Span};
 use crate::rdma::port::{Config, OpenError, Port, QpType, Unreachable};
-use crate::reliable::Nanos;
+use crate::reliable::{Nanos, silence};
 use crate::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
 /// The most ports that an endpoint uses.
@@ -81,7 +81,7 @@ impl Rdma {
         let ports = open::open(ports, config)?;
         let name = ports.iter().map(Port::device_name).collect::<Vec<_>>().join(",");
         let ours = Ports(ports.iter().map(Port::local).collect());
-        let grace = (config.peer_timeout / 8).as_nanos().min(1 << 60) as Nanos;
+        let grace = silence::patience(config.peer_timeout) / 8;
         let (address, multicast) = (ours.to_bytes(), Multicast::new(config));
         Ok(Self {
             left_out: Vec::new(),
@@ -318,6 +318,11 @@ impl Transport for Rdma {
         }
         self.bonds.table[link.0 as usize].end(fault, true);
         self.bonds.pump(&mut self.ports, link.0);
+    }
+
+    fn limit_patience(&mut self) {
+        self.ports.iter_mut().for_each(Transport::limit_patience);
+        self.grace = self.grace.min(self.ports[0].patience() / 8);
     }
 
     /// No port says that it is leaving before every stream has arrived, since the peer takes the

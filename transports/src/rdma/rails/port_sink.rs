@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use super::address::{Introduction, Pair, Ports};
 use super::bonds::Bonds;
 use super::{BONDED, PathId};
-use crate::{Burst, Fault, Header, PeerId, Sink};
+use crate::{Burst, Fault, Header, PeerId, Silence, Sink};
 
 pub struct PortSink<'a, S> {
     /// The index of the port that is being polled.
@@ -67,6 +67,14 @@ impl<S: Sink> Sink for PortSink<'_, S> {
             0 => self.sink.fetched(token, complete),
             _ => self.bonds.on_fetched(token & !BONDED, complete),
         }
+    }
+
+    fn silent(&mut self, peer: PeerId, silence: Silence) -> bool {
+        let Some(PathId { bond, path }) = PathId::of(peer) else {
+            return self.sink.silent(peer, silence);
+        };
+        self.bonds.wake(bond).on_silent(path, silence);
+        false
     }
 
     fn lost(&mut self, peer: PeerId, fault: Fault) {

@@ -103,6 +103,8 @@ pub struct RankConfig {
     pub registration_failure: f64,
     /// Ranks in different containers get different XRC domains.
     pub container: u32,
+    /// Whether its look-ups of addresses go unanswered, as on RoCE while a cable is out.
+    pub lookups_fail: bool,
 }
 
 impl Default for RankConfig {
@@ -113,6 +115,7 @@ impl Default for RankConfig {
             memlock: u64::MAX,
             registration_failure: 0.0,
             container: 0,
+            lookups_fail: false,
         }
     }
 }

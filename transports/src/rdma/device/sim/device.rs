@@ -146,6 +146,9 @@ impl Device for SimDevice {
 
     fn create_ah(&mut self, to: &PortAddress) -> Result<Ah> {
         self.call(|world, rank| {
+            if world.ranks[rank].config.lookups_fail {
+                return Err(Error::Unresolved { seconds: 0 });
+            }
             let route = world.route(world.ranks[rank].node, to)?;
             world.ranks[rank].ahs.insert(route).map(Ah)
         })

@@ -116,10 +116,13 @@ impl Host for Driver<'_> {
         Ok(())
     }
 
-    fn stop(&mut self, conn: Conn, _: Reason) {
+    fn stop(&mut self, conn: Conn, reason: Reason) {
         let (hub, slot) = (&mut *self.hub, Slot::of(conn));
         if matches!(hub.peers.route(slot), Route::Connected(route) if route.conn == conn) {
             hub.peers.reset_route(slot);
+        }
+        if reason == Reason::Broken {
+            self.pairs.rc.iter_mut().for_each(|rc| rc.cut(hub, conn));
         }
         self.pairs.xrc.iter_mut().for_each(|xrc| xrc.stop(hub, conn));
     }

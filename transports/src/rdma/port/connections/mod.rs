@@ -94,6 +94,15 @@ impl Connections {
         self.advance(hub);
     }
 
+    pub fn on_rc_failure(&mut self, hub: &mut Hub, slot: Slot, id: QueueId) {
+        let Some(rc) = &mut self.pairs.rc else { return };
+        let uses = |&conn: &Conn| rc.route(conn).is_some_and(|route| route.queues.contains(&id));
+        let Some(conn) = self.cache.connections(slot.0).find(uses) else { return };
+        rc.on_failure(hub, conn, id);
+        self.cache.fail(conn);
+        self.advance(hub);
+    }
+
     /// Whether the peer is likely to fetch from us by RDMA read.
     pub fn may_be_read(&self, hub: &Hub, slot: Slot) -> bool {
         let is_read_by = |conn: Conn| conn.link.kind != Kind::XrcSend && self.cache.is_usable(conn);

@@ -98,16 +98,26 @@ impl Outbox {
         fill: impl FnOnce(&mut [u8]) -> usize,
     ) {
         let (queue, buffers) = (&mut self.queues[id.0 as usize], &mut self.pools[pool]);
-        let index = *buffers.free.last().expect("the caller has checked for room");
-        let whole = buffers.block.sge(index, room);
-        // SAFETY: a free buffer is in no request.
-        let len = fill(unsafe { buffers.block.get_mut(index, room) });
+        let is_copied = pool == 0 && room <= queue.copied;
+        let (bytes, index, whole) = if is_copied {
+            let bytes = &mut queue.copies[queue.copy_index(queue.next_number)][..room];
+            let addr = bytes.as_mut_ptr().expose_provenance() as u64;
+            (bytes, 0, Sge { addr, ..Sge::default() })
+        } else {
+            let index = *buffers.free.last().expect("the caller has checked for room");
+            let whole = buffers.block.sge(index, room);
+            // SAFETY: a free buffer is in no request.
+            (unsafe { buffers.block.get_mut(index, room) }, index, whole)
+        };
+        let len = fill(bytes);
         assert!(len <= room);
         let sges = &[Sge { len: len as u32, ..whole }];
-        let inline = len <= queue.inline;
+        let inline = is_copied || len <= queue.inline;
         let (mut holds, mut signalled) = (Holds::Nothing, false);
-        // A frame on XRC is kept even if inline: another peer's failure may make us send it again.
-        if !inline || matches!(queue.owner, Owner::Xrc(_)) {
+        // A frame on a connection is kept even if inline: a failure may make us send it again.
+        if is_copied {
+            holds = Holds::Copy { len: len as u16 };
+        } else if !inline || pool != DATAGRAMS {
             buffers.free.pop();
             queue.buffers[pool] += 1;
             holds = Holds::Buffer { pool: pool as u8, index, len: len as u16 };
@@ -222,9 +232,9 @@ impl Outbox {
             return;
         }
         for (_, holds) in released {
-            queue.holding -= usize::from(!matches!(holds, Holds::Nothing));
+            queue.holding -= usize::from(holds.is_borrowed());
             match holds {
-                Holds::Nothing => {}
+                Holds::Nothing | Holds::Copy { .. } => {}
                 Holds::Buffer { pool, index, .. } => {
                     self.pools[usize::from(pool)].free.push(index);
                     queue.buffers[usize::from(pool)] -= 1;
@@ -286,12 +296,20 @@ impl Outbox {
         queue.next_number.wrapping_sub(number) as usize >= queue.requests.len()
     }
 
-    /// The messages in buffers that may not have arrived, and whom they were for.
+    /// The messages that may not have arrived, and whom they were for.
     pub fn unconfirmed(&self, id: QueueId) -> impl Iterator<Item = (Slot, &[u8])> {
-        self.queues[id.0 as usize].requests.iter().filter_map(|&(peer, holds)| {
-            let Holds::Buffer { pool, index, len } = holds else { return None };
-            // SAFETY: the device only reads send buffers.
-            Some((peer, unsafe { self.pools[usize::from(pool)].block.get(index, len.into()) }))
+        let queue = &self.queues[id.0 as usize];
+        let oldest = queue.next_number.wrapping_sub(queue.requests.len() as u32);
+        (0..).zip(&queue.requests).filter_map(move |(nth, &(peer, holds))| match holds {
+            Holds::Copy { len } => Some((
+                peer,
+                &queue.copies[queue.copy_index(oldest.wrapping_add(nth))][..len.into()],
+            )),
+            Holds::Buffer { pool, index, len } => {
+                // SAFETY: the device only reads send buffers.
+                Some((peer, unsafe { self.pools[usize::from(pool)].block.get(index, len.into()) }))
+            }
+            Holds::Nothing | Holds::Read { .. } => None,
         })
     }
 

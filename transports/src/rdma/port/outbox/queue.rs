@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::{BATCH, QueueId};
+use super::{BATCH, MAX_INLINE, QueueId};
 use crate::rdma::device::QueuePair;
 use crate::rdma::port::nic::{CqMark, Nic, Request, note};
 use crate::rdma::port::nodes::NodeId;
@@ -23,8 +23,25 @@ pub enum Owner {
 #[derive(Clone, Copy)]
 pub enum Holds {
     Nothing,
-    Buffer { pool: u8, index: u32, len: u16 },
-    Read { piece: u32 },
+    /// A message in the queue's own `copies`, which needs no giving back.
+    Copy {
+        len: u16,
+    },
+    Buffer {
+        pool: u8,
+        index: u32,
+        len: u16,
+    },
+    Read {
+        piece: u32,
+    },
+}
+
+impl Holds {
+    #[inline(always)]
+    pub fn is_borrowed(self) -> bool {
+        matches!(self, Self::Buffer { .. } | Self::Read { .. })
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,6 +69,11 @@ pub struct Queue {
     pub uses_shared_queue: bool,
     pub depth: usize,
     pub inline: usize,
+    /// On RC, inline messages are written here, each at its request's number modulo the length,
+    /// which is a power of two. So they can be sent again after a failure, at no cost before.
+    pub copies: Box<[[u8; MAX_INLINE]]>,
+    /// The longest message that goes there.
+    pub copied: usize,
     /// Outstanding requests, oldest first.
     pub requests: VecDeque<(Slot, Holds)>,
     /// How many of them hold something.
@@ -65,11 +87,16 @@ pub struct Queue {
 impl Queue {
     pub fn new(pair: QueuePair, owner: Owner) -> Self {
         let depth = pair.send.depth as usize;
+        let is_rc = matches!(owner, Owner::Rc(_));
+        let copied = if is_rc { MAX_INLINE.min(pair.max_inline as usize) } else { 0 };
+        let copies = if copied > 0 { depth.next_power_of_two() } else { 0 };
         Self {
+            copies: vec![[0; MAX_INLINE]; copies].into(),
+            copied,
             pair,
             owner,
             state: State::Open,
-            uses_shared_queue: matches!(owner, Owner::Rc(_)),
+            uses_shared_queue: is_rc,
             depth,
             inline: pair.max_inline as usize,
             requests: VecDeque::with_capacity(depth),
@@ -97,10 +124,16 @@ impl Queue {
             || self.unsignalled + 1 >= self.signal_every
             || (connected && 2 * budget.spare <= budget.total);
         self.unsignalled = if signalled { 0 } else { self.unsignalled + 1 };
-        self.holding += usize::from(!matches!(holds, Holds::Nothing));
+        self.holding += usize::from(holds.is_borrowed());
         self.requests.push_back((peer, holds));
         self.next_number = self.next_number.wrapping_add(1);
         (Request::Send { queue: id.0, number: self.next_number }.id(), signalled)
+    }
+
+    /// The index in `copies` for the request that was entered when `next_number` was this.
+    #[inline(always)]
+    pub fn copy_index(&self, number: u32) -> usize {
+        number as usize & self.copies.len().wrapping_sub(1)
     }
 
     pub fn awaits_completion(&self) -> bool {

@@ -1,0 +1,74 @@
+//! Peers that do not answer. No adapter says that a process is gone, so only a timeout ends one.
+
+use std::time::Duration;
+
+use super::hub::Hub;
+use super::peer::{Peers, Route, Slot};
+use crate::Silence;
+use crate::reliable::Nanos;
+use crate::reliable::silence::{CLOSING_PATIENCE, ENDLESS};
+
+/// The least time between two further look-ups of addresses, each of which may block for a second.
+const LOOKUP_INTERVAL: Nanos = 4_000_000_000;
+
+const UNRESOLVED: &str = "its address has no answer to ARP or neighbour discovery; check the link, \
+    the routes, and that both hosts use the same network (TAGWIRE_DEVICES, TAGWIRE_GID_INDEX)";
+
+/// A peer has used up its time to answer.
+#[cold]
+pub fn time_out(peers: &mut Peers, slot: Slot, timeout: Duration) {
+    // With a connection the peer's adapter answers for it, however long it is stopped.
+    if peers[slot].is_leaving || !matches!(peers.route(slot), Route::Connected(_)) {
+        let advice = match peers[slot].ah {
+            Some(_) => "check that its process lives and the link is up",
+            None => UNRESOLVED,
+        };
+        let why = format!(
+            "it has not answered over UD for {timeout:?}; {advice}, or raise TAGWIRE_PEER_TIMEOUT"
+        );
+        peers.lose(slot, why);
+    }
+}
+
+#[cold]
+pub fn describe(hub: &Hub, slot: Slot, waited: Duration, link_is_down: bool) -> Silence {
+    let (peer, reliable) = (&hub.peers[slot], &hub.ud.reliable);
+    let cause = match hub.peers.route(slot) {
+        _ if link_is_down => "the link is down on this side",
+        _ if peer.ah.is_none() => UNRESOLVED,
+        Route::Connected(_) => "its adapter does, so its process is probably stopped",
+        _ if reliable.is_acquainted(slot.channel()) => {
+            "check whether its process is stopped or has ended, and the link"
+        }
+        _ => {
+            "it never has, so check that it has not ended and that TAGWIRE_DEVICES names a network \
+             that both hosts are on"
+        }
+    };
+    let (device, port) = (hub.nic.device.name(), hub.nodes[peer.address.node].port);
+    Silence {
+        description: format!("it has not answered {device} at {port} for {waited:?}; {cause}"),
+        is_owed: peer.order.credited != peer.order.next_sent,
+    }
+}
+
+/// Keeps a close from waiting for ever.
+pub fn limit_patience(hub: &mut Hub) {
+    if hub.patience() == ENDLESS {
+        hub.config.peer_timeout = Duration::from_nanos(CLOSING_PATIENCE);
+        for slot in hub.peers.slots() {
+            hub.ud.reliable.limit_patience(slot.channel(), CLOSING_PATIENCE);
+        }
+    }
+}
+
+/// Asks again for the address of a live peer, if that has had no answer.
+#[cold]
+pub fn look_up(hub: &mut Hub, slot: Slot) {
+    let (node, lacks) = (hub.peers[slot].address.node, hub.peers[slot].ah.is_none());
+    if lacks && hub.nodes[node].ah.is_none() && hub.now >= hub.nodes.next_lookup {
+        hub.nodes.look_up(&mut hub.nic, node);
+        hub.nodes.next_lookup = hub.nic.now() + LOOKUP_INTERVAL;
+    }
+    hub.peers[slot].ah = hub.nodes[node].ah;
+}
