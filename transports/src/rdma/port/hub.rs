@@ -80,7 +80,7 @@ impl Hub {
         let slot = self.add(name, address, node.as_ref().copied().unwrap_or_default());
         self.peers.index_by_id(slot);
         match node {
-            Ok(node) => self.peers.admit(slot, self.nodes[node].ah, qp_type),
+            Ok(node) => self.peers.admit(slot, self.nodes.ah(node), qp_type),
             Err(error) => {
                 let (device, port) = (self.nic.device.name(), address.port);
                 let why = format!("{device} has no way to its port, {port}: {error}");

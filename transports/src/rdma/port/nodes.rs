@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 use std::ops::Index;
 
-use hashbrown::{DefaultHashBuilder, HashTable};
+use hashbrown::{DefaultHashBuilder, HashSet, HashTable};
 
 use super::nic::{Nic, note};
 use crate::rdma::device::{self, Ah, PortAddress, XrcDomain};
@@ -16,8 +16,7 @@ pub struct NodeId(pub u32);
 pub struct Node {
     pub port: PortAddress,
     domain: XrcDomain,
-    /// `None` while its address is unresolved.
-    pub ah: Option<Ah>,
+    ah: Ah,
 }
 
 #[derive(Default)]
@@ -25,6 +24,8 @@ pub struct Nodes {
     table: Vec<Node>,
     index: HashTable<u32>,
     hasher: DefaultHashBuilder,
+    /// The nodes whose `ah` is not made yet. An `Option` there would add to what a peer costs.
+    unresolved: HashSet<NodeId>,
     /// When an unresolved address may next be asked for.
     pub next_lookup: Nanos,
 }
@@ -36,37 +37,47 @@ impl Nodes {
         port: PortAddress,
         domain: XrcDomain,
     ) -> device::Result<NodeId> {
-        let Self { table, index, hasher, .. } = self;
+        let Self { table, index, hasher, unresolved, .. } = self;
         let key = |table: &[Node], at: u32| (table[at as usize].port, table[at as usize].domain);
         let hash = hasher.hash_one((port, domain));
         if let Some(&at) = index.find(hash, |&at| key(table, at) == (port, domain)) {
             return Ok(NodeId(at));
         }
-        let ah = match nic.device.create_ah(&port) {
-            Err(device::Error::Unresolved { .. }) => None,
-            made => Some(made?),
-        };
         let at = table.len() as u32;
+        let ah = match nic.device.create_ah(&port) {
+            Err(device::Error::Unresolved { .. }) => {
+                unresolved.insert(NodeId(at));
+                Ah(0)
+            }
+            made => made?,
+        };
         super::peer::push_sparingly(table, Node { port, domain, ah });
         index.insert_unique(hash, at, |&at| hasher.hash_one(key(table, at)));
         Ok(NodeId(at))
+    }
+
+    /// `None` while the node's address is unresolved.
+    pub fn ah(&self, id: NodeId) -> Option<Ah> {
+        (!self.unresolved.contains(&id)).then(|| self[id].ah)
     }
 
     /// Tries once more to resolve a node's address.
     pub fn look_up(&mut self, nic: &mut Nic, id: NodeId) {
         let node = &mut self.table[id.0 as usize];
         nic.device.limit_lookups(Some(1));
-        node.ah = nic.device.create_ah(&node.port).ok();
+        if let Ok(ah) = nic.device.create_ah(&node.port) {
+            node.ah = ah;
+            self.unresolved.remove(&id);
+        }
         nic.device.limit_lookups(None);
     }
 
     /// Destroys the address handles, once the UD queue pair is gone.
     pub fn close(&mut self, nic: &mut Nic) {
         self.index.clear();
-        self.table
-            .drain(..)
-            .filter_map(|node| node.ah)
-            .for_each(|ah| note(nic.device.destroy_ah(ah)));
+        let made = (0..self.table.len() as u32).filter_map(|at| self.ah(NodeId(at)));
+        made.for_each(|ah| note(nic.device.destroy_ah(ah)));
+        self.table.clear();
     }
 }
 

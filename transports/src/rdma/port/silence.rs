@@ -65,10 +65,10 @@ pub fn limit_patience(hub: &mut Hub) {
 /// Asks again for the address of a live peer, if that has had no answer.
 #[cold]
 pub fn look_up(hub: &mut Hub, slot: Slot) {
-    let (node, lacks) = (hub.peers[slot].address.node, hub.peers[slot].ah.is_none());
-    if lacks && hub.nodes[node].ah.is_none() && hub.now >= hub.nodes.next_lookup {
+    let node = hub.peers[slot].address.node;
+    if hub.nodes.ah(node).is_none() && hub.now >= hub.nodes.next_lookup {
         hub.nodes.look_up(&mut hub.nic, node);
         hub.nodes.next_lookup = hub.nic.now() + LOOKUP_INTERVAL;
     }
-    hub.peers[slot].ah = hub.nodes[node].ah;
+    hub.peers[slot].ah = hub.nodes.ah(node);
 }

@@ -56,7 +56,7 @@ pub struct Bond {
     pub fetches: Fetches,
     bond_state: BondState,
     /// A path that its port has found silent, until the next `report`.
-    silence: Option<Box<(usize, Silence)>>,
+    silence: Option<Box<Silence>>,
     pub eager_limit: u32,
 }
 
@@ -180,20 +180,25 @@ impl Bond {
     }
 
     pub fn on_silent(&mut self, nth: usize, silence: Silence) {
-        self.silence = Some(Box::new((nth, silence)));
+        // A spare path that is tried during a silence is no first contact with the peer.
+        let works = |path: &Path| path.was_heard && path.link().is_some();
+        if works(&self.paths.all[nth]) || !self.paths.all.iter().any(works) {
+            self.silence = Some(Box::new(silence));
+        }
     }
 
     /// The peer is silent only if every path is.
     #[cold]
     fn report_silence(&mut self, ports: &mut [Port], sink: &mut impl Sink) {
-        let Some((nth, silence)) = self.silence.take().map(|it| *it) else { return };
+        let Some(silence) = self.silence.take().map(|it| *it) else { return };
         let is_silent =
             |path: &Path| path.link().is_none_or(|link| path.port(ports).is_unanswered(link));
         let silence = Silence { is_owed: self.outgoing.waits(), ..silence };
         if self.is_live() && self.paths.all.iter().all(is_silent) && sink.silent(self.name, silence)
         {
-            let path = &self.paths.all[nth];
-            path.link().into_iter().for_each(|link| path.port(ports).look_up(link));
+            for path in &self.paths.all {
+                path.link().into_iter().for_each(|link| path.port(ports).look_up(link));
+            }
         }
     }
 
