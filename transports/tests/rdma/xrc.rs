@@ -68,7 +68,7 @@ fn a_far_end_whose_owner_died_is_replaced() {
     job.exchange(0, 1, 1);
     job.kill(1);
     job.exchange(0, 2, 100);
-    assert!(matches!(job.await_loss(0, 1), Fault::Other(_)));
+    assert!(matches!(job.await_loss(0, 1), Fault::Unanswered(_)));
 }
 
 #[test]

@@ -26,6 +26,11 @@ handles! {
     Ah,
 }
 
+impl Ah {
+    /// Fills the place of one that is yet to be made. No device knows it.
+    pub(crate) const UNMADE: Self = Self(u32::MAX);
+}
+
 /// A queue pair's 24-bit number on its adapter. Numbers are reused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[repr(transparent)]

@@ -47,7 +47,7 @@ impl Nodes {
         let ah = match nic.device.create_ah(&port) {
             Err(device::Error::Unresolved { .. }) => {
                 unresolved.insert(NodeId(at));
-                Ah(0)
+                Ah::UNMADE
             }
             made => made?,
         };
