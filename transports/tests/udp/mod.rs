@@ -131,7 +131,7 @@ fn a_sleeper_wakes_to_find_that_a_silent_peer_is_lost() {
     world.link(0, 1);
     let sleeps = std::iter::from_fn(|| sleep(&mut world, 0)).take(1000).count();
     let to = world.transport(0).peer_stats().next().unwrap().to;
-    let [(1, Fault::Other(why))] = &world.nodes[0].lost[..] else {
+    let [(1, Fault::Unanswered(why))] = &world.nodes[0].lost[..] else {
         panic!("after {sleeps} sleeps")
     };
     assert!(why.contains(&to.to_string()) && why.contains("TAGWIRE_PEER_TIMEOUT"), "{why}");
