@@ -112,10 +112,10 @@ impl<C: Core> Driver<C> {
         then: impl FnOnce(Found),
     ) -> bool {
         let Some(room) = target.room() else { return false };
-        let (mut looks, lock) = (self.policy.looks(), &self.shared.lock);
+        let (mut looks, lock) = (0u16, &self.shared.lock);
         let keep_looking = move || {
-            looks = looks.saturating_sub(1);
-            looks > 0 && !lock.is_contended()
+            looks += 1;
+            looks < self.policy.looks() && !lock.is_contended()
         };
         // SAFETY: the caller's promise is passed on.
         unsafe {
