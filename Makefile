@@ -71,7 +71,7 @@ MEMCHECK := TAGWIRE_TRANSPORTS=shm $(LIMITED) $(CARGO) test --locked --workspace
 
 .PHONY: all run test stress-seeds compare sweep compare-udp bench-softroce install stage program
 .PHONY: count-instructions component dist check-install hardware-check clean $(CHECKS)
-.PHONY: header mpi-seeds completions build-mpi-tests build-packages mpi-packages test-packages
+.PHONY: mpi-seeds completions build-mpi-tests build-packages mpi-packages test-packages
 # cargo is parallel already, and apt takes one caller at a time.
 .NOTPARALLEL:
 
@@ -214,9 +214,6 @@ count-instructions: component
 	@scripts/install-packages iproute2 python3 valgrind
 	$(LIMITED) $(CARGO) bench --locked -p tagwire --bench instructions --bench shm_instructions
 	$(LIMITED) benches/yardstick/cost --component "$(RELEASE)" $(or $(ARGS),tagwire-shm)
-
-header: build-packages
-	UPDATE_HEADER=1 $(LIMITED) $(CARGO) test --locked -p tagwire-capi --lib header_is
 
 mpi-seeds: build-mpi-tests
 	$(MPI_TESTS) --test comparison -- --ignored --nocapture many_seeds
