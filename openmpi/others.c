@@ -15,7 +15,14 @@ static mca_pml_base_module_t plain;
 static ompi_request_fns_t plain_requests;
 static ompi_osc_base_component_query_fn_t plain_query;
 
-int tw_progress_for_others(void) { return tw_progress() + __atomic_load_n(&in_turn, __ATOMIC_RELAXED); }
+/* A turn polls only once, since the call that gives it may be about to end. */
+int tw_progress_for_others(void) {
+    if (!__atomic_load_n(&in_turn, __ATOMIC_RELAXED)) return tw_progress();
+    tagwire_completion completions[TW_BATCH];
+    int count = tw_poll(tagwire_poll, completions);
+    tw_complete_all(completions, count);
+    return count + 1;
+}
 
 /* On a crowded node Open MPI yields when nothing has happened. Those yields would hide the crowd
  * from the library, which would go on spinning; so this turn always reports an event. */

@@ -45,12 +45,12 @@ impl<T> Endpoint<T> {
         });
     }
 
-    /// Ends all dealings with a peer, lost or not, and does not wait. Requests that name it fail
+    /// Ends all dealings with a peer, lost or not. Requests that name it fail
     /// with [`Error::PeerLost`], its unmatched messages are dropped, and its connection and credit
     /// are freed. It sees this endpoint as closed. A removal is no loss to take.
     ///
-    /// On a network, the peer first gets up to a second to acknowledge the sends that have
-    /// completed. The removal is final: adding the address again gives the same, removed peer.
+    /// The peer first gets up to a second to take the sends that have completed; the call waits
+    /// only for those that have not left. The removal is final: adding the address again gives the same, removed peer.
     ///
     /// # Errors
     /// [`Error::NoSuchPeer`] if it is not this endpoint's.

@@ -151,3 +151,22 @@ fn the_messages_of_removed_peers_do_not_add_up() {
     }
     assert!(server.stats().unexpected_peak < 64 << 10);
 }
+
+#[test]
+fn small_sends_that_finished_as_copies_outlive_a_removal() {
+    const COUNT: usize = 100;
+    let (ours, theirs) = (open(&[]), open(&[("progress", "calls")]));
+    let to = ours.add_peer(theirs.address()).unwrap();
+    // They are more than a first ring holds, and nobody is taking any.
+    (0..COUNT).for_each(|id| ours.context(0).send(to, 1, data(id, 1000)).unwrap());
+    std::thread::scope(|threads| {
+        threads.spawn(move || {
+            for id in 0..COUNT {
+                let mut room = vec![0u8; 1000];
+                theirs.context(0).recv(ANY_SOURCE, 1, &mut room).unwrap();
+                assert!(room == data(id, 1000));
+            }
+        });
+        ours.remove_peer(to).unwrap();
+    });
+}

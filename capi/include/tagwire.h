@@ -424,11 +424,12 @@ tagwire_status tagwire_take_lost_peer(tagwire_endpoint *endpoint, tagwire_comple
 tagwire_status tagwire_fail_any_source_on_loss(tagwire_endpoint *endpoint,
                                                uint32_t on);
 
-// Ends all dealings with a peer, lost or not, and does not wait for it. Operations that name it end
+// Ends all dealings with a peer, lost or not. Operations that name it end
 // as TAGWIRE_PEER_LOST, its unmatched messages are dropped, and its connection and credit are
 // freed. It sees this endpoint as closed. A removal is no loss to take.
 //
-// On a network, the peer first gets up to a second to acknowledge the sends that have completed.
+// The peer first gets up to a second to take the sends that have completed; the call waits only
+// for those that have not left.
 // The removal is final: adding the address again gives the same, removed peer.
 tagwire_status tagwire_remove_peer(tagwire_endpoint *endpoint, uint32_t peer);
 

@@ -326,6 +326,8 @@ impl Protocol {
         replace: impl FnMut(&mut Send) -> Option<Completion>,
     ) -> bool {
         let (queued, mut any) = (self.channels.of(peer).outbox.queued().take(most), false);
+        // What is behind a callback may not leave before the program's next call.
+        let queued = queued.take_while(|send| send.source.bytes().is_some());
         self.done.extend(queued.filter_map(replace).inspect(|_| any = true));
         any
     }

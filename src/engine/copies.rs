@@ -18,6 +18,7 @@ const MOST_PER_PEER: usize = 128;
 const MOST: usize = 4096;
 /// A peer that is calling answers sooner, and a send that has left needs nobody to push it.
 const PATIENCE: Duration = Duration::from_millis(1);
+const LONGEST_DELIVERY: Duration = Duration::from_secs(1);
 /// A copy's token is this plus its key. Any token may be the user's, so the rest is compared too.
 const FIRST_TOKEN: u64 = 0xc091_e5d3_7a4b_0000;
 
@@ -102,6 +103,19 @@ impl Engine {
         });
         self.copies.held_up = held_up;
         next
+    }
+
+    /// Waits until a peer has taken its copies, or has had a second to. The program has been told
+    /// that those sends are done, so a removal must not simply drop them.
+    pub(super) fn deliver_copies(&mut self, peer: PeerId) {
+        let start = Instant::now();
+        while self.copies.all.iter().any(|(_, it)| it.send.peer == peer)
+            && start.elapsed() < LONGEST_DELIVERY
+        {
+            if !self.progress() {
+                std::thread::sleep(PATIENCE / 10);
+            }
+        }
     }
 
     /// Frees the copies whose sends have ended. Those of a lost peer vanish, like frames to it.

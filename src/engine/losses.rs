@@ -95,6 +95,7 @@ impl Engine {
     pub fn remove_peer(&mut self, peer: PeerId) -> Result<()> {
         // Even a peer that was never used needs a link, on which to learn of the end.
         self.watch_peer(peer)?;
+        self.deliver_copies(peer);
         let arrivals = &mut self.arrivals;
         arrivals.directory.set_fault(peer, Fault::Removed);
         arrivals.protocol.remove(peer);

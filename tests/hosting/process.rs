@@ -28,14 +28,16 @@ fn threads_and_signals() -> Vec<String> {
 }
 
 #[test]
-fn there_is_no_handler_thread_output_or_inheritable_descriptor() {
+fn there_is_one_thread_and_no_handler_output_or_inheritable_descriptor() {
     let logs = ranks::run(2, |rank| {
         // SAFETY: a system call with no pointer. It has standard output logged too.
         unsafe { libc::dup2(2, 1) };
         let (before, open_before) = (threads_and_signals(), descriptors());
         let (endpoint, peers) = rank.connect(host::SHM);
         swap(&endpoint, peers[1 - rank.index], 0);
-        assert_eq!(threads_and_signals(), before);
+        let after = threads_and_signals();
+        let threads = |lines: &[String]| lines[0]["Threads:\t".len()..].parse::<u32>().unwrap();
+        assert_eq!((threads(&after), &after[1..]), (threads(&before) + 1, &before[1..]));
         let opened = &descriptors() - &open_before;
         assert!(!opened.is_empty());
         for fd in opened {

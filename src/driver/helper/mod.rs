@@ -227,7 +227,11 @@ impl<C: Core> Worker<C> {
         if is_wanted {
             match *idle < IDLE_POLLS {
                 true => engine.help(),
-                false => (due, descriptors) = engine.arm_for_helper(),
+                false => {
+                    // Before the last poll, so that a peer that finds no listener has been seen.
+                    self.bell.iter().for_each(|bell| _ = bell.listen(true));
+                    (due, descriptors) = engine.arm_for_helper();
+                }
             }
             inner.sleepers.notice(engine);
             let has_worked = engine.activity() != seen;
