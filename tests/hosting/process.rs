@@ -50,7 +50,9 @@ fn there_is_one_thread_and_no_handler_output_or_inheritable_descriptor() {
         }
         endpoint.context(0).recv(peers[1], 1, &mut [0u8]).unwrap_err();
         endpoint.close().unwrap();
-        assert_eq!((threads_and_signals(), descriptors()), (before, open_before));
+        // A thread is counted for a moment after it has been joined.
+        host::until(|| threads_and_signals() == before);
+        assert_eq!(descriptors(), open_before);
         assert!(!fs::read_to_string("/proc/self/maps").unwrap().contains("memfd:tagwire"));
     });
     assert_eq!(logs, ["", ""]);
