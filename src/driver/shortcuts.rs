@@ -24,17 +24,21 @@ impl<C: Core> Driver<C> {
     /// See [`Driver`]. The action neither panics nor calls back.
     #[inline(always)]
     unsafe fn briefly<R>(&self, action: impl FnOnce(&mut Engine) -> Option<R>) -> Option<R> {
-        let lock = &self.shared.lock;
-        let _held = if self.locking { lock.try_briefly() } else { lock.try_enter() }?;
-        // SAFETY: the lock is held, or no other thread is in a call and this one is not within another.
-        let inner = unsafe { &mut *self.shared.inner.get() };
-        if self.locking {
-            if inner.sleepers.any() || lock.handover.is_borrowed() {
-                return None;
-            }
-            inner.calls = inner.calls.wrapping_add(1);
-            lock.handover.note_call();
+        let (lock, inner) = (&self.shared.lock, self.shared.inner.get());
+        // Each way has its own copy of the action, and so needs no second branch.
+        if !self.locking {
+            let _held = lock.try_enter()?;
+            // SAFETY: no other thread is in a call, and this one is not within another.
+            return action(unsafe { &mut *inner }.core.engine());
         }
+        let _held = lock.try_briefly()?;
+        // SAFETY: the lock is held.
+        let inner = unsafe { &mut *inner };
+        if inner.sleepers.any() || lock.handover.is_borrowed() {
+            return None;
+        }
+        inner.calls = inner.calls.wrapping_add(1);
+        lock.handover.note_call();
         action(inner.core.engine())
     }
 

@@ -36,7 +36,10 @@ impl Engine {
     pub(crate) fn may_post(&self, source: Option<u32>) -> bool {
         let Arrivals { protocol, queues, losses, .. } = &self.arrivals;
         queues.unexpected.is_empty()
-            && source.map_or(losses.allow_any_source(), |it| protocol.is_open(PeerId(it)))
+            && match source {
+                Some(source) => protocol.is_open(PeerId(source)),
+                None => losses.allow_any_source(),
+            }
             && self.is_open()
             && queues.posted.has_room()
     }
