@@ -290,11 +290,14 @@ impl<'a> Performance<'a> {
         let start = Instant::now();
         for (id, buffer) in self.unwatched.drain(..) {
             let expected = payload(&self.round.messages[self.round.receives[id].candidates[0]]);
-            while buffer.differs_from(&expected).is_some() && start.elapsed() < PATIENCE {
+            // A copy is compared: memcmp may call memory equal if it changes during the comparison.
+            let mut seen = Buffer::clone(&buffer);
+            while seen.differs_from(&expected).is_some() && start.elapsed() < PATIENCE {
                 (0..64).for_each(|_| _ = base.iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG));
+                seen.copy_from(&buffer);
             }
             let end = End { status: None, error: SUCCESS, survives: false };
-            let (probed, buffer) = (self.probed.remove(&id), Buffer::clone(&buffer));
+            let (probed, buffer) = (self.probed.remove(&id), seen);
             self.outcomes.insert(id, Outcome { end, probed, buffer });
         }
     }
