@@ -51,7 +51,8 @@ fn a_rank_that_has_joined_must_close_wherever_it_exits() {
     let orphan = format!(
         "[ $PMI_RANK = 0 ] || exec sleep 300; (while [ -e /proc/$$ ]; do :; done; {join}) &"
     );
-    clients(2, &orphan).fails(1, "rank 0 exited before its program joined");
+    // The launcher may learn of the exit before the join or after it, and says which.
+    clients(2, &orphan).fails(1, "rank 0 exited ");
 }
 
 #[test]
