@@ -133,8 +133,9 @@ impl Engine {
         let state = |(peer, counts)| {
             let (in_use, network) = known.remove(&peer).unwrap_or_default();
             let address = self.arrivals.directory.address(peer);
-            let route = self.routes.route(&address.view()).map(|route| route.using(in_use));
-            let reason = self.routes.reason(&address.view(), route);
+            let name = in_use.map(|it| it.name);
+            let route = self.routes.route(&address.view()).map(|route| route.using(name));
+            let reason = self.routes.reason(&address.view(), route, in_use);
             let fault = self.arrivals.directory.fault(peer).cloned();
             PeerState { peer, transport: route.map(Route::name), reason, fault, counts, network }
         };

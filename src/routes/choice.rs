@@ -7,6 +7,7 @@ use tagwire_transports::PeerId;
 use tagwire_transports::shm::Shm;
 
 use super::Routes;
+use super::description::InUse;
 use super::table::{Entry, Table};
 use crate::address::{Address, Part};
 use crate::settings::TransportName;
@@ -108,30 +109,42 @@ impl Routes {
         self.transports().map(|(name, entry)| (name, self.runs_on(name, entry)))
     }
 
-    /// Why a transport that was passed over does not reach a peer.
-    fn obstacle(&self, name: TransportName, entry: Option<Entry>, peer: &Address) -> String {
+    /// Why a transport cannot carry a peer, if so.
+    fn obstacle(
+        &self,
+        name: TransportName,
+        entry: Option<Entry>,
+        peer: &Address,
+    ) -> Option<String> {
         if let Err(lack) = self.runs_on(name, entry) {
-            return lack;
+            return Some(lack);
         }
         if !peer.allowed.allows(name) {
-            return format!("TAGWIRE_TRANSPORTS is {} there", peer.allowed);
+            return Some(format!("TAGWIRE_TRANSPORTS is {} there", peer.allowed));
         }
         let Some(Entry { kind, network }) = entry else {
             let part = peer.part(Part::Shm).unwrap_or_default();
             let why = self.shm.as_ref().and_then(|shm| shm.reach(part).err());
-            return why.unwrap_or("this endpoint has none").into();
+            return Some(why.unwrap_or("this endpoint has none").into());
         };
         match network.ok().zip(peer.part(kind.part)) {
             Some((network, part)) => network.obstacle(name, part),
-            None => format!("the peer has no usable {} (run `tagwire info` there)", kind.device),
+            None => {
+                Some(format!("the peer has no usable {} (run `tagwire info` there)", kind.device))
+            }
         }
     }
 
     /// What rules out each transport that is better than `taken`, or each of all.
-    pub(super) fn obstacles(&self, peer: &Address, taken: Option<TransportName>) -> String {
-        let better = self.transports().take_while(|&(name, _)| Some(name) != taken);
-        let reasons: Vec<_> =
-            better.map(|(name, entry)| (name, self.obstacle(name, entry, peer))).collect();
+    pub(super) fn obstacles(&self, peer: &Address, taken: Option<InUse>) -> String {
+        let better =
+            self.transports().take_while(|&(name, _)| taken.is_none_or(|it| it.name != name));
+        let held_back_by = || taken.map_or("", |it| it.held_back_by).into();
+        let reasons: Vec<_> = better
+            .map(|(name, entry)| {
+                (name, self.obstacle(name, entry, peer).unwrap_or_else(held_back_by))
+            })
+            .collect();
         let clause = |alike: &[(TransportName, String)]| {
             let names: Vec<_> = alike.iter().map(|(name, _)| name.as_str()).collect();
             format!("{}: {}", names.join(", "), alike[0].1)
@@ -140,13 +153,19 @@ impl Routes {
     }
 
     /// Why a peer has this route and no better one.
-    pub(crate) fn reason(&self, peer: &Address, route: Option<Route>) -> String {
+    pub(crate) fn reason(
+        &self,
+        peer: &Address,
+        route: Option<Route>,
+        in_use: Option<InUse>,
+    ) -> String {
         match route {
             None => "unreachable".into(),
             Some(Route::Loopback) => "this endpoint".into(),
             Some(Route::Shm { .. }) => "same host".into(),
             Some(Route::Network { name, .. }) => {
-                format!("not {}", self.obstacles(peer, Some(name)).replace("; ", "; not "))
+                let taken = in_use.unwrap_or(InUse { name, held_back_by: "" });
+                format!("not {}", self.obstacles(peer, Some(taken)).replace("; ", "; not "))
             }
         }
     }

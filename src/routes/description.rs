@@ -34,7 +34,15 @@ pub struct NetworkState {
     /// Those of its parts, such as ports, if it has several.
     pub parts: Vec<Fields>,
     /// Those of each peer, with the transport that is in use if that can change.
-    pub(crate) peers: Vec<(PeerId, Option<TransportName>, Fields)>,
+    pub(crate) peers: Vec<(PeerId, Option<InUse>, Fields)>,
+}
+
+/// The one of a network's transports that carries a peer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct InUse {
+    pub name: TransportName,
+    /// Why a better one that both sides have does not.
+    pub held_back_by: &'static str,
 }
 
 impl Routes {

@@ -38,8 +38,8 @@ impl Network for Udp {
         self.reach(theirs).ok().map(|_| TransportName::Udp)
     }
 
-    fn obstacle(&self, _: TransportName, theirs: &[u8]) -> String {
-        self.reach(theirs).err().map(|why| why.to_string()).unwrap_or_default()
+    fn obstacle(&self, _: TransportName, theirs: &[u8]) -> Option<String> {
+        self.reach(theirs).err().map(|why| why.to_string())
     }
 
     fn runs_on(&self, _: TransportName) -> Result<String, String> {

@@ -31,8 +31,8 @@ pub(super) trait Network: Transport {
     /// Its best transport to the peer whose part this is. The peer must find the same.
     fn reach(&self, theirs: &[u8]) -> Option<TransportName>;
 
-    /// Why one of its transports does not carry that peer.
-    fn obstacle(&self, name: TransportName, theirs: &[u8]) -> String;
+    /// Why one of its transports cannot carry that peer, if so.
+    fn obstacle(&self, name: TransportName, theirs: &[u8]) -> Option<String>;
 
     /// What one of its transports runs on, or why it carries nothing to any peer.
     fn runs_on(&self, name: TransportName) -> Result<String, String>;

@@ -57,8 +57,8 @@ impl Network for TestNetwork {
         Some(TransportName::Test)
     }
 
-    fn obstacle(&self, _: TransportName, _: &[u8]) -> String {
-        unreachable!("it reaches every peer that has it")
+    fn obstacle(&self, _: TransportName, _: &[u8]) -> Option<String> {
+        None
     }
 
     fn runs_on(&self, _: TransportName) -> Result<String, String> {

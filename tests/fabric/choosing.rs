@@ -76,6 +76,22 @@ fn the_report_names_the_transport_in_use_after_an_adapter_refused_a_better_one()
 }
 
 #[test]
+fn the_report_blames_no_adapter_for_a_peer_that_is_quiet_or_has_left() {
+    let mut world = two([no_xrc("all"), no_xrc("all")]);
+    world.transfer(Letter::plain(0, 1, 8));
+    let report = world.ranks[0].engine.report();
+    assert!(report.contains("not rc: the peer has had too little recent traffic"), "{report}");
+
+    talk(&mut world);
+    let leaver = world.peer(1, 0).unwrap();
+    world.ranks[1].engine.remove_peer(leaver).unwrap();
+    world.idle(std::time::Duration::from_millis(100));
+    assert!(world.ranks[0].engine.take_lost_peer().is_some());
+    let report = world.ranks[0].engine.report();
+    assert!(report.contains(" transport=rc "), "{report}");
+}
+
+#[test]
 fn an_unreachable_peer_is_refused_with_the_reason_for_each_transport() {
     let mut world = two([no_xrc("xrc,rc,udp"), full("xrc,ud")]);
     let device = world.ranks[0].engine.routes().rdma().unwrap().device_name().to_owned();

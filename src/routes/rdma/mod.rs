@@ -63,11 +63,13 @@ impl Network for Rdma {
         self.reach(theirs).ok().map(name_of)
     }
 
-    fn obstacle(&self, name: TransportName, theirs: &[u8]) -> String {
+    fn obstacle(&self, name: TransportName, theirs: &[u8]) -> Option<String> {
         match self.reach(theirs) {
-            Ok(best) if best <= qp_type_of(name) => "an adapter refused a queue pair".into(),
-            Ok(_) | Err(Unreachable::NoCommonQpType { .. }) => "the peer's adapter lacks it".into(),
-            Err(why) => why.to_string(),
+            Ok(best) if best <= qp_type_of(name) => None,
+            Ok(_) | Err(Unreachable::NoCommonQpType { .. }) => {
+                Some("the peer's adapter lacks it".into())
+            }
+            Err(why) => Some(why.to_string()),
         }
     }
 

@@ -6,10 +6,10 @@ use tagwire_transports::rdma::pins::PinStats;
 use tagwire_transports::rdma::port::{Counts, PeerStats, Port};
 
 use super::name_of;
-use crate::routes::description::{Fields, NetworkState, Value, numbers};
+use crate::routes::description::{Fields, InUse, NetworkState, Value, numbers};
 
 pub(super) fn describe(rdma: &Rdma) -> NetworkState {
-    let peer = |it: PeerStats| (it.peer, it.qp_type.map(name_of), of_peer(it.counts));
+    let peer = |it: PeerStats| (it.peer, in_use(it), of_peer(it.counts));
     // With one port that has not failed, the totals say it all.
     let has_parts = rdma.ports().len() > 1 || rdma.failovers() > 0;
     let parts =
@@ -19,6 +19,14 @@ pub(super) fn describe(rdma: &Rdma) -> NetworkState {
         parts: parts.filter(|_| has_parts).collect(),
         peers: rdma.peer_stats().map(peer).collect(),
     }
+}
+
+fn in_use(peer: PeerStats) -> Option<InUse> {
+    let held_back_by = match peer.demoted {
+        true => "an adapter refused a queue pair",
+        false => "the peer has had too little recent traffic to hold a connection",
+    };
+    Some(InUse { name: name_of(peer.qp_type?), held_back_by })
 }
 
 fn retries(count: Option<u64>) -> Value {

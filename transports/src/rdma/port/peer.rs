@@ -243,12 +243,13 @@ impl Peers {
     /// Sends by an open connection, unless the peer has one already or is going.
     pub fn offer_route(&mut self, slot: Slot, route: Connected) {
         if self[slot].is_live() && self[slot].route_state != RouteState::Connected {
+            let qp_type = route.srqs.map_or(QpType::Rc, |_| QpType::Xrc);
             let route = self.routes.insert(route) as u32;
             let peer = &mut self[slot];
             (peer.route_state, peer.route, peer.was_refused) =
                 (RouteState::Connected, route, false);
-            // Made now, so that no frame has to allocate.
-            peer.peer_counts.rare_counts();
+            // This also makes the counts, so that no frame has to allocate.
+            peer.peer_counts.rare_counts().connected_by = Some(qp_type);
             self.changes.push_back((slot, Change::Rerouted));
         }
     }

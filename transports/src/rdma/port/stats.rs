@@ -22,6 +22,8 @@ pub(super) struct RareCounts {
     pub zero_copy_repairs: u64,
     pub read_fetches: u64,
     pub reads: u64,
+    /// The type of the latest connection that opened.
+    pub connected_by: Option<QpType>,
 }
 
 impl PeerCounts {
@@ -114,7 +116,8 @@ pub struct ConnectionStats {
 pub struct PeerStats {
     /// The peer.
     pub peer: PeerId,
-    /// What carries frames to it now; `None` if nothing reaches it.
+    /// What carries frames to it now, or its last connection if it has gone; `None` if nothing
+    /// reaches it.
     pub qp_type: Option<QpType>,
     /// Whether it lacks a better QP type because a device refused a queue pair.
     pub demoted: bool,
@@ -146,7 +149,8 @@ impl PeerStats {
         };
         let qp_type = match route {
             Route::Datagram => Some(QpType::Ud),
-            Route::Connected(route) => Some(route.srqs.map_or(QpType::Rc, |_| QpType::Xrc)),
+            Route::Connected(_) => rare_counts.connected_by,
+            _ if !peer.is_live() && rare_counts.connected_by.is_some() => rare_counts.connected_by,
             Route::Unasked | Route::Blocked if peer.may_use_ud() => {
                 peer.qp_type.and(Some(QpType::Ud))
             }
