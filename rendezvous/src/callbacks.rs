@@ -8,6 +8,8 @@ use std::cell::{Cell, RefCell};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use tagwire_transports::PeerId;
+
 use crate::{Completion, Target};
 
 /// The addresses of trusted callbacks, then zeros. One that finds no room is merely deferred.
@@ -68,6 +70,10 @@ pub fn deferring<R>(work: impl FnOnce() -> R) -> (R, Deferred) {
 impl Deferred {
     pub(crate) fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    pub(crate) fn senders(&self) -> impl Iterator<Item = PeerId> {
+        self.pieces.iter().map(|piece| PeerId(piece.of.peer))
     }
 
     pub(crate) fn append(&mut self, mut later: Self) {

@@ -65,6 +65,8 @@ pub(crate) struct Channel {
     reception: Pooled<Reception>,
     pub share: Share,
     pub counts: Counts,
+    /// The peer has no room for the data of the offers that it has accepted.
+    pub is_paused: bool,
     /// It is in `Channels::due`.
     due: bool,
     /// It is in `Channels::refused`, and in `Channels::congested`.
@@ -166,6 +168,7 @@ impl Channels {
             reception: Pooled::default(),
             share: Share::default(),
             counts: Counts::default(),
+            is_paused: false,
             due: false,
             refused: false,
             congested: false,

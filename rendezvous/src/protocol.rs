@@ -6,12 +6,13 @@
 mod buffering;
 mod helping;
 
+use std::collections::BTreeSet;
 use std::mem::{MaybeUninit, replace};
 
 use tagwire_transports::{Burst, Fault, Header, Link, LinkId, PeerId, Transport};
 
 use crate::callbacks::Deferred;
-use crate::channel::{Channels, Retry, Status};
+use crate::channel::{Channel, Channels, Retry, Status};
 use crate::completion::Completions;
 use crate::message::MessageInfo;
 use crate::outbox::Next;
@@ -43,6 +44,8 @@ pub struct Protocol {
     removals: Removals,
     coalesce: bool,
     deferred: Deferred,
+    /// The peers that have been told to pause until that is unpacked.
+    paused: BTreeSet<PeerId>,
 }
 
 impl Protocol {
@@ -56,6 +59,7 @@ impl Protocol {
             removals: Removals::default(),
             coalesce: config.coalesce,
             deferred: Deferred::default(),
+            paused: BTreeSet::new(),
         }
     }
 
@@ -237,12 +241,13 @@ impl Protocol {
         if let Control::Request(request) = control {
             return self.receiver.on_credit(peer, request, &mut self.channels);
         }
-        let outbox = &mut self.channels.wake(peer).outbox;
+        let Channel { outbox, is_paused, .. } = self.channels.wake(peer);
         match control {
             Control::Accept(id, len) => outbox.on_accept(id, len)?,
             Control::Done(id) => outbox.on_done(id, None, &mut self.done)?,
             Control::Decline(id, why) => outbox.on_done(id, Some(why), &mut self.done)?,
             Control::Credit(notice) => outbox.on_credit(notice),
+            Control::Pause(wanted) => *is_paused = wanted,
             Control::Request(_) | Control::Cancel(_) => {}
         }
         Ok(())
@@ -359,7 +364,8 @@ impl Protocol {
                     let (link, peer_limit) = connect(via, peer);
                     channel.outbox.set_link(link, peer_limit);
                 }
-                channel.outbox.flush(via, self.coalesce, &mut channel.counts, &mut self.done)
+                let Channel { outbox, is_paused, counts, .. } = channel;
+                outbox.flush(via, self.coalesce, *is_paused, counts, &mut self.done)
             });
             if !self.receiver.fetches.has_unstarted() {
                 break;

@@ -28,6 +28,7 @@ const GRANT: u8 = 22;
 const REFUSE: u8 = 23;
 const RECALL: u8 = 24;
 const DISCARD: u8 = 25;
+const PAUSE: u8 = 26;
 const CANCEL: u8 = 30;
 const CANCELLED: u8 = 31;
 
@@ -109,6 +110,8 @@ pub(crate) enum Control {
     /// Drop the message of this send if it is unmatched, and decline it. Otherwise the send's usual
     /// answer is the only one. It is written before any later send with the same id.
     Cancel(SendId),
+    /// Whether to hold back the data of accepted offers from here on.
+    Pause(bool),
     Request(Request),
     Credit(Notice),
 }
@@ -122,6 +125,7 @@ impl Control {
             Self::Decline(id, Unwanted::Retired) => (DISCARD, id.0, 0),
             Self::Decline(id, Unwanted::Cancelled) => (CANCELLED, id.0, 0),
             Self::Cancel(id) => (CANCEL, id.0, 0),
+            Self::Pause(is_paused) => (PAUSE, is_paused.into(), 0),
             Self::Request(Request::Claim(arrival)) => (CLAIM, arrival, 0),
             Self::Request(Request::Ask(need)) => (ASK, 0, need.0),
             Self::Request(Request::Repay(credit)) => (REPAY, 0, credit.0),
@@ -190,6 +194,7 @@ impl<'a> Record<'a> {
             DISCARD => Self::Control(Control::Decline(SendId(word), Unwanted::Retired)),
             CANCELLED => Self::Control(Control::Decline(SendId(word), Unwanted::Cancelled)),
             CANCEL => Self::Control(Control::Cancel(SendId(word))),
+            PAUSE => Self::Control(Control::Pause(word != 0)),
             CLAIM => Self::Control(Control::Request(Request::Claim(word))),
             ASK => Self::Control(Control::Request(Request::Ask(Cost(bits)))),
             REPAY => Self::Control(Control::Request(Request::Repay(Cost(bits)))),

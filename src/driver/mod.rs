@@ -158,7 +158,7 @@ impl<C: Core> Driver<C> {
         let is_pushed = driver.helper.is_some() || settings.progress == Progress::Thread;
         if is_pushed && settings.credits.is_none() {
             // SAFETY: no other thread has the driver yet.
-            unsafe { driver.with(|core| core.engine().allow_copies()) };
+            unsafe { driver.with(|core| core.engine().allow_copies(true)) };
         }
         Ok(driver)
     }
@@ -289,10 +289,14 @@ impl<C: Core> Driver<C> {
         if self.policy.spins_on(waiter, self.shared.lock.is_contended()) {
             return false;
         }
+        let is_alone = self.helper.as_ref().is_some_and(Helper::has_ended);
         // SAFETY: the caller's promise is passed on.
         let (before, next_copy, activity) = unsafe {
             self.with(|core| {
                 let engine = core.engine();
+                if is_alone {
+                    engine.allow_copies(false);
+                }
                 (engine.activity(), engine.copy_held_up(), engine.activity())
             })
         };

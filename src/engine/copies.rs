@@ -77,9 +77,10 @@ fn may_copy(send: &Send) -> bool {
 }
 
 impl Engine {
-    /// Lets small sends complete as copies. Something must then make progress between calls.
-    pub(crate) fn allow_copies(&mut self) {
-        self.copies.allowed = true;
+    /// Whether small sends may complete as copies. Something must then make progress between calls.
+    pub(crate) fn allow_copies(&mut self, allowed: bool) {
+        self.copies.allowed = allowed;
+        self.copies.held_up.clear();
     }
 
     /// Copies the sends that are due for it, on behalf of a wait. Says how soon to call again.

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::Duration;
 
-use tagwire_rendezvous::{Retry, callbacks};
+use tagwire_rendezvous::callbacks;
 use tagwire_transports::shm::Bell;
 
 use super::Engine;
@@ -19,11 +19,6 @@ impl Engine {
         self.routes.shm().map(|shm| shm.bell()).transpose()
     }
 
-    /// Whether the helper may poll: it is open, and has room for data that awaits a callback.
-    pub(crate) fn can_be_helped(&self) -> bool {
-        self.is_open() && self.arrivals.protocol.can_defer()
-    }
-
     /// A poll on the helper thread. Pairs with `resume`.
     pub(crate) fn help(&mut self) {
         self.as_helper(Self::progress);
@@ -33,13 +28,10 @@ impl Engine {
     /// data is under way.
     pub(crate) fn arm_for_helper(&mut self) -> (Duration, Vec<RawFd>) {
         self.as_helper(|engine| {
-            engine.write(Retry::All);
-            engine.ring_for_help(true);
+            // What this sends decides whether data is under way.
+            engine.flush();
             let with_shm = engine.arrivals.protocol.has_data_under_way();
-            let timeout = engine.routes.arm_for_helper(with_shm);
-            let timeout = timeout.min(engine.longest_sleep_for_removals());
-            engine.progress();
-            let timeout = timeout.min(engine.arm_standstill());
+            let timeout = engine.arm_with(|routes| routes.arm_networks_and_shm_if(with_shm));
             let watched = engine.routes.watched(with_shm);
             (timeout, watched.iter().map(AsRawFd::as_raw_fd).collect())
         })
@@ -57,6 +49,7 @@ impl Engine {
         self.routes.shm().into_iter().for_each(|shm| shm.leave_copies_to_peers(false));
         if self.is_open() {
             self.arrivals.protocol.run_deferred();
+            self.flush();
         }
     }
 

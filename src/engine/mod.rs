@@ -331,10 +331,14 @@ impl Engine {
     /// Prepares for sleep. Unless that changes the activity, nothing is due until a descriptor is
     /// readable or the time returned has passed.
     pub fn arm(&mut self) -> Duration {
+        self.arm_with(Routes::arm)
+    }
+
+    fn arm_with(&mut self, arm_routes: impl FnOnce(&mut Routes) -> Duration) -> Duration {
         // Frames that are refused now are the ones whose room is to be waited for.
         self.write(Retry::All);
         self.ring_for_help(true);
-        let timeout = self.routes.arm().min(self.longest_sleep_for_removals());
+        let timeout = arm_routes(&mut self.routes).min(self.longest_sleep_for_removals());
         self.progress();
         timeout.min(self.arm_standstill())
     }

@@ -51,8 +51,8 @@ pub(crate) fn write(snapshot: &Snapshot, quiet: Duration) -> Option<String> {
     lines.extend(is_receiving.then(|| "a matched receive waits for its sender to poll".into()));
     let unbuffered = sends.iter().any(|it| it.waits_for == WaitingFor::Match && !it.synchronous);
     lines.extend(unbuffered.then(|| {
-        "a standard send is not buffered if it is over the eager limit or its receiver's \
-         TAGWIRE_UNEXPECTED_LIMIT is used up. If that peer is sending too, the program relies on \
+        "a standard send is not buffered if it has 256 KiB or more, is over a TAGWIRE_EAGER_LIMIT that \
+         is set, or finds its receiver's TAGWIRE_UNEXPECTED_LIMIT used up. If that peer is sending too, the program relies on \
          buffering: post the receive first, or use a nonblocking send"
             .into()
     }));

@@ -102,7 +102,7 @@ impl Routes {
     }
 
     /// Arms the networks, and shared memory too if that is wanted.
-    pub(crate) fn arm_for_helper(&mut self, with_shm: bool) -> Duration {
+    pub(crate) fn arm_networks_and_shm_if(&mut self, with_shm: bool) -> Duration {
         let shm = self.shm.as_mut().filter(|_| with_shm).map_or(Duration::MAX, Shm::arm);
         (0..Networks::LEN).fold(shm, |timeout, nth| {
             self.networks.wake(nth);
@@ -276,7 +276,7 @@ impl Transport for Routes {
     }
 
     fn arm(&mut self) -> Duration {
-        self.arm_for_helper(true).min(self.loopback.arm())
+        self.arm_networks_and_shm_if(true).min(self.loopback.arm())
     }
 
     fn undelivered_at(&mut self, link: LinkId) -> Option<Duration> {

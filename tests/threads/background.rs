@@ -2,44 +2,22 @@
 
 use std::sync::{Arc, Barrier};
 use std::thread;
+use std::time::Duration;
 
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, fork};
-use tagwire::{Endpoint, Packed, Settings, Unpack, wait_all};
+use tagwire::{Endpoint, Packed, Settings, Unpack};
 
 use crate::common::{Changes, LARGE, data, open, ranks};
+use crate::exchange::Exchange;
 use crate::tasks::{IDLE, Task, until};
 
 const THREAD: (&str, &str) = ("progress", "thread");
 
-/// Moves messages each way between rank 0, which blocks, and rank 1, which makes no call.
 fn moves_without_calls(changes: Changes, count: usize, len: usize) {
-    ranks::run(2, |rank| {
-        let progress = ("progress", ["calls", "thread"][rank.index]);
-        let (endpoint, peers) = rank.connect(&[changes, &[progress]].concat());
-        let (world, other) = (endpoint.context(0), peers[1 - rank.index]);
-        if rank.index == 0 {
-            rank.barrier();
-            (0..count).for_each(|id| world.send(other, 1, data(id, len)).unwrap());
-            for id in 0..count {
-                let mut room = vec![0u8; len];
-                world.recv(other, 2, &mut room).unwrap();
-                assert!(room == data(id, len));
-            }
-            return rank.barrier();
-        }
-        let receive = |_| world.irecv(other, 1, vec![0u8; len]).unwrap();
-        let receives: Vec<_> = (0..count).map(receive).collect();
-        let send = |id| world.isend(other, 2, data(id, len)).unwrap();
-        let mut sends: Vec<_> = (0..count).map(send).collect();
-        rank.barrier();
-        rank.barrier();
-        wait_all(&mut sends).unwrap();
-        for (id, receive) in receives.into_iter().enumerate() {
-            assert!(receive.into_buffer() == data(id, len));
-        }
-    });
+    let (progress, absence) = (["calls", "thread"], Duration::ZERO);
+    Exchange { progress, absence, changes, count, len }.needs_no_call();
 }
 
 #[test]

@@ -5,44 +5,13 @@ use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use seccompiler::SeccompAction;
-use tagwire::{Error, Pack, Packed, Unpack, gather, scatter, wait_all};
+use tagwire::{Error, Pack, Packed, Unpack, gather, scatter};
 
 use crate::common::{Changes, LARGE, data, fill, host, open, ranks};
+use crate::exchange::Exchange;
 use crate::tasks::{IDLE, Task, until};
 
 const UDP: Changes = &[("transports", "udp"), ("devices", "lo")];
-
-/// Moves messages each way between rank 0, which blocks, and rank 1, which makes no call. It has been
-/// away for `absence` when rank 0 starts.
-fn moves_without_calls(changes: Changes, count: usize, len: usize, absence: Duration) {
-    ranks::run(2, |rank| {
-        let (endpoint, peers) = rank.connect(changes);
-        let (world, other) = (endpoint.context(0), peers[1 - rank.index]);
-        if rank.index == 0 {
-            rank.barrier();
-            thread::sleep(absence);
-            (0..count).for_each(|id| world.ssend(other, 1, data(id, len)).unwrap());
-            for id in 0..count {
-                let mut room = vec![0u8; len];
-                world.recv(other, 2, &mut room).unwrap();
-                assert!(room == data(id, len));
-            }
-            return rank.barrier();
-        }
-        // Its first call finds the helper asleep with no timer.
-        thread::sleep(absence);
-        let receive = |_| world.irecv(other, 1, vec![0u8; len]).unwrap();
-        let receives: Vec<_> = (0..count).map(receive).collect();
-        let send = |id| world.isend(other, 2, data(id, len)).unwrap();
-        let mut sends: Vec<_> = (0..count).map(send).collect();
-        rank.barrier();
-        rank.barrier();
-        wait_all(&mut sends).unwrap();
-        for (id, receive) in receives.into_iter().enumerate() {
-            assert!(receive.into_buffer() == data(id, len));
-        }
-    });
-}
 
 #[test]
 fn every_protocol_moves_while_one_side_is_away() {
@@ -55,8 +24,9 @@ fn every_protocol_moves_while_one_side_is_away() {
         (UDP, 200, 3000),
     ];
     for (changes, count, len) in cases {
-        moves_without_calls(changes, count, len, Duration::ZERO);
-        moves_without_calls(changes, count, len, Duration::from_millis(400));
+        for absence in [Duration::ZERO, Duration::from_millis(400)] {
+            Exchange { progress: ["auto"; 2], absence, changes, count, len }.needs_no_call();
+        }
     }
 }
 
@@ -149,6 +119,29 @@ fn unpacking_waits_for_the_program_and_the_sender_does_not() {
         }
         let callers: Vec<_> = callers.try_iter().collect();
         assert!(!callers.is_empty() && callers.iter().all(|&it| it == thread::current().id()));
+    }
+}
+
+#[test]
+fn it_goes_on_answering_when_it_can_keep_no_more_for_a_callback() {
+    const LEN: usize = 40 << 20;
+    for changes in [&[][..], UDP] {
+        let [ours, theirs] = [open(changes), open(changes)];
+        let (to, (threads, _callers)) = (ours.add_peer(theirs.address()).unwrap(), mpsc::channel());
+        let room = Packed::new(Witness { len: LEN, next: 0, fails_from: LEN, threads });
+        let mut unpacked = theirs.context(0).irecv(None, 1, room).unwrap();
+        let plain: Vec<_> =
+            (0..100).map(|_| theirs.context(0).irecv(None, 2, vec![0u8; 8]).unwrap()).collect();
+        let mut send = ours.context(0).isend(to, 1, data(0, LEN)).unwrap();
+        for id in 0..plain.len() {
+            let end = Instant::now() + Duration::from_millis(5);
+            while Instant::now() < end {
+                assert_eq!(send.test(), Ok(None), "the receiver keeps more than its limit");
+            }
+            ours.context(0).ssend(to, 2, data(id, 8)).unwrap();
+        }
+        assert_eq!(unpacked.wait().unwrap().len, LEN);
+        send.wait().unwrap();
     }
 }
 

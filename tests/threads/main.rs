@@ -5,6 +5,7 @@ pub mod common;
 
 mod background;
 mod callbacks;
+mod exchange;
 mod helper;
 mod rare_calls;
 mod sharing;

@@ -211,10 +211,14 @@ impl Outbox {
         &mut self,
         via: &mut impl Transport,
         coalesce: bool,
+        is_paused: bool,
         counts: &mut Counts,
         done: &mut Completions,
     ) -> Next {
-        match self.queues.held().flush(&mut self.params, via, coalesce, counts, done) {
+        let queues = self.queues.held();
+        let caught_up = queues.flush(&mut self.params, via, coalesce, counts, done);
+        let has_streamed = is_paused || queues.flush_streams(self.params.link, via, counts, done);
+        match caught_up && has_streamed {
             true => Next::News,
             false if via.is_congested(self.params.link) => Next::SharedRoom,
             false => Next::Room,

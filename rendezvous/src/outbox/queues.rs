@@ -136,7 +136,8 @@ impl Queues {
         !self.has_work() && !self.backlog.awaits_answers()
     }
 
-    /// Writes as much as the transport takes. True if what is left, if any, waits for eager credit.
+    /// Writes as many records and messages as the transport takes. True if what is left, if any,
+    /// waits for eager credit.
     pub(super) fn flush(
         &mut self,
         params: &mut SendParams,
@@ -185,10 +186,7 @@ impl Queues {
             self.tell(Control::Cancel(id));
             caught_up &= self.flush_controls(link, via, coalesce);
         }
-        if !self.streams.is_empty() {
-            self.flush_streams(link, via, counts, done);
-        }
-        caught_up && self.streams.is_empty()
+        caught_up
     }
 
     fn retract(&mut self, link: LinkId, via: &mut impl Transport, done: &mut Completions) {
@@ -257,13 +255,15 @@ impl Queues {
         })
     }
 
-    fn flush_streams(
+    /// Writes some of the data of accepted offers. True if none is left.
+    #[inline]
+    pub(super) fn flush_streams(
         &mut self,
         link: LinkId,
         via: &mut impl Transport,
         counts: &mut Counts,
         done: &mut Completions,
-    ) {
+    ) -> bool {
         for _ in 0..STREAM_BATCH {
             let Some(stream) = self.streams.front_mut() else { break };
             if stream.send.source.must_wait() {
@@ -287,6 +287,7 @@ impl Queues {
                 self.streams.pop_front();
             }
         }
+        self.streams.is_empty()
     }
 
     /// Fails every send, for a peer that is lost.

@@ -5,8 +5,9 @@ use tagwire_transports::PeerId;
 
 use super::Protocol;
 use crate::callbacks::Deferred;
+use crate::wire::Control;
 
-/// How much data may wait for callbacks.
+/// How much data may wait for callbacks before its senders are told to pause.
 const MOST_DEFERRED: usize = 16 << 20;
 
 impl Protocol {
@@ -29,13 +30,13 @@ impl Protocol {
                 && channels.any(|(_, it)| it.outbox.has_work() || it.is_in_pieces()))
     }
 
-    /// Whether there is room for more deferred data.
-    pub fn can_defer(&self) -> bool {
-        self.deferred.bytes() < MOST_DEFERRED
-    }
-
     /// Pairs with `run_deferred`, which has to come before any use that is not deferring.
     pub fn keep_deferred(&mut self, deferred: Deferred) {
+        if self.deferred.bytes() + deferred.bytes() >= MOST_DEFERRED {
+            for peer in deferred.senders().filter(|&peer| self.paused.insert(peer)) {
+                self.channels.tell(peer, Control::Pause(true));
+            }
+        }
         self.deferred.append(deferred);
     }
 
@@ -45,6 +46,9 @@ impl Protocol {
             if !self.done.spoil(&receive) {
                 self.channels.receive(PeerId(receive.peer), |it| it.spoil(&receive));
             }
+        }
+        for peer in std::mem::take(&mut self.paused) {
+            self.channels.tell(peer, Control::Pause(false));
         }
     }
 }

@@ -105,6 +105,11 @@ impl Helper {
         Ok(started.inspect_err(do_without).ok())
     }
 
+    /// Whether it has given up, for lack of its fence.
+    pub fn has_ended(&self) -> bool {
+        self.thread.is_finished()
+    }
+
     pub fn stop(self) {
         self.signals.stop.store(true, Relaxed);
         self.signals.wake();
@@ -219,7 +224,7 @@ impl<C: Core> Worker<C> {
         });
         let engine = inner.core.engine();
         // A thread that sleeps in a call is woken by the traffic itself.
-        let is_wanted = inner.sleepers.in_calls() == 0 && engine.can_be_helped();
+        let is_wanted = inner.sleepers.in_calls() == 0 && engine.is_open();
         if was_rung && inner.sleepers.in_calls() > 0 {
             return Turn::Refused;
         }
