@@ -72,6 +72,23 @@ static inline ompi_status_public_t tw_status(uint32_t word, uint64_t bits, size_
     return (ompi_status_public_t){.MPI_SOURCE = (int)word, .MPI_TAG = (int)bits, ._ucount = len};
 }
 
+/* The same in place. A copy of a fresh status would stall, since it reads several stores at once. */
+static inline void tw_store_status(ompi_status_public_t *status, uint32_t word, uint64_t bits, size_t len) {
+    status->MPI_SOURCE = (int)word;
+    status->MPI_TAG = (int)bits;
+    status->MPI_ERROR = MPI_SUCCESS;
+    status->_cancelled = false;
+    status->_ucount = len;
+}
+
+/* The status that a call for one request returns, which leaves the error field alone. */
+static inline void tw_return_status(ompi_status_public_t *status, uint32_t word, uint64_t bits, size_t len) {
+    if (status == MPI_STATUS_IGNORE) return;
+    int error = status->MPI_ERROR;
+    tw_store_status(status, word, bits, len);
+    status->MPI_ERROR = error;
+}
+
 typedef struct {
     uint64_t bits, ignore;
     uint32_t source;

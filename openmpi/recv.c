@@ -82,10 +82,7 @@ int tw_recv(void *base, size_t count, ompi_datatype_t *type, int rank, int tag,
         !tagwire_recv_now(tw_endpoint, known - 1, tw_bits(comm, tag), tw_start(call.buffer),
                           tw_size(call.buffer), &found))
         return recv_any(&call, status);
-    if (status != MPI_STATUS_IGNORE) {
-        ompi_status_public_t result = tw_status(found.word, found.bits, found.len);
-        OMPI_COPY_STATUS(status, result, false);
-    }
+    tw_return_status(status, found.word, found.bits, found.len);
     return MPI_SUCCESS;
 }
 
@@ -116,7 +113,7 @@ static __attribute__((noinline)) int start_plain(tw_request *request) {
     const tw_plain *it = &request->plain;
     tagwire_found found;
     if (tagwire_recv_waiting(tw_endpoint, it->source, it->bits, it->data, it->capacity, &found)) {
-        tw_request_end_unseen(request, tw_status(found.word, found.bits, found.len));
+        tw_request_end_unseen(request, found.word, found.bits, found.len);
         return MPI_SUCCESS;
     }
     tagwire_recv_args args = {.size = sizeof args,

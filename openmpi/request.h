@@ -83,15 +83,19 @@ static inline bool tw_request_is_plain(const tw_request *request) {
     return !request->super.req_persistent && request->super.req_f_to_c_index == MPI_UNDEFINED;
 }
 
-/* Frees a request on the only thread, if it has completed and nothing else ends with it. */
-static inline bool tw_request_free_plain(tw_request *request) {
+/* Frees a plain request on the only thread, unless its communicator would end with it. */
+static inline bool tw_request_free_unless_last(tw_request *request) {
     int32_t *count = tw_reference_count(request->super.req_mpi_object.comm);
-    if (OPAL_UNLIKELY(request->references != 1 || *count == 1 || !tw_request_is_plain(request)))
-        return false;
+    if (OPAL_UNLIKELY(*count == 1)) return false;
     --*count;
     request->super.req_state = OMPI_REQUEST_INVALID;
     tw_request_recycle(request);
     return true;
+}
+
+/* The same for any request, if it has completed and nothing else ends with it. */
+static inline bool tw_request_free_plain(tw_request *request) {
+    return OPAL_LIKELY(request->references == 1 && tw_request_is_plain(request)) && tw_request_free_unless_last(request);
 }
 
 /* Frees a chain of `count` plain requests of one communicator that nobody else refers to. */
@@ -132,8 +136,8 @@ static inline tw_request *tw_request_new(ompi_communicator_t *comm, int32_t refe
 }
 
 /* Ends a new request that neither the library nor the program has been given. */
-static inline void tw_request_end_unseen(tw_request *request, ompi_status_public_t status) {
-    request->super.req_status = status;
+static inline void tw_request_end_unseen(tw_request *request, uint32_t word, uint64_t bits, size_t len) {
+    tw_store_status(&request->super.req_status, word, bits, len);
     request->super.req_complete = REQUEST_COMPLETED;
     request->references = 1;
 }
@@ -184,7 +188,7 @@ static inline __attribute__((always_inline)) int tw_poll(tw_poller *poller, tagw
 }
 
 static inline void tw_set_status(ompi_status_public_t *status, const tagwire_completion *completion) {
-    *status = tw_status(completion->word, completion->bits, completion->len);
+    tw_store_status(status, completion->word, completion->bits, completion->len);
 }
 
 /* Does tw_complete for each. */

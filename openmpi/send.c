@@ -143,7 +143,7 @@ static __attribute__((noinline)) int isend_any(const tw_call *call, ompi_request
     if (!request) return MPI_ERR_NO_MEM;
     if (is_tiny || !send_by(tagwire_send_now, call))
         return tw_request_keep_if(start(&request->operation, call), out);
-    tw_request_end_unseen(request, sent(call));
+    tw_request_end_unseen(request, call->comm->c_my_rank, call->tag, tw_size(call->buffer));
     return MPI_SUCCESS;
 }
 

@@ -124,12 +124,39 @@ static inline bool retire(ompi_request_t **handle) {
     return true;
 }
 
+/* Whether a completion is all that a request needs, and its waiter the only one who has to know. */
+static inline bool ends_plainly(const tw_request *request, const tagwire_completion *completion) {
+    return completion->token == (uintptr_t)request + offsetof(tw_request, operation) &&
+           completion->outcome == TAGWIRE_DONE && !request->operation.packer &&
+           !request->super.req_complete_cb && tw_request_is_plain(request);
+}
+
+/* On the only thread, a request's completion frees it, with no step between. */
+static inline bool end_by(ompi_request_t **handle, const tagwire_completion *completion) {
+    tw_request *request = (tw_request *)*handle;
+    if (!ends_plainly(request, completion) || opal_using_threads() || !tw_request_free_unless_last(request))
+        return false;
+    *handle = MPI_REQUEST_NULL;
+    return true;
+}
+
 static int wait_one(ompi_request_t **handle, ompi_status_public_t *status) {
     ompi_request_t *request = *handle;
-    for (tw_waiter waiter = {0}; !tw_has_ended(request); turn(&waiter)) {
+    for (tw_waiter waiter = {0}; !tw_has_ended(request);) {
         if (!is_ours(request)) return defaults.req_wait(handle, status);
         if (OPAL_UNLIKELY(tw_is_stranded(request))) tw_fail_stranded((tw_request *)request);
         if (may_share(&waiter) && share_wait_for_first(&waiter, 1, handle)) break;
+
+        tagwire_completion completions[TW_BATCH];
+        bool others_are_due = begin_turn(&waiter);
+        int count = tw_poll(tagwire_poll, completions);
+        if (count == 1 && OPAL_LIKELY(end_by(handle, completions))) {
+            tw_return_status(status, completions->word, completions->bits, completions->len);
+            end_turn(false);
+            return OMPI_SUCCESS;
+        }
+        if (count) tw_complete_all(completions, count);
+        end_turn(others_are_due && !count);
     }
     if (opal_using_threads() || !retire(handle)) return defaults.req_wait(handle, status);
     if (status != MPI_STATUS_IGNORE) OMPI_COPY_STATUS(status, request->req_status, false);
@@ -252,10 +279,7 @@ static inline bool pass_ended(all_state *all, ompi_request_t *request) {
 static inline bool pass_completion(all_state *all, const tagwire_completion *completion) {
     if (all->next == all->end) return false;
     tw_request *request = (tw_request *)*all->next;
-    if (completion->token != (uintptr_t)request + offsetof(tw_request, operation) ||
-        completion->outcome != TAGWIRE_DONE || request->operation.packer ||
-        request->super.req_complete_cb || !tw_request_is_plain(request))
-        return false;
+    if (!ends_plainly(request, completion)) return false;
     retire_next(all, request);
     if (all->status != MPI_STATUSES_IGNORE) tw_set_status(all->status++, completion);
     *all->next++ = MPI_REQUEST_NULL;

@@ -285,9 +285,11 @@ impl<T> Endpoint<T> {
         let (driver, mut found) = (&self.open.0, None);
         // SAFETY: see `threads`.
         unsafe {
-            driver.recv_now(pattern, target, |it| found = Some(it));
-            found.or_else(|| driver.recv_waiting(pattern, target))
+            if !driver.recv_now(pattern, target, |it| found = Some(it)) {
+                driver.recv_waiting(pattern, target, |it| found = Some(it));
+            }
         }
+        found
     }
 
     /// Whether this is a forked child.

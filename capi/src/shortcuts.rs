@@ -84,8 +84,9 @@ unsafe extern "C" fn tagwire_recv_waiting(
     // SAFETY: the header's contract.
     unsafe {
         let mut target = Target::new(data, capacity, None);
-        let message = endpoint.0.recv_waiting(pattern(source, bits, 0), &mut target);
-        message.map(|it| found.write(it)).is_some()
+        endpoint
+            .0
+            .recv_waiting(pattern(source, bits, 0), &mut target, move |it| _ = found.write(it))
     }
 }
 

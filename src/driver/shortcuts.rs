@@ -90,19 +90,25 @@ impl<C: Core> Driver<C> {
         }
     }
 
-    /// Receives a tiny message that has been waiting. It cannot panic.
+    /// Receives a tiny message that has been waiting, and gives it to `then`. It cannot panic.
     ///
     /// # Safety
-    /// See [`Driver`].
+    /// See [`Driver`]. `then` neither panics nor calls the driver.
     #[inline(always)]
-    pub unsafe fn recv_waiting(&self, pattern: Pattern, target: &mut Target) -> Option<Found> {
+    pub unsafe fn recv_waiting(
+        &self,
+        pattern: Pattern,
+        target: &mut Target,
+        then: impl FnOnce(Found),
+    ) -> bool {
         // SAFETY: the caller's promise is passed on. The call does not call back, and panics only
         // if memory ends.
         unsafe {
             self.briefly(
                 #[inline(always)]
-                |engine| engine.recv_waiting(pattern, target),
+                |engine| engine.recv_waiting(pattern, target).map(then),
             )
+            .is_some()
         }
     }
 
