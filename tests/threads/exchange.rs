@@ -7,17 +7,17 @@ use tagwire::wait_all;
 
 use crate::common::{Changes, data, ranks};
 
-pub struct Exchange {
+pub struct Exchange<'a> {
     /// Each rank's `TAGWIRE_PROGRESS`.
     pub progress: [&'static str; 2],
     /// How long rank 1 has been away when rank 0 starts.
     pub absence: Duration,
-    pub changes: Changes,
+    pub changes: Changes<'a>,
     pub count: usize,
     pub len: usize,
 }
 
-impl Exchange {
+impl Exchange<'_> {
     pub fn needs_no_call(self) {
         let Self { progress, absence, changes, count, len } = self;
         ranks::run(2, |rank| {
