@@ -169,6 +169,26 @@ static void buffered_sends_give_their_room_back(int bytes) {
     detach_and_spoil();
 }
 
+/* The wait is bounded, so on a busy host some of the sends may be refused. ob1 does not wait. */
+static void buffered_send_waits_a_moment_for_room(void) {
+    enum { BYTES = 1 << 20, TURNS = 10 };
+    int refused = 0;
+    char *data = blank(BYTES);
+    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    MPI_Buffer_attach(blank(BYTES + MPI_BSEND_OVERHEAD), BYTES + MPI_BSEND_OVERHEAD);
+    for (int turn = 0; turn <= TURNS; turn++) {
+        if (rank == 1) {
+            dawdle();
+            MPI_Recv(data, BYTES, MPI_BYTE, 0, turn, comm, MPI_STATUS_IGNORE);
+        } else if (MPI_Bsend(data, BYTES, MPI_BYTE, 1, turn, comm) != MPI_SUCCESS) {
+            refused++;
+            while (MPI_Bsend(data, BYTES, MPI_BYTE, 1, turn, comm) != MPI_SUCCESS) continue;
+        }
+    }
+    CHECK(on_ob1() || refused < TURNS / 2);
+    detach_and_spoil();
+}
+
 static void sendrecv_exchanges_with_a_peer_and_with_itself(int bytes) {
     for (int peer = 1 - rank, turn = 0; turn < 2; peer = rank, turn++) {
         char *out = pattern(bytes, rank), *in = blank(bytes);
@@ -189,6 +209,7 @@ const struct test_case mode_cases[] = {
     SIZED(synchronous_send_waits_for_the_receive),
     SIZED(buffered_send_is_local_and_detach_waits),
     SIZED(buffered_sends_give_their_room_back),
+    ONCE(buffered_send_waits_a_moment_for_room),
     SIZED(sendrecv_exchanges_with_a_peer_and_with_itself),
     END,
 };
