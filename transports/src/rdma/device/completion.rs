@@ -74,6 +74,50 @@ impl Completion {
     }
 }
 
+/// The end of one request, as a [`Poller`](super::Poller) gives it.
+#[derive(Clone, Copy, Debug)]
+pub struct Polled {
+    pub(super) id: u64,
+    pub(super) status: u32,
+    pub(super) len: u32,
+    /// The message, if it came inside the completion queue's entry; otherwise null.
+    pub(super) inside: *const u8,
+}
+
+impl Polled {
+    /// The request's id.
+    #[inline(always)]
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// As [`Completion::status`].
+    #[inline(always)]
+    pub fn status(&self) -> Result<(), Status> {
+        if self.status == 0 { Ok(()) } else { Err(Status::from_code(self.status)) }
+    }
+
+    /// The bytes that a receive took, with a datagram's [`GRH_LEN`](super::GRH_LEN).
+    #[inline(always)]
+    pub fn byte_len(&self) -> usize {
+        self.len as usize
+    }
+
+    /// Where those bytes are, for a receive into `buffer`. An adapter may leave a short RC message
+    /// in the completion queue instead, where it stays until the next completion is taken.
+    #[inline(always)]
+    pub fn data(&self, buffer: *const u8) -> *const u8 {
+        if self.inside.is_null() { buffer } else { self.inside }
+    }
+}
+
+impl From<&Completion> for Polled {
+    #[inline(always)]
+    fn from(done: &Completion) -> Self {
+        Self { id: done.id, status: done.status, len: done.byte_len, inside: std::ptr::null() }
+    }
+}
+
 /// Why a request failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Status {

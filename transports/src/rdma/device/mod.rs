@@ -2,11 +2,15 @@
 //!
 //! [`Device`] is the part of the verbs interface that they use. Its contract is that of the
 //! strictest adapter: code that keeps to it runs on all of them. [`verbs`] drives real adapters,
-//! and [`sim`] is a simulated fabric that enforces the contract.
+//! and [`sim`] is a simulated fabric that enforces the contract. [`Sender`], [`Poller`] and
+//! [`Receiver`] are the cheapest way to do what is done for each message.
 
 mod address;
 mod completion;
 mod error;
+mod fast;
+#[doc(hidden)]
+pub mod mlx5;
 mod request;
 mod resource;
 pub mod sim;
@@ -18,6 +22,7 @@ use std::time::Duration;
 pub use address::*;
 pub use completion::*;
 pub use error::*;
+pub use fast::*;
 pub use request::*;
 pub use resource::*;
 
@@ -139,6 +144,21 @@ pub trait Device: Send {
     /// reset or destroyed.
     unsafe fn post_send(&mut self, qp: Qp, requests: &[SendRequest<'_>]) -> Result<(), PostError>;
 
+    /// Posts one send, by a shorter way if the device has one. It is for a [`Sender`].
+    ///
+    /// # Safety
+    /// As for [`post_send`](Self::post_send).
+    unsafe fn send(
+        &mut self,
+        qp: Qp,
+        post: &Post,
+        pieces: &[Sge],
+        inline: bool,
+    ) -> Result<(), PostError> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.post_send(qp, &[post.request(pieces, inline)]) }
+    }
+
     /// Posts buffers to a queue pair's own receive queue, without allocating. They are filled in
     /// order, one per message. With none posted a datagram is dropped, and a reliable sender
     /// retries as [`Retry`] says.
@@ -161,6 +181,16 @@ pub trait Device: Send {
     /// Moves the oldest completions to the front of `into` and counts them, without allocating or
     /// waiting. A queue pair's sends complete in order, and so do its receives.
     fn poll(&mut self, cq: Cq, into: &mut [Completion]) -> Result<usize>;
+
+    /// The same for a [`Poller`]: only the id, status and length of a completion need be set.
+    fn poll_briefly(&mut self, cq: Cq, into: &mut [Completion]) -> Result<usize> {
+        self.poll(cq, into)
+    }
+
+    /// The adapter's own queues, if this device reads and writes them without its driver.
+    fn direct(&self) -> Option<&mlx5::Direct> {
+        None
+    }
 
     /// Takes the next asynchronous event without waiting. It costs a system call, so ask now and
     /// then, not on every poll. A queue pair's events end when it is destroyed.

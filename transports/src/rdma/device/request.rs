@@ -82,6 +82,28 @@ pub struct SendRequest<'a> {
     pub inline: bool,
 }
 
+/// A send by a [`Sender`](super::Sender), without its bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Post {
+    /// Comes back in the completion.
+    pub id: u64,
+    /// Where to.
+    pub target: Target,
+    /// Whether success gives a completion. Failure always does.
+    pub signalled: bool,
+    /// Whether it may wait for the next send or a flush, and share their doorbell.
+    pub more: bool,
+}
+
+impl Post {
+    /// The same send as a request.
+    #[inline]
+    pub fn request<'a>(&self, sges: &'a [Sge], inline: bool) -> SendRequest<'a> {
+        let &Self { id, target, signalled, .. } = self;
+        SendRequest { id, op: Op::Send, target, sges, signalled, inline }
+    }
+}
+
 /// A buffer for one incoming message. A message that does not fit fails the queue pair, though on
 /// UD some adapters only drop it.
 #[derive(Clone, Copy, Debug)]

@@ -10,7 +10,7 @@ use std::ptr::null_mut;
 use super::context::Context;
 use super::object::{Owned, check, errno};
 use super::sys::*;
-use crate::rdma::device::{Error, Result};
+use crate::rdma::device::{Cq, Error, Result};
 
 pub(super) struct Channel {
     verbs: &'static Functions,
@@ -45,19 +45,25 @@ impl Channel {
         unsafe { BorrowedFd::borrow_raw((*self.as_ptr()).fd) }
     }
 
-    /// Reads the old notices before it asks for a new one, which must not be read with them.
-    pub fn arm(&self, cq: &Owned<ibv_cq>) -> Result<()> {
+    /// Reads the old notices, and names each one's queue. It comes before a new one is asked for,
+    /// which must not be read with them.
+    pub fn drop_notices(&self, mut dropped: impl FnMut(Cq)) -> Result<()> {
         let (mut from, mut tag) = (null_mut(), null_mut());
         // SAFETY: the channel is live, and so is a queue until its notice is acknowledged.
         unsafe {
             while self.verbs.ibv_get_cq_event(self.as_ptr(), &mut from, &mut tag) == 0 {
                 self.verbs.ibv_ack_cq_events(from, 1);
+                dropped(Cq(tag.addr() as u32));
             }
         }
         match errno() {
-            // SAFETY: the queue is live. Zero asks for any completion, solicited or not.
-            libc::EAGAIN => check("ibv_req_notify_cq", unsafe { (self.notify)(cq.as_ptr(), 0) }),
+            libc::EAGAIN => Ok(()),
             errno => Err(Error::Os { call: "ibv_get_cq_event", errno }),
         }
+    }
+
+    pub fn arm(&self, cq: &Owned<ibv_cq>) -> Result<()> {
+        // SAFETY: the queue is live. Zero asks for any completion, solicited or not.
+        check("ibv_req_notify_cq", unsafe { (self.notify)(cq.as_ptr(), 0) })
     }
 }

@@ -3,20 +3,24 @@
 //! Every object here is made from this device's context and from others here. The library refuses
 //! to destroy one that is in use, and the fields are in the order in which they may be dropped.
 
+mod direct;
+
 use std::fs::File;
 use std::os::fd::BorrowedFd;
 use std::ptr::without_provenance_mut;
 use std::time::{Duration, Instant};
 
+pub use self::direct::NotDirect;
 use super::channel::Channel;
 use super::context::Context;
 use super::groups::{Manager, Membership};
 use super::object::{Objects, Owned, RESOLVE_TRIES, page_bytes, queue_bytes, refusal, resolving};
 use super::port::Port;
-use super::post::{FastPath, invalid};
+use super::post::FastPath;
 use super::qp::{self, Granted, Transitions};
 use super::retries::Retries;
 use super::{domain, sizes, srq, sys::*};
+use crate::rdma::device::mlx5::Direct;
 use crate::rdma::device::*;
 
 /// A port opened by [`open`](super::open).
@@ -34,6 +38,8 @@ pub struct VerbsDevice {
     pd: Owned<ibv_pd>,
     context: Context,
     fast: FastPath,
+    /// If there is one, it does all that `fast` would.
+    direct: Option<Direct>,
     port: Port,
     limits: Limits,
     name: String,
@@ -72,6 +78,7 @@ impl VerbsDevice {
             pd,
             context,
             fast,
+            direct: None,
             limits: port.limits(&device),
             port,
             name,
@@ -97,7 +104,7 @@ impl VerbsDevice {
             }
             .map_err(|errno| refusal("ibv_create_ah", "address handle", 0, errno))
         })?;
-        Ok(Ah(self.ahs.insert(ah)))
+        self.list_ah(ah)
     }
 
     /// No query tells the inline size. Knowing it saves later queue pairs from being refused.
@@ -223,17 +230,17 @@ impl Device for VerbsDevice {
             let reported = unsafe { (*cq.as_ptr()).cqe };
             Ok((cq, sizes::granted(depth, reported.try_into().unwrap_or(0))?))
         })?;
-        Ok((Cq(self.cqs.insert(cq)), depth))
+        Ok((self.list_cq(cq)?, depth))
     }
 
     fn destroy_cq(&mut self, cq: Cq) -> Result<()> {
-        self.cqs.destroy(cq.0, "ibv_destroy_cq")
+        self.cqs.destroy(cq.0, "ibv_destroy_cq").map(|()| self.tell(|it| it.remove_cq(cq)))
     }
 
     fn create_srq(&mut self, depth: u32, sges: u32) -> Result<(Srq, Capacity)> {
         // SAFETY: see the module's description.
         let (srq, granted) = unsafe { self.srq_spec(depth, sges).create() }?;
-        Ok((Srq(self.srqs.insert(srq)), granted))
+        Ok((self.list_srq(srq, None)?, granted))
     }
 
     fn join_xrc_domain(&mut self, job: u64) -> Result<XrcDomain> {
@@ -248,18 +255,18 @@ impl Device for VerbsDevice {
     }
 
     fn create_xrc_srq(&mut self, cq: Cq, depth: u32, sges: u32) -> Result<(Srq, SrqNum, Capacity)> {
-        let (domain, cq) = (self.xrc_domain()?, self.cqs.get(cq.0)?);
+        let (domain, raw) = (self.xrc_domain()?, self.cqs.get(cq.0)?);
         // SAFETY: see the module's description.
-        let (srq, number, granted) = unsafe { self.srq_spec(depth, sges).create_xrc(domain, cq) }?;
-        Ok((Srq(self.srqs.insert(srq)), number, granted))
+        let (srq, number, granted) = unsafe { self.srq_spec(depth, sges).create_xrc(domain, raw) }?;
+        Ok((self.list_srq(srq, Some(cq))?, number, granted))
     }
 
     fn destroy_srq(&mut self, srq: Srq) -> Result<()> {
-        self.srqs.destroy(srq.0, "ibv_destroy_srq")
+        self.srqs.destroy(srq.0, "ibv_destroy_srq").map(|()| self.tell(|it| it.remove_srq(srq)))
     }
 
     fn create_qp(&mut self, spec: &QpSpec) -> Result<QueuePair> {
-        let (qp, Granted { send, recv, inline: max_inline }) = match *spec {
+        let (qp, granted) = match *spec {
             QpSpec::Rc { send, recv, .. } => self.create_sender(IBV_QPT_RC, send, Some(recv))?,
             QpSpec::Ud { send, recv, .. } => self.create_sender(IBV_QPT_UD, send, Some(recv))?,
             QpSpec::XrcSend { send } => {
@@ -278,13 +285,7 @@ impl Device for VerbsDevice {
             QpSpec::XrcSend { .. } => transitions.prepare(Access::NONE),
             QpSpec::Ud { qkey, .. } => transitions.start_ud(qkey),
         }?;
-        Ok(QueuePair {
-            number: qp::number(&qp),
-            send,
-            recv,
-            max_inline,
-            qp: Qp(self.qps.insert(qp)),
-        })
+        self.list_qp(qp, granted, spec)
     }
 
     fn connect(&mut self, qp: Qp, to: &Connection) -> Result<()> {
@@ -296,14 +297,16 @@ impl Device for VerbsDevice {
     }
 
     fn reset_ud(&mut self, qp: Qp, qkey: QKey) -> Result<()> {
-        self.transitions(self.qps.get(qp.0)?).reset_ud(qkey)
+        self.transitions(self.qps.get(qp.0)?).reset_ud()?;
+        self.tell(|direct| direct.reset_qp(qp));
+        self.transitions(self.qps.get(qp.0)?).start_ud(qkey)
     }
 
     fn destroy_qp(&mut self, qp: Qp) -> Result<()> {
         if self.groups.iter().any(|group| group.1 == qp) {
             return Err(Error::Invalid("the queue pair is still in a group"));
         }
-        self.qps.destroy(qp.0, "ibv_destroy_qp")
+        self.qps.destroy(qp.0, "ibv_destroy_qp").map(|()| self.tell(|it| it.remove_qp(qp)))
     }
 
     fn create_ah(&mut self, to: &PortAddress) -> Result<Ah> {
@@ -330,19 +333,17 @@ impl Device for VerbsDevice {
     }
 
     fn destroy_ah(&mut self, ah: Ah) -> Result<()> {
-        self.ahs.destroy(ah.0, "ibv_destroy_ah")
+        self.ahs.destroy(ah.0, "ibv_destroy_ah").map(|()| self.tell(|it| it.remove_ah(ah)))
     }
 
     unsafe fn post_send(&mut self, qp: Qp, requests: &[SendRequest<'_>]) -> Result<(), PostError> {
-        let qp = self.qps.find(qp.0).ok_or_else(|| invalid(0))?;
-        // SAFETY: the caller guarantees the requests.
-        unsafe { self.fast.send(qp, &self.ahs, requests) }
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.post_sends(qp, requests) }
     }
 
     unsafe fn post_recv(&mut self, qp: Qp, requests: &[RecvRequest<'_>]) -> Result<(), PostError> {
-        let qp = self.qps.find(qp.0).ok_or_else(|| invalid(0))?;
-        // SAFETY: the caller guarantees the requests.
-        unsafe { self.fast.recv(qp, requests) }
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.post_receives(ReceiveQueue::Own(qp), requests) }
     }
 
     unsafe fn post_srq_recv(
@@ -350,14 +351,20 @@ impl Device for VerbsDevice {
         srq: Srq,
         requests: &[RecvRequest<'_>],
     ) -> Result<(), PostError> {
-        let srq = self.srqs.find(srq.0).ok_or_else(|| invalid(0))?;
-        // SAFETY: the caller guarantees the requests.
-        unsafe { self.fast.srq_recv(srq, requests) }
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.post_receives(ReceiveQueue::Shared(srq), requests) }
     }
 
     fn poll(&mut self, cq: Cq, into: &mut [Completion]) -> Result<usize> {
-        // SAFETY: see the module's description.
-        unsafe { self.fast.poll(self.cqs.get(cq.0)?, into) }
+        match &mut self.direct {
+            Some(direct) => direct.poll(cq, into),
+            // SAFETY: see the module's description.
+            None => unsafe { self.fast.poll(self.cqs.get(cq.0)?, into) },
+        }
+    }
+
+    fn direct(&self) -> Option<&Direct> {
+        self.direct.as_ref()
     }
 
     fn next_event(&mut self) -> Option<Event> {
@@ -369,6 +376,8 @@ impl Device for VerbsDevice {
     }
 
     fn arm(&mut self, cq: Cq) -> Result<()> {
-        self.channel.arm(self.cqs.get(cq.0)?)
+        let (raw, direct) = (self.cqs.get(cq.0)?, &mut self.direct);
+        self.channel.drop_notices(|cq| direct.iter_mut().for_each(|it| it.count_notice(cq)))?;
+        direct.as_mut().map_or_else(|| self.channel.arm(raw), |direct| direct.arm(cq))
     }
 }

@@ -28,7 +28,7 @@ pub mod sys;
 use std::ffi::OsStr;
 use std::sync::OnceLock;
 
-pub use device::VerbsDevice;
+pub use device::{NotDirect, VerbsDevice};
 pub use groups::Manager;
 pub use port::{GidKind, PortGid, PortInfo, PortState};
 

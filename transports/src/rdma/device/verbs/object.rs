@@ -59,6 +59,10 @@ impl<T> Objects<T> {
         Self(Slab::new())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn next_handle(&self) -> u32 {
         self.0.vacant_key() as u32
     }

@@ -24,6 +24,13 @@ pub(super) fn number(qp: &Owned<ibv_qp>) -> QpNum {
     QpNum(unsafe { (*qp.as_ptr()).qp_num })
 }
 
+/// Whether it was ever ready to send. Not every driver refuses a request that comes before.
+#[inline]
+pub(super) fn is_started(qp: &Owned<ibv_qp>) -> bool {
+    // SAFETY: the queue pair is live.
+    unsafe { (*qp.as_ptr()).state >= IBV_QPS_RTS }
+}
+
 /// What a new queue pair may be used for.
 #[derive(Default)]
 pub(super) struct Granted {
@@ -119,12 +126,11 @@ impl Transitions<'_> {
         self.enter(IBV_QPS_RTS, Default::default(), IBV_QP_SQ_PSN)
     }
 
-    pub fn reset_ud(&self, qkey: QKey) -> Result<()> {
+    pub fn reset_ud(&self) -> Result<()> {
         if self.kind() != IBV_QPT_UD {
             return Err(Error::Invalid("only a UD queue pair can be reset"));
         }
-        self.enter(IBV_QPS_RESET, Default::default(), 0)?;
-        self.start_ud(qkey)
+        self.enter(IBV_QPS_RESET, Default::default(), 0)
     }
 
     pub fn connect(&self, to: &Connection) -> Result<()> {

@@ -1,0 +1,75 @@
+//! Takes completions one at a time.
+
+use std::sync::Arc;
+
+use super::BATCH;
+use crate::rdma::device::mlx5::CompletionRing;
+use crate::rdma::device::{Completion, Cq, Device, Polled, Result};
+
+/// The only reader of a completion queue: it may hold completions that it has not yet given out.
+///
+/// # Safety
+/// Its methods are called while the queue exists, and with the device that it was made from.
+pub struct Poller {
+    ring: Option<Arc<CompletionRing>>,
+    cq: Cq,
+    /// The part of `batch` that is yet to be given out.
+    waiting: std::ops::Range<usize>,
+    batch: [Completion; BATCH],
+}
+
+impl Poller {
+    /// The reader of `cq`.
+    pub fn new(device: &mut dyn Device, cq: Cq) -> Self {
+        let ring = device.direct().and_then(|direct| direct.completion_ring(cq)).cloned();
+        Self { ring, cq, waiting: 0..0, batch: Default::default() }
+    }
+
+    /// Whether the queue is empty now. An error is left for [`next`](Self::next).
+    ///
+    /// # Safety
+    /// See the type.
+    #[inline(always)]
+    pub unsafe fn is_empty(&mut self, device: &mut dyn Device) -> bool {
+        match &self.ring {
+            // SAFETY: the caller guarantees the queue.
+            Some(ring) => unsafe { !ring.has_entry() },
+            None => self.waiting.is_empty() && matches!(self.refill(device), Ok(0)),
+        }
+    }
+
+    /// The oldest completion, or `None` if the queue is empty now.
+    ///
+    /// # Safety
+    /// See the type. Its receive buffers have at least 64 bytes each.
+    #[inline(always)]
+    pub unsafe fn next(&mut self, device: &mut dyn Device) -> Result<Option<Polled>> {
+        if let Some(ring) = &self.ring {
+            // SAFETY: the caller guarantees the queue.
+            return Ok(unsafe { ring.next() });
+        }
+        if self.waiting.is_empty() {
+            self.refill(device)?;
+        }
+        Ok(self.waiting.next().map(|nth| Polled::from(&self.batch[nth % BATCH])))
+    }
+
+    /// Whether another completion can be seen without asking the driver.
+    ///
+    /// # Safety
+    /// The queue exists, and no other thread is using its device.
+    #[inline(always)]
+    pub unsafe fn has_more(&self) -> bool {
+        match &self.ring {
+            // SAFETY: the caller guarantees the queue.
+            Some(ring) => unsafe { ring.has_entry() },
+            None => !self.waiting.is_empty(),
+        }
+    }
+
+    #[inline(always)]
+    fn refill(&mut self, device: &mut dyn Device) -> Result<usize> {
+        self.waiting = 0..device.poll_briefly(self.cq, &mut self.batch)?;
+        Ok(self.waiting.end)
+    }
+}
