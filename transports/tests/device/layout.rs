@@ -51,14 +51,21 @@ fn structures_have_the_headers_layouts() {
         ibv_mr == { lkey rkey }
         ibv_cq == { cq_context }
         ibv_srq == { srq_context }
-        ibv_qp == { srq qp_num qp_type }
+        ibv_qp == { srq qp_num state qp_type }
+        ibv_qp_ex >= {
+            wr_id wr_flags wr_send wr_set_ud_addr wr_set_xrc_srqn wr_set_inline_data wr_set_sge
+            wr_set_sge_list wr_start wr_complete wr_abort
+        }
+        ibv_cq_ex >= { status wr_id start_poll next_poll end_poll read_byte_len }
+        ibv_cq_init_attr_ex >= { cqe cq_context channel wc_flags comp_mask flags }
+        ibv_parent_domain_init_attr >= { pd td comp_mask }
         ibv_ah_attr == { grh.dgid grh.sgid_index grh.hop_limit dlid is_global port_num }
         ibv_xrcd_init_attr >= { comp_mask fd oflags }
         ibv_srq_init_attr == { srq_context attr.max_wr attr.max_sge attr.srq_limit }
         ibv_srq_init_attr_ex >= { srq_context attr comp_mask srq_type pd xrcd cq }
         ibv_qp_cap == { max_send_wr max_recv_wr max_send_sge max_recv_sge max_inline_data }
         ibv_qp_init_attr == { send_cq recv_cq srq cap qp_type sq_sig_all }
-        ibv_qp_init_attr_ex >= { qp_type comp_mask xrcd }
+        ibv_qp_init_attr_ex >= { send_cq recv_cq srq cap qp_type comp_mask pd xrcd send_ops_flags }
         ibv_qp_open_attr >= { comp_mask qp_num xrcd qp_context qp_type }
         ibv_qp_attr >= {
             qp_state path_mtu qkey rq_psn sq_psn dest_qp_num qp_access_flags ah_attr pkey_index
@@ -86,6 +93,7 @@ fn structures_have_the_headers_layouts() {
         )*};
     }
     from_end!(context sz query_port open_xrcd close_xrcd create_srq_ex get_srq_num create_qp_ex open_qp);
+    from_end!(create_cq_ex alloc_td dealloc_td alloc_parent_domain);
     compiles(&claims).unwrap_or_else(|errors| panic!("{errors}"));
     assert!(compiles(&["sizeof(struct ibv_sge) == 1".into()]).is_err());
 }

@@ -17,7 +17,6 @@
 #undef NDEBUG
 #include <assert.h>
 #undef ibv_query_port
-#undef ibv_reg_mr
 
 static char text[1 << 16];
 static size_t used;
@@ -332,8 +331,8 @@ struct ibv_pd *ibv_alloc_pd(struct ibv_context *context) {
     return pd;
 }
 
-struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access) {
-    assert(addr);
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova, unsigned access) {
+    assert(addr && iova == (uintptr_t)addr && access & IBV_ACCESS_RELAXED_ORDERING);
     LOG("mr %zu%s%s%s\n", length, access & IBV_ACCESS_LOCAL_WRITE ? " local-write" : "",
         access & IBV_ACCESS_REMOTE_WRITE ? " remote-write" : "", access & IBV_ACCESS_REMOTE_READ ? " remote-read" : "");
     struct ibv_mr *mr = MAKE(struct ibv_mr, pd);
@@ -395,6 +394,7 @@ struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr) {
     return MAKE(struct ibv_ah, pd);
 }
 
+struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp) { (void)qp; abort(); }
 const char *ibv_get_device_name(struct ibv_device *device) { return device->name; }
 void ibv_free_device_list(struct ibv_device **list) { destroy(list); }
 int ibv_close_device(struct ibv_context *context) { close(context->async_fd); return destroy(OUTER(context)); }

@@ -57,6 +57,8 @@ pub trait Device: Send {
     /// mapped there later. Every registration counts its whole pages against the memlock limit,
     /// even where registrations overlap; past it the error is [`Error::Memlock`].
     ///
+    /// The adapter may access the range in any order: only a completion says that data is there.
+    ///
     /// # Safety
     /// The range is mapped. While it is registered, a peer that has the key may read or write it
     /// at any time, as far as `access` allows.
@@ -147,7 +149,8 @@ pub trait Device: Send {
     /// Posts one send, by a shorter way if the device has one. It is for a [`Sender`].
     ///
     /// # Safety
-    /// As for [`post_send`](Self::post_send).
+    /// As for [`post_send`](Self::post_send). The queue pair is ready, the target suits it, and an
+    /// inline send has one piece.
     unsafe fn send(
         &mut self,
         qp: Qp,

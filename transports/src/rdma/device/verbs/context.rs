@@ -127,6 +127,10 @@ impl Context {
         create_srq_ex: fn(*mut ibv_context, *mut ibv_srq_init_attr_ex) -> *mut ibv_srq;
         get_srq_num: fn(*mut ibv_srq, *mut u32) -> c_int;
         create_qp_ex: fn(*mut ibv_context, *mut ibv_qp_init_attr_ex) -> *mut ibv_qp;
+        create_cq_ex: fn(*mut ibv_context, *mut ibv_cq_init_attr_ex) -> *mut ibv_cq_ex;
+        alloc_td: fn(*mut ibv_context, *mut ibv_td_init_attr) -> *mut ibv_td;
+        dealloc_td: fn(*mut ibv_td) -> c_int;
+        alloc_parent_domain: fn(*mut ibv_context, *mut ibv_parent_domain_init_attr) -> *mut ibv_pd;
     }
 
     pub fn query_device(&self) -> Result<ibv_device_attr> {

@@ -13,13 +13,14 @@ use std::time::{Duration, Instant};
 pub use self::direct::NotDirect;
 use super::channel::Channel;
 use super::context::Context;
+use super::extended::{self, ThreadDomain};
 use super::groups::{Manager, Membership};
-use super::object::{Objects, Owned, RESOLVE_TRIES, page_bytes, queue_bytes, refusal, resolving};
+use super::object::{Objects, Owned, RESOLVE_TRIES, page_bytes, refusal, resolving};
 use super::port::Port;
 use super::post::FastPath;
 use super::qp::{self, Granted, Transitions};
 use super::retries::Retries;
-use super::{domain, sizes, srq, sys::*};
+use super::{cq, domain, sizes, srq, sys::*};
 use crate::rdma::device::mlx5::Direct;
 use crate::rdma::device::*;
 
@@ -35,6 +36,7 @@ pub struct VerbsDevice {
     channel: Channel,
     mrs: Objects<ibv_mr>,
     xrc: Option<(Owned<ibv_xrcd>, File)>,
+    threads: Option<ThreadDomain>,
     pd: Owned<ibv_pd>,
     context: Context,
     fast: FastPath,
@@ -75,6 +77,8 @@ impl VerbsDevice {
             channel: unsafe { Channel::new(&context) }?,
             mrs: Objects::new(),
             xrc: None,
+            // SAFETY: see the module's description.
+            threads: unsafe { ThreadDomain::new(&context, &pd) },
             pd,
             context,
             fast,
@@ -131,7 +135,8 @@ impl VerbsDevice {
 
     fn srq_spec(&self, depth: u32, sges: u32) -> srq::Spec<'_> {
         let tag = user_context(self.srqs.next_handle());
-        srq::Spec { context: &self.context, pd: &self.pd, tag, size: Capacity { depth, sges } }
+        let pd = self.threads.as_ref().map_or(&self.pd, |it| &it.pd);
+        srq::Spec { context: &self.context, pd, tag, size: Capacity { depth, sges } }
     }
 
     fn transitions<'a>(&'a self, qp: &'a Owned<ibv_qp>) -> Transitions<'a> {
@@ -162,7 +167,7 @@ impl VerbsDevice {
             None => {}
         }
         // SAFETY: see the module's description.
-        unsafe { qp::create(&self.context, &self.pd, attributes) }
+        unsafe { qp::create((&self.context, self.threads.as_ref()), &self.pd, attributes) }
     }
 }
 
@@ -197,9 +202,12 @@ impl Device for VerbsDevice {
             return Err(Error::Invalid("registered an empty range"));
         }
         let (verbs, start) = (self.context.verbs, data.cast_mut().cast());
+        // Only completions say that data has arrived, and those still follow it. The flag is
+        // optional: where the kernel or the adapter lacks it, it is dropped.
+        let (pd, access) = (self.pd.as_ptr(), u32::from(access.0) | IBV_ACCESS_RELAXED_ORDERING);
         // SAFETY: the caller guarantees the range; see also the module's description.
         let mr = unsafe {
-            let mr = verbs.ibv_reg_mr(self.pd.as_ptr(), start, len, access.0.into());
+            let mr = verbs.ibv_reg_mr_iova2(pd, start, len, data.addr() as u64, access);
             Owned::new(mr, verbs.ibv_dereg_mr)
         }
         .map_err(|errno| {
@@ -215,21 +223,9 @@ impl Device for VerbsDevice {
     }
 
     fn create_cq(&mut self, depth: u32) -> Result<(Cq, u32)> {
-        let (verbs, tag) = (self.context.verbs, user_context(self.cqs.next_handle()));
-        let (cq, depth) = sizes::first_accepted(sizes::halves(depth), |depth| {
-            let (entries, channel) = (depth.try_into().unwrap_or(i32::MAX), self.channel.as_ptr());
-            // SAFETY: see the module's description.
-            let cq = unsafe {
-                let cq = verbs.ibv_create_cq(self.context.as_ptr(), entries, tag, channel, 0);
-                Owned::new(cq, verbs.ibv_destroy_cq)
-            }
-            .map_err(|errno| {
-                refusal("ibv_create_cq", "completion queue", queue_bytes(depth, 64), errno)
-            })?;
-            // SAFETY: the queue is live.
-            let reported = unsafe { (*cq.as_ptr()).cqe };
-            Ok((cq, sizes::granted(depth, reported.try_into().unwrap_or(0))?))
-        })?;
+        let (maker, tag) = ((&self.context, self.threads.as_ref()), self.cqs.next_handle());
+        // SAFETY: see the module's description.
+        let (cq, depth) = unsafe { cq::create(maker, &self.channel, user_context(tag), depth) }?;
         Ok((self.list_cq(cq)?, depth))
     }
 
@@ -341,6 +337,22 @@ impl Device for VerbsDevice {
         unsafe { self.post_sends(qp, requests) }
     }
 
+    unsafe fn send(
+        &mut self,
+        qp: Qp,
+        post: &Post,
+        pieces: &[Sge],
+        inline: bool,
+    ) -> Result<(), PostError> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            match self.qps.find(qp.0).filter(|qp| qp.is_extended && self.direct.is_none()) {
+                Some(qp) => extended::send(qp, &self.ahs, post, pieces, inline),
+                None => self.post_send(qp, &[post.request(pieces, inline)]),
+            }
+        }
+    }
+
     unsafe fn post_recv(&mut self, qp: Qp, requests: &[RecvRequest<'_>]) -> Result<(), PostError> {
         // SAFETY: the caller's promise is passed on.
         unsafe { self.post_receives(ReceiveQueue::Own(qp), requests) }
@@ -360,6 +372,14 @@ impl Device for VerbsDevice {
             Some(direct) => direct.poll(cq, into),
             // SAFETY: see the module's description.
             None => unsafe { self.fast.poll(self.cqs.get(cq.0)?, into) },
+        }
+    }
+
+    fn poll_briefly(&mut self, cq: Cq, into: &mut [Completion]) -> Result<usize> {
+        match self.cqs.find(cq.0).filter(|cq| cq.is_extended && self.direct.is_none()) {
+            // SAFETY: it is extended.
+            Some(cq) => unsafe { extended::poll(cq, into) },
+            None => self.poll(cq, into),
         }
     }
 

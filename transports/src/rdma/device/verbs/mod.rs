@@ -12,8 +12,10 @@ mod channel;
 #[doc(hidden)]
 pub mod cm;
 mod context;
+mod cq;
 mod device;
 mod domain;
+mod extended;
 mod groups;
 mod object;
 mod port;

@@ -19,9 +19,11 @@ pub(super) struct Owned<T> {
     object: NonNull<T>,
     destroy: Destroy<T>,
     maker: u32,
+    /// Whether it is a queue that takes the [`extended`](super::extended) calls.
+    pub is_extended: bool,
 }
 
-// SAFETY: libibverbs is thread-safe, and ties no object to a thread.
+// SAFETY: libibverbs ties no object to a thread. A thread domain asks only for one at a time.
 unsafe impl<T> Send for Owned<T> {}
 
 impl<T> Owned<T> {
@@ -32,7 +34,12 @@ impl<T> Owned<T> {
     /// from.
     pub unsafe fn new(object: *mut T, destroy: Destroy<T>) -> Result<Self, i32> {
         let object = NonNull::new(object).ok_or_else(errno)?;
-        Ok(Self { object, destroy, maker: process::id() })
+        Ok(Self { object, destroy, maker: process::id(), is_extended: false })
+    }
+
+    pub fn extended(mut self) -> Self {
+        self.is_extended = true;
+        self
     }
 
     #[inline]

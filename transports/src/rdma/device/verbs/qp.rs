@@ -4,6 +4,7 @@
 //! and the sets differ between RC, XRC's two ends, and UD.
 
 use super::context::Context;
+use super::extended::ThreadDomain;
 use super::object::{Owned, RESOLVE_TRIES, check, queue_bytes, refusal, resolving};
 use super::port::Port;
 use super::sizes;
@@ -45,7 +46,7 @@ pub(super) struct Granted {
 /// # Safety
 /// The domain and queues are live, of this context, and outlive the result.
 pub(super) unsafe fn create(
-    context: &Context,
+    (context, threads): (&Context, Option<&ThreadDomain>),
     pd: &Owned<ibv_pd>,
     attributes: ibv_qp_init_attr,
 ) -> Result<(Owned<ibv_qp>, Granted)> {
@@ -54,7 +55,10 @@ pub(super) unsafe fn create(
         let mut attributes = ibv_qp_init_attr { cap, ..attributes };
         // SAFETY: the caller guarantees the objects.
         let qp = unsafe {
-            Owned::new(verbs.ibv_create_qp(pd.as_ptr(), &mut attributes), verbs.ibv_destroy_qp)
+            let extended = threads.and_then(|it| it.create_qp(context, &mut attributes));
+            extended.map(Ok).unwrap_or_else(|| {
+                Owned::new(verbs.ibv_create_qp(pd.as_ptr(), &mut attributes), verbs.ibv_destroy_qp)
+            })
         }
         .map_err(|errno| {
             let send = queue_bytes(cap.max_send_wr, cap.max_inline_data.saturating_add(128));
