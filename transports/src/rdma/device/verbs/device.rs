@@ -3,20 +3,25 @@
 //! Every object here is made from this device's context and from others here. The library refuses
 //! to destroy one that is in use, and the fields are in the order in which they may be dropped.
 
+mod direct;
+
 use std::fs::File;
 use std::os::fd::BorrowedFd;
 use std::ptr::without_provenance_mut;
 use std::time::{Duration, Instant};
 
+pub use self::direct::NotDirect;
 use super::channel::Channel;
 use super::context::Context;
+use super::extended::{self, ThreadDomain};
 use super::groups::{Manager, Membership};
-use super::object::{Objects, Owned, RESOLVE_TRIES, page_bytes, queue_bytes, refusal, resolving};
+use super::object::{Objects, Owned, RESOLVE_TRIES, page_bytes, refusal, resolving};
 use super::port::Port;
-use super::post::{FastPath, invalid};
+use super::post::FastPath;
 use super::qp::{self, Granted, Transitions};
 use super::retries::Retries;
-use super::{domain, sizes, srq, sys::*};
+use super::{cq, domain, sizes, srq, sys::*};
+use crate::rdma::device::mlx5::Direct;
 use crate::rdma::device::*;
 
 /// A port opened by [`open`](super::open).
@@ -31,9 +36,12 @@ pub struct VerbsDevice {
     channel: Channel,
     mrs: Objects<ibv_mr>,
     xrc: Option<(Owned<ibv_xrcd>, File)>,
+    threads: Option<ThreadDomain>,
     pd: Owned<ibv_pd>,
     context: Context,
     fast: FastPath,
+    /// If there is one, it does all that `fast` would.
+    direct: Option<Direct>,
     port: Port,
     limits: Limits,
     name: String,
@@ -69,9 +77,12 @@ impl VerbsDevice {
             channel: unsafe { Channel::new(&context) }?,
             mrs: Objects::new(),
             xrc: None,
+            // SAFETY: see the module's description.
+            threads: unsafe { ThreadDomain::new(&context, &pd) },
             pd,
             context,
             fast,
+            direct: None,
             limits: port.limits(&device),
             port,
             name,
@@ -97,7 +108,7 @@ impl VerbsDevice {
             }
             .map_err(|errno| refusal("ibv_create_ah", "address handle", 0, errno))
         })?;
-        Ok(Ah(self.ahs.insert(ah)))
+        self.list_ah(ah)
     }
 
     /// No query tells the inline size. Knowing it saves later queue pairs from being refused.
@@ -124,7 +135,8 @@ impl VerbsDevice {
 
     fn srq_spec(&self, depth: u32, sges: u32) -> srq::Spec<'_> {
         let tag = user_context(self.srqs.next_handle());
-        srq::Spec { context: &self.context, pd: &self.pd, tag, size: Capacity { depth, sges } }
+        let pd = self.threads.as_ref().map_or(&self.pd, |it| &it.pd);
+        srq::Spec { context: &self.context, pd, tag, size: Capacity { depth, sges } }
     }
 
     fn transitions<'a>(&'a self, qp: &'a Owned<ibv_qp>) -> Transitions<'a> {
@@ -155,7 +167,7 @@ impl VerbsDevice {
             None => {}
         }
         // SAFETY: see the module's description.
-        unsafe { qp::create(&self.context, &self.pd, attributes) }
+        unsafe { qp::create((&self.context, self.threads.as_ref()), &self.pd, attributes) }
     }
 }
 
@@ -190,9 +202,12 @@ impl Device for VerbsDevice {
             return Err(Error::Invalid("registered an empty range"));
         }
         let (verbs, start) = (self.context.verbs, data.cast_mut().cast());
+        // Only completions say that data has arrived, and those still follow it. The flag is
+        // optional: where the kernel or the adapter lacks it, it is dropped.
+        let (pd, access) = (self.pd.as_ptr(), u32::from(access.0) | IBV_ACCESS_RELAXED_ORDERING);
         // SAFETY: the caller guarantees the range; see also the module's description.
         let mr = unsafe {
-            let mr = verbs.ibv_reg_mr(self.pd.as_ptr(), start, len, access.0.into());
+            let mr = verbs.ibv_reg_mr_iova2(pd, start, len, data.addr() as u64, access);
             Owned::new(mr, verbs.ibv_dereg_mr)
         }
         .map_err(|errno| {
@@ -208,32 +223,20 @@ impl Device for VerbsDevice {
     }
 
     fn create_cq(&mut self, depth: u32) -> Result<(Cq, u32)> {
-        let (verbs, tag) = (self.context.verbs, user_context(self.cqs.next_handle()));
-        let (cq, depth) = sizes::first_accepted(sizes::halves(depth), |depth| {
-            let (entries, channel) = (depth.try_into().unwrap_or(i32::MAX), self.channel.as_ptr());
-            // SAFETY: see the module's description.
-            let cq = unsafe {
-                let cq = verbs.ibv_create_cq(self.context.as_ptr(), entries, tag, channel, 0);
-                Owned::new(cq, verbs.ibv_destroy_cq)
-            }
-            .map_err(|errno| {
-                refusal("ibv_create_cq", "completion queue", queue_bytes(depth, 64), errno)
-            })?;
-            // SAFETY: the queue is live.
-            let reported = unsafe { (*cq.as_ptr()).cqe };
-            Ok((cq, sizes::granted(depth, reported.try_into().unwrap_or(0))?))
-        })?;
-        Ok((Cq(self.cqs.insert(cq)), depth))
+        let (maker, tag) = ((&self.context, self.threads.as_ref()), self.cqs.next_handle());
+        // SAFETY: see the module's description.
+        let (cq, depth) = unsafe { cq::create(maker, &self.channel, user_context(tag), depth) }?;
+        Ok((self.list_cq(cq)?, depth))
     }
 
     fn destroy_cq(&mut self, cq: Cq) -> Result<()> {
-        self.cqs.destroy(cq.0, "ibv_destroy_cq")
+        self.cqs.destroy(cq.0, "ibv_destroy_cq").map(|()| self.tell(|it| it.remove_cq(cq)))
     }
 
     fn create_srq(&mut self, depth: u32, sges: u32) -> Result<(Srq, Capacity)> {
         // SAFETY: see the module's description.
         let (srq, granted) = unsafe { self.srq_spec(depth, sges).create() }?;
-        Ok((Srq(self.srqs.insert(srq)), granted))
+        Ok((self.list_srq(srq, None)?, granted))
     }
 
     fn join_xrc_domain(&mut self, job: u64) -> Result<XrcDomain> {
@@ -248,18 +251,18 @@ impl Device for VerbsDevice {
     }
 
     fn create_xrc_srq(&mut self, cq: Cq, depth: u32, sges: u32) -> Result<(Srq, SrqNum, Capacity)> {
-        let (domain, cq) = (self.xrc_domain()?, self.cqs.get(cq.0)?);
+        let (domain, raw) = (self.xrc_domain()?, self.cqs.get(cq.0)?);
         // SAFETY: see the module's description.
-        let (srq, number, granted) = unsafe { self.srq_spec(depth, sges).create_xrc(domain, cq) }?;
-        Ok((Srq(self.srqs.insert(srq)), number, granted))
+        let (srq, number, granted) = unsafe { self.srq_spec(depth, sges).create_xrc(domain, raw) }?;
+        Ok((self.list_srq(srq, Some(cq))?, number, granted))
     }
 
     fn destroy_srq(&mut self, srq: Srq) -> Result<()> {
-        self.srqs.destroy(srq.0, "ibv_destroy_srq")
+        self.srqs.destroy(srq.0, "ibv_destroy_srq").map(|()| self.tell(|it| it.remove_srq(srq)))
     }
 
     fn create_qp(&mut self, spec: &QpSpec) -> Result<QueuePair> {
-        let (qp, Granted { send, recv, inline: max_inline }) = match *spec {
+        let (qp, granted) = match *spec {
             QpSpec::Rc { send, recv, .. } => self.create_sender(IBV_QPT_RC, send, Some(recv))?,
             QpSpec::Ud { send, recv, .. } => self.create_sender(IBV_QPT_UD, send, Some(recv))?,
             QpSpec::XrcSend { send } => {
@@ -278,13 +281,7 @@ impl Device for VerbsDevice {
             QpSpec::XrcSend { .. } => transitions.prepare(Access::NONE),
             QpSpec::Ud { qkey, .. } => transitions.start_ud(qkey),
         }?;
-        Ok(QueuePair {
-            number: qp::number(&qp),
-            send,
-            recv,
-            max_inline,
-            qp: Qp(self.qps.insert(qp)),
-        })
+        self.list_qp(qp, granted, spec)
     }
 
     fn connect(&mut self, qp: Qp, to: &Connection) -> Result<()> {
@@ -296,14 +293,16 @@ impl Device for VerbsDevice {
     }
 
     fn reset_ud(&mut self, qp: Qp, qkey: QKey) -> Result<()> {
-        self.transitions(self.qps.get(qp.0)?).reset_ud(qkey)
+        self.transitions(self.qps.get(qp.0)?).reset_ud()?;
+        self.tell(|direct| direct.reset_qp(qp));
+        self.transitions(self.qps.get(qp.0)?).start_ud(qkey)
     }
 
     fn destroy_qp(&mut self, qp: Qp) -> Result<()> {
         if self.groups.iter().any(|group| group.1 == qp) {
             return Err(Error::Invalid("the queue pair is still in a group"));
         }
-        self.qps.destroy(qp.0, "ibv_destroy_qp")
+        self.qps.destroy(qp.0, "ibv_destroy_qp").map(|()| self.tell(|it| it.remove_qp(qp)))
     }
 
     fn create_ah(&mut self, to: &PortAddress) -> Result<Ah> {
@@ -330,19 +329,33 @@ impl Device for VerbsDevice {
     }
 
     fn destroy_ah(&mut self, ah: Ah) -> Result<()> {
-        self.ahs.destroy(ah.0, "ibv_destroy_ah")
+        self.ahs.destroy(ah.0, "ibv_destroy_ah").map(|()| self.tell(|it| it.remove_ah(ah)))
     }
 
     unsafe fn post_send(&mut self, qp: Qp, requests: &[SendRequest<'_>]) -> Result<(), PostError> {
-        let qp = self.qps.find(qp.0).ok_or_else(|| invalid(0))?;
-        // SAFETY: the caller guarantees the requests.
-        unsafe { self.fast.send(qp, &self.ahs, requests) }
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.post_sends(qp, requests) }
+    }
+
+    unsafe fn send(
+        &mut self,
+        qp: Qp,
+        post: &Post,
+        pieces: &[Sge],
+        inline: bool,
+    ) -> Result<(), PostError> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            match self.qps.find(qp.0).filter(|qp| qp.is_extended && self.direct.is_none()) {
+                Some(qp) => extended::send(qp, &self.ahs, post, pieces, inline),
+                None => self.post_send(qp, &[post.request(pieces, inline)]),
+            }
+        }
     }
 
     unsafe fn post_recv(&mut self, qp: Qp, requests: &[RecvRequest<'_>]) -> Result<(), PostError> {
-        let qp = self.qps.find(qp.0).ok_or_else(|| invalid(0))?;
-        // SAFETY: the caller guarantees the requests.
-        unsafe { self.fast.recv(qp, requests) }
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.post_receives(ReceiveQueue::Own(qp), requests) }
     }
 
     unsafe fn post_srq_recv(
@@ -350,14 +363,28 @@ impl Device for VerbsDevice {
         srq: Srq,
         requests: &[RecvRequest<'_>],
     ) -> Result<(), PostError> {
-        let srq = self.srqs.find(srq.0).ok_or_else(|| invalid(0))?;
-        // SAFETY: the caller guarantees the requests.
-        unsafe { self.fast.srq_recv(srq, requests) }
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.post_receives(ReceiveQueue::Shared(srq), requests) }
     }
 
     fn poll(&mut self, cq: Cq, into: &mut [Completion]) -> Result<usize> {
-        // SAFETY: see the module's description.
-        unsafe { self.fast.poll(self.cqs.get(cq.0)?, into) }
+        match &mut self.direct {
+            Some(direct) => direct.poll(cq, into),
+            // SAFETY: see the module's description.
+            None => unsafe { self.fast.poll(self.cqs.get(cq.0)?, into) },
+        }
+    }
+
+    fn poll_briefly(&mut self, cq: Cq, into: &mut [Completion]) -> Result<usize> {
+        match self.cqs.find(cq.0).filter(|cq| cq.is_extended && self.direct.is_none()) {
+            // SAFETY: it is extended.
+            Some(cq) => unsafe { extended::poll(cq, into) },
+            None => self.poll(cq, into),
+        }
+    }
+
+    fn direct(&self) -> Option<&Direct> {
+        self.direct.as_ref()
     }
 
     fn next_event(&mut self) -> Option<Event> {
@@ -369,6 +396,8 @@ impl Device for VerbsDevice {
     }
 
     fn arm(&mut self, cq: Cq) -> Result<()> {
-        self.channel.arm(self.cqs.get(cq.0)?)
+        let (raw, direct) = (self.cqs.get(cq.0)?, &mut self.direct);
+        self.channel.drop_notices(|cq| direct.iter_mut().for_each(|it| it.count_notice(cq)))?;
+        direct.as_mut().map_or_else(|| self.channel.arm(raw), |direct| direct.arm(cq))
     }
 }

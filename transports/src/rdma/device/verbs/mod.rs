@@ -12,8 +12,10 @@ mod channel;
 #[doc(hidden)]
 pub mod cm;
 mod context;
+mod cq;
 mod device;
 mod domain;
+mod extended;
 mod groups;
 mod object;
 mod port;
@@ -28,7 +30,7 @@ pub mod sys;
 use std::ffi::OsStr;
 use std::sync::OnceLock;
 
-pub use device::VerbsDevice;
+pub use device::{NotDirect, VerbsDevice};
 pub use groups::Manager;
 pub use port::{GidKind, PortGid, PortInfo, PortState};
 

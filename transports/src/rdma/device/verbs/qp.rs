@@ -4,6 +4,7 @@
 //! and the sets differ between RC, XRC's two ends, and UD.
 
 use super::context::Context;
+use super::extended::ThreadDomain;
 use super::object::{Owned, RESOLVE_TRIES, check, queue_bytes, refusal, resolving};
 use super::port::Port;
 use super::sizes;
@@ -24,6 +25,13 @@ pub(super) fn number(qp: &Owned<ibv_qp>) -> QpNum {
     QpNum(unsafe { (*qp.as_ptr()).qp_num })
 }
 
+/// Whether it was ever ready to send. Not every driver refuses a request that comes before.
+#[inline]
+pub(super) fn is_started(qp: &Owned<ibv_qp>) -> bool {
+    // SAFETY: the queue pair is live.
+    unsafe { (*qp.as_ptr()).state >= IBV_QPS_RTS }
+}
+
 /// What a new queue pair may be used for.
 #[derive(Default)]
 pub(super) struct Granted {
@@ -38,7 +46,7 @@ pub(super) struct Granted {
 /// # Safety
 /// The domain and queues are live, of this context, and outlive the result.
 pub(super) unsafe fn create(
-    context: &Context,
+    (context, threads): (&Context, Option<&ThreadDomain>),
     pd: &Owned<ibv_pd>,
     attributes: ibv_qp_init_attr,
 ) -> Result<(Owned<ibv_qp>, Granted)> {
@@ -47,7 +55,10 @@ pub(super) unsafe fn create(
         let mut attributes = ibv_qp_init_attr { cap, ..attributes };
         // SAFETY: the caller guarantees the objects.
         let qp = unsafe {
-            Owned::new(verbs.ibv_create_qp(pd.as_ptr(), &mut attributes), verbs.ibv_destroy_qp)
+            let extended = threads.and_then(|it| it.create_qp(context, &mut attributes));
+            extended.map(Ok).unwrap_or_else(|| {
+                Owned::new(verbs.ibv_create_qp(pd.as_ptr(), &mut attributes), verbs.ibv_destroy_qp)
+            })
         }
         .map_err(|errno| {
             let send = queue_bytes(cap.max_send_wr, cap.max_inline_data.saturating_add(128));
@@ -119,12 +130,11 @@ impl Transitions<'_> {
         self.enter(IBV_QPS_RTS, Default::default(), IBV_QP_SQ_PSN)
     }
 
-    pub fn reset_ud(&self, qkey: QKey) -> Result<()> {
+    pub fn reset_ud(&self) -> Result<()> {
         if self.kind() != IBV_QPT_UD {
             return Err(Error::Invalid("only a UD queue pair can be reset"));
         }
-        self.enter(IBV_QPS_RESET, Default::default(), 0)?;
-        self.start_ud(qkey)
+        self.enter(IBV_QPS_RESET, Default::default(), 0)
     }
 
     pub fn connect(&self, to: &Connection) -> Result<()> {
