@@ -55,7 +55,7 @@ pub struct PeerInfo {
 }
 
 /// Queue pair numbers and the like, which the cache passes on without reading them.
-pub type Details = [u32; 4];
+pub type Details = [u32; 5];
 
 /// Why a connection is closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -53,11 +53,11 @@ impl Adapter {
     }
 
     fn details(&self, conn: Conn) -> Details {
-        [self.number, conn.link.kind as u32, conn.generation.into(), 0]
+        [self.number, conn.link.kind as u32, conn.generation.into(), 0, 0]
     }
 
     fn check(&mut self, Conn { link, generation }: Conn, theirs: Details) {
-        let far_end = [link.peer, link.kind.opposite() as u32, generation.into(), 0];
+        let far_end = [link.peer, link.kind.opposite() as u32, generation.into(), 0, 0];
         self.require(theirs == far_end, "connected to the wrong queue pair");
     }
 }

@@ -161,8 +161,10 @@ fn open_ports(
         let pins = Box::new(Cache::new(rails::share(pin_budget(settings), ports.len(), nth)));
         Ok(PortParts { device, pins, pause: None })
     };
+    let pools = Pools::for_memlock(memlock_limit() / ports.len() as u64);
     let ports = ports.iter().enumerate().map(open).collect::<Result<_, _>>()?;
-    Rdma::open(ports, config).map_err(|(nth, error)| (nth, error.to_string()))
+    Rdma::open(ports, &Config { pools, ..config.clone() })
+        .map_err(|(nth, error)| (nth, error.to_string()))
 }
 
 struct Candidate<'a> {

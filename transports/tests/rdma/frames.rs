@@ -5,7 +5,7 @@ use std::time::Duration;
 use tagwire_transports::Lane;
 use tagwire_transports::rdma::device::sim::{Faults, NodeConfig};
 use tagwire_transports::rdma::device::{LinkLayer, Mtu};
-use tagwire_transports::rdma::port::{Pools, QpType};
+use tagwire_transports::rdma::port::{Pools, QpType, QpTypes};
 
 use crate::job::*;
 
@@ -35,8 +35,8 @@ fn all_to_all_survives_bad_networks_small_pools_and_few_credits() {
             let least = Pools {
                 datagram_receives: 0,
                 datagram_sends: 0,
-                shared_receives: [0; 2],
-                connected_sends: [0; 2],
+                shared_receives: [0; 3],
+                connected_sends: [0; 3],
                 requests: 0,
                 ..Pools::SMALL
             };
@@ -116,6 +116,39 @@ fn a_slow_receiver_stalls_its_senders_but_no_one_else() {
         job.ranks[0].polls = true;
         job.drain();
         assert!(job.ranks.iter().all(|rank| rank.log.lost.is_empty()));
+    }
+}
+
+/// Whether a receiver that does not poll has a buffer for each of a sender's 256 credits.
+fn takes_all_credits(qp_type: QpType, pools: Pools, len: usize) -> bool {
+    let mut job = Job::new(1, &[1, 1], &Setup::only(qp_type).with(|s| s.config.pools = pools));
+    job.sizes = vec![len];
+    job.exchange(0, 1, 1);
+    job.ranks[1].polls = false;
+    job.queue(0, 1, 255);
+    job.run_for(Duration::from_millis(5));
+    let counters = job.fabric.counters();
+    job.ranks[1].polls = true;
+    job.drain();
+    counters.rc.no_buffer + counters.xrc.no_buffer == 0
+}
+
+#[test]
+fn middle_frames_take_no_large_buffer_and_the_pools_grow_with_the_memlock_limit() {
+    assert_eq!(Pools::for_memlock(8 << 20), Pools::default());
+    for qp_type in [QpType::Rc, QpType::Xrc] {
+        let few_large = Pools { shared_receives: [256, 256, 1], ..Pools::default() };
+        assert!(takes_all_credits(qp_type, few_large, 1024));
+        assert!(!takes_all_credits(qp_type, Pools::default(), 8192));
+        for len in [8, 1024, 8192] {
+            assert!(takes_all_credits(qp_type, Pools::for_memlock(u64::MAX), len));
+        }
+    }
+    for memlock in [32, 64, 128, 1024].map(|mebibytes| mebibytes << 20) {
+        let setup = Setup::only(QpTypes::ALL);
+        let job = Job::new(1, &[1], &setup.with(|s| s.config.pools = Pools::for_memlock(memlock)));
+        println!("{} of {memlock}", job.cache(0).pinned_bytes);
+        assert!(job.cache(0).pinned_bytes < (memlock / 5).min(18 << 20));
     }
 }
 

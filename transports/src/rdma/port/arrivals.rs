@@ -11,7 +11,7 @@ use super::inbox::Inbox;
 use super::nic::Request;
 use super::peer::{Change, Slot, State};
 use super::slow_path::SlowPath;
-use super::wire::{CLASS_BYTES, Datagram, Envelope, Prefix, Record};
+use super::wire::{CLASS_BYTES, Datagram, Envelope, LARGE, Prefix, Record};
 use super::{QpType, connected};
 use crate::rdma::device::{Completion, GRH_LEN, Status};
 use crate::reliable::{Arrival, PacketHeader, Seq};
@@ -223,7 +223,7 @@ fn deliver_record(
     match Record::parse(body) {
         Some((Record::Salvaged { left }, part)) => {
             match hub.early.assemble(slot, part, left == 0) {
-                Some(frame) if frame.len() > CLASS_BYTES[1] => {
+                Some(frame) if frame.len() > CLASS_BYTES[LARGE] => {
                     hub.peers.reject(slot, "a frame that is too long")
                 }
                 Some(frame) => {

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use super::wire::CLASS_BYTES;
 use crate::rdma::device::{self, Limits};
 
 /// A kind of queue pair that can carry frames.
@@ -77,10 +78,11 @@ pub struct Pools {
     pub datagram_receives: u32,
     /// UD send buffers, of one MTU each.
     pub datagram_sends: u32,
-    /// Shared receive buffers of 256 bytes and of 8 KiB. RC and XRC each have their own.
-    pub shared_receives: [u32; 2],
-    /// Send buffers of those two sizes, for RC and XRC together.
-    pub connected_sends: [u32; 2],
+    /// Shared receive buffers of 256 bytes, 1 KiB and 8 KiB. RC and XRC each have their own. On RC
+    /// the first kind holds 1 KiB, and serves as the second too.
+    pub shared_receives: [u32; 3],
+    /// Send buffers of those three sizes, for RC and XRC together.
+    pub connected_sends: [u32; 3],
     /// Requests outstanding on all RC and XRC queue pairs together.
     pub requests: u32,
     /// UD queue pairs for zero-copy receives. Zero turns those off.
@@ -94,12 +96,34 @@ impl Pools {
     pub const SMALL: Self = Self {
         datagram_receives: 16,
         datagram_sends: 8,
-        shared_receives: [16, 4],
-        connected_sends: [16, 4],
+        shared_receives: [16, 4, 4],
+        connected_sends: [16, 4, 4],
         requests: 64,
         zero_copy_queues: 1,
         zero_copy_packets: 16,
     };
+
+    /// The default, with up to eight times the receive buffers if a port may pin `memlock` bytes.
+    /// Then a sender at the end of its credits has taken at most half of any shared queue.
+    pub fn for_memlock(memlock: u64) -> Self {
+        let (factor, least) = ((memlock / (16 << 20)).clamp(1, 8) as u32, Self::default());
+        Self {
+            datagram_receives: least.datagram_receives * factor.min(4),
+            shared_receives: least.shared_receives.map(|count| count * factor),
+            connected_sends: least.connected_sends.map(|count| count * factor.min(2)),
+            ..least
+        }
+    }
+
+    /// The count and the size of the buffers in each shared receive queue of a QP type.
+    pub(super) fn shared_queues(self, qp_type: QpType) -> Vec<(u32, usize)> {
+        let [small, middle, large] = self.shared_receives;
+        match qp_type {
+            QpType::Rc => vec![(small.max(middle), CLASS_BYTES[1]), (large, CLASS_BYTES[2])],
+            QpType::Xrc => self.shared_receives.into_iter().zip(CLASS_BYTES).collect(),
+            QpType::Ud => Vec::new(),
+        }
+    }
 
     /// Half of each count that takes room in the completion queue.
     pub(super) fn halved(self) -> Self {
@@ -129,13 +153,13 @@ impl Pools {
 }
 
 impl Default for Pools {
-    /// About 2 MiB with RC and UD, so that two ranks fit an ordinary user's memlock limit of 8 MiB.
+    /// Under 3 MiB with every QP type, so that two ranks fit an ordinary user's memlock limit of 8 MiB.
     fn default() -> Self {
         Self {
             datagram_receives: 160,
             datagram_sends: 64,
-            shared_receives: [512, 64],
-            connected_sends: [256, 48],
+            shared_receives: [384, 64, 64],
+            connected_sends: [256, 64, 48],
             requests: 1024,
             zero_copy_queues: 4,
             zero_copy_packets: 128,

@@ -5,17 +5,17 @@ use zerocopy::IntoBytes;
 use super::nic::Nic;
 use super::outbox::Outbox;
 use super::peer::{Connected, Peer, Slot};
-use super::wire::{CLASS_BYTES, CONNECTED_HEAD, Prefix};
+use super::wire::{CLASS_BYTES, CONNECTED_HEAD, LARGE, Prefix};
 use crate::Header;
 use crate::rdma::device::{Remote, RemoteKey};
 
 /// The payload of the largest frame.
-pub const MAX_FRAME: usize = CLASS_BYTES[1] - CONNECTED_HEAD;
+pub const MAX_FRAME: usize = CLASS_BYTES[LARGE] - CONNECTED_HEAD;
 
 /// The size class of a message of `len` bytes.
 #[inline]
 pub fn class(len: usize) -> usize {
-    usize::from(len > CLASS_BYTES[0])
+    usize::from(len > CLASS_BYTES[0]) + usize::from(len > CLASS_BYTES[1])
 }
 
 /// What a prefix must carry between two endpoints, in either direction.
@@ -47,7 +47,7 @@ impl Sender<'_> {
     #[inline(always)]
     fn message(&mut self, room: usize, fill: impl FnOnce(&mut Peer, &mut [u8]) -> usize) -> bool {
         let class = class(room);
-        let queue = self.route.queues[class];
+        let queue = self.route.queues[usize::from(class == LARGE)];
         let has_room = self.outbox.has_room(queue, class);
         if has_room {
             let to = (self.slot, self.route.target(class));

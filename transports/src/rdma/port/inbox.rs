@@ -1,4 +1,4 @@
-//! The fixed receive buffers: one pool for UD, and one for each size class of RC and of XRC.
+//! The fixed receive buffers: one pool for UD, and one for each shared queue of RC and of XRC.
 //!
 //! A buffer belongs to the device from when it is posted until its completion is polled, and goes
 //! back in a batch soon after. No frame keeps one, so a receiver that polls always drains.

@@ -81,16 +81,16 @@ pub fn open(
     }
 }
 
-/// How many of RC and XRC are in use.
-fn connected(config: &Config) -> u32 {
-    config.qp_types.iter().filter(|&qp_type| qp_type != QpType::Ud).count() as u32
+/// The count and the size of the buffers in every shared receive queue.
+fn shared_queues(config: &Config) -> impl Iterator<Item = (u32, usize)> {
+    config.qp_types.iter().flat_map(|qp_type| config.pools.shared_queues(qp_type))
 }
 
 /// The pools, less those that only unused QP types need.
 fn needed(config: &Config, limits: &Limits) -> Pools {
     let mut pools = config.pools.within(limits);
-    if connected(config) == 0 {
-        (pools.connected_sends, pools.requests) = ([0; 2], 0);
+    if config.qp_types == QpType::Ud.into() {
+        (pools.connected_sends, pools.requests) = ([0; 3], 0);
     }
     if !config.single_copy || !config.qp_types.contains(QpType::Ud) {
         pools.zero_copy_queues = 0;
@@ -100,20 +100,17 @@ fn needed(config: &Config, limits: &Limits) -> Pools {
 
 fn pinned_bytes(config: &Config, limits: &Limits) -> usize {
     let (pools, mtu) = (config.pools, limits.mtu.bytes());
-    let classes = |counts: [u32; 2]| (0..2).map(|n| Block::bytes(counts[n], CLASS_BYTES[n])).sum();
-    let (receives, sends): (usize, usize) =
-        (classes(pools.shared_receives), classes(pools.connected_sends));
+    let connected = shared_queues(config).chain(pools.connected_sends.into_iter().zip(CLASS_BYTES));
     Block::bytes(pools.datagram_receives, GRH_LEN + mtu)
         + Block::bytes(pools.datagram_sends, mtu)
         + Block::bytes(pools.zero_copy_packets, HEAD_LEN) * pools.zero_copy_queues as usize
-        + receives * connected(config) as usize
-        + sends
+        + connected.map(|(count, len)| Block::bytes(count, len)).sum::<usize>()
 }
 
 /// Every request that can be outstanding at once, since a failure completes them all.
 fn completions(config: &Config) -> u32 {
     let pools = config.pools;
-    let shared = pools.shared_receives.map(|count| count.saturating_mul(connected(config)));
+    let shared = shared_queues(config).map(|(count, _)| count);
     let slices = pools.zero_copy_queues * pools.zero_copy_packets;
     let own = [pools.datagram_receives, pools.datagram_sends, pools.requests, slices];
     own.into_iter().chain(shared).fold(0, u32::saturating_add)
@@ -149,6 +146,7 @@ fn build(
     let sends = [
         nic.block(pools.connected_sends[0], CLASS_BYTES[0])?,
         nic.block(pools.connected_sends[1], CLASS_BYTES[1])?,
+        nic.block(pools.connected_sends[2], CLASS_BYTES[2])?,
         nic.block(pools.datagram_sends, mtu.bytes())?,
     ];
     let mut outbox = Outbox::new(sends, pools.requests);
@@ -168,9 +166,10 @@ fn build(
     inbox.add(&mut nic, QpType::Ud, Queue::Own(pair.qp), datagrams)?;
     let (mut rc, mut xrc) = (None, None);
     if config.qp_types.contains(QpType::Rc) {
-        let mut make = |class: usize| {
-            let (srq, granted) = nic.device.create_srq(pools.shared_receives[class], 1)?;
-            let buffers = (granted.depth, CLASS_BYTES[class]);
+        let queues = pools.shared_queues(QpType::Rc);
+        let mut make = |nth: usize| {
+            let (srq, granted) = nic.device.create_srq(queues[nth].0, 1)?;
+            let buffers = (granted.depth, queues[nth].1);
             inbox.add(&mut nic, QpType::Rc, Queue::Shared(srq), buffers).map(|()| srq)
         };
         rc = Some(Rc::new([make(0)?, make(1)?]));
@@ -182,7 +181,7 @@ fn build(
             let buffers = (granted.depth, CLASS_BYTES[class]);
             inbox.add(&mut nic, QpType::Xrc, Queue::Shared(srq), buffers).map(|()| number)
         };
-        xrc = Some(Xrc::new([make(0)?, make(1)?]));
+        xrc = Some(Xrc::new([make(0)?, make(1)?, make(2)?]));
     }
     slow_path.connections =
         Connections::new(Cache::new(config.max_connections, config.promote_after), rc, xrc);

@@ -8,7 +8,7 @@ use hashbrown::HashMap;
 
 use super::Config;
 use super::peer::Slot;
-use super::wire::{CLASS_BYTES, FrameHead};
+use super::wire::{CLASS_BYTES, FrameHead, LARGE};
 use crate::reliable::Seq;
 use crate::{Header, Lane};
 
@@ -119,7 +119,7 @@ impl EarlyFrames {
     pub fn assemble(&mut self, peer: Slot, part: &[u8], is_last: bool) -> Option<Vec<u8>> {
         let frame = self.partial.entry(peer).or_default();
         frame.extend_from_slice(part);
-        (is_last || frame.len() > CLASS_BYTES[1]).then(|| self.partial.remove(&peer))?
+        (is_last || frame.len() > CLASS_BYTES[LARGE]).then(|| self.partial.remove(&peer))?
     }
 
     pub fn forget(&mut self, peer: Slot) {

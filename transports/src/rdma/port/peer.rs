@@ -39,10 +39,10 @@ impl Slot {
 #[derive(Clone, Copy)]
 pub struct Connected {
     pub conn: Conn,
-    /// One for each size class; on XRC they are the same.
+    /// For small and middle frames, and for large ones and reads. On XRC they are the same.
     pub queues: [QueueId; 2],
     /// On XRC, the peer's receive queue for each size class.
-    pub srqs: Option<[SrqNum; 2]>,
+    pub srqs: Option<[SrqNum; 3]>,
     /// The peer's number for this endpoint.
     pub our_slot: u32,
 }

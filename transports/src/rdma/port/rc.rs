@@ -1,5 +1,7 @@
-//! The queue pairs of RC connections: one for each size class, because a queue pair takes its
-//! buffers from just one shared queue. `connections` says when each step is due.
+//! The queue pairs of RC connections. `connections` says when each step is due.
+//!
+//! A queue pair takes its buffers from just one shared queue. A connection has one for large frames
+//! and one for the others, so small frames land in buffers of the middle size.
 //!
 //! An adapter that runs out of retries cannot tell a dead peer from a link that is out. So a
 //! failure ends only the connection, and the frames that may not have arrived go by the UD stream.
@@ -41,11 +43,11 @@ impl Rc {
         let queues = [small, large];
         self.routes.insert(conn, Connected { conn, queues, srqs: None, our_slot: 0 });
         let [small, large] = queues.map(|queue| hub.outbox.pair(queue).number.0);
-        Ok([conn.link.peer, small, large, 0])
+        Ok([conn.link.peer, small, large, 0, 0])
     }
 
     pub fn connect(&mut self, hub: &mut Hub, conn: Conn, offer: Details) -> device::Result<()> {
-        let ([our_slot, small, large, _], slot) = (offer, Slot::of(conn));
+        let ([our_slot, small, large, ..], slot) = (offer, Slot::of(conn));
         let route = self.routes.get_mut(&conn).expect("`create` comes before `connect`");
         route.our_slot = our_slot;
         let seed = (hub.local.id ^ hub.peers[slot].address.id).wrapping_add(conn.generation.into());

@@ -15,7 +15,9 @@ use crate::reliable::{PacketHeader, Seq};
 /// The same in every job, so that a stray packet is counted here and not dropped by the adapter.
 pub const QKEY: QKey = QKey::new(0x7461_6777);
 /// The sizes of RC and XRC buffers.
-pub const CLASS_BYTES: [usize; 2] = [256, 8192 + 64];
+pub const CLASS_BYTES: [usize; 3] = [256, 1024 + 64, 8192 + 64];
+/// The last of those classes. On RC it has one queue pair, and the others share the other.
+pub const LARGE: usize = 2;
 /// What precedes the body of a datagram in the reliable stream.
 pub const DATAGRAM_HEAD: usize = size_of::<Envelope>() + size_of::<PacketHeader>();
 /// What precedes the payload of a frame on RC or XRC.
@@ -183,7 +185,7 @@ records! {
     2 Leaving {}
 
     /// A step in opening or closing a connection, of which the sender has this `end`.
-    3 Handshake { end: u8, generation: u16, step: u8, words: u128 }
+    3 Handshake { end: u8, generation: u16, step: u8, words: u128, last: u32 }
     /// A part of a frame that a failed queue pair held follows, and `left` more parts after it.
     4 Salvaged { left: u8 }
 
@@ -212,21 +214,22 @@ records! {
 }
 
 pub fn handshake(conn: Conn, signal: Signal) -> Record {
-    let join = |words: [u32; 4]| words.iter().rfold(0, |all, &word| all << 32 | u128::from(word));
-    let (step, words) = match signal {
-        Signal::Request => (0, 0),
-        Signal::Offer(details) => (1, join(details)),
-        Signal::Ready(details) => (2, join(details)),
-        Signal::Close(reason) => (3, reason as u128),
-        Signal::Drained(last) => (4, last.into()),
+    let (step, [words @ .., last]) = match signal {
+        Signal::Request => (0, [0; 5]),
+        Signal::Offer(details) => (1, details),
+        Signal::Ready(details) => (2, details),
+        Signal::Close(reason) => (3, [reason as u32, 0, 0, 0, 0]),
+        Signal::Drained(last) => (4, [last, 0, 0, 0, 0]),
     };
-    Record::Handshake { end: conn.link.kind as u8, generation: conn.generation, step, words }
+    let words = words.iter().rfold(0, |all, &word| all << 32 | u128::from(word));
+    Record::Handshake { end: conn.link.kind as u8, generation: conn.generation, step, words, last }
 }
 
 /// What a peer's [`Record::Handshake`] says, and of which of our ends.
 pub fn signal(peer: u32, record: Record) -> Option<(Conn, Signal)> {
-    let Record::Handshake { end, generation, step, words } = record else { return None };
-    let words = [0, 32, 64, 96].map(|shift| (words >> shift) as u32);
+    let Record::Handshake { end, generation, step, words, last } = record else { return None };
+    let [a, b, c, d] = [0, 32, 64, 96].map(|shift| (words >> shift) as u32);
+    let words = [a, b, c, d, last];
     let signal = match step {
         0 => Signal::Request,
         1 => Signal::Offer(words),

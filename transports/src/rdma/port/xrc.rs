@@ -39,7 +39,7 @@ struct Shared {
 }
 
 pub struct Xrc {
-    srqs: [SrqNum; 2],
+    srqs: [SrqNum; 3],
     last_serial: u32,
     /// Of a node's send queue pairs, all but one at most are closing.
     nodes: HashMap<NodeId, Vec<Shared>>,
@@ -58,7 +58,7 @@ fn node_of(hub: &Hub, conn: Conn) -> NodeId {
 }
 
 impl Xrc {
-    pub fn new(srqs: [SrqNum; 2]) -> Self {
+    pub fn new(srqs: [SrqNum; 3]) -> Self {
         let (nodes, far_ends, strikes, broken, displaced) = Default::default();
         Self { srqs, last_serial: 0, nodes, far_ends, strikes, broken, displaced }
     }
@@ -82,19 +82,20 @@ impl Xrc {
         let shared = self.find(node, |shared| !shared.is_closing).expect("there is one now");
         shared.members.insert(conn, None);
         let send = hub.outbox.pair(shared.queue).number;
-        Ok([shared.serial, send.0, shared.owner.is_some().into(), 0])
+        Ok([shared.serial, send.0, shared.owner.is_some().into(), 0, 0])
     }
 
     /// Makes the far end of a peer's offer, unless a neighbour has. Gives our number for the peer,
     /// that of the new queue pair or zero, and those of our receive queues.
     pub fn accept(&mut self, hub: &mut Hub, conn: Conn, offer: Details) -> device::Result<Details> {
         let mut made = 0;
-        if let [serial, send, 0, _] = offer {
+        if let [serial, send, 0, ..] = offer {
             let (qp, number) = create_far_end(hub, Slot::of(conn), serial, QpNum(send))?;
             self.far_ends.insert(conn, (qp, None));
             made = number.0;
         }
-        Ok([conn.link.peer, made, self.srqs[0].0, self.srqs[1].0])
+        let [small, middle, large] = self.srqs.map(|srq| srq.0);
+        Ok([conn.link.peer, made, small, middle, large])
     }
 
     /// `None` if the queue pair has gone, or the peer has made a far end and a neighbour was first.
@@ -102,7 +103,7 @@ impl Xrc {
         &mut self,
         hub: &mut Hub,
         conn: Conn,
-        [our_slot, made, small, large]: Details,
+        [our_slot, made, srqs @ ..]: Details,
     ) -> device::Result<Option<Connected>> {
         let node = node_of(hub, conn);
         let Some(shared) = self.shared_by(node, conn) else { return Ok(None) };
@@ -120,7 +121,7 @@ impl Xrc {
             }
             _ => return Ok(None),
         }
-        let (queues, srqs) = ([queue; 2], Some([small, large].map(SrqNum)));
+        let (queues, srqs) = ([queue; 2], Some(srqs.map(SrqNum)));
         let route = Some(Connected { conn, queues, srqs, our_slot });
         shared.members.insert(conn, route);
         Ok(route)

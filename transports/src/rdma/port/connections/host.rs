@@ -94,7 +94,7 @@ impl Host for Driver<'_> {
 
     fn connect(&mut self, conn: Conn, offer: Details) -> Result<Details, Reason> {
         let made = match (conn.link.kind, &mut self.pairs.rc, &mut self.pairs.xrc) {
-            (Kind::Rc, Some(rc), _) => rc.connect(self.hub, conn, offer).map(|()| [0; 4]),
+            (Kind::Rc, Some(rc), _) => rc.connect(self.hub, conn, offer).map(|()| [0; 5]),
             (Kind::XrcReceive, _, Some(xrc)) => xrc.accept(self.hub, conn, offer),
             _ => Ok(Details::default()),
         };

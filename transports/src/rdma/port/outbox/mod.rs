@@ -16,7 +16,7 @@ pub use self::queue::Owner;
 use self::queue::{Budget, Holds, Queue, State};
 use super::nic::{Block, Nic};
 use super::peer::Slot;
-use super::wire::CLASS_BYTES;
+use super::wire::{CLASS_BYTES, LARGE};
 use crate::rdma::device::{
     self, Op, Qp, QpNum, QpSpec, QueuePair, Remote, SendRequest, Sge, Status, Target,
 };
@@ -27,7 +27,7 @@ pub const MAX_INLINE: usize = CLASS_BYTES[0];
 /// The most requests in one call to the device, and between two signalled ones.
 pub const BATCH: usize = 16;
 /// The pool of UD's buffers. Those before it are the size classes.
-pub const DATAGRAMS: usize = 2;
+pub const DATAGRAMS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QueueId(u32);
@@ -47,14 +47,14 @@ struct Pool {
 
 pub struct Outbox {
     queues: Slab<Queue>,
-    pools: [Pool; 3],
+    pools: [Pool; 4],
     budget: Budget,
     retiring: Vec<QueueId>,
     pub notices: VecDeque<Notice>,
 }
 
 impl Outbox {
-    pub fn new(blocks: [Block; 3], budget: u32) -> Self {
+    pub fn new(blocks: [Block; 4], budget: u32) -> Self {
         let pools = blocks.map(|block| Pool { free: (0..block.count()).collect(), block });
         let (budget, notices) =
             (Budget { total: budget as usize, spare: budget as usize }, VecDeque::new());
@@ -121,7 +121,7 @@ impl Outbox {
             buffers.free.pop();
             queue.buffers[pool] += 1;
             holds = Holds::Buffer { pool: pool as u8, index, len: len as u16 };
-            signalled = pool == 1 || 2 * buffers.free.len() <= buffers.block.count() as usize;
+            signalled = pool == LARGE || 2 * buffers.free.len() <= buffers.block.count() as usize;
         }
         let (number, signalled) = queue.enter(&mut self.budget, id, peer, holds, signalled);
         let qp = queue.pair.qp;

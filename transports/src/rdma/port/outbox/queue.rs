@@ -81,7 +81,7 @@ pub struct Queue {
     pub next_number: u32,
     pub unsignalled: usize,
     pub signal_every: usize,
-    pub buffers: [usize; 3],
+    pub buffers: [usize; 4],
 }
 
 impl Queue {
@@ -104,7 +104,7 @@ impl Queue {
             next_number: 0,
             unsignalled: 0,
             signal_every: BATCH.min(depth / 2),
-            buffers: [0; 3],
+            buffers: [0; 4],
         }
     }
 
