@@ -165,6 +165,15 @@ impl Cache {
         self.update(conn, |end| _ = end.cause.get_or_insert(Cause::Untold(Reason::Evicted)));
     }
 
+    /// Gives up the slot of an open connection, so that the next that is wanted has room.
+    pub fn evict(&mut self, conn: Conn) {
+        if let Some((slot, Some(_))) = self.ends.get(&conn).and_then(|end| end.slot) {
+            self.slots.evictions += 1;
+            self.slots.vacate(slot);
+            self.due.extend(&self.slots[slot].holders);
+        }
+    }
+
     /// Closes a connection whose queue pair is of no further use, whatever is pinned.
     pub fn fail(&mut self, conn: Conn) {
         self.update(conn, |end| {
@@ -184,6 +193,31 @@ impl Cache {
     /// The connections with a peer that are opening, open or closing.
     pub fn connections(&self, peer: u32) -> impl Iterator<Item = Conn> {
         self.ends_of(peer).map(|(&conn, _)| conn)
+    }
+
+    /// Whether a connection is opening or open, and not about to close.
+    pub fn is_kept(&self, conn: Conn) -> bool {
+        self.ends.get(&conn).is_some_and(|end| end.cause.is_none())
+    }
+
+    /// The open connections that no transfer uses, each with the recent traffic of its slot.
+    pub fn idle(&self) -> impl Iterator<Item = (Conn, u32)> {
+        self.ends.iter().filter_map(|(&conn, end)| match end.slot {
+            Some((slot, Some(Use::Idle))) if !self.slots[slot].is_vacating => {
+                Some((conn, self.slots[slot].recent_traffic.at(self.clock.epoch())))
+            }
+            _ => None,
+        })
+    }
+
+    /// Whether a link could have a connection at no other's cost.
+    pub fn has_room(&self, link: Link, peer_info: PeerInfo) -> bool {
+        self.slots.has_room(key(link, peer_info))
+    }
+
+    /// How many slots RC holds or waits for, and is not giving back.
+    pub fn rc_slots(&self) -> u32 {
+        self.slots.for_peers
     }
 
     /// Whether [`advance`](Self::advance) has anything to do or to ask.

@@ -1,7 +1,9 @@
 //! The slots that the cap counts: who holds one, who waits for one, and who has to give one up.
 //!
 //! A slot that is being vacated takes no new connections, so it empties. Those that came for it
-//! queue up again behind everyone else, and the queue is served in order, so nobody starves.
+//! queue up again behind everyone else, and the queue is served in order, so nobody starves. With
+//! nobody in that queue, a node's slot is used again without emptying: one of its ranks may be
+//! stopped, and never finish a handshake.
 
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
@@ -57,6 +59,8 @@ pub struct Slot {
     uses: [u32; 3],
     pub is_vacating: bool,
     pub has_opened: bool,
+    /// Whether it is in `Slots::for_peers`.
+    is_counted: bool,
     pub recent_traffic: RecentTraffic,
 }
 
@@ -70,12 +74,15 @@ pub struct Slots {
     cap_set: Epoch,
     pub peak: u32,
     pub evictions: u64,
+    /// How much of the demand is for single peers.
+    pub for_peers: u32,
 }
 
 impl Slots {
     pub fn new(max: u32) -> Self {
         let (table, by_key, cap_set) = Default::default();
-        Self { table, by_key, lists: Lists::new(), max, cap: max, cap_set, peak: 0, evictions: 0 }
+        let (lists, peak, evictions, for_peers) = (Lists::new(), 0, 0, 0);
+        Self { table, by_key, lists, max, cap: max, cap_set, peak, evictions, for_peers }
     }
 
     fn count(&self, list: List) -> u32 {
@@ -108,12 +115,23 @@ impl Slots {
     pub fn admits(&mut self, key: Key, recent_traffic: u32, now: Epoch) -> bool {
         self.recover(now);
         match self.by_key.get(&key) {
-            Some(&id) => !self[id].is_vacating,
+            Some(&id) => !self[id].is_vacating || self.may_revive(id),
             None if self.demand() < self.cap => true,
             None => self
                 .oldest(List::Idle)
                 .is_some_and(|id| recent_traffic / 2 > self[id].recent_traffic.at(now)),
         }
+    }
+
+    /// Whether a connection could have its slot at no other's cost.
+    pub fn has_room(&self, key: Key) -> bool {
+        self.by_key.contains_key(&key) || self.demand() < self.cap
+    }
+
+    fn may_revive(&self, id: SlotId) -> bool {
+        let Slot { key, uses: [idle, busy, _], .. } = self[id];
+        let is_wanted = self.has_waiters() || self.held() > self.cap;
+        matches!(key, Key::Node(_)) && idle + busy == 0 && !is_wanted
     }
 
     /// Queues a connection for its slot. Pairs with `leave`.
@@ -135,6 +153,7 @@ impl Slots {
             uses,
             is_vacating: false,
             has_opened: false,
+            is_counted: false,
             recent_traffic,
         };
         let id = self.oldest(List::Unused).unwrap_or_else(|| {
@@ -148,7 +167,7 @@ impl Slots {
 
     /// Whether those who wait for this slot can have it without queueing.
     pub fn is_shared(&self, id: SlotId) -> bool {
-        !self[id].holders.is_empty() && !self[id].is_vacating
+        !self[id].holders.is_empty() && (!self[id].is_vacating || self.may_revive(id))
     }
 
     pub fn has_waiters(&self) -> bool {
@@ -165,6 +184,7 @@ impl Slots {
         let slot = &mut self[id];
         let granted = std::mem::take(&mut slot.waiting);
         slot.holders.extend(&granted);
+        slot.is_vacating = false;
         slot.uses[Use::Busy as usize] += granted.len() as u32;
         self.file(id);
         self.peak = self.peak.max(self.held());
@@ -235,6 +255,10 @@ impl Slots {
             (true, true) => List::Finishing,
             (true, false) => List::Closing,
         };
+        let counts =
+            matches!((slot.key, list), (Key::Peer(_), List::Queued | List::Idle | List::Busy));
+        self.for_peers += u32::from(counts);
+        self.for_peers -= u32::from(std::mem::replace(&mut slot.is_counted, counts));
         self.lists.put(id.0, list as usize);
     }
 }

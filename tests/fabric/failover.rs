@@ -43,7 +43,7 @@ fn two_by_two(seed: u64, setup: &Setup) -> (World, Vec<Vec<NodeId>>) {
 }
 
 /// Starts letters both ways. Each receive takes any tag, so a loss, a repeat or a swap shows.
-fn start(world: &mut World, sizes: &[usize], count: u32) -> Vec<(Letter, Op, Op)> {
+pub fn start(world: &mut World, sizes: &[usize], count: u32) -> Vec<(Letter, Op, Op)> {
     let letter = |(id, &len): (u32, &usize)| {
         let from = usize::from(id % 3 == 2);
         Letter { id, any_tag: true, packed: id % 7 == 6, ..Letter::plain(from, 1 - from, len) }
@@ -52,7 +52,7 @@ fn start(world: &mut World, sizes: &[usize], count: u32) -> Vec<(Letter, Op, Op)
     letters.map(|it| (it, world.send(it), world.recv(it))).collect()
 }
 
-fn finish(world: &mut World, letters: Vec<(Letter, Op, Op)>) {
+pub fn finish(world: &mut World, letters: Vec<(Letter, Op, Op)>) {
     letters.into_iter().for_each(|(letter, send, recv)| world.check(letter, send, recv));
 }
 

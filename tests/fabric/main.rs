@@ -6,6 +6,7 @@ mod endings;
 mod failover;
 mod failures;
 mod multicast;
+mod outages;
 mod programs;
 mod rails;
 mod rank;

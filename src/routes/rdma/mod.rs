@@ -40,7 +40,7 @@ pub(super) fn is_allowed(settings: &Settings) -> bool {
 impl OpenNetwork for Rdma {
     const KIND: &'static Kind = &Kind {
         title: "RDMA",
-        transports: &[TransportName::Xrc, TransportName::Rc, TransportName::Ud],
+        transports: &[TransportName::Rc, TransportName::Xrc, TransportName::Ud],
         part: Part::Rdma,
         device: "RDMA port",
         polls_by_system_call: false,

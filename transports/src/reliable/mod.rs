@@ -296,6 +296,11 @@ impl Reliable {
         self.channels.inspect(id, |channel| channel.sender.acquainted)
     }
 
+    /// When the peer was last heard.
+    pub fn last_heard(&self, id: ChannelId) -> Nanos {
+        self.channels.inspect(id, |channel| channel.sender.last_heard)
+    }
+
     /// Whether probes have gone unanswered for seconds.
     pub fn is_unanswered(&self, id: ChannelId) -> bool {
         self.channels.working(id).is_some_and(|it| it.sender.waited >= silence::OVERDUE[0] / 2)

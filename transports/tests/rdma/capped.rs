@@ -139,8 +139,13 @@ fn xrc_with_ud_keeps_order_across_every_switch() {
 }
 
 #[test]
-fn rc_stands_in_for_xrc_that_is_refused() {
-    run_seeds(&[Xrc, Rc]);
+fn rc_and_xrc_stand_in_for_each_other() {
+    run_seeds(&[Rc, Xrc]);
+}
+
+#[test]
+fn all_three_keep_order_across_every_switch() {
+    run_seeds(&QpType::ALL);
 }
 
 #[test]

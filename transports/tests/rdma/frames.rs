@@ -15,7 +15,7 @@ fn frames_go_by_the_one_allowed_qp_type() {
         let mut job = Job::pair(qp_type);
         job.exchange(0, 1, 2000);
         let counters = job.fabric.counters();
-        let carried = [counters.xrc, counters.rc, counters.ud].map(|kind| kind.received_bytes);
+        let carried = [counters.rc, counters.xrc, counters.ud].map(|kind| kind.received_bytes);
         for (other, bytes) in QpType::ALL.into_iter().zip(carried) {
             assert!(
                 if other == qp_type { bytes > 1 << 20 } else { bytes < 16 << 10 },

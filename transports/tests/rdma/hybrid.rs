@@ -42,8 +42,8 @@ fn the_default_sends_at_once_on_ud_and_promotes_in_the_background() {
     job.ranks[1].polls = true;
     job.exchange(0, 1, 1000);
     let peer = job.peer(0, 1);
-    assert!(peer.qp_type == Some(Xrc) && peer.counts.xrc_frames > 800, "{peer:?}");
-    assert_eq!(peer.counts.xrc_frames, job.fabric.counters().xrc.received);
+    assert!(peer.qp_type == Some(Rc) && peer.counts.rc_frames > 800, "{peer:?}");
+    assert_eq!(peer.counts.rc_frames, job.fabric.counters().rc.received);
     assert_eq!((job.cache(0).connections, job.cache(1).connections), (1, 1));
 }
 

@@ -11,6 +11,8 @@ mod grants;
 pub mod guest;
 mod hybrid;
 mod job;
+mod outages;
+mod preference;
 mod silence;
 mod softroce;
 mod strays;

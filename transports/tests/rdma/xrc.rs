@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use tagwire_transports::Fault;
 use tagwire_transports::rdma::device::QpNum;
-use tagwire_transports::rdma::device::sim::NodeConfig;
-use tagwire_transports::rdma::port::QpType::Xrc;
+use tagwire_transports::rdma::device::sim::{Faults, NodeConfig};
+use tagwire_transports::rdma::port::QpType::{self, Ud, Xrc};
+use tagwire_transports::rdma::port::QpTypes;
+use tagwire_transports::{Fault, Transport};
 
 use crate::fetching::Transfer;
 use crate::job::*;
@@ -118,4 +119,75 @@ fn a_broken_shared_queue_pair_is_rebuilt_with_nothing_lost_or_repeated() {
     }
     job.drain();
     assert_eq!((broken, job.fabric.node_qps(job.node(0))), (5, first_ranks_ud + 1));
+}
+
+/// Rank 0 has XRC to three ranks of a node, of which rank 1 owns the far end.
+fn neighbours(qp_types: &[QpType]) -> Job {
+    let setup = Setup::only(QpTypes::from_iter(qp_types.iter().copied()));
+    let mut job = Job::new(1, &[1, 3], &setup.with(|it| it.config.peer_timeout = Duration::MAX));
+    job.sizes = vec![4000];
+    (1..4).for_each(|to| job.exchange(0, to, 100));
+    job
+}
+
+/// Frames reach rank 3 soon, and then go by XRC again.
+#[track_caller]
+fn assert_unhindered(job: &mut Job) {
+    let start = job.fabric.now();
+    job.exchange(0, 3, 100);
+    assert!(job.fabric.now() - start < Duration::from_millis(70), "{:?}", job.fabric.now() - start);
+    job.exchange(0, 3, 100);
+    job.run_for(Duration::from_millis(30));
+    let (before, start) = (job.peer(0, 3).counts.xrc_frames, job.fabric.now());
+    job.exchange(0, 3, 100);
+    assert_eq!(job.peer(0, 3).counts.xrc_frames - before, 100);
+    assert!(job.fabric.now() - start < Duration::from_millis(1));
+}
+
+#[test]
+fn a_rank_that_is_out_of_buffers_does_not_hold_up_its_neighbours() {
+    for (qp_types, stopped) in
+        [&[Xrc][..], &[Xrc, Ud]].into_iter().flat_map(|it| [(it, 1), (it, 2)])
+    {
+        let mut job = neighbours(qp_types);
+        for _ in 0..3 {
+            job.ranks[stopped].polls = false;
+            let refused = job.fabric.counters().xrc.no_buffer;
+            job.queue(0, stopped, 200);
+            job.run_until(|job| job.fabric.counters().xrc.no_buffer > refused);
+            assert_unhindered(&mut job);
+            job.ranks[stopped].polls = true;
+            job.drain();
+            job.exchange(0, stopped, 100);
+            job.run_for(Duration::from_millis(30));
+        }
+    }
+}
+
+#[test]
+fn a_killed_rank_does_not_hold_up_its_neighbours() {
+    for (qp_types, killed) in [&[Xrc][..], &[Xrc, Ud]].into_iter().flat_map(|it| [(it, 1), (it, 2)])
+    {
+        let mut job = neighbours(qp_types);
+        job.kill(killed);
+        job.queue(0, killed, 1);
+        job.step();
+        assert_unhindered(&mut job);
+    }
+}
+
+#[test]
+fn a_queue_pair_that_is_only_slow_or_idle_is_kept() {
+    let mut job = neighbours(&[Xrc]);
+    // Each loss holds the queue up for a second.
+    job.fabric.set_faults(Faults { reliable_loss: 0.02, ..Faults::default() });
+    job.exchange(0, 2, 200);
+    assert!(job.fabric.counters().xrc.lost > 0);
+    job.fabric.set_faults(Faults::default());
+    job.run_for(Duration::from_secs(3));
+    (1..4).for_each(|rank| job.ranks[rank].polls = false);
+    (1..4).for_each(|to| job.queue(0, to, 3));
+    job.run_for(Duration::from_secs(1));
+    assert!((1..4).all(|peer| !job.peer(0, peer).has_failed_over) && job.cache(0).promotions == 1);
+    assert!(job.ranks[0].rdma.arm() > Duration::from_secs(1));
 }

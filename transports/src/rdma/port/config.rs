@@ -9,17 +9,17 @@ use crate::rdma::device::{self, Limits};
 /// A kind of queue pair that can carry frames.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum QpType {
-    /// One send queue pair for each remote node.
-    Xrc,
     /// A connection for each peer.
     Rc,
+    /// One send queue pair for each remote node.
+    Xrc,
     /// One queue pair for all peers, made reliable in software.
     Ud,
 }
 
 impl QpType {
     /// Every QP type, the best first.
-    pub const ALL: [Self; 3] = [Self::Xrc, Self::Rc, Self::Ud];
+    pub const ALL: [Self; 3] = [Self::Rc, Self::Xrc, Self::Ud];
 }
 
 impl fmt::Display for QpType {

@@ -152,7 +152,7 @@ impl Hub {
     #[inline(always)]
     pub fn receive(&mut self, slot: Slot, qp_type: QpType, bytes: &[u8], sink: &mut impl Sink) {
         let peer = &self.peers[slot];
-        let allowed = peer.address.qp_types.contains(qp_type);
+        let allowed = qp_type == QpType::Ud || peer.address.qp_types.contains(qp_type);
         let Some((head, payload)) = wire::frame(bytes).filter(|_| allowed) else {
             return self.peers.reject(slot, "a frame that is cut short or on the wrong transport");
         };
@@ -262,10 +262,10 @@ impl Hub {
         let PeerAddress { node, mtu, reads, .. } = self.peers[slot].address;
         let port = self.nodes[node].port;
         let psn = wire::mix(seed) as u32 & 0xff_ffff;
-        // The tries, each up to four times as long as asked, fit half of the peer timeout. There
-        // are six retries because Soft-RoCE takes seven to mean for ever.
-        let timeout = (self.patience() / 64 / 4096).max(1).ilog2().clamp(8, 16) as u8;
-        let retry = Retry { timeout, retries: 6, rnr_retries: Retry::FOR_EVER, rnr_timer: 8 };
+        // Eight tries of a second outlast a re-route of the fabric. Each may take four times as
+        // long as asked, and all must fit half of the peer timeout.
+        let timeout = (self.patience() / 64 / 4096).max(1).ilog2().clamp(8, 18) as u8;
+        let retry = Retry { timeout, retries: 7, rnr_retries: Retry::FOR_EVER, rnr_timer: 8 };
         Connection { port, qp, send_psn: psn, recv_psn: psn, mtu, reads, retry }
     }
 }

@@ -28,6 +28,7 @@ mod reads;
 mod silence;
 mod sleep;
 mod slow_path;
+mod stall;
 mod stats;
 #[cfg(test)]
 mod tests;
@@ -130,7 +131,7 @@ impl Port {
 
     /// When, on the device's clock, a poll next has work even if no packet comes.
     pub fn deadline(&self) -> Duration {
-        let timers = self.hub.ud.reliable.deadline().min(self.slow_path.keepalive.deadline());
+        let timers = self.hub.ud.reliable.deadline().min(self.slow_path.deadline(&self.hub));
         Duration::from_nanos(if self.slow_path.is_busy(&self.hub) { 0 } else { timers })
     }
 

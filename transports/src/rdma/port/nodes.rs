@@ -17,6 +17,8 @@ pub struct Node {
     pub port: PortAddress,
     domain: XrcDomain,
     ah: Ah,
+    /// Whether several peers are there.
+    pub is_shared: bool,
 }
 
 #[derive(Default)]
@@ -28,6 +30,8 @@ pub struct Nodes {
     unresolved: HashSet<NodeId>,
     /// When an unresolved address may next be asked for.
     pub next_lookup: Nanos,
+    /// How many have several peers.
+    pub shared: u32,
 }
 
 impl Nodes {
@@ -41,6 +45,7 @@ impl Nodes {
         let key = |table: &[Node], at: u32| (table[at as usize].port, table[at as usize].domain);
         let hash = hasher.hash_one((port, domain));
         if let Some(&at) = index.find(hash, |&at| key(table, at) == (port, domain)) {
+            self.shared += u32::from(!std::mem::replace(&mut table[at as usize].is_shared, true));
             return Ok(NodeId(at));
         }
         let at = table.len() as u32;
@@ -51,7 +56,7 @@ impl Nodes {
             }
             made => made?,
         };
-        super::peer::push_sparingly(table, Node { port, domain, ah });
+        super::peer::push_sparingly(table, Node { port, domain, ah, is_shared: false });
         index.insert_unique(hash, at, |&at| hasher.hash_one(key(table, at)));
         Ok(NodeId(at))
     }

@@ -116,7 +116,7 @@ pub struct Peer {
     pub address: PeerAddress,
     /// Without it, as while its address is unresolved, datagrams to the peer are dropped.
     pub ah: Option<Ah>,
-    /// The best QP type that has not been given up.
+    /// The best QP type that both sides have.
     pub qp_type: Option<QpType>,
     route_state: RouteState,
     /// Its index in `Peers::routes`, while it is connected.
@@ -132,12 +132,15 @@ pub struct Peer {
     pub has_streamed: bool,
     /// Whether an adapter has refused a connection since one last opened.
     pub was_refused: bool,
+    /// Whether a connection has failed, and no later one has been seen to work.
+    pub has_failed_over: bool,
     pub peer_counts: PeerCounts,
 }
 
 impl Peer {
+    /// After a failure UD stands in for a connection, even where it is not allowed otherwise.
     pub fn may_use_ud(&self) -> bool {
-        self.address.qp_types.contains(QpType::Ud)
+        self.address.qp_types.contains(QpType::Ud) || self.has_failed_over
     }
 
     #[inline]
@@ -197,6 +200,7 @@ impl Peers {
                 knows_we_leave: false,
                 has_streamed: false,
                 was_refused: false,
+                has_failed_over: false,
                 peer_counts: PeerCounts::default(),
             },
         );
@@ -245,8 +249,8 @@ impl Peers {
         if self[slot].is_live() && self[slot].route_state != RouteState::Connected {
             let route = self.routes.insert(route) as u32;
             let peer = &mut self[slot];
-            (peer.route_state, peer.route, peer.was_refused) =
-                (RouteState::Connected, route, false);
+            (peer.route_state, peer.route) = (RouteState::Connected, route);
+            peer.was_refused &= Some(qp_type) != peer.qp_type;
             // Made now, so that no frame has to allocate.
             peer.peer_counts.rare_counts();
             self.changes.push_back((slot, Change::Rerouted));
@@ -301,24 +305,6 @@ impl Peers {
     pub fn reject(&mut self, slot: Slot, what: &'static str) {
         self[slot].peer_counts.rare_counts().malformed += 1;
         self.end(slot, State::Deaf, Fault::Corrupt(what));
-    }
-
-    /// Moves on to the next QP type that both sides have, if `refused` is the one in use.
-    #[cold]
-    pub fn demote(&mut self, slot: Slot, refused: QpType, why: &dyn std::fmt::Display) {
-        let peer = &mut self[slot];
-        if peer.qp_type != Some(refused) || !peer.is_live() {
-            return;
-        }
-        match peer.address.qp_types.iter().find(|&qp_type| qp_type > refused) {
-            Some(next) => peer.qp_type = Some(next),
-            None => {
-                let why = format!(
-                    "no {refused} connection to it could be made: {why}; allow ud, which needs none"
-                );
-                self.end(slot, State::Ending, Fault::Other(why));
-            }
-        }
     }
 }
 

@@ -9,24 +9,19 @@
 use hashbrown::HashMap;
 use tagwire_conn_cache::{Conn, Details};
 
-use super::QpType;
 use super::hub::Hub;
-use super::outbox::{Owner, QueueId};
+use super::outbox::Owner;
 use super::peer::{Connected, Slot};
 use crate::rdma::device::{self, Access, QpNum, QpSpec, RecvQueue, Srq};
-
-/// Queue pairs in a row that fail on their first request, before a peer is left on UD.
-const MAX_STRIKES: u8 = 4;
 
 pub struct Rc {
     srqs: [Srq; 2],
     routes: HashMap<Conn, Connected>,
-    strikes: HashMap<Slot, u8>,
 }
 
 impl Rc {
     pub fn new(srqs: [Srq; 2]) -> Self {
-        Self { srqs, routes: HashMap::new(), strikes: HashMap::new() }
+        Self { srqs, routes: HashMap::new() }
     }
 
     /// Gives our number for the peer, and the queue pairs' numbers.
@@ -59,16 +54,6 @@ impl Rc {
 
     pub fn route(&self, conn: Conn) -> Option<Connected> {
         self.routes.get(&conn).copied()
-    }
-
-    pub fn on_failure(&mut self, hub: &mut Hub, conn: Conn, id: QueueId) {
-        let slot = Slot::of(conn);
-        let strikes = self.strikes.entry(slot).or_default();
-        *strikes = if hub.outbox.has_worked(id) { 0 } else { strikes.saturating_add(1) };
-        if *strikes >= MAX_STRIKES && hub.peers[slot].may_use_ud() {
-            hub.peers.demote(slot, QpType::Rc, &"its queue pairs keep failing");
-        }
-        self.cut(hub, conn);
     }
 
     /// Retires the queue pairs of a broken connection, and salvages what they hold.

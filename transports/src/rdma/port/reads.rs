@@ -105,6 +105,12 @@ impl Reads {
         self.by_peer.contains_key(&peer)
     }
 
+    /// The bytes that the device is reading, from all peers.
+    pub fn bytes_on_the_wire(&self) -> u64 {
+        let reading = self.pieces.iter().filter(|(_, it)| matches!(it.stage, Stage::Reading(_)));
+        reading.map(|(_, piece)| piece.into.len as u64).sum()
+    }
+
     /// Has a peer's reads look at its route again.
     pub fn wake(&mut self, peer: Slot) {
         self.active.extend(self.involves(peer).then_some(peer));

@@ -22,7 +22,7 @@ pub fn arm(hub: &mut Hub, slow_path: &mut SlowPath, closing: &Closing) -> Durati
     let now = hub.nic.now();
     let due = steps
         .min(hub.ud.reliable.deadline())
-        .min(slow_path.keepalive.deadline())
+        .min(slow_path.deadline(hub))
         .min(slow_path.zero_copy_receiver.deadline(&hub.nic))
         .min(closing.deadline());
     Duration::from_nanos(due.saturating_sub(now))

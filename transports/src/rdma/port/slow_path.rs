@@ -75,6 +75,7 @@ impl SlowPath {
                 let (conn, signal) = wire::signal(peer.0, record)?;
                 self.connections.on_signal(hub, conn, signal)?;
             }
+            Record::Crowded {} => self.connections.on_crowded(peer),
             Record::Pull { exposure, piece, offset, len } => {
                 self.exposures.on_pull(hub, peer, exposure, piece, (offset, len));
             }
@@ -147,6 +148,11 @@ impl SlowPath {
         self.events_at = 0;
     }
 
+    /// When a timer next has something to look at.
+    pub fn deadline(&self, hub: &Hub) -> Nanos {
+        self.keepalive.deadline().min(self.connections.deadline(hub).max(self.events_at))
+    }
+
     /// Whether a timer has run out.
     #[inline(always)]
     pub fn is_due(&self, now: Nanos) -> bool {
@@ -160,6 +166,7 @@ impl SlowPath {
             self.events_at = hub.now + EVENT_INTERVAL;
             self.take_events(hub);
             hub.nic.collect_pins();
+            self.connections.tick(hub, &self.reads);
         }
         if hub.now >= self.trim_at {
             self.trim_at = hub.now + TRIM_INTERVAL;
@@ -234,11 +241,11 @@ impl SlowPath {
     }
 
     fn on_notice(&mut self, hub: &mut Hub, notice: Notice) {
-        let (owner, queue, blamed, cause) = match notice {
+        let (owner, queue, cause) = match notice {
             Notice::Read { piece, complete } => {
                 return self.reads.end_piece(hub, piece as usize, complete);
             }
-            Notice::Failed { owner, queue, blamed, cause } => (owner, queue, blamed, cause),
+            Notice::Failed { owner, queue, cause } => (owner, queue, cause),
         };
         let cause = cause.map_or("the adapter stopped the queue pair".into(), |s| s.to_string());
         match owner {
@@ -249,7 +256,7 @@ impl SlowPath {
                 log::info!("an rc connection of {} failed: {cause}", hub.nic.device.name());
                 self.connections.on_rc_failure(hub, slot, queue);
             }
-            Owner::Xrc(node) => self.connections.on_xrc_failure(hub, node, queue, blamed),
+            Owner::Xrc(node) => self.connections.on_xrc_failure(hub, node, queue),
             Owner::Ud => self.fail(hub, &cause),
         }
     }

@@ -118,6 +118,8 @@ pub struct PeerStats {
     pub qp_type: Option<QpType>,
     /// Whether it lacks a better QP type because a device refused a queue pair.
     pub demoted: bool,
+    /// Whether it is on UD because a connection failed.
+    pub has_failed_over: bool,
     /// Its counts.
     pub counts: Counts,
 }
@@ -152,8 +154,8 @@ impl PeerStats {
             }
             Route::Unasked | Route::Blocked => peer.qp_type,
         };
-        let demoted = peer.was_refused || peer.qp_type > peer.address.qp_types.iter().next();
-        Self { peer: peer.name, qp_type, demoted, counts }
+        let (demoted, has_failed_over) = (peer.was_refused, peer.has_failed_over);
+        Self { peer: peer.name, qp_type, demoted, has_failed_over, counts }
     }
 }
 

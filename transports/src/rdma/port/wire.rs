@@ -211,6 +211,9 @@ records! {
 
     /// For the layer that joins several ports.
     14 Aside { word: u32, bits: u64 }
+
+    /// The sender has no room for an RC connection, and XRC would serve several ranks in one.
+    15 Crowded {}
 }
 
 pub fn handshake(conn: Conn, signal: Signal) -> Record {

@@ -8,23 +8,21 @@
 //! A send to a peer that has gone fails both queue pairs, and an owner that goes takes the far end
 //! with it. Either way frames for that peer's neighbours are lost. So a failure blames nobody:
 //! every connection that shared it closes, and the frames that may not have arrived go by the UD
-//! stream, which never has to wait for a slot.
+//! stream, which never has to wait for a slot. A `stall` is treated as such a failure.
 
 use std::collections::BTreeMap;
 
-use hashbrown::HashMap;
 use tagwire_conn_cache::{Conn, Details};
 
-use super::QpType;
 use super::hub::Hub;
 use super::nic::{CqMark, Nic, note};
 use super::nodes::NodeId;
 use super::outbox::{Owner, QueueId};
 use super::peer::{Connected, Slot};
+use super::reads::Reads;
+use super::stall::Stall;
 use crate::rdma::device::{self, Access, Qp, QpNum, QpSpec, SrqNum};
-
-/// Queue pairs in a row that fail on one peer's first request, before XRC is given up for it.
-const MAX_STRIKES: u8 = 8;
+use crate::reliable::{NEVER, Nanos};
 
 /// A send queue pair to a node.
 struct Shared {
@@ -36,17 +34,18 @@ struct Shared {
     is_closing: bool,
     /// Each has a route once it is open.
     members: BTreeMap<Conn, Option<Connected>>,
+    /// Once it has had a second member.
+    stall: Option<Stall>,
 }
 
 pub struct Xrc {
     srqs: [SrqNum; 3],
     last_serial: u32,
     /// Of a node's send queue pairs, all but one at most are closing.
-    nodes: HashMap<NodeId, Vec<Shared>>,
+    nodes: BTreeMap<NodeId, Vec<Shared>>,
     /// The far ends that we own, and when each may go. They are kept in order because it decides
     /// which numbers the device gives out next, and a simulation must replay.
     far_ends: BTreeMap<Conn, (Qp, Option<CqMark>)>,
-    strikes: HashMap<Slot, u8>,
     /// Connections that have lost their queue pair, for the cache to hear of.
     pub broken: Vec<Conn>,
     /// Connections that have to finish with theirs, likewise.
@@ -59,8 +58,8 @@ fn node_of(hub: &Hub, conn: Conn) -> NodeId {
 
 impl Xrc {
     pub fn new(srqs: [SrqNum; 3]) -> Self {
-        let (nodes, far_ends, strikes, broken, displaced) = Default::default();
-        Self { srqs, last_serial: 0, nodes, far_ends, strikes, broken, displaced }
+        let (nodes, far_ends, broken, displaced) = Default::default();
+        Self { srqs, last_serial: 0, nodes, far_ends, broken, displaced }
     }
 
     pub fn has_news(&self) -> bool {
@@ -77,10 +76,20 @@ impl Xrc {
             let (serial, members) = (self.last_serial, BTreeMap::new());
             let all = self.nodes.entry(node).or_default();
             all.reserve_exact(1);
-            all.push(Shared { serial, queue, owner: None, is_closing: false, members });
+            all.push(Shared {
+                serial,
+                queue,
+                owner: None,
+                is_closing: false,
+                members,
+                stall: None,
+            });
         }
         let shared = self.find(node, |shared| !shared.is_closing).expect("there is one now");
         shared.members.insert(conn, None);
+        if shared.members.len() > 1 {
+            shared.stall.get_or_insert_default();
+        }
         let send = hub.outbox.pair(shared.queue).number;
         Ok([shared.serial, send.0, shared.owner.is_some().into(), 0, 0])
     }
@@ -139,19 +148,31 @@ impl Xrc {
         *self.nodes.get(&node_of(hub, conn))?.iter().find_map(|shared| shared.members.get(&conn))?
     }
 
-    pub fn on_failure(&mut self, hub: &mut Hub, node: NodeId, id: QueueId, blamed: Option<Slot>) {
-        if self.find(node, |shared| shared.queue == id).is_none() {
-            return;
-        }
-        if let Some(slot) = blamed {
-            let strikes = self.strikes.entry(slot).or_default();
-            *strikes = if hub.outbox.has_worked(id) { 0 } else { strikes.saturating_add(1) };
-            if *strikes >= MAX_STRIKES {
-                let why = "its queue pair keeps failing although it answers on UD";
-                hub.peers.demote(slot, QpType::Xrc, &why);
+    /// Retires a queue pair that has failed, and names the peers whose open connections it carried.
+    pub fn on_failure(&mut self, hub: &mut Hub, node: NodeId, id: QueueId) -> Vec<Slot> {
+        let Some(shared) = self.find(node, |shared| shared.queue == id) else { return Vec::new() };
+        let peers = shared.members.values().flatten().map(|route| Slot::of(route.conn)).collect();
+        self.retire(hub, node, id);
+        peers
+    }
+
+    /// The queue pairs that one peer keeps the others from using.
+    pub fn find_stalled(&mut self, hub: &mut Hub, reads: &Reads) -> Vec<(NodeId, QueueId)> {
+        let mut stalled = Vec::new();
+        for (&node, all) in &mut self.nodes {
+            for Shared { queue, owner, members, stall, .. } in all {
+                let route = owner.and_then(|owner| members.get(&owner).copied()?);
+                let Some((stall, route)) = stall.as_mut().zip(route) else { continue };
+                stalled.extend(stall.check(hub, route, reads).then_some((node, *queue)));
             }
         }
-        self.retire(hub, node, id);
+        stalled
+    }
+
+    /// When `find_stalled` is next worth calling.
+    pub fn deadline(&self, hub: &Hub) -> Nanos {
+        let due = |shared: &Shared| Some(shared.stall.as_ref()?.deadline(hub, shared.queue));
+        self.nodes.values().flatten().filter_map(due).min().unwrap_or(NEVER)
     }
 
     /// A connection has begun to close. If its peer owns the far end, so must the other members.

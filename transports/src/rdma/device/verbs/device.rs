@@ -19,6 +19,9 @@ use super::retries::Retries;
 use super::{domain, sizes, srq, sys::*};
 use crate::rdma::device::*;
 
+/// The vendor that the kernel gives for Soft-RoCE.
+const SOFT_ROCE_VENDOR: u32 = 0xff_ffff;
+
 /// A port opened by [`open`](super::open).
 pub struct VerbsDevice {
     groups: Vec<(Ah, Qp, Membership)>,
@@ -39,6 +42,7 @@ pub struct VerbsDevice {
     name: String,
     opened: Instant,
     retries: Retries,
+    is_soft_roce: bool,
 }
 
 impl VerbsDevice {
@@ -77,6 +81,7 @@ impl VerbsDevice {
             name,
             opened: Instant::now(),
             retries,
+            is_soft_roce: device.vendor_id == SOFT_ROCE_VENDOR,
         };
         device.limits.max_inline = device.probe_inline()?;
         Ok(device)
@@ -288,7 +293,10 @@ impl Device for VerbsDevice {
     }
 
     fn connect(&mut self, qp: Qp, to: &Connection) -> Result<()> {
-        self.transitions(self.qps.get(qp.0)?).connect(to)
+        let mut to = *to;
+        // Soft-RoCE takes seven to mean for ever, and would never report a dead peer.
+        to.retry.retries -= u8::from(self.is_soft_roce && to.retry.retries == 7);
+        self.transitions(self.qps.get(qp.0)?).connect(&to)
     }
 
     fn set_error(&mut self, qp: Qp) -> Result<()> {

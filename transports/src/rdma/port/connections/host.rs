@@ -2,20 +2,20 @@
 
 use tagwire_conn_cache::{Conn, Details, Host, Kind, Link, Reason, Signal};
 
+use super::choice::{self, Choice};
 use super::qp_type;
-use crate::Lane;
+use super::recovery::Recovery;
 use crate::rdma::device::Error;
 use crate::rdma::port::hub::Hub;
-use crate::rdma::port::peer::{Connected, Route, Slot};
+use crate::rdma::port::peer::{Connected, Route, Slot, State};
 use crate::rdma::port::rc::Rc;
 use crate::rdma::port::xrc::Xrc;
-use crate::rdma::port::{QpType, order, wire};
+use crate::rdma::port::{order, wire};
 use crate::reliable::{Nanos, Seq};
+use crate::{Fault, Lane};
 
-/// Refusals in a row after which RC is tried in place of XRC, and after which a peer that has no
-/// other QP type fails. One that has UD just asks less and less often.
-const REFUSALS_OF_XRC: u8 = 4;
-const REFUSALS_OF_LAST: u8 = 64;
+/// Refusals in a row after which a peer fails. One that has UD just asks less and less often.
+const MAX_REFUSALS: u8 = 64;
 
 /// The polls that a grace period waits for its first frame, and for each later one.
 const FIRST_GRACE: u8 = 64;
@@ -75,11 +75,17 @@ impl Pairs {
 pub struct Driver<'a> {
     pub hub: &'a mut Hub,
     pub pairs: &'a mut Pairs,
+    pub choice: &'a mut Choice,
+    pub recovery: &'a mut Recovery,
     pub grace_periods: &'a mut Vec<GracePeriod>,
 }
 
 impl Host for Driver<'_> {
     fn signal(&mut self, conn: Conn, signal: Signal) {
+        let lacks_room = matches!(signal, Signal::Close(Reason::Full | Reason::Evicted));
+        if lacks_room && conn.link.kind == Kind::Rc && choice::xrc_saves(self.hub, Slot::of(conn)) {
+            self.hub.tell(Slot::of(conn), wire::Record::Crowded {});
+        }
         self.hub.tell(Slot::of(conn), wire::handshake(conn, signal));
     }
 
@@ -109,7 +115,7 @@ impl Host for Driver<'_> {
             _ => Ok(self.pairs.route(hub, conn)),
         };
         let route = route.map_err(|error| self.pairs.refused(conn, error))?;
-        hub.peers.offer_route(slot, route.ok_or(Reason::Broken)?);
+        self.recovery.offer(hub, route.ok_or(Reason::Broken)?);
         let (next_sent, until) = (hub.peers[slot].order.next_sent, hub.now + LONGEST_GRACE_PERIOD);
         let grace_period = GracePeriod { conn, polls_left: FIRST_GRACE, next_sent, until };
         self.grace_periods.extend(in_grace_period.then_some(grace_period));
@@ -121,8 +127,9 @@ impl Host for Driver<'_> {
         if matches!(hub.peers.route(slot), Route::Connected(route) if route.conn == conn) {
             hub.peers.reset_route(slot);
         }
-        if reason == Reason::Broken {
+        if reason == Reason::Broken && conn.link.kind == Kind::Rc {
             self.pairs.rc.iter_mut().for_each(|rc| rc.cut(hub, conn));
+            self.recovery.on_failure(hub, slot);
         }
         self.pairs.xrc.iter_mut().for_each(|xrc| xrc.stop(hub, conn));
     }
@@ -140,13 +147,17 @@ impl Host for Driver<'_> {
         }
         let peer = &mut peers[slot];
         peer.was_refused |= refusals > 0;
-        let has_rc = refused == QpType::Xrc && peer.address.qp_types.contains(QpType::Rc);
-        let is_last = !peer.may_use_ud() && refusals >= REFUSALS_OF_LAST;
-        if is_last || (has_rc && refusals >= REFUSALS_OF_XRC) {
-            match self.pairs.refusal.take_if(|(other, _)| *other == slot) {
-                Some((_, error)) => peers.demote(slot, refused, &error),
-                None => peers.demote(slot, refused, &"its adapter refused a queue pair"),
-            }
+        if refusals > 0 {
+            let other = if link.kind == Kind::Rc { Kind::XrcSend } else { Kind::Rc };
+            self.choice.try_next(slot, other);
+        }
+        if refusals >= MAX_REFUSALS && peer.is_live() && !peer.may_use_ud() {
+            let ours = self.pairs.refusal.take_if(|(other, _)| *other == slot);
+            let why = ours.map_or("its adapter refused a queue pair".into(), |it| it.1.to_string());
+            let why = format!(
+                "no {refused} connection to it could be made: {why}; allow ud, which needs none"
+            );
+            peers.end(slot, State::Ending, Fault::Other(why));
         }
     }
 

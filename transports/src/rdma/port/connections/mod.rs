@@ -2,12 +2,17 @@
 //!
 //! A peer that UD may serve is on UD whenever it has no open connection, so its frames never wait
 //! for one. Any other asks for a connection at its first frame, and again after each eviction.
+//! `choice` decides between RC and XRC, and `recovery` what follows a failure.
 
+mod choice;
 mod host;
+mod recovery;
 
-use tagwire_conn_cache::{Cache, Conn, Kind, Link, PeerInfo, Signal};
+use tagwire_conn_cache::{Cache, Conn, Kind, PeerInfo, Signal};
 
+use self::choice::Choice;
 use self::host::{Driver, GracePeriod, Pairs};
+use self::recovery::Recovery;
 use super::QpType;
 use super::hub::Hub;
 use super::nic::Nic;
@@ -15,7 +20,9 @@ use super::nodes::NodeId;
 use super::outbox::QueueId;
 use super::peer::{Change, Slot};
 use super::rc::Rc;
+use super::reads::Reads;
 use super::xrc::Xrc;
+use crate::reliable::{NEVER, Nanos};
 
 /// A fetched buffer counts as one frame for each of these, up to a limit.
 const BYTES_PER_FRAME: usize = 4096;
@@ -24,6 +31,8 @@ const MAX_FRAMES: usize = 256;
 pub struct Connections {
     pub cache: Cache,
     pairs: Pairs,
+    choice: Choice,
+    recovery: Recovery,
     grace_periods: Vec<GracePeriod>,
 }
 
@@ -41,7 +50,8 @@ pub fn frames_in(len: usize) -> u16 {
 fn peer_info(hub: &Hub, slot: Slot) -> PeerInfo {
     let peer = &hub.peers[slot];
     let leads = hub.local.id < peer.address.id;
-    PeerInfo { node: peer.address.node.0, leads, needed: !peer.may_use_ud() }
+    let needed = !peer.address.qp_types.contains(QpType::Ud);
+    PeerInfo { node: peer.address.node.0, leads, needed }
 }
 
 fn qp_type(kind: Kind) -> QpType {
@@ -50,7 +60,8 @@ fn qp_type(kind: Kind) -> QpType {
 
 impl Connections {
     pub fn new(cache: Cache, rc: Option<Rc>, xrc: Option<Xrc>) -> Self {
-        Self { cache, pairs: Pairs { rc, xrc, refusal: None }, grace_periods: Vec::new() }
+        let (choice, recovery, grace_periods) = Default::default();
+        Self { cache, pairs: Pairs { rc, xrc, refusal: None }, choice, recovery, grace_periods }
     }
 
     /// Counts traffic to a peer, and asks for a connection once there has been enough.
@@ -68,17 +79,13 @@ impl Connections {
     }
 
     pub fn want(&mut self, hub: &mut Hub, slot: Slot) {
-        let kind = match hub.peers[slot].qp_type {
-            Some(QpType::Xrc) => Kind::XrcSend,
-            Some(QpType::Rc) => Kind::Rc,
-            _ => return,
-        };
         let mut usable = self.cache.connections(slot.0).filter(|&conn| self.cache.is_usable(conn));
         let open = usable.find_map(|conn| self.pairs.route(hub, conn));
         drop(usable);
         match open {
-            Some(route) => hub.peers.offer_route(slot, route),
-            None => self.cache.want(Link { peer: slot.0, kind }, peer_info(hub, slot)),
+            Some(route) => self.recovery.offer(hub, route),
+            None if self.recovery.is_pausing(hub, slot) => {}
+            None => self.choice.want(hub, &mut self.cache, slot),
         }
     }
 
@@ -86,11 +93,21 @@ impl Connections {
     pub fn on_signal(&mut self, hub: &Hub, conn: Conn, signal: Signal) -> Option<()> {
         let slot = Slot::of(conn);
         let agreed = hub.peers[slot].address.qp_types.contains(qp_type(conn.link.kind));
+        if agreed && matches!(signal, Signal::Request | Signal::Offer(_)) {
+            choice::make_room(hub, &mut self.cache, conn.link);
+        }
         agreed.then(|| self.cache.receive(conn, peer_info(hub, slot), signal))
     }
 
-    pub fn on_xrc_failure(&mut self, hub: &mut Hub, node: NodeId, id: QueueId, by: Option<Slot>) {
-        self.pairs.xrc.iter_mut().for_each(|xrc| xrc.on_failure(hub, node, id, by));
+    pub fn on_crowded(&mut self, slot: Slot) {
+        self.choice.try_next(slot, Kind::XrcSend);
+    }
+
+    pub fn on_xrc_failure(&mut self, hub: &mut Hub, node: NodeId, id: QueueId) {
+        let Some(xrc) = &mut self.pairs.xrc else { return };
+        for slot in xrc.on_failure(hub, node, id) {
+            self.recovery.on_failure(hub, slot);
+        }
         self.advance(hub);
     }
 
@@ -98,9 +115,25 @@ impl Connections {
         let Some(rc) = &mut self.pairs.rc else { return };
         let uses = |&conn: &Conn| rc.route(conn).is_some_and(|route| route.queues.contains(&id));
         let Some(conn) = self.cache.connections(slot.0).find(uses) else { return };
-        rc.on_failure(hub, conn, id);
+        rc.cut(hub, conn);
         self.cache.fail(conn);
         self.advance(hub);
+    }
+
+    /// Looks after what no signal or completion announces. It is called every few milliseconds.
+    pub fn tick(&mut self, hub: &mut Hub, reads: &Reads) {
+        let stalled = self.pairs.xrc.as_mut().map(|xrc| xrc.find_stalled(hub, reads));
+        for (node, queue) in stalled.unwrap_or_default() {
+            log::info!("an xrc queue pair of {} is held up by one peer", hub.nic.device.name());
+            self.on_xrc_failure(hub, node, queue);
+        }
+        self.recovery.tick(hub, &self.cache);
+        self.choice.review(hub, &mut self.cache);
+    }
+
+    /// When a `tick` is due even for a sleeper.
+    pub fn deadline(&self, hub: &Hub) -> Nanos {
+        self.pairs.xrc.as_ref().map_or(NEVER, |xrc| xrc.deadline(hub))
     }
 
     /// Whether the peer is likely to fetch from us by RDMA read.
@@ -137,8 +170,8 @@ impl Connections {
                 xrc.displaced.drain(..).for_each(|conn| self.cache.close(conn));
                 xrc.broken.drain(..).for_each(|conn| self.cache.fail(conn));
             }
-            let mut driver =
-                Driver { hub, pairs: &mut self.pairs, grace_periods: &mut self.grace_periods };
+            let Self { pairs, choice, recovery, grace_periods, .. } = self;
+            let mut driver = Driver { hub, pairs, choice, recovery, grace_periods };
             moved |= self.cache.is_busy() && self.cache.advance(&mut driver);
             if self.pairs.xrc.as_ref().is_none_or(|xrc| !xrc.has_news()) {
                 return moved;

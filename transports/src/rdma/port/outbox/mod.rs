@@ -37,7 +37,7 @@ pub enum Notice {
     /// A read has ended, and the device is done with its buffer.
     Read { piece: u32, complete: bool },
     /// A queue has failed and takes nothing more. Its owner must `retire` it.
-    Failed { owner: Owner, queue: QueueId, blamed: Option<Slot>, cause: Option<Status> },
+    Failed { owner: Owner, queue: QueueId, cause: Option<Status> },
 }
 
 struct Pool {
@@ -203,8 +203,7 @@ impl Outbox {
     #[cold]
     fn refused(&mut self, nic: &Nic, id: QueueId, error: device::PostError) {
         log::error!("{}: {error}", nic.device.name());
-        let newest = self.queues[id.0 as usize].requests.back().map(|request| request.0);
-        self.fail(id, newest, Some(Status::LocalOperation));
+        self.fail(id, Some(Status::LocalOperation));
     }
 
     /// Takes a completion, which also stands for the unsignalled requests before it.
@@ -219,8 +218,7 @@ impl Outbox {
         let Err(cause) = status else {
             return self.release(id, through, true);
         };
-        let blamed = through.checked_sub(1).map(|last| queue.requests[last].0);
-        self.fail(id, blamed, Some(cause));
+        self.fail(id, Some(cause));
     }
 
     #[inline]
@@ -245,11 +243,11 @@ impl Outbox {
     }
 
     #[cold]
-    fn fail(&mut self, id: QueueId, blamed: Option<Slot>, cause: Option<Status>) {
+    fn fail(&mut self, id: QueueId, cause: Option<Status>) {
         let queue = &mut self.queues[id.0 as usize];
         if queue.state == State::Open {
             queue.state = State::Failed;
-            self.notices.push_back(Notice::Failed { owner: queue.owner, queue: id, blamed, cause });
+            self.notices.push_back(Notice::Failed { owner: queue.owner, queue: id, cause });
         }
     }
 
@@ -260,7 +258,7 @@ impl Outbox {
         });
         if let Some((index, queue)) = found {
             queue.uses_shared_queue &= !last_wqe;
-            self.fail(QueueId(index as u32), None, None);
+            self.fail(QueueId(index as u32), None);
         }
     }
 
@@ -277,6 +275,18 @@ impl Outbox {
         let queue = &self.queues[id.0 as usize];
         let later = queue.requests.iter().rev().position(|request| request.0 == peer)?;
         Some(later >= queue.unsignalled)
+    }
+
+    /// A number for the oldest outstanding request, which changes when that completes.
+    pub fn oldest(&self, id: QueueId) -> Option<u32> {
+        let queue = &self.queues[id.0 as usize];
+        let outstanding = queue.requests.len() as u32;
+        (outstanding > 0).then(|| queue.next_number.wrapping_sub(outstanding))
+    }
+
+    /// Whom the outstanding requests are for, oldest first.
+    pub fn addressees(&self, id: QueueId) -> impl Iterator<Item = Slot> {
+        self.queues[id.0 as usize].requests.iter().map(|request| request.0)
     }
 
     /// Whether any request has completed.
