@@ -49,8 +49,8 @@ impl<T> Endpoint<T> {
     /// with [`Error::PeerLost`], its unmatched messages are dropped, and its connection and credit
     /// are freed. It sees this endpoint as closed. A removal is no loss to take.
     ///
-    /// The peer first gets up to a second to take the sends that have completed; the call waits
-    /// only for those that have not left. The removal is final: adding the address again gives the same, removed peer.
+    /// The call does not wait, but the peer gets a second to take the sends that have completed.
+    /// The removal is final: adding the address again gives the same, removed peer.
     ///
     /// # Errors
     /// [`Error::NoSuchPeer`] if it is not this endpoint's.

@@ -159,14 +159,28 @@ fn small_sends_that_finished_as_copies_outlive_a_removal() {
     let to = ours.add_peer(theirs.address()).unwrap();
     // They are more than a first ring holds, and nobody is taking any.
     (0..COUNT).for_each(|id| ours.context(0).send(to, 1, data(id, 1000)).unwrap());
-    std::thread::scope(|threads| {
-        threads.spawn(move || {
-            for id in 0..COUNT {
-                let mut room = vec![0u8; 1000];
-                theirs.context(0).recv(ANY_SOURCE, 1, &mut room).unwrap();
-                assert!(room == data(id, 1000));
-            }
-        });
-        ours.remove_peer(to).unwrap();
-    });
+    let from = theirs.add_peer(ours.address()).unwrap();
+    // A removal that waited for this peer, which makes no call, would give up on the copies.
+    ours.remove_peer(to).unwrap();
+    assert_lost(ours.context(0).send(to, 1, b""), to, "was removed");
+    let _unwanted = theirs.context(0).isend(from, 1, data(1, 8)).unwrap();
+    for id in 0..COUNT {
+        let mut room = vec![0u8; 1000];
+        theirs.context(0).recv(from, 1, &mut room).unwrap();
+        assert!(room == data(id, 1000));
+    }
+    assert_lost(theirs.context(0).probe(from, 1), from, "has closed");
+    assert_eq!(ours.context(0).iprobe(ANY_SOURCE, ANY_TAG), Ok(None));
+}
+
+#[test]
+fn copies_for_a_removed_peer_that_never_takes_them_do_not_hold_up_a_close() {
+    let (ours, theirs) = (open(&[]), open(&[("progress", "calls")]));
+    let to = ours.add_peer(theirs.address()).unwrap();
+    (0..100).for_each(|id| ours.context(0).send(to, 1, data(id, 1000)).unwrap());
+    let mut pending = ours.context(0).issend(to, 1, data(1, 8)).unwrap();
+    ours.remove_peer(to).unwrap();
+    assert_lost(pending.wait(), to, "was removed");
+    drop(pending);
+    ours.close().unwrap();
 }

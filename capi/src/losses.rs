@@ -69,8 +69,7 @@ pub unsafe extern "C" fn tagwire_fail_any_source_on_loss(
 /// as TAGWIRE_PEER_LOST, its unmatched messages are dropped, and its connection and credit are
 /// freed. It sees this endpoint as closed. A removal is no loss to take.
 ///
-/// The peer first gets up to a second to take the sends that have completed; the call waits only
-/// for those that have not left.
+/// The call does not wait, but the peer gets a second to take the sends that have completed.
 /// The removal is final: adding the address again gives the same, removed peer.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_remove_peer(endpoint: *mut Endpoint, peer: u32) -> Status {

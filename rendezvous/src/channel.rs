@@ -54,6 +54,9 @@ pub(crate) enum Status {
     Open,
     /// It broke the protocol. Its frames are ignored until the transport reports it lost.
     Condemned,
+    /// The user has removed it, and sends that had completed have yet to leave. Only the answers
+    /// to those are taken.
+    Removing,
     /// The user has [removed](crate::removals) it. No frame is taken or written.
     Removed,
     Lost,
@@ -75,7 +78,7 @@ pub(crate) struct Channel {
 impl Status {
     #[inline(always)]
     pub fn has_ended(self) -> bool {
-        matches!(self, Self::Removed | Self::Lost)
+        matches!(self, Self::Removing | Self::Removed | Self::Lost)
     }
 }
 

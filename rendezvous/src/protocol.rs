@@ -109,7 +109,9 @@ impl Protocol {
     /// to; its completion says which way it went. False if it has ended, or its data is on its way
     /// with no answer to wait for.
     pub fn cancel_send(&mut self, peer: PeerId, token: u64) -> bool {
-        self.channels.get(peer).is_some_and(|channel| channel.status != Status::Removed)
+        self.channels
+            .get(peer)
+            .is_some_and(|it| !matches!(it.status, Status::Removing | Status::Removed))
             && self.channels.wake(peer).outbox.cancel(token, &mut self.done)
     }
 
@@ -203,6 +205,7 @@ impl Protocol {
     ) -> Result<(), Violation> {
         let (receiver, ref mut fx) = self.split();
         if fx.channels.of(peer).status != Status::Open {
+            self.on_record_of_removed(peer, header, payload);
             return Ok(());
         }
         let info = |len| MessageInfo { peer, word: header.word, bits: header.bits, len };
@@ -231,6 +234,26 @@ impl Protocol {
             }
         }
         Ok(())
+    }
+
+    /// Takes what answers the last sends to a peer that is being removed, and drops all else.
+    #[cold]
+    fn on_record_of_removed(&mut self, peer: PeerId, header: Header, payload: &[u8]) {
+        let Some(params) = self.removals.writing.get_mut(&peer) else { return };
+        match Record::parse(header, payload) {
+            Ok(Record::Control(Control::Credit(notice))) => {
+                self.channels.wake(peer).outbox.with(params, |outbox| outbox.on_credit(notice));
+            }
+            Ok(Record::Control(Control::Request(_))) => {}
+            Ok(Record::Control(control)) => _ = self.on_control(peer, control),
+            Ok(Record::Batch(mut records)) => {
+                while let Some(it) = batch::pop(&mut records).filter(|it| it.0.kind != wire::BATCH)
+                {
+                    self.on_record_of_removed(peer, it.0, it.1);
+                }
+            }
+            _ => {}
+        }
     }
 
     fn on_control(&mut self, peer: PeerId, control: Control) -> Result<(), Violation> {
@@ -284,10 +307,20 @@ impl Protocol {
         receiver.on_lost(peer, &mut fx);
     }
 
+    /// Takes no more messages from a peer that has been connected, but goes on writing what is
+    /// queued for it. No send may be added, and `remove` has to follow.
+    pub fn begin_removal(&mut self, peer: PeerId) {
+        let channel = self.channels.wake(peer);
+        if channel.status == Status::Open {
+            channel.status = Status::Removing;
+            self.removals.writing.insert(peer, channel.outbox.take_params());
+        }
+    }
+
     /// Stops all traffic with a peer that has been connected. A later flush disconnects it.
     pub fn remove(&mut self, peer: PeerId) {
         let channel = self.channels.wake(peer);
-        if !channel.status.has_ended() {
+        if !matches!(channel.status, Status::Removed | Status::Lost) {
             channel.status = Status::Removed;
             channel.outbox.stop();
             self.removals.add(peer);
@@ -349,6 +382,13 @@ impl Protocol {
         loop {
             self.channels.visit(replace(&mut retry, Retry::Few), |peer, channel| {
                 if channel.status.has_ended() {
+                    if let Some(params) = self.removals.writing.get_mut(&peer) {
+                        let (counts, done) = (&mut channel.counts, &mut self.done);
+                        channel
+                            .outbox
+                            .with(params, |it| it.flush(via, self.coalesce, counts, done));
+                        return Next::Room;
+                    }
                     if let (Status::Removed, Some(link)) = (channel.status, channel.outbox.link()) {
                         return self.removals.advance(peer, link, via);
                     }

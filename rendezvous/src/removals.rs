@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tagwire_transports::{Fault, LinkId, PeerId, Transport};
 
-use crate::outbox::Next;
+use crate::outbox::{Next, SendParams};
 
 /// How long a removed peer is given to acknowledge its frames.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -18,19 +18,23 @@ const PATIENCE: Duration = Duration::from_secs(1);
 pub(crate) struct Removals {
     /// Each with the time at which its link was first found to hold frames.
     waiting: HashMap<PeerId, Option<Duration>>,
+    /// The credit of those whose queues are still being written.
+    pub writing: HashMap<PeerId, SendParams>,
 }
 
 impl Removals {
     pub fn add(&mut self, peer: PeerId) {
+        self.writing.remove(&peer);
         self.waiting.insert(peer, None);
     }
 
     pub fn forget(&mut self, peer: PeerId) {
+        self.writing.remove(&peer);
         self.waiting.remove(&peer);
     }
 
     pub fn any(&self) -> bool {
-        !self.waiting.is_empty()
+        !(self.waiting.is_empty() && self.writing.is_empty())
     }
 
     /// Disconnects a removed peer if it is time to.

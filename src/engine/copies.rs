@@ -36,6 +36,8 @@ pub(super) struct Copies {
     /// The peers for which a small send has had to be queued.
     held_up: BTreeMap<PeerId, Option<Standing>>,
     all: Slab<Copied>,
+    /// The removed peers that have copies to take, and until when they may.
+    removals: BTreeMap<PeerId, Instant>,
 }
 
 impl Copies {
@@ -105,16 +107,15 @@ impl Engine {
         next
     }
 
-    /// Waits until a peer has taken its copies, or has had a second to. The program has been told
-    /// that those sends are done, so a removal must not simply drop them.
-    pub(super) fn deliver_copies(&mut self, peer: PeerId) {
-        let start = Instant::now();
-        while self.copies.all.iter().any(|(_, it)| it.send.peer == peer)
-            && start.elapsed() < LONGEST_DELIVERY
-        {
-            if !self.progress() {
-                std::thread::sleep(PATIENCE / 10);
-            }
+    /// Stops all traffic with a peer, once it has taken its copies or has had a second to. The
+    /// program has been told that those sends are done, so a removal must not simply drop them.
+    pub(super) fn remove_after_copies(&mut self, peer: PeerId) {
+        self.copies.held_up.remove(&peer);
+        if self.copies.all.iter().any(|(_, it)| it.send.peer == peer) {
+            self.copies.removals.entry(peer).or_insert_with(|| Instant::now() + LONGEST_DELIVERY);
+            self.arrivals.protocol.begin_removal(peer);
+        } else {
+            self.arrivals.protocol.remove(peer);
         }
     }
 
@@ -125,5 +126,13 @@ impl Engine {
         self.arrivals
             .protocol
             .remove_completions(|end| copies.has(end).map(|key| copies.all.remove(key)).is_some());
+        copies.removals.retain(|&peer, until| {
+            let has_copies = copies.all.iter().any(|(_, it)| it.send.peer == peer);
+            let waits = has_copies && Instant::now() < *until;
+            if !waits {
+                self.arrivals.protocol.remove(peer);
+            }
+            waits
+        });
     }
 }

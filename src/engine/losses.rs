@@ -95,10 +95,9 @@ impl Engine {
     pub fn remove_peer(&mut self, peer: PeerId) -> Result<()> {
         // Even a peer that was never used needs a link, on which to learn of the end.
         self.watch_peer(peer)?;
-        self.deliver_copies(peer);
+        self.remove_after_copies(peer);
         let arrivals = &mut self.arrivals;
         arrivals.directory.set_fault(peer, Fault::Removed);
-        arrivals.protocol.remove(peer);
         arrivals.change_losses(|losses| losses.untaken.retain(|&it| it != peer));
         arrivals.fail_receives(Some(peer.0), peer);
         let all = Pattern { source: Some(peer.0), bits: 0, ignore: u64::MAX };

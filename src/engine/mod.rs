@@ -174,6 +174,9 @@ impl Engine {
     fn queue_send(&mut self, send: Send) -> Result<Option<Completion>> {
         if !self.arrivals.protocol.is_open(send.peer) {
             self.arrivals.directory.check(send.peer)?;
+            if self.arrivals.directory.is_removed(send.peer) {
+                return Ok(Some(send.completion(Outcome::PeerLost)));
+            }
         }
         self.activity.advance();
         self.arrivals.protocol.send(send);

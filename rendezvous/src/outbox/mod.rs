@@ -78,7 +78,7 @@ pub(crate) enum Next {
 }
 
 /// Where the peer's frames go, and what may go eagerly.
-struct SendParams {
+pub(crate) struct SendParams {
     link: LinkId,
     eager_limit: u32,
     allowance: Allowance,
@@ -219,6 +219,20 @@ impl Outbox {
             false if via.is_congested(self.params.link) => Next::SharedRoom,
             false => Next::Room,
         }
+    }
+
+    /// Refuses `link_for_now` from here on. What is queued can go on `with` the result.
+    pub fn take_params(&mut self) -> SendParams {
+        let nothing = SendParams::nothing_eager(self.params.link);
+        std::mem::replace(&mut self.params, nothing)
+    }
+
+    /// Acts as if `take_params` had not given `params`.
+    pub fn with<T>(&mut self, params: &mut SendParams, act: impl FnOnce(&mut Self) -> T) -> T {
+        std::mem::swap(&mut self.params, params);
+        let result = act(self);
+        std::mem::swap(&mut self.params, params);
+        result
     }
 
     /// Refuses `link_for_now` from here on, for a peer whose answers will be ignored.
