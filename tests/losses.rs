@@ -1,6 +1,8 @@
 //! Learning that a peer is lost while waiting on any source, and removing a peer.
 
 pub mod common;
+#[path = "../transports/tests/mock/mod.rs"]
+pub mod mock;
 
 use std::fmt::Debug;
 
@@ -183,4 +185,43 @@ fn copies_for_a_removed_peer_that_never_takes_them_do_not_hold_up_a_close() {
     assert_lost(pending.wait(), to, "was removed");
     drop(pending);
     ours.close().unwrap();
+}
+
+#[test]
+fn a_peer_on_this_host_that_has_ended_is_found_on_rdma() {
+    mock::run(
+        &[],
+        &["a_close_does_not_wait_for_one_that_ended_before_any_contact", "a_killed_one_is_lost"],
+    );
+}
+
+#[test]
+#[ignore = "runs on the mlx5 mock"]
+fn a_close_does_not_wait_for_one_that_ended_before_any_contact() {
+    for transports in ["ud", "rc", "^shm"] {
+        let changes = [("transports", transports), ("peer-timeout", "off")];
+        let (ours, theirs) = (open(&changes), open(&changes));
+        let to = ours.add_peer(theirs.address()).unwrap();
+        theirs.close().unwrap();
+        let send = ours.context(0).isend(to, 1, data(1, 8)).unwrap();
+        assert_lost(ours.context(0).probe(to, 1), to, "before the first contact");
+        drop(send);
+        ours.close().unwrap();
+    }
+}
+
+#[test]
+#[ignore = "runs on the mlx5 mock"]
+fn a_killed_one_is_lost() {
+    common::ranks::run(2, |rank| {
+        // The timeout only makes keepalives come sooner.
+        let (endpoint, peers) = rank.connect(&[("transports", "rc,ud"), ("peer-timeout", "10 s")]);
+        let world = endpoint.context(0);
+        if rank.index == 1 {
+            (0..100).for_each(|_| world.ssend(peers[0], 1, b"").unwrap());
+            return rank.die();
+        }
+        (0..100).for_each(|_| _ = world.recv(peers[1], 1, &mut [0u8]).unwrap());
+        assert_lost(world.probe(peers[1], 1), peers[1], "a crash or a kill");
+    });
 }

@@ -9,6 +9,7 @@ use tagwire_transports::{Burst, Fault, Header, PeerId, Silence, Sink};
 use super::directory::Directory;
 use super::losses::Losses;
 use super::retired::Retired;
+use crate::routes::Evidence;
 
 #[derive(Default)]
 pub(super) struct Queues {
@@ -72,6 +73,7 @@ pub(super) struct Arrivals {
     pub queues: Queues,
     pub directory: Directory,
     pub losses: Losses,
+    pub evidence: Box<Evidence>,
 }
 
 impl Arrivals {
@@ -119,6 +121,10 @@ impl Sink for Arrivals {
 
     fn silent(&mut self, peer: PeerId, silence: Silence) -> bool {
         self.on_silence(peer, &silence)
+    }
+
+    fn has_ended(&mut self, peer: PeerId, stranger: bool) -> bool {
+        self.evidence.has_ended(peer, &self.directory.address(peer).view(), stranger)
     }
 
     fn lost(&mut self, peer: PeerId, fault: Fault) {

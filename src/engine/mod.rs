@@ -108,6 +108,7 @@ impl Engine {
                 queues: Queues::default(),
                 directory,
                 losses: Losses::default(),
+                evidence: Box::default(),
             },
             probes: Probes::default(),
             copies: Copies::default(),
@@ -414,6 +415,7 @@ impl Engine {
             return ControlFlow::Break(());
         }
         self.routes.limit_patience();
+        self.arrivals.evidence.begin_close(&self.routes);
         closing::cancel_receives(&mut self.arrivals);
         let worked = self.progress();
         closing::decline_messages(&mut self.arrivals, &mut self.probes);

@@ -45,6 +45,10 @@ impl<S: Sink, F: Fn(&Address) -> bool> Sink for Gate<'_, S, F> {
         self.sink.silent(peer, silence)
     }
 
+    fn has_ended(&mut self, peer: PeerId, stranger: bool) -> bool {
+        self.sink.has_ended(peer, stranger)
+    }
+
     fn lost(&mut self, peer: PeerId, fault: Fault) {
         self.sink.lost(peer, fault);
     }

@@ -8,6 +8,7 @@ mod allocator;
 mod choice;
 mod description;
 mod devices;
+mod evidence;
 mod gate;
 mod ip;
 mod network;
@@ -23,6 +24,7 @@ mod tests;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
+use tagwire_transports::ip::Presence;
 use tagwire_transports::ip::udp::Udp;
 use tagwire_transports::loopback::Loopback;
 use tagwire_transports::rdma::Rdma;
@@ -31,6 +33,7 @@ use tagwire_transports::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink
 
 pub(crate) use self::choice::Route;
 pub use self::description::{Fields, NetworkState, Value};
+pub(crate) use self::evidence::Evidence;
 use self::gate::Gate;
 use self::network::Paced;
 pub(crate) use self::opening::random_id;
@@ -60,6 +63,7 @@ pub struct Routes {
     shm: Option<Shm>,
     loopback: Loopback,
     networks: Networks,
+    presence: Option<Presence>,
     heap: allocator::LazyHeap,
     id: u64,
     address: Box<[u8]>,
@@ -301,5 +305,6 @@ impl Transport for Routes {
 
     fn shut_down(&mut self) {
         self.for_each(|transport| transport.shut_down());
+        self.presence = None;
     }
 }

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::sync::Once;
 
 use tagwire_transports::Transport;
+use tagwire_transports::ip::Presence;
 use tagwire_transports::loopback::Loopback;
 use tagwire_transports::shm::{self, Shm};
 
@@ -105,6 +106,11 @@ impl Routes {
         let parts = shm.iter().map(|shm| (Part::Shm, shm.address().to_vec())).collect();
         let mut host = Host { id, settings, devices, simulated, parts };
         let networks = Networks::open(&mut host)?;
+        // Without shared memory, peers on this host come by RDMA, which tells of no death.
+        let needs_presence = shm.is_none() && devices.is_some() && networks.0.get().is_ok();
+        let presence = needs_presence.then(|| Presence::open(id).ok()).flatten();
+        let presence = presence.filter(|it| it.address().len() <= host.room());
+        host.parts.extend(presence.iter().map(|it| (Part::Presence, it.address().to_vec())));
         let parts: Vec<_> = host.parts.iter().map(|(part, bytes)| (*part, &bytes[..])).collect();
         let origin = devices.map(|_| Origin::here());
         let address = Address::encode(
@@ -118,6 +124,7 @@ impl Routes {
             shm,
             loopback: Loopback::new(local_credits(settings)),
             networks,
+            presence,
             heap: None,
             id,
             address: address.clone(),

@@ -185,3 +185,37 @@ fn leave_in_any_order(seed: u64) {
 fn every_close_returns_whatever_the_order_and_whichever_acks_and_goodbyes_are_lost() {
     (0..1000).for_each(leave_in_any_order);
 }
+
+#[test]
+fn a_silent_peer_that_is_waited_for_gets_one_warning() {
+    let name = "failures::a_silent_peer_that_is_waited_for_gets_one_warning";
+    if std::env::var_os("WARNS").is_none() {
+        let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+        let output = again.args([name, "--exact"]).env("WARNS", "1").output().unwrap();
+        let printed = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.success(), "{printed}");
+        let warning = "tagwire: warning: still waiting for peer 0 (endpoint 0x101): it has not";
+        assert!(printed.lines().all(|line| line.starts_with(warning)), "{printed}");
+        return assert_eq!(printed.lines().count(), 2 * ALL.len(), "{printed}");
+    }
+    for (transports, acquainted) in ALL.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        let mut world = World::new(1, &[1, 2], &Setup::over(transports).set("peer-timeout", "off"));
+        (world.rest, world.longest_step) = (Rest::Sleep, 17);
+        let letter = Letter::plain(0, 1, 8);
+        world.peer(0, 1).unwrap();
+        // It is as silent, but nothing waits for it.
+        world.transfer(Letter::plain(0, VICTIM, 8));
+        world.idle(Duration::from_secs(1));
+        world.ranks[VICTIM].computing = true;
+        acquainted.then(|| world.transfer(letter));
+        for _ in 0..2 {
+            let letter = Letter { synchronous: true, ..letter };
+            let (send, recv) = (world.send(letter), world.recv(letter));
+            world.ranks[1].computing = true;
+            world.idle(Duration::from_secs(200));
+            world.ranks[1].computing = false;
+            world.check(letter, send, recv);
+        }
+        world.ranks[VICTIM].computing = false;
+    }
+}

@@ -2,6 +2,8 @@
 
 #[path = "../common/mod.rs"]
 pub mod common;
+#[path = "../../transports/tests/mock/mod.rs"]
+pub mod mock;
 
 mod background;
 mod callbacks;

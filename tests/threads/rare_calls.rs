@@ -32,7 +32,11 @@ fn close_both(one: Endpoint, other: Endpoint) {
 
 #[test]
 fn one_call_takes_all_the_messages_that_wait() {
-    for (transport, count) in [(SHM, 500), (UDP, 20)] {
+    one_call_takes_all(&[(SHM, 500), (UDP, 20)]);
+}
+
+fn one_call_takes_all(cases: &[(Changes, usize)]) {
+    for &(transport, count) in cases {
         let pair = Pair::new(&[transport, &[CALLS]].concat());
         let takes_one_call = |_| {
             let mut receives: Vec<_> = (0..count).map(|_| pair.post(1, 8)).collect();
@@ -56,9 +60,12 @@ fn start(side: usize, endpoint: &Endpoint, other: Peer, len: usize) -> Request<'
 
 #[test]
 fn large_message_takes_few_calls_of_either_side() {
+    large_message_takes_few_calls(&[UDP, &[SHM[0], ("single-copy", "off")]]);
+}
+
+fn large_message_takes_few_calls(transports: &[Changes]) {
     const LEN: usize = 8 << 20;
-    let streamed: Changes = &[SHM[0], ("single-copy", "off")];
-    for (transport, rare) in [(UDP, 0), (UDP, 1), (streamed, 0), (streamed, 1)] {
+    for (transport, rare) in transports.iter().flat_map(|&it| [(it, 0), (it, 1)]) {
         let calls = |_| {
             let [ours, theirs] = [0, 1].map(|_| open(&[transport, &[CALLS]].concat()));
             let peer = ours.add_peer(theirs.address()).unwrap();
@@ -75,6 +82,22 @@ fn large_message_takes_few_calls_of_either_side() {
         };
         assert!((0..TRIES).map(calls).any(|calls| calls <= 12), "{transport:?}, side {rare}");
     }
+}
+
+#[test]
+fn the_same_holds_on_rdma() {
+    crate::mock::run(&[], &["rare_calls::on_rdma"]);
+}
+
+#[test]
+#[ignore = "runs on the mlx5 mock"]
+fn on_rdma() {
+    let [rc, xrc, ud] = ["rc", "xrc", "ud"].map(|it| [("transports", it), ("devices", "mlx5_0")]);
+    // A poll takes 16 completions, and packing would hide that.
+    let unpacked =
+        [rc, xrc, ud].map(|[transports, devices]| [transports, devices, ("coalesce", "off")]);
+    one_call_takes_all(&[(&unpacked[0], 60), (&unpacked[1], 60), (&unpacked[2], 40)]);
+    large_message_takes_few_calls(&[&rc, &xrc, &ud]);
 }
 
 /// The receiver makes no call until the last send has returned, so a send that waits hangs.

@@ -122,6 +122,12 @@ pub trait Sink {
         silence.is_owed
     }
 
+    /// Whether a quiet peer has ended, by evidence that the transport cannot get. A `stranger` has
+    /// been called for long and has never answered; it is asked about every few seconds.
+    fn has_ended(&mut self, _peer: PeerId, _stranger: bool) -> bool {
+        false
+    }
+
     /// The known peer that has this identity, for a multicast datagram that names its sender so.
     fn identify(&mut self, id: u64) -> Option<PeerId>;
 

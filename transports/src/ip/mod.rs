@@ -2,8 +2,10 @@
 
 mod address;
 mod interfaces;
+mod presence;
 mod sockopt;
 pub mod udp;
 
 pub use address::{IfAddr, Unreachable};
 pub use interfaces::{Interface, interfaces, preferred};
+pub use presence::{PortProbe, Presence};

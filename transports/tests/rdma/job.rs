@@ -56,6 +56,9 @@ pub struct Log {
     pub lost: BTreeMap<usize, Fault>,
     /// The first that was reported of each peer.
     pub silences: BTreeMap<usize, Silence>,
+    /// The peers that it knows to have ended, and those that it would if they were strangers.
+    pub ended: Vec<usize>,
+    pub refusing: Vec<usize>,
     /// For tests that send nonsense on purpose.
     pub unchecked: bool,
 }
@@ -88,6 +91,11 @@ impl Sink for Log {
 
     fn silent(&mut self, peer: PeerId, silence: Silence) -> bool {
         self.silences.entry(peer.0 as usize).or_insert(silence).is_owed
+    }
+
+    fn has_ended(&mut self, peer: PeerId, stranger: bool) -> bool {
+        let peer = peer.0 as usize;
+        self.ended.contains(&peer) || (stranger && self.refusing.contains(&peer))
     }
 
     fn burst<'a>(

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tagwire_transports::rdma::device::sim::RankConfig;
 use tagwire_transports::rdma::port::QpType::{self, Rc, Ud, Xrc};
-use tagwire_transports::{Lane, Transport};
+use tagwire_transports::{Fault, Lane, Transport};
 
 use crate::job::*;
 
@@ -118,6 +118,46 @@ fn a_close_waits_over_an_hour_for_a_peer_that_lacks_frames_but_not_for_ever() {
     assert!(!job.ranks[0].rdma.finish());
     pass(&mut job, 3600);
     job.close(0);
+}
+
+#[test]
+fn a_close_ends_once_a_peer_that_never_answered_is_known_to_be_gone() {
+    for (qp_types, has_answered) in SETS.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        let mut job = pair(1, qp_types, Duration::MAX);
+        job.exchange(0, 1, has_answered.into());
+        job.kill(1);
+        job.ranks[0].log.refusing.push(1);
+        job.queue(0, 1, 1);
+        pass(&mut job, if has_answered { 120 } else { 12 });
+        assert_eq!(job.ranks[0].log.lost.get(&1), (!has_answered).then_some(&Fault::Gone));
+        assert_eq!(job.ranks[0].rdma.finish(), !has_answered);
+    }
+}
+
+#[test]
+fn a_peer_that_is_known_to_have_ended_is_lost_after_all_that_it_had_sent() {
+    for (qp_types, is_killed) in SETS.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        let mut job = pair(1, qp_types, Duration::MAX);
+        job.sizes = vec![8];
+        job.exchange(1, 0, 12);
+        pass(&mut job, 20);
+        job.ranks[0].polls = false;
+        job.queue(1, 0, 40);
+        pass(&mut job, 60);
+        if is_killed {
+            job.kill(1)
+        } else {
+            job.shut_down(1)
+        }
+        job.ranks[0].polls = true;
+        job.ranks[0].log.ended.push(1);
+        pass(&mut job, 60);
+        let fault = if is_killed { Fault::Died } else { Fault::Closed };
+        assert_eq!(
+            (job.ranks[0].log.lost.get(&1), job.received(0, 1)),
+            (Some(&fault), job.sent(1, 0))
+        );
+    }
 }
 
 #[test]

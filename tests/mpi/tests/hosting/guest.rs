@@ -66,5 +66,5 @@ fn under_yama_copies_are_direct_just_where_the_launcher_or_the_program_allows_it
 #[ignore = "runs in the Soft-RoCE guest"]
 fn a_forked_child_does_not_keep_its_dead_parents_queue_pairs_answering() {
     let error = shell("TAGWIRE_TRANSPORTS=rc TAGWIRE_PEER_TIMEOUT=5s timeout 120 ./orphan");
-    assert!(error.contains("check that its process lives"), "{error}");
+    assert!(error.contains("look for a crash or a kill"), "{error}");
 }

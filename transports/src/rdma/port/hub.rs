@@ -59,6 +59,7 @@ impl Hub {
                 (None, None) => {
                     let slot = self.add_peer(name, met);
                     self.tell_with(slot, Record::Hello {}, greeting);
+                    self.peers.changes.push_back((slot, Change::Quiet));
                     self.flush_now();
                     slot
                 }

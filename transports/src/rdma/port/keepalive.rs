@@ -3,7 +3,7 @@
 //! A round goes through the table a few peers at a time, so it keeps nothing for any of them.
 
 use super::hub::Hub;
-use super::peer::{Route, Slot};
+use super::peer::{Change, Route, Slot};
 use super::silence;
 use crate::reliable::Nanos;
 
@@ -51,8 +51,9 @@ impl Keepalive {
                 continue;
             }
             // The connection shows whether its adapter answers, and UD whether its process does.
-            if let Route::Connected(route) = hub.peers.route(slot) {
-                hub.sender(slot, route).probe(0);
+            match hub.peers.route(slot) {
+                Route::Connected(route) => hub.sender(slot, route).probe(0),
+                _ => hub.peers.changes.push_back((slot, Change::Quiet)),
             }
             hub.ud.reliable.ping(slot.channel(), hub.now);
         }

@@ -166,6 +166,8 @@ pub enum Change {
     Rerouted,
     WantsConnection,
     OwedCredit(QpType),
+    /// It has no connection, and has not been heard of late.
+    Quiet,
     /// It has not answered for this long.
     Overdue(Duration),
     /// It said goodbye, having sent all frames before this one.

@@ -1,18 +1,55 @@
-//! Peers that do not answer. No adapter says that a process is gone, so only a timeout ends one.
+//! Peers that do not answer. No adapter says that a process is gone, so only the sink's evidence
+//! or a timeout ends one.
 
 use std::time::Duration;
 
 use super::hub::Hub;
-use super::peer::{Peers, Route, Slot};
-use crate::Silence;
+use super::peer::{Peers, Route, Slot, State};
 use crate::reliable::Nanos;
 use crate::reliable::silence::{CLOSING_PATIENCE, ENDLESS};
+use crate::{Fault, Silence, Sink};
 
 /// The least time between two further look-ups of addresses, each of which may block for a second.
 const LOOKUP_INTERVAL: Nanos = 4_000_000_000;
 
 const UNRESOLVED: &str = "its address has no answer to ARP or neighbour discovery; check the link, \
     the routes, and that both hosts use the same network (TAGWIRE_DEVICES, TAGWIRE_GID_INDEX)";
+
+/// Asks the sink about a quiet peer, unless its adapter answers for it.
+#[cold]
+pub fn has_ended(hub: &Hub, slot: Slot, waited: Option<Duration>, sink: &mut impl Sink) -> bool {
+    let stranger = waited.is_some() && !hub.ud.reliable.is_acquainted(slot.channel());
+    hub.peers[slot].is_live()
+        && !matches!(hub.peers.route(slot), Route::Connected(_))
+        && sink.has_ended(hub.peers[slot].name, stranger)
+}
+
+/// Gives up on a peer that has ended, unless its goodbye has come.
+#[cold]
+pub fn end(hub: &mut Hub, slot: Slot) {
+    let fault = match &hub.peers[slot] {
+        peer if !peer.is_live() => return,
+        peer if peer.is_leaving => Fault::Closed,
+        _ if hub.ud.reliable.is_acquainted(slot.channel()) => Fault::Died,
+        _ => Fault::Gone,
+    };
+    hub.peers.end(slot, State::Ending, fault);
+}
+
+/// Tells the sink of a long silence.
+#[cold]
+pub fn report(
+    hub: &mut Hub,
+    slot: Slot,
+    waited: Duration,
+    link_is_down: bool,
+    sink: &mut impl Sink,
+) {
+    let peer = &hub.peers[slot];
+    if peer.is_live() && sink.silent(peer.name, describe(hub, slot, waited, link_is_down)) {
+        look_up(hub, slot);
+    }
+}
 
 /// A peer has used up its time to answer.
 #[cold]
@@ -31,7 +68,7 @@ pub fn time_out(peers: &mut Peers, slot: Slot, timeout: Duration) {
 }
 
 #[cold]
-pub fn describe(hub: &Hub, slot: Slot, waited: Duration, link_is_down: bool) -> Silence {
+fn describe(hub: &Hub, slot: Slot, waited: Duration, link_is_down: bool) -> Silence {
     let (peer, reliable) = (&hub.peers[slot], &hub.ud.reliable);
     let cause = match hub.peers.route(slot) {
         _ if link_is_down => "the link is down on this side",

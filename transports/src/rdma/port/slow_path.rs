@@ -33,6 +33,8 @@ const TRIM_INTERVAL: Nanos = 10_000_000;
 enum Phase {
     /// Until the frames before this one have come, or the time.
     Leaving(Seq, Nanos),
+    /// Its endpoint is gone, but its last frames and its goodbye may be in the completion queue.
+    Ended(CqMark),
     Ending(CqMark),
 }
 
@@ -45,8 +47,8 @@ pub struct SlowPath {
     pub zero_copy_sender: ZeroCopySender,
     pub keepalive: Keepalive,
     departures: Vec<(Slot, Phase, Fault)>,
-    /// Silent peers that the sink has yet to hear of.
-    overdue: Vec<(Slot, Duration)>,
+    /// Peers to ask the sink about, with the length of a silence that it is to hear of.
+    quiet: Vec<(Slot, Option<Duration>)>,
     events_at: Nanos,
     trim_at: Nanos,
     /// Why the device is of no further use.
@@ -176,12 +178,11 @@ impl SlowPath {
         self.keepalive.advance(hub);
         self.connections.age_grace_periods(hub);
         let mut worked = self.settle(hub);
-        while let Some((slot, waited)) = self.overdue.pop() {
-            let Some(name) = hub.peers[slot].is_live().then_some(hub.peers[slot].name) else {
-                continue;
-            };
-            if sink.silent(name, silence::describe(hub, slot, waited, self.link_is_down)) {
-                silence::look_up(hub, slot);
+        while let Some((slot, waited)) = self.quiet.pop() {
+            if silence::has_ended(hub, slot, waited, sink) {
+                self.departures.push((slot, Phase::Ended(hub.nic.cq_mark()), Fault::Gone));
+            } else if let Some(waited) = waited {
+                silence::report(hub, slot, waited, self.link_is_down, sink);
             }
         }
         self.reads.advance(hub, &mut self.connections.cache);
@@ -271,7 +272,8 @@ impl SlowPath {
             Change::Rerouted => self.reads.wake(slot),
             _ if !hub.peers[slot].is_live() => {}
             Change::OwedCredit(qp_type) => hub.return_credit(slot, qp_type),
-            Change::Overdue(waited) => self.overdue.push((slot, waited)),
+            Change::Quiet => self.quiet.push((slot, None)),
+            Change::Overdue(waited) => self.quiet.push((slot, Some(waited))),
             Change::WantsConnection => self.connections.want(hub, slot),
         }
     }
@@ -303,6 +305,13 @@ impl SlowPath {
                 let waits = hub.peers[slot].order.expected != next_frame && hub.now < until;
                 if !waits {
                     hub.peers.end(slot, State::Ending, fault.clone());
+                }
+                waits
+            }
+            Phase::Ended(cq_mark) => {
+                let waits = !hub.nic.has_passed(cq_mark);
+                if !waits {
+                    silence::end(hub, slot);
                 }
                 waits
             }

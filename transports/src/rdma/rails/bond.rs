@@ -158,6 +158,7 @@ impl Bond {
         let (kind, why): (fn(String) -> Fault, _) = match fault {
             Fault::Other(why) => (Fault::Other, why),
             Fault::Unanswered(why) => (Fault::Unanswered, why),
+            Fault::Gone if self.paths.was_heard() => return self.end(Fault::Died, false),
             _ => return self.end(fault, false),
         };
         if !self.is_live() {

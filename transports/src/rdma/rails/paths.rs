@@ -169,6 +169,10 @@ impl Paths {
         Self { all, current: 0, answered: false, doubted: 0 }
     }
 
+    pub fn was_heard(&self) -> bool {
+        self.all.iter().any(|path| path.was_heard)
+    }
+
     pub fn want_spares(&mut self) {
         self.all.iter_mut().for_each(Path::want);
     }

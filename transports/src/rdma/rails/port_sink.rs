@@ -77,6 +77,14 @@ impl<S: Sink> Sink for PortSink<'_, S> {
         false
     }
 
+    fn has_ended(&mut self, peer: PeerId, stranger: bool) -> bool {
+        let Some(PathId { bond, .. }) = PathId::of(peer) else {
+            return self.sink.has_ended(peer, stranger);
+        };
+        let bond = &self.bonds.table[bond as usize];
+        self.sink.has_ended(bond.name, stranger && !bond.paths.was_heard())
+    }
+
     fn lost(&mut self, peer: PeerId, fault: Fault) {
         let port = self.name.split(',').nth(self.port.into()).unwrap_or_default();
         match PathId::of(peer) {

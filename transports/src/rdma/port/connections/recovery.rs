@@ -8,7 +8,7 @@ use hashbrown::HashMap;
 use tagwire_conn_cache::{Cache, Kind};
 
 use crate::rdma::port::hub::Hub;
-use crate::rdma::port::peer::{Connected, Route, Slot};
+use crate::rdma::port::peer::{Change, Connected, Route, Slot};
 use crate::reliable::Nanos;
 
 const FIRST_PAUSE: Nanos = 20_000_000;
@@ -35,6 +35,7 @@ impl Recovery {
             *until = hub.now + *pause;
         }
         hub.peers.reset_route(slot);
+        hub.peers.changes.push_back((slot, Change::Quiet));
     }
 
     pub fn is_pausing(&self, hub: &Hub, slot: Slot) -> bool {
