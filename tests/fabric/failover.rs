@@ -155,6 +155,34 @@ fn ports_that_go_down_in_turn_are_used_again_when_they_return() {
 }
 
 #[test]
+fn a_path_that_was_cut_amid_a_transfer_is_used_again_when_it_returns() {
+    for (transports, steps) in
+        TRANSPORTS.into_iter().flat_map(|it| (0..12).map(move |n| (it, 3 * n)))
+    {
+        println!("{transports} after {steps} steps");
+        let (mut world, nodes) = two_by_two(1, &Setup::over(transports));
+        world.rest = Rest::Sleep;
+        acquaint(&mut world, 0, 1);
+        world.transfer(Letter::plain(0, 1, 300_000));
+        let letters = start(&mut world, &[4 * MIB], 1);
+        (0..steps).for_each(|_| world.step());
+        let cut = world.fabric.now();
+        fail(&world, &nodes, (0, 1), Failure::Cut);
+        finish(&mut world, letters);
+        assert!(world.fabric.now() - cut < Duration::from_millis(2500));
+        world.idle(Duration::from_secs(3));
+        nodes[1].iter().for_each(|&far| world.fabric.mend(nodes[0][1], far));
+        world.idle(Duration::from_secs(3));
+        let before = stripes(&world, 0)[1];
+        for _ in 0..2 {
+            world.transfer(Letter::plain(1, 0, 300_000));
+            world.idle(Duration::from_millis(100));
+        }
+        assert!(stripes(&world, 0)[1] > before);
+    }
+}
+
+#[test]
 fn a_close_delivers_what_a_failed_port_had_taken() {
     for transports in TRANSPORTS {
         let (mut world, nodes) = two_by_two(1, &Setup::over(transports));

@@ -115,6 +115,14 @@ impl Port {
         self.closing.iter_mut().for_each(|closing| closing.excused = peers);
     }
 
+    /// Ends the fetches from a live peer as incomplete, without its help.
+    pub(crate) fn fail_fetches(&mut self, link: LinkId) {
+        let (hub, slot) = (&mut self.hub, Slot(link.0));
+        self.slow_path.connections.break_off(hub, slot);
+        self.slow_path.reads.give_up(hub, slot);
+        self.slow_path.zero_copy_receiver.give_up(slot);
+    }
+
     /// As `disconnect`, but frames that have arrived are still delivered.
     pub(crate) fn abandon(&mut self, link: LinkId, fault: Fault) {
         self.hub.peers.end(Slot(link.0), State::Ending, fault);

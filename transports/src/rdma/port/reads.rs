@@ -37,6 +37,8 @@ struct Fetch {
 
 enum Stage {
     Asked,
+    /// Its fetch has gone on without it. It keeps its key, so that the answer finds no other piece.
+    Unwanted(Slot),
     Granted(Remote),
     Reading(Option<Pin>),
 }
@@ -130,7 +132,7 @@ impl Reads {
             peer_reads.pinned = hub.peers.connection(peer).filter(|route| cache.pin(route.conn));
         }
         match peer_reads.pinned {
-            _ if !hub.peers[peer].is_live() => self.fail_peer(hub, peer),
+            _ if !hub.peers[peer].is_live() => self.give_up(hub, peer),
             Some(route) if cache.is_usable(route.conn) => {
                 if cache.may_pin(route.conn) {
                     peer_reads.admitted = peer_reads.waiting.len();
@@ -141,7 +143,7 @@ impl Reads {
                 self.active.remove(&peer);
                 return;
             }
-            _ => self.fail_peer(hub, peer),
+            _ => self.give_up(hub, peer),
         }
         let peer_reads = self.by_peer.entry(peer).or_default();
         if peer_reads.pieces + peer_reads.admitted == 0 {
@@ -234,6 +236,13 @@ impl Reads {
     /// Takes the peer's answer to a `Pull`.
     pub fn on_answer(&mut self, hub: &mut Hub, peer: Slot, id: u32, from: Option<Remote>) {
         let id = id as usize;
+        if self
+            .pieces
+            .get(id)
+            .is_some_and(|it| matches!(it.stage, Stage::Unwanted(of) if of == peer))
+        {
+            self.pieces.remove(id);
+        }
         let asked = (self.pieces.get_mut(id)).filter(|piece| {
             matches!(piece.stage, Stage::Asked) && self.fetches[piece.fetch].peer == peer
         });
@@ -249,6 +258,10 @@ impl Reads {
 
     pub fn end_piece(&mut self, hub: &mut Hub, id: usize, complete: bool) {
         let piece = self.pieces.remove(id);
+        self.on_piece_ended(hub, id, piece, complete);
+    }
+
+    fn on_piece_ended(&mut self, hub: &mut Hub, id: usize, piece: Piece, complete: bool) {
         let fetch = &mut self.fetches[piece.fetch];
         if fetch.ticket.addr.get() == 0 {
             let (exposure, piece) = (fetch.ticket.exposure.get(), id as u32);
@@ -274,7 +287,8 @@ impl Reads {
     }
 
     /// Fails all of a peer's fetches that the device is not working on.
-    fn fail_peer(&mut self, hub: &mut Hub, peer: Slot) {
+    pub fn give_up(&mut self, hub: &mut Hub, peer: Slot) {
+        self.active.insert(peer);
         let peer_reads = self.by_peer.entry(peer).or_default();
         peer_reads.granted.clear();
         peer_reads.admitted = 0;
@@ -283,18 +297,26 @@ impl Reads {
             (fetch.failed, fetch.issued) = (true, fetch.into.len);
             self.end_if_done(hub, id);
         }
-        // A live peer still answers what was asked, and the answer must not find another piece.
-        let is_live = hub.peers[peer].is_live();
-        let idle = |piece: &Piece| match piece.stage {
-            Stage::Asked => !is_live,
-            Stage::Granted(_) => true,
-            Stage::Reading(_) => false,
-        };
+        let is_idle = |piece: &Piece| matches!(piece.stage, Stage::Asked | Stage::Granted(_));
         let pieces: Vec<_> = (self.pieces.iter())
-            .filter(|(_, piece)| self.fetches[piece.fetch].peer == peer && idle(piece))
+            .filter(|(_, piece)| is_idle(piece) && self.fetches[piece.fetch].peer == peer)
             .map(|(id, _)| id)
             .collect();
-        pieces.into_iter().for_each(|id| self.end_piece(hub, id, false));
+        for id in pieces {
+            let piece = &mut self.pieces[id];
+            if matches!(piece.stage, Stage::Asked) && hub.peers[peer].is_live() {
+                let unwanted = Piece { stage: Stage::Unwanted(peer), ..*piece };
+                let piece = std::mem::replace(piece, unwanted);
+                self.on_piece_ended(hub, id, piece, false);
+            } else {
+                self.end_piece(hub, id, false);
+            }
+        }
+    }
+
+    /// Drops the pieces that a peer which is gone has not answered.
+    pub fn forget(&mut self, peer: Slot) {
+        self.pieces.retain(|_, piece| !matches!(piece.stage, Stage::Unwanted(of) if of == peer));
     }
 
     /// Releases every pin, once the queue pairs are destroyed.

@@ -284,6 +284,7 @@ impl SlowPath {
         // Its queue pairs must stop before the buffers that it may be reading are let go.
         self.connections.advance(hub);
         self.exposures.forget(hub, slot);
+        self.reads.forget(slot);
         if fault != Fault::Closed {
             // If this is lost, whatever the peer sends next is answered with `GAVE_UP`.
             let to = (slot, &hub.peers[slot]);

@@ -343,8 +343,9 @@ impl Bond {
         for (nth, failure) in self.paths.tick(ports, self.outgoing.tick()) {
             let path = &mut self.paths.all[nth];
             match (failure, path.link()) {
+                (PathFailure::Stuck, Some(link)) => path.port(ports).fail_fetches(link),
                 (PathFailure::Dead, Some(link)) => {
-                    let why = "a fetch or a handshake was stuck on it while another path answered";
+                    let why = "a handshake was stuck on it while another path answered";
                     path.port(ports).abandon(link, Fault::Other(why.into()));
                     path.state = State::Ending;
                 }

@@ -13,8 +13,8 @@ use super::stream::Incoming;
 use crate::LinkId;
 use crate::rdma::port::Port;
 
-/// Ticks in which another path answered and this one did not: until it is avoided, and until it is
-/// given up because a fetch waits on it or it ties up a connection.
+/// Ticks in which another path answered and this one did not: until it is avoided, and until what it
+/// holds up is freed.
 const STRIKES_TO_AVOID: u8 = 2;
 const STRIKES_TO_GIVE_UP: u8 = 40;
 /// Ticks without any answer, after which the pairs that were passed over are tried.
@@ -133,6 +133,9 @@ impl Path {
 /// How a tick has found a path to fail.
 pub enum PathFailure {
     Silent,
+    /// Fetches wait on it.
+    Stuck,
+    /// It ties up a connection slot that others wait for.
     Dead,
 }
 
@@ -229,7 +232,8 @@ impl Paths {
             let is_stuck = (!std::mem::take(&mut path.has_moved) && path.is_fetching())
                 || (nth == self.current && stream_is_stuck)
                 || path.is_connecting(ports);
-            let holds_up = path.is_fetching() || path.is_connecting(ports);
+            let has_waiters = ports[usize::from(path.pair.local)].has_waiters();
+            let holds_up = path.is_fetching() || (has_waiters && path.is_connecting(ports));
             if path.ping == Ping::Answered {
                 is_stuck.then(|| path.ask());
                 continue;
@@ -239,7 +243,9 @@ impl Paths {
             if path.health != Health::Silent && path.strikes >= STRIKES_TO_AVOID {
                 failures.push((nth, PathFailure::Silent));
             } else if holds_up && path.strikes >= STRIKES_TO_GIVE_UP {
-                failures.push((nth, PathFailure::Dead));
+                let failure =
+                    if path.is_fetching() { PathFailure::Stuck } else { PathFailure::Dead };
+                failures.push((nth, failure));
             } else if path.health != Health::Silent || is_stuck {
                 longest_wait = longest_wait.max(path.age);
             }

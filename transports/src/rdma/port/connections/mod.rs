@@ -120,6 +120,18 @@ impl Connections {
         self.advance(hub);
     }
 
+    /// Stops the connections that send to a peer, as their failure would.
+    pub fn break_off(&mut self, hub: &mut Hub, slot: Slot) {
+        for conn in self.cache.connections(slot.0).collect::<Vec<_>>() {
+            let node = hub.peers[slot].address.node;
+            match (conn.link.kind, self.pairs.route(hub, conn)) {
+                (Kind::Rc, Some(route)) => self.on_rc_failure(hub, slot, route.queues[0]),
+                (_, Some(route)) => self.on_xrc_failure(hub, node, route.queues[0]),
+                (_, None) => {}
+            }
+        }
+    }
+
     /// Looks after what no signal or completion announces. It is called every few milliseconds.
     pub fn tick(&mut self, hub: &mut Hub, reads: &Reads) {
         let stalled = self.pairs.xrc.as_mut().map(|xrc| xrc.find_stalled(hub, reads));

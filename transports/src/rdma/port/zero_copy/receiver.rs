@@ -117,6 +117,11 @@ impl ZeroCopyReceiver {
         }
     }
 
+    pub fn give_up(&mut self, peer: Slot) {
+        let fetches = self.pool.iter_mut().filter_map(|(_, fetch)| fetch.as_mut());
+        fetches.for_each(|fetch| fetch.failed |= fetch.peer == peer);
+    }
+
     pub fn on_patch(&mut self, peer: Slot, transfer: u32, offset: u64, bytes: &[u8]) {
         let Some((_, fetch)) = self.find(peer, transfer) else { return };
         let asked =
