@@ -63,7 +63,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE.svg", value_parser = parse::svg_file)]
     #[arg(value_hint = clap::ValueHint::FilePath)]
     pub plot: Option<PathBuf>,
-    /// Compare uncapped RC, cached RC, XRC, UD and hybrid, at job sizes that double up to --ranks
+    /// Compare uncapped RC, cached RC, XRC, UD, hybrid and the default, at sizes up to --ranks
     #[arg(long, conflicts_with = "transports")]
     pub scaling: bool,
     /// Use real processes and devices; starts them on this host unless a launcher has

@@ -12,12 +12,13 @@ use crate::plot::{Chart, Scale};
 
 const SMALLEST: u32 = 16;
 /// A name, the transports, and whether the cap applies.
-const WAYS: [(&str, &str, bool); 5] = [
+const WAYS: [(&str, &str, bool); 6] = [
     ("uncapped RC", "rc", false),
     ("cached RC", "rc", true),
     ("XRC", "xrc", true),
     ("UD", "ud", true),
     ("hybrid", "rc,ud", true),
+    ("default", "rc,xrc,ud", true),
 ];
 
 /// For each of the ways, a report for each size.
