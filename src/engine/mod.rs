@@ -108,6 +108,7 @@ impl Engine {
                 queues: Queues::default(),
                 directory,
                 losses: Losses::default(),
+                evidence: Box::default(),
             },
             probes: Probes::default(),
             copies: Copies::default(),
@@ -174,6 +175,9 @@ impl Engine {
     fn queue_send(&mut self, send: Send) -> Result<Option<Completion>> {
         if !self.arrivals.protocol.is_open(send.peer) {
             self.arrivals.directory.check(send.peer)?;
+            if self.arrivals.directory.is_removed(send.peer) {
+                return Ok(Some(send.completion(Outcome::PeerLost)));
+            }
         }
         self.activity.advance();
         self.arrivals.protocol.send(send);
@@ -415,6 +419,7 @@ impl Engine {
             return ControlFlow::Break(());
         }
         self.routes.limit_patience();
+        self.arrivals.evidence.begin_close(&self.routes);
         closing::cancel_receives(&mut self.arrivals);
         let worked = self.progress();
         closing::decline_messages(&mut self.arrivals, &mut self.probes);

@@ -43,7 +43,7 @@ fn two_by_two(seed: u64, setup: &Setup) -> (World, Vec<Vec<NodeId>>) {
 }
 
 /// Starts letters both ways. Each receive takes any tag, so a loss, a repeat or a swap shows.
-fn start(world: &mut World, sizes: &[usize], count: u32) -> Vec<(Letter, Op, Op)> {
+pub fn start(world: &mut World, sizes: &[usize], count: u32) -> Vec<(Letter, Op, Op)> {
     let letter = |(id, &len): (u32, &usize)| {
         let from = usize::from(id % 3 == 2);
         Letter { id, any_tag: true, packed: id % 7 == 6, ..Letter::plain(from, 1 - from, len) }
@@ -52,7 +52,7 @@ fn start(world: &mut World, sizes: &[usize], count: u32) -> Vec<(Letter, Op, Op)
     letters.map(|it| (it, world.send(it), world.recv(it))).collect()
 }
 
-fn finish(world: &mut World, letters: Vec<(Letter, Op, Op)>) {
+pub fn finish(world: &mut World, letters: Vec<(Letter, Op, Op)>) {
     letters.into_iter().for_each(|(letter, send, recv)| world.check(letter, send, recv));
 }
 
@@ -151,6 +151,34 @@ fn ports_that_go_down_in_turn_are_used_again_when_they_return() {
         world.transfer(Letter::plain(1, 0, MIB));
         assert_eq!(stripes(&world, 0), [1, 1], "{transports}");
         assert!(world.reported(0, "failovers") >= 4);
+    }
+}
+
+#[test]
+fn a_path_that_was_cut_amid_a_transfer_is_used_again_when_it_returns() {
+    for (transports, steps) in
+        TRANSPORTS.into_iter().flat_map(|it| (0..12).map(move |n| (it, 3 * n)))
+    {
+        println!("{transports} after {steps} steps");
+        let (mut world, nodes) = two_by_two(1, &Setup::over(transports));
+        world.rest = Rest::Sleep;
+        acquaint(&mut world, 0, 1);
+        world.transfer(Letter::plain(0, 1, 300_000));
+        let letters = start(&mut world, &[4 * MIB], 1);
+        (0..steps).for_each(|_| world.step());
+        let cut = world.fabric.now();
+        fail(&world, &nodes, (0, 1), Failure::Cut);
+        finish(&mut world, letters);
+        assert!(world.fabric.now() - cut < Duration::from_millis(2500));
+        world.idle(Duration::from_secs(3));
+        nodes[1].iter().for_each(|&far| world.fabric.mend(nodes[0][1], far));
+        world.idle(Duration::from_secs(3));
+        let before = stripes(&world, 0)[1];
+        for _ in 0..2 {
+            world.transfer(Letter::plain(1, 0, 300_000));
+            world.idle(Duration::from_millis(100));
+        }
+        assert!(stripes(&world, 0)[1] > before);
     }
 }
 

@@ -1,5 +1,7 @@
-//! The queue pairs of RC connections: one for each size class, because a queue pair takes its
-//! buffers from just one shared queue. `connections` says when each step is due.
+//! The queue pairs of RC connections. `connections` says when each step is due.
+//!
+//! A queue pair takes its buffers from just one shared queue. A connection has one for large frames
+//! and one for the others, so small frames land in buffers of the middle size.
 //!
 //! An adapter that runs out of retries cannot tell a dead peer from a link that is out. So a
 //! failure ends only the connection, and the frames that may not have arrived go by the UD stream.
@@ -7,24 +9,19 @@
 use hashbrown::HashMap;
 use tagwire_conn_cache::{Conn, Details};
 
-use super::QpType;
 use super::hub::Hub;
-use super::outbox::{Owner, QueueId};
+use super::outbox::Owner;
 use super::peer::{Connected, Slot};
 use crate::rdma::device::{self, Access, QpNum, QpSpec, RecvQueue, Srq};
-
-/// Queue pairs in a row that fail on their first request, before a peer is left on UD.
-const MAX_STRIKES: u8 = 4;
 
 pub struct Rc {
     srqs: [Srq; 2],
     routes: HashMap<Conn, Connected>,
-    strikes: HashMap<Slot, u8>,
 }
 
 impl Rc {
     pub fn new(srqs: [Srq; 2]) -> Self {
-        Self { srqs, routes: HashMap::new(), strikes: HashMap::new() }
+        Self { srqs, routes: HashMap::new() }
     }
 
     /// Gives our number for the peer, and the queue pairs' numbers.
@@ -41,11 +38,11 @@ impl Rc {
         let queues = [small, large];
         self.routes.insert(conn, Connected { conn, queues, srqs: None, our_slot: 0 });
         let [small, large] = queues.map(|queue| hub.outbox.pair(queue).number.0);
-        Ok([conn.link.peer, small, large, 0])
+        Ok([conn.link.peer, small, large, 0, 0])
     }
 
     pub fn connect(&mut self, hub: &mut Hub, conn: Conn, offer: Details) -> device::Result<()> {
-        let ([our_slot, small, large, _], slot) = (offer, Slot::of(conn));
+        let ([our_slot, small, large, ..], slot) = (offer, Slot::of(conn));
         let route = self.routes.get_mut(&conn).expect("`create` comes before `connect`");
         route.our_slot = our_slot;
         let seed = (hub.local.id ^ hub.peers[slot].address.id).wrapping_add(conn.generation.into());
@@ -57,16 +54,6 @@ impl Rc {
 
     pub fn route(&self, conn: Conn) -> Option<Connected> {
         self.routes.get(&conn).copied()
-    }
-
-    pub fn on_failure(&mut self, hub: &mut Hub, conn: Conn, id: QueueId) {
-        let slot = Slot::of(conn);
-        let strikes = self.strikes.entry(slot).or_default();
-        *strikes = if hub.outbox.has_worked(id) { 0 } else { strikes.saturating_add(1) };
-        if *strikes >= MAX_STRIKES && hub.peers[slot].may_use_ud() {
-            hub.peers.demote(slot, QpType::Rc, &"its queue pairs keep failing");
-        }
-        self.cut(hub, conn);
     }
 
     /// Retires the queue pairs of a broken connection, and salvages what they hold.

@@ -33,6 +33,8 @@ const TRIM_INTERVAL: Nanos = 10_000_000;
 enum Phase {
     /// Until the frames before this one have come, or the time.
     Leaving(Seq, Nanos),
+    /// Its endpoint is gone, but its last frames and its goodbye may be in the completion queue.
+    Ended(CqMark),
     Ending(CqMark),
 }
 
@@ -45,8 +47,8 @@ pub struct SlowPath {
     pub zero_copy_sender: ZeroCopySender,
     pub keepalive: Keepalive,
     departures: Vec<(Slot, Phase, Fault)>,
-    /// Silent peers that the sink has yet to hear of.
-    overdue: Vec<(Slot, Duration)>,
+    /// Peers to ask the sink about, with the length of a silence that it is to hear of.
+    quiet: Vec<(Slot, Option<Duration>)>,
     events_at: Nanos,
     trim_at: Nanos,
     /// Why the device is of no further use.
@@ -75,6 +77,7 @@ impl SlowPath {
                 let (conn, signal) = wire::signal(peer.0, record)?;
                 self.connections.on_signal(hub, conn, signal)?;
             }
+            Record::Crowded {} => self.connections.on_crowded(peer),
             Record::Pull { exposure, piece, offset, len } => {
                 self.exposures.on_pull(hub, peer, exposure, piece, (offset, len));
             }
@@ -147,6 +150,11 @@ impl SlowPath {
         self.events_at = 0;
     }
 
+    /// When a timer next has something to look at.
+    pub fn deadline(&self, hub: &Hub) -> Nanos {
+        self.keepalive.deadline().min(self.connections.deadline(hub).max(self.events_at))
+    }
+
     /// Whether a timer has run out.
     #[inline(always)]
     pub fn is_due(&self, now: Nanos) -> bool {
@@ -160,6 +168,7 @@ impl SlowPath {
             self.events_at = hub.now + EVENT_INTERVAL;
             self.take_events(hub);
             hub.nic.collect_pins();
+            self.connections.tick(hub, &self.reads);
         }
         if hub.now >= self.trim_at {
             self.trim_at = hub.now + TRIM_INTERVAL;
@@ -169,12 +178,11 @@ impl SlowPath {
         self.keepalive.advance(hub);
         self.connections.age_grace_periods(hub);
         let mut worked = self.settle(hub);
-        while let Some((slot, waited)) = self.overdue.pop() {
-            let Some(name) = hub.peers[slot].is_live().then_some(hub.peers[slot].name) else {
-                continue;
-            };
-            if sink.silent(name, silence::describe(hub, slot, waited, self.link_is_down)) {
-                silence::look_up(hub, slot);
+        while let Some((slot, waited)) = self.quiet.pop() {
+            if silence::has_ended(hub, slot, waited, sink) {
+                self.departures.push((slot, Phase::Ended(hub.nic.cq_mark()), Fault::Gone));
+            } else if let Some(waited) = waited {
+                silence::report(hub, slot, waited, self.link_is_down, sink);
             }
         }
         self.reads.advance(hub, &mut self.connections.cache);
@@ -234,11 +242,11 @@ impl SlowPath {
     }
 
     fn on_notice(&mut self, hub: &mut Hub, notice: Notice) {
-        let (owner, queue, blamed, cause) = match notice {
+        let (owner, queue, cause) = match notice {
             Notice::Read { piece, complete } => {
                 return self.reads.end_piece(hub, piece as usize, complete);
             }
-            Notice::Failed { owner, queue, blamed, cause } => (owner, queue, blamed, cause),
+            Notice::Failed { owner, queue, cause } => (owner, queue, cause),
         };
         let cause = cause.map_or("the adapter stopped the queue pair".into(), |s| s.to_string());
         match owner {
@@ -249,7 +257,7 @@ impl SlowPath {
                 log::info!("an rc connection of {} failed: {cause}", hub.nic.device.name());
                 self.connections.on_rc_failure(hub, slot, queue);
             }
-            Owner::Xrc(node) => self.connections.on_xrc_failure(hub, node, queue, blamed),
+            Owner::Xrc(node) => self.connections.on_xrc_failure(hub, node, queue),
             Owner::Ud => self.fail(hub, &cause),
         }
     }
@@ -264,7 +272,8 @@ impl SlowPath {
             Change::Rerouted => self.reads.wake(slot),
             _ if !hub.peers[slot].is_live() => {}
             Change::OwedCredit(qp_type) => hub.return_credit(slot, qp_type),
-            Change::Overdue(waited) => self.overdue.push((slot, waited)),
+            Change::Quiet => self.quiet.push((slot, None)),
+            Change::Overdue(waited) => self.quiet.push((slot, Some(waited))),
             Change::WantsConnection => self.connections.want(hub, slot),
         }
     }
@@ -275,6 +284,7 @@ impl SlowPath {
         // Its queue pairs must stop before the buffers that it may be reading are let go.
         self.connections.advance(hub);
         self.exposures.forget(hub, slot);
+        self.reads.forget(slot);
         if fault != Fault::Closed {
             // If this is lost, whatever the peer sends next is answered with `GAVE_UP`.
             let to = (slot, &hub.peers[slot]);
@@ -296,6 +306,13 @@ impl SlowPath {
                 let waits = hub.peers[slot].order.expected != next_frame && hub.now < until;
                 if !waits {
                     hub.peers.end(slot, State::Ending, fault.clone());
+                }
+                waits
+            }
+            Phase::Ended(cq_mark) => {
+                let waits = !hub.nic.has_passed(cq_mark);
+                if !waits {
+                    silence::end(hub, slot);
                 }
                 waits
             }

@@ -16,7 +16,7 @@ pub use self::queue::Owner;
 use self::queue::{Budget, Holds, Queue, State};
 use super::nic::{Block, Nic};
 use super::peer::Slot;
-use super::wire::CLASS_BYTES;
+use super::wire::{CLASS_BYTES, LARGE};
 use crate::rdma::device::{
     self, Op, Qp, QpNum, QpSpec, QueuePair, Remote, SendRequest, Sge, Status, Target,
 };
@@ -27,7 +27,7 @@ pub const MAX_INLINE: usize = CLASS_BYTES[0];
 /// The most requests in one call to the device, and between two signalled ones.
 pub const BATCH: usize = 16;
 /// The pool of UD's buffers. Those before it are the size classes.
-pub const DATAGRAMS: usize = 2;
+pub const DATAGRAMS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QueueId(u32);
@@ -37,7 +37,7 @@ pub enum Notice {
     /// A read has ended, and the device is done with its buffer.
     Read { piece: u32, complete: bool },
     /// A queue has failed and takes nothing more. Its owner must `retire` it.
-    Failed { owner: Owner, queue: QueueId, blamed: Option<Slot>, cause: Option<Status> },
+    Failed { owner: Owner, queue: QueueId, cause: Option<Status> },
 }
 
 struct Pool {
@@ -47,14 +47,14 @@ struct Pool {
 
 pub struct Outbox {
     queues: Slab<Queue>,
-    pools: [Pool; 3],
+    pools: [Pool; 4],
     budget: Budget,
     retiring: Vec<QueueId>,
     pub notices: VecDeque<Notice>,
 }
 
 impl Outbox {
-    pub fn new(blocks: [Block; 3], budget: u32) -> Self {
+    pub fn new(blocks: [Block; 4], budget: u32) -> Self {
         let pools = blocks.map(|block| Pool { free: (0..block.count()).collect(), block });
         let (budget, notices) =
             (Budget { total: budget as usize, spare: budget as usize }, VecDeque::new());
@@ -121,7 +121,7 @@ impl Outbox {
             buffers.free.pop();
             queue.buffers[pool] += 1;
             holds = Holds::Buffer { pool: pool as u8, index, len: len as u16 };
-            signalled = pool == 1 || 2 * buffers.free.len() <= buffers.block.count() as usize;
+            signalled = pool == LARGE || 2 * buffers.free.len() <= buffers.block.count() as usize;
         }
         let (number, signalled) = queue.enter(&mut self.budget, id, peer, holds, signalled);
         let qp = queue.pair.qp;
@@ -203,8 +203,7 @@ impl Outbox {
     #[cold]
     fn refused(&mut self, nic: &Nic, id: QueueId, error: device::PostError) {
         log::error!("{}: {error}", nic.device.name());
-        let newest = self.queues[id.0 as usize].requests.back().map(|request| request.0);
-        self.fail(id, newest, Some(Status::LocalOperation));
+        self.fail(id, Some(Status::LocalOperation));
     }
 
     /// Takes a completion, which also stands for the unsignalled requests before it.
@@ -219,8 +218,7 @@ impl Outbox {
         let Err(cause) = status else {
             return self.release(id, through, true);
         };
-        let blamed = through.checked_sub(1).map(|last| queue.requests[last].0);
-        self.fail(id, blamed, Some(cause));
+        self.fail(id, Some(cause));
     }
 
     #[inline]
@@ -245,11 +243,11 @@ impl Outbox {
     }
 
     #[cold]
-    fn fail(&mut self, id: QueueId, blamed: Option<Slot>, cause: Option<Status>) {
+    fn fail(&mut self, id: QueueId, cause: Option<Status>) {
         let queue = &mut self.queues[id.0 as usize];
         if queue.state == State::Open {
             queue.state = State::Failed;
-            self.notices.push_back(Notice::Failed { owner: queue.owner, queue: id, blamed, cause });
+            self.notices.push_back(Notice::Failed { owner: queue.owner, queue: id, cause });
         }
     }
 
@@ -260,7 +258,7 @@ impl Outbox {
         });
         if let Some((index, queue)) = found {
             queue.uses_shared_queue &= !last_wqe;
-            self.fail(QueueId(index as u32), None, None);
+            self.fail(QueueId(index as u32), None);
         }
     }
 
@@ -277,6 +275,18 @@ impl Outbox {
         let queue = &self.queues[id.0 as usize];
         let later = queue.requests.iter().rev().position(|request| request.0 == peer)?;
         Some(later >= queue.unsignalled)
+    }
+
+    /// A number for the oldest outstanding request, which changes when that completes.
+    pub fn oldest(&self, id: QueueId) -> Option<u32> {
+        let queue = &self.queues[id.0 as usize];
+        let outstanding = queue.requests.len() as u32;
+        (outstanding > 0).then(|| queue.next_number.wrapping_sub(outstanding))
+    }
+
+    /// Whom the outstanding requests are for, oldest first.
+    pub fn addressees(&self, id: QueueId) -> impl Iterator<Item = Slot> {
+        self.queues[id.0 as usize].requests.iter().map(|request| request.0)
     }
 
     /// Whether any request has completed.
