@@ -5,6 +5,7 @@
 
 mod buffering;
 mod helping;
+mod pieces;
 
 use std::collections::BTreeSet;
 use std::mem::{MaybeUninit, replace};

@@ -5,6 +5,7 @@
 //! taker of a completion may start new operations at once.
 
 mod arrivals;
+mod awaiting;
 mod cancel;
 mod closing;
 mod copies;
@@ -151,7 +152,7 @@ impl Engine {
             bits,
             word,
             data,
-        )
+        ) || self.send_in_pieces(peer, bits, word, data)
     }
 
     /// Starts a send. If it ends at once, its completion is returned instead of queued.

@@ -5,16 +5,16 @@
 
 use tagwire_matching::{Envelope, Pattern, Ticket};
 use tagwire_rendezvous::{Receive, Target};
-use tagwire_transports::{PeerId, bytes};
+use tagwire_transports::{MIN_FRAME, PeerId, bytes};
 
 use super::arrivals::Arrivals;
 use super::{Engine, Found};
 
 /// One in so many receives takes the general way, which also polls everything else.
-const RECEIVES_PER_POLL: u8 = 64;
+pub(super) const RECEIVES_PER_POLL: u8 = 64;
 
 impl Engine {
-    /// Sends a short message over shared memory. It cannot panic, and a closed engine refuses it.
+    /// Sends a short message over shared memory or RDMA. A closed engine refuses it.
     #[inline(always)]
     pub(crate) fn send_short(&mut self, peer: PeerId, bits: u64, word: u32, data: &[u8]) -> bool {
         if data.len() > bytes::SHORT {
@@ -29,6 +29,13 @@ impl Engine {
             word,
             data,
         )
+    }
+
+    /// Sends at once an eager message that takes several frames, or does nothing.
+    #[inline(never)]
+    pub(super) fn send_in_pieces(&mut self, peer: PeerId, bits: u64, word: u32, data: &[u8]) -> bool {
+        data.len() > MIN_FRAME
+            && self.arrivals.protocol.send_in_pieces(&mut self.routes, peer, (bits, word), data)
     }
 
     /// Whether a receive from this source would only have to [wait](Self::post).
@@ -66,8 +73,8 @@ impl Engine {
         )
     }
 
-    /// Receives the source's next message straight from its ring, if nothing else is under way and
-    /// it comes while `keep_looking` says to wait.
+    /// Receives the source's next message past the queues, if nothing else is under way and it
+    /// comes while `keep_looking` says to wait.
     #[inline(always)]
     pub(crate) fn recv_now(
         &mut self,
@@ -75,7 +82,10 @@ impl Engine {
         room: &mut [u8],
         keep_looking: impl FnMut() -> bool,
     ) -> Option<Found> {
-        let (peer, shm) = (pattern.source?, self.routes.only_shm()?);
+        let peer = pattern.source?;
+        let Some(shm) = self.routes.only_shm() else {
+            return self.recv_by_polls(peer, (pattern.bits, pattern.ignore), room, keep_looking);
+        };
         self.shortcuts = self.shortcuts.wrapping_add(1);
         let Arrivals { protocol, queues, .. } = &mut self.arrivals;
         if self.shortcuts.is_multiple_of(RECEIVES_PER_POLL)

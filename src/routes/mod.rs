@@ -35,7 +35,7 @@ pub(crate) use self::choice::Route;
 pub use self::description::{Fields, NetworkState, Value};
 pub(crate) use self::evidence::Evidence;
 use self::gate::Gate;
-use self::network::Paced;
+use self::network::{Network, Paced};
 pub(crate) use self::opening::random_id;
 use self::pace::Pace;
 pub use self::rdma::{Groups, Simulated};
@@ -84,14 +84,23 @@ impl Routes {
         std::mem::take(&mut self.wrote)
     }
 
-    /// The common case of `send`, which cannot panic. In any other, it returns false.
+    /// The common case of `send`, which makes no system call. In any other, it returns false.
     #[inline(always)]
     pub(crate) fn send_short(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
         // Another transport's link has a number that shared memory never reaches.
-        self.shm.as_mut().is_some_and(
+        let is_sent = self.shm.as_mut().is_some_and(
             #[inline(always)]
             |shm| shm.send_short(link, header, payload),
-        )
+        );
+        let (route, link) = link.split_route();
+        is_sent
+            || self.networks.send::<true>(route.wrapping_sub(FIRST_NETWORK), link, header, payload)
+    }
+
+    /// Whether a network is in use, and a poll takes no system call even so.
+    #[inline(always)]
+    pub(crate) fn polls_adapter(&self) -> bool {
+        self.networks.any_is_used() && !self.networks.any_is_used_by_system_call()
     }
 
     /// Shared memory, if that is all that is in use, and the rest is polled often enough.
@@ -136,7 +145,7 @@ impl Routes {
         Ok(())
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn poll_networks(&mut self, sink: &mut impl Sink) -> bool {
         let (id, shm) = (&self.id, &self.shm);
         self.networks.poll(sink, move |peer| choice::within_host(*id, shm.as_ref(), peer).is_some())
@@ -155,6 +164,13 @@ impl Routes {
     fn resolve(&mut self, link: LinkId) -> Option<(&mut dyn Transport, LinkId)> {
         let (route, link) = link.split_route();
         Some((self.transport(route)?, link))
+    }
+
+    /// The same, if that is a network.
+    #[inline(always)]
+    fn network_of(&mut self, link: LinkId) -> Option<(&mut dyn Network, LinkId)> {
+        let (route, link) = link.split_route();
+        Some((self.networks.get_mut(route.checked_sub(FIRST_NETWORK)?)?, link))
     }
 
     fn for_each(&mut self, mut action: impl FnMut(&mut dyn Transport)) {
@@ -212,8 +228,33 @@ impl Transport for Routes {
             ((SHM, link), Some(shm)) => shm.send(link, header, payload),
             ((LOOPBACK, link), _) => self.loopback.send(link, header, payload),
             ((route, link), _) => {
-                self.networks.send(route.wrapping_sub(FIRST_NETWORK), link, header, payload)
+                self.networks.send::<false>(route.wrapping_sub(FIRST_NETWORK), link, header, payload)
             }
+        }
+    }
+
+    #[inline(always)]
+    fn send_pieces(
+        &mut self,
+        link: LinkId,
+        len: usize,
+        fill: impl FnMut(&mut [u8]) -> Header,
+    ) -> bool {
+        let (route, link) = link.split_route();
+        self.networks.send_pieces(route.wrapping_sub(FIRST_NETWORK), link, len, fill)
+    }
+
+    #[inline(always)]
+    fn begin_burst(&mut self, link: LinkId) {
+        if let Some((network, link)) = self.network_of(link) {
+            network.begin_burst(link);
+        }
+    }
+
+    #[inline(always)]
+    fn end_burst(&mut self, link: LinkId) {
+        if let Some((network, link)) = self.network_of(link) {
+            network.end_burst(link);
         }
     }
 

@@ -142,6 +142,16 @@ impl<N: OpenNetwork> Paced<N> {
         self.get_mut().is_ok_and(|network| network.send_with(link, lane, want, fill))
     }
 
+    #[inline(never)]
+    pub fn send_pieces(
+        &mut self,
+        link: LinkId,
+        len: usize,
+        fill: impl FnMut(&mut [u8]) -> Header,
+    ) -> bool {
+        self.get_mut().is_ok_and(|network| network.send_pieces(link, len, fill))
+    }
+
     /// Takes the header in parts, so that the caller need not put it in memory for any transport.
     #[inline(never)]
     pub fn send(&mut self, link: LinkId, kind: u8, word: u32, bits: u64, payload: &[u8]) -> bool {

@@ -27,11 +27,26 @@ pub(super) trait Table: Sized {
     fn get_mut(&mut self, nth: u32) -> Option<&mut dyn Network>;
     fn timer(&mut self, nth: u32) -> Option<&mut PollTimer>;
     fn any_is_used(&self) -> bool;
+    fn any_is_used_by_system_call(&self) -> bool;
     /// Counts one of the engine's polls. If any network is due now, `poll` has to follow.
     fn count_poll(&mut self) -> bool;
     /// Makes each of them due at the next poll.
     fn poll_next(&mut self);
-    fn send(&mut self, nth: u32, link: LinkId, header: Header, payload: &[u8]) -> bool;
+    /// With `WITHOUT_KERNEL`, a network that takes system calls refuses.
+    fn send<const WITHOUT_KERNEL: bool>(
+        &mut self,
+        nth: u32,
+        link: LinkId,
+        header: Header,
+        payload: &[u8],
+    ) -> bool;
+    fn send_pieces(
+        &mut self,
+        nth: u32,
+        link: LinkId,
+        len: usize,
+        fill: impl FnMut(&mut [u8]) -> Header,
+    ) -> bool;
     fn send_with(
         &mut self,
         nth: u32,
@@ -83,6 +98,12 @@ impl<N: OpenNetwork, Rest: Table> Table for (Paced<N>, Rest) {
     }
 
     #[inline(always)]
+    fn any_is_used_by_system_call(&self) -> bool {
+        (N::KIND.polls_by_system_call && self.0.timer.is_used())
+            || self.1.any_is_used_by_system_call()
+    }
+
+    #[inline(always)]
     fn count_poll(&mut self) -> bool {
         self.0.timer.count_poll() | self.1.count_poll()
     }
@@ -94,10 +115,31 @@ impl<N: OpenNetwork, Rest: Table> Table for (Paced<N>, Rest) {
     }
 
     #[inline(always)]
-    fn send(&mut self, nth: u32, link: LinkId, header: Header, payload: &[u8]) -> bool {
+    fn send<const WITHOUT_KERNEL: bool>(
+        &mut self,
+        nth: u32,
+        link: LinkId,
+        header: Header,
+        payload: &[u8],
+    ) -> bool {
         match nth {
+            0 if WITHOUT_KERNEL && N::KIND.polls_by_system_call => false,
             0 => self.0.send(link, header.kind, header.word, header.bits, payload),
-            _ => self.1.send(nth - 1, link, header, payload),
+            _ => self.1.send::<WITHOUT_KERNEL>(nth - 1, link, header, payload),
+        }
+    }
+
+    #[inline(always)]
+    fn send_pieces(
+        &mut self,
+        nth: u32,
+        link: LinkId,
+        len: usize,
+        fill: impl FnMut(&mut [u8]) -> Header,
+    ) -> bool {
+        match nth {
+            0 => self.0.send_pieces(link, len, fill),
+            _ => self.1.send_pieces(nth - 1, link, len, fill),
         }
     }
 
@@ -148,13 +190,27 @@ impl Table for () {
         false
     }
 
+    fn any_is_used_by_system_call(&self) -> bool {
+        false
+    }
+
     fn count_poll(&mut self) -> bool {
         false
     }
 
     fn poll_next(&mut self) {}
 
-    fn send(&mut self, _: u32, _: LinkId, _: Header, _: &[u8]) -> bool {
+    fn send<const WITHOUT_KERNEL: bool>(&mut self, _: u32, _: LinkId, _: Header, _: &[u8]) -> bool {
+        false
+    }
+
+    fn send_pieces(
+        &mut self,
+        _: u32,
+        _: LinkId,
+        _: usize,
+        _: impl FnMut(&mut [u8]) -> Header,
+    ) -> bool {
         false
     }
 

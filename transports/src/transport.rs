@@ -163,6 +163,28 @@ pub trait Transport {
     /// the path of a small message: no allocation, system call, lock or atomic read-modify-write.
     fn send(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool;
 
+    /// Sends `len` bytes in a row of data frames, or returns false, having done nothing, if it cannot
+    /// send them all now. `fill` writes the whole of each frame's room, and gives its header. Each
+    /// but the last has at least [`MIN_FRAME`] bytes.
+    fn send_pieces(
+        &mut self,
+        _link: LinkId,
+        _len: usize,
+        _fill: impl FnMut(&mut [u8]) -> Header,
+    ) -> bool
+    where
+        Self: Sized,
+    {
+        false
+    }
+
+    /// Says that several frames may follow on a link, of which all but the first may wait for each
+    /// other. Pairs with `end_burst`, which comes before any poll, or frame on another link.
+    fn begin_burst(&mut self, _link: LinkId) {}
+
+    /// Lets go what waits.
+    fn end_burst(&mut self, _link: LinkId) {}
+
     /// Whether a contiguous message above the link's eager limit is better sent in frames even so.
     /// It is asked once for each, and its answer may change. Unless the message is `awaited`, its
     /// sender may make no further call for long.

@@ -216,8 +216,10 @@ impl Outbox {
         done: &mut Completions,
     ) -> Next {
         let queues = self.queues.held();
+        via.begin_burst(self.params.link);
         let caught_up = queues.flush(&mut self.params, via, coalesce, counts, done);
         let has_streamed = is_paused || queues.flush_streams(self.params.link, via, counts, done);
+        via.end_burst(self.params.link);
         match caught_up && has_streamed {
             true => Next::News,
             false if via.is_congested(self.params.link) => Next::SharedRoom,

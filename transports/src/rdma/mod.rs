@@ -5,6 +5,7 @@
 
 pub mod device;
 pub mod multicast;
+mod pace;
 pub mod pins;
 pub mod port;
 pub mod rails;

@@ -127,6 +127,12 @@ impl Reliable {
         self.channels.working(id).is_none_or(|channel| channel.sender.has_room(&self.store, urgent))
     }
 
+    /// How many packets that are not urgent could be sent in a row.
+    #[inline]
+    pub fn room(&self, id: ChannelId) -> usize {
+        self.channels.inspect(id, |channel| channel.sender.room_for_new(&self.store))
+    }
+
     /// Sends the body, of at least one byte, that `fill` writes into `room` bytes and measures.
     /// `now` is called about once per round trip.
     #[inline(always)]

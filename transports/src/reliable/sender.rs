@@ -144,6 +144,12 @@ impl Sender {
         self.backlog.is_empty() && self.room(store, urgent) > 0
     }
 
+    /// How many new packets that are not urgent could go at once.
+    #[inline(always)]
+    pub fn room_for_new(&self, store: &Store) -> usize {
+        if self.backlog.is_empty() { self.room(store, false).max(0) as usize } else { 0 }
+    }
+
     #[inline(always)]
     fn room(&self, store: &Store, urgent: bool) -> i32 {
         let span = self.flight.first().map_or(0, |id| self.next_seq.since(store[id].seq));

@@ -80,6 +80,7 @@ pub struct Polled {
     pub(super) id: u64,
     pub(super) status: u32,
     pub(super) len: u32,
+    pub(super) qp: QpNum,
     /// The message, if it came inside the completion queue's entry; otherwise null.
     pub(super) inside: *const u8,
 }
@@ -103,6 +104,12 @@ impl Polled {
         self.len as usize
     }
 
+    /// The local queue pair of a successful receive on RC.
+    #[inline(always)]
+    pub fn qp(&self) -> QpNum {
+        self.qp
+    }
+
     /// Where those bytes are, for a receive into `buffer`. An adapter may leave a short RC message
     /// in the completion queue instead, where it stays until the next completion is taken.
     #[inline(always)]
@@ -114,7 +121,7 @@ impl Polled {
 impl From<&Completion> for Polled {
     #[inline(always)]
     fn from(done: &Completion) -> Self {
-        Self { id: done.id, status: done.status, len: done.byte_len, inside: std::ptr::null() }
+        Self { id: done.id, status: done.status, len: done.byte_len, qp: done.qp, inside: std::ptr::null() }
     }
 }
 

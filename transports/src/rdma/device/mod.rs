@@ -185,7 +185,7 @@ pub trait Device: Send {
     /// waiting. A queue pair's sends complete in order, and so do its receives.
     fn poll(&mut self, cq: Cq, into: &mut [Completion]) -> Result<usize>;
 
-    /// The same for a [`Poller`]: only the id, status and length of a completion need be set.
+    /// The same for a [`Poller`]: only the id, status, length and queue pair need be set.
     fn poll_briefly(&mut self, cq: Cq, into: &mut [Completion]) -> Result<usize> {
         self.poll(cq, into)
     }

@@ -7,13 +7,12 @@ use zerocopy::FromBytes;
 
 use super::address::Address;
 use super::hub::Hub;
-use super::inbox::Inbox;
-use super::nic::Request;
 use super::peer::{Change, Slot, State};
+use super::short::{Head, Position};
 use super::slow_path::SlowPath;
 use super::wire::{CLASS_BYTES, Datagram, Envelope, LARGE, Prefix, Record};
 use super::{QpType, connected};
-use crate::rdma::device::{Completion, GRH_LEN, Status};
+use crate::rdma::device::{GRH_LEN, QpNum};
 use crate::reliable::{Arrival, PacketHeader, Seq};
 use crate::{Fault, Header, MAX_ADDRESS, Sink};
 
@@ -29,63 +28,18 @@ pub struct Arrivals {
 }
 
 impl Arrivals {
-    /// Takes the completions of one poll, and says whether it has read the clock.
-    #[inline(always)]
-    pub fn complete(
-        &mut self,
-        hub: &mut Hub,
-        slow_path: &mut SlowPath,
-        inbox: &mut Inbox,
-        batch: &[Completion],
-        sink: &mut impl Sink,
-    ) -> bool {
-        let mut is_timed = false;
-        let mut time = |hub: &mut Hub| {
-            if !std::mem::replace(&mut is_timed, true) {
-                hub.read_clock();
-            }
-        };
-        for done in batch {
-            match Request::of(done.id()) {
-                Request::Receive { pool, buffer } => {
-                    // SAFETY: both are from the completion that was just polled.
-                    let (qp_type, bytes) = unsafe { inbox.take(pool, buffer, done) };
-                    match (qp_type, done.status()) {
-                        (QpType::Ud, Err(cause @ Status::Flushed)) => slow_path.fail(hub, &cause),
-                        (_, Err(Status::Flushed)) => {}
-                        (QpType::Ud, _) => {
-                            time(hub);
-                            self.datagram(hub, slow_path, bytes, sink);
-                        }
-                        _ => self.connected(hub, slow_path, qp_type, bytes, sink),
-                    }
-                }
-                Request::Send { queue, number } => {
-                    hub.outbox.complete(queue, number, done.status());
-                }
-                Request::Slice { zero_copy_qp, round, place } => {
-                    time(hub);
-                    slow_path.zero_copy_receiver.landed(zero_copy_qp, round, place, done, hub);
-                }
-            }
-        }
-        is_timed
-    }
-
-    // In the loop over completions, its addresses would all be worked out and spilled beforehand.
+    /// Takes a message that came by RC or XRC, on the queue pair of this number.
     #[inline(never)]
-    fn connected(
+    pub fn connected(
         &mut self,
         hub: &mut Hub,
         slow_path: &mut SlowPath,
-        qp_type: QpType,
+        (qp_type, qp): (QpType, QpNum),
         bytes: &[u8],
         sink: &mut impl Sink,
     ) {
-        let Ok((prefix, frame)) = Prefix::ref_from_prefix(bytes) else {
-            self.malformed += 1;
-            return;
-        };
+        let long = Prefix::ref_from_prefix(bytes).ok().filter(|(it, _)| it.form == Prefix::FORM);
+        let Some((prefix, frame)) = long else { return self.short(hub, slow_path, qp, bytes, sink) };
         let slot = Slot(prefix.slot.get());
         let check = hub.peers.get(slot).map(|peer| connected::check(hub.local.id, peer.address.id));
         if check != Some(prefix.check.get()) {
@@ -97,12 +51,41 @@ impl Arrivals {
         peer.order.credit(Seq(prefix.drained.get()));
         if !frame.is_empty() && peer.state != State::Deaf {
             hub.receive(slot, qp_type, frame, sink);
-            slow_path.connections.cache.touch(slot.0, 1);
+            slow_path.connections.count_connected(hub, slot, 1);
+        }
+    }
+
+    /// The general case of [`Port::take_short`](super::Port::take_short).
+    #[inline(never)]
+    fn short(
+        &mut self,
+        hub: &mut Hub,
+        slow_path: &mut SlowPath,
+        qp: QpNum,
+        bytes: &[u8],
+        sink: &mut impl Sink,
+    ) {
+        let Some((head, payload)) = Head::read(bytes).filter(|_| bytes[0] != Prefix::FORM) else {
+            self.malformed += 1;
+            return;
+        };
+        let Some(source) = hub.outbox.sources.find(qp).filter(|it| head.has(it.check)) else {
+            self.foreign += 1;
+            return;
+        };
+        source.position = source.position.moved(head.steps());
+        let (slot, Position { seq, drained }) = (source.slot, source.position);
+        let peer = &mut hub.peers[slot];
+        peer.heard = true;
+        peer.order.credit(drained);
+        if let Some(head) = head.expand(seq).filter(|_| peer.state != State::Deaf) {
+            hub.receive_parsed(slot, QpType::Rc, (&head, payload), sink);
+            slow_path.connections.count_connected(hub, slot, 1);
         }
     }
 
     #[inline(never)]
-    fn datagram(
+    pub fn datagram(
         &mut self,
         hub: &mut Hub,
         slow_path: &mut SlowPath,
@@ -206,7 +189,9 @@ fn deliver(hub: &mut Hub, slow_path: &mut SlowPath, slot: Slot, body: &[u8], sin
         _ if hub.peers[slot].state == State::Deaf => {}
         Some(..Header::RESERVED | &Header::RAILS) => {
             hub.receive(slot, QpType::Ud, body, sink);
-            slow_path.connections.cache.count_received(slot.0, 1);
+            if hub.peers[slot].qp_type != Some(QpType::Ud) {
+                slow_path.connections.cache.count_received(slot.0, 1);
+            }
         }
         _ => deliver_record(hub, slow_path, slot, body, sink),
     }

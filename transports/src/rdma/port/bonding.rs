@@ -18,18 +18,6 @@ impl Port {
         &mut self.hub.nic
     }
 
-    /// Reads the clock if the latest poll did not.
-    pub(crate) fn catch_up(&mut self) {
-        if self.hub.is_behind {
-            self.hub.read_clock();
-        }
-    }
-
-    /// The time of the latest poll, after `catch_up`.
-    pub(crate) fn polled_at(&self) -> Nanos {
-        self.hub.now
-    }
-
     /// Whether the port has its link and the device works, as far as the events so far tell.
     pub fn is_up(&self) -> bool {
         !self.slow_path.link_is_down && self.slow_path.failure.is_none()
@@ -102,6 +90,7 @@ impl Port {
     pub(crate) fn look_up(&mut self, link: LinkId) {
         if self.hub.peers[Slot(link.0)].is_live() {
             silence::look_up(&mut self.hub, Slot(link.0));
+            self.hub.pace.hasten();
         }
     }
 

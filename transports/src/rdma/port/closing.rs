@@ -11,7 +11,6 @@ use super::peer::Slot;
 use super::slow_path::SlowPath;
 use super::wire::{Envelope, Record};
 use crate::PeerId;
-use crate::rdma::device::Completion;
 use crate::reliable::close::{GOODBYE_COPIES, LINGER};
 use crate::reliable::{NEVER, Nanos};
 
@@ -139,7 +138,6 @@ impl Closing {
         let staying: Vec<_> = live().filter(|&slot| !hub.peers[slot].is_leaving).collect();
         let mut unsent = staying.repeat(GOODBYE_COPIES - 1);
         unsent.extend(live());
-        let mut batch = [Completion::default(); BATCH];
         // Any of them may be the last, and only a completion shows that it has left.
         hub.outbox.signal_all(queue);
         let mut standstill = 0;
@@ -154,17 +152,16 @@ impl Closing {
             if !hub.outbox.awaits_completion(queue) || hub.outbox.has_failed(queue) {
                 return;
             }
-            let Ok(count) = hub.nic.poll(&mut batch) else { return };
-            for done in &batch[..count] {
-                if let Request::Send { queue, number } = Request::of(done.id()) {
-                    hub.outbox.complete(queue, number, done.status());
+            let Ok(polled) = hub.nic.poll() else { return };
+            match polled.map(|done| (Request::of(done.id()), done.status())) {
+                Some((Request::Send { queue, number }, status)) => {
+                    hub.outbox.complete(queue, number, status);
                 }
-            }
-            if count == 0 {
-                (self.pause)();
+                Some(_) => {}
+                None => (self.pause)(),
             }
             let before = std::mem::replace(&mut hub.now, hub.nic.now());
-            standstill = if count == 0 && hub.now == before { standstill + 1 } else { 0 };
+            standstill = if polled.is_none() && hub.now == before { standstill + 1 } else { 0 };
             if standstill == STANDSTILL || hub.now - start >= GOODBYE_WAIT {
                 return;
             }

@@ -38,6 +38,7 @@ impl Sender<'_> {
     #[inline(always)]
     fn prefix(&self) -> Prefix {
         Prefix {
+            form: Prefix::FORM,
             slot: self.route.our_slot.into(),
             check: check(self.our_id, self.peer.address.id).into(),
             drained: self.peer.order.expected.0.into(),
@@ -82,9 +83,9 @@ impl Sender<'_> {
                 first.copy_from_slice(prefix.as_bytes());
                 second.copy_from_slice(peer.order.stamp(header, credits).as_bytes());
                 peer.peer_counts.frames_sent += 1;
-                let rare_counts = peer.peer_counts.rare_counts();
-                *(if is_xrc { &mut rare_counts.xrc_frames } else { &mut rare_counts.rc_frames }) +=
-                    1;
+                if is_xrc {
+                    peer.peer_counts.rare_counts().xrc_frames += 1;
+                }
                 CONNECTED_HEAD + used
             },
         )

@@ -6,11 +6,13 @@ use super::nodes::{NodeId, Nodes};
 use super::order::{EarlyFrames, SeqOrder};
 use super::outbox::{MAX_INLINE, Outbox, QueueId};
 use super::peer::{Change, Connected, PeerAddress, Peers, Route, Slot, State};
+use super::short::Check;
 use super::ud::Ud;
-use super::wire::{self, FrameHead, Prefix, Record};
+use super::wire::{self, FrameHead, Record};
 use super::{Config, QpType, connected};
 use crate::rdma::device::{Connection, QpNum, Retry, SendQueue};
-use crate::reliable::{NEVER, Nanos, Seq, silence};
+use crate::rdma::pace::Pace;
+use crate::reliable::{Nanos, Seq, silence};
 use crate::{Fault, Header, Lane, PeerId, Sink};
 
 pub struct Hub {
@@ -22,9 +24,11 @@ pub struct Hub {
     pub early: EarlyFrames,
     pub config: Config,
     pub local: Address,
-    /// The time of the latest poll, or of the one before it if `is_behind`.
+    /// When the clock was last read, and whether a completion of this poll has had it read.
     pub now: Nanos,
-    pub is_behind: bool,
+    pub is_timed: bool,
+    /// Whatever starts a timer, or leaves work for `slow_path`, hastens this.
+    pub pace: Pace,
     /// Whether a frame was sent or a peer added since a close last looked at them all.
     pub has_news: bool,
 }
@@ -94,6 +98,7 @@ impl Hub {
     fn add(&mut self, name: PeerId, address: Address, node: NodeId) -> Slot {
         let slot = self.peers.add(name, PeerAddress::new(address, node));
         self.has_news = true;
+        self.pace.hasten();
         let channel = self.ud.reliable.open(self.patience(), self.nic.now());
         debug_assert_eq!(channel, slot.channel());
         slot
@@ -113,10 +118,12 @@ impl Hub {
             return false;
         }
         let sent = if peer.is_on_ud() {
+            self.pace.hasten();
             self.ud.send(&mut self.nic, &mut self.outbox, (slot, peer), (lane, credits, want), fill)
         } else if let Some(route) = self.peers.connection(slot) {
             self.sender(slot, route).frame(credits, want, fill)
         } else {
+            self.pace.hasten();
             false
         };
         self.has_news = true;
@@ -125,14 +132,14 @@ impl Hub {
 
     /// Sends, in the UD stream, what a failed queue pair may not have delivered.
     pub fn salvage_and_retire(&mut self, queue: QueueId) {
-        let unconfirmed = self.outbox.unconfirmed(queue);
-        let copies: Vec<_> = unconfirmed.map(|(slot, message)| (slot, message.to_vec())).collect();
-        copies.iter().for_each(|(slot, message)| self.salvage(*slot, message));
+        for (slot, frame) in self.outbox.unconfirmed(queue) {
+            self.salvage(slot, &frame);
+        }
         self.outbox.retire(&mut self.nic, queue);
     }
 
-    fn salvage(&mut self, slot: Slot, message: &[u8]) {
-        let (peer, frame) = (&mut self.peers[slot], &message[size_of::<Prefix>()..]);
+    fn salvage(&mut self, slot: Slot, frame: &[u8]) {
+        let peer = &mut self.peers[slot];
         let Some((head, _)) = wire::frame(frame) else { return self.tell(slot, Record::Credit {}) };
         if Seq(head.seq.get()).since(peer.order.credited) >= 0 {
             (peer.has_streamed, self.has_news) = (true, true);
@@ -141,6 +148,12 @@ impl Hub {
                 self.tell_with(slot, Record::Salvaged { left }, part);
             }
         }
+    }
+
+    /// Lets short frames go both ways on a new RC queue pair.
+    pub fn allow_short(&mut self, slot: Slot, queue: QueueId) {
+        let check = connected::check(self.local.id, self.peers[slot].address.id);
+        self.outbox.allow_short(queue, slot, Check::new(check));
     }
 
     #[inline(always)]
@@ -152,15 +165,24 @@ impl Hub {
     /// Takes a frame that came by `qp_type`, and delivers it and its successors in sequence.
     #[inline(always)]
     pub fn receive(&mut self, slot: Slot, qp_type: QpType, bytes: &[u8], sink: &mut impl Sink) {
-        let peer = &self.peers[slot];
-        let allowed = qp_type == QpType::Ud || peer.address.qp_types.contains(qp_type);
-        let Some((head, payload)) = wire::frame(bytes).filter(|_| allowed) else {
-            return self.peers.reject(slot, "a frame that is cut short or on the wrong transport");
-        };
-        let seq = Seq(head.seq.get());
-        match peer.order.check_seq(seq) {
+        let allowed = qp_type == QpType::Ud || self.peers[slot].address.qp_types.contains(qp_type);
+        match wire::frame(bytes).filter(|_| allowed) {
+            Some(frame) => self.receive_parsed(slot, qp_type, frame, sink),
+            None => self.peers.reject(slot, "a frame that is cut short or on the wrong transport"),
+        }
+    }
+
+    #[inline(always)]
+    pub fn receive_parsed(
+        &mut self,
+        slot: Slot,
+        qp_type: QpType,
+        (head, payload): (&FrameHead, &[u8]),
+        sink: &mut impl Sink,
+    ) {
+        match self.peers[slot].order.check_seq(Seq(head.seq.get())) {
             SeqOrder::Now => self.deliver(slot, qp_type, head, payload, sink),
-            SeqOrder::Early => return self.early.hold(slot, seq, bytes),
+            SeqOrder::Early => return self.early.hold(slot, head, payload),
             SeqOrder::Past => return,
             SeqOrder::Impossible => return self.peers.reject(slot, "a frame beyond its credit"),
         }
@@ -192,7 +214,6 @@ impl Hub {
         let peer = &mut self.peers[slot];
         peer.order.expected.advance();
         peer.peer_counts.frames_received += 1;
-        // A poll takes one short batch of completions, and finishes it even if the sink has enough.
         let _ = sink.frame(peer.name, head.header(), payload);
         if head.wants_credit != 0 {
             self.peers.changes.push_back((slot, Change::OwedCredit(qp_type)));
@@ -217,6 +238,7 @@ impl Hub {
     pub fn tell_with(&mut self, slot: Slot, record: Record, tail: &[u8]) {
         if self.peers[slot].is_live() {
             self.ud.reliable.enqueue(slot.channel(), &[&record.to_bytes(), tail]);
+            self.pace.hasten();
         }
     }
 
@@ -229,6 +251,7 @@ impl Hub {
     #[inline(never)]
     fn flush_due(&mut self) -> bool {
         let timeout = self.config.peer_timeout;
+        self.pace.hasten();
         self.ud.flush(&mut self.nic, &mut self.outbox, &mut self.peers, self.now, timeout)
     }
 
@@ -240,13 +263,16 @@ impl Hub {
 
     #[inline(always)]
     pub fn read_clock(&mut self) {
-        (self.now, self.is_behind) = (self.nic.now(), false);
+        self.now = self.nic.now();
     }
 
-    /// Whether a poll may leave the clock unread: not twice running, nor while UD has a timer.
+    /// Reads the clock for a completion that needs the time, once in a poll.
     #[inline(always)]
-    pub fn skip_clock(&mut self) -> bool {
-        self.ud.reliable.deadline() == NEVER && !std::mem::replace(&mut self.is_behind, true)
+    pub fn time_poll(&mut self) {
+        if !std::mem::replace(&mut self.is_timed, true) {
+            self.read_clock();
+        }
+        self.pace.hasten();
     }
 
     /// The sending half of a connected queue pair that takes this many frames at a time.

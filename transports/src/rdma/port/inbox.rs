@@ -1,39 +1,38 @@
 //! The fixed receive buffers: one pool for UD, and one for each shared queue of RC and of XRC.
 //!
 //! A buffer belongs to the device from when it is posted until its completion is polled, and goes
-//! back in a batch soon after. No frame keeps one, so a receiver that polls always drains.
+//! back as soon as its message is taken. No frame keeps one, so a receiver that polls always drains.
 
 use super::QpType;
 use super::nic::{Block, Nic, Request, note};
-use crate::rdma::device::{self, Completion, PostError, Qp, RecvRequest, Sge, Srq};
+pub use crate::rdma::device::ReceiveQueue as Queue;
+use crate::rdma::device::{self, Polled, PostError, Receiver, Sge};
 
+/// The most buffers that wait to go back, on a device that takes them in batches.
 const BATCH: usize = 16;
 
-/// Where a pool's buffers are posted.
-#[derive(Clone, Copy)]
-pub enum Queue {
-    Own(Qp),
-    Shared(Srq),
-}
-
-struct Pool {
-    qp_type: QpType,
+pub struct Pool {
+    pub qp_type: QpType,
     queue: Queue,
+    receiver: Receiver,
     block: Block,
     len: usize,
-    spent: Vec<u32>,
-    /// How many spent buffers are worth a call.
-    threshold: usize,
 }
 
 #[derive(Default)]
 pub struct Inbox {
     pools: Vec<Pool>,
-    needs_refill: bool,
+}
+
+/// A buffer whose receive has completed. Pairs with `give_back`.
+pub struct Filled<'a> {
+    pub pool: &'a mut Pool,
+    done: Polled,
+    buffer: Sge,
 }
 
 impl Inbox {
-    /// Adds a pool, whose buffers the next `refill` posts.
+    /// Adds a pool, and posts its buffers.
     pub fn add(
         &mut self,
         nic: &mut Nic,
@@ -41,37 +40,32 @@ impl Inbox {
         queue: Queue,
         (count, len): (u32, usize),
     ) -> device::Result<()> {
-        let block = nic.block(count, len)?;
-        let threshold = (count as usize / 8).clamp(1, BATCH);
-        let spent = (0..count).collect();
-        self.pools.push(Pool { qp_type, queue, block, len, spent, threshold });
-        self.needs_refill = true;
-        Ok(())
+        let (block, pool) = (nic.block(count, len)?, self.pools.len() as u8);
+        let device = &mut *nic.device;
+        let mut receiver = Receiver::new(device, queue, (count as usize / 8).clamp(1, BATCH));
+        // SAFETY: the queue is this device's, the buffers outlive it, and only `Filled` reads them.
+        let posted = unsafe {
+            (0..count)
+                .try_for_each(|buffer| {
+                    let id = Request::Receive { pool, buffer }.id();
+                    receiver.post(device, id, block.sge(buffer, len))
+                })
+                .and_then(|()| receiver.flush(device))
+        };
+        self.pools.push(Pool { qp_type, queue, receiver, block, len });
+        let call = "posting receive buffers";
+        posted.map_err(|PostError { errno, .. }| device::Error::Os { call, errno })
     }
 
-    /// Takes back the buffer of a completed receive, and gives what it holds.
+    /// The buffer of a completion, if that is of a [`Request::Receive`].
     ///
     /// # Safety
-    /// `pool` and `buffer` are from the id of `done`, which was just polled.
-    #[inline]
-    pub unsafe fn take(&mut self, pool: u8, buffer: u32, done: &Completion) -> (QpType, &[u8]) {
-        let pool = &mut self.pools[usize::from(pool)];
-        pool.spent.push(buffer);
-        self.needs_refill |= pool.spent.len() >= pool.threshold;
-        let len = if done.status().is_ok() { done.byte_len().min(pool.len) } else { 0 };
-        // SAFETY: the request has completed, and the borrow keeps `refill` from posting it again.
-        (pool.qp_type, unsafe { pool.block.get(buffer, len) })
-    }
-
-    #[inline]
-    pub fn needs_refill(&self) -> bool {
-        self.needs_refill
-    }
-
-    #[inline(never)]
-    pub fn refill(&mut self, nic: &mut Nic) -> Result<(), PostError> {
-        self.needs_refill = false;
-        self.pools.iter_mut().zip(0..).try_for_each(|(pool, number)| pool.post(number, nic))
+    /// `done` was just polled, and no other is until the result is gone.
+    #[inline(always)]
+    pub unsafe fn take(&mut self, done: Polled) -> Option<Filled<'_>> {
+        // Any other request's id is beyond every pool.
+        let pool = self.pools.get_mut((done.id() >> 32) as usize)?;
+        Some(Filled { buffer: pool.block.sge(done.id() as u32, pool.len), pool, done })
     }
 
     /// Destroys the shared queues, once no queue pair uses them.
@@ -84,29 +78,21 @@ impl Inbox {
     }
 }
 
-impl Pool {
-    fn post(&mut self, pool: u8, nic: &mut Nic) -> Result<(), PostError> {
-        while self.spent.len() >= self.threshold {
-            let rest = self.spent.len().saturating_sub(BATCH);
-            let buffers = &self.spent[rest..];
-            let mut sges = [Sge::default(); BATCH];
-            let mut requests = [RecvRequest { id: 0, sges: &[] }; BATCH];
-            for ((&buffer, sge), request) in buffers.iter().zip(&mut sges).zip(&mut requests) {
-                *sge = self.block.sge(buffer, self.len);
-                let id = Request::Receive { pool, buffer }.id();
-                *request = RecvRequest { id, sges: std::slice::from_ref(sge) };
-            }
-            let requests = &requests[..buffers.len()];
-            // SAFETY: the buffers outlive the device, and only `take` reads them, once completed.
-            let posted = unsafe {
-                match self.queue {
-                    Queue::Own(qp) => nic.device.post_recv(qp, requests),
-                    Queue::Shared(srq) => nic.device.post_srq_recv(srq, requests),
-                }
-            };
-            self.spent.truncate(rest);
-            posted?;
+impl Filled<'_> {
+    /// The message, which is empty if the receive has failed.
+    #[inline(always)]
+    pub fn bytes(&self) -> &[u8] {
+        if self.done.status().is_err() {
+            return &[];
         }
-        Ok(())
+        let start = self.done.data(std::ptr::with_exposed_provenance(self.buffer.addr as usize));
+        // SAFETY: the receive has put so many bytes there, and the borrow keeps it from being posted.
+        unsafe { std::slice::from_raw_parts(start, self.done.byte_len().min(self.pool.len)) }
+    }
+
+    #[inline(always)]
+    pub fn give_back(self, nic: &mut Nic) -> Result<(), PostError> {
+        // SAFETY: as in `Inbox::add`; the queue lasts as long as its pool.
+        unsafe { self.pool.receiver.post(&mut *nic.device, self.done.id(), self.buffer) }
     }
 }

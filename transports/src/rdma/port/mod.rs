@@ -1,7 +1,8 @@
 //! One port of the RDMA transport: RC, XRC and UD, with one of them chosen for each peer.
 //!
-//! A frame goes out through `hub`, which takes a credit from `order` and hands it to `ud` or
-//! `connected`. It comes in through `arrivals` and `hub` again. All else is in `slow_path`:
+//! A frame goes out through `sending` and `hub`, which takes a credit from `order` and hands it to
+//! `ud` or `connected`. It comes in through `polling`, `arrivals` and `hub` again. A `short` frame on
+//! RC needs only `sending` and `polling`. All else is in `slow_path`:
 //! `connections` opens and closes routes with `rc` and `xrc`, `exposures` and `reads` move buffers
 //! by RDMA read, `zero_copy` by zero-copy receive on UD, and `transfers` chooses
 //! between the two. `docs/rdma.md` describes the protocols.
@@ -23,8 +24,11 @@ mod open;
 mod order;
 mod outbox;
 mod peer;
+mod polling;
 mod rc;
 mod reads;
+mod sending;
+mod short;
 mod silence;
 mod sleep;
 mod slow_path;
@@ -51,11 +55,9 @@ use self::arrivals::Arrivals;
 use self::closing::Closing;
 use self::hub::Hub;
 use self::inbox::Inbox;
-use self::outbox::BATCH;
 use self::peer::{Slot, State};
 use self::slow_path::SlowPath;
-use crate::bytes::{SHORT, copy_short};
-use crate::rdma::device::{Completion, Device};
+use crate::rdma::device::Device;
 use crate::rdma::pins::{PinCache, PinStats, Span};
 use crate::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
@@ -70,7 +72,6 @@ pub struct Port {
     slow_path: SlowPath,
     /// `None` once it is shut down.
     closing: Option<Closing>,
-    batch: [Completion; BATCH],
     address: [u8; Address::LEN],
     /// What follows a `Hello`.
     greeting: Vec<u8>,
@@ -86,9 +87,9 @@ impl Port {
     ) -> Result<Self, OpenError> {
         let open::Opened { hub, inbox, slow_path, unusable } = open::open(device, pins, config)?;
         let address = hub.local.to_bytes();
-        let (arrivals, batch) = Default::default();
+        let arrivals = Arrivals::default();
         let (closing, greeting) = (Some(Closing::default()), address.to_vec());
-        Ok(Self { hub, inbox, arrivals, slow_path, closing, batch, address, greeting, unusable })
+        Ok(Self { hub, inbox, arrivals, slow_path, closing, address, greeting, unusable })
     }
 
     /// Sets what `shut_down` does while it waits for the device to send its goodbyes. By default it
@@ -172,18 +173,6 @@ impl Port {
     pub fn pin_stats(&self) -> PinStats {
         self.hub.nic.pins.stats()
     }
-
-    #[inline(never)]
-    fn send_long(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
-        let peer = &self.hub.peers[Slot(link.0)];
-        let most =
-            if peer.is_on_ud() { ud::max_frame(peer.address.mtu) } else { connected::MAX_FRAME };
-        payload.len() <= most
-            && self.send_with(link, Lane::Data, payload.len(), |room| {
-                room.copy_from_slice(payload);
-                (header, payload.len())
-            })
-    }
 }
 
 impl Transport for Port {
@@ -217,20 +206,41 @@ impl Transport for Port {
 
     #[inline(always)]
     fn send(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
-        // A short payload fits a frame at any MTU, and its size class is known.
-        if payload.len() > SHORT {
-            return self.send_long(link, header, payload);
+        self.send_quickly(link, header, payload) || self.send_any(link, header, payload)
+    }
+
+    #[inline(always)]
+    fn send_pieces(
+        &mut self,
+        link: LinkId,
+        len: usize,
+        mut fill: impl FnMut(&mut [u8]) -> Header,
+    ) -> bool {
+        let Some(most) = self.room_for_pieces(link, len) else { return false };
+        if len > 2 * most {
+            self.begin_burst(link);
         }
-        self.send_with(
-            link,
-            Lane::Data,
-            payload.len(),
-            #[inline(always)]
-            |room| {
-                copy_short(room, payload);
-                (header, payload.len())
-            },
-        )
+        for start in (0..len).step_by(most) {
+            self.send_with(
+                link,
+                Lane::Data,
+                most.min(len - start),
+                #[inline(always)]
+                |room| (fill(room), room.len()),
+            );
+        }
+        self.end_burst(link);
+        true
+    }
+
+    #[inline(always)]
+    fn begin_burst(&mut self, _: LinkId) {
+        self.hub.outbox.begin_chain();
+    }
+
+    #[inline(always)]
+    fn end_burst(&mut self, _: LinkId) {
+        self.hub.outbox.end_chain(&mut self.hub.nic);
     }
 
     fn is_congested(&mut self, link: LinkId) -> bool {
@@ -240,11 +250,13 @@ impl Transport for Port {
 
     unsafe fn expose(&mut self, link: LinkId, data: *const u8, len: usize) -> Option<Handle> {
         let data = Span::new(data, len);
+        self.hub.pace.hasten();
         // SAFETY: the caller's promise is passed on.
         unsafe { transfers::expose(&mut self.hub, &mut self.slow_path, Slot(link.0), data) }
     }
 
     fn retract(&mut self, link: LinkId, handle: Handle) {
+        self.hub.pace.hasten();
         transfers::retract(&mut self.hub, &mut self.slow_path, Slot(link.0), handle);
     }
 
@@ -257,39 +269,14 @@ impl Transport for Port {
         token: u32,
     ) -> bool {
         let (from, into) = ((Slot(link.0), from), Span::new(into, len));
+        self.hub.pace.hasten();
         // SAFETY: the caller's promise is passed on.
         unsafe { transfers::fetch(&mut self.hub, &mut self.slow_path, from, into, token) }
     }
 
     #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        let count = self.hub.nic.poll(&mut self.batch).unwrap_or_else(|error| {
-            self.slow_path.fail(&mut self.hub, &error);
-            0
-        });
-        let Self { hub, inbox, arrivals, slow_path, batch, .. } = self;
-        let is_timed = count > 0 && arrivals.complete(hub, slow_path, inbox, &batch[..count], sink);
-        if self.inbox.needs_refill()
-            && self.slow_path.failure.is_none()
-            && let Err(error) = self.inbox.refill(&mut self.hub.nic)
-        {
-            self.slow_path.fail(&mut self.hub, &error);
-        }
-        let is_busy = self.slow_path.is_busy(&self.hub);
-        if !is_timed {
-            // The caller gets its message sooner, and only the slow timers wait, for one poll.
-            if count > 0
-                && !is_busy
-                && !self.slow_path.is_due(self.hub.now)
-                && self.hub.skip_clock()
-            {
-                return true;
-            }
-            self.hub.read_clock();
-        }
-        let is_due = is_busy || self.slow_path.is_due(self.hub.now);
-        let advanced = is_due && self.slow_path.advance(&mut self.hub, sink);
-        self.hub.flush() || advanced || count > 0
+        self.take_completions(sink) | self.count_poll(sink)
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
@@ -313,6 +300,7 @@ impl Transport for Port {
 
     fn limit_patience(&mut self) {
         silence::limit_patience(&mut self.hub);
+        self.hub.pace.hasten();
     }
 
     fn finish(&mut self) -> bool {

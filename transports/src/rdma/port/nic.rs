@@ -5,7 +5,7 @@
 use std::io;
 use std::ptr::NonNull;
 
-use crate::rdma::device::{self, Completion, Cq, Device, LocalKey, Mr, Qp, QpSpec, QueuePair, Sge};
+use crate::rdma::device::{self, Cq, Device, LocalKey, Mr, Polled, Poller, Qp, QpSpec, QueuePair, Sge};
 use crate::rdma::pins::{Access, Keys, Lookup, Pin, PinCache, PinError, Region, Registrar, Span};
 use crate::reliable::Nanos;
 
@@ -21,7 +21,7 @@ pub enum Request {
 }
 
 impl Request {
-    #[inline]
+    #[inline(always)]
     pub fn id(self) -> u64 {
         let (kind, high, low): (u64, u32, u32) = match self {
             Self::Receive { pool, buffer } => (0, pool.into(), buffer),
@@ -33,7 +33,7 @@ impl Request {
         kind << 62 | u64::from(high) << 32 | u64::from(low)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn of(id: u64) -> Self {
         let (high, low) = ((id << 2 >> 34) as u32, id as u32);
         match id >> 62 {
@@ -151,6 +151,7 @@ pub struct Nic {
     pub device: Box<dyn Device>,
     pub cq: Cq,
     pub cq_depth: u32,
+    poller: Poller,
     /// Grows by one with each completion, and by the queue's depth whenever it is found empty.
     cq_progress: u64,
     pub pins: Box<dyn PinCache>,
@@ -168,6 +169,7 @@ impl Nic {
     ) -> device::Result<Self> {
         let (cq, cq_depth) = device.create_cq(cq_depth)?;
         Ok(Self {
+            poller: Poller::new(&mut *device, cq),
             device,
             cq,
             cq_depth,
@@ -204,12 +206,27 @@ impl Nic {
         self.device.now().as_nanos() as Nanos
     }
 
-    #[inline]
-    pub fn poll(&mut self, into: &mut [Completion]) -> device::Result<usize> {
-        let polled = self.device.poll(self.cq, into);
-        let full = polled.as_ref().is_ok_and(|&count| count == into.len());
-        self.cq_progress += if full { into.len() as u64 } else { self.cq_depth.into() };
+    /// Whether `poll` would find nothing.
+    #[inline(always)]
+    pub fn is_idle(&mut self) -> bool {
+        // SAFETY: the poller is of this device, and `close` replaces it as its queue goes.
+        unsafe { self.poller.is_empty(&mut *self.device) }
+    }
+
+    /// The oldest completion.
+    #[inline(always)]
+    pub fn poll(&mut self) -> device::Result<Option<Polled>> {
+        // SAFETY: as in `is_idle`.
+        let polled = unsafe { self.poller.next(&mut *self.device) };
+        self.cq_progress += if let Ok(Some(_)) = polled { 1 } else { self.cq_depth.into() };
         polled
+    }
+
+    /// Whether `poll` is known to have more. False proves nothing.
+    #[inline(always)]
+    pub fn has_more(&self) -> bool {
+        // SAFETY: as in `is_idle`.
+        unsafe { self.poller.has_more() }
     }
 
     /// A point that [`has_passed`](Self::has_passed) once all that is in the queue now was polled.
@@ -277,5 +294,7 @@ impl Nic {
         self.pins.clear(&mut DeviceRegistrar(&mut *self.device, &mut self.pinned));
         self.memory.iter().for_each(|&(mr, _)| note(self.device.deregister(mr)));
         note(self.device.destroy_cq(self.cq));
+        // One for a queue that is gone only asks the device, which refuses.
+        self.poller = Poller::new(&mut *self.device, self.cq);
     }
 }

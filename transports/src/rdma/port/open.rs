@@ -189,11 +189,6 @@ fn build(
         .map(|number| Ok(ZeroCopyQp::new(number, nic.block(pools.zero_copy_packets, HEAD_LEN)?)));
     slow_path.zero_copy_receiver =
         ZeroCopyReceiver::new(zero_copy_qps.collect::<device::Result<_>>()?);
-    let refused = |error: device::PostError| device::Error::Os {
-        call: "posting receive buffers",
-        errno: error.errno,
-    };
-    inbox.refill(&mut nic).map_err(refused)?;
 
     let local = Address {
         id: config.id,
@@ -218,7 +213,8 @@ fn build(
             local,
             now,
             has_news: true,
-            is_behind: false,
+            is_timed: false,
+            pace: Default::default(),
         },
         inbox,
         slow_path,

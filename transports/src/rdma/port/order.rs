@@ -5,9 +5,11 @@
 //! QP type; it is put right here.
 
 use hashbrown::HashMap;
+use zerocopy::IntoBytes;
 
 use super::Config;
 use super::peer::Slot;
+use super::short::Position;
 use super::wire::{CLASS_BYTES, FrameHead, LARGE};
 use crate::reliable::Seq;
 use crate::{Header, Lane};
@@ -49,19 +51,30 @@ impl Order {
         self.in_flight() < credits + if lane == Lane::Control { CONTROL_RESERVE } else { 0 }
     }
 
-    /// Spends a credit. The frame that takes the last one always asks for more, so the receiver
-    /// need not know how many the sender has; asking at half keeps a stream from stalling.
     #[inline]
+    pub fn has_credit_for(&self, credits: u32, frames: usize) -> bool {
+        self.in_flight() as usize + frames <= credits as usize
+    }
+
+    /// Whether the next frame asks for credit. The one that takes the last always does, so the
+    /// receiver need not know how many the sender has; asking at half keeps a stream from stalling.
+    #[inline(always)]
+    pub fn wants_credit(&self, credits: u32) -> bool {
+        let (in_flight, half) = (self.in_flight(), credits / 2);
+        in_flight >= half && (in_flight == half || in_flight + 1 >= credits)
+    }
+
+    /// Spends a credit.
+    #[inline(always)]
     pub fn stamp(&mut self, header: Header, credits: u32) -> FrameHead {
-        let seq = self.next_sent.advance();
-        let in_flight = self.in_flight();
-        FrameHead {
-            kind: header.kind,
-            wants_credit: u8::from(in_flight == credits / 2 + 1 || in_flight >= credits),
-            seq: seq.0.into(),
-            word: header.word.into(),
-            bits: header.bits.into(),
-        }
+        let wants_credit = self.wants_credit(credits);
+        FrameHead::new(header, self.next_sent.advance(), wants_credit)
+    }
+
+    /// That of the next frame to send.
+    #[inline(always)]
+    pub fn position(&self) -> Position {
+        Position { seq: self.next_sent, drained: self.expected }
     }
 
     /// Takes the peer's count of drained frames, unless a newer one came first.
@@ -94,11 +107,12 @@ pub struct EarlyFrames {
 
 impl EarlyFrames {
     #[inline(never)]
-    pub fn hold(&mut self, peer: Slot, seq: Seq, frame: &[u8]) {
+    pub fn hold(&mut self, peer: Slot, head: &FrameHead, payload: &[u8]) {
         let mut copy = self.spare.pop().unwrap_or_default();
         copy.clear();
-        copy.extend_from_slice(frame);
-        self.spare.extend(self.frames.insert((peer, seq.0), copy));
+        copy.extend_from_slice(head.as_bytes());
+        copy.extend_from_slice(payload);
+        self.spare.extend(self.frames.insert((peer, head.seq.get()), copy));
     }
 
     #[inline]

@@ -121,6 +121,10 @@ pub struct Peer {
     route_state: RouteState,
     /// Its index in `Peers::routes`, while it is connected.
     route: u32,
+    /// The queue for its short frames, which is a real one only while it is on RC.
+    pub short_queue: QueueId,
+    /// Its frames on a connection, either way, that the cache has yet to hear of.
+    pub uncounted: u8,
     pub order: Order,
     pub state: State,
     /// Whether anything came from it since the last keepalive round.
@@ -195,6 +199,8 @@ impl Peers {
                 qp_type: None,
                 route_state: RouteState::Blocked,
                 route: 0,
+                short_queue: QueueId::NONE,
+                uncounted: 0,
                 order: Order::default(),
                 state: State::Live,
                 heard: true,
@@ -225,6 +231,11 @@ impl Peers {
         self.table.get(slot.0 as usize)
     }
 
+    #[inline(always)]
+    pub fn get_mut(&mut self, slot: Slot) -> Option<&mut Peer> {
+        self.table.get_mut(slot.0 as usize)
+    }
+
     pub fn slots(&self) -> impl Iterator<Item = Slot> + use<> {
         (0..self.table.len() as u32).map(Slot)
     }
@@ -250,6 +261,7 @@ impl Peers {
     pub fn offer_route(&mut self, slot: Slot, route: Connected) {
         if self[slot].is_live() && self[slot].route_state != RouteState::Connected {
             let qp_type = route.srqs.map_or(QpType::Rc, |_| QpType::Xrc);
+            self[slot].short_queue = route.srqs.map_or(route.queues[0], |_| QueueId::NONE);
             let route = self.routes.insert(route) as u32;
             let peer = &mut self[slot];
             (peer.route_state, peer.route) = (RouteState::Connected, route);
@@ -263,6 +275,7 @@ impl Peers {
     /// Takes a peer off its connection, or off its wait for one.
     pub fn reset_route(&mut self, slot: Slot) {
         let route_state = self[slot].route_without_connection();
+        self[slot].short_queue = QueueId::NONE;
         if std::mem::replace(&mut self[slot].route_state, route_state) == RouteState::Connected {
             self.routes.remove(self[slot].route as usize);
         }

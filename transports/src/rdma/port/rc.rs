@@ -36,6 +36,7 @@ impl Rc {
         let small = create(hub, 0)?;
         let large = create(hub, 1).inspect_err(|_| hub.outbox.retire(&mut hub.nic, small))?;
         let queues = [small, large];
+        hub.allow_short(Slot::of(conn), small);
         self.routes.insert(conn, Connected { conn, queues, srqs: None, our_slot: 0 });
         let [small, large] = queues.map(|queue| hub.outbox.pair(queue).number.0);
         Ok([conn.link.peer, small, large, 0, 0])

@@ -18,6 +18,7 @@ pub fn arm(hub: &mut Hub, slow_path: &mut SlowPath, closing: &Closing) -> Durati
     }
     // An event that nobody takes would keep its descriptor readable.
     slow_path.hasten_events();
+    hub.pace.hasten();
     let steps = if slow_path.is_stepping(hub) { 0 } else { NEVER };
     let now = hub.nic.now();
     let due = steps

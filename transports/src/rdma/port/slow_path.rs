@@ -229,6 +229,7 @@ impl SlowPath {
     /// Acts on every notice and change, and says whether there were any.
     pub fn settle(&mut self, hub: &mut Hub) -> bool {
         let mut any = false;
+        hub.pace.hasten();
         loop {
             if let Some(notice) = hub.outbox.notices.pop_front() {
                 self.on_notice(hub, notice);

@@ -16,7 +16,8 @@ pub(super) struct PeerCounts {
 #[derive(Clone, Copy, Default)]
 pub(super) struct RareCounts {
     pub xrc_frames: u64,
-    pub rc_frames: u64,
+    /// Until there are such counts, every frame is one of these.
+    pub ud_frames: u64,
     pub malformed: u64,
     pub zero_copy_fetches: u64,
     pub zero_copy_repairs: u64,
@@ -31,10 +32,16 @@ impl PeerCounts {
     pub fn rare_counts(&mut self) -> &mut RareCounts {
         #[cold]
         #[inline(never)]
-        fn first() -> Box<RareCounts> {
-            Box::default()
+        fn first(ud_frames: u64) -> Box<RareCounts> {
+            Box::new(RareCounts { ud_frames, ..RareCounts::default() })
         }
-        self.rare_counts.get_or_insert_with(first)
+        self.rare_counts.get_or_insert_with(|| first(self.frames_sent))
+    }
+
+    #[inline(always)]
+    pub fn count_ud_frame(&mut self) {
+        self.frames_sent += 1;
+        self.rare_counts.iter_mut().for_each(|rare_counts| rare_counts.ud_frames += 1);
     }
 }
 
@@ -130,12 +137,13 @@ pub struct PeerStats {
 impl PeerStats {
     pub(super) fn new(peer: &Peer, route: Route, channel: reliable::Counts) -> Self {
         let peer_counts = &peer.peer_counts;
-        let rare_counts = peer_counts.rare_counts.as_deref().copied().unwrap_or_default();
+        let only_ud = RareCounts { ud_frames: peer_counts.frames_sent, ..RareCounts::default() };
+        let rare_counts = peer_counts.rare_counts.as_deref().copied().unwrap_or(only_ud);
         let counts = Counts {
             frames_sent: peer_counts.frames_sent,
             xrc_frames: rare_counts.xrc_frames,
-            rc_frames: rare_counts.rc_frames,
-            ud_frames: peer_counts.frames_sent - rare_counts.xrc_frames - rare_counts.rc_frames,
+            rc_frames: peer_counts.frames_sent - rare_counts.xrc_frames - rare_counts.ud_frames,
+            ud_frames: rare_counts.ud_frames,
             frames_received: peer_counts.frames_received,
             packets: channel.packets,
             resends: channel.resends,

@@ -14,7 +14,7 @@ use super::wire::{self, DATAGRAM_HEAD, Envelope, FrameHead, QKEY};
 use super::{Config, silence};
 use crate::rdma::device::{Mtu, QpNum, Target};
 use crate::reliable::{Nanos, Output, Reliable, Transmit};
-use crate::{Header, Lane};
+use crate::{Header, Lane, bytes};
 
 /// The payload of the largest frame on a path.
 pub fn max_frame(mtu: Mtu) -> usize {
@@ -65,7 +65,7 @@ impl DatagramSender {
                 let (first, second) = rest.split_at_mut(parts[0].len());
                 head.copy_from_slice(envelope.as_bytes());
                 first.copy_from_slice(parts[0]);
-                second.copy_from_slice(parts[1]);
+                bytes::copy(second, parts[1]);
                 len
             },
         );
@@ -106,6 +106,11 @@ impl Ud {
         outbox.slots(self.queue()) > usize::from(lane == Lane::Data)
     }
 
+    /// Whether `send` would take so many data frames in a row.
+    pub fn has_room_for(&self, outbox: &Outbox, slot: Slot, frames: usize) -> bool {
+        outbox.slots(self.queue()) > frames && self.reliable.room(slot.channel()) >= frames
+    }
+
     /// Sends a frame of at most `want` bytes, if the window and the queue have room.
     #[inline(always)]
     pub fn send(
@@ -133,7 +138,7 @@ impl Ud {
             },
             || nic.now(),
         );
-        peer.peer_counts.frames_sent += 1;
+        peer.peer_counts.count_ud_frame();
         peer.has_streamed = true;
         self.datagram_sender.transmit(nic, outbox, peer, packet);
         true
@@ -151,6 +156,7 @@ impl Ud {
         timeout: Duration,
     ) -> bool {
         let mut done = 0;
+        outbox.begin_chain();
         while self.reliable.deadline() <= now && done < 4 * BATCH && outbox.slots(self.queue()) > 0
         {
             match self.reliable.poll(now) {
@@ -165,6 +171,7 @@ impl Ud {
             }
             done += 1;
         }
+        outbox.end_chain(nic);
         done > 0
     }
 

@@ -65,8 +65,9 @@ layouts! {
         kind: u8,
     }
 
-    /// Starts every message on RC or XRC.
+    /// Starts every message on RC or XRC that is not [short](super::short).
     Prefix {
+        form: u8,
         /// The receiver's own number for the sender.
         slot: U32,
         /// A digest of both identities, since XRC queue numbers are reused too.
@@ -101,7 +102,19 @@ impl Envelope {
     pub const GAVE_UP: u8 = 2;
 }
 
+impl Prefix {
+    /// The first byte, which no short message has.
+    pub const FORM: u8 = 0xff;
+}
+
 impl FrameHead {
+    #[inline(always)]
+    pub fn new(Header { kind, word, bits }: Header, seq: Seq, wants_credit: bool) -> Self {
+        let wants_credit = wants_credit.into();
+        Self { kind, wants_credit, seq: seq.0.into(), word: word.into(), bits: bits.into() }
+    }
+
+    #[inline(always)]
     pub fn header(&self) -> Header {
         Header { kind: self.kind, word: self.word.get(), bits: self.bits.get() }
     }

@@ -52,6 +52,8 @@ pub struct Bond {
     pub outgoing: Outgoing,
     /// The first frame of the peer's stream that has not come.
     expected: u32,
+    /// The path whose frames need only be counted here, by its name; if none, a name of no path.
+    in_step: PeerId,
     pub exposures: Exposures,
     pub fetches: Fetches,
     bond_state: BondState,
@@ -71,6 +73,7 @@ impl Bond {
             paths,
             outgoing,
             expected: 0,
+            in_step: PeerId(0),
             exposures,
             fetches,
             bond_state,
@@ -91,8 +94,27 @@ impl Bond {
 
     /// Gives up on the peer, unless that has happened already.
     pub fn end(&mut self, fault: Fault, deaf: bool) {
+        self.outgoing.close_run();
+        self.leave_step();
         if self.is_live() {
             self.bond_state = BondState::Ending { fault, deaf };
+        }
+    }
+
+    /// The common case of `on_frame`: counts a frame that has only to go to the sink, and gives the
+    /// name for that. With any other it does nothing.
+    #[inline(always)]
+    pub fn pass(&mut self, from: PeerId, header: Header) -> Option<PeerId> {
+        (from == self.in_step && header.kind != Header::RAILS).then(|| {
+            self.expected = self.expected.wrapping_add(1);
+            self.name
+        })
+    }
+
+    fn leave_step(&mut self) {
+        if let Some(PathId { path, .. }) = PathId::of(std::mem::replace(&mut self.in_step, PeerId(0)))
+        {
+            self.paths.all[path].incoming.catch_up(self.expected);
         }
     }
 
@@ -109,7 +131,13 @@ impl Bond {
             return false;
         }
         self.paths.all[nth].was_heard = true;
+        self.leave_step();
         let taken = self.take(nth, header, payload, sink);
+        // Frames on the other ports have to be seen, so that those are polled often.
+        let path = &self.paths.all[nth];
+        if path.pair.local == 0 && path.incoming.is_in_step(self.expected) {
+            self.in_step = PathId { bond: self.number, path: nth }.name();
+        }
         taken.map_err(|what| self.end(Fault::Corrupt(what), true)).is_err()
             || header.kind == Header::RAILS
     }
@@ -143,7 +171,6 @@ impl Bond {
                     Some(Record::Stripes(name)) => {
                         self.fetches.on_list(name, payload, self.paths.all.len())?
                     }
-                    // A port finishes its batch even if the sink has enough.
                     _ => _ = sink.frame(self.name, header, payload),
                 }
             }
@@ -251,6 +278,7 @@ impl Bond {
 
     /// Does all that is due, and says whether a port took a frame.
     pub fn pump(&mut self, ports: &mut [Port], shared: &mut Shared) -> bool {
+        self.outgoing.close_run();
         self.connect_wanted(ports);
         if !self.is_live() {
             self.wind_down(ports);

@@ -7,6 +7,7 @@ use hashbrown::HashMap;
 use super::address::Pair;
 use super::bond::{Bond, Shared};
 use super::{MAX_PORTS, PathId};
+use crate::rdma::pace::Pace;
 use crate::rdma::port::Port;
 use crate::reliable::{NEVER, Nanos};
 use crate::{Header, LinkId, PeerId, Sink};
@@ -48,6 +49,10 @@ pub struct Bonds {
     /// Whether a peer waits for a connection slot on some port.
     has_waiters: bool,
     was_down: [bool; MAX_PORTS],
+    /// Says which polls go beyond the first port. Whatever makes a bond due hastens it.
+    pub pace: Pace,
+    /// Whether another port has carried a frame or a fetch since the last of those.
+    pub others_were_used: bool,
 }
 
 impl Bonds {
@@ -67,6 +72,7 @@ impl Bonds {
     /// A bond, which is pumped at the end of this poll or the next.
     pub fn wake(&mut self, number: u32) -> &mut Bond {
         self.due.add(number);
+        self.pace.hasten();
         &mut self.table[number as usize]
     }
 
@@ -74,6 +80,7 @@ impl Bonds {
     pub fn pump(&mut self, ports: &mut [Port], number: u32) {
         self.due.add(number);
         self.watched.add(number);
+        self.pace.hasten();
         self.table[number as usize].pump(ports, &mut self.shared);
     }
 
@@ -86,8 +93,23 @@ impl Bonds {
         sink: &mut impl Sink,
     ) {
         if self.table[path_id.bond as usize].on_frame(path_id.path, header, payload, sink) {
-            self.due.add(path_id.bond);
+            self.wake(path_id.bond);
         }
+    }
+
+    /// Notes traffic on a port.
+    #[inline(always)]
+    pub fn note_use(&mut self, port: usize) {
+        if port != 0 {
+            self.others_were_used = true;
+            self.pace.hasten();
+        }
+    }
+
+    /// Whether `advance` has a bond to pump.
+    #[inline(always)]
+    pub fn any_due(&self) -> bool {
+        !self.due.numbers.is_empty()
     }
 
     pub fn on_fetched(&mut self, key: u32, complete: bool) {
@@ -96,7 +118,7 @@ impl Bonds {
         bond.fetches.on_fetched(&mut bond.paths, stripe, complete);
     }
 
-    /// Has `send` put one frame on the stream's path. If the port takes it, `send` calls `keep`.
+    /// Has `send` put frames on the stream's path, and call `keep` for each that the port takes.
     #[inline(never)]
     pub fn send(
         &mut self,
@@ -108,21 +130,30 @@ impl Bonds {
         let link = bond.current().link().filter(|_| bond.is_live() && bond.outgoing.is_clear());
         let (Some(link), port) = (link, bond.current().port(ports)) else { return false };
         bond.outgoing.trim(buffer_pool, port, link);
+        let (nth, mut frames) = (bond.current().pair.local.into(), 0);
         let sent = send(port, link, &mut |header, payload| {
-            bond.outgoing.push(buffer_pool, header, payload)
+            bond.outgoing.push(buffer_pool, header, payload);
+            frames += 1;
         });
         if sent {
-            bond.outgoing.note_sent(port, link);
+            bond.outgoing.note_sent(frames, port, link);
+            bond.outgoing.open_run(buffer_pool, nth, port, link);
         } else {
             bond.outgoing.note_refused();
         }
+        self.note_use(nth);
         self.watched.add(number);
         sent
     }
 
     /// Follows the ports' polls, and says whether anything happened.
     #[inline(never)]
-    pub fn advance(&mut self, ports: &mut [Port], grace: Nanos, sink: &mut impl Sink) -> bool {
+    pub fn advance(
+        &mut self,
+        ports: &mut [Port],
+        (now, grace): (Nanos, Nanos),
+        sink: &mut impl Sink,
+    ) -> bool {
         let Self { table, shared, due, watched, .. } = self;
         for (nth, (port, was_down)) in ports.iter().zip(&mut self.was_down).enumerate() {
             if !std::mem::replace(was_down, !port.is_up()) && *was_down {
@@ -132,7 +163,6 @@ impl Bonds {
                 }
             }
         }
-        let now = ports[0].polled_at();
         self.has_waiters = !table.is_empty() && ports.iter().any(Port::has_waiters);
         if (self.has_waiters || !watched.numbers.is_empty()) && now >= self.ticked_at + TICK {
             self.ticked_at = now;

@@ -11,7 +11,10 @@ mod bonds;
 mod open;
 mod paths;
 mod port_sink;
+mod polling;
 mod record;
+mod run;
+mod sending;
 mod stats;
 mod stream;
 mod stripes;
@@ -24,7 +27,6 @@ use std::time::Duration;
 use self::address::{Introduction, Ports};
 use self::bonds::Bonds;
 pub use self::open::{PortParts, share};
-use self::port_sink::PortSink;
 use crate::rdma::multicast::{Groups, Multicast};
 use crate::rdma::pins::{Access, Span};
 use crate::rdma::port::{Config, OpenError, Port, QpType, Unreachable};
@@ -72,6 +74,8 @@ pub struct Rdma {
     /// How long untried paths are waited for, once those that worked are lost.
     grace: Nanos,
     multicast: Multicast,
+    /// Until when every poll goes to every port.
+    attentive_until: Nanos,
 }
 
 impl Rdma {
@@ -92,6 +96,7 @@ impl Rdma {
             bonds: Bonds::default(),
             grace,
             multicast,
+            attentive_until: 0,
         })
     }
 
@@ -146,21 +151,8 @@ impl Rdma {
 
     /// The multicast groups, which use the first port.
     pub fn groups(&mut self) -> Groups<'_> {
+        self.bonds.pace.hasten();
         self.multicast.on(self.ports[0].nic())
-    }
-
-    #[inline(never)]
-    fn send_bonded(&mut self, bond: u32, header: Header, payload: &[u8]) -> bool {
-        self.bonds.send(&mut self.ports, bond, |port, link, keep| {
-            port.send(link, header, payload).then(|| keep(header, payload)).is_some()
-        })
-    }
-
-    #[inline(never)]
-    fn advance(&mut self, sink: &mut impl Sink) -> bool {
-        self.ports.iter_mut().for_each(Port::catch_up);
-        let worked = self.multicast.is_open() && self.groups().poll(sink);
-        self.bonds.advance(&mut self.ports, self.grace, sink) | worked
     }
 }
 
@@ -174,6 +166,7 @@ impl Transport for Rdma {
     }
 
     fn connect(&mut self, peer: PeerId, address: &[u8]) -> Link {
+        self.bonds.pace.hasten();
         let met = Ports::parse(address).and_then(|it| Some((self.ours.meet(&it).ok()?.1, it)));
         // The first port reports a peer that none reaches.
         let Some((pairs, theirs)) = met else {
@@ -203,6 +196,7 @@ impl Transport for Rdma {
         fill: impl FnOnce(&mut [u8]) -> (Header, usize),
     ) -> bool {
         let (port, link) = link.split_port();
+        self.bonds.note_use(port % BOND);
         match self.ports.get_mut(port) {
             Some(port) => port.send_with(link, lane, want, fill),
             None => self.bonds.send(&mut self.ports, link.0, |port, link, keep| {
@@ -217,11 +211,36 @@ impl Transport for Rdma {
 
     #[inline(always)]
     fn send(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
+        self.send_payload(link, header, payload)
+    }
+
+    #[inline(always)]
+    fn send_pieces(
+        &mut self,
+        link: LinkId,
+        len: usize,
+        mut fill: impl FnMut(&mut [u8]) -> Header,
+    ) -> bool {
         let (port, link) = link.split_port();
+        self.bonds.note_use(port % BOND);
         match self.ports.get_mut(port) {
-            Some(port) => port.send(link, header, payload),
-            None => self.send_bonded(link.0, header, payload),
+            Some(port) => port.send_pieces(link, len, fill),
+            None => self.bonds.send(&mut self.ports, link.0, |port, link, keep| {
+                port.send_pieces(link, len, |room| {
+                    let header = fill(room);
+                    keep(header, room);
+                    header
+                })
+            }),
         }
+    }
+
+    fn begin_burst(&mut self, link: LinkId) {
+        self.ports.iter_mut().for_each(|port| port.begin_burst(link));
+    }
+
+    fn end_burst(&mut self, link: LinkId) {
+        self.ports.iter_mut().for_each(|port| port.end_burst(link));
     }
 
     fn is_congested(&mut self, link: LinkId) -> bool {
@@ -231,6 +250,7 @@ impl Transport for Rdma {
 
     unsafe fn expose(&mut self, link: LinkId, data: *const u8, len: usize) -> Option<Handle> {
         let (port, link) = link.split_port();
+        self.bonds.note_use(port % BOND);
         if let Some(port) = self.ports.get_mut(port) {
             // SAFETY: the caller's promise is passed on.
             return unsafe { port.expose(link, data, len) };
@@ -260,6 +280,7 @@ impl Transport for Rdma {
         token: u32,
     ) -> bool {
         let (port, link) = link.split_port();
+        self.bonds.note_use(port % BOND);
         if let Some(port) = self.ports.get_mut(port) {
             // SAFETY: the caller's promise is passed on.
             return token & BONDED == 0 && unsafe { port.fetch(link, from, into, len, token) };
@@ -274,21 +295,9 @@ impl Transport for Rdma {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        let Self { ports, name, ours, bonds, .. } = self;
-        let mut port_sink = PortSink { port: 0, ours, name, bonds, sink };
-        let mut worked = false;
-        if let [only] = &mut ports[..] {
-            worked = only.poll(&mut port_sink);
-        } else {
-            for port in ports {
-                worked |= port.poll(&mut port_sink);
-                port_sink.port += 1;
-            }
-        }
-        let has_more = !self.bonds.table.is_empty() || self.multicast.is_open();
-        (has_more && self.advance(sink)) | worked
+        self.poll_ports(sink)
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
@@ -313,6 +322,7 @@ impl Transport for Rdma {
 
     fn disconnect(&mut self, link: LinkId, fault: Fault) {
         let (port, link) = link.split_port();
+        self.bonds.pace.hasten();
         if let Some(port) = self.ports.get_mut(port) {
             return port.disconnect(link, fault);
         }

@@ -13,7 +13,7 @@ pub struct PortSink<'a, S> {
     pub port: u8,
     pub ours: &'a Ports,
     /// The ports' names, with commas between them.
-    pub name: &'a str,
+    pub name: &'a String,
     pub bonds: &'a mut Bonds,
     pub sink: &'a mut S,
 }
@@ -40,9 +40,17 @@ impl<S: Sink> Sink for PortSink<'_, S> {
 
     #[inline(always)]
     fn frame(&mut self, from: PeerId, header: Header, payload: &[u8]) -> ControlFlow<()> {
-        let Some(path_id) = PathId::of(from) else { return self.sink.frame(from, header, payload) };
-        self.bonds.on_frame(path_id, header, payload, self.sink);
-        ControlFlow::Continue(())
+        self.bonds.note_use(if header.kind == Header::RAILS { 0 } else { self.port.into() });
+        let mut name = from;
+        if let Some(path_id) = PathId::of(from) {
+            let bond = self.bonds.table.get_mut(path_id.bond as usize);
+            let Some(passed) = bond.and_then(|bond| bond.pass(from, header)) else {
+                self.bonds.on_frame(path_id, header, payload, self.sink);
+                return ControlFlow::Continue(());
+            };
+            name = passed;
+        }
+        self.sink.frame(name, header, payload)
     }
 
     /// A bond's frames come one by one, since it puts them in order.
@@ -63,6 +71,7 @@ impl<S: Sink> Sink for PortSink<'_, S> {
     }
 
     fn fetched(&mut self, token: u32, complete: bool) {
+        self.bonds.note_use(self.port.into());
         match token & BONDED {
             0 => self.sink.fetched(token, complete),
             _ => self.bonds.on_fetched(token & !BONDED, complete),

@@ -160,11 +160,11 @@ impl CompletionRing {
             } else {
                 null()
             };
-            let opcode = op_own >> 4;
+            let (opcode, qp) = (op_own >> 4, QpNum(u32::from_be((*cqe).sop_drop_qpn) & LOW_24));
             if matches!(opcode, MLX5_CQE_RESP_SEND | MLX5_CQE_RESP_SEND_IMM) {
                 let ring = source.receive.as_deref()?;
                 let index = ring.complete(counter);
-                let polled = Polled { id: ring.id(index).get(), status: 0, len, inside };
+                let polled = Polled { id: ring.id(index).get(), status: 0, len, qp, inside };
                 return Some(Entry { cqe, polled, buffer: Some((ring, index)) });
             }
             let (id, status) = if opcode == MLX5_CQE_REQ {
@@ -176,7 +176,7 @@ impl CompletionRing {
             } else {
                 (Self::failed(source, opcode, counter)?, status_of((*cqe).syndrome))
             };
-            Some(Entry { cqe, polled: Polled { id, status, len, inside: null() }, buffer: None })
+            Some(Entry { cqe, polled: Polled { id, status, len, qp, inside: null() }, buffer: None })
         }
     }
 
@@ -254,8 +254,7 @@ impl Entry<'_> {
     /// All that verbs would report, with a message that came inside the entry put in its buffer.
     unsafe fn in_full(self) -> Completion {
         // SAFETY: the caller guarantees that the entry is the last one taken.
-        let (cqe, Polled { id, status, len, inside }) = (unsafe { &*self.cqe }, self.polled);
-        let qp = QpNum(u32::from_be(cqe.sop_drop_qpn) & LOW_24);
+        let (cqe, Polled { id, status, len, qp, inside }) = (unsafe { &*self.cqe }, self.polled);
         let mut done = Completion { id, status, qp, ..Completion::default() };
         let Some((ring, index)) = self.buffer else {
             done.vendor_error = if status == 0 { 0 } else { cqe.vendor_err_synd.into() };

@@ -8,7 +8,7 @@ mod direct;
 use std::fs::File;
 use std::os::fd::BorrowedFd;
 use std::ptr::without_provenance_mut;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub use self::direct::NotDirect;
 use super::channel::Channel;
@@ -48,7 +48,6 @@ pub struct VerbsDevice {
     port: Port,
     limits: Limits,
     name: String,
-    opened: Instant,
     retries: Retries,
     is_soft_roce: bool,
 }
@@ -90,7 +89,6 @@ impl VerbsDevice {
             limits: port.limits(&device),
             port,
             name,
-            opened: Instant::now(),
             retries,
             is_soft_roce: device.vendor_id == SOFT_ROCE_VENDOR,
         };
@@ -195,7 +193,11 @@ impl Device for VerbsDevice {
     }
 
     fn now(&self) -> Duration {
-        self.opened.elapsed()
+        // `Instant` takes three times the instructions.
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: the call only writes `time`.
+        unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+        Duration::new(time.tv_sec as u64, (time.tv_nsec as u32).min(999_999_999))
     }
 
     fn retries(&self) -> Option<u64> {

@@ -53,7 +53,7 @@ impl ThreadDomain {
             cqe,
             cq_context,
             channel,
-            wc_flags: IBV_WC_EX_WITH_BYTE_LEN.into(),
+            wc_flags: (IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_QP_NUM).into(),
             comp_mask: IBV_CQ_INIT_ATTR_MASK_FLAGS,
             flags: IBV_CREATE_CQ_ATTR_SINGLE_THREADED,
             ..Default::default()
@@ -176,6 +176,7 @@ pub(super) unsafe fn poll(cq: &Owned<ibv_cq>, into: &mut [Completion]) -> Result
             let done = &mut into[count];
             (done.id, done.status) = ((*cq).wr_id, (*cq).status);
             done.byte_len = if done.status == 0 { call!(cq.read_byte_len()) } else { 0 };
+            done.qp.0 = call!(cq.read_qp_num());
             count += 1;
             match if count < into.len() { call!(cq.next_poll()) } else { libc::ENOENT } {
                 0 => {}

@@ -27,6 +27,7 @@ use crate::reliable::{NEVER, Nanos};
 /// A fetched buffer counts as one frame for each of these, up to a limit.
 const BYTES_PER_FRAME: usize = 4096;
 const MAX_FRAMES: usize = 256;
+const FRAMES_PER_TOUCH: u16 = 16;
 
 pub struct Connections {
     pub cache: Cache,
@@ -69,13 +70,31 @@ impl Connections {
     pub fn count_sent(&mut self, hub: &mut Hub, slot: Slot, frames: u16) {
         let peer = &hub.peers[slot];
         if !peer.is_on_ud() {
-            self.cache.touch(slot.0, frames);
+            self.count_connected(hub, slot, frames);
         } else if peer.qp_type != Some(QpType::Ud)
             && self.cache.count_sent(slot.0, frames)
             && !(peer.is_leaving || peer.knows_we_leave)
         {
             hub.peers.changes.push_back((slot, Change::WantsConnection));
         }
+    }
+
+    /// Counts traffic on a connection, of which the cache hears once there is enough to matter.
+    #[inline(always)]
+    pub fn count_connected(&mut self, hub: &mut Hub, slot: Slot, frames: u16) {
+        let uncounted = &mut hub.peers[slot].uncounted;
+        match u16::from(*uncounted) + frames {
+            few @ ..FRAMES_PER_TOUCH => *uncounted = few as u8,
+            enough => {
+                *uncounted = 0;
+                self.touch(slot, enough);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn touch(&mut self, slot: Slot, frames: u16) {
+        self.cache.touch(slot.0, frames);
     }
 
     pub fn want(&mut self, hub: &mut Hub, slot: Slot) {

@@ -5,20 +5,23 @@
 //! peer cannot starve the others; and once half is taken every request is signalled, so what idle
 //! queues hold unsignalled is never the last of it.
 
+mod chain;
 mod queue;
+mod short;
 
 use std::collections::VecDeque;
 
 use slab::Slab;
-use smallvec::SmallVec;
 
+use self::chain::Chain;
 pub use self::queue::Owner;
 use self::queue::{Budget, Holds, Queue, State};
 use super::nic::{Block, Nic};
 use super::peer::Slot;
+use super::short::Sources;
 use super::wire::{CLASS_BYTES, LARGE};
 use crate::rdma::device::{
-    self, Op, Qp, QpNum, QpSpec, QueuePair, Remote, SendRequest, Sge, Status, Target,
+    self, Op, Post, PostError, QpNum, QpSpec, QueuePair, Remote, SendRequest, Sge, Status, Target,
 };
 use crate::reliable::Nanos;
 
@@ -28,9 +31,16 @@ pub const MAX_INLINE: usize = CLASS_BYTES[0];
 pub const BATCH: usize = 16;
 /// The pool of UD's buffers. Those before it are the size classes.
 pub const DATAGRAMS: usize = 3;
+/// The most frames of the largest class between two signalled ones.
+const LARGE_BATCH: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QueueId(u32);
+
+impl QueueId {
+    /// What no queue has.
+    pub const NONE: Self = Self(u32::MAX);
+}
 
 /// What the outbox has to tell.
 pub enum Notice {
@@ -50,21 +60,24 @@ pub struct Outbox {
     pools: [Pool; 4],
     budget: Budget,
     retiring: Vec<QueueId>,
+    chain: Chain,
     pub notices: VecDeque<Notice>,
+    /// Kept here because each lasts as long as its queue.
+    pub sources: Sources,
 }
 
 impl Outbox {
     pub fn new(blocks: [Block; 4], budget: u32) -> Self {
         let pools = blocks.map(|block| Pool { free: (0..block.count()).collect(), block });
-        let (budget, notices) =
-            (Budget { total: budget as usize, spare: budget as usize }, VecDeque::new());
-        Self { queues: Slab::new(), pools, budget, retiring: Vec::new(), notices }
+        let (queues, retiring, chain, notices, sources) = Default::default();
+        let budget = Budget::new(budget as usize);
+        Self { queues, pools, budget, retiring, chain, notices, sources }
     }
 
     /// Makes a queue pair that can send. Pairs with `retire`.
     pub fn create(&mut self, nic: &mut Nic, owner: Owner, spec: QpSpec) -> device::Result<QueueId> {
-        let queue = Queue::new(nic.create_qp(&spec)?, owner);
-        Ok(QueueId(self.queues.insert(queue) as u32))
+        let pair = nic.create_qp(&spec)?;
+        Ok(QueueId(self.queues.insert(Queue::new(nic, pair, owner)) as u32))
     }
 
     pub fn pair(&self, id: QueueId) -> QueuePair {
@@ -76,8 +89,8 @@ impl Outbox {
     pub fn slots(&self, id: QueueId) -> usize {
         let queue = &self.queues[id.0 as usize];
         let in_budget =
-            queue.owner == Owner::Ud || queue.may_take(queue.requests.len(), self.budget.spare);
-        if queue.state == State::Open && in_budget { queue.depth - queue.requests.len() } else { 0 }
+            queue.owner == Owner::Ud || queue.may_take(queue.outstanding(), self.budget.spare);
+        if queue.state == State::Open && in_budget { queue.depth - queue.outstanding() } else { 0 }
     }
 
     /// Whether `send` may be called. On UD a slot is enough, since each has a buffer.
@@ -97,40 +110,42 @@ impl Outbox {
         room: usize,
         fill: impl FnOnce(&mut [u8]) -> usize,
     ) {
+        let more = self.may_wait(nic, id, room);
         let (queue, buffers) = (&mut self.queues[id.0 as usize], &mut self.pools[pool]);
-        let is_copied = pool == 0 && room <= queue.copied;
-        let (bytes, index, whole) = if is_copied {
-            let bytes = &mut queue.copies[queue.copy_index(queue.next_number)][..room];
-            let addr = bytes.as_mut_ptr().expose_provenance() as u64;
-            (bytes, 0, Sge { addr, ..Sge::default() })
+        let posted = if room <= queue.in_place {
+            let (request, signalled) = queue.enter(&mut self.budget, id, false);
+            if let Owner::Xrc(_) = queue.owner {
+                queue.record(peer, Holds::Nothing);
+            }
+            let post = Post { id: request, target, signalled, more };
+            // SAFETY: the caller has found the queue open, with a slot, and the message fits.
+            unsafe { queue.sender.send_inline(&mut *nic.device, post, room, fill) }
         } else {
-            let index = *buffers.free.last().expect("the caller has checked for room");
-            let whole = buffers.block.sge(index, room);
+            let index = buffers.free.pop().expect("the caller has checked for room");
             // SAFETY: a free buffer is in no request.
-            (unsafe { buffers.block.get_mut(index, room) }, index, whole)
-        };
-        let len = fill(bytes);
-        assert!(len <= room);
-        let sges = &[Sge { len: len as u32, ..whole }];
-        let inline = is_copied || len <= queue.inline;
-        let (mut holds, mut signalled) = (Holds::Nothing, false);
-        // A frame on a connection is kept even if inline: a failure may make us send it again.
-        if is_copied {
-            holds = Holds::Copy { len: len as u16 };
-        } else if !inline || pool != DATAGRAMS {
-            buffers.free.pop();
+            let len = fill(unsafe { buffers.block.get_mut(index, room) });
+            let (free, count) = (buffers.free.len(), buffers.block.count() as usize);
+            let is_due = match pool {
+                LARGE => queue.unsignalled() + 1 >= LARGE_BATCH || 4 * free <= 3 * count,
+                _ => 2 * free <= count,
+            };
+            let (request, signalled) = queue.enter(&mut self.budget, id, is_due);
             queue.buffers[pool] += 1;
-            holds = Holds::Buffer { pool: pool as u8, index, len: len as u16 };
-            signalled = pool == LARGE || 2 * buffers.free.len() <= buffers.block.count() as usize;
-        }
-        let (number, signalled) = queue.enter(&mut self.budget, id, peer, holds, signalled);
-        let qp = queue.pair.qp;
-        let request = SendRequest { id: number, op: Op::Send, target, sges, signalled, inline };
-        // SAFETY: the buffer is copied inline, or stays out of the pool until the slot is free.
-        unsafe { self.post(nic, (id, qp), &[request]) };
+            queue.record(peer, Holds::Buffer { pool: pool as u8, index, len: len as u16 });
+            let (post, sge) =
+                (Post { id: request, target, signalled, more }, buffers.block.sge(index, len));
+            // SAFETY: as above, and the buffer stays out of the pool until the slot is free.
+            unsafe {
+                if len <= queue.pair.max_inline as usize {
+                    return self.post(nic, id, post, Op::Send, Some((sge, true)));
+                }
+                queue.sender.send(&mut *nic.device, post, [sge])
+            }
+        };
+        self.check(nic, id, posted);
     }
 
-    /// Sends at most [`BATCH`] datagrams in one call. Each is what `fill` writes into a buffer of
+    /// Sends at most [`BATCH`] datagrams under one doorbell. Each is what `fill` writes into a buffer of
     /// `room` bytes and measures, followed by the piece that it names, if any.
     ///
     /// # Safety
@@ -143,26 +158,25 @@ impl Outbox {
         (count, room): (usize, usize),
         mut fill: impl FnMut(&mut [u8]) -> (usize, Option<Sge>),
     ) -> u32 {
-        let mut parts = SmallVec::<[_; BATCH]>::new();
         for nth in 1..=count {
-            let buffers = &mut self.pools[DATAGRAMS];
+            let (queue, buffers) = (&mut self.queues[id.0 as usize], &mut self.pools[DATAGRAMS]);
             let index = buffers.free.pop().expect("the caller has counted the slots");
             // SAFETY: a free buffer is in no request.
             let (len, piece) = fill(unsafe { buffers.block.get_mut(index, room) });
-            let sges = [buffers.block.sge(index, len), piece.unwrap_or_default()];
-            self.queues[id.0 as usize].buffers[DATAGRAMS] += 1;
-            let holds = Holds::Buffer { pool: DATAGRAMS as u8, index, len: len as u16 };
-            let used = 1 + usize::from(piece.is_some());
-            parts.push((self.enter(id, peer, holds, nth == count), sges, used));
+            let (request, signalled) = queue.enter(&mut self.budget, id, nth == count);
+            queue.buffers[DATAGRAMS] += 1;
+            queue.record(peer, Holds::Buffer { pool: DATAGRAMS as u8, index, len: len as u16 });
+            let post = Post { id: request, target, signalled, more: nth < count };
+            let (device, head) = (&mut *nic.device, buffers.block.sge(index, len));
+            // SAFETY: the buffer stays out of the pool, and the caller keeps the piece.
+            let posted = unsafe {
+                match piece {
+                    Some(piece) => queue.sender.send(device, post, [head, piece]),
+                    None => queue.sender.send(device, post, [head]),
+                }
+            };
+            self.check(nic, id, posted);
         }
-        let requests: SmallVec<[_; BATCH]> = (parts.iter())
-            .map(|&((id, signalled), ref sges, used)| {
-                let sges = &sges[..used];
-                SendRequest { id, op: Op::Send, target, sges, signalled, inline: false }
-            })
-            .collect();
-        // SAFETY: the buffers stay out of the pool, and the caller keeps the pieces.
-        unsafe { self.post(nic, (id, self.pair(id).qp), &requests) };
         self.queues[id.0 as usize].next_number
     }
 
@@ -180,28 +194,41 @@ impl Outbox {
         local: Option<(u32, Sge)>,
     ) {
         let holds = local.map_or(Holds::Nothing, |(piece, _)| Holds::Read { piece });
-        let (number, signalled) = self.enter(id, peer, holds, true);
-        let sge = local.map(|(_, sge)| sge);
-        let (op, sges) = (Op::Read(from), sge.as_slice());
-        let request = SendRequest { id: number, op, target, sges, signalled, inline: false };
+        let queue = &mut self.queues[id.0 as usize];
+        let (request, signalled) = queue.enter(&mut self.budget, id, true);
+        queue.record(peer, holds);
+        let post = Post { id: request, target, signalled, more: false };
         // SAFETY: the caller keeps the piece.
-        unsafe { self.post(nic, (id, self.pair(id).qp), &[request]) };
+        unsafe { self.post(nic, id, post, Op::Read(from), local.map(|(_, sge)| (sge, false))) };
     }
 
-    fn enter(&mut self, id: QueueId, peer: Slot, holds: Holds, signalled: bool) -> (u64, bool) {
-        self.queues[id.0 as usize].enter(&mut self.budget, id, peer, holds, signalled)
+    /// Posts what the queue's sender cannot. The piece, if any, comes with whether it is inline.
+    #[inline(never)]
+    unsafe fn post(
+        &mut self,
+        nic: &mut Nic,
+        id: QueueId,
+        Post { id: request, target, signalled, .. }: Post,
+        op: Op,
+        piece: Option<(Sge, bool)>,
+    ) {
+        self.ring(nic);
+        let (sge, inline) = (piece.map(|it| it.0), piece.is_some_and(|it| it.1));
+        let requests = [SendRequest { id: request, op, target, sges: sge.as_slice(), signalled, inline }];
+        // SAFETY: the callers keep the piece valid.
+        let posted = unsafe { nic.device.post_send(self.pair(id).qp, &requests) };
+        self.check(nic, id, posted);
     }
 
     #[inline(always)]
-    unsafe fn post(&mut self, nic: &mut Nic, (id, qp): (QueueId, Qp), requests: &[SendRequest]) {
-        // SAFETY: the callers keep the pieces valid.
-        if let Err(error) = unsafe { nic.device.post_send(qp, requests) } {
+    fn check(&mut self, nic: &Nic, id: QueueId, posted: Result<(), PostError>) {
+        if let Err(error) = posted {
             self.refused(nic, id, error);
         }
     }
 
     #[cold]
-    fn refused(&mut self, nic: &Nic, id: QueueId, error: device::PostError) {
+    fn refused(&mut self, nic: &Nic, id: QueueId, error: PostError) {
         log::error!("{}: {error}", nic.device.name());
         self.fail(id, Some(Status::LocalOperation));
     }
@@ -213,26 +240,25 @@ impl Outbox {
         let Some(queue) = self.queues.get(id.0 as usize).filter(|q| q.state == State::Open) else {
             return;
         };
-        let later = queue.next_number.wrapping_sub(number) as usize;
-        let through = queue.requests.len().saturating_sub(later);
-        let Err(cause) = status else {
-            return self.release(id, through, true);
-        };
-        self.fail(id, Some(cause));
+        match status {
+            Ok(()) if queue.since(number) < queue.outstanding() => self.release(id, number, true),
+            Ok(()) => {}
+            Err(cause) => self.fail(id, Some(cause)),
+        }
     }
 
+    /// Frees the slots and buffers of the requests up to the one with this number.
     #[inline]
-    fn release(&mut self, id: QueueId, count: usize, complete: bool) {
+    fn release(&mut self, id: QueueId, number: u32, complete: bool) {
         let queue = &mut self.queues[id.0 as usize];
+        let count = queue.outstanding() - queue.since(number);
         self.budget.spare += if queue.owner == Owner::Ud { 0 } else { count };
-        let released = queue.requests.drain(..count);
-        if queue.holding == 0 {
-            return;
-        }
-        for (_, holds) in released {
-            queue.holding -= usize::from(holds.is_borrowed());
-            match holds {
-                Holds::Nothing | Holds::Copy { .. } => {}
+        queue.completed = number;
+        while let Some(record) =
+            queue.records.pop_front_if(|record| number.wrapping_sub(record.number) as i32 >= 0)
+        {
+            match record.holds {
+                Holds::Nothing => {}
                 Holds::Buffer { pool, index, .. } => {
                     self.pools[usize::from(pool)].free.push(index);
                     queue.buffers[usize::from(pool)] -= 1;
@@ -246,7 +272,7 @@ impl Outbox {
     fn fail(&mut self, id: QueueId, cause: Option<Status>) {
         let queue = &mut self.queues[id.0 as usize];
         if queue.state == State::Open {
-            queue.state = State::Failed;
+            (queue.state, queue.quick_until) = (State::Failed, queue.next_number);
             self.notices.push_back(Notice::Failed { owner: queue.owner, queue: id, cause });
         }
     }
@@ -273,26 +299,27 @@ impl Outbox {
     /// Whether a completion is on its way for all requests to a peer; `None` if there are none.
     pub fn will_complete(&self, id: QueueId, peer: Slot) -> Option<bool> {
         let queue = &self.queues[id.0 as usize];
-        let later = queue.requests.iter().rev().position(|request| request.0 == peer)?;
-        Some(later >= queue.unsignalled)
+        let later = match queue.owner {
+            Owner::Rc(_) => (queue.outstanding() > 0).then_some(0)?,
+            _ => queue.since(queue.records.iter().rfind(|record| record.peer == peer)?.number),
+        };
+        Some(later >= queue.unsignalled())
     }
 
     /// A number for the oldest outstanding request, which changes when that completes.
     pub fn oldest(&self, id: QueueId) -> Option<u32> {
         let queue = &self.queues[id.0 as usize];
-        let outstanding = queue.requests.len() as u32;
-        (outstanding > 0).then(|| queue.next_number.wrapping_sub(outstanding))
+        (queue.outstanding() > 0).then_some(queue.completed)
     }
 
-    /// Whom the outstanding requests are for, oldest first.
+    /// Whom the outstanding requests on XRC are for, oldest first.
     pub fn addressees(&self, id: QueueId) -> impl Iterator<Item = Slot> {
-        self.queues[id.0 as usize].requests.iter().map(|request| request.0)
+        self.queues[id.0 as usize].records.iter().map(|record| record.peer)
     }
 
     /// Whether any request has completed.
     pub fn has_worked(&self, id: QueueId) -> bool {
-        let queue = &self.queues[id.0 as usize];
-        queue.next_number as usize != queue.requests.len()
+        self.queues[id.0 as usize].completed != 0
     }
 
     /// Whether a completion is on its way, which would also report a failure.
@@ -303,28 +330,12 @@ impl Outbox {
     /// Whether the requests up to the one with this number have completed.
     pub fn has_passed(&self, id: QueueId, number: u32) -> bool {
         let queue = &self.queues[id.0 as usize];
-        queue.next_number.wrapping_sub(number) as usize >= queue.requests.len()
-    }
-
-    /// The messages that may not have arrived, and whom they were for.
-    pub fn unconfirmed(&self, id: QueueId) -> impl Iterator<Item = (Slot, &[u8])> {
-        let queue = &self.queues[id.0 as usize];
-        let oldest = queue.next_number.wrapping_sub(queue.requests.len() as u32);
-        (0..).zip(&queue.requests).filter_map(move |(nth, &(peer, holds))| match holds {
-            Holds::Copy { len } => Some((
-                peer,
-                &queue.copies[queue.copy_index(oldest.wrapping_add(nth))][..len.into()],
-            )),
-            Holds::Buffer { pool, index, len } => {
-                // SAFETY: the device only reads send buffers.
-                Some((peer, unsafe { self.pools[usize::from(pool)].block.get(index, len.into()) }))
-            }
-            Holds::Nothing | Holds::Read { .. } => None,
-        })
+        queue.since(number) >= queue.outstanding()
     }
 
     /// Stops a queue pair now, and destroys it once its shared receive buffers are back.
     pub fn retire(&mut self, nic: &mut Nic, id: QueueId) {
+        self.ring(nic);
         self.queues[id.0 as usize].stop(nic);
         self.retiring.push(id);
     }
@@ -344,9 +355,14 @@ impl Outbox {
         let mut retiring = std::mem::take(&mut self.retiring);
         retiring.retain(|&id| {
             let queue = &mut self.queues[id.0 as usize];
-            let (gone, outstanding) = (queue.wind_down(nic, now), queue.requests.len());
+            let was_destroyed = matches!(queue.state, State::Destroyed(_));
+            let (gone, newest) = (queue.wind_down(nic, now), queue.next_number);
+            // From here on, another queue pair may have its number.
+            if !was_destroyed && matches!(queue.state, State::Destroyed(_)) {
+                self.sources.remove(queue.pair.number);
+            }
             if gone {
-                self.release(id, outstanding, false);
+                self.release(id, newest, false);
                 self.queues.remove(id.0 as usize);
             }
             !gone

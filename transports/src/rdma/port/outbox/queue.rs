@@ -2,11 +2,12 @@
 
 use std::collections::VecDeque;
 
-use super::{BATCH, MAX_INLINE, QueueId};
-use crate::rdma::device::QueuePair;
+use super::{BATCH, QueueId};
+use crate::rdma::device::{QueuePair, Sender};
 use crate::rdma::port::nic::{CqMark, Nic, Request, note};
 use crate::rdma::port::nodes::NodeId;
 use crate::rdma::port::peer::Slot;
+use crate::rdma::port::short::{self, Check, Position};
 use crate::reliable::Nanos;
 
 /// How long a failed queue pair may take to say that it has let go of its shared queue.
@@ -20,28 +21,25 @@ pub enum Owner {
     Xrc(NodeId),
 }
 
+impl Owner {
+    /// The peer, if all requests go to one.
+    pub fn peer(self) -> Option<Slot> {
+        if let Self::Rc(slot) = self { Some(slot) } else { None }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Holds {
     Nothing,
-    /// A message in the queue's own `copies`, which needs no giving back.
-    Copy {
-        len: u16,
-    },
-    Buffer {
-        pool: u8,
-        index: u32,
-        len: u16,
-    },
-    Read {
-        piece: u32,
-    },
+    Buffer { pool: u8, index: u32, len: u16 },
+    Read { piece: u32 },
 }
 
-impl Holds {
-    #[inline(always)]
-    pub fn is_borrowed(self) -> bool {
-        matches!(self, Self::Buffer { .. } | Self::Read { .. })
-    }
+/// An outstanding request that holds something, or whose queue does not say whom it is for.
+pub struct Record {
+    pub number: u32,
+    pub peer: Slot,
+    pub holds: Holds,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,86 +56,132 @@ pub enum State {
 
 /// The requests that all connected queues together may have, and how many of them are free.
 pub struct Budget {
-    pub total: usize,
+    half: usize,
     pub spare: usize,
 }
 
+impl Budget {
+    pub fn new(total: usize) -> Self {
+        Self { half: total / 2, spare: total }
+    }
+
+    /// Takes a request, if over half are then still free.
+    #[inline(always)]
+    pub fn take_if_ample(&mut self) -> bool {
+        let left = self.spare.wrapping_sub(1);
+        let is_ample = left as isize > self.half as isize;
+        if is_ample {
+            self.spare = left;
+        }
+        is_ample
+    }
+}
+
+/// Its requests are numbered from one, and the numbers wrap.
 pub struct Queue {
     pub pair: QueuePair,
+    pub sender: Sender,
     pub owner: Owner,
     pub state: State,
     pub uses_shared_queue: bool,
     pub depth: usize,
-    pub inline: usize,
-    /// On RC, inline messages are written here, each at its request's number modulo the length,
-    /// which is a power of two. So they can be sent again after a failure, at no cost before.
-    pub copies: Box<[[u8; MAX_INLINE]]>,
-    /// The longest message that goes there.
-    pub copied: usize,
-    /// Outstanding requests, oldest first.
-    pub requests: VecDeque<(Slot, Holds)>,
-    /// How many of them hold something.
-    pub holding: usize,
+    /// The longest message that needs no buffer. On a connection, `sender` then keeps it.
+    pub in_place: usize,
+    /// Oldest first.
+    pub records: VecDeque<Record>,
+    /// The newest request, the newest that was signalled, and the newest that has completed.
     pub next_number: u32,
-    pub unsignalled: usize,
+    pub signalled: u32,
+    pub completed: u32,
     pub signal_every: usize,
     pub buffers: [usize; 4],
+    /// Short frames up to this number have a slot, and need no signal.
+    pub quick_until: u32,
+    pub check: Check,
+    /// That of the latest short frame.
+    pub position: Position,
 }
 
 impl Queue {
-    pub fn new(pair: QueuePair, owner: Owner) -> Self {
+    pub fn new(nic: &mut Nic, pair: QueuePair, owner: Owner) -> Self {
         let depth = pair.send.depth as usize;
-        let is_rc = matches!(owner, Owner::Rc(_));
-        let copied = if is_rc { MAX_INLINE.min(pair.max_inline as usize) } else { 0 };
-        let copies = if copied > 0 { depth.next_power_of_two() } else { 0 };
+        // Only a queue that is written directly keeps messages at no cost in memory.
+        let max_inline = match owner {
+            _ if nic.device.direct().is_some() => pair.max_inline,
+            Owner::Ud => pair.max_inline,
+            Owner::Rc(_) => pair.max_inline.min(short::LONGEST as u32),
+            Owner::Xrc(_) => 0,
+        };
+        let keeps = owner != Owner::Ud;
         Self {
-            copies: vec![[0; MAX_INLINE]; copies].into(),
-            copied,
+            sender: Sender::new(&mut *nic.device, &QueuePair { max_inline, ..pair }, keeps),
             pair,
             owner,
             state: State::Open,
-            uses_shared_queue: is_rc,
+            uses_shared_queue: owner.peer().is_some(),
             depth,
-            inline: pair.max_inline as usize,
-            requests: VecDeque::with_capacity(depth),
-            holding: 0,
+            in_place: max_inline as usize,
+            records: VecDeque::with_capacity(depth),
             next_number: 0,
-            unsignalled: 0,
+            signalled: 0,
+            completed: 0,
             signal_every: BATCH.min(depth / 2),
             buffers: [0; 4],
+            quick_until: 0,
+            check: Check::default(),
+            position: Position::FIRST,
         }
+    }
+
+    /// How many requests came after the one with this number.
+    #[inline(always)]
+    pub fn since(&self, number: u32) -> usize {
+        self.next_number.wrapping_sub(number) as usize
+    }
+
+    #[inline(always)]
+    pub fn outstanding(&self) -> usize {
+        self.since(self.completed)
+    }
+
+    #[inline(always)]
+    pub fn unsignalled(&self) -> usize {
+        self.since(self.signalled)
     }
 
     /// Takes a slot. Gives the request's id, and whether to signal it.
     #[inline(always)]
-    pub fn enter(
-        &mut self,
-        budget: &mut Budget,
-        id: QueueId,
-        peer: Slot,
-        holds: Holds,
-        signalled: bool,
-    ) -> (u64, bool) {
+    pub fn enter(&mut self, budget: &mut Budget, id: QueueId, signalled: bool) -> (u64, bool) {
         let connected = self.owner != Owner::Ud;
         budget.spare -= usize::from(connected);
-        let signalled = signalled
-            || self.unsignalled + 1 >= self.signal_every
-            || (connected && 2 * budget.spare <= budget.total);
-        self.unsignalled = if signalled { 0 } else { self.unsignalled + 1 };
-        self.holding += usize::from(holds.is_borrowed());
-        self.requests.push_back((peer, holds));
         self.next_number = self.next_number.wrapping_add(1);
+        self.quick_until = self.next_number;
+        let signalled = signalled
+            || self.unsignalled() >= self.signal_every
+            || (connected && budget.spare <= budget.half);
+        if signalled {
+            self.signalled = self.next_number;
+        }
         (Request::Send { queue: id.0, number: self.next_number }.id(), signalled)
     }
 
-    /// The index in `copies` for the request that was entered when `next_number` was this.
+    /// Notes what the request that was just entered holds.
     #[inline(always)]
-    pub fn copy_index(&self, number: u32) -> usize {
-        number as usize & self.copies.len().wrapping_sub(1)
+    pub fn record(&mut self, peer: Slot, holds: Holds) {
+        self.records.push_back(Record { number: self.next_number, peer, holds });
+    }
+
+    /// Works out how many short frames may follow with no further look at the queue.
+    #[inline(always)]
+    pub fn allow_quick_sends(&mut self, budget: &Budget) {
+        let before_signal = self.signal_every.saturating_sub(self.unsignalled() + 1);
+        let share = budget.spare.saturating_sub(self.outstanding()) / 2;
+        let count = before_signal.min(share).min(self.depth - self.outstanding());
+        self.quick_until = self.next_number.wrapping_add(count as u32);
     }
 
     pub fn awaits_completion(&self) -> bool {
-        self.requests.len() > self.unsignalled
+        self.outstanding() > self.unsignalled()
     }
 
     #[inline]
@@ -147,6 +191,7 @@ impl Queue {
 
     pub fn stop(&mut self, nic: &mut Nic) {
         note(nic.device.set_error(self.pair.qp));
+        self.quick_until = self.next_number;
         self.state = State::Flushing(nic.now() + LAST_WQE_WAIT);
     }
 
@@ -166,6 +211,7 @@ impl Queue {
     pub fn destroy(&mut self, nic: &mut Nic) {
         if !matches!(self.state, State::Destroyed(_)) {
             nic.destroy_qp(self.pair.qp);
+            self.quick_until = self.next_number;
             self.state = State::Destroyed(nic.cq_mark());
         }
     }

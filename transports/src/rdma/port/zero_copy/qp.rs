@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use zerocopy::FromBytes;
 
 use crate::rdma::device::{
-    self, Completion, GRH_LEN, LocalKey, QpNum, QpSpec, QueuePair, RecvQueue, RecvRequest,
+    self, Polled, GRH_LEN, LocalKey, QpNum, QpSpec, QueuePair, RecvQueue, RecvRequest,
     SendQueue, Sge,
 };
 use crate::rdma::pins::{Pin, Span};
@@ -149,7 +149,7 @@ impl ZeroCopyQp {
     }
 
     /// Takes the completion of one place.
-    pub fn landed(&mut self, serial: u32, place: usize, done: &Completion, now: Nanos) {
+    pub fn landed(&mut self, serial: u32, place: usize, done: Polled, now: Nanos) {
         let Some(round) = self.round.as_mut().filter(|_| serial == self.serial) else { return };
         let Plan { tag, transfer, ref slices, slice_len, into, .. } = round.plan;
         (round.filled, round.last_arrival) = (round.filled + 1, now);

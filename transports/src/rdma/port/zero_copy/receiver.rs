@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::qp::{Plan, ZeroCopyQp};
-use crate::rdma::device::Completion;
+use crate::rdma::device::Polled;
 use crate::rdma::pins::{Access, Span};
 use crate::rdma::port::hub::Hub;
 use crate::rdma::port::nic::Nic;
@@ -94,7 +94,7 @@ impl ZeroCopyReceiver {
         true
     }
 
-    pub fn landed(&mut self, qp: u8, round: u32, place: u16, done: &Completion, hub: &Hub) {
+    pub fn landed(&mut self, qp: u8, round: u32, place: u16, done: Polled, hub: &Hub) {
         self.pool[usize::from(qp)].0.landed(round, place.into(), done, hub.now);
     }
 

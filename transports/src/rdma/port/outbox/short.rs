@@ -1,0 +1,152 @@
+//! Sends [short](crate::rdma::port::short) frames, and finds them again after a failure.
+//!
+//! Nothing is recorded of one. Its sender keeps its bytes, and its position follows from the steps
+//! of those that came after it.
+
+use zerocopy::IntoBytes;
+
+use super::queue::{Holds, Queue};
+use super::{Outbox, QueueId};
+use crate::Header;
+use crate::rdma::device::{Post, Target};
+use crate::rdma::port::nic::{Nic, Request};
+use crate::rdma::port::peer::Slot;
+use crate::rdma::port::short::{self, Check, Head, Position};
+use crate::rdma::port::wire::Prefix;
+
+/// A slot that has been taken for a short frame.
+#[must_use]
+pub struct Claim<'a> {
+    outbox: &'a mut Outbox,
+    id: QueueId,
+    steps: [u32; 2],
+}
+
+impl Claim<'_> {
+    #[inline(always)]
+    pub fn send(self, nic: &mut Nic, header: Header, payload: &[u8]) {
+        let Self { outbox, id, steps } = self;
+        // SAFETY: `claim_quickly` has found it, and the outbox has been borrowed since.
+        let queue = unsafe { outbox.queues.get_unchecked_mut(id.0 as usize) };
+        let request = Request::Send { queue: id.0, number: queue.next_number };
+        let head = Head::frame(queue.check, header, steps, false);
+        outbox.post_short(nic, id, (request.id(), false), head, payload);
+    }
+}
+
+impl Outbox {
+    /// Lets short frames go both ways on a new RC queue pair.
+    pub fn allow_short(&mut self, id: QueueId, peer: Slot, check: Check) {
+        let queue = &mut self.queues[id.0 as usize];
+        queue.check = check;
+        self.sources.add(queue.pair.number, peer, check);
+    }
+
+    /// Takes a slot for the frame at this position, if it needs no signal and no leap.
+    #[inline(always)]
+    pub fn claim_quickly(&mut self, id: QueueId, position: Position) -> Option<Claim<'_>> {
+        let queue = self.queues.get_mut(id.0 as usize)?;
+        let steps = position.steps_from(queue.position);
+        if queue.next_number == queue.quick_until || !short::are_small(steps) {
+            return None;
+        }
+        self.budget.take_if_ample().then_some(())?;
+        (queue.next_number, queue.position) = (queue.next_number.wrapping_add(1), position);
+        Some(Claim { outbox: self, id, steps })
+    }
+
+    /// Sends a frame that may ask for credit, or returns false if the queue cannot take it so.
+    #[inline(always)]
+    pub fn send_short(
+        &mut self,
+        nic: &mut Nic,
+        id: QueueId,
+        position: Position,
+        (header, wants_credit, payload): (Header, bool, &[u8]),
+    ) -> bool {
+        let Some(queue) = self.queues.get(id.0 as usize) else { return false };
+        let (check, mut steps) = (queue.check, position.steps_from(queue.position));
+        if queue.in_place < short::LONGEST || self.slots(id) == 0 {
+            return false;
+        }
+        if !short::are_small(steps) {
+            self.leap(nic, id, position);
+            if self.slots(id) == 0 {
+                return false;
+            }
+            steps = [0; 2];
+        }
+        let queue = &mut self.queues[id.0 as usize];
+        let request = queue.enter(&mut self.budget, id, false);
+        queue.position = position;
+        queue.allow_quick_sends(&self.budget);
+        self.post_short(nic, id, request, Head::frame(check, header, steps, wants_credit), payload);
+        true
+    }
+
+    #[cold]
+    fn leap(&mut self, nic: &mut Nic, id: QueueId, to: Position) {
+        let queue = &mut self.queues[id.0 as usize];
+        let head = Head::leap(queue.check, to.steps_from(queue.position));
+        let request = queue.enter(&mut self.budget, id, false);
+        queue.position = to;
+        self.post_short(nic, id, request, head, &[]);
+    }
+
+    #[inline(always)]
+    fn post_short(
+        &mut self,
+        nic: &mut Nic,
+        id: QueueId,
+        (request, signalled): (u64, bool),
+        head: Head,
+        payload: &[u8],
+    ) {
+        let post = Post { id: request, target: Target::Connected, signalled, more: false };
+        // SAFETY: each caller has just taken a slot of this queue, which is open, is of RC, and
+        // takes a message of this length in place.
+        let posted = unsafe {
+            self.queues.get_unchecked_mut(id.0 as usize).sender.send_inline(
+                &mut *nic.device,
+                post,
+                short::HEAD + payload.len(),
+                #[inline(always)]
+                |room| head.write(payload, room),
+            )
+        };
+        self.check(nic, id, posted);
+    }
+
+    /// The frames that may not have arrived, in the long form, and whom they were for. An empty one
+    /// stands for a message that only returned credit.
+    pub fn unconfirmed(&self, id: QueueId) -> Vec<(Slot, Vec<u8>)> {
+        let queue: &Queue = &self.queues[id.0 as usize];
+        let (mut records, mut position) = (queue.records.iter().rev().peekable(), queue.position);
+        let newest_first = (0..queue.outstanding() as u32).filter_map(|age| {
+            let number = queue.next_number.wrapping_sub(age);
+            let record = records.next_if(|record| record.number == number);
+            let peer = record.map(|record| record.peer).or(queue.owner.peer())?;
+            let message = match record.map_or(Holds::Nothing, |record| record.holds) {
+                Holds::Buffer { pool, index, len } => {
+                    // SAFETY: the device only reads send buffers.
+                    unsafe { self.pools[usize::from(pool)].block.get(index, len.into()) }.to_vec()
+                }
+                Holds::Read { .. } => return None,
+                // SAFETY: a queue pair is destroyed only after it has been retired.
+                Holds::Nothing => unsafe {
+                    queue.sender.kept(Request::Send { queue: id.0, number }.id())?
+                },
+            };
+            if message[0] == Prefix::FORM {
+                return Some((peer, message[size_of::<Prefix>()..].to_vec()));
+            }
+            let (head, payload) = Head::read(&message)?;
+            let frame = head.expand(position.seq);
+            position = position.moved(head.steps().map(u32::wrapping_neg));
+            Some((peer, [frame?.as_bytes(), payload].concat()))
+        });
+        let mut frames: Vec<_> = newest_first.collect();
+        frames.reverse();
+        frames
+    }
+}

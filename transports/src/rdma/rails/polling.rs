@@ -1,0 +1,60 @@
+//! Polls the first port each time, and the others and the bonds only as often as they need it.
+//!
+//! They need every poll while they have work, and for a while after another port has had traffic.
+//! Otherwise they go by a [`Pace`](crate::rdma::pace::Pace).
+
+use super::Rdma;
+use super::port_sink::PortSink;
+use crate::reliable::Nanos;
+use crate::{Sink, Transport};
+
+/// How long after its traffic another port counts as in use.
+const ATTENTION: Nanos = 100_000_000;
+
+impl Rdma {
+    /// Only the empty poll is inlined.
+    #[inline(always)]
+    pub(super) fn poll_ports(&mut self, sink: &mut impl Sink) -> bool {
+        if self.bonds.pace.is_due() {
+            return self.poll_all(sink);
+        }
+        self.bonds.pace.pass();
+        !self.ports.first_mut().is_none_or(|first| first.poll_idly()) && self.poll_first(sink)
+    }
+
+    #[inline(never)]
+    fn poll_first(&mut self, sink: &mut impl Sink) -> bool {
+        let Self { ports, name, ours, bonds, .. } = self;
+        let worked = ports[0].poll(&mut PortSink { port: 0, ours, name, bonds, sink });
+        (self.bonds.any_due() && self.poll_rest(sink)) | worked
+    }
+
+    #[inline(never)]
+    fn poll_all(&mut self, sink: &mut impl Sink) -> bool {
+        self.poll_first(sink) | self.poll_rest(sink)
+    }
+
+    #[inline(never)]
+    fn poll_rest(&mut self, sink: &mut impl Sink) -> bool {
+        let Self { ports, name, ours, bonds, .. } = self;
+        let (mut worked, mut is_active) = (false, false);
+        for (nth, port) in (0..).zip(&mut *ports).skip(1) {
+            worked |= port.poll(&mut PortSink { port: nth, ours, name, bonds, sink });
+            is_active |= port.is_active();
+        }
+        worked |= self.multicast.is_open() && self.groups().poll(sink);
+        let now = self.ports[0].nic().now();
+        worked |= !self.bonds.table.is_empty()
+            && self.bonds.advance(&mut self.ports, (now, self.grace), sink);
+        if std::mem::take(&mut self.bonds.others_were_used) {
+            self.attentive_until = now + ATTENTION;
+        }
+        is_active |= worked || self.multicast.is_open() || self.bonds.any_due();
+        if is_active || now < self.attentive_until {
+            self.bonds.pace.hasten();
+        } else {
+            self.bonds.pace.rest(now);
+        }
+        worked
+    }
+}
