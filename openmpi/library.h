@@ -27,6 +27,9 @@ bool tagwire_recv_waiting(tagwire_endpoint *endpoint, uint32_t source, uint64_t 
 /* Sends a small message at once, with no completion, or does nothing and returns false. */
 bool tagwire_send_now(tagwire_endpoint *endpoint, uint32_t peer, uint64_t bits, uint32_t word,
                       const void *data, size_t len);
+/* The same, but it leaves to tagwire_start_send a message that can go without a copy. */
+bool tagwire_isend_now(tagwire_endpoint *endpoint, uint32_t peer, uint64_t bits, uint32_t word,
+                       const void *data, size_t len);
 
 /* The rest. */
 

@@ -105,7 +105,7 @@ static int start(tw_operation *operation, const tw_call *call) {
 }
 
 int tw_start_send(tw_operation *operation, const tw_call *call) {
-    if (!send_by(tagwire_send_now, call)) return start(operation, call);
+    if (!send_by(tagwire_isend_now, call)) return start(operation, call);
     tw_end_with(operation, sent(call));
     return MPI_SUCCESS;
 }
@@ -141,7 +141,7 @@ static __attribute__((noinline)) int isend_any(const tw_call *call, ompi_request
     tw_request *request = tw_request_new(call->comm, 2);
     *out = request ? &request->super : MPI_REQUEST_NULL;
     if (!request) return MPI_ERR_NO_MEM;
-    if (is_tiny || !send_by(tagwire_send_now, call))
+    if (is_tiny || !send_by(tagwire_isend_now, call))
         return tw_request_keep_if(start(&request->operation, call), out);
     tw_request_end_unseen(request, call->comm->c_my_rank, call->tag, tw_size(call->buffer));
     return MPI_SUCCESS;

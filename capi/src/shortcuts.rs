@@ -52,7 +52,23 @@ unsafe extern "C" fn tagwire_send_now(
     succeeds(
         #[inline(always)]
         // SAFETY: the header's contract.
-        move || unsafe { endpoint.0.send_now(PeerId(peer), bits, word, bytes(data, len)) },
+        move || unsafe { endpoint.0.send_now::<true>(PeerId(peer), bits, word, bytes(data, len)) },
+    )
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tagwire_isend_now(
+    endpoint: &Endpoint,
+    peer: u32,
+    bits: u64,
+    word: u32,
+    data: *const u8,
+    len: usize,
+) -> bool {
+    succeeds(
+        #[inline(always)]
+        // SAFETY: the header's contract.
+        move || unsafe { endpoint.0.send_now::<false>(PeerId(peer), bits, word, bytes(data, len)) },
     )
 }
 

@@ -5,6 +5,7 @@
 
 mod buffering;
 mod helping;
+mod lending;
 mod pieces;
 
 use std::collections::BTreeSet;
@@ -45,6 +46,8 @@ pub struct Protocol {
     removals: Removals,
     coalesce: bool,
     deferred: Deferred,
+    /// The ends of the sends whose buffers the transport has.
+    lent: slab::Slab<Completion>,
     /// The peers that have been told to pause until that is unpacked.
     paused: BTreeSet<PeerId>,
 }
@@ -60,6 +63,7 @@ impl Protocol {
             removals: Removals::default(),
             coalesce: config.coalesce,
             deferred: Deferred::default(),
+            lent: slab::Slab::new(),
             paused: BTreeSet::new(),
         }
     }
@@ -453,7 +457,7 @@ impl Protocol {
 
     /// Whether every send has completed, and no matched receive is still being filled.
     pub fn is_quiet(&self) -> bool {
-        !self.receiver.is_fetching() && self.channels.are_quiet()
+        !self.receiver.is_fetching() && self.lent.is_empty() && self.channels.are_quiet()
     }
 
     /// Whether no send waits, and no message is arriving. It takes no search.

@@ -4,11 +4,11 @@
 //!
 //! | short cut | applies to | saves |
 //! |---|---|---|
-//! | `send_short` | up to 48 bytes over shared memory, with credit and nothing queued before it | all checks, the panic guard and the completion |
-//! | `send_now` | a message that fits one frame, on any transport, on the same terms | the send queue and the completion |
+//! | `send_short` | up to 48 bytes over shared memory or RDMA, with credit and nothing queued before it | all checks, the panic guard and the completion |
+//! | `send_now` | a message that fits one frame, or on UD several, on the same terms | the send queue and the completion |
 //! | `post` | a receive while no message is unexpected, from a source that is in use | the search and the panic guard |
 //! | `recv_waiting` | a receive whose message of up to 26 bytes is unexpected already | the completion |
-//! | `recv_now` | a blocking receive over shared memory with nothing else under way | the posted queue, the poll of everything else and the completion |
+//! | `recv_now` | a blocking receive over shared memory or RDMA with nothing else under way | the posted queue and the completion; on shared memory, the poll of everything else |
 
 use tagwire_matching::{Pattern, Ticket};
 use tagwire_rendezvous::{Receive, Target};
@@ -42,7 +42,7 @@ impl<C: Core> Driver<C> {
         action(inner.core.engine())
     }
 
-    /// Sends a short message over shared memory. It cannot panic.
+    /// Sends a short message over shared memory or RDMA. No input makes it panic.
     ///
     /// # Safety
     /// See [`Driver`].
@@ -58,18 +58,21 @@ impl<C: Core> Driver<C> {
         sent.is_some()
     }
 
-    /// Sends a small message at once.
+    /// Sends a small message at once, unless it is not `AWAITED` and could go without a copy.
     ///
     /// # Safety
     /// See [`Driver`].
     #[inline(always)]
-    pub unsafe fn send_now(&self, peer: PeerId, bits: u64, word: u32, data: &[u8]) -> bool {
+    pub unsafe fn send_now<const AWAITED: bool>(&self, peer: PeerId, bits: u64, word: u32, data: &[u8]) -> bool {
         // SAFETY: the caller's promise is passed on.
         unsafe {
             self.with(
                 #[inline(always)]
                 move |core| {
-                    core.engine().is_open() && core.engine().send_now(peer, bits, word, data)
+                    let engine = core.engine();
+                    engine.is_open()
+                        && (AWAITED || !engine.may_lend(peer, data))
+                        && engine.send_now(peer, bits, word, data)
                 },
             )
         }

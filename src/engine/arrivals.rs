@@ -111,6 +111,10 @@ impl Sink for Arrivals {
         self.protocol.on_fetched(token, complete);
     }
 
+    fn returned(&mut self, token: u32) {
+        self.protocol.on_returned(token);
+    }
+
     fn identify(&mut self, id: u64) -> Option<PeerId> {
         self.directory.find(id).filter(|&peer| !self.directory.is_removed(peer))
     }

@@ -104,6 +104,10 @@ impl Sink for Awaiting<'_> {
         self.arrivals.fetched(token, complete);
     }
 
+    fn returned(&mut self, token: u32) {
+        self.arrivals.returned(token);
+    }
+
     fn identify(&mut self, id: u64) -> Option<PeerId> {
         self.arrivals.identify(id)
     }

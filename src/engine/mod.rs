@@ -164,11 +164,18 @@ impl Engine {
     /// The same, with no copy of a send that ends at once.
     #[inline(always)]
     pub(crate) fn start_borrowed(&mut self, send: &Send) -> Result<Option<Completion>> {
-        if let Some(data) = send.source.bytes()
-            && !send.synchronous
-            && self.send_now(send.peer, send.bits, send.word, data)
-        {
-            return Ok(Some(send.completion(Outcome::Done)));
+        if let Some(data) = send.source.bytes().filter(|_| !send.synchronous) {
+            // One that is awaited ends sooner by a copy than by a round trip.
+            if self.may_lend(send.peer, data)
+                && !send.awaited
+                && self.arrivals.protocol.lend(&mut self.routes, &{ *send })
+            {
+                self.activity.advance();
+                return Ok(None);
+            }
+            if self.send_now(send.peer, send.bits, send.word, data) {
+                return Ok(Some(send.completion(Outcome::Done)));
+            }
         }
         self.queue_send(*send)
     }

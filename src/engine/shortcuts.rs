@@ -31,6 +31,12 @@ impl Engine {
         )
     }
 
+    /// Whether a send that is not awaited would rather go without a copy than by `send_now`.
+    #[inline(always)]
+    pub(crate) fn may_lend(&self, peer: PeerId, data: &[u8]) -> bool {
+        self.arrivals.protocol.may_lend(&self.routes, peer, data)
+    }
+
     /// Sends at once an eager message that takes several frames, or does nothing.
     #[inline(never)]
     pub(super) fn send_in_pieces(&mut self, peer: PeerId, bits: u64, word: u32, data: &[u8]) -> bool {

@@ -33,6 +33,10 @@ impl<S: Sink, F: Fn(&Address) -> bool> Sink for Gate<'_, S, F> {
         self.sink.fetched(token, complete);
     }
 
+    fn returned(&mut self, token: u32) {
+        self.sink.returned(token);
+    }
+
     fn identify(&mut self, id: u64) -> Option<PeerId> {
         self.sink.identify(id)
     }

@@ -29,7 +29,7 @@ use tagwire_transports::ip::udp::Udp;
 use tagwire_transports::loopback::Loopback;
 use tagwire_transports::rdma::Rdma;
 use tagwire_transports::shm::{RingSigns, Shm};
-use tagwire_transports::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
+use tagwire_transports::{Fault, Framing, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
 pub(crate) use self::choice::Route;
 pub use self::description::{Fields, NetworkState, Value};
@@ -256,6 +256,25 @@ impl Transport for Routes {
         if let Some((network, link)) = self.network_of(link) {
             network.end_burst(link);
         }
+    }
+
+    #[inline(always)]
+    fn may_lend(&self, link: LinkId, data: &[u8]) -> bool {
+        let (route, link) = link.split_route();
+        let entry = route.checked_sub(FIRST_NETWORK).and_then(|nth| self.networks.get(nth));
+        entry.is_some_and(|it| it.network.is_ok_and(|network| network.may_lend(link, data)))
+    }
+
+    unsafe fn lend(
+        &mut self,
+        link: LinkId,
+        framing: Framing,
+        data: &[u8],
+        token: u32,
+    ) -> Option<usize> {
+        let (network, link) = self.network_of(link)?;
+        // SAFETY: the caller's promise is passed on.
+        unsafe { network.lend(link, framing, data, token) }
     }
 
     fn prefers_frames(&mut self, link: LinkId, data: *const u8, len: usize, awaited: bool) -> bool {

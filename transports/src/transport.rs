@@ -15,6 +15,8 @@ pub const MIN_FRAME: usize = 128;
 /// From this size, a message waits for its receive even if its transport [prefers
 /// frames](Transport::prefers_frames).
 pub const LARGE: usize = 256 << 10;
+/// A shorter buffer is never [lent](Transport::lend).
+pub const LEAST_LENT: usize = 4 << 10;
 /// The longest endpoint address that a transport passes on in an introduction.
 pub const MAX_ADDRESS: usize = 240;
 
@@ -48,6 +50,17 @@ pub enum Lane {
     Data,
     /// Credits and acknowledgements, which may also take a little room that data may not.
     Control,
+}
+
+/// The frames in which a [lent](Transport::lend) buffer goes.
+#[derive(Clone, Copy)]
+pub struct Framing<'a> {
+    /// The header of the only one, if the buffer fits.
+    pub whole: Header,
+    /// Otherwise this frame, of at most [`MIN_FRAME`] bytes, comes first.
+    pub opening: (Header, &'a [u8]),
+    /// The header of each piece after it.
+    pub piece: Header,
 }
 
 /// Names an exposed buffer to the peer. Only the transport that made it reads it.
@@ -111,6 +124,9 @@ pub trait Sink {
     /// Ends a [`Transport::fetch`]; the transport no longer touches its buffer. If it is not
     /// `complete`, the contents are undefined and the data has to come in frames.
     fn fetched(&mut self, token: u32, complete: bool);
+
+    /// Ends a [`Transport::lend`]. A sink needs this only if its owner lends.
+    fn returned(&mut self, _token: u32) {}
 
     /// Says, once, that a peer is gone. Its frames that had arrived were delivered before, its
     /// fetches have ended, and no more come.
@@ -176,6 +192,26 @@ pub trait Transport {
         Self: Sized,
     {
         false
+    }
+
+    /// Whether `lend` is likely to take a buffer.
+    fn may_lend(&self, _link: LinkId, _data: &[u8]) -> bool {
+        false
+    }
+
+    /// Sends a buffer in data frames without copying it, and says in how many; or does nothing.
+    /// Pairs with [`Sink::returned`], which follows within a bounded time whatever the peer does.
+    ///
+    /// # Safety
+    /// The buffer stays readable and unchanged until `returned`, or `shut_down`.
+    unsafe fn lend(
+        &mut self,
+        _link: LinkId,
+        _framing: Framing,
+        _data: &[u8],
+        _token: u32,
+    ) -> Option<usize> {
+        None
     }
 
     /// Says that several frames may follow on a link, of which all but the first may wait for each

@@ -210,6 +210,11 @@ impl<W: Watcher> PinCache for Cache<W> {
         }
     }
 
+    fn may_hit(&self, span: Span, access: Access) -> bool {
+        self.entries.pinned_bytes() > 0
+            && self.extent(span).is_some_and(|(bytes, _)| self.covering(&bytes, access).is_some())
+    }
+
     fn release(&mut self, device: &mut dyn Registrar, pin: Pin) {
         // A forked child has to find out that it is one before it deregisters anything.
         self.collect(device);

@@ -139,6 +139,9 @@ pub trait PinCache: Send {
     /// Pins `span` only if that takes no new registration.
     fn lookup(&mut self, device: &mut dyn Registrar, span: Span, access: Access) -> Lookup;
 
+    /// Whether `lookup` is likely to hit. It takes no system call.
+    fn may_hit(&self, span: Span, access: Access) -> bool;
+
     /// Ends one use. The registration may stay for the next.
     fn release(&mut self, device: &mut dyn Registrar, pin: Pin);
 

@@ -124,6 +124,7 @@ impl Closing {
         all.connections = slow_path.connections;
         hub.nodes.close(&mut hub.nic);
         slow_path.reads.abandon(&mut hub.nic);
+        slow_path.loans.abandon(&mut hub.nic);
         slow_path.zero_copy_sender.abandon(&mut hub.nic);
         hub.peers.slots().for_each(|slot| slow_path.exposures.forget(hub, slot));
         hub.nic.close();

@@ -3,7 +3,7 @@
 use zerocopy::IntoBytes;
 
 use super::nic::Nic;
-use super::outbox::Outbox;
+use super::outbox::{Lent, Outbox};
 use super::peer::{Connected, Peer, Slot};
 use super::wire::{CLASS_BYTES, CONNECTED_HEAD, LARGE, Prefix};
 use crate::Header;
@@ -89,6 +89,25 @@ impl Sender<'_> {
                 CONNECTED_HEAD + used
             },
         )
+    }
+
+    /// Sends a frame on the large queue of RC: its header, some bytes, and a lent piece if any.
+    ///
+    /// # Safety
+    /// As for [`Outbox::gather`], and there is room for that.
+    pub unsafe fn gather(&mut self, credits: u32, frame: (Header, &[u8]), lent: Option<Lent>) {
+        let (prefix, head) = (self.prefix(), self.peer.order.stamp(frame.0, credits));
+        self.peer.peer_counts.frames_sent += 1;
+        let fill = |room: &mut [u8]| {
+            let (first, second) = room.split_at_mut(size_of::<Prefix>());
+            let (second, bytes) = second.split_at_mut(size_of_val(&head));
+            first.copy_from_slice(prefix.as_bytes());
+            second.copy_from_slice(head.as_bytes());
+            bytes.copy_from_slice(frame.1);
+        };
+        let (to, len) = ((self.route.queues[1], self.slot), CONNECTED_HEAD + frame.1.len());
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.outbox.gather(self.nic, to, (len, fill), lent) };
     }
 
     /// Returns credit in a bare prefix.

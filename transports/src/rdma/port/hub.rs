@@ -280,7 +280,9 @@ impl Hub {
         let limits = self.nic.device.limits();
         let depth = (frames.min(240) + 16).min(self.config.pools.requests).min(limits.max_qp_depth);
         let inline = if inline { limits.max_inline.min(MAX_INLINE as u32) } else { 0 };
-        SendQueue { cq: self.nic.cq, depth, sges: 1, inline }
+        // The queue for large frames gathers those of lent buffers.
+        let sges = if inline == 0 { limits.max_sges.min(2) } else { 1 };
+        SendQueue { cq: self.nic.cq, depth, sges, inline }
     }
 
     /// How to reach a peer's queue pair. Both ends derive the first packet number from `seed`,

@@ -18,6 +18,7 @@ mod exposures;
 mod hub;
 mod inbox;
 mod keepalive;
+mod loans;
 pub(crate) mod nic;
 mod nodes;
 mod open;
@@ -59,7 +60,7 @@ use self::peer::{Slot, State};
 use self::slow_path::SlowPath;
 use crate::rdma::device::Device;
 use crate::rdma::pins::{PinCache, PinStats, Span};
-use crate::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
+use crate::{Fault, Framing, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
 /// The largest message that is sent without a rendezvous, on a connection and on UD.
 const EAGER_LIMITS: (u32, u32) = (16 << 10, 32 << 10);
@@ -241,6 +242,25 @@ impl Transport for Port {
     #[inline(always)]
     fn end_burst(&mut self, _: LinkId) {
         self.hub.outbox.end_chain(&mut self.hub.nic);
+    }
+
+    #[inline]
+    fn may_lend(&self, link: LinkId, data: &[u8]) -> bool {
+        self.slow_path.loans.route_for(&self.hub, Slot(link.0), data).is_some()
+    }
+
+    unsafe fn lend(
+        &mut self,
+        link: LinkId,
+        framing: Framing,
+        data: &[u8],
+        token: u32,
+    ) -> Option<usize> {
+        let (hub, slot) = (&mut self.hub, Slot(link.0));
+        // SAFETY: the caller's promise is passed on.
+        let frames = unsafe { self.slow_path.loans.lend(hub, (slot, token), framing, data) }?;
+        self.slow_path.connections.count_sent(hub, slot, frames as u16);
+        Some(frames)
     }
 
     fn is_congested(&mut self, link: LinkId) -> bool {

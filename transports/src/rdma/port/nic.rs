@@ -279,6 +279,12 @@ impl Nic {
         }
     }
 
+    /// Pins a buffer if one registration covers it. Pairs with `unpin`.
+    pub fn pin_if_cached(&mut self, span: Span, access: Access) -> Option<Pin> {
+        let registrar = &mut DeviceRegistrar(&mut *self.device, &mut self.pinned);
+        if let Lookup::Hit(pin) = self.pins.lookup(registrar, span, access) { Some(pin) } else { None }
+    }
+
     pub fn unpin(&mut self, pins: impl IntoIterator<Item = Pin>) {
         for pin in pins {
             self.pins.release(&mut DeviceRegistrar(&mut *self.device, &mut self.pinned), pin);

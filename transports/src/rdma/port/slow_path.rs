@@ -10,6 +10,7 @@ use super::connections::Connections;
 use super::exposures::Exposures;
 use super::hub::Hub;
 use super::keepalive::Keepalive;
+use super::loans::Loans;
 use super::nic::CqMark;
 use super::outbox::{Notice, Owner};
 use super::peer::{Change, Slot, State};
@@ -43,6 +44,7 @@ pub struct SlowPath {
     pub connections: Connections,
     pub exposures: Exposures,
     pub reads: Reads,
+    pub loans: Loans,
     pub zero_copy_receiver: ZeroCopyReceiver,
     pub zero_copy_sender: ZeroCopySender,
     pub keepalive: Keepalive,
@@ -129,6 +131,7 @@ impl SlowPath {
             || !hub.outbox.notices.is_empty()
             || hub.outbox.is_retiring()
             || !self.departures.is_empty()
+            || !self.loans.ended.is_empty()
             || self.reads.is_busy()
             || self.zero_copy_receiver.is_busy()
             || self.zero_copy_sender.is_busy()
@@ -141,6 +144,7 @@ impl SlowPath {
             || !hub.outbox.notices.is_empty()
             || hub.outbox.is_retiring()
             || !self.departures.is_empty()
+            || !self.loans.ended.is_empty()
             || self.reads.is_stepping()
             || self.connections.has_grace_periods()
     }
@@ -152,7 +156,8 @@ impl SlowPath {
 
     /// When a timer next has something to look at.
     pub fn deadline(&self, hub: &Hub) -> Nanos {
-        self.keepalive.deadline().min(self.connections.deadline(hub).max(self.events_at))
+        let tick = self.connections.deadline(hub).min(self.loans.deadline());
+        self.keepalive.deadline().min(tick.max(self.events_at))
     }
 
     /// Whether a timer has run out.
@@ -169,6 +174,9 @@ impl SlowPath {
             self.take_events(hub);
             hub.nic.collect_pins();
             self.connections.tick(hub, &self.reads);
+            for slot in self.loans.overdue(hub.now) {
+                self.connections.break_off(hub, slot);
+            }
         }
         if hub.now >= self.trim_at {
             self.trim_at = hub.now + TRIM_INTERVAL;
@@ -177,7 +185,7 @@ impl SlowPath {
         hub.outbox.advance(&mut hub.nic, hub.now);
         self.keepalive.advance(hub);
         self.connections.age_grace_periods(hub);
-        let mut worked = self.settle(hub);
+        let mut worked = self.settle(hub) || !self.loans.ended.is_empty();
         while let Some((slot, waited)) = self.quiet.pop() {
             if silence::has_ended(hub, slot, waited, sink) {
                 self.departures.push((slot, Phase::Ended(hub.nic.cq_mark()), Fault::Gone));
@@ -185,6 +193,7 @@ impl SlowPath {
                 silence::report(hub, slot, waited, self.link_is_down, sink);
             }
         }
+        self.loans.ended.drain(..).for_each(|token| sink.returned(token));
         self.reads.advance(hub, &mut self.connections.cache);
         let mut fetched = |token, complete| {
             worked = true;
@@ -247,6 +256,7 @@ impl SlowPath {
             Notice::Read { piece, complete } => {
                 return self.reads.end_piece(hub, piece as usize, complete);
             }
+            Notice::Returned { loan } => return self.loans.end(&mut hub.nic, loan),
             Notice::Failed { owner, queue, cause } => (owner, queue, cause),
         };
         let cause = cause.map_or("the adapter stopped the queue pair".into(), |s| s.to_string());

@@ -31,7 +31,7 @@ use crate::rdma::multicast::{Groups, Multicast};
 use crate::rdma::pins::{Access, Span};
 use crate::rdma::port::{Config, OpenError, Port, QpType, Unreachable};
 use crate::reliable::{Nanos, silence};
-use crate::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
+use crate::{Fault, Framing, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
 /// The most ports that an endpoint uses.
 pub const MAX_PORTS: usize = 4;
@@ -241,6 +241,26 @@ impl Transport for Rdma {
 
     fn end_burst(&mut self, link: LinkId) {
         self.ports.iter_mut().for_each(|port| port.end_burst(link));
+    }
+
+    /// A bond has to keep a copy of each frame, so it gains nothing by a loan.
+    #[inline]
+    fn may_lend(&self, link: LinkId, data: &[u8]) -> bool {
+        let (port, link) = link.split_port();
+        self.ports.get(port).is_some_and(|port| port.may_lend(link, data))
+    }
+
+    unsafe fn lend(
+        &mut self,
+        link: LinkId,
+        framing: Framing,
+        data: &[u8],
+        token: u32,
+    ) -> Option<usize> {
+        let (port, link) = link.split_port();
+        self.bonds.note_use(port % BOND);
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.ports.get_mut(port)?.lend(link, framing, data, token) }
     }
 
     fn is_congested(&mut self, link: LinkId) -> bool {

@@ -78,6 +78,10 @@ impl<S: Sink> Sink for PortSink<'_, S> {
         }
     }
 
+    fn returned(&mut self, token: u32) {
+        self.sink.returned(token);
+    }
+
     fn silent(&mut self, peer: PeerId, silence: Silence) -> bool {
         let Some(PathId { bond, path }) = PathId::of(peer) else {
             return self.sink.silent(peer, silence);

@@ -6,6 +6,7 @@
 //! queues hold unsignalled is never the last of it.
 
 mod chain;
+mod gather;
 mod queue;
 mod short;
 
@@ -14,6 +15,7 @@ use std::collections::VecDeque;
 use slab::Slab;
 
 use self::chain::Chain;
+pub use self::gather::Lent;
 pub use self::queue::Owner;
 use self::queue::{Budget, Holds, Queue, State};
 use super::nic::{Block, Nic};
@@ -46,6 +48,8 @@ impl QueueId {
 pub enum Notice {
     /// A read has ended, and the device is done with its buffer.
     Read { piece: u32, complete: bool },
+    /// The device is done with a lent buffer.
+    Returned { loan: u32 },
     /// A queue has failed and takes nothing more. Its owner must `retire` it.
     Failed { owner: Owner, queue: QueueId, cause: Option<Status> },
 }
@@ -61,6 +65,7 @@ pub struct Outbox {
     budget: Budget,
     retiring: Vec<QueueId>,
     chain: Chain,
+    lent: Slab<Lent>,
     pub notices: VecDeque<Notice>,
     /// Kept here because each lasts as long as its queue.
     pub sources: Sources,
@@ -69,9 +74,9 @@ pub struct Outbox {
 impl Outbox {
     pub fn new(blocks: [Block; 4], budget: u32) -> Self {
         let pools = blocks.map(|block| Pool { free: (0..block.count()).collect(), block });
-        let (queues, retiring, chain, notices, sources) = Default::default();
+        let (queues, retiring, chain, lent, notices, sources) = Default::default();
         let budget = Budget::new(budget as usize);
-        Self { queues, pools, budget, retiring, chain, notices, sources }
+        Self { queues, pools, budget, retiring, chain, lent, notices, sources }
     }
 
     /// Makes a queue pair that can send. Pairs with `retire`.
@@ -143,41 +148,6 @@ impl Outbox {
             }
         };
         self.check(nic, id, posted);
-    }
-
-    /// Sends at most [`BATCH`] datagrams under one doorbell. Each is what `fill` writes into a buffer of
-    /// `room` bytes and measures, followed by the piece that it names, if any.
-    ///
-    /// # Safety
-    /// The pieces stay pinned until the number that this returns [`has_passed`](Self::has_passed).
-    pub unsafe fn send_batch(
-        &mut self,
-        nic: &mut Nic,
-        id: QueueId,
-        (peer, target): (Slot, Target),
-        (count, room): (usize, usize),
-        mut fill: impl FnMut(&mut [u8]) -> (usize, Option<Sge>),
-    ) -> u32 {
-        for nth in 1..=count {
-            let (queue, buffers) = (&mut self.queues[id.0 as usize], &mut self.pools[DATAGRAMS]);
-            let index = buffers.free.pop().expect("the caller has counted the slots");
-            // SAFETY: a free buffer is in no request.
-            let (len, piece) = fill(unsafe { buffers.block.get_mut(index, room) });
-            let (request, signalled) = queue.enter(&mut self.budget, id, nth == count);
-            queue.buffers[DATAGRAMS] += 1;
-            queue.record(peer, Holds::Buffer { pool: DATAGRAMS as u8, index, len: len as u16 });
-            let post = Post { id: request, target, signalled, more: nth < count };
-            let (device, head) = (&mut *nic.device, buffers.block.sge(index, len));
-            // SAFETY: the buffer stays out of the pool, and the caller keeps the piece.
-            let posted = unsafe {
-                match piece {
-                    Some(piece) => queue.sender.send(device, post, [head, piece]),
-                    None => queue.sender.send(device, post, [head]),
-                }
-            };
-            self.check(nic, id, posted);
-        }
-        self.queues[id.0 as usize].next_number
     }
 
     /// Reads into `local`, and reports that by a notice. With no `local` it reads nothing: that
@@ -262,6 +232,10 @@ impl Outbox {
                 Holds::Buffer { pool, index, .. } => {
                     self.pools[usize::from(pool)].free.push(index);
                     queue.buffers[usize::from(pool)] -= 1;
+                }
+                Holds::Lent(key) => {
+                    let (_, last_of) = self.lent.remove(key as usize);
+                    self.notices.extend(last_of.map(|loan| Notice::Returned { loan }));
                 }
                 Holds::Read { piece } => self.notices.push_back(Notice::Read { piece, complete }),
             }

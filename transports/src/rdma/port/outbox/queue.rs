@@ -32,6 +32,8 @@ impl Owner {
 pub enum Holds {
     Nothing,
     Buffer { pool: u8, index: u32, len: u16 },
+    /// The rest of the message whose buffer is recorded just before, by its key in the outbox.
+    Lent(u32),
     Read { piece: u32 },
 }
 

@@ -5,10 +5,10 @@
 
 use zerocopy::IntoBytes;
 
-use super::queue::{Holds, Queue};
+use super::queue::{Holds, Record};
 use super::{Outbox, QueueId};
 use crate::Header;
-use crate::rdma::device::{Post, Target};
+use crate::rdma::device::{Post, Sge, Target};
 use crate::rdma::port::nic::{Nic, Request};
 use crate::rdma::port::peer::Slot;
 use crate::rdma::port::short::{self, Check, Head, Position};
@@ -120,25 +120,33 @@ impl Outbox {
     /// The frames that may not have arrived, in the long form, and whom they were for. An empty one
     /// stands for a message that only returned credit.
     pub fn unconfirmed(&self, id: QueueId) -> Vec<(Slot, Vec<u8>)> {
-        let queue: &Queue = &self.queues[id.0 as usize];
+        let queue = &self.queues[id.0 as usize];
         let (mut records, mut position) = (queue.records.iter().rev().peekable(), queue.position);
         let newest_first = (0..queue.outstanding() as u32).filter_map(|age| {
             let number = queue.next_number.wrapping_sub(age);
-            let record = records.next_if(|record| record.number == number);
+            let mut record = records.next_if(|record| record.number == number);
+            let mut rest: &[u8] = &[];
+            if let Some(&Record { holds: Holds::Lent(key), .. }) = record {
+                let Sge { addr, len, .. } = self.lent[key as usize].0;
+                let start = std::ptr::with_exposed_provenance(addr as usize);
+                // SAFETY: the buffer is on loan for as long as it has a record.
+                (rest, record) =
+                    (unsafe { std::slice::from_raw_parts(start, len as usize) }, records.next());
+            }
             let peer = record.map(|record| record.peer).or(queue.owner.peer())?;
             let message = match record.map_or(Holds::Nothing, |record| record.holds) {
                 Holds::Buffer { pool, index, len } => {
                     // SAFETY: the device only reads send buffers.
                     unsafe { self.pools[usize::from(pool)].block.get(index, len.into()) }.to_vec()
                 }
-                Holds::Read { .. } => return None,
+                Holds::Read { .. } | Holds::Lent(_) => return None,
                 // SAFETY: a queue pair is destroyed only after it has been retired.
                 Holds::Nothing => unsafe {
                     queue.sender.kept(Request::Send { queue: id.0, number }.id())?
                 },
             };
             if message[0] == Prefix::FORM {
-                return Some((peer, message[size_of::<Prefix>()..].to_vec()));
+                return Some((peer, [&message[size_of::<Prefix>()..], rest].concat()));
             }
             let (head, payload) = Head::read(&message)?;
             let frame = head.expand(position.seq);
