@@ -90,6 +90,8 @@ settings! {
         "RDMA devices or ports, and network interfaces for udp, up to 4 of each, the preferred first. A kind that the list lacks is not used. With all, the ports nearest to the opening thread come first.";
     gid_index: Option<u32> = "TAGWIRE_GID_INDEX", "auto", OrAuto(Count(0..=255)),
         "The port's GID to use. With auto, a routable RoCE v2 one if there is any.";
+    mlx5: bool = "TAGWIRE_MLX5", "on", Switch,
+        "Write and read an mlx5 adapter's queues directly. With off, they are left to verbs, as on other adapters.";
     pin_budget: Option<usize> = "TAGWIRE_PIN_BUDGET", "auto", OrAuto(Size(0..=1 << 40)),
         "Most bytes of user buffers kept pinned. With auto, a quarter of the memlock limit, up to 4 GiB.";
     peer_timeout: Option<Option<Duration>> = "TAGWIRE_PEER_TIMEOUT", "auto", OrAuto(OrOff(Time(10..=3_600_000_000))),

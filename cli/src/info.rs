@@ -30,6 +30,10 @@ pub fn main() -> Result<ExitCode> {
         Ok(devices) => table(PORT_HEADINGS, devices.iter().flat_map(port_rows)),
         Err(absent) => format!("No RDMA ports: {absent}\n"),
     });
+    if !survey.data_paths.is_empty() {
+        let line = |(port, path): &(String, _)| format!("Data path of {port}: {path}\n");
+        sections.push(survey.data_paths.iter().map(line).collect());
+    }
     sections.extend(survey.left_out.iter().map(|why| format!("Left out: {why}\n")));
     if !survey.interfaces.is_empty() {
         let rows = survey.interfaces.into_iter().map(interface_row);

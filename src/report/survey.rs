@@ -18,6 +18,8 @@ pub struct Survey {
     pub transports: Vec<(&'static str, Result<String, String>)>,
     /// If RDMA is usable: the registration cache's budget in bytes, or why nothing is cached.
     pub cache: Option<Result<usize, String>>,
+    /// Each RDMA port that would be used, with its data path: `mlx5` or `verbs`.
+    pub data_paths: Vec<(String, &'static str)>,
     /// Why ports that look usable would not be used.
     pub left_out: Vec<String>,
 }
@@ -36,6 +38,7 @@ impl Survey {
             interfaces: Routes::interfaces(settings),
             transports: routes.survey().map(state).collect(),
             cache: routes.rdma().map(|_| cache().map_err(ToString::to_string)),
+            data_paths: routes.data_paths(),
             left_out: routes.rdma().iter().flat_map(|rdma| rdma.left_out.clone()).collect(),
         })
     }

@@ -96,19 +96,20 @@ static int query_port(struct call call) {
     return 0;
 }
 
-/* Memory and addresses, of which the mock keeps nothing */
+/* Memory and addresses */
 
 static int register_memory(struct call call) {
-    static uint32_t last_key = 0x1000;
     const struct ib_uverbs_reg_mr *request = call.request;
     struct ib_uverbs_reg_mr_resp *response = call.response;
-    response->mr_handle = response->lkey = response->rkey = ++last_key;
+    response->mr_handle = response->lkey = response->rkey =
+        region_add(request->start, request->length, request->access_flags);
     say(LOG_COMMANDS, "mlx5_%u reg_mr length=%llu access=%#x", call.context->port, request->length,
         request->access_flags);
     return 0;
 }
 
 static int deregister_memory(struct call call) {
+    region_remove(((const struct ib_uverbs_dereg_mr *)call.request)->mr_handle);
     say(LOG_COMMANDS, "mlx5_%u dereg_mr", call.context->port);
     return 0;
 }

@@ -92,6 +92,9 @@ __attribute__((constructor)) static void read_knobs(void) {
     read_ports();
     knobs.log = read_number("MOCK_LOG");
     knobs.count = read_number("MOCK_COUNT");
+    knobs.strict = read_number("MOCK_STRICT");
+    knobs.scatter_reads = read_number("MOCK_SCATTER_READS");
+    knobs.spoil_first = read_number("MOCK_SPOIL_FIRST");
     knobs.no_srq = read_number("MOCK_NO_SRQ");
     knobs.no_inline = read_number("MOCK_NO_INLINE");
     knobs.small_queues = read_number("MOCK_SMALL_QUEUES");

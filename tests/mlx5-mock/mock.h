@@ -12,10 +12,11 @@
 enum {
     MAX_PORTS = 8,
     MAX_PKEYS = 16,
-    /* These three count all that a fabric has ever had, since numbers are not used again. */
+    /* These four count all that a fabric has ever had, since numbers are not used again. */
     MAX_PROCESSES = 256,
     MAX_QPS = 1 << 16,
     MAX_SRQS = 1 << 12,
+    MAX_REGIONS = 1 << 12,
     MAILBOX_PACKETS = 256,
     MAX_PAYLOAD = 16384,
     GRH_BYTES = 40,
@@ -38,6 +39,8 @@ extern struct knobs {
     uint16_t pkeys[MAX_PKEYS];
     unsigned port_count, pkey_count;
     int log;
+    enum { SPOIL_NOTHING, SPOIL_BY_LOSS, SPOIL_BYTES } spoil_first;
+    bool strict, scatter_reads;
     bool count, no_srq, no_inline, small_queues, no_uffd_wp, unlimited_memlock;
 } knobs;
 
@@ -50,6 +53,8 @@ void say(int level, const char *format, ...) __attribute__((format(printf, 2, 3)
 struct packet {
     _Atomic enum { PACKET_EMPTY, PACKET_READY, PACKET_DONE } state;
     uint8_t opcode; /* MLX5_OPCODE_* */
+    bool gives_up; /* if it finds no buffer */
+    uint32_t qkey;
     bool datagram, has_grh, ends_wqe, solicited;
     uint16_t source_lid;
     uint32_t source_qpn, source_resets, qpn, xrc_srqn;
@@ -75,9 +80,15 @@ struct shared_qp {
     _Atomic uint8_t failure;     /* MLX5_CQE_SYNDROME_* of the WQE after those, or 0 */
 };
 
+struct region {
+    uint64_t start, length;
+    uint32_t access;
+};
+
 extern struct fabric {
     _Atomic bool held;
-    _Atomic unsigned process_count, qp_count, srq_count;
+    _Atomic unsigned process_count, qp_count, srq_count, region_count;
+    struct region regions[MAX_REGIONS];
     unsigned srq_owners[MAX_SRQS];
     struct shared_qp qps[MAX_QPS];
     struct process processes[MAX_PROCESSES];
@@ -91,6 +102,12 @@ unsigned fabric_next_number(_Atomic unsigned *count, unsigned limit, const char 
 bool process_is_alive(unsigned process);
 struct packet *mailbox_reserve(unsigned process);
 
+/* keys.c: memory keys. `access` is of IBV_ACCESS_*. */
+
+uint32_t region_add(uint64_t start, uint64_t length, uint32_t access);
+void region_remove(uint32_t key);
+bool region_allows(uint32_t key, uint64_t start, uint64_t length, uint32_t access);
+
 /* The objects of this process. Their rings and doorbell records are libmlx5's own memory. */
 
 struct channel {
@@ -100,6 +117,8 @@ struct channel {
 
 struct context {
     pid_t opener;
+    int fd;
+    bool has_sent;
     unsigned port;
     struct channel events;
 };
@@ -110,7 +129,7 @@ struct cq {
     uint64_t user_handle;
     char *ring;
     _Atomic __be32 *doorbell;
-    uint32_t entries, entry_size, produced, events_raised;
+    uint32_t number, entries, entry_size, produced, events_raised;
     uint32_t solicited_end; /* `produced` after the last entry that was solicited, or an error */
     bool may_overrun;
     struct channel channel; /* its event_size is 0 if there is none */
@@ -120,7 +139,7 @@ struct srq {
     struct context *context;
     char *ring;
     _Atomic __be32 *doorbell;
-    uint32_t stride, user_index;
+    uint32_t entries, stride, user_index;
     uint16_t head, consumed;
     struct cq *xrc_cq;
 };
@@ -133,7 +152,8 @@ struct qp {
     enum ibv_qp_state state;
     uint32_t qpn, remote_qpn, user_index, events_raised;
     uint16_t pkey_index;
-    bool scatters_to_cqe;
+    uint32_t qkey;
+    bool scatters_to_cqe, gives_up;
     int fast_register; /* which of them it holds, or -1 */
     _Atomic __be32 *doorbell;
     struct cq *send_cq, *receive_cq;

@@ -50,7 +50,7 @@ static int new_cq(struct call call, const struct ib_uverbs_ex_create_cq *request
     all_cqs = cq;
     cq_disarm(cq);
     struct ib_uverbs_create_cq_resp *response = call.response;
-    response->cq_handle = mlx5_response->cqn = new_handle(cq);
+    response->cq_handle = mlx5_response->cqn = cq->number = new_handle(cq);
     response->cqe = request->cqe;
     say(LOG_COMMANDS, "mlx5_%u create_cq entries=%u entry_size=%u vector=%u", call.context->port,
         cq->entries, cq->entry_size, request->comp_vector);
@@ -100,6 +100,7 @@ static int new_srq(struct call call, uint32_t entries, uint32_t segments,
     *srq = (struct srq){.context = call.context,
                         .ring = pointer(mlx5->buf_addr),
                         .doorbell = pointer(mlx5->db_addr),
+                        .entries = entries + 1,
                         .stride = 32,
                         .user_index = mlx5->uidx,
                         .xrc_cq = xrc_cq};

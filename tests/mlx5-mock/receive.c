@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-enum outcome { TAKEN, NOT_READY, LOST };
+enum outcome { TAKEN, NOT_READY, LOST, NO_BUFFER, TOO_LONG };
 
 /* A receive WQE that has been taken from its queue. */
 struct buffer {
@@ -29,6 +29,14 @@ static bool take_own(struct qp *qp, struct buffer *buffer) {
     const char *wqe = qp->receive.ring + (size_t)(counter % qp->receive.entries) * qp->receive.stride;
     *buffer = (struct buffer){(const void *)wqe, (const void *)(wqe + qp->receive.stride), counter};
     return true;
+}
+
+static size_t room_of(struct buffer buffer) {
+    size_t room = 0;
+    const struct mlx5_wqe_data_seg *segment = buffer.segments;
+    for (; segment != buffer.end && be32toh(segment->lkey) != MLX5_INVALID_LKEY; segment++)
+        room += be32toh(segment->byte_count);
+    return room;
 }
 
 static void scatter(struct buffer buffer, size_t skip, const char *from, size_t length) {
@@ -99,6 +107,7 @@ static enum outcome deliver(const struct packet *packet) {
     } else {
         qp = qp_by_number[packet->qpn];
         if (!qp || qp->state == IBV_QPS_ERR || packet->datagram != (qp->type == IBV_QPT_UD)) return LOST;
+        if (knobs.strict && packet->datagram && packet->qkey != qp->qkey) return LOST;
         if (qp->state != IBV_QPS_RTR && qp->state != IBV_QPS_RTS) return NOT_READY;
         srq = qp->srq;
     }
@@ -107,7 +116,14 @@ static enum outcome deliver(const struct packet *packet) {
         return TAKEN;
     }
     struct buffer buffer;
-    if (!(srq ? take_shared(srq, &buffer) : take_own(qp, &buffer))) return NOT_READY;
+    if (!(srq ? take_shared(srq, &buffer) : take_own(qp, &buffer)))
+        return packet->gives_up ? NO_BUFFER : NOT_READY;
+    if (knobs.strict && qp && packet->length > room_of(buffer)) {
+        cq_push_error(qp->receive_cq, qp, MLX5_CQE_RESP_ERR, buffer.counter,
+                      MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR);
+        qp_enter_error(qp);
+        return TOO_LONG;
+    }
     receive(packet, qp, srq, buffer);
     return TAKEN;
 }
@@ -129,6 +145,12 @@ static bool handle(const struct packet *packet, uint64_t pass) {
     case LOST:
         counts.dropped++;
         source->failure = MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR;
+        return true;
+    case NO_BUFFER:
+        source->failure = MLX5_CQE_SYNDROME_RNR_RETRY_EXC_ERR;
+        return true;
+    case TOO_LONG:
+        source->failure = MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR;
         return true;
     default:
         stalled_in_pass[packet->source_qpn] = pass;

@@ -17,12 +17,12 @@ struct wqe {
     _Alignas(MLX5_SEND_WQE_BB) char bytes[MAX_SEGMENTS * SEGMENT];
     const struct mlx5_wqe_ctrl_seg *control;
     uint8_t opcode;
-    uint32_t qpn, xrc_srqn, length;
+    uint32_t qpn, xrc_srqn, qkey, rkey, length;
     const uint8_t *gid; /* NULL without a global route header */
     uint64_t remote_address;
     struct iovec pieces[MAX_SEGMENTS];
     unsigned piece_count;
-    bool is_inline;
+    bool is_inline, has_bad_key;
 };
 
 static struct mlx5_wqe_ctrl_seg *block_at(const struct qp *qp, uint16_t index) {
@@ -54,6 +54,7 @@ static char *parse_target(const struct qp *qp, struct wqe *wqe, char *at) {
         bool is_long = be32toh(vector->dqp_dct) & MLX5_EXTENDED_UD_AV;
         bool is_global = knobs.ports[qp->context->port].ethernet || be32toh(vector->grh_gid_fl) >> 30;
         wqe->qpn = be32toh(vector->dqp_dct) & QPN_MASK;
+        wqe->qkey = be32toh(vector->key.qkey.qkey);
         wqe->gid = is_long && is_global ? vector->rgid : NULL;
         at += is_long ? sizeof *vector : SEGMENT;
     } else if (qp->type == IBV_QPT_XRC_SEND) {
@@ -62,19 +63,23 @@ static char *parse_target(const struct qp *qp, struct wqe *wqe, char *at) {
     }
     if (is_write(wqe->opcode) || wqe->opcode == MLX5_OPCODE_RDMA_READ) {
         wqe->remote_address = be64toh(((struct mlx5_wqe_raddr_seg *)at)->raddr);
+        wqe->rkey = be32toh(((struct mlx5_wqe_raddr_seg *)at)->rkey);
         at += SEGMENT;
     }
     return at;
 }
 
-static void parse(const struct qp *qp, struct wqe *wqe) {
-    *wqe = (struct wqe){.control = block_at(qp, qp->send.executed)};
+static void parse(const struct qp *qp, uint16_t index, struct wqe *wqe) {
+    *wqe = (struct wqe){.control = block_at(qp, index)};
+    if ((uint16_t)(be32toh(wqe->control->opmod_idx_opcode) >> 8) != index ||
+        be32toh(wqe->control->qpn_ds) >> 8 != qp->qpn)
+        die("the WQE at %u of queue pair %#x has another's index or number", index, qp->qpn);
     wqe->opcode = opcode_of(wqe->control);
     if (!is_send(wqe->opcode) && !is_write(wqe->opcode) && wqe->opcode != MLX5_OPCODE_RDMA_READ &&
         wqe->opcode != MLX5_OPCODE_NOP)
         die("the WQE opcode %#x is not modelled", wqe->opcode);
     for (unsigned i = 0; i < blocks_of(wqe->control); i++)
-        memcpy(wqe->bytes + i * MLX5_SEND_WQE_BB, block_at(qp, qp->send.executed + i), MLX5_SEND_WQE_BB);
+        memcpy(wqe->bytes + i * MLX5_SEND_WQE_BB, block_at(qp, index + i), MLX5_SEND_WQE_BB);
 
     char *end = wqe->bytes + segments_of(wqe->control) * SEGMENT;
     for (char *at = parse_target(qp, wqe, wqe->bytes + SEGMENT); at < end;) {
@@ -87,6 +92,8 @@ static void parse(const struct qp *qp, struct wqe *wqe) {
             wqe->is_inline = true;
         } else {
             *piece = (struct iovec){pointer(be64toh(segment->addr)), count};
+            uint32_t access = wqe->opcode == MLX5_OPCODE_RDMA_READ ? IBV_ACCESS_LOCAL_WRITE : 0;
+            wqe->has_bad_key |= !region_allows(be32toh(segment->lkey), be64toh(segment->addr), count, access);
             at += SEGMENT;
         }
         wqe->length += piece->iov_len;
@@ -116,6 +123,8 @@ static bool transmit(struct qp *qp, const struct wqe *wqe) {
         packet->source_resets = fabric->qps[qp->qpn].resets;
         packet->qpn = wqe->qpn;
         packet->xrc_srqn = wqe->xrc_srqn;
+        packet->qkey = wqe->qkey;
+        packet->gives_up = qp->gives_up;
         packet->immediate = wqe->control->imm;
         packet->solicited = wqe->control->fm_ce_se & MLX5_WQE_CTRL_SOLICITED;
         packet->has_grh = wqe->gid;
@@ -124,6 +133,7 @@ static bool transmit(struct qp *qp, const struct wqe *wqe) {
         packet->message_length = wqe->length;
         packet->length = MIN(wqe->length - qp->send.written, MAX_PAYLOAD);
         gather(wqe, qp->send.written, packet->payload, packet->length);
+        if (knobs.spoil_first == SPOIL_BYTES && !qp->context->has_sent) packet->payload[0]++;
         qp->send.written += packet->length;
         packet->ends_wqe = qp->send.written == wqe->length;
         packet->state = PACKET_READY;
@@ -143,6 +153,7 @@ static unsigned route(const struct qp *qp, const struct wqe *wqe) {
     /* Two limited members of a partition cannot talk, and every port has the same table. */
     enum { FULL_MEMBER = 0x8000 };
     if (!(knobs.pkeys[qp->pkey_index] & FULL_MEMBER)) return 0;
+    if (knobs.spoil_first == SPOIL_BY_LOSS && !qp->context->has_sent) return 0;
     if (wqe->qpn >= MAX_QPS || wqe->xrc_srqn >= MAX_SRQS || !fabric->qps[wqe->qpn].references) return 0;
     unsigned owner = wqe->xrc_srqn ? fabric->srq_owners[wqe->xrc_srqn] : fabric->qps[wqe->qpn].owner;
     return process_is_alive(owner) ? owner : 0;
@@ -165,14 +176,23 @@ static void count(const struct qp *qp, const struct wqe *wqe, bool dropped) {
         wqe->control->fm_ce_se & MLX5_WQE_CTRL_CQ_UPDATE ? " signalled" : "", dropped ? " dropped" : "");
 }
 
+/* The syndrome of a WQE whose keys do not allow it, or 0. */
+static uint8_t check_keys(const struct wqe *wqe) {
+    if (wqe->has_bad_key) return MLX5_CQE_SYNDROME_LOCAL_PROT_ERR;
+    uint32_t access = is_write(wqe->opcode) ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_READ;
+    if (is_send(wqe->opcode) || region_allows(wqe->rkey, wqe->remote_address, wqe->length, access)) return 0;
+    return MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR;
+}
+
 /* Executes the next WQE. False if it must wait. */
 static bool execute(struct qp *qp) {
     struct shared_qp *shared = &fabric->qps[qp->qpn];
     struct wqe wqe;
-    parse(qp, &wqe);
+    parse(qp, qp->send.executed, &wqe);
+    uint8_t syndrome = check_keys(&wqe);
     bool is_nop = wqe.opcode == MLX5_OPCODE_NOP;
     unsigned target = is_nop ? this_process : route(qp, &wqe);
-    bool travels = target && (is_send(wqe.opcode) || is_write(wqe.opcode));
+    bool travels = target && !syndrome && (is_send(wqe.opcode) || is_write(wqe.opcode));
     /* WQEs take effect in order. One that ends here waits for those in a mailbox, and on XRC so does one
      * for another mailbox. */
     bool is_next = shared->acked == qp->send.wqes_executed;
@@ -180,7 +200,9 @@ static bool execute(struct qp *qp) {
 
     qp->send.target = target;
     if (travels && !transmit(qp, &wqe)) return false;
-    if (qp->type == IBV_QPT_UD || is_nop) shared->acked++;
+    qp->context->has_sent = true;
+    if (syndrome) shared->failure = syndrome;
+    else if (qp->type == IBV_QPT_UD || is_nop) shared->acked++;
     else if (!target) shared->failure = MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR;
     else if (!travels && read_remote(qp, &wqe)) shared->acked++;
     else if (!travels) shared->failure = MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR;
@@ -189,6 +211,16 @@ static bool execute(struct qp *qp) {
     qp->send.executed += blocks_of(wqe.control);
     qp->send.wqes_executed++;
     return true;
+}
+
+/* Takes a short read's bytes back out of its pieces, to go inside its CQE, and counts them. */
+static uint32_t take_answer(const struct qp *qp, uint16_t index, char answer[32]) {
+    struct wqe wqe;
+    parse(qp, index, &wqe);
+    if (wqe.opcode != MLX5_OPCODE_RDMA_READ || wqe.length > 32) return 0;
+    gather(&wqe, 0, answer, wqe.length);
+    for (unsigned i = 0; i < wqe.piece_count; i++) memset(wqe.pieces[i].iov_base, 0, wqe.pieces[i].iov_len);
+    return wqe.length;
 }
 
 static void complete(struct qp *qp, uint8_t syndrome) {
@@ -205,7 +237,10 @@ static void complete(struct qp *qp, uint8_t syndrome) {
                                  .wqe_counter = htobe16(counter),
                                  .op_own = MLX5_CQE_REQ << 4};
         say(LOG_TRAFFIC, "cqe qpn=%#x sent", qp->qpn);
-        cq_push(qp->send_cq, &cqe, NULL, 0);
+        char answer[32];
+        uint32_t length = knobs.scatter_reads && qp->scatters_to_cqe ? take_answer(qp, counter, answer) : 0;
+        cqe.byte_cnt = htobe32(length);
+        cq_push(qp->send_cq, &cqe, length ? answer : NULL, length);
     }
 }
 

@@ -3,6 +3,8 @@
 
 mod conformance;
 pub mod guest;
+#[path = "mock/inside.rs"]
+mod inside;
 mod mlx5;
 pub mod mock;
 mod rails;

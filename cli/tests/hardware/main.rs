@@ -13,27 +13,27 @@ pub mod device;
 #[allow(clippy::should_implement_trait, reason = "likewise")]
 pub mod rig;
 
+use std::env;
 use std::time::Duration;
 
+use tagwire::raw::rdma::device::verbs::{self, VerbsDevice};
 use tagwire::raw::rdma::port::{Config, Port, QpType};
 use tagwire::raw::registration::Cache;
 
-/// The device suite gets its device from a module of this name.
-mod guest {
-    use std::env;
-
-    use tagwire::raw::rdma::device::verbs::{self, VerbsDevice};
-
-    pub fn open() -> VerbsDevice {
-        let port = env::var("TAGWIRE_DEVICES").expect("TAGWIRE_DEVICES names the port");
-        let (name, number) = port.split_once(':').expect("it is one port, such as mlx5_0:1");
-        let number = number.parse().expect("a port's number");
-        let device = match env::var("TAGWIRE_GID_INDEX").map(|index| index.trim().parse()) {
-            Ok(Ok(index)) => verbs::open_with_gid(name, number, index),
-            _ => verbs::open(name, number),
-        };
-        device.unwrap_or_else(|error| panic!("{port}: {error}"))
+/// The port, on the direct path if the script has set `TAGWIRE_MLX5=on`.
+fn open_adapter() -> VerbsDevice {
+    let port = env::var("TAGWIRE_DEVICES").expect("TAGWIRE_DEVICES names the port");
+    let (name, number) = port.split_once(':').expect("it is one port, such as mlx5_0:1");
+    let number = number.parse().expect("a port's number");
+    let device = match env::var("TAGWIRE_GID_INDEX").map(|index| index.trim().parse()) {
+        Ok(Ok(index)) => verbs::open_with_gid(name, number, index),
+        _ => verbs::open(name, number),
+    };
+    let mut device = device.unwrap_or_else(|error| panic!("{port}: {error}"));
+    if env::var("TAGWIRE_MLX5").is_ok_and(|value| value == "on") {
+        device.use_direct_path().unwrap_or_else(|error| panic!("{port}: {error}"));
     }
+    device
 }
 
 const PIN_BUDGET: usize = 64 << 20;
@@ -63,7 +63,7 @@ impl<const QP_TYPES: usize> conformance::Rig for Adapter<QP_TYPES> {
             // So that peers move between UD and a connection all the time.
             (config.max_connections, config.promote_after) = (2, 1);
         }
-        let (device, pins) = (Box::new(guest::open()), Box::new(Cache::new(PIN_BUDGET)));
+        let (device, pins) = (Box::new(open_adapter()), Box::new(Cache::new(PIN_BUDGET)));
         let rdma = Port::open(device, pins, config).unwrap_or_else(|error| panic!("{error}"));
         let address = rdma.address().to_vec();
         (rdma, address)

@@ -157,7 +157,8 @@ fn open_ports(
                 .map_err(|error| format!("{error} (TAGWIRE_GID_INDEX is {index})")),
             None => verbs::open(name, port).map_err(|error| error.to_string()),
         };
-        let device = Box::new(device.map_err(|why| (nth, why))?);
+        let mut device = Box::new(device.map_err(|why| (nth, why))?);
+        super::direct::choose_path(&mut device, settings);
         let pins = Box::new(Cache::new(rails::share(pin_budget(settings), ports.len(), nth)));
         Ok(PortParts { device, pins, pause: None })
     };

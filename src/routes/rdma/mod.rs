@@ -1,6 +1,7 @@
 //! RDMA as a route: RC, XRC and UD over the host's ports.
 
 mod adapter;
+mod direct;
 mod groups;
 mod nearness;
 mod state;
@@ -102,6 +103,12 @@ impl Routes {
     /// The RDMA transport, for its own counts and the time of its next work.
     pub fn rdma(&self) -> Option<&Rdma> {
         self.networks.0.get().ok()
+    }
+
+    /// Each RDMA port in use, with its data path.
+    pub(crate) fn data_paths(&self) -> Vec<(String, &'static str)> {
+        let ports = self.rdma().into_iter().flat_map(Rdma::ports);
+        ports.map(|port| (port.device_name().into(), direct::path_name(port))).collect()
     }
 
     /// The time by the first port's clock, which is the only one that a simulation has.

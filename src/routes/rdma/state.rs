@@ -5,6 +5,7 @@ use tagwire_transports::rdma::Rdma;
 use tagwire_transports::rdma::pins::PinStats;
 use tagwire_transports::rdma::port::{Counts, PeerStats, Port};
 
+use super::direct::path_name;
 use super::name_of;
 use crate::routes::description::{Fields, NetworkState, Value, numbers};
 
@@ -40,7 +41,11 @@ fn totals(rdma: &Rdma) -> Fields {
     let Counts { foreign, malformed, .. } = rdma.total_stats();
     let PinStats { hits, misses, uncached, evictions, invalidations, .. } = rdma.pin_stats();
     let cache = rdma.connection_stats();
-    let mut fields = vec![("device", Value::Word(rdma.device_name().into()))];
+    let paths: Vec<_> = rdma.ports().iter().map(path_name).collect();
+    let mut fields = vec![
+        ("device", Value::Word(rdma.device_name().into())),
+        ("data_path", Value::Word(paths.join(","))),
+    ];
     fields.extend(numbers([
         ("peak_connections", cache.peak_connections.into()),
         ("promotions", cache.promotions),

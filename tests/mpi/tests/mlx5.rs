@@ -5,12 +5,13 @@ pub mod mock;
 #[path = "workloads/programs.rs"]
 mod programs;
 
-use tagwire_mpi_tests::{Finished, Job, parameter};
+use tagwire_mpi_tests::{Finished, Job, Layer, parameter};
 
 use crate::programs::PROGRAMS;
 
 /// The mock's adapter is a thread that competes with the ranks, so the programs are shorter.
 const ROUNDS: u64 = 40;
+const VERBS: (&str, &str) = ("TAGWIRE_MLX5", "off");
 const QP_TYPES: [&str; 3] = ["rc", "xrc", "ud"];
 
 #[test]
@@ -20,6 +21,8 @@ fn mpi_programs_work_on_the_mlx5_mock() {
         &[("MPI_TEST_ROUNDS", &rounds)],
         &[
             "tagwire_agrees_with_ob1_on_each_qp_type",
+            "tagwire_agrees_with_ob1_on_verbs",
+            "tagwire_warns_once_and_uses_verbs_if_the_direct_path_fails",
             "tagwire_agrees_with_ob1_with_every_qp_type_allowed",
             "tagwire_agrees_with_ob1_while_it_evicts",
             "tagwire_agrees_with_ob1_where_no_inline_bytes_are_granted",
@@ -70,6 +73,8 @@ fn agrees_with_ob1(
     assert!(output.counted(qp_type) > output.reported("sent") / 4, "{}", job.log);
     assert_eq!([rc > 0, xrc > 0], [qp_type == "rc", qp_type == "xrc"], "{}", job.log);
     assert_eq!(output.counted("reads") > 0, qp_type != "ud", "{}", job.log);
+    let path = if settings.contains(&VERBS) { " data_path=verbs " } else { " data_path=mlx5 " };
+    assert_eq!(output.0.matches(path).count(), program.ranks, "{}", job.log);
     assert_eq!([output.counted("live_qps"), output.counted("abandoned_qps")], [0, 0]);
     output
 }
@@ -81,6 +86,35 @@ fn tagwire_agrees_with_ob1_on_each_qp_type() {
         for program in 0..PROGRAMS.len() {
             assert!(agrees_with_ob1(program, qp_type, &[]).counted("inline") > 0);
         }
+    }
+}
+
+#[test]
+#[ignore = "runs on the mlx5 mock"]
+fn tagwire_agrees_with_ob1_on_verbs() {
+    for qp_type in QP_TYPES {
+        for program in 0..PROGRAMS.len() {
+            assert!(agrees_with_ob1(program, qp_type, &[VERBS]).counted("inline") > 0);
+        }
+    }
+}
+
+#[test]
+#[ignore = "runs on the mlx5 mock"]
+fn tagwire_warns_once_and_uses_verbs_if_the_direct_path_fails() {
+    let program = &PROGRAMS[0];
+    let settings = [
+        ("TAGWIRE_TRANSPORTS", "rc"),
+        ("TAGWIRE_DEVICES", "mlx5_0,mlx5_1"),
+        ("MOCK_SPOIL_FIRST", "2"),
+    ];
+    let (job, transcripts) =
+        program.run(Job::new(Layer::Tagwire, program.ranks).settings(&settings));
+    assert!(transcripts == program.reference(), "{}", job.log);
+    for printed in (0..program.ranks).map(|rank| job.stderr(rank)) {
+        assert_eq!(printed.matches("tagwire: warning").count(), 1, "{printed}");
+        assert!(printed.contains("mlx5_0:1 falls back to verbs, as a message"), "{printed}");
+        assert!(printed.contains(" data_path=verbs,verbs "), "{printed}");
     }
 }
 

@@ -1,9 +1,13 @@
 //! What every device does. Each case runs on the simulated fabric, with both kinds of address, and
-//! on Soft-RoCE, which keeps the model honest.
+//! on the mlx5 mock and Soft-RoCE, which keep the model honest.
+
+#[path = "per_message.rs"]
+mod per_message;
 
 use tagwire_transports::rdma::device::sim::{Misuse, NodeConfig};
 use tagwire_transports::rdma::device::*;
 
+use self::per_message::*;
 use crate::rig::*;
 
 /// Each case, with the misuse that it commits on purpose.
@@ -23,17 +27,17 @@ macro_rules! suite {
             })*
         }
 
-        mod softroce {
+        mod adapter {
             use super::*;
             $(#[test]
-            #[ignore = "runs in the Soft-RoCE guest"]
+            #[ignore = "needs an adapter"]
             fn $case() {
-                let [mut a, mut b] = [(); 2].map(|()| End::new(Box::new(crate::guest::open()), None));
+                let [mut a, mut b] = [(); 2].map(|()| End::new(Box::new(crate::open_adapter()), None));
                 super::$case(&mut a, &mut b);
             })*
         }
 
-        pub const IN_GUEST: &[&str] = &[$(concat!("conformance::softroce::", stringify!($case))),*];
+        pub const ON_ADAPTER: &[&str] = &[$(concat!("conformance::adapter::", stringify!($case))),*];
     };
 }
 
@@ -62,6 +66,11 @@ suite! {
     a_queue_in_use_is_not_destroyed: Misuse::Invalid(_),
     a_send_before_connecting_is_refused: Misuse::Invalid(_),
     a_batch_stops_at_its_first_bad_request: Misuse::Invalid(_),
+    single_sends_of_every_form_arrive_on_rc,
+    single_sends_of_every_form_arrive_on_ud,
+    single_sends_of_every_form_arrive_on_xrc,
+    inline_sends_are_kept_until_they_are_confirmed,
+    an_unpolled_completion_never_names_a_later_request,
 }
 
 fn the_granted_inline_size_is_copied_at_once(a: &mut End, b: &mut End) {

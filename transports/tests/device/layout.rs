@@ -21,6 +21,7 @@ macro_rules! layouts {
 
 fn compiles(claims: &[String]) -> Result<(), String> {
     let mut source = String::from("#include <stddef.h>\n#include <infiniband/verbs.h>\n");
+    source += "#include <infiniband/mlx5dv.h>\n";
     source += "#include <infiniband/ib.h>\n#include <rdma/rdma_cma.h>\n";
     for claim in claims {
         writeln!(source, "_Static_assert({claim}, \"\");").unwrap();
@@ -100,8 +101,12 @@ fn structures_have_the_headers_layouts() {
 
 #[test]
 fn constants_have_the_headers_values() {
-    let claims: Vec<_> = include_str!("../../src/rdma/device/verbs/sys.rs")
-        .lines()
+    let mlx5 = [
+        include_str!("../../src/rdma/device/mlx5/dv.rs"),
+        include_str!("../../src/rdma/device/mlx5/layout.rs"),
+    ];
+    let claims: Vec<_> = (include_str!("../../src/rdma/device/verbs/sys.rs").lines())
+        .chain(mlx5.iter().flat_map(|it| it.lines()).filter(|it| it.starts_with("pub const MLX5")))
         .filter_map(|line| {
             let (name, rest) = line.strip_prefix("pub const ")?.split_once(':')?;
             let value = rest.split_once('=')?.1.trim_end_matches(';');
@@ -132,5 +137,53 @@ fn what_is_used_of_librdmacm_is_as_its_headers_have_it() {
         format!("RDMA_IB_IP_PS_MASK == {RDMA_IB_IP_PS_MASK}ULL"),
         format!("RDMA_UDP_QKEY == {}", GROUP_QKEY.get()),
     ]);
+    compiles(&claims).unwrap_or_else(|errors| panic!("{errors}"));
+}
+
+#[test]
+fn what_is_used_of_mlx5dv_is_as_its_header_has_it() {
+    use tagwire_transports::rdma::device::mlx5::dv::*;
+    use tagwire_transports::rdma::device::mlx5::layout::{
+        AddressVector as mlx5_wqe_av, Cqe as mlx5_cqe64, Cqe as mlx5_err_cqe,
+        DataSegment as mlx5_wqe_data_seg, NEXT_WQE_INDEX, SYNDROMES,
+    };
+
+    let mut claims = Vec::new();
+    layouts! { claims;
+        mlx5dv_context >= { flags comp_mask }
+        mlx5dv_qp >= { dbrec sq.buf sq.wqe_cnt rq.buf rq.wqe_cnt rq.stride bf.reg bf.size comp_mask }
+        mlx5dv_cq >= { buf dbrec cqe_cnt cqe_size cq_uar cqn comp_mask }
+        mlx5dv_srq >= { buf dbrec stride head tail comp_mask }
+        mlx5dv_ah >= { av comp_mask }
+        mlx5_wqe_av == { key dqp_dct }
+        mlx5_wqe_data_seg == { byte_count lkey addr }
+        mlx5_cqe64 == {
+            slid flags_rqpn srqn_uidx imm_inval_pkey byte_cnt sop_drop_qpn wqe_counter op_own
+        }
+        mlx5_err_cqe == { vendor_err_synd syndrome wqe_counter }
+    }
+    claims.push(format!(
+        "offsetof(struct mlx5_wqe_srq_next_seg, next_wqe_index) == {NEXT_WQE_INDEX}"
+    ));
+    let names = [
+        "LOCAL_LENGTH LOC_LEN",
+        "LOCAL_QP_OP LOC_QP_OP",
+        "LOCAL_PROT LOC_PROT",
+        "WR_FLUSH WR_FLUSH",
+        "MW_BIND MW_BIND",
+        "BAD_RESP BAD_RESP",
+        "LOCAL_ACCESS LOC_ACCESS",
+        "REMOTE_INVAL_REQ REM_INV_REQ",
+        "REMOTE_ACCESS REM_ACCESS",
+        "REMOTE_OP REM_OP",
+        "TRANSPORT_RETRY_EXC RETRY_EXC",
+        "RNR_RETRY_EXC RNR_RETRY_EXC",
+        "REMOTE_ABORTED REM_ABORT",
+    ];
+    for (names, (syndrome, status)) in names.into_iter().zip(SYNDROMES) {
+        let (ours, theirs) = names.split_once(' ').unwrap();
+        claims.push(format!("MLX5_CQE_SYNDROME_{ours}_ERR == {syndrome}"));
+        claims.push(format!("IBV_WC_{theirs}_ERR == {status}"));
+    }
     compiles(&claims).unwrap_or_else(|errors| panic!("{errors}"));
 }

@@ -151,7 +151,7 @@ impl End {
         unsafe { self.device.post_srq_recv(srq, &[RecvRequest { id, sges }]) }.unwrap();
     }
 
-    fn wait<T>(&mut self, mut look: impl FnMut(&mut Self) -> Option<T>) -> T {
+    pub fn wait<T>(&mut self, mut look: impl FnMut(&mut Self) -> Option<T>) -> T {
         let start = Instant::now();
         loop {
             if let Some(found) = look(self) {

@@ -18,7 +18,7 @@ fn the_suite_passes_on_soft_roce() {
         "softroce::a_port_reports_losing_and_regaining_its_link",
         "softroce::a_dropped_device_leaves_nothing_pinned",
     ];
-    guest::run(&[conformance::IN_GUEST, &own].concat());
+    guest::run(&[conformance::ON_ADAPTER, &own].concat());
 }
 
 fn end() -> End {

@@ -4,19 +4,13 @@ use std::ffi::{CStr, c_char};
 use std::thread;
 use std::time::Duration;
 
-use libloading::os::unix::Library;
 use tagwire_rendezvous::registration::Cache;
-use tagwire_transports::rdma::device::verbs;
 use tagwire_transports::rdma::port::Port;
 use tagwire_transports::{Header, Lane};
 
 use crate::conformance::{Rig, World};
+use crate::inside::{self, function};
 use crate::{ONE_CONNECTION, PIN_BUDGET, RC, XRC, config, ignored_tests, mock, with_address};
-
-fn function<F: Copy>(name: &str) -> F {
-    // SAFETY: each caller names the type that the function has in the mock.
-    *unsafe { Library::this().get(name.as_bytes()) }.expect("this test runs under the mock")
-}
 
 fn count(name: &str) -> u64 {
     let text = function::<extern "C" fn() -> *const c_char>("mlx5_mock_counts")();
@@ -45,7 +39,7 @@ impl<const QP_TYPE: usize> Rig for Mlx5<QP_TYPE> {
         let others = if QP_TYPE & ONE_CONNECTION == 0 { 1 } else { 2 };
         let adapter = if self.opened == 0 { 0 } else { 1 + self.opened % others };
         self.opened += 1;
-        let device = Box::new(verbs::open(&format!("mlx5_{adapter}"), 1).unwrap());
+        let device = Box::new(inside::open(adapter));
         let pins = Box::new(Cache::new(PIN_BUDGET));
         with_address(Port::open(device, pins, config(QP_TYPE, self.opened, credits)).unwrap())
     }
@@ -88,10 +82,20 @@ fn passes(knobs: &[(&str, &str)], suites: &[&str]) -> Vec<String> {
     })
 }
 
-#[test]
-fn the_suite_passes_on_every_qp_type() {
-    let reports = passes(&[], &["rc", "xrc", "ud", "capped_rc", "capped_xrc", "xrc_with_ud"]);
+fn passes_on_every_qp_type(mlx5: &str) {
+    let suites = ["rc", "xrc", "ud", "capped_rc", "capped_xrc", "xrc_with_ud"];
+    let reports = passes(&[("TAGWIRE_MLX5", mlx5)], &suites);
     assert!(reports.iter().all(|report| mock::count(report, "inline") > 0));
+}
+
+#[test]
+fn the_suite_passes_on_the_direct_path() {
+    passes_on_every_qp_type("on");
+}
+
+#[test]
+fn the_suite_passes_on_verbs() {
+    passes_on_every_qp_type("off");
 }
 
 #[test]

@@ -118,6 +118,11 @@ impl Port {
         self.hub.nic.device.name()
     }
 
+    /// Whether the device is on the direct mlx5 path.
+    pub fn is_direct(&self) -> bool {
+        self.hub.nic.device.direct().is_some()
+    }
+
     /// Why queue pairs of this type carry no messages here; `None` if it may.
     pub fn unusable(&self, qp_type: QpType) -> Option<&str> {
         self.unusable.iter().find(|(other, _)| *other == qp_type).map(|(_, why)| why.as_str())
