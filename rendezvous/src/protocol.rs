@@ -393,10 +393,10 @@ impl Protocol {
             self.channels.visit(replace(&mut retry, Retry::Few), |peer, channel| {
                 if channel.status.has_ended() {
                     if let Some(params) = self.removals.writing.get_mut(&peer) {
-                        let (counts, done) = (&mut channel.counts, &mut self.done);
-                        channel
-                            .outbox
-                            .with(params, |it| it.flush(via, self.coalesce, counts, done));
+                        let Channel { outbox, is_paused, counts, .. } = channel;
+                        outbox.with(params, |it| {
+                            it.flush(via, self.coalesce, *is_paused, counts, &mut self.done)
+                        });
                         return Next::Room;
                     }
                     if let (Status::Removed, Some(link)) = (channel.status, channel.outbox.link()) {

@@ -63,7 +63,13 @@ impl<C: Core> Driver<C> {
     /// # Safety
     /// See [`Driver`].
     #[inline(always)]
-    pub unsafe fn send_now<const AWAITED: bool>(&self, peer: PeerId, bits: u64, word: u32, data: &[u8]) -> bool {
+    pub unsafe fn send_now<const AWAITED: bool>(
+        &self,
+        peer: PeerId,
+        bits: u64,
+        word: u32,
+        data: &[u8],
+    ) -> bool {
         // SAFETY: the caller's promise is passed on.
         unsafe {
             self.with(

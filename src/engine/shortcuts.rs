@@ -39,7 +39,13 @@ impl Engine {
 
     /// Sends at once an eager message that takes several frames, or does nothing.
     #[inline(never)]
-    pub(super) fn send_in_pieces(&mut self, peer: PeerId, bits: u64, word: u32, data: &[u8]) -> bool {
+    pub(super) fn send_in_pieces(
+        &mut self,
+        peer: PeerId,
+        bits: u64,
+        word: u32,
+        data: &[u8],
+    ) -> bool {
         data.len() > MIN_FRAME
             && self.arrivals.protocol.send_in_pieces(&mut self.routes, peer, (bits, word), data)
     }

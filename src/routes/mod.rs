@@ -29,7 +29,9 @@ use tagwire_transports::ip::udp::Udp;
 use tagwire_transports::loopback::Loopback;
 use tagwire_transports::rdma::Rdma;
 use tagwire_transports::shm::{RingSigns, Shm};
-use tagwire_transports::{Fault, Framing, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
+use tagwire_transports::{
+    Fault, Framing, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport,
+};
 
 pub(crate) use self::choice::Route;
 pub use self::description::{Fields, NetworkState, Value};
@@ -227,9 +229,12 @@ impl Transport for Routes {
         match (link.split_route(), &mut self.shm) {
             ((SHM, link), Some(shm)) => shm.send(link, header, payload),
             ((LOOPBACK, link), _) => self.loopback.send(link, header, payload),
-            ((route, link), _) => {
-                self.networks.send::<false>(route.wrapping_sub(FIRST_NETWORK), link, header, payload)
-            }
+            ((route, link), _) => self.networks.send::<false>(
+                route.wrapping_sub(FIRST_NETWORK),
+                link,
+                header,
+                payload,
+            ),
         }
     }
 

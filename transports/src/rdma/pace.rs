@@ -54,7 +54,11 @@ mod tests {
         let poll = |_: &u32| {
             *now += interval;
             let looks = pace.is_due();
-            if looks { pace.rest(*now) } else { pace.pass() }
+            if looks {
+                pace.rest(*now)
+            } else {
+                pace.pass()
+            }
             looks
         };
         (0..polls).filter(poll).count()

@@ -121,7 +121,13 @@ impl Polled {
 impl From<&Completion> for Polled {
     #[inline(always)]
     fn from(done: &Completion) -> Self {
-        Self { id: done.id, status: done.status, len: done.byte_len, qp: done.qp, inside: std::ptr::null() }
+        Self {
+            id: done.id,
+            status: done.status,
+            len: done.byte_len,
+            qp: done.qp,
+            inside: std::ptr::null(),
+        }
     }
 }
 

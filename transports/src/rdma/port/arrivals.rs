@@ -39,7 +39,9 @@ impl Arrivals {
         sink: &mut impl Sink,
     ) {
         let long = Prefix::ref_from_prefix(bytes).ok().filter(|(it, _)| it.form == Prefix::FORM);
-        let Some((prefix, frame)) = long else { return self.short(hub, slow_path, qp, bytes, sink) };
+        let Some((prefix, frame)) = long else {
+            return self.short(hub, slow_path, qp, bytes, sink);
+        };
         let slot = Slot(prefix.slot.get());
         let check = hub.peers.get(slot).map(|peer| connected::check(hub.local.id, peer.address.id));
         if check != Some(prefix.check.get()) {

@@ -82,7 +82,9 @@ impl Loans {
         for (left, piece) in (0..pieces.len()).rev().zip(pieces) {
             let piece = Sge::new(piece.as_ptr(), piece.len() as u32, lkey);
             // SAFETY: the pin and the caller's buffer last until the notice for the last piece.
-            unsafe { sender.gather(credits, (header, &[]), Some((piece, (left == 0).then_some(loan)))) };
+            unsafe {
+                sender.gather(credits, (header, &[]), Some((piece, (left == 0).then_some(loan))))
+            };
         }
         hub.has_news = true;
         Some(frames)

@@ -5,7 +5,9 @@
 use std::io;
 use std::ptr::NonNull;
 
-use crate::rdma::device::{self, Cq, Device, LocalKey, Mr, Polled, Poller, Qp, QpSpec, QueuePair, Sge};
+use crate::rdma::device::{
+    self, Cq, Device, LocalKey, Mr, Polled, Poller, Qp, QpSpec, QueuePair, Sge,
+};
 use crate::rdma::pins::{Access, Keys, Lookup, Pin, PinCache, PinError, Region, Registrar, Span};
 use crate::reliable::Nanos;
 
@@ -282,7 +284,11 @@ impl Nic {
     /// Pins a buffer if one registration covers it. Pairs with `unpin`.
     pub fn pin_if_cached(&mut self, span: Span, access: Access) -> Option<Pin> {
         let registrar = &mut DeviceRegistrar(&mut *self.device, &mut self.pinned);
-        if let Lookup::Hit(pin) = self.pins.lookup(registrar, span, access) { Some(pin) } else { None }
+        if let Lookup::Hit(pin) = self.pins.lookup(registrar, span, access) {
+            Some(pin)
+        } else {
+            None
+        }
     }
 
     pub fn unpin(&mut self, pins: impl IntoIterator<Item = Pin>) {

@@ -9,7 +9,7 @@ use super::nic::{Nic, note};
 use crate::rdma::device::{self, Ah, PortAddress, XrcDomain};
 use crate::reliable::Nanos;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(pub u32);
 
 /// Ranks that share a port but not an XRC domain count as separate nodes.

@@ -73,7 +73,8 @@ impl Port {
         let source = hub.outbox.sources.find(done.qp()).filter(|it| head.has(it.check))?;
         let (slot, position) = (source.slot, source.position.moved(head.steps()));
         let peer = hub.peers.get_mut(slot)?;
-        if position.seq != peer.order.expected || peer.state != State::Live || !hub.early.is_empty() {
+        if position.seq != peer.order.expected || peer.state != State::Live || !hub.early.is_empty()
+        {
             return None;
         }
         (source.position, peer.heard) = (position, true);

@@ -15,7 +15,9 @@ impl Port {
             return false;
         }
         let position = peer.order.position();
-        let Some(claim) = hub.outbox.claim_quickly(peer.short_queue, position) else { return false };
+        let Some(claim) = hub.outbox.claim_quickly(peer.short_queue, position) else {
+            return false;
+        };
         peer.order.next_sent.advance();
         peer.peer_counts.frames_sent += 1;
         // Few such frames follow each other, and the next of another kind has them counted.

@@ -112,7 +112,8 @@ impl Bond {
     }
 
     fn leave_step(&mut self) {
-        if let Some(PathId { path, .. }) = PathId::of(std::mem::replace(&mut self.in_step, PeerId(0)))
+        if let Some(PathId { path, .. }) =
+            PathId::of(std::mem::replace(&mut self.in_step, PeerId(0)))
         {
             self.paths.all[path].incoming.catch_up(self.expected);
         }

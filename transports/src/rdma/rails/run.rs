@@ -30,7 +30,8 @@ pub struct Run {
 
 impl Run {
     pub fn new() -> Box<Self> {
-        let frames = [ShortFrame { bits: 0, word: 0, kind: 0, len: 0, payload: [0; SHORT] }; FRAMES];
+        let frames =
+            [ShortFrame { bits: 0, word: 0, kind: 0, len: 0, payload: [0; SHORT] }; FRAMES];
         Box::new(Self { link: LinkId::NONE, start: Seq::FIRST, len: 0, frames })
     }
 

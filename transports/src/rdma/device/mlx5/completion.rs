@@ -176,7 +176,11 @@ impl CompletionRing {
             } else {
                 (Self::failed(source, opcode, counter)?, status_of((*cqe).syndrome))
             };
-            Some(Entry { cqe, polled: Polled { id, status, len, qp, inside: null() }, buffer: None })
+            Some(Entry {
+                cqe,
+                polled: Polled { id, status, len, qp, inside: null() },
+                buffer: None,
+            })
         }
     }
 

@@ -184,7 +184,8 @@ impl Outbox {
     ) {
         self.ring(nic);
         let (sge, inline) = (piece.map(|it| it.0), piece.is_some_and(|it| it.1));
-        let requests = [SendRequest { id: request, op, target, sges: sge.as_slice(), signalled, inline }];
+        let requests =
+            [SendRequest { id: request, op, target, sges: sge.as_slice(), signalled, inline }];
         // SAFETY: the callers keep the piece valid.
         let posted = unsafe { nic.device.post_send(self.pair(id).qp, &requests) };
         self.check(nic, id, posted);

@@ -31,10 +31,16 @@ impl Owner {
 #[derive(Clone, Copy)]
 pub enum Holds {
     Nothing,
-    Buffer { pool: u8, index: u32, len: u16 },
+    Buffer {
+        pool: u8,
+        index: u32,
+        len: u16,
+    },
     /// The rest of the message whose buffer is recorded just before, by its key in the outbox.
     Lent(u32),
-    Read { piece: u32 },
+    Read {
+        piece: u32,
+    },
 }
 
 /// An outstanding request that holds something, or whose queue does not say whom it is for.

@@ -11,8 +11,8 @@ use smallvec::SmallVec;
 use zerocopy::FromBytes;
 
 use crate::rdma::device::{
-    self, Polled, GRH_LEN, LocalKey, QpNum, QpSpec, QueuePair, RecvQueue, RecvRequest,
-    SendQueue, Sge,
+    self, GRH_LEN, LocalKey, Polled, QpNum, QpSpec, QueuePair, RecvQueue, RecvRequest, SendQueue,
+    Sge,
 };
 use crate::rdma::pins::{Pin, Span};
 use crate::rdma::port::nic::{Block, CqMark, Nic, Request};
