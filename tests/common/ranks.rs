@@ -52,6 +52,8 @@ impl Rank {
         let endpoint = open(changes);
         let addresses = self.exchange(endpoint.address());
         let peers = addresses.iter().map(|it| endpoint.add_peer(it).unwrap()).collect();
+        // A first message that came sooner would give its sender another number than its rank.
+        self.barrier();
         (endpoint, peers)
     }
 
