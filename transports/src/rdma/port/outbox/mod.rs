@@ -183,6 +183,10 @@ impl Outbox {
         piece: Option<(Sge, bool)>,
     ) {
         self.ring(nic);
+        // The chain leaves its doorbell to the send that fills it, which may be this one.
+        // SAFETY: the queue pair is open.
+        let rung = unsafe { self.queues[id.0 as usize].sender.flush(&mut *nic.device) };
+        self.check(nic, id, rung);
         let (sge, inline) = (piece.map(|it| it.0), piece.is_some_and(|it| it.1));
         let requests =
             [SendRequest { id: request, op, target, sges: sge.as_slice(), signalled, inline }];
