@@ -114,7 +114,9 @@ impl Hub {
         fill: impl FnOnce(&mut [u8]) -> (Header, usize),
     ) -> bool {
         let (credits, peer) = (self.config.credits, &mut self.peers[slot]);
+        // A peer that takes nothing may be one that the timers have to find.
         if !peer.order.has_credit(credits, lane) {
+            self.pace.hasten();
             return false;
         }
         let sent = if peer.is_on_ud() {
@@ -123,9 +125,11 @@ impl Hub {
         } else if let Some(route) = self.peers.connection(slot) {
             self.sender(slot, route).frame(credits, want, fill)
         } else {
-            self.pace.hasten();
             false
         };
+        if !sent {
+            self.pace.hasten();
+        }
         self.has_news = true;
         sent
     }
