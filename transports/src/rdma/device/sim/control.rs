@@ -218,6 +218,7 @@ pub(super) fn connect(world: &mut World, rank: RankId, qp: Qp, to: &Connection) 
         route,
         answered: 0,
         reads: 0,
+        far_epoch: None,
         last_answer: 0,
         busy: false,
         timeouts: 0,

@@ -78,6 +78,8 @@ pub(super) struct Link {
     pub answered: usize,
     /// The reads among them.
     pub reads: u8,
+    /// The far queue pair that serves them. A later one may have its number.
+    pub far_epoch: Option<Epoch>,
     /// When the last of those answers arrives.
     pub last_answer: u64,
     /// Whether an attempt is scheduled, or none will ever be.

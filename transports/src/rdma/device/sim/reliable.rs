@@ -151,6 +151,7 @@ fn exchange(world: &mut World, at: QpAt) -> Result<Result<(), Status>, RetryCaus
             let next = (world.nodes[at].link().to.send_psn + count) & PSN_MASK;
             world.nodes[at].link().to.send_psn = next;
             world.nodes[far].link().to.recv_psn = next;
+            world.nodes[at].link().far_epoch = Some(world.nodes[far].epoch);
             current(world, at).stage = Stage::Done(outcome);
             (far, outcome)
         }
@@ -332,7 +333,9 @@ fn finish_read(world: &mut World, at: QpAt, remote: Remote) -> Result<(), Status
     let (owner, work) = (qp.owner, &qp.sender().work[0]);
     let Payload::Pieces(sges) = &work.payload else { unreachable!("a read is never inline") };
     let (sges, target, piece) = (sges.clone(), work.target, remote_piece(remote, work.len as u32));
-    let far = far_end(world, at).ok_or(Status::RetriesExceeded)?;
+    let served_by = qp.link().far_epoch;
+    let far = far_end(world, at).filter(|&far| Some(world.nodes[far].epoch) == served_by);
+    let far = far.ok_or(Status::RetriesExceeded)?;
     let from = destination(world, far, target).ok_or_else(|| refuse(world, at, far, None))?.rank;
     let mut data = world.net.buffer();
     let pages = (world.ranks[from].memory.gather(piece.as_slice(), Access::REMOTE_READ, &mut data))
