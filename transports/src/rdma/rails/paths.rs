@@ -229,10 +229,11 @@ impl Paths {
         let (answered, mut failures) = (std::mem::take(&mut self.answered), SmallVec::new());
         let mut longest_wait = 0;
         for (nth, path) in self.all.iter_mut().enumerate().filter(|it| it.1.link().is_some()) {
+            let has_waiters = ports[usize::from(path.pair.local)].has_waiters();
+            // A silent path may never finish its handshake, which matters only to waiters.
             let is_stuck = (!std::mem::take(&mut path.has_moved) && path.is_fetching())
                 || (nth == self.current && stream_is_stuck)
-                || path.is_connecting(ports);
-            let has_waiters = ports[usize::from(path.pair.local)].has_waiters();
+                || ((has_waiters || path.health != Health::Silent) && path.is_connecting(ports));
             let holds_up = path.is_fetching() || (has_waiters && path.is_connecting(ports));
             if path.ping == Ping::Answered {
                 is_stuck.then(|| path.ask());
