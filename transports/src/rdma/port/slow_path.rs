@@ -184,7 +184,7 @@ impl SlowPath {
         }
         hub.outbox.advance(&mut hub.nic, hub.now);
         self.keepalive.advance(hub);
-        self.connections.age_grace_periods(hub);
+        self.connections.watch_new(hub);
         let mut worked = self.settle(hub) || !self.loans.ended.is_empty();
         while let Some((slot, waited)) = self.quiet.pop() {
             if silence::has_ended(hub, slot, waited, sink) {

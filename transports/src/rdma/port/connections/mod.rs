@@ -158,7 +158,6 @@ impl Connections {
             log::info!("an xrc queue pair of {} is held up by one peer", hub.nic.device.name());
             self.on_xrc_failure(hub, node, queue);
         }
-        self.recovery.tick(hub, &self.cache);
         self.choice.review(hub, &mut self.cache);
     }
 
@@ -180,15 +179,16 @@ impl Connections {
 
     #[inline]
     pub fn is_busy(&self) -> bool {
-        self.cache.is_busy() || !self.grace_periods.is_empty()
+        self.cache.is_busy() || !self.grace_periods.is_empty() || self.recovery.has_trials()
     }
 
     pub fn has_grace_periods(&self) -> bool {
         !self.grace_periods.is_empty()
     }
 
-    /// Once in each poll.
-    pub fn age_grace_periods(&mut self, hub: &Hub) {
+    /// Ages the grace periods and looks at the trials, once in each poll.
+    pub fn watch_new(&mut self, hub: &mut Hub) {
+        self.recovery.advance(hub, &self.cache);
         let over = self.grace_periods.extract_if(.., |grace_period| grace_period.is_over(hub));
         over.for_each(|grace_period| self.cache.end_grace_period(grace_period.conn));
     }

@@ -53,7 +53,12 @@ impl Recovery {
         }
     }
 
-    pub fn tick(&mut self, hub: &mut Hub, cache: &Cache) {
+    #[inline]
+    pub fn has_trials(&self) -> bool {
+        !self.trials.is_empty()
+    }
+
+    pub fn advance(&mut self, hub: &mut Hub, cache: &Cache) {
         self.trials.retain(|&route| {
             let slot = Slot::of(route.conn);
             if !cache.is_usable(route.conn) {
