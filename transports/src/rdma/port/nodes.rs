@@ -17,8 +17,6 @@ pub struct Node {
     pub port: PortAddress,
     domain: XrcDomain,
     ah: Ah,
-    /// Whether several peers are there.
-    pub is_shared: bool,
 }
 
 #[derive(Default)]
@@ -28,10 +26,10 @@ pub struct Nodes {
     hasher: DefaultHashBuilder,
     /// The nodes whose `ah` is not made yet. An `Option` there would add to what a peer costs.
     unresolved: HashSet<NodeId>,
+    /// Those that have several peers, likewise.
+    pub shared: HashSet<NodeId>,
     /// When an unresolved address may next be asked for.
     pub next_lookup: Nanos,
-    /// How many have several peers.
-    pub shared: u32,
 }
 
 impl Nodes {
@@ -45,7 +43,7 @@ impl Nodes {
         let key = |table: &[Node], at: u32| (table[at as usize].port, table[at as usize].domain);
         let hash = hasher.hash_one((port, domain));
         if let Some(&at) = index.find(hash, |&at| key(table, at) == (port, domain)) {
-            self.shared += u32::from(!std::mem::replace(&mut table[at as usize].is_shared, true));
+            self.shared.insert(NodeId(at));
             return Ok(NodeId(at));
         }
         let at = table.len() as u32;
@@ -56,7 +54,7 @@ impl Nodes {
             }
             made => made?,
         };
-        super::peer::push_sparingly(table, Node { port, domain, ah, is_shared: false });
+        super::peer::push_sparingly(table, Node { port, domain, ah });
         index.insert_unique(hash, at, |&at| hasher.hash_one(key(table, at)));
         Ok(NodeId(at))
     }

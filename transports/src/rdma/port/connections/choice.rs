@@ -32,14 +32,14 @@ fn has_both(hub: &Hub, slot: Slot) -> bool {
 
 /// Whether XRC could take the place of RC to this peer and to another.
 pub fn xrc_saves(hub: &Hub, slot: Slot) -> bool {
-    has_both(hub, slot) && hub.nodes[hub.peers[slot].address.node].is_shared
+    has_both(hub, slot) && hub.nodes.shared.contains(&hub.peers[slot].address.node)
 }
 
 /// The slots that RC may have where XRC would do.
 fn rc_share(hub: &Hub, cache: &Cache) -> u32 {
     let cap = cache.stats().cap;
     let is_short = hub.peers.get(Slot(cap)).is_some();
-    cap - if is_short { hub.nodes.shared.min(cap.div_ceil(2)) } else { 0 }
+    cap - if is_short { (hub.nodes.shared.len() as u32).min(cap.div_ceil(2)) } else { 0 }
 }
 
 fn rc_has_room(hub: &Hub, cache: &Cache, slot: Slot) -> bool {
