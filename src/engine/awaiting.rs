@@ -92,6 +92,10 @@ impl Sink for Awaiting<'_> {
         self.arrivals.introduce(address)
     }
 
+    fn has_ended(&mut self, peer: PeerId, stranger: bool) -> bool {
+        self.arrivals.has_ended(peer, stranger)
+    }
+
     fn lost(&mut self, peer: PeerId, fault: Fault) {
         self.arrivals.lost(peer, fault);
     }
