@@ -24,7 +24,7 @@ const LKEY: LocalKey = LocalKey(0x8182_8384);
 const RKEY: RemoteKey = RemoteKey(0x9192_9394);
 /// Where in the device's file libmlx5 maps the thread domain's register, and the CQs' doorbell.
 const SEND_REGISTER: u64 = (6 << 20) + 0x800;
-const CQ_REGISTER: u64 = (2 << 20) + 0x20;
+const CQ_REGISTER: u64 = 0x20;
 
 #[test]
 fn the_direct_path_writes_what_libmlx5_writes() {
@@ -208,7 +208,7 @@ impl Side {
     fn run(&mut self, messages: &[Message], by_sender: bool, memory: &mut [u8]) -> Vec<Vec<u8>> {
         bytes(self.view.send_ring).fill(UNWRITTEN);
         self.take_register::<512>(SEND_REGISTER);
-        memory[1024..].fill(0x80);
+        (0..).zip(&mut *memory).for_each(|(nth, byte)| *byte = 0x80 | (nth % 127) as u8);
         self.post(messages, by_sender, Sge::new(memory[2048..].as_mut_ptr(), 2048, LKEY));
         let register = self.take_register::<512>(SEND_REGISTER);
         assert_ne!(register, [UNWRITTEN; 512]);
@@ -227,7 +227,7 @@ impl Side {
         seen.extend(
             [self.view.receive_ring].iter().chain(&self.view.records).map(|it| bytes(*it).to_vec()),
         );
-        seen.push(memory[1024..].to_vec());
+        seen.push(memory.to_vec());
         seen
     }
 
@@ -262,7 +262,7 @@ fn messages(kind: Kind, memory: *const u8) -> Vec<Message> {
 }
 
 fn compare(kind: Kind) {
-    let mut memory: Vec<u8> = (0..4096).map(|nth| 0x80 | (nth % 127) as u8).collect();
+    let mut memory = vec![0; 4096];
     let all = messages(kind, memory.as_mut_ptr());
     let empty = Message { op: Op::Send, pieces: vec![], inline: false, signalled: true };
     let short = Message { signalled: false, ..all[0].clone() };
@@ -292,7 +292,10 @@ fn compare(kind: Kind) {
         }
         let expected = theirs.run(messages, false, &mut memory);
         let seen = ours.run(messages, by_sender, &mut memory);
-        assert!(seen == expected, "{messages:?} at {before}:\n{seen:02x?}\n{expected:02x?}");
+        assert_eq!(seen.len(), expected.len(), "{messages:?} at {before}");
+        for (seen, expected) in seen.iter().zip(&expected) {
+            assert!(seen == expected, "{messages:?} at {before}:\n{seen:02x?}\n{expected:02x?}");
+        }
         (theirs.posted().wrapping_sub(before) % blocks, blocks - theirs.posted() % blocks)
     };
     let mut total = 0;
@@ -312,9 +315,10 @@ fn compare(kind: Kind) {
             }
         }
     }
-    // Past the end of the 16-bit counters.
+    // Past the end of the 16-bit counters. A sender rings at once for a WQE that wraps, even in a
+    // batch, so these go singly.
     while total < 1 << 16 {
-        total += both(&all[50..52], true).0;
+        total += both(&all[50..51], true).0;
     }
 }
 
