@@ -206,7 +206,10 @@ fn a_close_does_not_wait_for_one_that_ended_before_any_contact() {
         let send = ours.context(0).isend(to, 1, data(1, 8)).unwrap();
         assert_lost(ours.context(0).probe(to, 1), to, "before the first contact");
         drop(send);
-        ours.close().unwrap();
+        // The send has failed, unless it was copied before the loss was known.
+        if let Err(error) = ours.close() {
+            assert_lost(Err::<(), _>(error), to, "before the first contact");
+        }
     }
 }
 

@@ -35,12 +35,13 @@ fn talk(world: &mut World) -> [String; 2] {
 fn both_sides_take_the_best_transport_that_both_have_and_no_other_carries_a_message() {
     // Where both sides allow UD, it carries a peer until that has earned a connection.
     for (sides, best, ud_allowed) in [
-        ([full("all"), full("all")], "xrc", true),
+        ([full("all"), full("all")], "rc", true),
+        ([full("^rc"), full("all")], "xrc", true),
         ([full("all"), no_xrc("all")], "rc", true),
         ([full("^xrc"), full("all")], "rc", true),
         ([full("xrc,ud"), full("rc,ud")], "ud", true),
         ([full("xrc,ud"), no_xrc("all")], "ud", true),
-        ([full("^ud"), full("all")], "xrc", false),
+        ([full("^ud"), full("all")], "rc", false),
         ([full("rc"), full("rc")], "rc", false),
         ([full("xrc"), full("xrc")], "xrc", false),
     ] {
@@ -58,10 +59,11 @@ fn both_sides_take_the_best_transport_that_both_have_and_no_other_carries_a_mess
 #[test]
 fn the_report_says_why_each_better_transport_was_passed_over() {
     let [here, there] = talk(&mut two([no_xrc("^shm"), full("xrc,ud")]));
-    let why = "why=\"not shm: TAGWIRE_TRANSPORTS is rc,xrc,ud,udp here; not xrc: on ";
-    let rest = "the simulated adapter has no XRC; not rc: TAGWIRE_TRANSPORTS is xrc,ud there\"";
+    let why = "why=\"not shm: TAGWIRE_TRANSPORTS is rc,xrc,ud,udp here; \
+               not rc: TAGWIRE_TRANSPORTS is xrc,ud there; not xrc: on ";
+    let rest = "the simulated adapter has no XRC\"";
     assert!(here.contains(why) && here.contains(rest), "{here}");
-    assert!(there.contains("not xrc: the peer's adapter lacks it;"), "{there}");
+    assert!(there.contains("not xrc: the peer's adapter lacks it\""), "{there}");
 }
 
 #[test]
@@ -99,8 +101,8 @@ fn an_unreachable_peer_is_refused_with_the_reason_for_each_transport() {
         world.peer(0, 1).unwrap_err().to_string(),
         format!(
             "no transport reaches the peer: shm: TAGWIRE_TRANSPORTS is rc,xrc,udp here; \
-             xrc: on {device}, the simulated adapter has no XRC; \
-             rc: TAGWIRE_TRANSPORTS is xrc,ud there; ud: TAGWIRE_TRANSPORTS is rc,xrc,udp here; \
+             rc: TAGWIRE_TRANSPORTS is xrc,ud there; \
+             xrc: on {device}, the simulated adapter has no XRC; ud: TAGWIRE_TRANSPORTS is rc,xrc,udp here; \
              udp: a simulated host has no sockets"
         )
     );
@@ -110,7 +112,7 @@ fn an_unreachable_peer_is_refused_with_the_reason_for_each_transport() {
     let roce = NodeConfig { link: LinkLayer::Ethernet, ..NodeConfig::default() };
     let why = two([full("all"), ("all", roce)]).peer(0, 1).unwrap_err().to_string();
     assert!(
-        why.contains("xrc, rc, ud: this port is on InfiniBand and the peer's on RoCE"),
+        why.contains("rc, xrc, ud: this port is on InfiniBand and the peer's on RoCE"),
         "{why}"
     );
 }

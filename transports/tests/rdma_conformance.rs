@@ -49,13 +49,14 @@ struct Simulated<const QP_TYPE: usize> {
     nodes: [NodeId; 2],
     opened: u64,
     idle_rounds: u32,
+    has_killed: bool,
 }
 
 impl<const QP_TYPE: usize> Default for Simulated<QP_TYPE> {
     fn default() -> Self {
         let fabric = Fabric::new(1);
         let nodes = [(); 2].map(|()| fabric.add_node(NodeConfig::default()));
-        Self { fabric, nodes, opened: 0, idle_rounds: 0 }
+        Self { fabric, nodes, opened: 0, idle_rounds: 0, has_killed: false }
     }
 }
 
@@ -79,6 +80,7 @@ impl<const QP_TYPE: usize> Rig for Simulated<QP_TYPE> {
     }
 
     fn kill(&mut self, transport: Port) {
+        self.has_killed = true;
         transport.abort();
     }
 
@@ -89,7 +91,11 @@ impl<const QP_TYPE: usize> Rig for Simulated<QP_TYPE> {
         assert!(QP_TYPE & XRC != 0 || counters.xrc.sent == 0);
         // Besides set-up, UD returns credit to a peer that XRC reaches only the other way.
         let control = 4096 * self.opened + 100 * counters.xrc.received;
-        assert!(QP_TYPE & (UD | TIGHT) != 0 || counters.ud.received_bytes < control);
+        // A death fails the queue pair that its neighbours share, so they go on over UD.
+        let has_failed_over = self.has_killed && QP_TYPE & XRC != 0;
+        assert!(
+            QP_TYPE & (UD | TIGHT) != 0 || has_failed_over || counters.ud.received_bytes < control
+        );
         // Whatever sends much more than its set-up has been promoted.
         let connected = counters.rc.received + counters.xrc.received;
         assert!(QP_TYPE == UD || counters.ud.received < 400 || connected > 0);

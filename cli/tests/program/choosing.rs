@@ -65,5 +65,5 @@ fn a_host_without_libibverbs_runs_shared_memory_without_a_word() {
     run(&mut without(BENCH)).ok();
     assert!(row(&run(&mut without("info")).ok(), "rc").contains("is not installed"));
     run(without(BENCH).env("TAGWIRE_TRANSPORTS", "^shm,udp"))
-        .fails(1, "here; xrc, rc, ud: libibverbs (rdma-core 35 or later) is not installed");
+        .fails(1, "here; rc, xrc, ud: libibverbs (rdma-core 35 or later) is not installed");
 }

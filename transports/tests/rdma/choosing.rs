@@ -70,7 +70,7 @@ fn settings_that_cannot_work_are_refused_at_once() {
     let mut job = Job::empty(1);
     let node = job.fabric.add_node(NodeConfig::default().without_xrc());
     let error = job.add(node, &Setup::only(Xrc)).unwrap_err().to_string();
-    assert!(error.contains("xrc: the simulated adapter has no XRC; rc: it is not allowed"));
+    assert!(error.contains("rc: it is not allowed; xrc: the simulated adapter has no XRC"));
     let error = job.add(node, &Setup::only(Rc).with(|setup| setup.config.credits = 0));
     assert!(matches!(error, Err(OpenError::Setting(_))));
     let error = job.add(node, &Setup::only(Rc).with(|setup| setup.config.max_connections = 0));

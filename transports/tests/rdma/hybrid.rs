@@ -43,7 +43,9 @@ fn the_default_sends_at_once_on_ud_and_promotes_in_the_background() {
     job.exchange(0, 1, 1000);
     let peer = job.peer(0, 1);
     assert!(peer.qp_type == Some(Rc) && peer.counts.rc_frames > 800, "{peer:?}");
-    assert_eq!(peer.counts.rc_frames, job.fabric.counters().rc.received);
+    // The rest of what RC has carried is credit, which is asked for when half is spent.
+    let credits = job.fabric.counters().rc.received - peer.counts.rc_frames;
+    assert!(credits <= peer.counts.rc_frames.div_ceil(128), "{credits}");
     assert_eq!((job.cache(0).connections, job.cache(1).connections), (1, 1));
 }
 
@@ -88,7 +90,8 @@ fn a_shifting_working_set_is_followed() {
 fn the_least_recently_used_connection_is_the_one_evicted() {
     let mut job = hybrid(Rc, 5, 3);
     (1..4).for_each(|peer| promote(&mut job, 0, peer));
-    job.exchange(1, 0, 1);
+    // The cache hears of every sixteenth frame.
+    job.exchange(1, 0, 16);
     promote(&mut job, 0, 4);
     assert_eq!([1, 2, 3].map(|peer| job.peer(0, peer).qp_type), [Rc, Ud, Rc].map(Some));
 }

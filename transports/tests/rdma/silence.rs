@@ -125,6 +125,7 @@ fn a_close_ends_once_a_peer_that_never_answered_is_known_to_be_gone() {
     for (qp_types, has_answered) in SETS.into_iter().flat_map(|it| [(it, false), (it, true)]) {
         let mut job = pair(1, qp_types, Duration::MAX);
         job.exchange(0, 1, has_answered.into());
+        pass(&mut job, 1);
         job.kill(1);
         job.ranks[0].log.refusing.push(1);
         job.queue(0, 1, 1);
