@@ -26,6 +26,8 @@ const UD: usize = 1 << QpType::Ud as usize;
 /// Two connections at most, each opened after one frame.
 const TIGHT: usize = 8;
 const ONE_CONNECTION: usize = 16;
+/// On adapters with its rules.
+const EFA: usize = 32;
 
 fn config(bits: usize, id: u64, credits: u32) -> Config {
     let qp_types = QpType::ALL.into_iter().filter(|&it| bits >> it as usize & 1 != 0).collect();
@@ -54,13 +56,15 @@ struct Simulated<const QP_TYPE: usize> {
 impl<const QP_TYPE: usize> Default for Simulated<QP_TYPE> {
     fn default() -> Self {
         let fabric = Fabric::new(1);
-        let nodes = [(); 2].map(|()| fabric.add_node(NodeConfig::default()));
+        let node = if QP_TYPE & EFA == 0 { NodeConfig::default } else { NodeConfig::efa };
+        let nodes = [(); 2].map(|()| fabric.add_node(node()));
         Self { fabric, nodes, opened: 0, idle_rounds: 0 }
     }
 }
 
 impl<const QP_TYPE: usize> Rig for Simulated<QP_TYPE> {
     type Transport = Port;
+    const HAS_SINGLE_COPY: bool = QP_TYPE & EFA == 0;
 
     fn open(&mut self, credits: u32) -> (Port, Vec<u8>) {
         let device = self.fabric.open(self.nodes[usize::from(self.opened > 0)]);
@@ -92,7 +96,7 @@ impl<const QP_TYPE: usize> Rig for Simulated<QP_TYPE> {
         assert!(QP_TYPE & (UD | TIGHT) != 0 || counters.ud.received_bytes < control);
         // Whatever sends much more than its set-up has been promoted.
         let connected = counters.rc.received + counters.xrc.received;
-        assert!(QP_TYPE == UD || counters.ud.received < 400 || connected > 0);
+        assert!(QP_TYPE == UD || QP_TYPE & EFA != 0 || counters.ud.received < 400 || connected > 0);
     }
 }
 
@@ -157,6 +161,7 @@ suites! {
     simulated_xrc: Simulated<XRC>;
     simulated_rc: Simulated<RC>;
     simulated_ud: Simulated<UD>;
+    simulated_efa: Simulated<{ XRC | RC | UD | EFA }>;
     simulated_capped_rc: Simulated<{ RC | TIGHT }>;
     simulated_xrc_with_ud: Simulated<{ XRC | UD | TIGHT }>;
     simulated_rc_with_ud: Simulated<{ RC | UD | TIGHT }>;

@@ -155,6 +155,15 @@ unsafe fn start_fetch<R: Rig>(
     handle
 }
 
+fn nothing_is_exposed<R: Rig>() {
+    let (data, mut world) = (bytes(0, 1 << 20), World::<R>::new(2, PLENTY));
+    world.greet(0, 1);
+    let (sender, link) = world.link(0, 1);
+    // SAFETY: the buffer outlives the world.
+    assert!(unsafe { sender.expose(link, data.as_ptr(), data.len()) }.is_none());
+    world.end();
+}
+
 fn retract<R: Rig>(world: &mut World<R>, handle: Handle) {
     let (sender, link) = world.link(0, 1);
     sender.retract(link, handle);
@@ -162,6 +171,9 @@ fn retract<R: Rig>(world: &mut World<R>, handle: Handle) {
 
 pub fn a_fetch_moves_exactly_the_bytes_asked_for<R: Rig>() {
     const GUARD: usize = 67;
+    if !R::HAS_SINGLE_COPY {
+        return nothing_is_exposed::<R>();
+    }
     let cases = [
         (1 << 18, 1 << 18),
         (300_001, 300_001),
@@ -186,6 +198,9 @@ pub fn a_fetch_moves_exactly_the_bytes_asked_for<R: Rig>() {
 
 pub fn many_fetches_at_once_all_end<R: Rig>() {
     const COUNT: usize = 40;
+    if !R::HAS_SINGLE_COPY {
+        return nothing_is_exposed::<R>();
+    }
     let mut world = World::<R>::new(2, 4);
     world.greet(0, 1);
     let data: Vec<_> = (0..COUNT).map(|seed| bytes(seed, 140_000 + seed)).collect();
@@ -238,6 +253,9 @@ pub fn a_killed_peer_is_reported_once_and_others_go_on<R: Rig>() {
 }
 
 pub fn a_peer_killed_during_a_fetch_ends_it<R: Rig>() {
+    if !R::HAS_SINGLE_COPY {
+        return nothing_is_exposed::<R>();
+    }
     let (data, mut room) = (bytes(0, 8 << 20), vec![0; 8 << 20]);
     let mut world = World::<R>::new(2, PLENTY);
     world.greet(0, 1);

@@ -11,6 +11,9 @@ use tagwire_transports::Transport;
 pub trait Rig: Default {
     type Transport: Transport;
 
+    /// If not, the cases that fetch check that nothing is exposed.
+    const HAS_SINGLE_COPY: bool = true;
+
     /// A new endpoint that may have `credits` data frames in flight to a peer, and its address.
     fn open(&mut self, credits: u32) -> (Self::Transport, Vec<u8>);
 

@@ -136,6 +136,8 @@ fn limits_are_read_from_the_device() {
         max_message: 1 << 30,
         max_reads: 16,
         megabits: 200_000,
+        ordered_sends: true,
+        clean_resets: true,
         xrc: Ok(()),
     };
     assert_eq!((end.device.name(), end.device.limits()), ("ib0:1", &expected));

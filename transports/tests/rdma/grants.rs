@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tagwire_transports::rdma::device::sim::{Grants, NodeConfig};
 use tagwire_transports::rdma::port::QpType::{self, Ud};
+use tagwire_transports::rdma::port::QpTypes;
 
 use crate::fetching::Transfer;
 use crate::job::*;
@@ -63,6 +64,23 @@ fn a_shorter_completion_queue() {
 #[test]
 fn one_piece_in_a_request() {
     works_with(Grants { sges: 1, ..Grants::default() });
+}
+
+#[test]
+fn only_signalled_datagrams_that_complete_in_any_order() {
+    for (seed, send_depth) in [(1, 2), (2, 7), (3, 64)] {
+        let (mut job, grants) = (Job::empty(seed), Grants { send_depth, ..Grants::default() });
+        for _ in 0..3 {
+            let node = job.fabric.add_node(NodeConfig { grants, ..NodeConfig::efa() });
+            job.add(node, &Setup::only(QpTypes::ALL)).unwrap();
+        }
+        job.fabric.set_faults(bad_network(0.02));
+        job.queue_all_to_all(1000);
+        job.drain();
+        assert_eq!(job.peer(0, 1).qp_type, Some(Ud));
+        // A buffer that was reused too early would show as a packet for another rank.
+        assert!((0..3).all(|rank| job.counts(rank).foreign + job.counts(rank).malformed == 0));
+    }
 }
 
 #[test]

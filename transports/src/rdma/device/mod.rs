@@ -182,7 +182,8 @@ pub trait Device: Send {
     ) -> Result<(), PostError>;
 
     /// Moves the oldest completions to the front of `into` and counts them, without allocating or
-    /// waiting. A queue pair's sends complete in order, and so do its receives.
+    /// waiting. A queue pair's receives complete in order, and so do its sends, unless
+    /// [`Limits::ordered_sends`] is false.
     fn poll(&mut self, cq: Cq, into: &mut [Completion]) -> Result<usize>;
 
     /// The same for a [`Poller`]: only the id, status, length and queue pair need be set.

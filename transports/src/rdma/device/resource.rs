@@ -120,7 +120,7 @@ pub struct Limits {
     pub max_qps: u32,
     /// The depth of a send queue, or of a queue pair's own receive queue.
     pub max_qp_depth: u32,
-    /// The depth of a shared receive queue.
+    /// The depth of a shared receive queue; zero if the device has none.
     pub max_srq_depth: u32,
     /// The depth of a completion queue.
     pub max_cq_depth: u32,
@@ -140,6 +140,11 @@ pub struct Limits {
     pub max_reads: u8,
     /// The port's nominal speed in megabits a second; zero if it does not tell.
     pub megabits: u32,
+    /// If not, as on EFA, every send is signalled, and its completion stands for no other.
+    pub ordered_sends: bool,
+    /// Whether a queue pair may be reset or destroyed while its completion queue stays in use.
+    /// EFA's driver leaves its entries there, and then misreads them.
+    pub clean_resets: bool,
     /// Whether the device has XRC, or why not.
     pub xrc: Result<(), String>,
 }

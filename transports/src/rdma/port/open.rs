@@ -70,6 +70,8 @@ pub fn open(
         let reasons: Vec<_> = unusable.iter().map(|(name, why)| format!("{name}: {why}")).collect();
         return Err(OpenError::NoQpType { device: name, reasons: reasons.join("; ") });
     }
+    // A zero-copy receive takes its buffer back by a reset.
+    config.single_copy &= limits.clean_resets;
     config.pools = needed(&config, &limits);
     let need = pinned_bytes(&config, &limits) as u64;
     match build(device, pins, config, domain) {

@@ -62,6 +62,16 @@ impl NodeConfig {
         self.limits.xrc = Err("the simulated adapter has no XRC".into());
         self
     }
+
+    /// An adapter with the rules of Amazon's EFA: only UD, in any order, and 32 inline bytes.
+    pub fn efa() -> Self {
+        let mut node = Self::default().without_xrc();
+        let limits = &mut node.limits;
+        (limits.max_srq_depth, limits.max_srq_sges, limits.max_reads) = (0, 0, 0);
+        (limits.max_sges, limits.max_inline) = (2, 32);
+        (limits.ordered_sends, limits.clean_resets) = (false, false);
+        node
+    }
 }
 
 impl Default for NodeConfig {
@@ -79,6 +89,8 @@ impl Default for NodeConfig {
             max_message: 1 << 30,
             max_reads: 16,
             megabits: 100_000,
+            ordered_sends: true,
+            clean_resets: true,
             xrc: Ok(()),
         };
         Self {

@@ -169,6 +169,7 @@ pub(super) fn create_qp(world: &mut World, rank: RankId, spec: &QpSpec) -> Resul
     let rank = &mut world.ranks[rank];
     let node = &mut world.nodes[rank.node];
     let limits = &node.config.limits;
+    require(limits.ordered_sends || !kind.is_reliable(), "the adapter has only UD")?;
     let state = QpState {
         kind,
         phase: if kind.is_reliable() { Phase::Unconnected } else { Phase::Ready },
@@ -255,6 +256,7 @@ fn disown_completions(world: &mut World, rank: RankId, at: QpAt) {
 pub(super) fn reset_ud(world: &mut World, rank: RankId, qp: Qp, qkey: QKey) -> Result<()> {
     let at = world.ranks[rank].qp(qp)?;
     require(!world.nodes[at].kind.is_reliable(), "only a UD queue pair can be reset")?;
+    require(limits(world, rank).clean_resets, "the adapter cannot reset a queue pair")?;
     disown_completions(world, rank, at);
     let state = &mut world.nodes[at];
     (state.kind, state.phase, state.epoch) = (Kind::Ud(qkey), Phase::Ready, world.net.new_epoch());

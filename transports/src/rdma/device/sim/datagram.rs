@@ -30,6 +30,11 @@ pub struct Datagram {
 
 pub(super) fn transmit(world: &mut World, at: QpAt) {
     let owner = world.nodes[at].owner;
+    // A later request goes first, so the oldest reads its buffer after that one has completed.
+    if !world.nodes[at.node].config.limits.ordered_sends && world.net.chance(0.25) {
+        let work = &mut world.nodes[at].sender().work;
+        work.swap(0, (work.len() - 1).min(3));
+    }
     let outcome = launch(world, at).map_err(|(misuse, status)| {
         world.violation(owner, misuse);
         status

@@ -20,6 +20,9 @@ fn check_send(world: &World, at: QpAt, request: &SendRequest<'_>) -> Result<(), 
     let complaint = match (qp.kind, request.target) {
         _ if qp.phase == Phase::Unconnected => "posted a send before connecting",
         (Kind::Ud(_), _) if is_read || matches!(request.op, Op::Write(_)) => "UD has no RDMA",
+        _ if !request.signalled && !world.nodes[at.node].config.limits.ordered_sends => {
+            "the adapter takes only signalled sends"
+        }
         _ if is_read && request.inline => "a read cannot be inline",
         _ if is_read && qp.link.as_ref().is_some_and(|link| link.to.reads == 0) => {
             "the connection allows no reads"

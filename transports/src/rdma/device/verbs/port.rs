@@ -8,6 +8,8 @@ use super::sys::*;
 use crate::rdma::device::{Error, Gid, Limits, LinkLayer, Mtu, PortAddress, Result};
 
 const HOP_LIMIT: u8 = 64;
+/// Amazon, whose only adapter is EFA.
+const EFA_VENDOR: u32 = 0x1d0f;
 
 /// The logical state of a port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -175,6 +177,8 @@ impl Port {
             max_message: self.max_message,
             max_reads: reads.try_into().unwrap_or(u8::MAX),
             megabits: self.info.megabits,
+            ordered_sends: device.vendor_id != EFA_VENDOR,
+            clean_resets: device.vendor_id != EFA_VENDOR,
             xrc: self.info.xrc.clone(),
         }
     }

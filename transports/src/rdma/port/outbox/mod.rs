@@ -9,6 +9,7 @@ mod chain;
 mod gather;
 mod queue;
 mod short;
+mod unordered;
 
 use std::collections::VecDeque;
 
@@ -208,11 +209,16 @@ impl Outbox {
     #[inline(never)]
     pub fn complete(&mut self, queue: u32, number: u32, status: Result<(), Status>) {
         let id = QueueId(queue);
-        let Some(queue) = self.queues.get(id.0 as usize).filter(|q| q.state == State::Open) else {
+        let Some(queue) = self.queues.get_mut(id.0 as usize).filter(|q| q.state == State::Open)
+        else {
             return;
         };
         match status {
-            Ok(()) if queue.since(number) < queue.outstanding() => self.release(id, number, true),
+            Ok(()) if queue.since(number) < queue.outstanding() => {
+                let unordered = queue.unordered.as_mut();
+                let number = unordered.map_or(number, |it| it.complete(number, queue.completed));
+                self.release(id, number, true);
+            }
             Ok(()) => {}
             Err(cause) => self.fail(id, Some(cause)),
         }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::unordered::Unordered;
 use super::{BATCH, QueueId};
 use crate::rdma::device::{QueuePair, Sender};
 use crate::rdma::port::nic::{CqMark, Nic, Request, note};
@@ -102,6 +103,7 @@ pub struct Queue {
     pub signalled: u32,
     pub completed: u32,
     pub signal_every: usize,
+    pub unordered: Option<Unordered>,
     pub buffers: [usize; 4],
     /// Short frames up to this number have a slot, and need no signal.
     pub quick_until: u32,
@@ -120,7 +122,7 @@ impl Queue {
             Owner::Rc(_) => pair.max_inline.min(short::LONGEST as u32),
             Owner::Xrc(_) => 0,
         };
-        let keeps = owner != Owner::Ud;
+        let (keeps, is_ordered) = (owner != Owner::Ud, nic.device.limits().ordered_sends);
         Self {
             sender: Sender::new(&mut *nic.device, &QueuePair { max_inline, ..pair }, keeps),
             pair,
@@ -133,7 +135,8 @@ impl Queue {
             next_number: 0,
             signalled: 0,
             completed: 0,
-            signal_every: BATCH.min(depth / 2),
+            signal_every: if is_ordered { BATCH.min(depth / 2) } else { 1 },
+            unordered: (!is_ordered).then(|| Unordered::new(depth)),
             buffers: [0; 4],
             quick_until: 0,
             check: Check::default(),
