@@ -1,8 +1,11 @@
 //! The cache's policy: what hits, what is registered, and what makes room for it.
 //!
-//! A registration is for exactly the bytes and the access that one request named. Memory is watched
-//! before it is registered, and nothing hits until the watcher has settled and its changes are
-//! applied. The pinned bytes never exceed the budget.
+//! A registration has only the access that its request named. It covers whole pages, and takes in
+//! the entries that are much the same, so that a buffer that slides or grows soon hits. But peers
+//! may read only the bytes that were asked for, unless such an entry shows that their bounds move.
+//!
+//! Memory is watched before it is registered, and nothing hits until the watcher has settled and
+//! its changes are applied. The pinned bytes never exceed the budget.
 
 use std::io::{self, ErrorKind};
 use std::ops::Range;
@@ -56,9 +59,56 @@ impl<W: Watcher> Cache<W> {
     /// The addresses of a span and of the pages under it, unless it is empty or wraps around.
     fn extent(&self, span: Span) -> Option<(Range<usize>, Range<usize>)> {
         let end = span.start.checked_add(span.len).filter(|_| span.len > 0)?;
+        end.checked_next_multiple_of(self.page)?;
+        Some((span.start..end, self.pages(&(span.start..end))))
+    }
+
+    fn pages(&self, bytes: &Range<usize>) -> Range<usize> {
         let within_page = self.page - 1;
-        let pages = span.start & !within_page..end.checked_add(within_page)? & !within_page;
-        Some((span.start..end, pages))
+        bytes.start & !within_page..(bytes.end + within_page) & !within_page
+    }
+
+    /// What to register in place of `bytes` and the entries that are much the same, if there are
+    /// any. It stays within twice their size, so a walk through a large array does not register
+    /// ever more.
+    fn merged(&self, bytes: &Range<usize>, access: Access) -> Option<Range<usize>> {
+        let mut alike = self.indexes[access as usize].alike(bytes).peekable();
+        alike.peek()?;
+        let pages = self.pages(bytes);
+        let room = (self.budget / 2).min(self.budget - self.entries.busy_bytes());
+        let most = room.min(pages.len().saturating_mul(2));
+        let is_known = access == Access::RemoteRead && self.covered_in_pieces(bytes, access);
+        Some(alike.fold(if is_known { bytes.clone() } else { pages }, |merged, other| {
+            let both = merged.start.min(other.start)..merged.end.max(other.end);
+            if self.pages(&both).len() <= most { both } else { merged }
+        }))
+    }
+
+    /// Makes an entry with one user, which is kept only if its memory is `watched`.
+    fn add(
+        &mut self,
+        device: &mut dyn Registrar,
+        bytes: Range<usize>,
+        access: Access,
+        watched: bool,
+    ) -> Result<Pin, PinError> {
+        // The chunks of a buffer give way to the whole. So does an entry around it, which can only
+        // be one that the watcher could not vouch for just now.
+        while watched && let Some(id) = self.indexes[access as usize].nested(&bytes) {
+            self.retire(device, id, State::Retired);
+        }
+        let (span, cost) =
+            (Span { start: bytes.start, len: bytes.len() }, self.pages(&bytes).len());
+        let region = self.register(device, span, access, cost)?;
+
+        let state = if watched { State::Cached } else { State::Retired };
+        let id = self.entries.insert(Entry { bytes: bytes.clone(), access, region, cost, state });
+        if watched {
+            self.indexes[access as usize].insert(bytes, id);
+        }
+        self.stats.misses += 1;
+        self.stats.uncached += u64::from(!watched);
+        Ok(Pin { entry: id.0, keys: region.keys })
     }
 
     fn covering(&self, bytes: &Range<usize>, access: Access) -> Option<EntryId> {
@@ -183,22 +233,16 @@ impl<W: Watcher> PinCache for Cache<W> {
             return Err(PinError::Busy);
         }
 
-        let watched = self.watcher.watch(pages);
-        // The chunks of a buffer give way to the whole. So does an entry around it, which can only
-        // be one that the watcher could not vouch for just now.
-        while watched && let Some(id) = self.indexes[access as usize].nested(&bytes) {
-            self.retire(device, id, State::Retired);
+        // The rest of a merged range is not the caller's, and may have been protected meanwhile.
+        if let Some(merged) = self.merged(&bytes, access)
+            && self.watcher.watch(self.pages(&merged))
+            && let Ok(pin) = self.add(device, merged, access, true)
+        {
+            return Ok(pin);
         }
-        let region = self.register(device, span, access, cost)?;
-
-        let state = if watched { State::Cached } else { State::Retired };
-        let id = self.entries.insert(Entry { bytes: bytes.clone(), access, region, cost, state });
-        if watched {
-            self.indexes[access as usize].insert(bytes, id);
-        }
-        self.stats.misses += 1;
-        self.stats.uncached += u64::from(!watched);
-        Ok(Pin { entry: id.0, keys: region.keys })
+        let watched = self.watcher.watch(pages.clone());
+        let is_rounded = watched && access != Access::RemoteRead;
+        self.add(device, if is_rounded { pages } else { bytes }, access, watched)
     }
 
     fn lookup(&mut self, device: &mut dyn Registrar, span: Span, access: Access) -> Lookup {
@@ -213,6 +257,10 @@ impl<W: Watcher> PinCache for Cache<W> {
     fn may_hit(&self, span: Span, access: Access) -> bool {
         self.entries.pinned_bytes() > 0
             && self.extent(span).is_some_and(|(bytes, _)| self.covering(&bytes, access).is_some())
+    }
+
+    fn may_keep(&mut self, span: Span) -> bool {
+        self.extent(span).is_some_and(|(_, pages)| self.watcher.may_watch(&pages))
     }
 
     fn release(&mut self, device: &mut dyn Registrar, pin: Pin) {

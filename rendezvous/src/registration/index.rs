@@ -8,6 +8,12 @@ use std::ops::Range;
 
 use super::entries::EntryId;
 
+/// Whether two ranges share at least half of the shorter. Neighbours that share a page do not.
+pub fn are_alike(a: &Range<usize>, b: &Range<usize>) -> bool {
+    let shared = a.start.max(b.start)..a.end.min(b.end);
+    shared.len() >= a.len().min(b.len()).div_ceil(2)
+}
+
 #[derive(Debug, Default)]
 pub struct Index {
     by_start: BTreeMap<usize, (usize, EntryId)>,
@@ -32,6 +38,12 @@ impl Index {
     /// An entry that holds any of `bytes`, which is not empty.
     pub fn overlapping(&self, bytes: &Range<usize>) -> Option<EntryId> {
         self.furthest_from(bytes.end - 1).filter(|&(end, _)| end > bytes.start).map(|(_, id)| id)
+    }
+
+    /// The entries that are much the same as `bytes`, from the last to the first.
+    pub fn alike(&self, bytes: &Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let before = self.by_start.range(..bytes.end).rev().map(|(&start, &(end, _))| start..end);
+        before.take_while(|it| it.end > bytes.start).filter(|it| are_alike(it, bytes))
     }
 
     /// An entry that lies within `bytes` or holds all of it.

@@ -19,6 +19,11 @@ pub trait Watcher: Send {
     /// Reports changes to these whole pages from now on, or returns false if it cannot.
     fn watch(&mut self, pages: Range<usize>) -> bool;
 
+    /// False if `watch` is likely to fail. It takes no system call, except to set up.
+    fn may_watch(&mut self, _pages: &Range<usize>) -> bool {
+        true
+    }
+
     /// The next change. It covers at least every call that changed memory and has returned.
     fn next_change(&mut self) -> Option<Change>;
 

@@ -176,3 +176,18 @@ pub fn child_gets_its_own_monitor<D: Device>() {
     }));
     assert!(parent.hits(span));
 }
+
+pub fn refusals_are_remembered<D: Device>() {
+    let mut rig = Rig::<D>::new(On);
+    let (private, shared) = (rig.sent_buffer(), unused(size()));
+    assert!(try_map(
+        shared,
+        libc::MAP_SHARED | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE,
+        -1
+    ));
+    assert!(rig.cache.may_keep(shared) && !rig.hits(shared));
+    assert!(!rig.cache.may_keep(shared) && rig.cache.may_keep(private));
+    unmap(shared);
+    map(shared);
+    assert!((0..1000).any(|_| rig.cache.may_keep(shared)));
+}

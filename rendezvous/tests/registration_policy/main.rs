@@ -57,6 +57,57 @@ fn remote_access_covers_only_the_bytes_that_asked_for_it() {
 }
 
 #[test]
+fn a_buffer_that_slides_or_grows_soon_hits() {
+    for (access, slide, grow) in [(RemoteRead, 8, 0), (RemoteRead, 0, 8), (LocalWrite, 8, 0)] {
+        let (mut cache, mut device, _) = setup(64, 64);
+        for step in 0..100 {
+            let Span { start, len } = pages(1, 16);
+            let span = Span { start: start + 16 + slide * step, len: len + grow * step };
+            transfer(&mut *cache, &mut device, span, access);
+        }
+        assert_eq!(device.live(), [(pages(1, 17), access)]);
+        assert_eq!(cache.stats().misses, if access == RemoteRead { 2 } else { 1 });
+    }
+}
+
+#[test]
+fn neighbours_and_chunks_are_not_merged_and_show_peers_no_more() {
+    for access in [RemoteRead, LocalWrite] {
+        let (mut cache, mut device, _) = setup(100, 100);
+        let unaligned = |first, count| Span { start: first * page_size() + 16, ..pages(0, count) };
+        for chunk in 0..4 {
+            transfer(&mut *cache, &mut device, unaligned(4 * chunk, 4), access);
+        }
+        assert_eq!(device.pinned(), 4 * 5 * page_size());
+        transfer(&mut *cache, &mut device, unaligned(0, 16), access);
+        let whole = if access == RemoteRead { unaligned(0, 16) } else { pages(0, 17) };
+        assert_eq!(device.live(), [(whole, access)]);
+    }
+}
+
+#[test]
+fn a_walk_through_an_array_registers_little_at_a_time_and_then_hits() {
+    let (mut cache, mut device, _) = setup(1000, 1000);
+    let mut walk = |cache: &mut dyn PinCache| {
+        (0..200).for_each(|step| _ = transfer(cache, &mut device, pages(step, 8), RemoteRead));
+        assert!(device.live().iter().all(|(span, _)| span.len <= 16 * page_size()));
+        cache.stats().misses
+    };
+    assert_eq!(walk(&mut *cache), walk(&mut *cache));
+}
+
+#[test]
+fn a_merged_entry_ends_when_any_part_of_it_is_unmapped() {
+    let (mut cache, mut device, notifier) = setup(64, 64);
+    transfer(&mut *cache, &mut device, pages(1, 8), RemoteRead);
+    transfer(&mut *cache, &mut device, pages(3, 8), RemoteRead);
+    assert_eq!(device.live(), [(pages(1, 10), RemoteRead)]);
+    notifier.notify(Change::Gone(page_size()..2 * page_size()));
+    transfer(&mut *cache, &mut device, pages(3, 8), RemoteRead);
+    assert_eq!(device.live(), [(pages(3, 8), RemoteRead)]);
+}
+
+#[test]
 fn an_entry_invalidated_in_use_never_hits_and_ends_at_its_last_release() {
     let (mut cache, mut device, notifier) = setup(16, 16);
     let span = pages(1, 4);

@@ -23,6 +23,14 @@ fn within(inner: Span, outer: Span) -> bool {
     outer.start <= inner.start && bytes(inner).end <= bytes(outer).end
 }
 
+fn span_of(bytes: Range<usize>) -> Span {
+    Span { start: bytes.start, len: bytes.len() }
+}
+
+fn rounded(span: Span) -> Span {
+    Span { start: span.start / page_size() * page_size(), len: cost(span) }
+}
+
 fn watchable(end: usize) -> bool {
     end <= 12 * page_size()
 }
@@ -99,6 +107,36 @@ impl Model {
         if need + busy > self.budget {
             return Err(if need > self.budget { Failure::OverBudget } else { Failure::Busy });
         }
+        let merged = self.merged(span, access, busy).filter(|it| watchable(bytes(*it).end));
+        if let Some(Ok(key)) = merged.map(|merged| self.add(merged, access)) {
+            return Ok(key);
+        }
+        let is_rounded = watchable(bytes(span).end) && access != Access::RemoteRead;
+        self.add(if is_rounded { rounded(span) } else { span }, access)
+    }
+
+    fn merged(&self, span: Span, access: Access, busy: usize) -> Option<Span> {
+        let shared =
+            |other| bytes(span).step_by(quarter()).filter(|at| bytes(other).contains(at)).count();
+        let same_kind = self.items.iter().filter(|item| item.cached && item.access == access);
+        let mut alike: Vec<_> = (same_kind.map(|item| item.span))
+            .filter(|&other| 2 * shared(other) * quarter() >= other.len.min(span.len))
+            .collect();
+        alike.sort_by_key(|other| other.start);
+        let stays_exact = access == Access::RemoteRead && self.covers(span, access);
+        let mut merged = if stays_exact { span } else { rounded(span) };
+        for &other in alike.iter().rev() {
+            let both =
+                span_of(merged.start.min(other.start)..bytes(merged).end.max(bytes(other).end));
+            if cost(both) <= (2 * cost(span)).min(self.budget / 2).min(self.budget - busy) {
+                merged = both;
+            }
+        }
+        (!alike.is_empty()).then_some(merged)
+    }
+
+    fn add(&mut self, span: Span, access: Access) -> Result<u32, Failure> {
+        let (need, busy) = (cost(span), self.sum(|item| item.users > 0));
         let cached = watchable(bytes(span).end);
         self.retire(|item| cached && item.access == access && within(item.span, span));
         self.evict_down_to(self.budget - need);

@@ -10,6 +10,9 @@
 
 use std::io;
 
+/// Up to this size, copying a buffer is taken to be quicker than registering it for one transfer.
+pub const COPIED_IF_UNCACHED: usize = 1 << 20;
+
 /// Bytes of this process's address space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {
@@ -141,6 +144,9 @@ pub trait PinCache: Send {
 
     /// Whether `lookup` is likely to hit. It takes no system call.
     fn may_hit(&self, span: Span, access: Access) -> bool;
+
+    /// Whether a registration of `span` is likely to stay for the next use.
+    fn may_keep(&mut self, span: Span) -> bool;
 
     /// Ends one use. The registration may stay for the next.
     fn release(&mut self, device: &mut dyn Registrar, pin: Pin);

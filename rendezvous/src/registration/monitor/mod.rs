@@ -9,6 +9,7 @@
 mod log;
 mod maps;
 mod process;
+mod refusals;
 mod uffd;
 
 use std::ops::Range;
@@ -20,6 +21,7 @@ use self::log::{Cursor, Log};
 use self::maps::Maps;
 pub use self::process::page_size;
 use self::process::{Instance, PerProcess};
+use self::refusals::Refusals;
 use self::uffd::Userfaultfd;
 use super::{Change, Watcher};
 
@@ -72,6 +74,13 @@ impl Shared {
         Ok(shared)
     }
 
+    fn watch(&self, pages: Range<usize>) -> bool {
+        let Ok(Some(mappings)) = self.maps.anonymous_around(&pages) else { return false };
+        // Watching a part of a mapping splits it, and the application's `mremap` of the whole would
+        // then fail. The part is for when another thread has just replaced some of the rest.
+        self.uffd.watch(mappings).or_else(|_| self.uffd.watch(pages)).is_ok()
+    }
+
     fn read_events(&self) {
         self.reading.store(true, SeqCst);
         // Only a descriptor closed behind our back ends this. `settle` then fails, so nothing hits.
@@ -83,7 +92,10 @@ impl Shared {
 /// The [`Watcher`] of a real process. All of them share one thread and two descriptors, which are
 /// set up when the first is asked to watch.
 #[derive(Debug, Default)]
-pub struct Monitor(Option<Subscription>);
+pub struct Monitor {
+    subscription: Option<Subscription>,
+    refusals: Refusals,
+}
 
 #[derive(Debug)]
 struct Subscription {
@@ -105,30 +117,38 @@ impl Monitor {
 
     /// The process's shared state, if it is ours and not a parent's.
     fn shared(&self) -> Option<&'static Shared> {
-        let instance = &self.0.as_ref()?.instance;
+        let instance = &self.subscription.as_ref()?.instance;
         instance.value().as_deref().ok().filter(|_| !instance.is_inherited())
+    }
+
+    fn subscribe(&mut self) -> Option<&'static Shared> {
+        if self.subscription.is_none() {
+            self.subscription = SHARED.get_or_init(Shared::start).ok().map(|instance| {
+                let cursor = instance.value().as_ref().map(|shared| shared.log.end());
+                Subscription { cursor: cursor.unwrap_or_default(), instance }
+            });
+        }
+        self.shared()
     }
 }
 
 impl Watcher for Monitor {
     fn watch(&mut self, pages: Range<usize>) -> bool {
-        if self.0.is_none() {
-            self.0 = SHARED.get_or_init(Shared::start).ok().map(|instance| {
-                let cursor = instance.value().as_ref().map(|shared| shared.log.end());
-                Subscription { cursor: cursor.unwrap_or_default(), instance }
-            });
+        let is_watched = self.subscribe().is_some_and(|shared| shared.watch(pages.clone()));
+        if !is_watched {
+            self.refusals.add(pages);
         }
-        let Some(shared) = self.shared() else { return false };
-        let Ok(Some(mappings)) = shared.maps.anonymous_around(&pages) else { return false };
-        // Watching a part of a mapping splits it, and the application's `mremap` of the whole would
-        // then fail. The part is for when another thread has just replaced some of the rest.
-        shared.uffd.watch(mappings).or_else(|_| shared.uffd.watch(pages)).is_ok()
+        is_watched
+    }
+
+    fn may_watch(&mut self, pages: &Range<usize>) -> bool {
+        self.subscribe().is_some() && !self.refusals.predict(pages)
     }
 
     fn next_change(&mut self) -> Option<Change> {
-        let Subscription { instance, cursor } = self.0.as_mut()?;
+        let Subscription { instance, cursor } = self.subscription.as_mut()?;
         if instance.is_inherited() {
-            self.0 = None;
+            self.subscription = None;
             return Some(Change::Forked);
         }
         instance.value().as_ref().ok()?.log.next(cursor)

@@ -9,10 +9,15 @@ use super::peer::{Route, Slot};
 use super::slow_path::SlowPath;
 use super::wire::Ticket;
 use crate::Handle;
-use crate::rdma::pins::Span;
+use crate::rdma::pins::{COPIED_IF_UNCACHED, Span};
 
 /// A buffer up to this size is better sent in frames.
 const NOT_WORTH_FETCHING: usize = 8 << 10;
+
+/// Whether copying a buffer beats registering it again for each transfer.
+fn is_better_copied(hub: &mut Hub, buffer: Span) -> bool {
+    buffer.len <= COPIED_IF_UNCACHED && !hub.nic.pins.may_keep(buffer)
+}
 
 /// See [`Transport::expose`](crate::Transport::expose).
 ///
@@ -25,6 +30,9 @@ pub unsafe fn expose(
     data: Span,
 ) -> Option<Handle> {
     if !hub.config.single_copy || data.len <= NOT_WORTH_FETCHING || !hub.peers[slot].is_live() {
+        return None;
+    }
+    if is_better_copied(hub, data) {
         return None;
     }
     slow_path.connections.count_sent(hub, slot, frames_in(data.len));
@@ -49,6 +57,9 @@ pub unsafe fn fetch(
     token: u32,
 ) -> bool {
     if !hub.config.single_copy || into.len == 0 || !hub.peers[slot].is_live() {
+        return false;
+    }
+    if is_better_copied(hub, into) {
         return false;
     }
     let ticket: Ticket = zerocopy::transmute!(from.0);
