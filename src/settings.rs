@@ -16,11 +16,14 @@ use std::io::Write;
 use std::sync::Once;
 use std::time::Duration;
 
+use tagwire_transports::rdma::device::PKey;
+use tagwire_transports::rdma::device::verbs::PortOptions;
+
 pub(crate) use self::devices::DeviceName;
 use self::devices::Devices;
 pub use self::error::SettingsError;
 pub use self::kinds::parse_size;
-use self::kinds::{Count, Kind, OneOf, OrAuto, OrOff, Size, Switch, Time};
+use self::kinds::{Count, Field, Kind, OneOf, OrAuto, OrOff, Partition, Size, Switch, Time};
 use self::transports::ListOf;
 pub(crate) use self::transports::{TransportName, TransportSet};
 
@@ -87,13 +90,19 @@ settings! {
     transports: TransportSet = "TAGWIRE_TRANSPORTS", "all", ListOf(TransportName::ALL),
         "Transports that may carry messages. Sends to oneself always work.";
     devices: Vec<DeviceName> = "TAGWIRE_DEVICES", "all", Devices,
-        "RDMA devices or ports, and network interfaces for udp, up to 4 of each, the preferred first. A kind that the list lacks is not used. With all, the ports nearest to the opening thread come first.";
+        "RDMA devices or ports, and network interfaces for udp, up to 4 of each, the preferred first. A kind that the list lacks is not used. With all, the fastest ports come first, and of those the nearest to the opening thread.";
     gid_index: Option<u32> = "TAGWIRE_GID_INDEX", "auto", OrAuto(Count(0..=255)),
         "The port's GID to use. With auto, a routable RoCE v2 one if there is any.";
+    pkey: Option<PKey> = "TAGWIRE_PKEY", "auto", OrAuto(Partition),
+        "The InfiniBand partition. With auto, the first of which the port is a full member.";
+    service_level: Option<u8> = "TAGWIRE_SL", "auto", OrAuto(Field(15)),
+        "The service level, or on RoCE the Ethernet priority, up to 7. With auto, 0, and a multicast group's own.";
+    traffic_class: Option<u8> = "TAGWIRE_TRAFFIC_CLASS", "auto", OrAuto(Field(255)),
+        "The traffic class: on RoCE v2, four times the DSCP plus the ECN bits. With auto, the one that a RoCE port is configured with, or else 0.";
     mlx5: bool = "TAGWIRE_MLX5", "on", Switch,
         "Write and read an mlx5 adapter's queues directly. With off, they are left to verbs, as on other adapters.";
     pin_budget: Option<usize> = "TAGWIRE_PIN_BUDGET", "auto", OrAuto(Size(0..=1 << 40)),
-        "Most bytes of user buffers kept pinned. With auto, a quarter of the memlock limit, up to 4 GiB.";
+        "Most bytes of user buffers kept pinned. With auto, a quarter of the memlock limit, up to 4 GiB, or 4 GiB with CAP_IPC_LOCK.";
     peer_timeout: Option<Option<Duration>> = "TAGWIRE_PEER_TIMEOUT", "auto", OrAuto(OrOff(Time(10..=3_600_000_000))),
         "How long a peer on the network may be silent before it counts as lost. With auto, off under a launcher that watches its ranks, and else 10 min.";
     max_connections: u32 = "TAGWIRE_MAX_CONNECTIONS", "64", Count(1..=1 << 20),
@@ -205,6 +214,14 @@ impl Settings {
     pub fn watched(mut self) -> Self {
         self.peer_timeout.get_or_insert(None);
         self
+    }
+
+    /// How RDMA ports are to be opened.
+    #[doc(hidden)]
+    pub fn port_options(&self) -> PortOptions {
+        let &Self { gid_index, pkey, service_level, traffic_class, .. } = self;
+        let gid_index = gid_index.map(|index| index as u8);
+        PortOptions { gid_index, pkey, service_level, traffic_class }
     }
 
     /// The peer timeout as transports take it.

@@ -59,17 +59,19 @@ fn port_rows(DeviceInfo { name, numa_node, ports }: &DeviceInfo) -> Vec<[String;
     let node = numa_node.map_or("-".into(), |node| node.to_string());
     let row = |port: &PortInfo| {
         let address = match (port.link, port.gid) {
-            (LinkLayer::InfiniBand, _) => format!("LID {}", port.lid),
+            (LinkLayer::InfiniBand, _) => format!("LID {}, P_Key {}", port.lid, port.pkey),
+            (LinkLayer::Efa, Some(it)) => it.gid.to_string(),
             (_, Some(it)) => format!("{} ({}, GID {})", it.gid, it.kind, it.index),
             (_, None) => "-".into(),
         };
+        let class = port.traffic_class.map_or(String::new(), |class| format!(", class {class}"));
         [
             format!("{name}:{}", port.number),
             port.link.to_string(),
             port.mtu.bytes().to_string(),
             format!("{} Gb/s", f64::from(port.megabits) / 1000.0),
             node.clone(),
-            address,
+            address + &class,
             if port.xrc.is_ok() { "yes" } else { "no" }.into(),
             port.usable
                 .as_ref()

@@ -34,7 +34,7 @@ impl Survey {
         };
         let cache = || Monitor::start().map(|()| Routes::pin_budget(settings));
         Ok(Self {
-            devices: verbs::list(),
+            devices: verbs::list_with(settings.port_options()),
             interfaces: Routes::interfaces(settings),
             transports: routes.survey().map(state).collect(),
             cache: routes.rdma().map(|_| cache().map_err(ToString::to_string)),

@@ -78,6 +78,7 @@ impl Routes {
         let shm = open_shm(settings).map_err(Error::Open)?;
         let routes = Self::around(settings, id, shm, Some(&Devices::find(settings)), Vec::new())?;
         routes.complain()?;
+        routes.warn_of_unused_ports();
         Ok(routes)
     }
 

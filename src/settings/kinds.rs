@@ -1,9 +1,11 @@
-//! The kinds of value that settings take: switches, counts, sizes and times.
+//! The kinds of value that settings take: switches, numbers, sizes and times.
 //!
 //! What a kind shows, it parses back to the same value.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
+
+use tagwire_transports::rdma::device::PKey;
 
 /// How values of `T` are read and written.
 pub(super) trait Kind<T> {
@@ -49,6 +51,47 @@ impl Kind<u32> for Count {
 
     fn accepts(&self) -> String {
         format!("a whole number from {} to {}", self.0.start(), self.0.end())
+    }
+}
+
+/// A field of a packet's header, in decimal or with `0x` in hexadecimal.
+pub(super) struct Field(pub(super) u8);
+
+fn parse_hex(text: &str) -> Option<u16> {
+    u16::from_str_radix(text.to_ascii_lowercase().strip_prefix("0x")?, 16).ok()
+}
+
+impl Kind<u8> for Field {
+    fn parse(&self, text: &str) -> Option<u8> {
+        let value = parse_hex(text).or_else(|| text.parse().ok())?;
+        value.try_into().ok().filter(|&value| value <= self.0)
+    }
+
+    fn show(&self, value: &u8) -> String {
+        value.to_string()
+    }
+
+    fn accepts(&self) -> String {
+        format!("a number from 0 to {0}, or to {0:#x}", self.0)
+    }
+}
+
+/// A P_Key. Tools print one as four hexadecimal digits, some with no `0x`, as in `ib0.8003`.
+pub(super) struct Partition;
+
+impl Kind<PKey> for Partition {
+    fn parse(&self, text: &str) -> Option<PKey> {
+        let bare = u16::from_str_radix(text, 16).ok().filter(|_| text.len() == 4);
+        let key = parse_hex(text).or(bare).or_else(|| text.parse().ok());
+        key.map(PKey).filter(|key| key.is_valid())
+    }
+
+    fn show(&self, value: &PKey) -> String {
+        value.to_string()
+    }
+
+    fn accepts(&self) -> String {
+        "a P_Key such as 0x8003, 8003 (four digits are hexadecimal) or 32771".into()
     }
 }
 

@@ -45,11 +45,32 @@ fn defaults_are_shown_as_declared() {
 fn described_values_parse_back() {
     let changes = [("transports", "^ud"), ("unexpected_limit", "1.5m"), ("eager_limit", "1025")];
     let network = [("devices", "A:1 b"), ("peer_timeout", "1.5"), ("gid_index", "0")];
-    for (name, value) in changes.into_iter().chain(network) {
+    let fields = [("pkey", "12"), ("sl", "0"), ("traffic_class", "0x6a")];
+    for (name, value) in changes.into_iter().chain(network).chain(fields) {
         let settings = with(name, value);
         let set = |copy: Settings, info: &SettingInfo| copy.set(info.name, &info.value);
         assert_ne!(settings, Settings::default());
         assert_eq!(settings.describe().iter().try_fold(Settings::default(), set), Ok(settings));
+    }
+}
+
+#[test]
+fn header_fields_are_read_as_people_write_them() {
+    for text in ["0x8003", " '0X8003' ", "8003", "32771", "0x08003"] {
+        assert_eq!(with("pkey", text).pkey, Some(PKey(0x8003)), "{text}");
+    }
+    assert_eq!(
+        [with("pkey", "FFFF").pkey, with("pkey", "3").pkey],
+        [0xffff, 3].map(PKey).map(Some)
+    );
+    for text in ["106", "0x6a", "0X6A", "0106"] {
+        assert_eq!(with("traffic-class", text).traffic_class, Some(106), "{text}");
+    }
+    assert_eq!(with("sl", "0xf").service_level, Some(15));
+    let keys =
+        ["0", "0x8000", "0x10001", "65536", "0x", "-1", "0x8003,0xffff"].map(|it| ("pkey", it));
+    for (name, text) in keys.into_iter().chain([("sl", "16"), ("traffic_class", "256")]) {
+        assert!(refusal(name, text).contains("it takes"), "{text}");
     }
 }
 

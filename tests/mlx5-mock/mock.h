@@ -152,6 +152,7 @@ struct qp {
     enum ibv_qp_state state;
     uint32_t qpn, remote_qpn, user_index, events_raised;
     uint16_t pkey_index;
+    uint8_t service_level, traffic_class;
     uint32_t qkey;
     bool scatters_to_cqe, gives_up;
     int fast_register; /* which of them it holds, or -1 */

@@ -102,6 +102,10 @@ int modify_qp(struct call call) {
         if (request->pkey_index >= knobs.pkey_count) return EINVAL;
         qp->pkey_index = request->pkey_index;
     }
+    if (request->attr_mask & IBV_QP_AV) {
+        qp->service_level = request->dest.sl;
+        qp->traffic_class = request->dest.traffic_class;
+    }
     if (request->attr_mask & IBV_QP_QKEY) qp->qkey = request->qkey;
     if (request->attr_mask & IBV_QP_RNR_RETRY) qp->gives_up = knobs.strict && request->rnr_retry != 7;
     if (request->attr_mask & IBV_QP_DEST_QPN) qp->remote_qpn = request->dest_qp_num;

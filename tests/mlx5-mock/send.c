@@ -16,7 +16,7 @@ enum {
 struct wqe {
     _Alignas(MLX5_SEND_WQE_BB) char bytes[MAX_SEGMENTS * SEGMENT];
     const struct mlx5_wqe_ctrl_seg *control;
-    uint8_t opcode;
+    uint8_t opcode, service_level, traffic_class;
     uint32_t qpn, xrc_srqn, qkey, rkey, length;
     const uint8_t *gid; /* NULL without a global route header */
     uint64_t remote_address;
@@ -48,14 +48,19 @@ static bool is_write(uint8_t opcode) {
 /* Reads the segments that say where a WQE goes, and returns their end. */
 static char *parse_target(const struct qp *qp, struct wqe *wqe, char *at) {
     wqe->qpn = qp->remote_qpn;
+    wqe->service_level = qp->service_level;
+    wqe->traffic_class = qp->traffic_class;
     if (qp->type == IBV_QPT_UD) {
         const struct mlx5_wqe_av *vector = (void *)at;
         /* libmlx5 always writes the long form. UCX leaves out the global part where it needs none. */
         bool is_long = be32toh(vector->dqp_dct) & MLX5_EXTENDED_UD_AV;
-        bool is_global = knobs.ports[qp->context->port].ethernet || be32toh(vector->grh_gid_fl) >> 30;
+        bool is_ethernet = knobs.ports[qp->context->port].ethernet;
+        bool is_global = is_ethernet || be32toh(vector->grh_gid_fl) >> 30;
         wqe->qpn = be32toh(vector->dqp_dct) & QPN_MASK;
         wqe->qkey = be32toh(vector->key.qkey.qkey);
         wqe->gid = is_long && is_global ? vector->rgid : NULL;
+        wqe->service_level = (vector->stat_rate_sl & 0xf) >> is_ethernet;
+        wqe->traffic_class = wqe->gid ? vector->tclass : 0;
         at += is_long ? sizeof *vector : SEGMENT;
     } else if (qp->type == IBV_QPT_XRC_SEND) {
         wqe->xrc_srqn = be32toh(*(__be32 *)at);
@@ -169,7 +174,8 @@ static void count(const struct qp *qp, const struct wqe *wqe, bool dropped) {
     counts.reads += is_read;
     counts.inlined += wqe->is_inline;
     counts.dropped += dropped;
-    say(LOG_TRAFFIC, "wqe mlx5_%u qpn=%#x %s %s length=%u wqe_bytes=%u%s%s%s", qp->context->port, qp->qpn,
+    say(LOG_TRAFFIC, "wqe mlx5_%u qpn=%#x pkey=%#x sl=%u traffic_class=%u %s %s length=%u wqe_bytes=%u%s%s%s",
+        qp->context->port, qp->qpn, knobs.pkeys[qp->pkey_index], wqe->service_level, wqe->traffic_class,
         qp->type == IBV_QPT_UD ? "ud" : qp->type == IBV_QPT_RC ? "rc" : "xrc",
         is_send(wqe->opcode) ? "send" : is_write(wqe->opcode) ? "write" : is_read ? "read" : "nop",
         wqe->length, segments_of(wqe->control) * SEGMENT, wqe->is_inline ? " inline" : "",

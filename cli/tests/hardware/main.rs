@@ -16,6 +16,7 @@ pub mod rig;
 use std::env;
 use std::time::Duration;
 
+use tagwire::Settings;
 use tagwire::raw::rdma::device::verbs::{self, VerbsDevice};
 use tagwire::raw::rdma::port::{Config, Port, QpType};
 use tagwire::raw::registration::Cache;
@@ -25,10 +26,7 @@ fn open_adapter() -> VerbsDevice {
     let port = env::var("TAGWIRE_DEVICES").expect("TAGWIRE_DEVICES names the port");
     let (name, number) = port.split_once(':').expect("it is one port, such as mlx5_0:1");
     let number = number.parse().expect("a port's number");
-    let device = match env::var("TAGWIRE_GID_INDEX").map(|index| index.trim().parse()) {
-        Ok(Ok(index)) => verbs::open_with_gid(name, number, index),
-        _ => verbs::open(name, number),
-    };
+    let device = verbs::open_with(name, number, Settings::from_env().unwrap().port_options());
     let mut device = device.unwrap_or_else(|error| panic!("{port}: {error}"));
     if env::var("TAGWIRE_MLX5").is_ok_and(|value| value == "on") {
         device.use_direct_path().unwrap_or_else(|error| panic!("{port}: {error}"));

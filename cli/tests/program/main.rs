@@ -15,6 +15,7 @@ mod leaving;
 mod mpirun;
 mod pmi;
 mod signals;
+mod sites;
 mod sleeping;
 mod softroce;
 mod stress;

@@ -1,26 +1,25 @@
-//! Finds this host's RDMA ports and opens the transport on them.
+//! Opens the transport on this host's RDMA ports.
 //!
 //! A host without RDMA is not at fault, and neither is one whose adapter is simply not plugged in.
-//! A port that was asked for, or that looked usable and then refused, is.
+//! A port that was asked for, or that is active and cannot be used, is.
 
-use tagwire_rendezvous::registration::Cache;
-use tagwire_transports::rdma::device::Device;
-use tagwire_transports::rdma::device::verbs::{self, DeviceInfo};
+use tagwire_transports::rdma::device::{self, Device, verbs};
 use tagwire_transports::rdma::pins::PinCache;
 use tagwire_transports::rdma::port::{Config, Pools, QpType};
 use tagwire_transports::rdma::rails::{self, MAX_PORTS, PortParts, Rdma};
 
-use super::{name_of, nearness};
+use super::found::{Found, unknown};
+use super::name_of;
+use super::pinning::{self, memlock_limit};
+use super::ranking::{self, Usable};
 use crate::routes::opening::Missing;
-use crate::settings::{DeviceName, TransportName};
+use crate::settings::TransportName;
 use crate::{Error, Result, Settings};
 
 /// One for all endpoints, because processes of different jobs may connect at any time. Packets
 /// meant for another endpoint are kept out by the receiver's random identity, which is in every
 /// tag. The key also names the XRC domain, so a user's processes on a node share one.
 const JOB_KEY: u64 = u64::from_le_bytes(*b"tagwire1");
-/// The automatic pin budget where the memlock limit allows it.
-const LARGEST_PIN_BUDGET: u64 = 4 << 30;
 /// Unless ports are named, one is used for each so many bytes of the memlock limit. Each pins its
 /// own buffers, which must not take the room of a second rank where the limit is the user's.
 const MEMLOCK_PER_PORT: u64 = 8 << 20;
@@ -62,19 +61,6 @@ fn config(id: u64, settings: &Settings) -> Config {
     }
 }
 
-fn memlock_limit() -> u64 {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: the call only writes `limit`.
-    unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) };
-    limit.rlim_cur
-}
-
-/// The most bytes of user buffers to keep pinned. A quarter of the memlock limit leaves room for
-/// the fixed buffers, and for a second rank where the limit is the user's.
-pub(super) fn pin_budget(settings: &Settings) -> usize {
-    settings.pin_budget.unwrap_or_else(|| (memlock_limit() / 4).min(LARGEST_PIN_BUDGET) as usize)
-}
-
 /// How many ports may be used, and what says so.
 fn most_ports(settings: &Settings) -> (usize, &'static str) {
     let by_memlock = (memlock_limit() / MEMLOCK_PER_PORT).clamp(1, MAX_PORTS as u64) as usize;
@@ -92,32 +78,23 @@ fn most_ports(settings: &Settings) -> (usize, &'static str) {
     limits.into_iter().flatten().min_by_key(|limit| limit.0).expect("the first always holds")
 }
 
-/// Opens the ports that work, of those named or else from the nearest on. The outer error is a name
+/// Opens the ports that work, of those named or else from the best on. The outer error is a name
 /// that is no device's, or too many of them.
 pub(super) fn open(id: u64, settings: &Settings) -> Result<Result<Rdma, Missing>> {
-    let (config, absent) = (config(id, settings), |why| Ok(Err(Missing::Absent(why))));
+    let config = config(id, settings);
     if config.qp_types.iter().next().is_none() {
-        return absent("no RDMA transport is allowed".into());
+        return Ok(Err(Missing::Absent("no RDMA transport is allowed".into())));
     }
-    let mut devices = match (verbs::list(), settings.devices.first()) {
-        (Ok(devices), _) => devices,
-        (Err(why), None) => return absent(why.to_string()),
+    let devices = match (verbs::list(), settings.devices.first()) {
+        (Ok(devices), _) => Ok(devices),
+        (Err(why), None) => Err(why),
         (Err(why), Some(name)) => return Err(unknown(name, &format!("none ({why})"))),
     };
+    let Found { mut usable, inactive, mut left_out } = Found::among(&devices, &settings.devices)?;
     let are_named = !settings.devices.is_empty();
     if !are_named {
-        nearness::sort(&mut devices);
-    }
-    let (mut usable, mut reasons, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
-    for Candidate { device, port } in candidates(&devices, &settings.devices)? {
-        match port {
-            Ok((port, Ok(()))) if usable.contains(&(device, port)) => {}
-            Ok((port, Ok(()))) => usable.push((device, port)),
-            Ok((port, Err(why))) => reasons.push(format!("{device}:{port} is unusable: {why}")),
-            Err(why) => left_out.push(format!("{device} cannot be opened: {why}")),
-        }
-    }
-    if are_named && usable.len() > MAX_PORTS {
+        ranking::sort(&mut usable);
+    } else if usable.len() > MAX_PORTS {
         return Err(Error::Open(format!(
             "TAGWIRE_DEVICES names {} usable ports, and an endpoint uses at most {MAX_PORTS}; \
              name fewer",
@@ -126,83 +103,51 @@ pub(super) fn open(id: u64, settings: &Settings) -> Result<Result<Rdma, Missing>
     }
     // A port's shares depend on how many there are, so one that fails has the others start again.
     let (most, limit) = most_ports(settings);
-    while !usable.is_empty() {
-        let (chosen, rest) = usable.split_at(most.min(usable.len()));
-        match open_ports(chosen, &config, settings) {
+    while let Some(best) = usable.first() {
+        let too_slow = |port: &Usable| port.is_outrun_by(best).filter(|_| !are_named);
+        let chosen: Vec<_> =
+            usable.iter().filter(|port| too_slow(port).is_none()).take(most).copied().collect();
+        match open_ports(&chosen, &config, settings) {
             Ok(mut rails) => {
-                left_out.extend(rest.iter().map(|(name, port)| format!("{name}:{port}: {limit}")));
-                left_out.iter().for_each(|why| log::info!("an RDMA port is left out: {why}"));
+                let why = |port| format!("{port}: {}", too_slow(port).unwrap_or(limit.into()));
+                left_out.extend(usable.iter().filter(|port| !chosen.contains(port)).map(why));
                 rails.left_out = left_out;
                 return Ok(Ok(rails));
             }
             Err((nth, why)) => {
-                usable.remove(nth);
+                usable.retain(|port| *port != chosen[nth]);
                 left_out.push(why);
             }
         }
     }
     let missing = if are_named || !left_out.is_empty() { Missing::Failed } else { Missing::Absent };
-    Ok(Err(missing([reasons, left_out].concat().join("; "))))
+    Ok(Err(missing([inactive, left_out].concat().join("; "))))
 }
 
 /// An error gives the place of the port at fault.
 fn open_ports(
-    ports: &[(&str, u8)],
+    ports: &[Usable],
     config: &Config,
     settings: &Settings,
 ) -> Result<Rdma, (usize, String)> {
-    let open = |(nth, &(name, port)): (usize, &(&str, u8))| {
-        let device = match settings.gid_index {
-            Some(index) => verbs::open_with_gid(name, port, index as u8)
-                .map_err(|error| format!("{error} (TAGWIRE_GID_INDEX is {index})")),
-            None => verbs::open(name, port).map_err(|error| error.to_string()),
-        };
+    let options = settings.port_options();
+    let hint =
+        options.gid_index.map_or(String::new(), |it| format!(" (TAGWIRE_GID_INDEX is {it})"));
+    let open = |(nth, port): (usize, &Usable)| {
+        let device =
+            verbs::open_with(port.device, port.number, options).map_err(|error| match error {
+                device::Error::Unsupported(why) if why.starts_with(port.device) => {
+                    format!("{why}{hint}")
+                }
+                error => format!("{port} cannot be opened: {error}{hint}"),
+            });
         let mut device = Box::new(device.map_err(|why| (nth, why))?);
         super::direct::choose_path(&mut device, settings);
-        let pins = Box::new(Cache::new(rails::share(pin_budget(settings), ports.len(), nth)));
+        let pins = pinning::cache(rails::share(pinning::budget(settings), ports.len(), nth));
         Ok(PortParts { device, pins, pause: None })
     };
     let pools = Pools::for_memlock(memlock_limit() / ports.len() as u64);
     let ports = ports.iter().enumerate().map(open).collect::<Result<_, _>>()?;
     Rdma::open(ports, &Config { pools, ..config.clone() })
         .map_err(|(nth, error)| (nth, error.to_string()))
-}
-
-struct Candidate<'a> {
-    device: &'a str,
-    /// Its number and whether it is usable, or why the device tells nothing.
-    port: Result<(u8, Result<(), String>), String>,
-}
-
-/// The ports that `wanted` names, in its order, or all if it is empty.
-fn candidates<'a>(devices: &'a [DeviceInfo], wanted: &[DeviceName]) -> Result<Vec<Candidate<'a>>> {
-    let all = || {
-        devices.iter().flat_map(|DeviceInfo { name, ports, .. }| {
-            let ports = match ports {
-                Ok(ports) => ports.iter().map(|it| Ok((it.number, it.usable.clone()))).collect(),
-                Err(error) => vec![Err(error.to_string())],
-            };
-            ports.into_iter().map(|port| Candidate { device: name, port })
-        })
-    };
-    let mut found: Vec<_> = all().filter(|_| wanted.is_empty()).collect();
-    for name in wanted {
-        let before = found.len();
-        found.extend(all().filter(|it| name.covers(it.device, it.number())));
-        if found.len() == before {
-            let show = |it: Candidate| DeviceName::new(it.device, it.number()).to_string();
-            return Err(unknown(name, &all().map(show).collect::<Vec<_>>().join(", ")));
-        }
-    }
-    Ok(found)
-}
-
-impl Candidate<'_> {
-    fn number(&self) -> Option<u8> {
-        self.port.as_ref().ok().map(|port| port.0)
-    }
-}
-
-fn unknown(name: &DeviceName, known: &str) -> Error {
-    Error::Open(format!("TAGWIRE_DEVICES names {name}, but this host's RDMA ports are: {known}"))
 }

@@ -1,28 +1,22 @@
 //! Puts a port on the direct mlx5 path, and names the path that it is on.
 
-use std::io::Write;
-use std::sync::Once;
-
 use tagwire_transports::rdma::device::Device;
 use tagwire_transports::rdma::device::verbs::{NotDirect, VerbsDevice};
 use tagwire_transports::rdma::port::Port;
 
+use super::warning::Warning;
 use crate::Settings;
 
 /// Warns, once, if the direct path should have worked and did not.
 pub(super) fn choose_path(device: &mut VerbsDevice, settings: &Settings) {
-    static WARN: Once = Once::new();
+    static FALLBACK: Warning = Warning::new();
     match settings.mlx5.then(|| device.use_direct_path()) {
         None | Some(Ok(())) => {}
         Some(Err(NotDirect::Unsuited(why))) => log::info!("{} uses verbs: {why}", device.name()),
-        Some(Err(why)) => WARN.call_once(|| {
-            let line = format!(
-                "tagwire: warning: {} falls back to verbs, as {why}; TAGWIRE_MLX5=off skips this \
-                 test\n",
-                device.name()
-            );
-            let _ = std::io::stderr().write_all(line.as_bytes());
-        }),
+        Some(Err(why)) => FALLBACK.give(format_args!(
+            "{} falls back to verbs, as {why}; TAGWIRE_MLX5=off skips this test",
+            device.name()
+        )),
     }
 }
 

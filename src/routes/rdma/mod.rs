@@ -2,9 +2,12 @@
 
 mod adapter;
 mod direct;
+mod found;
 mod groups;
-mod nearness;
+mod pinning;
+mod ranking;
 mod state;
+mod warning;
 
 use std::time::Duration;
 
@@ -14,6 +17,7 @@ use tagwire_transports::rdma::port::{QpType, Unreachable};
 
 pub use self::adapter::Simulated;
 pub use self::groups::Groups;
+use self::warning::Warning;
 use super::Routes;
 use super::description::NetworkState;
 use super::network::{Kind, Network, OpenNetwork};
@@ -61,7 +65,13 @@ impl Network for Rdma {
     }
 
     fn reach(&self, theirs: &[u8]) -> Option<TransportName> {
-        self.reach(theirs).ok().map(name_of)
+        use Unreachable::{LimitedMembers, OtherNetwork, OtherPartition};
+        static APART: Warning = Warning::new();
+        let reach = self.reach(theirs);
+        if let Err(why @ (OtherNetwork(..) | OtherPartition(..) | LimitedMembers(_))) = &reach {
+            APART.give(format_args!("{} does not reach a peer: {why}", self.device_name()));
+        }
+        reach.ok().map(name_of)
     }
 
     fn obstacle(&self, name: TransportName, theirs: &[u8]) -> Option<String> {
@@ -107,6 +117,18 @@ impl Routes {
         self.networks.0.get().ok()
     }
 
+    /// Warns, once, of the active ports that are not used beside those that are.
+    pub(super) fn warn_of_unused_ports(&self) {
+        static UNUSED: Warning = Warning::new();
+        if let Some(rdma) = self.rdma().filter(|it| !it.left_out.is_empty()) {
+            let (used, reasons) = (rdma.device_name(), rdma.left_out.join("; "));
+            UNUSED.give(format_args!(
+                "RDMA uses only {used}: {reasons}; name the ports in TAGWIRE_DEVICES to end this \
+                 warning"
+            ));
+        }
+    }
+
     /// Each RDMA port in use, with its data path.
     pub(crate) fn data_paths(&self) -> Vec<(String, &'static str)> {
         let ports = self.rdma().into_iter().flat_map(Rdma::ports);
@@ -120,6 +142,6 @@ impl Routes {
 
     /// The most bytes of user buffers that these settings keep pinned.
     pub(crate) fn pin_budget(settings: &Settings) -> usize {
-        adapter::pin_budget(settings)
+        pinning::budget(settings)
     }
 }

@@ -1,12 +1,11 @@
 //! The RDMA transport's counts, under the names that reports give them.
 
-use tagwire_rendezvous::registration::Monitor;
 use tagwire_transports::rdma::Rdma;
 use tagwire_transports::rdma::pins::PinStats;
 use tagwire_transports::rdma::port::{Counts, PeerStats, Port};
 
 use super::direct::path_name;
-use super::name_of;
+use super::{name_of, pinning};
 use crate::routes::description::{Fields, InUse, NetworkState, Value, numbers};
 
 pub(super) fn describe(rdma: &Rdma) -> NetworkState {
@@ -69,9 +68,7 @@ fn totals(rdma: &Rdma) -> Fields {
         ("cache_evictions", evictions),
         ("cache_invalidations", invalidations),
     ]));
-    // After an uncached miss the monitor has been tried already, so asking starts nothing.
-    let refusal = (uncached > 0).then(Monitor::start).and_then(Result::err);
-    fields.extend(refusal.map(|why| ("why", Value::Text(why.to_string()))));
+    fields.extend(pinning::refusal().map(|why| ("why", Value::Text(why.to_string()))));
     fields
 }
 

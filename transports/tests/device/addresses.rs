@@ -11,13 +11,14 @@ fn arbitrary_bytes_are_refused_or_read_back_unchanged() {
     for _ in 0..10_000 {
         let mut bytes = vec![0; dice.usize(0..24)];
         dice.fill(&mut bytes);
-        bytes.iter_mut().take(1).for_each(|link| *link %= 4);
+        // The highest LIDs stand for the other links.
+        bytes.iter_mut().take(2).for_each(|lid| *lid |= 0xfe);
         if let Some(address) = PortAddress::from_bytes(&bytes) {
             assert_eq!(address.to_bytes()[..], bytes);
             accepted += 1;
         }
     }
-    assert!((100..400).contains(&accepted), "{accepted}");
+    assert!((300..500).contains(&accepted), "{accepted}");
 }
 
 #[test]

@@ -3,11 +3,11 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::process::Command;
 
-use tagwire_transports::rdma::device::verbs::Manager;
+use tagwire_transports::rdma::device::verbs::{Manager, PortOptions};
 use tagwire_transports::rdma::device::*;
 
 use crate::rig::End;
-use crate::stand_in::StandIn;
+use crate::stand_in::{StandIn, with_gid};
 
 struct Libraries {
     verbs: StandIn,
@@ -30,7 +30,11 @@ impl Libraries {
     }
 
     fn open(&self, name: &str, gid: Option<u8>) -> (End, Qp) {
-        let mut device = self.verbs.verbs.open(name, 1, gid).unwrap();
+        self.open_with(name, with_gid(gid))
+    }
+
+    fn open_with(&self, name: &str, options: PortOptions) -> (End, Qp) {
+        let mut device = self.verbs.verbs.open(name, 1, options).unwrap();
         device.set_manager(self.manager);
         let mut end = End::new(Box::new(device), None);
         let qp = end.ud(end.own()).qp;
@@ -53,6 +57,7 @@ impl Libraries {
 #[test]
 fn on_infiniband_the_port_joins_by_its_gid_and_takes_the_administrators_path() {
     let libraries = Libraries::new();
+    libraries.verbs.set_pkeys([0, 0x7f01, 0, 0]);
     let (mut end, qp) = libraries.open("ib0", None);
     let group = end.device.join_group(qp, 0x102).unwrap();
     let bind = format!("bind ib {} pkey=7f01", end.device.address().gid);
@@ -71,6 +76,18 @@ fn on_infiniband_the_port_joins_by_its_gid_and_takes_the_administrators_path() {
     end.device.join_group(qp, 3).unwrap();
     drop(end);
     assert_eq!((libraries.calls().1, libraries.verbs.live()), (0, 0));
+}
+
+#[test]
+fn a_group_gets_the_ports_service_level_and_traffic_class() {
+    let libraries = Libraries::new();
+    let options =
+        PortOptions { service_level: Some(3), traffic_class: Some(106), ..<_>::default() };
+    for name in ["ib0", "eth0"] {
+        let (mut end, qp) = libraries.open_with(name, options);
+        end.device.join_group(qp, 1).unwrap();
+        assert!(libraries.verbs.log()[0].contains(" sl=3 class=106 "), "{name}");
+    }
 }
 
 #[test]

@@ -13,6 +13,7 @@ mod layout;
 mod mlx5;
 #[path = "../mock/mod.rs"]
 pub mod mock;
+mod options;
 mod rig;
 mod sim_faults;
 mod sim_rules;

@@ -3,7 +3,7 @@
  * the kernel or a driver would refuse, and writes what it is passed to a log for the test to read.
  *
  * ib0 has XRC, an active port 1 and a port 2 without a subnet manager. eth0 has a full GID table,
- * and the unextended context of an old driver. */
+ * and the unextended context of an old driver. efa0 answers as the kernel's efa driver does. */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <fcntl.h>
@@ -22,7 +22,8 @@ static char text[1 << 16];
 static size_t used;
 #define LOG(...) (used += snprintf(text + used, sizeof text - used, __VA_ARGS__), assert(used < sizeof text))
 
-static struct ibv_device devices[] = {{.name = "ib0"}, {.name = "eth0"}};
+static struct ibv_device devices[] = {{.name = "ib0"}, {.name = "eth0"}, {.name = "efa0"}};
+static uint16_t pkeys[4] = {0xffff};
 static int live, unacknowledged, fork_status = IBV_FORK_UNNEEDED, fork_error;
 static struct ibv_async_event pending[8];
 static int pending_count;
@@ -63,6 +64,7 @@ static int destroy(void *object) {
 
 static void *refuse(int error) { errno = error; return NULL; }
 static int is_ib(struct ibv_context *context) { return context->device == devices; }
+static int is_efa(struct ibv_context *context) { return context->device == devices + 2; }
 
 /* Leaves in `size` what is granted. False if the call is to be refused. */
 static int grant(uint32_t *size, uint32_t most) {
@@ -78,6 +80,7 @@ static int grant_srq(struct ibv_srq_attr *size) {
 const char *stand_in_take_log(void) { text[used] = 0; used = 0; return text; }
 int stand_in_live(void) { return live; }
 void stand_in_set_policy(int chosen) { policy = chosen; }
+void stand_in_set_pkeys(const uint16_t *table) { memcpy(pkeys, table, sizeof pkeys); }
 void stand_in_old_kernel(int error) { fork_status = IBV_FORK_DISABLED; fork_error = error; }
 
 void stand_in_raise_events(void) {
@@ -157,6 +160,8 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr) {
     assert(attr->send_cq && !attr->sq_sig_all && attr->qp_type != IBV_QPT_XRC_RECV);
     if (attr->qp_type == IBV_QPT_XRC_SEND) assert(!attr->srq && !attr->cap.max_recv_wr);
     else assert(attr->recv_cq);
+    if (is_efa(pd->context) && attr->qp_type != IBV_QPT_UD) return refuse(EOPNOTSUPP);
+    if (is_efa(pd->context) && attr->cap.max_inline_data > 32) return refuse(EINVAL);
     if (attr->cap.max_inline_data > (attr->qp_type == IBV_QPT_UD ? 188 : 220)) return refuse(EINVAL);
     struct ibv_qp_cap *cap = &attr->cap;
     if (!grant(&cap->max_send_wr, MOST_DEPTH) || !grant(&cap->max_recv_wr, MOST_DEPTH) ||
@@ -173,7 +178,9 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr) {
 static void log_path(struct ibv_ah_attr *path) {
     char gid[INET6_ADDRSTRLEN];
     LOG(" port=%u lid=%u", path->port_num, path->dlid);
+    if (path->sl) LOG(" sl=%u", path->sl);
     if (!path->is_global) return;
+    if (path->grh.traffic_class) LOG(" class=%u", path->grh.traffic_class);
     assert(path->grh.hop_limit > 1);
     LOG(" gid=%s from=%u", inet_ntop(AF_INET6, &path->grh.dgid, gid, sizeof gid), path->grh.sgid_index);
 }
@@ -205,6 +212,7 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask) {
     qp->state = to;
     LOG("%s", names[to]);
     if (mask & IBV_QP_ACCESS_FLAGS) LOG(" port=%u access=%u", attr->port_num, attr->qp_access_flags);
+    if (mask & IBV_QP_PKEY_INDEX && attr->pkey_index) LOG(" pkey_index=%u", attr->pkey_index);
     if (mask & IBV_QP_AV) {
         log_path(&attr->ah_attr);
         LOG(" mtu=%u qp=%u psn=%u", 128 << attr->path_mtu, attr->dest_qp_num, attr->rq_psn);
@@ -272,12 +280,20 @@ static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port
     assert(size >= offsetof(struct ibv_port_attr, port_cap_flags2));
     attr->state = port == 1 ? IBV_PORT_ACTIVE : IBV_PORT_INIT;
     attr->active_mtu = IBV_MTU_2048;
-    attr->gid_tbl_len = 8;
+    attr->gid_tbl_len = is_efa(context) ? 1 : 8;
+    attr->pkey_tbl_len = 4;
     attr->max_msg_sz = 1 << 30;
     attr->lid = 5;
     attr->active_width = 2;  /* 4 lanes */
     attr->active_speed = 64; /* of 50 Gb/s */
     attr->link_layer = is_ib(context) ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET;
+    if (is_efa(context)) attr->link_layer = IBV_LINK_LAYER_UNSPECIFIED;
+    return 0;
+}
+
+int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *pkey) {
+    assert(context && port && index < 4);
+    *pkey = htobe16(pkeys[index]);
     return 0;
 }
 
@@ -294,7 +310,7 @@ int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_t index
     assert(port && index < 8 && !flags && size >= offsetof(struct ibv_gid_entry, ndev_ifindex));
     if (!table[index] || (is_ib(context) && index)) return ENODATA;
     inet_pton(AF_INET6, table[index], &entry->gid);
-    entry->gid_type = is_ib(context) ? IBV_GID_TYPE_IB : index % 2 ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_ROCE_V1;
+    entry->gid_type = is_ib(context) || is_efa(context) ? IBV_GID_TYPE_IB : index % 2 ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_ROCE_V1;
     return 0;
 }
 
@@ -303,11 +319,12 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr) 
         .max_qp = 1000, .max_qp_wr = 2000, .max_srq_wr = 3000, .max_cqe = 4000, .max_sge = 30,
         .max_sge_rd = 20, .max_srq_sge = 10, .max_srq = 1, .max_qp_rd_atom = 16, .max_qp_init_rd_atom = 128,
         .device_cap_flags = is_ib(context) ? IBV_DEVICE_XRC : 0, .phys_port_cnt = is_ib(context) ? 2 : 1};
+    if (is_efa(context)) attr->vendor_id = 0x1d0f, attr->max_srq = attr->max_srq_wr = 0;
     return 0;
 }
 
 struct ibv_device **ibv_get_device_list(int *count) {
-    struct ibv_device **list = MAKE(struct ibv_device *[3], NULL);
+    struct ibv_device **list = MAKE(struct ibv_device *[4], NULL);
     for (*count = 0; *count < DEVICE_COUNT; ++*count) list[*count] = &devices[*count];
     return list;
 }

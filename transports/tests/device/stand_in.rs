@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::net::Ipv6Addr;
 use std::process::{Child, Command, Stdio};
 
-use tagwire_transports::rdma::device::verbs::{Absent, GidKind, Library, PortState};
+use tagwire_transports::rdma::device::verbs::{Absent, GidKind, Library, PortOptions, PortState};
 use tagwire_transports::rdma::device::*;
 
 use crate::rig::*;
@@ -24,7 +24,7 @@ pub struct StandIn {
 }
 
 impl StandIn {
-    fn with_devices(count: u32) -> Self {
+    pub fn with_devices(count: u32) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("libstand_in.so");
         let mut cc = Command::new("cc");
@@ -44,7 +44,7 @@ impl StandIn {
     }
 
     fn end(&self, name: &str) -> End {
-        let end = End::new(Box::new(self.verbs.open(name, 1, None).unwrap()), None);
+        let end = End::new(Box::new(self.verbs.open(name, 1, <_>::default()).unwrap()), None);
         self.log();
         end
     }
@@ -56,6 +56,10 @@ impl StandIn {
 
     fn set_policy(&self, policy: Policy) {
         self.control::<extern "C" fn(c_int)>("stand_in_set_policy")(policy as c_int);
+    }
+
+    pub fn set_pkeys(&self, table: [u16; 4]) {
+        self.control::<extern "C" fn(*const u16)>("stand_in_set_pkeys")(table.as_ptr());
     }
 
     pub fn log(&self) -> Vec<String> {
@@ -70,10 +74,19 @@ impl StandIn {
 }
 
 fn address(link: LinkLayer, lid: u16, gid: &str) -> PortAddress {
-    PortAddress { link, lid, gid: Gid(gid.parse::<Ipv6Addr>().unwrap().octets()) }
+    PortAddress {
+        link,
+        lid,
+        gid: Gid(gid.parse::<Ipv6Addr>().unwrap().octets()),
+        pkey: PKey::DEFAULT,
+    }
 }
 
-fn connection() -> Connection {
+pub fn with_gid(gid_index: Option<u8>) -> PortOptions {
+    PortOptions { gid_index, ..PortOptions::default() }
+}
+
+pub fn connection() -> Connection {
     Connection {
         port: address(LinkLayer::InfiniBand, 9, "fe80::9"),
         qp: QpNum(321),
@@ -111,11 +124,12 @@ fn ports_are_listed_with_the_best_gid_and_the_reason_when_unusable() {
     assert_eq!(eth[0].gid.map(|gid| (gid.index, gid.kind)), Some((7, GidKind::RoceV2)));
     assert_eq!(eth[0].xrc, Err("the adapter has no XRC".into()));
 
-    let refusal = |name, port, gid| library.verbs.open(name, port, gid).err().unwrap().to_string();
+    let refusal =
+        |name, port, gid| library.verbs.open(name, port, with_gid(gid)).err().unwrap().to_string();
     assert_eq!(refusal("ib1", 1, None), "there is no RDMA device `ib1`; this host has ib0, eth0");
     assert_eq!(refusal("ib0", 3, None), "ib0:3 is unusable: the ports run from 1 to 2");
     assert_eq!(refusal("eth0", 1, Some(2)), "eth0:1 is unusable: it has no GID at index 2");
-    let chosen = library.verbs.open("eth0", 1, Some(5)).unwrap().address();
+    let chosen = library.verbs.open("eth0", 1, with_gid(Some(5))).unwrap().address();
     assert_eq!(chosen, address(LinkLayer::Ethernet, 0, "2001:db8::7"));
     assert_eq!(library.live(), 0);
 }
@@ -247,11 +261,11 @@ fn a_routing_header_is_used_on_roce_and_between_subnets() {
     let library = StandIn::new();
     let (mut eth, mut ib) = (library.end("eth0"), library.end("ib0"));
     let gid = Gid("2001:db8::4500:9".parse::<Ipv6Addr>().unwrap().octets());
-    let on_infiniband = |gid| PortAddress { link: LinkLayer::InfiniBand, lid: 9, gid };
+    let on_infiniband = |gid| PortAddress { gid, ..connection().port };
     ib.device.create_ah(&connection().port).unwrap();
     ib.device.create_ah(&on_infiniband(Gid::default())).unwrap();
     ib.device.create_ah(&on_infiniband(gid)).unwrap();
-    eth.device.create_ah(&PortAddress { link: LinkLayer::Ethernet, lid: 0, gid }).unwrap();
+    eth.device.create_ah(&PortAddress { gid, ..eth.device.address() }).unwrap();
     assert!(eth.device.create_ah(&connection().port).is_err());
     let expected = [
         "ah port=1 lid=9",
@@ -304,8 +318,12 @@ fn arming_acknowledges_the_old_notice_first_and_an_unread_one_holds_nothing_up()
 fn fork_protection_is_asked_for_only_where_the_kernel_lacks_it() {
     let library = StandIn::new();
     let old_kernel = library.control::<extern "C" fn(c_int)>("stand_in_old_kernel");
-    let asks =
-        || library.verbs.open("ib0", 1, None).map(|_| library.log().contains(&"fork_init".into()));
+    let asks = || {
+        library
+            .verbs
+            .open("ib0", 1, <_>::default())
+            .map(|_| library.log().contains(&"fork_init".into()))
+    };
     assert_eq!(asks(), Ok(false));
     old_kernel(0);
     assert_eq!(asks(), Ok(true));

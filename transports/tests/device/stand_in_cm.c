@@ -120,12 +120,6 @@ int rdma_ack_cm_event(struct rdma_cm_event *event) {
     return 0;
 }
 
-int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *pkey) {
-    assert(context && port == 1 && index == 0);
-    *pkey = htobe16(0x7f01);
-    return 0;
-}
-
 int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid) {
     assert(qp->qp_type == IBV_QPT_UD);
     if (gid->raw[15] == 15) return ENOMEM;

@@ -1,7 +1,7 @@
 //! Opening the transport, and which QP type reaches whom.
 
 use tagwire_transports::rdma::device::sim::NodeConfig;
-use tagwire_transports::rdma::device::{LinkLayer, Mtu};
+use tagwire_transports::rdma::device::{LinkLayer, Mtu, PKey};
 use tagwire_transports::rdma::port::QpType::{Rc, Ud, Xrc};
 use tagwire_transports::rdma::port::{OpenError, QpTypes, Unreachable};
 use tagwire_transports::{MAX_ADDRESS, PeerId, Transport};
@@ -30,6 +30,20 @@ fn a_device_without_xrc_says_so_and_rc_is_used() {
     assert_eq!((stats.peer, stats.qp_type, stats.demoted), (PeerId(0), Some(Rc), false));
 }
 
+fn member(pkey: u16) -> NodeConfig {
+    NodeConfig { pkey: PKey(pkey), ..NodeConfig::default() }
+}
+
+#[test]
+fn a_limited_member_reaches_only_a_full_one() {
+    for (other, reach) in [(0x8003, Ok(Rc)), (3, Err(Unreachable::LimitedMembers(PKey(3))))] {
+        let job = job_of([3, other].map(|pkey| (member(pkey), Setup::only(Rc))));
+        for (from, to) in [(0, 1), (1, 0)] {
+            assert_eq!(job.ranks[from].rdma.reach(job.ranks[to].rdma.address()), reach);
+        }
+    }
+}
+
 #[test]
 fn an_unreachable_peer_is_reported_with_the_reason() {
     let (node, rc) = (NodeConfig::default(), Setup::only(Rc));
@@ -38,6 +52,8 @@ fn an_unreachable_peer_is_reported_with_the_reason() {
     for (other, why) in [
         ((node.clone(), Setup::only(Ud)), disjoint),
         ((roce, rc.clone()), Unreachable::OtherNetwork("InfiniBand", "RoCE over IPv4")),
+        ((NodeConfig::efa(), Setup::only(Ud)), Unreachable::OtherNetwork("InfiniBand", "EFA")),
+        ((member(0x8003), rc.clone()), Unreachable::OtherPartition(PKey::DEFAULT, PKey(0x8003))),
         ((node.clone(), rc.clone().with(|setup| setup.config.job_key = 1)), Unreachable::OtherJob),
     ] {
         let mut job = job_of([(node.clone(), rc.clone()), other]);

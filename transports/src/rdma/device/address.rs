@@ -1,4 +1,4 @@
-//! Where a port is, on InfiniBand or RoCE, and how large its packets are.
+//! Where a port is, on InfiniBand, RoCE or EFA, and how large its packets are.
 
 use std::fmt;
 use std::net::Ipv6Addr;
@@ -15,6 +15,8 @@ pub enum LinkLayer {
     InfiniBand,
     /// RoCE, addressed by GID alone.
     Ethernet,
+    /// Amazon's Elastic Fabric Adapter, addressed by GID alone.
+    Efa,
 }
 
 impl fmt::Display for LinkLayer {
@@ -22,6 +24,7 @@ impl fmt::Display for LinkLayer {
         f.pad(match self {
             Self::InfiniBand => "InfiniBand",
             Self::Ethernet => "Ethernet",
+            Self::Efa => "EFA",
         })
     }
 }
@@ -36,42 +39,82 @@ impl fmt::Display for Gid {
     }
 }
 
+/// Names a partition, and in its top bit says whether its holder is a full member.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PKey(pub u16);
+
+impl PKey {
+    /// A full member of the default partition.
+    pub const DEFAULT: Self = Self(0xffff);
+    const FULL: u16 = 0x8000;
+
+    /// Two limited members cannot reach each other.
+    pub fn is_full(self) -> bool {
+        self.0 & Self::FULL != 0
+    }
+
+    /// The key of a full member of the same partition.
+    pub fn to_full(self) -> Self {
+        Self(self.0 | Self::FULL)
+    }
+
+    /// False for the empty entries of a port's table.
+    pub fn is_valid(self) -> bool {
+        self.0 & !Self::FULL != 0
+    }
+}
+
+impl fmt::Display for PKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#06x}", self.0)
+    }
+}
+
 /// How to reach a port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PortAddress {
     /// Ports of different link layers never reach each other.
     pub link: LinkLayer,
-    /// The identifier within an InfiniBand subnet; zero on RoCE.
+    /// The identifier within an InfiniBand subnet; zero elsewhere.
     pub lid: u16,
     /// All zero in the address of a sender on the same InfiniBand subnet.
     pub gid: Gid,
+    /// The key that its queue pairs use.
+    pub pkey: PKey,
 }
 
 impl PortAddress {
     /// The length of the wire form.
-    pub const WIRE_LEN: usize = 19;
+    pub const WIRE_LEN: usize = 20;
+    /// In the wire form, LIDs that no port has stand for the links that have none.
+    const ETHERNET: u16 = 0xffff;
+    const EFA: u16 = 0xfffe;
 
     /// The wire form, which is the same on every host.
     pub fn to_bytes(&self) -> [u8; Self::WIRE_LEN] {
         let mut bytes = [0; Self::WIRE_LEN];
-        bytes[0] = match self.link {
-            LinkLayer::InfiniBand => 1,
-            LinkLayer::Ethernet => 2,
+        let lid = match self.link {
+            LinkLayer::InfiniBand => self.lid,
+            LinkLayer::Ethernet => Self::ETHERNET,
+            LinkLayer::Efa => Self::EFA,
         };
-        bytes[1..3].copy_from_slice(&self.lid.to_le_bytes());
-        bytes[3..].copy_from_slice(&self.gid.0);
+        bytes[..2].copy_from_slice(&lid.to_le_bytes());
+        bytes[2..4].copy_from_slice(&self.pkey.0.to_le_bytes());
+        bytes[4..].copy_from_slice(&self.gid.0);
         bytes
     }
 
     /// Reads exactly one wire form; `None` if that is not what `bytes` holds.
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        let (&[link, low, high], gid) = bytes.split_first_chunk()?;
-        let link = match link {
-            1 => LinkLayer::InfiniBand,
-            2 => LinkLayer::Ethernet,
-            _ => return None,
+        let (&lid, rest) = bytes.split_first_chunk()?;
+        let (&pkey, gid) = rest.split_first_chunk()?;
+        let (link, lid) = match u16::from_le_bytes(lid) {
+            Self::ETHERNET => (LinkLayer::Ethernet, 0),
+            Self::EFA => (LinkLayer::Efa, 0),
+            lid => (LinkLayer::InfiniBand, lid),
         };
-        Some(Self { link, lid: u16::from_le_bytes([low, high]), gid: Gid(gid.try_into().ok()?) })
+        let (gid, pkey) = (Gid(gid.try_into().ok()?), PKey(u16::from_le_bytes(pkey)));
+        Some(Self { link, lid, gid, pkey })
     }
 }
 
@@ -88,7 +131,7 @@ impl fmt::Display for PortAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.link {
             LinkLayer::InfiniBand => write!(f, "LID {}", self.lid),
-            LinkLayer::Ethernet => write!(f, "GID {}", self.gid),
+            LinkLayer::Ethernet | LinkLayer::Efa => write!(f, "GID {}", self.gid),
         }
     }
 }

@@ -8,7 +8,7 @@ use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::{QpType, QpTypes};
-use crate::rdma::device::{LinkLayer, Mtu, PortAddress, QpNum, XrcDomain};
+use crate::rdma::device::{LinkLayer, Mtu, PKey, PortAddress, QpNum, XrcDomain};
 
 const VERSION: u8 = 1;
 
@@ -27,6 +27,18 @@ pub enum Unreachable {
     /// The ports are on different kinds of network.
     #[error("this port is on {0} and the peer's on {1}; choose ports on one network")]
     OtherNetwork(&'static str, &'static str),
+    /// The ports use the keys of different partitions.
+    #[error(
+        "this port uses the P_Key {0} and the peer's {1}; name a partition that both have in \
+         TAGWIRE_PKEY"
+    )]
+    OtherPartition(PKey, PKey),
+    /// Neither port is a full member of their partition.
+    #[error(
+        "both ports are limited members of the partition {0}, which cannot reach each other; have \
+         the subnet manager make them full members of one"
+    )]
+    LimitedMembers(PKey),
     /// None of RC, XRC and UD is allowed and usable on both sides.
     #[error("this side has {ours} and the peer has {theirs}; allow a transport that both have")]
     NoCommonQpType {
@@ -110,6 +122,13 @@ impl Address {
         if peer.network() != self.network() {
             return Err(Unreachable::OtherNetwork(self.network(), peer.network()));
         }
+        let (ours, theirs) = (self.port.pkey, peer.port.pkey);
+        if ours.to_full() != theirs.to_full() {
+            return Err(Unreachable::OtherPartition(ours, theirs));
+        }
+        if !ours.is_full() && !theirs.is_full() {
+            return Err(Unreachable::LimitedMembers(ours));
+        }
         let (ours, theirs) = (self.qp_types, peer.qp_types);
         let qp_types = QpTypes(ours.0 & theirs.0);
         let best = qp_types.iter().next().ok_or(Unreachable::NoCommonQpType { ours, theirs })?;
@@ -122,6 +141,7 @@ impl Address {
             (LinkLayer::InfiniBand, _) => "InfiniBand",
             (LinkLayer::Ethernet, Some(_)) => "RoCE over IPv4",
             (LinkLayer::Ethernet, None) => "RoCE over IPv6",
+            (LinkLayer::Efa, _) => "EFA",
         }
     }
 }

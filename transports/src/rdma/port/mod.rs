@@ -106,7 +106,7 @@ impl Port {
         self.closing = None;
     }
 
-    /// This transport's part of the endpoint's address: 47 bytes.
+    /// This transport's part of the endpoint's address: 48 bytes.
     pub fn address(&self) -> &[u8] {
         &self.address
     }

@@ -18,9 +18,11 @@ fn any_bytes() -> impl Strategy<Value = Vec<u8>> {
 
 /// Bytes that are an address more often than chance would have it.
 fn near_address() -> impl Strategy<Value = Vec<u8>> {
-    (0..9u8, 0..7u8, 0..4u8, 0..2u8, any::<[u8; Address::LEN]>()).prop_map(
-        |(qp_types, mtu, link, job, mut bytes)| {
-            (bytes[0], bytes[1], bytes[2], bytes[4]) = (1, qp_types, mtu, link);
+    let pkey = prop::sample::select(&[0xffu8, 0x7f, 0x80]);
+    (0..9u8, 0..7u8, (0xfd..=0xffu8, pkey), 0..2u8, any::<[u8; Address::LEN]>()).prop_map(
+        |(qp_types, mtu, (link, pkey), job, mut bytes)| {
+            bytes[..3].copy_from_slice(&[1, qp_types, mtu]);
+            bytes[4..8].copy_from_slice(&[link, 0xff, 0xff, pkey]);
             let job_at = 8 + PortAddress::WIRE_LEN;
             bytes[job_at - 1..job_at + 4].copy_from_slice(&[0, job, 0, 0, 0]);
             bytes.to_vec()

@@ -29,8 +29,8 @@ pub type Pairs = SmallVec<[Pair; MAX_PORTS * MAX_PORTS]>;
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct ExtraPort {
-    qp_types: u8,
-    mtu: u8,
+    /// The QP types, and from bit 4 the MTU.
+    kinds: u8,
     reads: u8,
     port: [u8; PortAddress::WIRE_LEN],
     qp: [u8; 3],
@@ -57,9 +57,8 @@ impl Ports {
         }
         for &Address { qp_types, mtu, reads, port, qp, .. } in &self.0[1..] {
             let ([qp @ .., _], port) = (qp.0.to_le_bytes(), port.to_bytes());
-            bytes.extend(
-                ExtraPort { qp_types: qp_types.0, mtu: mtu.code(), reads, port, qp }.as_bytes(),
-            );
+            let kinds = qp_types.0 | mtu.code() << 4;
+            bytes.extend(ExtraPort { kinds, reads, port, qp }.as_bytes());
         }
         bytes
     }
@@ -73,8 +72,9 @@ impl Ports {
         }
         let (&domain, rest) = rest.split_first_chunk()?;
         for extra in rest.chunks(size_of::<ExtraPort>()) {
-            let ExtraPort { qp_types, mtu, reads, port, qp: [a, b, c] } =
+            let ExtraPort { kinds, reads, port, qp: [a, b, c] } =
                 ExtraPort::read_from_bytes(extra).ok()?;
+            let (qp_types, mtu) = (kinds & 15, kinds >> 4);
             let qp_types = (qp_types <= QpTypes::ALL.0).then_some(QpTypes(qp_types))?;
             let has_xrc = qp_types.contains(QpType::Xrc);
             ports.push(Address {
@@ -91,8 +91,9 @@ impl Ports {
         (2..=MAX_PORTS).contains(&ports.len()).then_some(Self(ports))
     }
 
-    /// The pairs that have a kind of network and a QP type in common, with the best QP type of the
-    /// first. Those on one subnet come first, then those with like indices, then the earlier ones.
+    /// The pairs that have a kind of network, a partition and a QP type in common, with the best QP
+    /// type of the first. Those on one subnet come first, then those with like indices, then the
+    /// earlier ones.
     pub fn meet(&self, peer: &Self) -> Result<(QpType, Pairs), Unreachable> {
         let (mut found, mut obstacle) = (SmallVec::<[_; MAX_PORTS * MAX_PORTS]>::new(), None);
         for (local, ours) in (0u8..).zip(&self.0) {
@@ -105,7 +106,11 @@ impl Ports {
                         found.push((rank, qp_type, Pair { local, remote }));
                     }
                     Err(why @ Unreachable::OtherNetwork(..)) => _ = obstacle.get_or_insert(why),
-                    Err(why @ Unreachable::NoCommonQpType { .. }) => obstacle = Some(why),
+                    Err(
+                        why @ (Unreachable::NoCommonQpType { .. }
+                        | Unreachable::OtherPartition(..)
+                        | Unreachable::LimitedMembers(_)),
+                    ) => obstacle = Some(why),
                     Err(why) => return Err(why),
                 }
             }
@@ -121,7 +126,7 @@ impl Ports {
             let ends =
                 [nearest(&|it| it.local == pair.local), nearest(&|it| it.remote == pair.remote)];
             let is_outdone = ends.iter().all(|&it| it < far) || (far > 0 && ends.contains(&0));
-            !is_outdone || self.0[usize::from(pair.local)].port.link == LinkLayer::InfiniBand
+            !is_outdone || self.0[usize::from(pair.local)].port.link != LinkLayer::Ethernet
         });
         match found.first() {
             Some(&(_, qp_type, _)) => Ok((qp_type, found.iter().map(|it| it.2).collect())),

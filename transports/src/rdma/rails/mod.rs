@@ -106,7 +106,7 @@ impl Rdma {
         self.ports.drain(..).for_each(Port::abort);
     }
 
-    /// This transport's part of the endpoint's address: 47 bytes for one port, up to 130 for four.
+    /// This transport's part of the endpoint's address: 48 bytes for one port, up to 131 for four.
     pub fn address(&self) -> &[u8] {
         &self.address
     }

@@ -11,7 +11,7 @@ use super::record::Record;
 use super::stream::Incoming;
 use super::stripes::Fetches;
 use crate::Header;
-use crate::rdma::device::{Gid, LinkLayer, Mtu, PortAddress, QpNum, XrcDomain};
+use crate::rdma::device::{Gid, LinkLayer, Mtu, PKey, PortAddress, QpNum, XrcDomain};
 use crate::rdma::port::address::Address;
 use crate::rdma::port::{QpType, QpTypes};
 
@@ -21,13 +21,14 @@ const GIDS: [&str; 6] =
 /// Each port has one of [`GIDS`], of which the first two are on InfiniBand, and a set of QP types.
 fn host(id: u64, ports: &[(usize, u8)]) -> Ports {
     let port = |(nth, &(gid, qp_types)): (usize, &(usize, u8))| {
-        let link = if gid < 2 { LinkLayer::InfiniBand } else { LinkLayer::Ethernet };
+        let (link, lid) =
+            if gid < 2 { (LinkLayer::InfiniBand, nth as u16) } else { (LinkLayer::Ethernet, 0) };
         let (gid, qp_types) =
             (Gid(GIDS[gid].parse::<Ipv6Addr>().unwrap().octets()), QpTypes(qp_types));
         Address {
             id: port_id(id, nth),
             job: 3,
-            port: PortAddress { link, lid: nth as u16, gid },
+            port: PortAddress { link, lid, gid, pkey: PKey::DEFAULT },
             qp: QpNum(0xab_cd00 + nth as u32),
             mtu: Mtu::B1024,
             reads: 4,
@@ -51,11 +52,11 @@ proptest! {
 
     #[test]
     fn an_address_gives_back_its_ports_and_damage_causes_no_panic(
-        ports in any_ports(), at in 0..130usize, byte in any::<u8>(),
+        ports in any_ports(), at in 0..131usize, byte in any::<u8>(),
     ) {
         let ours = host(9, &ports);
         let mut bytes = ours.to_bytes();
-        prop_assert_eq!(bytes.len(), [47, 80, 105, 130][ports.len() - 1]);
+        prop_assert_eq!(bytes.len(), [48, 81, 106, 131][ports.len() - 1]);
         prop_assert_eq!(&Ports::parse(&bytes).unwrap().0, &ours.0);
         prop_assert!(Ports::parse(&bytes[1..]).is_none() && Ports::parse(&[&bytes[..], &[0]].concat()).is_none());
         let at = at % bytes.len();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::rdma::device::{Limits, LinkLayer, Mtu};
+use crate::rdma::device::{Limits, LinkLayer, Mtu, PKey};
 
 /// An adapter of a fabric. They are numbered from zero in the order of `add_node`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -17,6 +17,8 @@ pub struct RankId(pub u32);
 pub struct NodeConfig {
     /// How it is addressed. `Ethernet` is RoCE v2 over IPv4.
     pub link: LinkLayer,
+    /// The key in its address.
+    pub pkey: PKey,
     /// What it advertises and enforces. `megabits` is its bandwidth, or if zero, unlimited.
     pub limits: Limits,
     /// How many queue pairs it really grants to its ranks together, if fewer than it advertises.
@@ -65,7 +67,7 @@ impl NodeConfig {
 
     /// An adapter with the rules of Amazon's EFA: only UD, in any order, and 32 inline bytes.
     pub fn efa() -> Self {
-        let mut node = Self::default().without_xrc();
+        let mut node = Self { link: LinkLayer::Efa, ..Self::default().without_xrc() };
         let limits = &mut node.limits;
         (limits.max_srq_depth, limits.max_srq_sges, limits.max_reads) = (0, 0, 0);
         (limits.max_sges, limits.max_inline) = (2, 32);
@@ -95,6 +97,7 @@ impl Default for NodeConfig {
         };
         Self {
             link: LinkLayer::InfiniBand,
+            pkey: PKey::DEFAULT,
             limits,
             granted_qps: u32::MAX,
             grants: Grants::default(),

@@ -77,8 +77,10 @@ impl World {
             LinkLayer::Ethernet => {
                 (0, Ipv4Addr::from_bits(FIRST_IPV4 + id.0).to_ipv6_mapped().to_bits())
             }
+            LinkLayer::Efa => (0, 0xfe80 << 112 | u128::from(FIRST_IPV4 + id.0)),
         };
-        let address = PortAddress { link: config.link, lid, gid: Gid(gid.to_be_bytes()) };
+        let (link, gid, pkey) = (config.link, Gid(gid.to_be_bytes()), config.pkey);
+        let address = PortAddress { link, lid, gid, pkey };
         self.net.add_port(config.limits.megabits);
         let (ranks, qps, xrc_srqs) = Default::default();
         self.nodes.push(Node { id, config, address, ranks, qps, xrc_srqs });
@@ -109,7 +111,7 @@ impl World {
         id
     }
 
-    /// Finds the node with an address. Only RoCE finds out beforehand that there is none.
+    /// Finds the node with an address. Only InfiniBand does not find out beforehand that there is none.
     pub fn route(&self, from: NodeId, to: &PortAddress) -> Result<Route> {
         if to.link != self.nodes[from].address.link {
             return Err(Error::Invalid("the address is of another link layer"));
@@ -120,7 +122,7 @@ impl World {
                 let found = node(u32::from(to.lid).wrapping_sub(1));
                 Ok(found.filter(|node| node.address.link == to.link).map(|node| node.id))
             }
-            LinkLayer::Ethernet => {
+            LinkLayer::Ethernet | LinkLayer::Efa => {
                 let found = node((u128::from_be_bytes(to.gid.0) as u32).wrapping_sub(FIRST_IPV4));
                 let found = found.filter(|node| node.address.gid == to.gid);
                 let unreachable = Error::Os { call: "route look-up", errno: libc::EHOSTUNREACH };

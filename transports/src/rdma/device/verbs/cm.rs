@@ -5,7 +5,7 @@
 
 use std::ffi::{OsStr, c_int, c_uint, c_void};
 
-use super::sys::{ibv_ah_attr, ibv_context, ibv_gid, ibv_qp};
+use super::sys::{ibv_ah_attr, ibv_gid, ibv_qp};
 
 pub const AF_IB: u16 = 27;
 /// `RDMA_PS_UDP`, which selects UD queue pairs.
@@ -86,7 +86,6 @@ functions! {
     rdma_get_cm_event(*mut rdma_event_channel, *mut *mut rdma_cm_event) -> c_int;
     rdma_ack_cm_event(*mut rdma_cm_event) -> c_int;
     // The loader finds these in libibverbs, on which librdmacm depends.
-    ibv_query_pkey(*mut ibv_context, u8, c_int, *mut u16) -> c_int;
     ibv_attach_mcast(*mut ibv_qp, *const ibv_gid, u16) -> c_int;
     ibv_detach_mcast(*mut ibv_qp, *const ibv_gid, u16) -> c_int;
 }

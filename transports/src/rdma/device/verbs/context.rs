@@ -9,7 +9,7 @@ use std::ptr::NonNull;
 use super::object::{Owned, check, errno};
 use super::sys::*;
 use crate::fork::CloseOnFork;
-use crate::rdma::device::{Cq, Error, Event, QpNum, Result, Srq};
+use crate::rdma::device::{Cq, Error, Event, PKey, QpNum, Result, Srq};
 
 /// The host's adapters; never empty.
 pub(super) struct DeviceList {
@@ -170,6 +170,19 @@ impl Context {
             (code, entry.gid.raw)
         };
         (code == 0 && gid != [0; 16]).then_some((gid, entry.gid_type))
+    }
+
+    pub fn pkey(&self, port: u8, index: u16) -> Option<PKey> {
+        let mut key = 0;
+        // SAFETY: the context and the integer are live.
+        let code =
+            unsafe { self.verbs.ibv_query_pkey(self.as_ptr(), port, index.into(), &mut key) };
+        (code == 0).then_some(PKey(u16::from_be(key)))
+    }
+
+    pub fn transport(&self) -> ibv_transport_type {
+        // SAFETY: the context is live, and keeps its device.
+        unsafe { (*(*self.as_ptr()).device).transport_type }
     }
 
     /// Events are acknowledged at once, because destroying an object waits for that. A completion

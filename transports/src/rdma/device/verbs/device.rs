@@ -20,7 +20,7 @@ use super::port::Port;
 use super::post::FastPath;
 use super::qp::{self, Granted, Transitions};
 use super::retries::Retries;
-use super::{cq, domain, sizes, srq, sys::*};
+use super::{PortOptions, cq, domain, sizes, srq, sys::*};
 use crate::rdma::device::mlx5::Direct;
 use crate::rdma::device::*;
 
@@ -53,15 +53,20 @@ pub struct VerbsDevice {
 }
 
 impl VerbsDevice {
-    pub(super) fn open(context: Context, name: &str, port: u8, gid: Option<u8>) -> Result<Self> {
+    pub(super) fn open(
+        context: Context,
+        adapter: &str,
+        port: u8,
+        options: PortOptions,
+    ) -> Result<Self> {
         let (verbs, device) = (context.verbs, context.query_device()?);
-        let retries = Retries::start(name, port);
-        let name = format!("{name}:{port}");
+        let retries = Retries::start(adapter, port);
+        let name = format!("{adapter}:{port}");
         let unusable = |reason: &str| Error::Unsupported(format!("{name} is unusable: {reason}"));
         if !(1..=device.phys_port_cnt).contains(&port) {
             return Err(unusable(&format!("the ports run from 1 to {}", device.phys_port_cnt)));
         }
-        let port = Port::query(&context, &device, port, gid)?;
+        let port = Port::query(&context, &device, (adapter, port), options)?;
         port.info.usable.as_ref().map_err(|reason| unusable(reason))?;
         let fast =
             FastPath::new(&context).ok_or_else(|| unusable("its driver cannot post or poll"))?;
@@ -120,9 +125,10 @@ impl VerbsDevice {
         let (sges, inline) = (self.limits.max_sges.min(2), sizes::INLINE_SIZES[0]);
         let send = SendQueue { cq, depth: 1, sges, inline };
         let recv = RecvQueue::Own { cq, depth: 1, sges: 1 };
+        // Without shared receive queues RC is of no use, and the adapter may lack it.
         let rc = QpSpec::Rc { send, recv, access: Access::NONE };
-        let mut least = inline;
-        for spec in [rc, QpSpec::Ud { send, recv, qkey: QKey::new(0) }] {
+        let (rc, mut least) = ((self.limits.max_srq_depth > 0).then_some(rc), inline);
+        for spec in rc.into_iter().chain([QpSpec::Ud { send, recv, qkey: QKey::new(0) }]) {
             let made = self.create_qp(&spec)?;
             least = least.min(made.max_inline);
             self.destroy_qp(made.qp)?;
@@ -326,8 +332,8 @@ impl Device for VerbsDevice {
     fn join_group(&mut self, qp: Qp, group: u16) -> Result<Ah> {
         let (manager, pair) = (self.manager.map_or_else(Manager::system, Ok)?, self.qps.get(qp.0)?);
         // SAFETY: groups are dropped before queue pairs, and `destroy_qp` refuses a member.
-        let joined = unsafe { Membership::join(manager, &self.context, &self.port, pair, group) }?;
-        let ah = self.create_ah_along(joined.path)?;
+        let joined = unsafe { Membership::join(manager, &self.port, pair, group) }?;
+        let ah = self.create_ah_along(self.port.classify(joined.path))?;
         self.groups.push((ah, qp, joined));
         Ok(ah)
     }

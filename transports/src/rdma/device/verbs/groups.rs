@@ -10,7 +10,6 @@ use std::ptr::{NonNull, null_mut};
 use std::sync::OnceLock;
 
 use super::cm::*;
-use super::context::Context;
 use super::object::{Owned, check, errno};
 use super::port::Port;
 use super::sys::{ibv_ah_attr, ibv_qp};
@@ -111,15 +110,14 @@ unsafe impl Send for Membership {}
 
 impl Membership {
     /// # Safety
-    /// The queue pair is of this context and port, and outlives the result.
+    /// The queue pair is of this port, and outlives the result.
     pub unsafe fn join(
         Manager(cm): Manager,
-        context: &Context,
         port: &Port,
         qp: &Owned<ibv_qp>,
         group: u16,
     ) -> Result<Self> {
-        let [mut ours, mut theirs] = addresses(cm, context, port, group)?;
+        let [mut ours, mut theirs] = addresses(port, group)?;
         // SAFETY: it has no precondition.
         let channel = NonNull::new(unsafe { (cm.rdma_create_event_channel)() }).ok_or_else(|| {
             let cause = std::io::Error::last_os_error();
@@ -205,15 +203,13 @@ impl SocketAddress {
 }
 
 /// The port's address and the group's.
-fn addresses(
-    cm: &Functions,
-    context: &Context,
-    port: &Port,
-    group: u16,
-) -> Result<[SocketAddress; 2]> {
+fn addresses(port: &Port, group: u16) -> Result<[SocketAddress; 2]> {
     // "tw", where a group's GID has its user's signature.
     const SIGNATURE: u16 = 0x7477;
     let (gid, [high, low]) = (Ipv6Addr::from(port.address().gid.0), group.to_be_bytes());
+    if port.info.link == LinkLayer::Efa {
+        return Err(Error::Unsupported("EFA has no multicast".into()));
+    }
     if port.info.link == LinkLayer::Ethernet {
         let theirs = match gid.to_canonical() {
             IpAddr::V4(_) => Ipv4Addr::new(239, 192, high, low).into(),
@@ -225,13 +221,8 @@ fn addresses(
         };
         return Ok([gid.to_canonical(), theirs].map(SocketAddress::ip));
     }
-    let mut sib_pkey = 0;
-    // SAFETY: the context and the integer are live. Queue pairs use the first partition too.
-    check("ibv_query_pkey", unsafe {
-        (cm.ibv_query_pkey)(context.as_ptr(), port.info.number, 0, &mut sib_pkey)
-    })?;
     // Full and limited members of a partition have to name the same group.
-    let partition = u16::from_be(sib_pkey) | 0x8000;
+    let (partition, sib_pkey) = (port.info.pkey.to_full().0, port.info.pkey.0.to_be());
     Ok([gid, Ipv6Addr::new(0xff12, SIGNATURE, partition, 0, 0, 0, 0, group)].map(|gid| {
         SocketAddress {
             ib: sockaddr_ib {

@@ -17,7 +17,9 @@ mod device;
 mod domain;
 mod extended;
 mod groups;
+mod memlock;
 mod object;
+mod options;
 mod port;
 mod post;
 mod qp;
@@ -28,10 +30,14 @@ mod srq;
 pub mod sys;
 
 use std::ffi::OsStr;
+use std::fs::DirEntry;
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 pub use device::{NotDirect, VerbsDevice};
 pub use groups::Manager;
+pub use memlock::memlock_limit;
+pub use options::PortOptions;
 pub use port::{GidKind, PortGid, PortInfo, PortState};
 
 use super::{Error, Result};
@@ -64,14 +70,33 @@ pub fn list() -> Result<Vec<DeviceInfo>, Absent> {
     Library::system()?.list()
 }
 
-/// Opens a port, counted from 1, with the GID that [`list`] shows.
-pub fn open(name: &str, port: u8) -> Result<VerbsDevice> {
-    Library::system()?.open(name, port, None)
+/// The same, as [`open_with`] would find them.
+pub fn list_with(options: PortOptions) -> Result<Vec<DeviceInfo>, Absent> {
+    Library::system()?.list_with(options)
 }
 
-/// Opens a port with the GID at an index of its table.
-pub fn open_with_gid(name: &str, port: u8, gid_index: u8) -> Result<VerbsDevice> {
-    Library::system()?.open(name, port, Some(gid_index))
+/// Opens a port, counted from 1, with the GID that [`list`] shows.
+pub fn open(name: &str, port: u8) -> Result<VerbsDevice> {
+    open_with(name, port, PortOptions::default())
+}
+
+/// The same with a site's own choices.
+pub fn open_with(name: &str, port: u8, options: PortOptions) -> Result<VerbsDevice> {
+    Library::system()?.open(name, port, options)
+}
+
+/// The adapters that the kernel shows with an active port, whether or not [`list`] has them.
+pub fn active_in_kernel() -> Vec<String> {
+    let entries = |folder: PathBuf| std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let is_active = |port: DirEntry| {
+        std::fs::read_to_string(port.path().join("state")).is_ok_and(|it| it.contains("ACTIVE"))
+    };
+    let mut names: Vec<_> = entries("/sys/class/infiniband".into())
+        .filter(|device| entries(device.path().join("ports")).any(is_active))
+        .map(|device| device.file_name().to_string_lossy().into_owned())
+        .collect();
+    names.sort();
+    names
 }
 
 /// The kernel writes -1 for none.
@@ -114,22 +139,25 @@ impl Library {
 
     /// As [`list`].
     pub fn list(self) -> Result<Vec<DeviceInfo>, Absent> {
-        let describe = |context: Context| {
+        self.list_with(PortOptions::default())
+    }
+
+    fn list_with(self, options: PortOptions) -> Result<Vec<DeviceInfo>, Absent> {
+        let describe = |context: Context, name: &str| {
             let device = context.query_device()?;
-            (1..=device.phys_port_cnt)
-                .map(|number| Ok(port::Port::query(&context, &device, number, None)?.info))
-                .collect()
+            let query = |number| port::Port::query(&context, &device, (name, number), options);
+            (1..=device.phys_port_cnt).map(|number| Ok(query(number)?.info)).collect()
         };
         let devices = DeviceList::get(self.0).ok_or(Absent::NoDevice)?;
         let info = |(index, name): (_, String)| {
-            let ports = devices.open(index).and_then(describe);
+            let ports = devices.open(index).and_then(|context| describe(context, &name));
             DeviceInfo { numa_node: numa_node(&name), name, ports }
         };
         Ok(devices.names().into_iter().enumerate().map(info).collect())
     }
 
-    /// As [`open`] and [`open_with_gid`].
-    pub fn open(self, name: &str, port: u8, gid_index: Option<u8>) -> Result<VerbsDevice> {
+    /// As [`open_with`].
+    pub fn open(self, name: &str, port: u8, options: PortOptions) -> Result<VerbsDevice> {
         let devices = DeviceList::get(self.0).ok_or(Absent::NoDevice)?;
         let (name, names) = (name.trim(), devices.names());
         let index = names.iter().position(|known| known.eq_ignore_ascii_case(name));
@@ -138,7 +166,7 @@ impl Library {
             Error::Unsupported(format!("there is no RDMA device `{name}`; this host has {names}"))
         })?;
         self.make_fork_safe()?;
-        VerbsDevice::open(devices.open(index)?, &names[index], port, gid_index)
+        VerbsDevice::open(devices.open(index)?, &names[index], port, options)
     }
 
     fn make_fork_safe(self) -> Result<()> {

@@ -3,10 +3,11 @@
 use std::ffi::c_int;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
-use std::{fs, io, process};
+use std::{io, process};
 
 use slab::Slab;
 
+use super::memlock::{memlock_limit, pinned_bytes};
 use crate::rdma::device::{Error, Result};
 
 pub(super) const RESOLVE_TRIES: u32 = 16;
@@ -134,7 +135,9 @@ pub(super) fn resolving<T>(tries: u32, mut call: impl FnMut() -> Result<T>) -> R
 /// the same number for the memlock limit as for a full adapter, so its sum is done again here.
 #[cold]
 pub(super) fn refusal(call: &'static str, what: &'static str, need: u64, errno: i32) -> Error {
-    if let (libc::ENOMEM | libc::EPERM, Some(limit)) = (errno, memlock_limit()) {
+    if matches!(errno, libc::ENOMEM | libc::EPERM)
+        && let Some(limit) = memlock_limit()
+    {
         let pinned = pinned_bytes().unwrap_or(0);
         if pinned.saturating_add(need) > limit {
             return Error::Memlock { limit, pinned, need };
@@ -157,17 +160,4 @@ pub(super) fn page_bytes(start: usize, len: usize) -> u64 {
 pub(super) fn queue_bytes(depth: u32, entry_bytes: u32) -> u64 {
     let ring = (u64::from(depth) + 1).next_power_of_two().saturating_mul(entry_bytes.into());
     page_bytes(0, ring as usize).saturating_add(page_bytes(0, 1))
-}
-
-fn memlock_limit() -> Option<u64> {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: the pointer is to a live structure.
-    let known = unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) } == 0;
-    (known && limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur)
-}
-
-fn pinned_bytes() -> Option<u64> {
-    let status = fs::read_to_string("/proc/self/status").ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmPin:"))?;
-    Some(line.split_whitespace().next()?.parse::<u64>().ok()? * 1024)
 }

@@ -4,8 +4,9 @@ use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
 use super::context::Context;
+use super::options::{PortOptions, choose_pkey, configured_traffic_class};
 use super::sys::*;
-use crate::rdma::device::{Error, Gid, Limits, LinkLayer, Mtu, PortAddress, Result};
+use crate::rdma::device::{Error, Gid, Limits, LinkLayer, Mtu, PKey, PortAddress, Result};
 
 const HOP_LIMIT: u8 = 64;
 /// Amazon, whose only adapter is EFA.
@@ -35,7 +36,7 @@ impl fmt::Display for PortState {
 /// The protocol that a GID stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GidKind {
-    /// InfiniBand.
+    /// InfiniBand, or EFA.
     InfiniBand,
     /// RoCE in Ethernet frames, which no router passes.
     RoceV1,
@@ -90,8 +91,12 @@ pub struct PortInfo {
     pub mtu: Mtu,
     /// Its nominal speed in megabits a second; zero if it does not tell.
     pub megabits: u32,
-    /// Its LID; zero on RoCE.
+    /// Its LID; zero except on InfiniBand.
     pub lid: u16,
+    /// The P_Key that it would use.
+    pub pkey: PKey,
+    /// The traffic class that it would use, if one is set or configured.
+    pub traffic_class: Option<u8>,
     /// The GID that it would use: on RoCE, a routable RoCE v2 one if there is any.
     pub gid: Option<PortGid>,
     /// Whether it has XRC, or why not.
@@ -102,6 +107,8 @@ pub struct PortInfo {
 
 pub(super) struct Port {
     pub info: PortInfo,
+    pub pkey_index: u16,
+    service_level: Option<u8>,
     max_message: u32,
     needs_grh: bool,
 }
@@ -110,12 +117,16 @@ impl Port {
     pub fn query(
         context: &Context,
         device: &ibv_device_attr,
-        number: u8,
-        gid_index: Option<u8>,
+        (name, number): (&str, u8),
+        options: PortOptions,
     ) -> Result<Self> {
-        let port = context.port_attributes(number)?;
-        let ethernet = u32::from(port.link_layer) == IBV_LINK_LAYER_ETHERNET;
-        let link = if ethernet { LinkLayer::Ethernet } else { LinkLayer::InfiniBand };
+        let (port, gid_index) = (context.port_attributes(number)?, options.gid_index);
+        let link = match u32::from(port.link_layer) {
+            _ if device.vendor_id == EFA_VENDOR => LinkLayer::Efa,
+            IBV_LINK_LAYER_ETHERNET => LinkLayer::Ethernet,
+            _ => LinkLayer::InfiniBand,
+        };
+        let is_infiniband = link == LinkLayer::InfiniBand;
         let state = match port.state {
             IBV_PORT_ACTIVE | IBV_PORT_ACTIVE_DEFER => PortState::Active,
             IBV_PORT_INIT | IBV_PORT_ARMED => PortState::Initializing,
@@ -127,7 +138,7 @@ impl Port {
             .filter_map(|index| {
                 let (gid, kind) = context.gid(number, index)?;
                 let kind = match (link, kind) {
-                    (LinkLayer::InfiniBand, _) => GidKind::InfiniBand,
+                    (LinkLayer::InfiniBand | LinkLayer::Efa, _) => GidKind::InfiniBand,
                     (_, IBV_GID_TYPE_ROCE_V1) => GidKind::RoceV1,
                     (_, IBV_GID_TYPE_ROCE_V2) => GidKind::RoceV2,
                     _ => return None,
@@ -135,7 +146,15 @@ impl Port {
                 Some(PortGid { index, gid: Gid(gid), kind })
             })
             .min_by_key(PortGid::preference);
+        let wanted = options.pkey.filter(|_| is_infiniband);
+        let pkey = choose_pkey(context, (number, port.pkey_tbl_len), wanted);
         let usable = match (state, gid, gid_index) {
+            _ if context.transport() == IBV_TRANSPORT_IWARP => {
+                Err("it is iWARP, which has no UD; switch it to RoCE if it can".into())
+            }
+            _ if matches!(context.transport(), IBV_TRANSPORT_USNIC | IBV_TRANSPORT_USNIC_UDP) => {
+                Err("it is usNIC, which carries nothing by verbs".into())
+            }
             (PortState::Down, ..) => Err("its link is down; check the cable and the switch".into()),
             (PortState::Initializing, ..) => {
                 Err("it is not active yet; check that a subnet manager runs".into())
@@ -144,19 +163,40 @@ impl Port {
             (_, None, None) => {
                 Err("it has no InfiniBand or RoCE GID; check its network interface".into())
             }
-            _ if device.max_srq <= 0 => Err("the adapter has no shared receive queues".into()),
-            _ => Ok(()),
+            _ if link == LinkLayer::Ethernet && options.service_level > Some(7) => {
+                Err("TAGWIRE_SL is over 7, the highest priority on Ethernet".into())
+            }
+            _ => pkey.clone().map(drop),
         };
+        let (pkey_index, pkey) = pkey.unwrap_or((0, PKey::DEFAULT));
+        let configured =
+            || configured_traffic_class(name, number).filter(|_| link == LinkLayer::Ethernet);
+        let traffic_class = options.traffic_class.or_else(configured);
         let xrc = match device.device_cap_flags & IBV_DEVICE_XRC {
             0 => Err("the adapter has no XRC".into()),
+            _ if device.max_srq <= 0 => Err("the adapter has no shared receive queues".into()),
             _ => context.open_xrcd().map(drop).map_err(|error| error.to_string()),
         };
         let mtu = Mtu::from_code(port.active_mtu as u8).unwrap_or(Mtu::B256);
-        let (lid, megabits) = (if ethernet { 0 } else { port.lid }, megabits(&port));
+        let (lid, megabits) = (if is_infiniband { port.lid } else { 0 }, megabits(&port));
         Ok(Self {
-            info: PortInfo { number, state, link, mtu, megabits, lid, gid, xrc, usable },
+            info: PortInfo {
+                number,
+                state,
+                link,
+                mtu,
+                megabits,
+                lid,
+                pkey,
+                traffic_class,
+                gid,
+                xrc,
+                usable,
+            },
+            pkey_index,
+            service_level: options.service_level,
             max_message: port.max_msg_sz,
-            needs_grh: ethernet || u32::from(port.flags) & IB_UVERBS_QPF_GRH_REQUIRED != 0,
+            needs_grh: !is_infiniband || u32::from(port.flags) & IB_UVERBS_QPF_GRH_REQUIRED != 0,
         })
     }
 
@@ -167,7 +207,7 @@ impl Port {
         Limits {
             max_qps: count(device.max_qp),
             max_qp_depth: count(device.max_qp_wr),
-            max_srq_depth: count(device.max_srq_wr),
+            max_srq_depth: if device.max_srq > 0 { count(device.max_srq_wr) } else { 0 },
             max_cq_depth: count(device.max_cqe),
             max_sges: count(device.max_sge),
             max_read_sges: count(device.max_sge_rd.max(1).min(device.max_sge)),
@@ -177,15 +217,22 @@ impl Port {
             max_message: self.max_message,
             max_reads: reads.try_into().unwrap_or(u8::MAX),
             megabits: self.info.megabits,
-            ordered_sends: device.vendor_id != EFA_VENDOR,
-            clean_resets: device.vendor_id != EFA_VENDOR,
+            ordered_sends: self.info.link != LinkLayer::Efa,
+            clean_resets: self.info.link != LinkLayer::Efa,
             xrc: self.info.xrc.clone(),
         }
     }
 
     pub fn address(&self) -> PortAddress {
         let gid = self.info.gid.map(|entry| entry.gid).unwrap_or_default();
-        PortAddress { link: self.info.link, lid: self.info.lid, gid }
+        PortAddress { link: self.info.link, lid: self.info.lid, gid, pkey: self.info.pkey }
+    }
+
+    /// Gives a path this port's service level and traffic class, where it has them.
+    pub fn classify(&self, mut path: ibv_ah_attr) -> ibv_ah_attr {
+        path.sl = self.service_level.unwrap_or(path.sl);
+        path.grh.traffic_class = self.info.traffic_class.unwrap_or(path.grh.traffic_class);
+        path
     }
 
     pub fn path(&self, to: &PortAddress) -> Result<ibv_ah_attr> {
@@ -201,7 +248,7 @@ impl Port {
             path.grh.sgid_index = self.info.gid.map_or(0, |entry| entry.index);
             path.grh.hop_limit = HOP_LIMIT;
         }
-        Ok(path)
+        Ok(self.classify(path))
     }
 }
 

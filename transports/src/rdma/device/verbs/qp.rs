@@ -114,6 +114,7 @@ impl Transitions<'_> {
     pub fn prepare(&self, access: Access) -> Result<()> {
         let attributes = ibv_qp_attr {
             port_num: self.port.info.number,
+            pkey_index: self.port.pkey_index,
             qp_access_flags: u32::from(access.0)
                 & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE),
             ..Default::default()
@@ -123,8 +124,9 @@ impl Transitions<'_> {
 
     /// From reset to ready.
     pub fn start_ud(&self, qkey: QKey) -> Result<()> {
+        let (port_num, pkey_index) = (self.port.info.number, self.port.pkey_index);
         let attributes =
-            ibv_qp_attr { port_num: self.port.info.number, qkey: qkey.get(), ..Default::default() };
+            ibv_qp_attr { port_num, pkey_index, qkey: qkey.get(), ..Default::default() };
         self.enter(IBV_QPS_INIT, attributes, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY)?;
         self.enter(IBV_QPS_RTR, Default::default(), 0)?;
         self.enter(IBV_QPS_RTS, Default::default(), IBV_QP_SQ_PSN)

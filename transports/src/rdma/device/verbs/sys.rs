@@ -19,8 +19,6 @@ pub struct ibv_counters_init_attr([u8; 0]);
 #[repr(C)]
 pub struct ibv_data_buf([u8; 0]);
 #[repr(C)]
-pub struct ibv_device([u8; 0]);
-#[repr(C)]
 pub struct ibv_device_attr_ex([u8; 0]);
 #[repr(C)]
 pub struct ibv_dm([u8; 0]);
@@ -120,6 +118,22 @@ impl Default for ibv_gid_entry {
         }
     }
 }
+pub const IBV_NODE_UNKNOWN: ibv_node_type = -1;
+pub const IBV_NODE_CA: ibv_node_type = 1;
+pub const IBV_NODE_SWITCH: ibv_node_type = 2;
+pub const IBV_NODE_ROUTER: ibv_node_type = 3;
+pub const IBV_NODE_RNIC: ibv_node_type = 4;
+pub const IBV_NODE_USNIC: ibv_node_type = 5;
+pub const IBV_NODE_USNIC_UDP: ibv_node_type = 6;
+pub const IBV_NODE_UNSPECIFIED: ibv_node_type = 7;
+pub type ibv_node_type = ::core::ffi::c_int;
+pub const IBV_TRANSPORT_UNKNOWN: ibv_transport_type = -1;
+pub const IBV_TRANSPORT_IB: ibv_transport_type = 0;
+pub const IBV_TRANSPORT_IWARP: ibv_transport_type = 1;
+pub const IBV_TRANSPORT_USNIC: ibv_transport_type = 2;
+pub const IBV_TRANSPORT_USNIC_UDP: ibv_transport_type = 3;
+pub const IBV_TRANSPORT_UNSPECIFIED: ibv_transport_type = 4;
+pub type ibv_transport_type = ::core::ffi::c_int;
 pub const IBV_DEVICE_RESIZE_MAX_WR: ibv_device_cap_flags = 1;
 pub const IBV_DEVICE_BAD_PKEY_CNTR: ibv_device_cap_flags = 2;
 pub const IBV_DEVICE_BAD_QKEY_CNTR: ibv_device_cap_flags = 4;
@@ -1220,6 +1234,37 @@ impl Default for ibv_cq_ex {
 }
 #[repr(C)]
 #[derive(Default, Copy, Clone)]
+pub struct _ibv_device_ops {
+    pub _dummy1: ::core::option::Option<
+        unsafe extern "C" fn(
+            device: *mut ibv_device,
+            cmd_fd: ::core::ffi::c_int,
+        ) -> *mut ibv_context,
+    >,
+    pub _dummy2: ::core::option::Option<unsafe extern "C" fn(context: *mut ibv_context)>,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct ibv_device {
+    pub _ops: _ibv_device_ops,
+    pub node_type: ibv_node_type,
+    pub transport_type: ibv_transport_type,
+    pub name: [::core::ffi::c_char; 64usize],
+    pub dev_name: [::core::ffi::c_char; 64usize],
+    pub dev_path: [::core::ffi::c_char; 256usize],
+    pub ibdev_path: [::core::ffi::c_char; 256usize],
+}
+impl Default for ibv_device {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
 pub struct ibv_context_ops {
     pub _compat_query_device: ::core::option::Option<
         unsafe extern "C" fn(
@@ -1629,6 +1674,12 @@ pub struct Functions {
         flags: u32,
         entry_size: usize,
     ) -> ::core::ffi::c_int,
+    pub ibv_query_pkey: unsafe extern "C" fn(
+        context: *mut ibv_context,
+        port_num: u8,
+        index: ::core::ffi::c_int,
+        pkey: *mut __be16,
+    ) -> ::core::ffi::c_int,
     pub ibv_alloc_pd: unsafe extern "C" fn(context: *mut ibv_context) -> *mut ibv_pd,
     pub ibv_dealloc_pd: unsafe extern "C" fn(pd: *mut ibv_pd) -> ::core::ffi::c_int,
     pub ibv_reg_mr_iova2: unsafe extern "C" fn(
@@ -1704,6 +1755,7 @@ impl Functions {
         let ibv_query_device = unsafe { __library.get(b"ibv_query_device\0") }.map(|sym| *sym)?;
         let ibv_query_port = unsafe { __library.get(b"ibv_query_port\0") }.map(|sym| *sym)?;
         let _ibv_query_gid_ex = unsafe { __library.get(b"_ibv_query_gid_ex\0") }.map(|sym| *sym)?;
+        let ibv_query_pkey = unsafe { __library.get(b"ibv_query_pkey\0") }.map(|sym| *sym)?;
         let ibv_alloc_pd = unsafe { __library.get(b"ibv_alloc_pd\0") }.map(|sym| *sym)?;
         let ibv_dealloc_pd = unsafe { __library.get(b"ibv_dealloc_pd\0") }.map(|sym| *sym)?;
         let ibv_reg_mr_iova2 = unsafe { __library.get(b"ibv_reg_mr_iova2\0") }.map(|sym| *sym)?;
@@ -1739,6 +1791,7 @@ impl Functions {
             ibv_query_device,
             ibv_query_port,
             _ibv_query_gid_ex,
+            ibv_query_pkey,
             ibv_alloc_pd,
             ibv_dealloc_pd,
             ibv_reg_mr_iova2,
@@ -1819,6 +1872,15 @@ impl Functions {
         entry_size: usize,
     ) -> ::core::ffi::c_int {
         unsafe { (self._ibv_query_gid_ex)(context, port_num, gid_index, entry, flags, entry_size) }
+    }
+    pub unsafe fn ibv_query_pkey(
+        &self,
+        context: *mut ibv_context,
+        port_num: u8,
+        index: ::core::ffi::c_int,
+        pkey: *mut __be16,
+    ) -> ::core::ffi::c_int {
+        unsafe { (self.ibv_query_pkey)(context, port_num, index, pkey) }
     }
     pub unsafe fn ibv_alloc_pd(&self, context: *mut ibv_context) -> *mut ibv_pd {
         unsafe { (self.ibv_alloc_pd)(context) }

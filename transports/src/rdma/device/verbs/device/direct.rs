@@ -26,6 +26,10 @@ impl VerbsDevice {
         if !(self.cqs.is_empty() && self.srqs.is_empty() && self.ahs.is_empty()) {
             return Err(NotDirect::Unsuited("it is in use already".into()));
         }
+        if !self.address().pkey.is_full() {
+            let why = "as a limited member of its partition, it cannot send itself the test";
+            return Err(NotDirect::Unsuited(why.into()));
+        }
         // SAFETY: the context is live as long as the device.
         let direct = unsafe { Direct::new(self.context.as_ptr()) };
         self.direct = Some(direct.map_err(NotDirect::Unsuited)?);
