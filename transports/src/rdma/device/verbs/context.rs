@@ -180,11 +180,6 @@ impl Context {
         (code == 0).then_some(PKey(u16::from_be(key)))
     }
 
-    pub fn transport(&self) -> ibv_transport_type {
-        // SAFETY: the context is live, and keeps its device.
-        unsafe { (*(*self.as_ptr()).device).transport_type }
-    }
-
     /// Events are acknowledged at once, because destroying an object waits for that. A completion
     /// queue or shared receive queue has its handle as its user context.
     pub fn next_event(&self, port: u8) -> Option<Event> {

@@ -149,11 +149,8 @@ impl Port {
         let wanted = options.pkey.filter(|_| is_infiniband);
         let pkey = choose_pkey(context, (number, port.pkey_tbl_len), wanted);
         let usable = match (state, gid, gid_index) {
-            _ if context.transport() == IBV_TRANSPORT_IWARP => {
+            _ if is_iwarp(name) => {
                 Err("it is iWARP, which has no UD; switch it to RoCE if it can".into())
-            }
-            _ if matches!(context.transport(), IBV_TRANSPORT_USNIC | IBV_TRANSPORT_USNIC_UDP) => {
-                Err("it is usNIC, which carries nothing by verbs".into())
             }
             (PortState::Down, ..) => Err("its link is down; check the cable and the switch".into()),
             (PortState::Initializing, ..) => {
@@ -250,6 +247,11 @@ impl Port {
         }
         Ok(self.classify(path))
     }
+}
+
+fn is_iwarp(device: &str) -> bool {
+    let node_type = std::fs::read_to_string(format!("/sys/class/infiniband/{device}/node_type"));
+    node_type.is_ok_and(|text| text.contains("RNIC"))
 }
 
 /// Both fields have one bit set, whose place names the value.

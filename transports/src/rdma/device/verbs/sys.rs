@@ -19,6 +19,8 @@ pub struct ibv_counters_init_attr([u8; 0]);
 #[repr(C)]
 pub struct ibv_data_buf([u8; 0]);
 #[repr(C)]
+pub struct ibv_device([u8; 0]);
+#[repr(C)]
 pub struct ibv_device_attr_ex([u8; 0]);
 #[repr(C)]
 pub struct ibv_dm([u8; 0]);
@@ -118,22 +120,6 @@ impl Default for ibv_gid_entry {
         }
     }
 }
-pub const IBV_NODE_UNKNOWN: ibv_node_type = -1;
-pub const IBV_NODE_CA: ibv_node_type = 1;
-pub const IBV_NODE_SWITCH: ibv_node_type = 2;
-pub const IBV_NODE_ROUTER: ibv_node_type = 3;
-pub const IBV_NODE_RNIC: ibv_node_type = 4;
-pub const IBV_NODE_USNIC: ibv_node_type = 5;
-pub const IBV_NODE_USNIC_UDP: ibv_node_type = 6;
-pub const IBV_NODE_UNSPECIFIED: ibv_node_type = 7;
-pub type ibv_node_type = ::core::ffi::c_int;
-pub const IBV_TRANSPORT_UNKNOWN: ibv_transport_type = -1;
-pub const IBV_TRANSPORT_IB: ibv_transport_type = 0;
-pub const IBV_TRANSPORT_IWARP: ibv_transport_type = 1;
-pub const IBV_TRANSPORT_USNIC: ibv_transport_type = 2;
-pub const IBV_TRANSPORT_USNIC_UDP: ibv_transport_type = 3;
-pub const IBV_TRANSPORT_UNSPECIFIED: ibv_transport_type = 4;
-pub type ibv_transport_type = ::core::ffi::c_int;
 pub const IBV_DEVICE_RESIZE_MAX_WR: ibv_device_cap_flags = 1;
 pub const IBV_DEVICE_BAD_PKEY_CNTR: ibv_device_cap_flags = 2;
 pub const IBV_DEVICE_BAD_QKEY_CNTR: ibv_device_cap_flags = 4;
@@ -1224,37 +1210,6 @@ pub struct ibv_cq_ex {
         ::core::option::Option<unsafe extern "C" fn(current: *mut ibv_cq_ex) -> u64>,
 }
 impl Default for ibv_cq_ex {
-    fn default() -> Self {
-        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
-        unsafe {
-            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
-            s.assume_init()
-        }
-    }
-}
-#[repr(C)]
-#[derive(Default, Copy, Clone)]
-pub struct _ibv_device_ops {
-    pub _dummy1: ::core::option::Option<
-        unsafe extern "C" fn(
-            device: *mut ibv_device,
-            cmd_fd: ::core::ffi::c_int,
-        ) -> *mut ibv_context,
-    >,
-    pub _dummy2: ::core::option::Option<unsafe extern "C" fn(context: *mut ibv_context)>,
-}
-#[repr(C)]
-#[derive(Copy, Clone)]
-pub struct ibv_device {
-    pub _ops: _ibv_device_ops,
-    pub node_type: ibv_node_type,
-    pub transport_type: ibv_transport_type,
-    pub name: [::core::ffi::c_char; 64usize],
-    pub dev_name: [::core::ffi::c_char; 64usize],
-    pub dev_path: [::core::ffi::c_char; 256usize],
-    pub ibdev_path: [::core::ffi::c_char; 256usize],
-}
-impl Default for ibv_device {
     fn default() -> Self {
         let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
         unsafe {
