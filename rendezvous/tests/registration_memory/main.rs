@@ -27,7 +27,7 @@ macro_rules! suite {
             an_address_reused_before_its_event_is_not_stale: Libc, address_reused_before_its_event();
             nothing_hits_once_the_monitor_is_refused: Libc, monitor_refused_midway();
             lazily_freed_memory_is_unpinned: Libc, freed_memory_is_unpinned();
-            memory_that_cannot_be_watched_is_remembered_for_a_while: Libc, refusals_are_remembered();
+            unwatchable_memory_is_remembered_for_a_while: Libc, refusals_are_remembered();
             too_many_events_invalidate_everything: Libc, overflow_invalidates_everything();
             a_partly_pinned_mapping_can_still_be_remapped: Libc, watching_leaves_a_mapping_whole();
             caches_share_one_late_monitor_that_takes_no_signal: Libc, one_monitor_for_all_caches();

@@ -6,8 +6,8 @@ use super::ranking::Usable;
 use crate::settings::DeviceName;
 use crate::{Error, Result};
 
-const UNLISTED: &str = "libibverbs does not list it; install its driver (ibverbs-providers), and in \
-                        a container pass /dev/infiniband through";
+const UNLISTED: &str = "libibverbs does not list it; install its driver (ibverbs-providers), and \
+                        in a container pass /dev/infiniband through";
 
 #[derive(Default)]
 pub(super) struct Found<'a> {

@@ -111,7 +111,7 @@ impl World {
         id
     }
 
-    /// Finds the node with an address. Only InfiniBand does not find out beforehand that there is none.
+    /// Finds the node with an address. InfiniBand does not find out beforehand that there is none.
     pub fn route(&self, from: NodeId, to: &PortAddress) -> Result<Route> {
         if to.link != self.nodes[from].address.link {
             return Err(Error::Invalid("the address is of another link layer"));
