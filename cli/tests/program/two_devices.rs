@@ -71,7 +71,8 @@ fn ports_and_groups_work_between_devices() {
 fn info_and_the_report_show_each_port_and_its_share() {
     let info = run(&mut limited(16 << 20, "info")).ok();
     assert_eq!(row(&info, "rc").split(',').count(), 2, "{info}");
-    assert_eq!(info.matches("each port takes 8 MiB of the memlock limit").count(), 3, "{info}");
+    assert_eq!(info.matches("each port takes 8 MiB of the memlock limit").count(), 2, "{info}");
+    assert!(info.contains("Left out: rxe0:1: it has 2.5 Gb/s, under half of the 10 of"), "{info}");
     let named = |devices| run(tagwire("info").env("TAGWIRE_DEVICES", devices));
     assert_eq!(row(&named("a1, A0, a1:1").ok(), "rc"), "usable on a1:1,a0:1");
     named("a0,a1,b0,b1,rxe0").fails(1, "names 5 usable ports, and an endpoint uses at most 4");
