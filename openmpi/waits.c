@@ -37,11 +37,14 @@ static inline __attribute__((always_inline)) bool all_pending(size_t count, ompi
 /* Comes before a poll, and says whether the rest of Open MPI is due if that finds nothing. It is
  * put off through the first few pauses, which on a crowded core are all that a wait takes. */
 static inline bool begin_turn(tw_waiter *waiter) {
+    if (!waiter->polled) {
+        waiter->polled = true;
+        return false;
+    }
     /* Another process's access to a window may need this one's progress, through a layer that
      * cannot wake it. */
     tagwire_sleep sleep = tw_has_windows() ? TAGWIRE_SLEEP_NEVER : TAGWIRE_SLEEP_BRIEFLY;
-    bool paused = waiter->polled && tagwire_idle(tw_endpoint, &waiter->library, sleep) > 0;
-    waiter->polled = true;
+    bool paused = tagwire_idle(tw_endpoint, &waiter->library, sleep) > 0;
     waiter->pauses += paused;
     return paused && (waiter->pauses > QUICK_PAUSES || waiter->pauses % 8 == 0);
 }

@@ -126,6 +126,11 @@ impl Completions {
         if self.is_empty() {
             return 0;
         }
+        if let ([only], [slot, ..]) = (&self.items[..], &mut *into) {
+            slot.write(*only);
+            self.items.clear();
+            return 1;
+        }
         let count = into.len().min(self.items.len() - self.taken);
         for (slot, &completion) in into.iter_mut().zip(&self.items[self.taken..]) {
             slot.write(completion);

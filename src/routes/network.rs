@@ -1,6 +1,6 @@
 //! What a transport between hosts must add to be a route, and how the routes hold one.
 
-use tagwire_transports::{Header, Lane, LinkId, PeerId, Sink, Transport};
+use tagwire_transports::{Header, Label, Lane, LinkId, PeerId, Sink, Transport};
 
 use super::description::NetworkState;
 use super::gate::Gate;
@@ -127,7 +127,7 @@ impl<N: OpenNetwork> Paced<N> {
             return false;
         };
         self.timer.restart();
-        let admits = |peer: &Address| peer.part(N::KIND.part).is_some() && !has_better(peer);
+        let admits = move |peer: &Address| peer.part(N::KIND.part).is_some() && !has_better(peer);
         network.poll(&mut Gate { sink, admits })
     }
 
@@ -152,9 +152,19 @@ impl<N: OpenNetwork> Paced<N> {
         self.get_mut().is_ok_and(|network| network.send_pieces(link, len, fill))
     }
 
-    /// Takes the header in parts, so that the caller need not put it in memory for any transport.
-    #[inline(never)]
-    pub fn send(&mut self, link: LinkId, kind: u8, word: u32, bits: u64, payload: &[u8]) -> bool {
-        self.get_mut().is_ok_and(|network| network.send(link, Header { kind, word, bits }, payload))
+    #[inline(always)]
+    pub fn send(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
+        #[inline(never)]
+        fn send_by(
+            by: &mut impl Network,
+            link: LinkId,
+            label: Label,
+            bits: u64,
+            payload: &[u8],
+        ) -> bool {
+            by.send(link, label.with(bits), payload)
+        }
+        let Ok(network) = self.get_mut() else { return false };
+        send_by(network, link, header.label(), header.bits, payload)
     }
 }

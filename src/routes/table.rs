@@ -30,6 +30,7 @@ pub(super) trait Table: Sized {
     fn any_is_used_by_system_call(&self) -> bool;
     /// Counts one of the engine's polls. If any network is due now, `poll` has to follow.
     fn count_poll(&mut self) -> bool;
+    fn any_is_due(&self) -> bool;
     /// Makes each of them due at the next poll.
     fn poll_next(&mut self);
     /// With `WITHOUT_KERNEL`, a network that takes system calls refuses.
@@ -109,6 +110,11 @@ impl<N: OpenNetwork, Rest: Table> Table for (Paced<N>, Rest) {
     }
 
     #[inline(always)]
+    fn any_is_due(&self) -> bool {
+        self.0.timer.is_due() || self.1.any_is_due()
+    }
+
+    #[inline(always)]
     fn poll_next(&mut self) {
         self.0.timer.poll_next();
         self.1.poll_next();
@@ -124,7 +130,7 @@ impl<N: OpenNetwork, Rest: Table> Table for (Paced<N>, Rest) {
     ) -> bool {
         match nth {
             0 if WITHOUT_KERNEL && N::KIND.polls_by_system_call => false,
-            0 => self.0.send(link, header.kind, header.word, header.bits, payload),
+            0 => self.0.send(link, header, payload),
             _ => self.1.send::<WITHOUT_KERNEL>(nth - 1, link, header, payload),
         }
     }
@@ -163,7 +169,9 @@ impl<N: OpenNetwork, Rest: Table> Table for (Paced<N>, Rest) {
         let (first, rest) = self;
         let worked = first.timer.is_due() && first.poll(sink, has_better);
         let first = &*first;
-        rest.poll(sink, move |peer| has_better(peer) || first.reaches(peer)) | worked
+        // Asked first, since even making the closure takes time.
+        (rest.any_is_due() && rest.poll(sink, move |it| has_better(it) || first.reaches(it)))
+            | worked
     }
 }
 
@@ -195,6 +203,10 @@ impl Table for () {
     }
 
     fn count_poll(&mut self) -> bool {
+        false
+    }
+
+    fn any_is_due(&self) -> bool {
         false
     }
 

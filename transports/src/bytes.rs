@@ -55,22 +55,36 @@ pub fn copy(to: &mut [u8], from: &[u8]) {
 #[target_feature(enable = "avx2")]
 fn by_vectors(to: &mut [u8], from: &[u8]) {
     const BLOCK: usize = 128;
-    let (tail, blocks) = (from.len() - BLOCK, from.as_chunks::<BLOCK>().0);
+    const STEP: usize = 4 * BLOCK;
     let move_block = |to: &mut [u8; BLOCK], from: &[u8; BLOCK]| {
         *to = *from;
         // Keeps the compiler from turning a loop back into the call that it replaces.
         std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
     };
+    let move_blocks = |to: &mut [u8], from: &[u8], prefetches: bool| {
+        for (to, from) in to.as_chunks_mut().0.iter_mut().zip(from.as_chunks().0) {
+            if prefetches {
+                prepare_to_write(to.as_ptr().wrapping_add(AHEAD));
+                prepare_to_write(to.as_ptr().wrapping_add(AHEAD + 64));
+            }
+            move_block(to, from);
+        }
+    };
+    let to = &mut to[..from.len()];
+    let ((to_steps, to_rest), (steps, rest)) =
+        (to.as_chunks_mut::<STEP>(), from.as_chunks::<STEP>());
     // Nothing beyond the end is asked for.
-    let (early, late) = blocks.split_at(from.len().saturating_sub(AHEAD).div_ceil(BLOCK));
-    let (to_early, to_late) = to.as_chunks_mut().0.split_at_mut(early.len());
-    for (to, from) in to_early.iter_mut().zip(early) {
-        prepare_to_write(to.as_ptr().wrapping_add(AHEAD));
-        prepare_to_write(to.as_ptr().wrapping_add(AHEAD + 64));
-        move_block(to, from);
+    let (early, late) = steps.split_at(steps.len().saturating_sub(AHEAD / STEP));
+    let (to_early, to_late) = to_steps.split_at_mut(early.len());
+    to_early.iter_mut().zip(early).for_each(|(to, from)| move_blocks(to, from, true));
+    to_late.iter_mut().zip(late).for_each(|(to, from)| move_blocks(to, from, false));
+    if !rest.is_empty() {
+        move_blocks(to_rest, rest, false);
+        to.last_chunk_mut()
+            .into_iter()
+            .zip(from.last_chunk())
+            .for_each(|it| move_block(it.0, it.1));
     }
-    to_late.iter_mut().zip(late).for_each(|(to, from)| move_block(to, from));
-    to[tail..][..BLOCK].copy_from_slice(&from[tail..]);
 }
 
 /// Hints that the cache line at an address, which may be any, is about to be written.

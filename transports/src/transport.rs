@@ -41,6 +41,24 @@ impl Header {
     /// The one such kind that an RDMA port carries as a frame: those of
     /// [`rails`](crate::rdma::rails).
     pub(crate) const RAILS: u8 = 0xc0;
+
+    /// All but its bits.
+    #[inline(always)]
+    pub fn label(self) -> Label {
+        Label(u64::from(self.kind) << 32 | u64::from(self.word))
+    }
+}
+
+/// A header's kind and word in one register, so that a send's arguments need no memory.
+#[derive(Clone, Copy)]
+pub struct Label(u64);
+
+impl Label {
+    /// The header that has these bits.
+    #[inline(always)]
+    pub fn with(self, bits: u64) -> Header {
+        Header { kind: (self.0 >> 32) as u8, word: self.0 as u32, bits }
+    }
 }
 
 /// Which room a frame may take. Both lanes share one order.

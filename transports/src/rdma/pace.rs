@@ -7,6 +7,8 @@ use crate::reliable::Nanos;
 
 /// The most polls between two looks.
 const LONGEST_STRIDE: u8 = 63;
+/// The same while a timer runs that a peer waits for.
+const TIMED_STRIDE: u8 = 15;
 /// The stride grows while looks are no further apart than this.
 const QUICK: Nanos = 250_000;
 
@@ -38,9 +40,10 @@ impl Pace {
 
     /// Follows a look that left nothing under way.
     #[inline]
-    pub fn rest(&mut self, now: Nanos) {
+    pub fn rest(&mut self, now: Nanos, has_timer: bool) {
+        let longest = if has_timer { TIMED_STRIDE } else { LONGEST_STRIDE };
         let is_quick = now - std::mem::replace(&mut self.looked_at, now) <= QUICK;
-        self.stride = if is_quick { (2 * self.stride + 1).min(LONGEST_STRIDE) } else { 0 };
+        self.stride = if is_quick { (2 * self.stride + 1).min(longest) } else { 0 };
         self.left = self.stride;
     }
 }
@@ -55,7 +58,7 @@ mod tests {
             *now += interval;
             let looks = pace.is_due();
             if looks {
-                pace.rest(*now)
+                pace.rest(*now, false)
             } else {
                 pace.pass()
             }

@@ -10,14 +10,17 @@ use super::{ChannelId, NEVER, Nanos};
 pub(super) struct Channel {
     pub sender: Sender,
     pub receiver: Receiver,
-    /// When the channel will next be looked at: zero while it is in `due`, or else the time of its
-    /// live entry in `timers`. It is never later than what the channel waits for.
+    /// For the [timers](super::timers).
     pub wake_at: Nanos,
+    /// Whether it may take the [short cuts](super::steady), and whether one has heard the peer.
+    pub is_steady: bool,
+    pub was_heard: bool,
 }
 
 impl Channel {
     fn woken(sender: &sender::Resting, receiver: &receiver::Resting) -> Self {
-        Self { sender: sender.wake(), receiver: receiver.wake(), wake_at: NEVER }
+        let (sender, receiver) = (sender.wake(), receiver.wake());
+        Self { sender, receiver, wake_at: NEVER, is_steady: false, was_heard: false }
     }
 }
 
@@ -49,6 +52,12 @@ impl Channels {
             Entry::Working(block) => Some(&self.pool[block as usize]),
             Entry::Resting(..) => None,
         }
+    }
+
+    #[inline(always)]
+    pub fn steady(&mut self, id: ChannelId) -> Option<&mut Channel> {
+        let &Entry::Working(block) = self.table.get(id.0 as usize)? else { return None };
+        self.pool.get_mut(block as usize).filter(|channel| channel.is_steady)
     }
 
     /// Looks at a channel without waking it.

@@ -14,7 +14,7 @@ const MIN_WINDOW: u8 = 8;
 
 /// Round-trip times, as smoothed in RFC 6298, and how late a packet may be without being lost.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Delay {
+pub(crate) struct Delay {
     /// Zero before the first sample.
     smoothed: u32,
     deviation: u32,
@@ -88,9 +88,11 @@ impl Window {
         self.size
     }
 
+    #[inline(always)]
     pub fn delivered(&mut self) {
         self.delivered += 1;
         if self.delivered >= self.size {
+            std::hint::cold_path();
             self.delivered = 0;
             self.size = (self.size + 1).min(MAX_WINDOW);
             // The mark must not stay until the serials wrap round to it.

@@ -66,10 +66,36 @@ impl Store {
         let id = self.free.pop().unwrap_or_else(|| self.grow());
         let packet = &mut self[id];
         if packet.buffer.len() < room {
-            packet.buffer.resize(room, 0);
+            lengthen(&mut packet.buffer, room);
         }
         packet.len = fill(&mut packet.buffer[..room]) as u32;
         id
+    }
+
+    /// Adds a packet with this place and serial to a list's end, and gives its body to be written.
+    #[inline(always)]
+    pub fn append(&mut self, list: &mut List, (seq, serial): (Seq, Seq), len: usize) -> &mut [u8] {
+        let id = self.free.pop().unwrap_or_else(|| self.grow());
+        match list.is_empty() {
+            true => list.head = id,
+            false => self[list.tail].next = id,
+        }
+        list.tail = id;
+        let packet = &mut self[id];
+        (packet.len, packet.next) = (len as u32, END);
+        (packet.seq, packet.serial, packet.overtaken) = (seq, serial, NEVER);
+        if packet.buffer.len() < len {
+            lengthen(&mut packet.buffer, len);
+        }
+        &mut packet.buffer[..len]
+    }
+
+    /// Frees the first packet of a list that has one.
+    #[inline(always)]
+    pub fn free_first(&mut self, list: &mut List) {
+        let id = list.head;
+        list.head = self[id].next;
+        self.free.push(id);
     }
 
     #[cold]
@@ -138,6 +164,12 @@ impl Store {
             if keep(&mut self[id]) { self.push(list, id) } else { self.free(id) }
         }
     }
+}
+
+#[cold]
+#[inline(never)]
+fn lengthen(buffer: &mut Vec<u8>, len: usize) {
+    buffer.resize(len, 0);
 }
 
 impl Index<PacketId> for Store {

@@ -24,7 +24,7 @@ pub struct Arrivals {
     /// Takes each body that the reliability layer had held back.
     released: Vec<u8>,
     /// The identity and the slot of the latest datagram's sender.
-    latest: Option<(u64, Slot)>,
+    pub latest: Option<(u64, Slot)>,
 }
 
 impl Arrivals {
@@ -57,7 +57,7 @@ impl Arrivals {
         }
     }
 
-    /// The general case of [`Port::take_short`](super::Port::take_short).
+    /// A short frame that is not [in order](super::in_order).
     #[inline(never)]
     fn short(
         &mut self,

@@ -109,6 +109,7 @@ impl Pools {
         let (factor, least) = ((memlock / (16 << 20)).clamp(1, 8) as u32, Self::default());
         Self {
             datagram_receives: least.datagram_receives * factor.min(4),
+            datagram_sends: least.datagram_sends * factor.min(2),
             shared_receives: least.shared_receives.map(|count| count * factor),
             connected_sends: least.connected_sends.map(|count| count * factor.min(2)),
             ..least

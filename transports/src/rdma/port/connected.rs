@@ -5,7 +5,7 @@ use zerocopy::IntoBytes;
 use super::nic::Nic;
 use super::outbox::{Lent, Outbox};
 use super::peer::{Connected, Peer, Slot};
-use super::wire::{CLASS_BYTES, CONNECTED_HEAD, LARGE, Prefix};
+use super::wire::{CLASS_BYTES, CONNECTED_HEAD, FrameHead, LARGE, LongHead, Prefix};
 use crate::Header;
 use crate::rdma::device::{Remote, RemoteKey};
 
@@ -24,6 +24,22 @@ pub fn check(one: u64, other: u64) -> u16 {
     ((one ^ other).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as u16
 }
 
+#[inline(always)]
+fn prefix(our_id: u64, peer: &Peer, route: &Connected) -> Prefix {
+    Prefix {
+        form: Prefix::FORM,
+        slot: route.our_slot.into(),
+        check: check(our_id, peer.address.id).into(),
+        drained: peer.order.expected.0.into(),
+    }
+}
+
+/// What precedes the payload of a frame in the long form.
+#[inline(always)]
+pub fn head(our_id: u64, peer: &Peer, route: &Connected, frame: FrameHead) -> LongHead {
+    LongHead { prefix: prefix(our_id, peer, route), frame }
+}
+
 /// An open route and what sending on it takes.
 pub struct Sender<'a> {
     pub nic: &'a mut Nic,
@@ -37,12 +53,7 @@ pub struct Sender<'a> {
 impl Sender<'_> {
     #[inline(always)]
     fn prefix(&self) -> Prefix {
-        Prefix {
-            form: Prefix::FORM,
-            slot: self.route.our_slot.into(),
-            check: check(self.our_id, self.peer.address.id).into(),
-            drained: self.peer.order.expected.0.into(),
-        }
+        prefix(self.our_id, self.peer, &self.route)
     }
 
     #[inline(always)]

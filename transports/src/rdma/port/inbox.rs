@@ -68,6 +68,13 @@ impl Inbox {
         Some(Filled { buffer: pool.block.sge(done.id() as u32, pool.len), pool, done })
     }
 
+    /// What fills the buffer of this request, if it is one that is posted directly.
+    #[inline(always)]
+    pub fn direct_type(&self, id: u64) -> Option<QpType> {
+        let pool = self.pools.get((id >> 32) as usize)?;
+        pool.receiver.is_direct().then_some(pool.qp_type)
+    }
+
     /// Destroys the shared queues, once no queue pair uses them.
     pub fn close(&mut self, nic: &mut Nic) {
         for pool in self.pools.drain(..) {

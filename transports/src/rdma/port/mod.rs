@@ -1,8 +1,8 @@
 //! One port of the RDMA transport: RC, XRC and UD, with one of them chosen for each peer.
 //!
 //! A frame goes out through `sending` and `hub`, which takes a credit from `order` and hands it to
-//! `ud` or `connected`. It comes in through `polling`, `arrivals` and `hub` again. A `short` frame on
-//! RC needs only `sending` and `polling`. All else is in `slow_path`:
+//! `ud` or `connected`. It comes in through `polling`, `arrivals` and `hub` again. The commonest
+//! frames need only `sending`, `polling` and `in_order`. All else is in `slow_path`:
 //! `connections` opens and closes routes with `rc` and `xrc`, `exposures` and `reads` move buffers
 //! by RDMA read, `zero_copy` by zero-copy receive on UD, and `transfers` chooses
 //! between the two. `docs/rdma.md` describes the protocols.
@@ -16,6 +16,7 @@ mod connected;
 mod connections;
 mod exposures;
 mod hub;
+mod in_order;
 mod inbox;
 mod keepalive;
 mod loans;
@@ -49,6 +50,7 @@ use std::time::Duration;
 pub use address::Unreachable;
 pub use config::{Config, OpenError, Pools, QpType, QpTypes};
 pub use open::lacks;
+pub(crate) use polling::Glance;
 pub use stats::{ConnectionStats, Counts, PeerStats};
 
 use self::address::Address;
@@ -212,7 +214,7 @@ impl Transport for Port {
 
     #[inline(always)]
     fn send(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
-        self.send_quickly(link, header, payload) || self.send_any(link, header, payload)
+        self.send_payload(link, header.label(), header.bits, payload)
     }
 
     #[inline(always)]
@@ -220,23 +222,9 @@ impl Transport for Port {
         &mut self,
         link: LinkId,
         len: usize,
-        mut fill: impl FnMut(&mut [u8]) -> Header,
+        fill: impl FnMut(&mut [u8]) -> Header,
     ) -> bool {
-        let Some(most) = self.room_for_pieces(link, len) else { return false };
-        if len > 2 * most {
-            self.begin_burst(link);
-        }
-        for start in (0..len).step_by(most) {
-            self.send_with(
-                link,
-                Lane::Data,
-                most.min(len - start),
-                #[inline(always)]
-                |room| (fill(room), room.len()),
-            );
-        }
-        self.end_burst(link);
-        true
+        self.send_datagrams(link, len, fill)
     }
 
     #[inline(always)]

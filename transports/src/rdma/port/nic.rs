@@ -6,7 +6,7 @@ use std::io;
 use std::ptr::NonNull;
 
 use crate::rdma::device::{
-    self, Cq, Device, LocalKey, Mr, Polled, Poller, Qp, QpSpec, QueuePair, Sge,
+    self, Cq, Device, LocalKey, Mr, Polled, Poller, Qp, QpSpec, QueuePair, Receipt, Sge,
 };
 use crate::rdma::pins::{Access, Keys, Lookup, Pin, PinCache, PinError, Region, Registrar, Span};
 use crate::reliable::Nanos;
@@ -222,6 +222,27 @@ impl Nic {
         let polled = unsafe { self.poller.next(&mut *self.device) };
         self.cq_progress += if let Ok(Some(_)) = polled { 1 } else { self.cq_depth.into() };
         polled
+    }
+
+    /// The oldest completion, if it is of a receive and can be seen without being taken.
+    ///
+    /// # Safety
+    /// See [`Receipt`].
+    #[inline(always)]
+    pub unsafe fn peek(&self) -> Option<Receipt> {
+        // SAFETY: as in `is_idle`, and the caller's promise is passed on.
+        unsafe { self.poller.peek() }
+    }
+
+    /// Takes the completion that `peek` gave.
+    ///
+    /// # Safety
+    /// As for [`Receipt::consume`].
+    #[inline(always)]
+    pub unsafe fn consume(&mut self, receipt: &Receipt) {
+        self.cq_progress += 1;
+        // SAFETY: the caller's promise is passed on.
+        unsafe { receipt.consume() };
     }
 
     /// Whether `poll` is known to have more. False proves nothing.

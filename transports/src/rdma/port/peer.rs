@@ -250,6 +250,15 @@ impl Peers {
         }
     }
 
+    /// A peer and its connection, if that is of RC.
+    #[inline(always)]
+    pub fn on_rc(&mut self, slot: Slot) -> Option<(&mut Peer, &Connected)> {
+        let peer =
+            self.table.get_mut(slot.0 as usize).filter(|it| it.short_queue != QueueId::NONE)?;
+        let route = self.routes.get(peer.route as usize)?;
+        Some((peer, route))
+    }
+
     /// Lets frames reach a new peer.
     pub fn admit(&mut self, slot: Slot, ah: Option<Ah>, qp_type: QpType) {
         let peer = &mut self[slot];

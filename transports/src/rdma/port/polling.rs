@@ -4,22 +4,28 @@ use std::ops::ControlFlow::{self, Continue};
 
 use super::nic::Request;
 use super::outbox::BATCH;
-use super::peer::State;
-use super::short::Head;
 use super::{Port, QpType};
 use crate::Sink;
 use crate::rdma::device::{Polled, Status};
 use crate::reliable::NEVER;
 
+/// What a poll would find.
+pub(crate) enum Glance {
+    Idle,
+    Completions,
+    /// It is time to look for slow work.
+    Due,
+}
+
 impl Port {
-    /// Stands for a whole poll, if that would find nothing to do.
+    /// Counts as a poll, unless one is due.
     #[inline(always)]
-    pub(crate) fn poll_idly(&mut self) -> bool {
-        let is_idle = !self.hub.pace.is_due() && self.hub.nic.is_idle();
-        if is_idle {
-            self.hub.pace.pass();
+    pub(crate) fn glance(&mut self) -> Glance {
+        if self.hub.pace.is_due() {
+            return Glance::Due;
         }
-        is_idle
+        self.hub.pace.pass();
+        if self.hub.nic.is_idle() { Glance::Idle } else { Glance::Completions }
     }
 
     /// Whether a timer is running or slow work is under way, so that no poll should be left out.
@@ -27,63 +33,56 @@ impl Port {
         self.hub.ud.reliable.deadline() != NEVER || self.slow_path.is_busy(&self.hub)
     }
 
-    /// Says whether there were any. The first is kept out of the loop, which would spill for it.
+    /// Says whether there were any.
     #[inline(always)]
     pub(super) fn take_completions(&mut self, sink: &mut impl Sink) -> bool {
-        let Some(flow) = self.take_next(sink) else { return false };
-        if flow.is_continue() && self.hub.nic.has_more() {
-            self.take_more(sink);
+        for nth in 0..BATCH {
+            let Some(flow) = self.take_directly(sink).or_else(|| self.take_next(sink)) else {
+                return nth > 0;
+            };
+            if flow.is_break() || !self.hub.nic.has_more() {
+                break;
+            }
         }
         true
     }
 
-    #[inline(never)]
-    fn take_more(&mut self, sink: &mut impl Sink) {
-        for _ in 1..BATCH {
-            if self.take_next(sink) != Some(Continue(())) || !self.hub.nic.has_more() {
-                break;
-            }
+    /// Takes the oldest completion, if it is of a frame that is [in order](super::in_order) and can
+    /// be read in the adapter's own queue. With any other it does nothing.
+    #[inline(always)]
+    pub(crate) fn take_directly(&mut self, sink: &mut impl Sink) -> Option<ControlFlow<()>> {
+        let Self { hub, inbox, arrivals, slow_path, .. } = self;
+        // SAFETY: nothing here uses a queue of the device, and the pool's receiver is direct.
+        unsafe {
+            let receipt = hub.nic.peek()?;
+            let on = (inbox.direct_type(receipt.id())?, receipt.qp());
+            let (from, header, payload) = arrivals.in_order(hub, slow_path, on, receipt.bytes())?;
+            hub.nic.consume(&receipt);
+            let flow = sink.frame(from, header, payload);
+            receipt.post_again();
+            Some(flow)
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn take_next(&mut self, sink: &mut impl Sink) -> Option<ControlFlow<()>> {
         let done = self.hub.nic.poll().unwrap_or_else(|error| {
             self.fail(&error);
             None
         })?;
-        self.take_short(done, sink).or_else(|| {
-            self.take_any(done, sink);
-            Some(Continue(()))
-        })
-    }
-
-    /// The commonest completion: a short frame that is next in sequence, and asks for nothing. With
-    /// any other it does nothing.
-    #[inline(always)]
-    pub(super) fn take_short(
-        &mut self,
-        done: Polled,
-        sink: &mut impl Sink,
-    ) -> Option<ControlFlow<()>> {
-        let Self { hub, inbox, slow_path, .. } = self;
+        let Self { hub, inbox, arrivals, slow_path, .. } = self;
         // SAFETY: it was just polled, and this function polls no other.
-        let filled = unsafe { inbox.take(done) }.filter(|it| it.pool.qp_type == QpType::Rc)?;
-        let (head, payload) = Head::read(filled.bytes()).filter(|(head, _)| head.may_be_plain())?;
-        let source = hub.outbox.sources.find(done.qp()).filter(|it| head.has(it.check))?;
-        let (slot, position) = (source.slot, source.position.moved(head.steps()));
-        let peer = hub.peers.get_mut(slot)?;
-        if position.seq != peer.order.expected || peer.state != State::Live || !hub.early.is_empty()
-        {
-            return None;
-        }
-        (source.position, peer.heard) = (position, true);
-        peer.order.credit(position.drained);
-        peer.order.expected.advance();
-        peer.peer_counts.frames_received += 1;
-        let from = peer.name;
-        slow_path.connections.count_connected(hub, slot, 1);
-        let flow = sink.frame(from, head.header(), payload);
+        let Some(filled) = (unsafe { inbox.take(done) }) else {
+            self.take_other(done);
+            return Some(Continue(()));
+        };
+        let on = (filled.pool.qp_type, done.qp());
+        let Some((from, header, payload)) = arrivals.in_order(hub, slow_path, on, filled.bytes())
+        else {
+            self.take_any(done, sink);
+            return Some(Continue(()));
+        };
+        let flow = sink.frame(from, header, payload);
         if let Err(error) = filled.give_back(&mut hub.nic) {
             self.fail(&error);
         }
@@ -93,8 +92,8 @@ impl Port {
     #[inline(never)]
     fn take_any(&mut self, done: Polled, sink: &mut impl Sink) {
         let Self { hub, inbox, arrivals, slow_path, .. } = self;
-        // SAFETY: as in `take_short`.
-        let Some(filled) = (unsafe { inbox.take(done) }) else { return self.take_other(done) };
+        // SAFETY: as in `take_next`.
+        let Some(filled) = (unsafe { inbox.take(done) }) else { return };
         match (filled.pool.qp_type, done.status()) {
             (QpType::Ud, Err(cause @ Status::Flushed)) => return self.fail(&cause),
             (_, Err(Status::Flushed)) => {}
@@ -159,8 +158,9 @@ impl Port {
         let is_due = slow_path.is_busy(hub) || slow_path.is_due(hub.now);
         let advanced = is_due && slow_path.advance(hub, sink);
         let flushed = hub.flush();
-        if hub.ud.reliable.deadline() == NEVER && !((is_due || flushed) && slow_path.is_busy(hub)) {
-            hub.pace.rest(hub.now);
+        let timer = hub.ud.reliable.deadline();
+        if timer > hub.now && !((is_due || flushed) && slow_path.is_busy(hub)) {
+            hub.pace.rest(hub.now, timer != NEVER);
         }
         advanced || flushed
     }

@@ -92,11 +92,10 @@ impl Head {
 
     /// Writes the message into room of just its length.
     #[inline(always)]
-    pub fn write(self, payload: &[u8], room: &mut [u8]) -> usize {
+    pub fn write(self, payload: &[u8], room: &mut [u8]) {
         room[..8].copy_from_slice(&self.first.to_le_bytes());
         room[8..HEAD].copy_from_slice(&self.bits.to_le_bytes());
         copy_short(&mut room[HEAD..], payload);
-        HEAD + payload.len()
     }
 
     /// Splits a message that does not start with [`Prefix::FORM`].

@@ -37,6 +37,16 @@ struct DatagramSender {
 
 impl DatagramSender {
     #[inline(always)]
+    fn envelope(&self, peer: &Peer, kind: u8) -> Envelope {
+        Envelope {
+            tag: (self.job_tag ^ peer.address.id).into(),
+            from: self.id.into(),
+            drained: peer.order.expected.0.into(),
+            kind,
+        }
+    }
+
+    #[inline(always)]
     fn post(
         &self,
         nic: &mut Nic,
@@ -47,12 +57,7 @@ impl DatagramSender {
     ) {
         let (slot, peer) = to;
         let Some(target) = target(peer, peer.address.qp) else { return };
-        let envelope = Envelope {
-            tag: (self.job_tag ^ peer.address.id).into(),
-            from: self.id.into(),
-            drained: peer.order.expected.0.into(),
-            kind,
-        };
+        let envelope = self.envelope(peer, kind);
         let len = size_of::<Envelope>() + parts[0].len() + parts[1].len();
         outbox.send(
             nic,
@@ -107,6 +112,7 @@ impl Ud {
     }
 
     /// Whether `send` would take so many data frames in a row.
+    #[inline(always)]
     pub fn has_room_for(&self, outbox: &Outbox, slot: Slot, frames: usize) -> bool {
         outbox.slots(self.queue()) > frames && self.reliable.room(slot.channel()) >= frames
     }
@@ -141,6 +147,53 @@ impl Ud {
         peer.peer_counts.count_ud_frame();
         peer.has_streamed = true;
         self.datagram_sender.transmit(nic, outbox, peer, packet);
+        true
+    }
+
+    /// Sends a data frame of just `len` bytes that asks for no credit, if the channel is steady and
+    /// has room. Otherwise it does nothing.
+    #[inline(always)]
+    pub fn send_steadily(
+        &mut self,
+        nic: &mut Nic,
+        outbox: &mut Outbox,
+        (slot, peer): (Slot, &mut Peer),
+        len: usize,
+        fill: impl FnOnce(&mut [u8]) -> Header,
+    ) -> bool {
+        let sender = &self.datagram_sender;
+        let (Some(ah), Some(place)) = (peer.ah, outbox.datagram_slot(sender.queue)) else {
+            return false;
+        };
+        let len = size_of::<FrameHead>() + len;
+        let Some((header, body)) = self.reliable.send_steadily(
+            slot.channel(),
+            len,
+            #[inline(always)]
+            |room| {
+                let (head, payload) = room.split_at_mut(size_of::<FrameHead>());
+                let frame = FrameHead::new(fill(payload), peer.order.next_sent.advance(), false);
+                head.copy_from_slice(frame.as_bytes());
+            },
+        ) else {
+            return false;
+        };
+        peer.peer_counts.count_ud_frame();
+        peer.has_streamed = true;
+        let posted = place.send(
+            nic,
+            (slot, Target::Datagram { ah, qp: peer.address.qp, qkey: QKEY }),
+            DATAGRAM_HEAD + len,
+            #[inline(always)]
+            |room| {
+                let (envelope, rest) = room.split_at_mut(size_of::<Envelope>());
+                let (packet, rest) = rest.split_at_mut(size_of_val(&header));
+                envelope.copy_from_slice(sender.envelope(peer, Envelope::STREAM).as_bytes());
+                packet.copy_from_slice(header.as_bytes());
+                bytes::copy(rest, &body[..len]);
+            },
+        );
+        outbox.check(nic, sender.queue, posted);
         true
     }
 

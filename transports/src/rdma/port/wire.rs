@@ -21,7 +21,7 @@ pub const LARGE: usize = 2;
 /// What precedes the body of a datagram in the reliable stream.
 pub const DATAGRAM_HEAD: usize = size_of::<Envelope>() + size_of::<PacketHeader>();
 /// What precedes the payload of a frame on RC or XRC.
-pub const CONNECTED_HEAD: usize = size_of::<Prefix>() + size_of::<FrameHead>();
+pub const CONNECTED_HEAD: usize = size_of::<LongHead>();
 
 /// Scatters the bits of a word, as SplitMix64 does.
 pub fn mix(word: u64) -> u64 {
@@ -83,6 +83,19 @@ layouts! {
         seq: U32,
         word: U32,
         bits: U64,
+    }
+
+    /// All that precedes the payload of a frame on UD.
+    DatagramHead {
+        envelope: Envelope,
+        packet: PacketHeader,
+        frame: FrameHead,
+    }
+
+    /// The same on RC or XRC, in the long form.
+    LongHead {
+        prefix: Prefix,
+        frame: FrameHead,
     }
 
     /// Starts a zero-copy packet, and lands apart from its payload.

@@ -211,7 +211,7 @@ impl Transport for Rdma {
 
     #[inline(always)]
     fn send(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
-        self.send_payload(link, header, payload)
+        self.send_payload(link, header.label(), header.bits, payload)
     }
 
     #[inline(always)]

@@ -5,6 +5,7 @@
 
 use super::Rdma;
 use super::port_sink::PortSink;
+use crate::rdma::port::Glance;
 use crate::reliable::Nanos;
 use crate::{Sink, Transport};
 
@@ -15,11 +16,26 @@ impl Rdma {
     /// Only the empty poll is inlined.
     #[inline(always)]
     pub(super) fn poll_ports(&mut self, sink: &mut impl Sink) -> bool {
-        if self.bonds.pace.is_due() {
+        let Some(first) = self.ports.first_mut().filter(|_| !self.bonds.pace.is_due()) else {
             return self.poll_all(sink);
-        }
+        };
         self.bonds.pace.pass();
-        !self.ports.first_mut().is_none_or(|first| first.poll_idly()) && self.poll_first(sink)
+        match first.glance() {
+            Glance::Idle => false,
+            Glance::Completions => self.take_first(sink),
+            Glance::Due => self.poll_first(sink),
+        }
+    }
+
+    /// The commonest poll that finds anything: one frame, which the first port takes directly.
+    #[inline(never)]
+    fn take_first(&mut self, sink: &mut impl Sink) -> bool {
+        let Self { ports, name, ours, bonds, .. } = self;
+        let Some(first) = ports.first_mut() else { return false };
+        match first.take_directly(&mut PortSink { port: 0, ours, name, bonds, sink }) {
+            Some(flow) if flow.is_break() || !first.nic().has_more() => true,
+            taken => self.poll_first(sink) | taken.is_some(),
+        }
     }
 
     #[inline(never)]
@@ -53,7 +69,7 @@ impl Rdma {
         if is_active || now < self.attentive_until {
             self.bonds.pace.hasten();
         } else {
-            self.bonds.pace.rest(now);
+            self.bonds.pace.rest(now, false);
         }
         worked
     }

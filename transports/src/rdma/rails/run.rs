@@ -11,12 +11,19 @@ const FRAMES: usize = 128;
 
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
-struct ShortFrame {
+pub struct ShortFrame {
     bits: u64,
     word: u32,
     kind: u8,
     len: u8,
     payload: [u8; SHORT],
+}
+
+impl ShortFrame {
+    pub fn parts(&self) -> (Header, &[u8]) {
+        let Self { bits, word, kind, len, ref payload } = *self;
+        (Header { kind, word, bits }, &payload[..len.into()])
+    }
 }
 
 pub struct Run {
@@ -60,13 +67,12 @@ impl Run {
     }
 
     /// Undoes a `push` whose frame the link has refused.
-    pub fn pop(&mut self) {
+    pub fn pop(&mut self) -> ShortFrame {
         self.len -= 1;
+        self.frames[self.len]
     }
 
     pub fn frames(&self) -> impl Iterator<Item = (Header, &[u8])> {
-        self.frames[..self.len].iter().map(|&ShortFrame { bits, word, kind, len, ref payload }| {
-            (Header { kind, word, bits }, &payload[..len.into()])
-        })
+        self.frames[..self.len].iter().map(ShortFrame::parts)
     }
 }

@@ -8,6 +8,7 @@ mod poller;
 mod receiver;
 mod sender;
 
+pub use super::mlx5::Receipt;
 pub use poller::Poller;
 pub use receiver::{ReceiveQueue, Receiver};
 pub use sender::Sender;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::BATCH;
-use crate::rdma::device::mlx5::CompletionRing;
+use crate::rdma::device::mlx5::{CompletionRing, Receipt};
 use crate::rdma::device::{Completion, Cq, Device, Polled, Result};
 
 /// The only reader of a completion queue: it may hold completions that it has not yet given out.
@@ -52,6 +52,16 @@ impl Poller {
             self.refill(device)?;
         }
         Ok(self.waiting.next().map(|nth| Polled::from(&self.batch[nth % BATCH])))
+    }
+
+    /// The oldest completion, if it is of a receive and can be seen without being taken.
+    ///
+    /// # Safety
+    /// See the type, and [`Receipt`].
+    #[inline(always)]
+    pub unsafe fn peek(&self) -> Option<Receipt> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { Receipt::next(self.ring.as_ref()?) }
     }
 
     /// Whether another completion can be seen without asking the driver.

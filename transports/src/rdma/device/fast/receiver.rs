@@ -38,6 +38,12 @@ impl Receiver {
         Self { ring, queue, batch, collected: Vec::with_capacity(batch) }
     }
 
+    /// Whether a [`Receipt`](super::Receipt) can post its buffers again.
+    #[inline(always)]
+    pub fn is_direct(&self) -> bool {
+        self.ring.is_some()
+    }
+
     /// Posts a buffer, now or with its batch.
     ///
     /// # Safety

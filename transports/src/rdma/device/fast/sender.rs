@@ -103,6 +103,34 @@ impl Sender {
         Ok(())
     }
 
+    /// As `send_inline`, for just `len` bytes. It is quicker, but has two copies of `fill`.
+    ///
+    /// # Safety
+    /// As there.
+    #[inline(always)]
+    pub unsafe fn send_exactly(
+        &mut self,
+        device: &mut dyn Device,
+        post: Post,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), PostError> {
+        debug_assert!((1..=self.staging.stride).contains(&len));
+        // SAFETY: the caller's promise is passed on. Either place has so many initialised bytes, and
+        // no request uses them.
+        unsafe {
+            if let Some(ring) = &self.ring
+                && let Some(wqe) = ring.start_inline(post.target, len)
+            {
+                fill(slice::from_raw_parts_mut(wqe.inline_bytes(), len));
+                wqe.send_inline(post, len);
+                return Ok(());
+            }
+            fill(slice::from_raw_parts_mut(self.staging.buffer(), len));
+            self.send_staged(device, Post { ..post }, len)
+        }
+    }
+
     /// Sends one or two registered pieces as one message.
     ///
     /// # Safety
@@ -119,7 +147,7 @@ impl Sender {
         unsafe {
             match self.ring.as_ref().and_then(|ring| ring.start_pieces(post.target, N)) {
                 Some(wqe) => wqe.send_pieces(post, pieces),
-                None => return self.send_pieces(device, post, pieces),
+                None => return self.send_pieces(device, Post { ..post }, pieces.map(|it| it)),
             }
         }
         Ok(())

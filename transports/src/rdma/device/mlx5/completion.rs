@@ -122,19 +122,45 @@ impl CompletionRing {
         unsafe {
             while self.has_entry() {
                 mmio::from_device();
-                let (cqe, consumed) = (self.next.get(), self.consumed.get().wrapping_add(1));
-                self.next.set(cqe.wrapping_byte_add(self.stride));
-                if self.next.get() == self.end {
-                    self.start_lap();
-                }
-                self.consumed.set(consumed);
-                self.record.add(CONSUMED).write_volatile((consumed & LOW_24).to_be());
+                let cqe = self.next.get();
+                self.consume();
                 if let Some(entry) = self.decode(cqe) {
                     return Some(entry);
                 }
             }
         }
         None
+    }
+
+    /// Steps past the next entry, which is written.
+    #[inline(always)]
+    pub(super) unsafe fn consume(&self) {
+        let consumed = self.consumed.get().wrapping_add(1);
+        self.next.set(self.next.get().wrapping_byte_add(self.stride));
+        if self.next.get() == self.end {
+            self.start_lap();
+        }
+        self.consumed.set(consumed);
+        // SAFETY: the caller guarantees the queue.
+        unsafe { self.record.add(CONSUMED).write_volatile((consumed & LOW_24).to_be()) };
+    }
+
+    /// The next entry and its queue, if it is of a plain receive. It is not consumed.
+    #[inline(always)]
+    pub(super) unsafe fn next_receive(&self) -> Option<(*const Cqe, &ReceiveRing)> {
+        // SAFETY: the caller guarantees the queue, and an entry is read only once it is written.
+        unsafe {
+            let cqe = self.next.get();
+            let op_own = (&raw const (*cqe).op_own).read_volatile();
+            let wanted = MLX5_CQE_RESP_SEND << 4 | self.lap.get();
+            if op_own & (0xf0 | MLX5_INLINE_SCATTER_64 | MLX5_CQE_OWNER_MASK) != wanted {
+                return None;
+            }
+            mmio::from_device();
+            let sources = &*self.sources.get();
+            let source = sources.get((u32::from_be((*cqe).srqn_uidx) & LOW_24) as usize)?;
+            Some((cqe, source.receive.as_deref()?))
+        }
     }
 
     #[cold]

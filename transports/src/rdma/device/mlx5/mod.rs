@@ -10,6 +10,7 @@ mod completion;
 pub mod dv;
 pub mod layout;
 mod mmio;
+mod receipt;
 mod receive;
 mod self_test;
 mod send;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 
 pub(super) use completion::CompletionRing;
 use hashbrown::HashMap;
+pub use receipt::Receipt;
 pub(super) use receive::ReceiveRing;
 pub(super) use self_test::self_test;
 pub(super) use send::SendRing;

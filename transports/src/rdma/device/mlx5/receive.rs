@@ -111,6 +111,29 @@ impl ReceiveRing {
         }
     }
 
+    /// The WQE that a completion with this counter would name.
+    #[inline(always)]
+    pub(super) fn index_of(&self, counter: u16) -> usize {
+        self.mask & if self.is_shared { counter.into() } else { self.tail.get() }
+    }
+
+    /// A WQE's first piece.
+    #[inline(always)]
+    pub(super) fn piece(&self, index: usize) -> *mut DataSegment {
+        self.wqe(index).cast::<DataSegment>().wrapping_add(self.is_shared.into())
+    }
+
+    /// Frees a WQE of one piece that has completed, and posts its request again.
+    #[inline(always)]
+    pub(super) unsafe fn repeat(&self, index: usize, id: u64, piece: *const DataSegment) {
+        // SAFETY: the caller guarantees the queue, in which this makes room.
+        unsafe {
+            self.complete(index as u16);
+            self.take(id).write(piece.read());
+            self.publish();
+        }
+    }
+
     fn is_full(&self) -> bool {
         if self.is_shared {
             self.head == self.tail
@@ -159,7 +182,7 @@ impl ReceiveRing {
     /// Copies a message that came inside its CQE to the buffer of the WQE that has just completed,
     /// and says whether it fitted.
     pub(super) unsafe fn scatter(&self, index: usize, bytes: &[u8]) -> bool {
-        let first = self.wqe(index).cast::<DataSegment>().wrapping_add(self.is_shared.into());
+        let first = self.piece(index);
         // SAFETY: the pieces are the request's, which was the adapter's to write until now.
         unsafe { DataSegment::scatter(bytes, (0..self.pieces()).map(|nth| first.add(nth).read())) }
     }

@@ -37,8 +37,7 @@ impl Outbox {
         fill(unsafe { heads.block.get_mut(index, len) });
         let is_last = matches!(lent, Some((_, Some(_))));
         let (request, signalled) = queue.enter(&mut self.budget, id, is_last);
-        queue.buffers[0] += 1;
-        queue.record(peer, Holds::Buffer { pool: 0, index, len: len as u16 });
+        queue.hold(peer, 0, index, len);
         if let Some(lent) = lent {
             queue.record(peer, Holds::Lent(self.lent.insert(lent) as u32));
         }
@@ -67,8 +66,7 @@ impl Outbox {
             // SAFETY: a free buffer is in no request.
             let (len, piece) = fill(unsafe { buffers.block.get_mut(index, room) });
             let (request, signalled) = queue.enter(&mut self.budget, id, nth == count);
-            queue.buffers[DATAGRAMS] += 1;
-            queue.record(peer, Holds::Buffer { pool: DATAGRAMS as u8, index, len: len as u16 });
+            queue.hold(peer, DATAGRAMS, index, len);
             let post = Post { id: request, target, signalled, more: nth < count };
             let head = buffers.block.sge(index, len);
             // SAFETY: the buffer stays out of the pool, and the caller keeps the piece.

@@ -6,6 +6,7 @@
 //! queues hold unsignalled is never the last of it.
 
 mod chain;
+mod claims;
 mod gather;
 mod queue;
 mod short;
@@ -30,7 +31,7 @@ use crate::reliable::Nanos;
 
 /// The most bytes that are sent inline.
 pub const MAX_INLINE: usize = CLASS_BYTES[0];
-/// The most requests in one call to the device, and between two signalled ones.
+/// The most requests in one call to the device, and between two signalled ones that hold buffers.
 pub const BATCH: usize = 16;
 /// The pool of UD's buffers. Those before it are the size classes.
 pub const DATAGRAMS: usize = 3;
@@ -58,6 +59,18 @@ pub enum Notice {
 struct Pool {
     block: Block,
     free: Vec<u32>,
+}
+
+impl Pool {
+    /// Whether the request that has just taken one of its buffers should bring some back.
+    #[inline(always)]
+    fn wants_signal(&self, nth: usize, queue: &Queue) -> bool {
+        let (free, count) = (self.free.len(), self.block.count() as usize);
+        match nth {
+            LARGE => queue.unsignalled() + 1 >= LARGE_BATCH || 4 * free <= 3 * count,
+            _ => queue.unsignalled() + 1 >= BATCH || 2 * free <= count,
+        }
+    }
 }
 
 pub struct Outbox {
@@ -130,14 +143,9 @@ impl Outbox {
             let index = buffers.free.pop().expect("the caller has checked for room");
             // SAFETY: a free buffer is in no request.
             let len = fill(unsafe { buffers.block.get_mut(index, room) });
-            let (free, count) = (buffers.free.len(), buffers.block.count() as usize);
-            let is_due = match pool {
-                LARGE => queue.unsignalled() + 1 >= LARGE_BATCH || 4 * free <= 3 * count,
-                _ => 2 * free <= count,
-            };
+            let is_due = buffers.wants_signal(pool, queue);
             let (request, signalled) = queue.enter(&mut self.budget, id, is_due);
-            queue.buffers[pool] += 1;
-            queue.record(peer, Holds::Buffer { pool: pool as u8, index, len: len as u16 });
+            queue.hold(peer, pool, index, len);
             let (post, sge) =
                 (Post { id: request, target, signalled, more }, buffers.block.sge(index, len));
             // SAFETY: as above, and the buffer stays out of the pool until the slot is free.
@@ -196,8 +204,9 @@ impl Outbox {
         self.check(nic, id, posted);
     }
 
+    /// Fails a queue whose device has refused a request.
     #[inline(always)]
-    fn check(&mut self, nic: &Nic, id: QueueId, posted: Result<(), PostError>) {
+    pub fn check(&mut self, nic: &Nic, id: QueueId, posted: Result<(), PostError>) {
         if let Err(error) = posted {
             self.refused(nic, id, error);
         }
@@ -274,7 +283,7 @@ impl Outbox {
     }
 
     pub fn signal_all(&mut self, id: QueueId) {
-        self.queues[id.0 as usize].signal_every = 1;
+        self.queues[id.0 as usize].signal_every = [1; 2];
     }
 
     pub fn has_failed(&self, id: QueueId) -> bool {

@@ -66,12 +66,13 @@ pub enum State {
 /// The requests that all connected queues together may have, and how many of them are free.
 pub struct Budget {
     half: usize,
+    three_quarters: usize,
     pub spare: usize,
 }
 
 impl Budget {
     pub fn new(total: usize) -> Self {
-        Self { half: total / 2, spare: total }
+        Self { half: total / 2, three_quarters: total / 4 * 3, spare: total }
     }
 
     /// Takes a request, if over half are then still free.
@@ -102,7 +103,8 @@ pub struct Queue {
     pub next_number: u32,
     pub signalled: u32,
     pub completed: u32,
-    pub signal_every: usize,
+    /// The most requests from one signalled to the next, while the budget is short, and while not.
+    pub signal_every: [usize; 2],
     pub unordered: Option<Unordered>,
     pub buffers: [usize; 4],
     /// Short frames up to this number have a slot, and need no signal.
@@ -123,6 +125,9 @@ impl Queue {
             Owner::Xrc(_) => 0,
         };
         let (keeps, is_ordered) = (owner != Owner::Ud, nic.device.limits().ordered_sends);
+        // A stall on XRC is found by its completions.
+        let longest =
+            if let Owner::Xrc(_) = owner { BATCH } else { (depth / 4).clamp(BATCH, 4 * BATCH) };
         Self {
             sender: Sender::new(&mut *nic.device, &QueuePair { max_inline, ..pair }, keeps),
             pair,
@@ -135,7 +140,7 @@ impl Queue {
             next_number: 0,
             signalled: 0,
             completed: 0,
-            signal_every: if is_ordered { BATCH.min(depth / 2) } else { 1 },
+            signal_every: [BATCH, longest].map(|it| if is_ordered { it.min(depth / 2) } else { 1 }),
             unordered: (!is_ordered).then(|| Unordered::new(depth)),
             buffers: [0; 4],
             quick_until: 0,
@@ -165,15 +170,31 @@ impl Queue {
     pub fn enter(&mut self, budget: &mut Budget, id: QueueId, signalled: bool) -> (u64, bool) {
         let connected = self.owner != Owner::Ud;
         budget.spare -= usize::from(connected);
+        self.count(budget, id, signalled || (connected && budget.spare <= budget.half))
+    }
+
+    /// The same, for a request that the budget has been charged with if it has to be.
+    #[inline(always)]
+    pub fn count(&mut self, budget: &Budget, id: QueueId, signalled: bool) -> (u64, bool) {
         self.next_number = self.next_number.wrapping_add(1);
         self.quick_until = self.next_number;
-        let signalled = signalled
-            || self.unsignalled() >= self.signal_every
-            || (connected && budget.spare <= budget.half);
+        let signalled = signalled || self.unsignalled() >= self.signal_every(budget);
         if signalled {
             self.signalled = self.next_number;
         }
         (Request::Send { queue: id.0, number: self.next_number }.id(), signalled)
+    }
+
+    #[inline(always)]
+    fn signal_every(&self, budget: &Budget) -> usize {
+        self.signal_every[usize::from(budget.spare > budget.three_quarters)]
+    }
+
+    /// Notes the buffer of the request that was just entered.
+    #[inline(always)]
+    pub fn hold(&mut self, peer: Slot, pool: usize, index: u32, len: usize) {
+        self.buffers[pool] += 1;
+        self.record(peer, Holds::Buffer { pool: pool as u8, index, len: len as u16 });
     }
 
     /// Notes what the request that was just entered holds.
@@ -185,7 +206,7 @@ impl Queue {
     /// Works out how many short frames may follow with no further look at the queue.
     #[inline(always)]
     pub fn allow_quick_sends(&mut self, budget: &Budget) {
-        let before_signal = self.signal_every.saturating_sub(self.unsignalled() + 1);
+        let before_signal = self.signal_every(budget).saturating_sub(self.unsignalled() + 1);
         let share = budget.spare.saturating_sub(self.outstanding()) / 2;
         let count = before_signal.min(share).min(self.depth - self.outstanding());
         self.quick_until = self.next_number.wrapping_add(count as u32);

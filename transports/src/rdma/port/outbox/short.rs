@@ -5,10 +5,10 @@
 
 use zerocopy::IntoBytes;
 
-use super::queue::{Holds, Record};
+use super::queue::{Holds, Queue, Record};
 use super::{Outbox, QueueId};
 use crate::Header;
-use crate::rdma::device::{Post, Sge, Target};
+use crate::rdma::device::{Post, PostError, Sge, Target};
 use crate::rdma::port::nic::{Nic, Request};
 use crate::rdma::port::peer::Slot;
 use crate::rdma::port::short::{self, Check, Head, Position};
@@ -17,20 +17,43 @@ use crate::rdma::port::wire::Prefix;
 /// A slot that has been taken for a short frame.
 #[must_use]
 pub struct Claim<'a> {
-    outbox: &'a mut Outbox,
+    queue: &'a mut Queue,
     id: QueueId,
     steps: [u32; 2],
 }
 
 impl Claim<'_> {
+    /// Its result has to be given to [`Outbox::check`].
     #[inline(always)]
-    pub fn send(self, nic: &mut Nic, header: Header, payload: &[u8]) {
-        let Self { outbox, id, steps } = self;
-        // SAFETY: `claim_quickly` has found it, and the outbox has been borrowed since.
-        let queue = unsafe { outbox.queues.get_unchecked_mut(id.0 as usize) };
+    pub fn send(self, nic: &mut Nic, header: Header, payload: &[u8]) -> Result<(), PostError> {
+        let Self { queue, id, steps } = self;
         let request = Request::Send { queue: id.0, number: queue.next_number };
         let head = Head::frame(queue.check, header, steps, false);
-        outbox.post_short(nic, id, (request.id(), false), head, payload);
+        // SAFETY: `claim_quickly` has taken the slot.
+        unsafe { post(queue, nic, (request.id(), false), head, payload) }
+    }
+}
+
+/// # Safety
+/// The request has a slot of this queue, which is open, is of RC, and takes short frames in place.
+#[inline(always)]
+unsafe fn post(
+    queue: &mut Queue,
+    nic: &mut Nic,
+    (id, signalled): (u64, bool),
+    head: Head,
+    payload: &[u8],
+) -> Result<(), PostError> {
+    let post = Post { id, target: Target::Connected, signalled, more: false };
+    // SAFETY: the caller guarantees it.
+    unsafe {
+        queue.sender.send_exactly(
+            &mut *nic.device,
+            post,
+            short::HEAD + payload.len(),
+            #[inline(always)]
+            |room| head.write(payload, room),
+        )
     }
 }
 
@@ -52,7 +75,7 @@ impl Outbox {
         }
         self.budget.take_if_ample().then_some(())?;
         (queue.next_number, queue.position) = (queue.next_number.wrapping_add(1), position);
-        Some(Claim { outbox: self, id, steps })
+        Some(Claim { queue, id, steps })
     }
 
     /// Sends a frame that may ask for credit, or returns false if the queue cannot take it so.
@@ -98,22 +121,12 @@ impl Outbox {
         &mut self,
         nic: &mut Nic,
         id: QueueId,
-        (request, signalled): (u64, bool),
+        request: (u64, bool),
         head: Head,
         payload: &[u8],
     ) {
-        let post = Post { id: request, target: Target::Connected, signalled, more: false };
-        // SAFETY: each caller has just taken a slot of this queue, which is open, is of RC, and
-        // takes a message of this length in place.
-        let posted = unsafe {
-            self.queues.get_unchecked_mut(id.0 as usize).sender.send_inline(
-                &mut *nic.device,
-                post,
-                short::HEAD + payload.len(),
-                #[inline(always)]
-                |room| head.write(payload, room),
-            )
-        };
+        // SAFETY: each caller has just taken a slot, of a queue that `send_short` has checked.
+        let posted = unsafe { post(&mut self.queues[id.0 as usize], nic, request, head, payload) };
         self.check(nic, id, posted);
     }
 
