@@ -114,8 +114,7 @@ pub fn push_sparingly<T>(table: &mut Vec<T>, entry: T) {
 pub struct Peer {
     pub name: PeerId,
     pub address: PeerAddress,
-    /// Without it, as while its address is unresolved, datagrams to the peer are dropped.
-    pub ah: Option<Ah>,
+    ah: Ah,
     /// The best QP type that both sides have.
     pub qp_type: Option<QpType>,
     route_state: RouteState,
@@ -134,17 +133,23 @@ pub struct Peer {
     pub knows_we_leave: bool,
     /// Whether its UD stream may hold frames that it has not acknowledged.
     pub has_streamed: bool,
-    /// Whether an adapter has refused a connection since one last opened.
-    pub was_refused: bool,
-    /// Whether a connection has failed, and no later one has been seen to work.
-    pub has_failed_over: bool,
     pub peer_counts: PeerCounts,
 }
 
 impl Peer {
+    /// Without it, as while its address is unresolved, datagrams to the peer are dropped.
+    #[inline(always)]
+    pub fn ah(&self) -> Option<Ah> {
+        (self.ah != Ah::UNMADE).then_some(self.ah)
+    }
+
+    pub fn set_ah(&mut self, ah: Option<Ah>) {
+        self.ah = ah.unwrap_or(Ah::UNMADE);
+    }
+
     /// After a failure UD stands in for a connection, even where it is not allowed otherwise.
     pub fn may_use_ud(&self) -> bool {
-        self.address.qp_types.contains(QpType::Ud) || self.has_failed_over
+        self.address.qp_types.contains(QpType::Ud) || self.peer_counts.has_failed_over()
     }
 
     #[inline]
@@ -195,7 +200,7 @@ impl Peers {
             Peer {
                 name,
                 address,
-                ah: None,
+                ah: Ah::UNMADE,
                 qp_type: None,
                 route_state: RouteState::Blocked,
                 route: 0,
@@ -207,8 +212,6 @@ impl Peers {
                 is_leaving: false,
                 knows_we_leave: false,
                 has_streamed: false,
-                was_refused: false,
-                has_failed_over: false,
                 peer_counts: PeerCounts::default(),
             },
         );
@@ -253,7 +256,8 @@ impl Peers {
     /// Lets frames reach a new peer.
     pub fn admit(&mut self, slot: Slot, ah: Option<Ah>, qp_type: QpType) {
         let peer = &mut self[slot];
-        (peer.ah, peer.qp_type, peer.heard) = (ah, Some(qp_type), ah.is_some());
+        peer.set_ah(ah);
+        (peer.qp_type, peer.heard) = (Some(qp_type), ah.is_some());
         peer.route_state = peer.route_without_connection();
     }
 
@@ -265,9 +269,10 @@ impl Peers {
             let route = self.routes.insert(route) as u32;
             let peer = &mut self[slot];
             (peer.route_state, peer.route) = (RouteState::Connected, route);
-            peer.was_refused &= Some(qp_type) != peer.qp_type;
             // This also makes the counts, so that no frame has to allocate.
-            peer.peer_counts.rare_counts().connected_by = Some(qp_type);
+            let rare_counts = peer.peer_counts.rare_counts();
+            rare_counts.was_refused &= Some(qp_type) != peer.qp_type;
+            rare_counts.connected_by = Some(qp_type);
             self.changes.push_back((slot, Change::Rerouted));
         }
     }

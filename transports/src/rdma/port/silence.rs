@@ -56,7 +56,7 @@ pub fn report(
 pub fn time_out(peers: &mut Peers, slot: Slot, timeout: Duration) {
     // With a connection the peer's adapter answers for it, however long it is stopped.
     if peers[slot].is_leaving || !matches!(peers.route(slot), Route::Connected(_)) {
-        let advice = match peers[slot].ah {
+        let advice = match peers[slot].ah() {
             Some(_) => "check that its process lives and the link is up",
             None => UNRESOLVED,
         };
@@ -72,7 +72,7 @@ fn describe(hub: &Hub, slot: Slot, waited: Duration, link_is_down: bool) -> Sile
     let (peer, reliable) = (&hub.peers[slot], &hub.ud.reliable);
     let cause = match hub.peers.route(slot) {
         _ if link_is_down => "the link is down on this side",
-        _ if peer.ah.is_none() => UNRESOLVED,
+        _ if peer.ah().is_none() => UNRESOLVED,
         Route::Connected(_) => "its adapter does, so its process is probably stopped",
         _ if reliable.is_acquainted(slot.channel()) => {
             "check whether its process is stopped or has ended, and the link"
@@ -107,5 +107,5 @@ pub fn look_up(hub: &mut Hub, slot: Slot) {
         hub.nodes.look_up(&mut hub.nic, node);
         hub.nodes.next_lookup = hub.nic.now() + LOOKUP_INTERVAL;
     }
-    hub.peers[slot].ah = hub.nodes.ah(node);
+    hub.peers[slot].set_ah(hub.nodes.ah(node));
 }

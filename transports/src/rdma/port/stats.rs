@@ -25,9 +25,21 @@ pub(super) struct RareCounts {
     pub reads: u64,
     /// The type of the latest connection that opened.
     pub connected_by: Option<QpType>,
+    /// Whether an adapter has refused a connection since one last opened.
+    pub was_refused: bool,
+    /// Whether a connection has failed, and no later one has been seen to work.
+    pub has_failed_over: bool,
 }
 
 impl PeerCounts {
+    pub fn was_refused(&self) -> bool {
+        self.rare_counts.as_ref().is_some_and(|it| it.was_refused)
+    }
+
+    pub fn has_failed_over(&self) -> bool {
+        self.rare_counts.as_ref().is_some_and(|it| it.has_failed_over)
+    }
+
     #[inline]
     pub fn rare_counts(&mut self) -> &mut RareCounts {
         #[cold]
@@ -166,7 +178,7 @@ impl PeerStats {
             }
             Route::Unasked | Route::Blocked => peer.qp_type,
         };
-        let (demoted, has_failed_over) = (peer.was_refused, peer.has_failed_over);
+        let RareCounts { was_refused: demoted, has_failed_over, .. } = rare_counts;
         Self { peer: peer.name, qp_type, demoted, has_failed_over, counts }
     }
 }

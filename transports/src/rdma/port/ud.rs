@@ -23,7 +23,7 @@ pub fn max_frame(mtu: Mtu) -> usize {
 
 /// The way to one of a peer's UD queue pairs.
 pub fn target(peer: &Peer, qp: QpNum) -> Option<Target> {
-    Some(Target::Datagram { ah: peer.ah?, qp, qkey: QKEY })
+    Some(Target::Datagram { ah: peer.ah()?, qp, qkey: QKEY })
 }
 
 /// Puts datagrams in envelopes and posts them.

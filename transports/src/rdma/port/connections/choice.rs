@@ -102,7 +102,7 @@ impl Choice {
         let mut idlest = on_rc.into_iter().filter(|it| xrc_saves(hub, Slot::of(it.1)));
         for (frames, conn) in on_xrc.into_iter().rev().take_while(|it| it.0 >= BUSY) {
             let slot = Slot::of(conn);
-            if hub.peers[slot].was_refused || hub.peers[slot].is_leaving {
+            if hub.peers[slot].peer_counts.was_refused() || hub.peers[slot].is_leaving {
                 continue;
             }
             if !rc_has_room(hub, cache, slot) {

@@ -146,8 +146,8 @@ impl Host for Driver<'_> {
             peers.reset_route(slot);
         }
         let peer = &mut peers[slot];
-        peer.was_refused |= refusals > 0;
         if refusals > 0 {
+            peer.peer_counts.rare_counts().was_refused = true;
             let other = if link.kind == Kind::Rc { Kind::XrcSend } else { Kind::Rc };
             self.choice.try_next(slot, other);
         }

@@ -29,7 +29,7 @@ impl Recovery {
         if has_another || !hub.peers[slot].is_live() {
             return;
         }
-        if std::mem::replace(&mut hub.peers[slot].has_failed_over, true) {
+        if std::mem::replace(&mut hub.peers[slot].peer_counts.rare_counts().has_failed_over, true) {
             let (pause, until) = self.pauses.entry(slot).or_default();
             *pause = (2 * *pause).clamp(FIRST_PAUSE, LONGEST_PAUSE);
             *until = hub.now + *pause;
@@ -44,7 +44,7 @@ impl Recovery {
 
     /// Has frames take an open connection: at once, or after a failure once it has worked.
     pub fn offer(&mut self, hub: &mut Hub, route: Connected) {
-        if !hub.peers[Slot::of(route.conn)].has_failed_over {
+        if !hub.peers[Slot::of(route.conn)].peer_counts.has_failed_over() {
             return take(hub, route);
         }
         if self.trials.iter().all(|trial| trial.conn != route.conn) {
@@ -67,7 +67,7 @@ impl Recovery {
             let works = route.queues.into_iter().all(|queue| hub.outbox.has_worked(queue));
             if works {
                 self.pauses.remove(&slot);
-                hub.peers[slot].has_failed_over = false;
+                hub.peers[slot].peer_counts.rare_counts().has_failed_over = false;
                 take(hub, route);
             } else {
                 probe(hub, route);
