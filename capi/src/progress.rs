@@ -167,7 +167,7 @@ pub unsafe extern "C" fn tagwire_progress(
 /// A `tagwire_progress`, which polls only once unless it `CATCHES_UP`.
 ///
 /// # Safety
-/// As for that.
+/// As for that. Without `CATCHES_UP`, it has an endpoint and room for a completion.
 #[inline(always)]
 pub(crate) unsafe fn progress<const CATCHES_UP: bool>(
     endpoint: *mut Endpoint,
@@ -179,7 +179,7 @@ pub(crate) unsafe fn progress<const CATCHES_UP: bool>(
     let room = completions.cast::<MaybeUninit<raw::Completion>>();
     // SAFETY: the header's contract.
     unsafe {
-        if endpoint.is_null() || room.is_null() || capacity <= 0 {
+        if CATCHES_UP && (endpoint.is_null() || room.is_null() || capacity <= 0) {
             return progress_any(endpoint, room, capacity);
         }
         guarded(

@@ -205,6 +205,7 @@ impl Protocol {
         }
     }
 
+    #[inline(always)]
     fn on_record(
         &mut self,
         peer: PeerId,
@@ -221,8 +222,7 @@ impl Protocol {
         match Record::parse(header, payload)? {
             Record::Whole(data) => receiver.on_whole(info(data.len()), data, matcher, fx)?,
             Record::Begin { data, len, confirm } => {
-                receiver.on_begin(info(len), confirm, matcher, fx)?;
-                receiver.on_more(peer, data, matcher, fx)?;
+                receiver.on_begin(info(len), confirm, data, matcher, fx)?;
             }
             Record::More(Some(data)) => receiver.on_more(peer, data, matcher, fx)?,
             Record::More(None) => receiver.abandon(peer, Outcome::SenderFailed, fx),
@@ -238,7 +238,7 @@ impl Protocol {
                 while !records.is_empty() {
                     let record = batch::pop(&mut records).filter(|it| it.0.kind != wire::BATCH);
                     let (header, payload) = record.ok_or("a damaged batch")?;
-                    self.on_record(peer, header, payload, matcher)?;
+                    self.on_any_frame(peer, header, payload, matcher);
                 }
             }
         }

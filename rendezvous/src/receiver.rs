@@ -182,18 +182,20 @@ impl Receiver {
         true
     }
 
-    /// The start of an eager message whose data follows by `on_more`.
+    /// The start of an eager message, whose other pieces follow by `on_more`.
+    #[inline(always)]
     pub fn on_begin(
         &mut self,
         info: MessageInfo,
         confirm: Option<SendId>,
+        data: &[u8],
         matcher: &mut impl Matcher,
         fx: &mut Effects,
     ) -> Result<(), Violation> {
         let mut account =
             EagerAccount { channel: fx.channels.of(info.peer), budget: &mut self.budget };
         account.check(info.len)?;
-        let into = match matcher.take(info.peer, info.bits) {
+        let mut into = match matcher.take(info.peer, info.bits) {
             Some(receive) => {
                 account.consume(1, info.len as u64);
                 Destination::Receive(Filling::new(receive, info, info.len))
@@ -204,13 +206,22 @@ impl Receiver {
             }
         };
         let is_low = account.channel.share.is_low();
-        fx.channels.receive(info.peer, |it| it.begin(Assembly { into, confirm }));
+        if into.add(data)? {
+            self.end_assembly(info.peer, Assembly { into, confirm }, matcher, fx);
+        } else {
+            fx.channels.receive(
+                info.peer,
+                #[inline(always)]
+                |it| it.begin(Assembly { into, confirm }),
+            );
+        }
         if is_low {
             self.top_up(info.peer, fx.channels);
         }
         Ok(())
     }
 
+    #[inline(always)]
     pub fn on_more(
         &mut self,
         peer: PeerId,
@@ -218,10 +229,24 @@ impl Receiver {
         matcher: &mut impl Matcher,
         fx: &mut Effects,
     ) -> Result<(), Violation> {
-        let Some(Assembly { into, confirm }) = fx.channels.receive(peer, |it| it.more(data))?
-        else {
-            return Ok(());
-        };
+        if let Some(whole) = fx.channels.receive(
+            peer,
+            #[inline(always)]
+            |it| it.more(data),
+        )? {
+            self.end_assembly(peer, whole, matcher, fx);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn end_assembly(
+        &mut self,
+        peer: PeerId,
+        Assembly { into, confirm }: Assembly,
+        matcher: &mut impl Matcher,
+        fx: &mut Effects,
+    ) {
         match into {
             Destination::Receive(filling) => {
                 confirm.into_iter().for_each(|id| fx.channels.tell(peer, Control::Done(id)));
@@ -232,7 +257,6 @@ impl Receiver {
                 self.arrive(peer, info.bits, message, matcher, fx);
             }
         }
-        Ok(())
     }
 
     /// Ends the eager message that is in pieces, if there is one.

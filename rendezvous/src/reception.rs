@@ -32,6 +32,7 @@ impl Filling {
     }
 
     /// Takes the next piece; true if it was the last.
+    #[inline(always)]
     fn add(&mut self, data: &[u8]) -> Result<bool, Violation> {
         if data.len() > self.due - self.got {
             return Err(TOO_MUCH);
@@ -57,6 +58,21 @@ pub(crate) enum Destination {
     Receive(Filling),
     /// It had no receive when it began, and is matched when it is whole.
     Buffer(MessageInfo, Vec<u8>),
+}
+
+impl Destination {
+    /// Takes the next piece; true if it was the last.
+    #[inline(always)]
+    pub fn add(&mut self, data: &[u8]) -> Result<bool, Violation> {
+        match self {
+            Self::Receive(filling) => filling.add(data),
+            Self::Buffer(info, buffer) if data.len() <= info.len - buffer.len() => {
+                buffer.extend_from_slice(data);
+                Ok(buffer.len() == info.len)
+            }
+            Self::Buffer(..) => Err(TOO_MUCH),
+        }
+    }
 }
 
 pub(crate) struct Assembly {
@@ -88,20 +104,15 @@ impl Reception {
         self.assembly.is_some()
     }
 
+    #[inline(always)]
     pub fn begin(&mut self, assembly: Assembly) {
         self.assembly = Some(assembly);
     }
 
     /// Takes a piece of the eager message, and returns that if it is now whole.
+    #[inline(always)]
     pub fn more(&mut self, data: &[u8]) -> Result<Option<Assembly>, Violation> {
-        let whole = match &mut self.assembly.as_mut().ok_or("a piece of no message")?.into {
-            Destination::Receive(filling) => filling.add(data)?,
-            Destination::Buffer(info, buffer) if data.len() <= info.len - buffer.len() => {
-                buffer.extend_from_slice(data);
-                buffer.len() == info.len
-            }
-            Destination::Buffer(..) => return Err(TOO_MUCH),
-        };
+        let whole = self.assembly.as_mut().ok_or("a piece of no message")?.into.add(data)?;
         Ok(self.assembly.take_if(|_| whole))
     }
 

@@ -12,7 +12,7 @@
 
 use tagwire_matching::{Pattern, Ticket};
 use tagwire_rendezvous::{Receive, Target};
-use tagwire_transports::PeerId;
+use tagwire_transports::{PeerId, bytes};
 
 use super::{Core, Driver};
 use crate::engine::{Engine, Found};
@@ -48,6 +48,9 @@ impl<C: Core> Driver<C> {
     /// See [`Driver`].
     #[inline(always)]
     pub unsafe fn send_short(&self, peer: PeerId, bits: u64, word: u32, data: &[u8]) -> bool {
+        if data.len() > bytes::SHORT {
+            return false;
+        }
         // SAFETY: the caller's promise is passed on, and the call neither panics nor calls back.
         let sent = unsafe {
             self.briefly(

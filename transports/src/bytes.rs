@@ -64,8 +64,8 @@ fn by_vectors(to: &mut [u8], from: &[u8]) {
     let move_blocks = |to: &mut [u8], from: &[u8], prefetches: bool| {
         for (to, from) in to.as_chunks_mut().0.iter_mut().zip(from.as_chunks().0) {
             if prefetches {
-                prepare_to_write(to.as_ptr().wrapping_add(AHEAD));
-                prepare_to_write(to.as_ptr().wrapping_add(AHEAD + 64));
+                prepare_to_write_at::<AHEAD>(to.as_ptr());
+                prepare_to_write_at::<{ AHEAD + 64 }>(to.as_ptr());
             }
             move_block(to, from);
         }
@@ -90,12 +90,22 @@ fn by_vectors(to: &mut [u8], from: &[u8]) {
 /// Hints that the cache line at an address, which may be any, is about to be written.
 #[inline(always)]
 pub fn prepare_to_write(line: *const u8) {
+    prepare_to_write_at::<0>(line);
+}
+
+#[inline(always)]
+fn prepare_to_write_at<const OFFSET: usize>(base: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch changes no memory and never faults; a processor without it ignores it.
     unsafe {
-        std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, preserves_flags, readonly));
+        std::arch::asm!(
+            "prefetchw [{} + {}]",
+            in(reg) base,
+            const OFFSET,
+            options(nostack, preserves_flags, readonly),
+        );
     }
-    let _ = line;
+    let _ = base;
 }
 
 /// Copies `from` to `to`, which is as long, past the caches where the processor can do that.

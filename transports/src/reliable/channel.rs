@@ -61,6 +61,7 @@ impl Channels {
     }
 
     /// Looks at a channel without waking it.
+    #[inline]
     pub fn inspect<T>(&self, id: ChannelId, look: impl FnOnce(&Channel) -> T) -> T {
         match &self.table[id.0 as usize] {
             Entry::Working(block) => look(&self.pool[*block as usize]),

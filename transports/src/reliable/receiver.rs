@@ -132,18 +132,12 @@ impl Receiver {
 
     /// Completes an outgoing header with what has arrived, which pays any acknowledgement owed.
     #[inline]
-    pub fn header(&mut self, mut flags: u8, serial: Seq, seq: Seq) -> PacketHeader {
-        if std::mem::take(&mut self.saw_needless_resend) {
-            flags |= PacketHeader::NEEDLESS;
-        }
-        self.ack_at = NEVER;
+    pub fn header(&mut self, flags: u8, serial: Seq, seq: Seq) -> PacketHeader {
+        let needless = std::mem::take(&mut self.saw_needless_resend);
+        let flags = flags | if needless { PacketHeader::NEEDLESS } else { 0 };
         PacketHeader {
-            flags,
-            serial: serial.0.into(),
-            echo: self.serials.newest.0.into(),
-            seq: seq.0.into(),
-            ack: self.expected.0.into(),
             sack: (self.present as u64).into(),
+            ..self.steady_header(flags, serial, seq)
         }
     }
 
@@ -171,8 +165,15 @@ impl Receiver {
     /// As `header`, while it `is_steady`.
     #[inline(always)]
     pub fn steady_header(&mut self, flags: u8, serial: Seq, seq: Seq) -> PacketHeader {
-        (self.present, self.saw_needless_resend) = (0, false);
-        self.header(flags, serial, seq)
+        self.ack_at = NEVER;
+        PacketHeader {
+            flags,
+            serial: serial.0.into(),
+            echo: self.serials.newest.0.into(),
+            seq: seq.0.into(),
+            ack: self.expected.0.into(),
+            sack: 0.into(),
+        }
     }
 
     pub fn clear(&mut self, store: &mut Store) {

@@ -6,14 +6,14 @@
 
 use super::path::{Delay, Window};
 use super::steady::UNSET;
-use super::store::{List, PacketId, Store};
+use super::store::{List, Packet, PacketId, Store};
 use super::{HORIZON, MAX_WINDOW, NEVER, Nanos, PacketHeader, Prober, Seq};
 
 /// Packets beyond the window that urgent senders may take.
 const RESERVE: u8 = 4;
 /// So many of a channel's first packets may be timed, and after them one in `TIMED_EVERY`.
 const FIRST_TIMED: u64 = 16;
-const TIMED_EVERY: u64 = 64;
+const TIMED_EVERY: u64 = 128;
 
 /// A transmission whose round trip is being measured.
 #[derive(Clone, Copy)]
@@ -249,10 +249,11 @@ impl Sender {
             self.delay.saw_late(self.delay.grace());
         }
         let before = self.in_flight;
-        while let Some(id) = self.flight.first().filter(|&id| store[id].seq.since(ack) < 0) {
-            self.delivered(store[id].overtaken, now);
-            store.pop(&mut self.flight);
-            store.free(id);
+        while let Some(&Packet { seq, overtaken, .. }) = self.flight.first().map(|id| &store[id])
+            && seq.since(ack) < 0
+        {
+            store.free_first(&mut self.flight);
+            self.delivered(overtaken, now);
         }
         let Some(oldest) = self.flight.first() else {
             (self.prober.due, self.repair_at) = (NEVER, NEVER);
@@ -264,10 +265,12 @@ impl Sender {
         self.prober.expect_answer(&self.delay, now, self.in_flight < before);
     }
 
+    #[inline(always)]
     fn delivered(&mut self, overtaken: Nanos, now: Nanos) {
         self.in_flight -= 1;
         self.window.delivered();
         if overtaken != NEVER {
+            std::hint::cold_path();
             self.delay.saw_late(now.saturating_sub(overtaken));
         }
     }

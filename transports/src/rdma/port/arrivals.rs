@@ -53,7 +53,7 @@ impl Arrivals {
         peer.order.credit(Seq(prefix.drained.get()));
         if !frame.is_empty() && peer.state != State::Deaf {
             hub.receive(slot, qp_type, frame, sink);
-            slow_path.connections.count_connected(hub, slot, 1);
+            slow_path.connections.count_connected(&mut hub.peers[slot], slot, 1);
         }
     }
 
@@ -82,7 +82,7 @@ impl Arrivals {
         peer.order.credit(drained);
         if let Some(head) = head.expand(seq).filter(|_| peer.state != State::Deaf) {
             hub.receive_parsed(slot, QpType::Rc, (&head, payload), sink);
-            slow_path.connections.count_connected(hub, slot, 1);
+            slow_path.connections.count_connected(&mut hub.peers[slot], slot, 1);
         }
     }
 

@@ -29,20 +29,13 @@ impl Arrivals {
         (qp_type, qp): (QpType, QpNum),
         bytes: &'a [u8],
     ) -> Option<Frame<'a>> {
-        if !hub.early.is_empty() {
-            return None;
+        match qp_type {
+            QpType::Ud => self.datagram_in_order(hub, slow_path, bytes),
+            QpType::Rc if bytes.first() != Some(&Prefix::FORM) => {
+                short_frame(hub, slow_path, qp, bytes)
+            }
+            _ => long_frame(hub, slow_path, qp_type, bytes),
         }
-        if qp_type == QpType::Ud {
-            return self.datagram_in_order(hub, slow_path, bytes);
-        }
-        let (head, payload) = Head::read(bytes)?;
-        // The first byte of the long form has the bit that asks for credit in the short one.
-        let (slot, frame) = match head.may_be_plain() && qp_type == QpType::Rc {
-            true => short(hub, qp, head, payload)?,
-            false => long(hub, qp_type, bytes)?,
-        };
-        slow_path.connections.count_connected(hub, slot, 1);
-        Some(frame)
     }
 
     #[inline(always)]
@@ -62,7 +55,7 @@ impl Arrivals {
             _ => self.find(hub, envelope.from.get())?,
         };
         let peer = hub.peers.get_mut(slot).filter(|peer| expects_plain(peer, frame))?;
-        if !hub.ud.reliable.receive_steadily(slot.channel(), packet) {
+        if !hub.early.is_empty() || !hub.ud.reliable.receive_steadily(slot.channel(), packet) {
             return None;
         }
         let from = count(peer, Seq(envelope.drained.get()));
@@ -78,27 +71,46 @@ impl Arrivals {
     }
 }
 
+/// The same for a message that may be a short frame.
 #[inline(always)]
-fn short<'a>(hub: &mut Hub, qp: QpNum, head: Head, payload: &'a [u8]) -> Option<(Slot, Frame<'a>)> {
-    let source = hub.outbox.sources.find(qp).filter(|it| head.has(it.check))?;
-    let position = source.position.moved(head.steps());
-    let peer = hub.peers.get_mut(source.slot).filter(|peer| expects(peer, position.seq))?;
+pub fn short_frame<'a>(
+    hub: &mut Hub,
+    slow_path: &mut SlowPath,
+    qp: QpNum,
+    bytes: &'a [u8],
+) -> Option<Frame<'a>> {
+    let (head, payload) = Head::read(bytes)?;
+    let source = hub.outbox.sources.find(qp).filter(|it| head.is_plain_with(it.check))?;
+    let (slot, position) = (source.slot, source.position.moved(head.plain_steps()));
+    let peer = hub.peers.get_mut(slot).filter(|peer| expects(peer, position.seq))?;
+    if !hub.early.is_empty() {
+        return None;
+    }
     source.position = position;
-    Some((source.slot, (count(peer, position.drained), head.header(), payload)))
+    let from = count(peer, position.drained);
+    slow_path.connections.count_connected(peer, slot, 1);
+    Some((from, head.header(), payload))
 }
 
 #[inline(always)]
-fn long<'a>(hub: &mut Hub, qp_type: QpType, bytes: &'a [u8]) -> Option<(Slot, Frame<'a>)> {
+fn long_frame<'a>(
+    hub: &mut Hub,
+    slow_path: &mut SlowPath,
+    qp_type: QpType,
+    bytes: &'a [u8],
+) -> Option<Frame<'a>> {
     let (LongHead { prefix, frame }, payload) = LongHead::ref_from_prefix(bytes).ok()?;
     let slot = Slot(prefix.slot.get());
     let peer = hub.peers.get_mut(slot).filter(|peer| expects_plain(peer, frame))?;
     let is_theirs = prefix.form == Prefix::FORM
         && prefix.check == connected::check(hub.local.id, peer.address.id)
         && peer.address.qp_types.contains(qp_type);
-    if !is_theirs {
+    if !is_theirs || !hub.early.is_empty() {
         return None;
     }
-    Some((slot, (count(peer, Seq(prefix.drained.get())), frame.header(), payload)))
+    let from = count(peer, Seq(prefix.drained.get()));
+    slow_path.connections.count_connected(peer, slot, 1);
+    Some((from, frame.header(), payload))
 }
 
 #[inline(always)]

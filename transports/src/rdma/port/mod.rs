@@ -50,7 +50,6 @@ use std::time::Duration;
 pub use address::Unreachable;
 pub use config::{Config, OpenError, Pools, QpType, QpTypes};
 pub use open::lacks;
-pub(crate) use polling::Glance;
 pub use stats::{ConnectionStats, Counts, PeerStats};
 
 use self::address::Address;

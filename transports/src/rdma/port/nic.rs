@@ -6,7 +6,8 @@ use std::io;
 use std::ptr::NonNull;
 
 use crate::rdma::device::{
-    self, Cq, Device, LocalKey, Mr, Polled, Poller, Qp, QpSpec, QueuePair, Receipt, Sge,
+    self, Cq, Device, Front, LocalKey, Mr, Polled, Poller, Qp, QpSpec, QueuePair, Receipt, Sge,
+    ShortReceipt,
 };
 use crate::rdma::pins::{Access, Keys, Lookup, Pin, PinCache, PinError, Region, Registrar, Span};
 use crate::reliable::Nanos;
@@ -208,17 +209,17 @@ impl Nic {
         self.device.now().as_nanos() as Nanos
     }
 
-    /// Whether `poll` would find nothing.
+    /// What `poll` would find.
     #[inline(always)]
-    pub fn is_idle(&mut self) -> bool {
+    pub fn front(&mut self) -> Front {
         // SAFETY: the poller is of this device, and `close` replaces it as its queue goes.
-        unsafe { self.poller.is_empty(&mut *self.device) }
+        unsafe { self.poller.front(&mut *self.device) }
     }
 
     /// The oldest completion.
     #[inline(always)]
     pub fn poll(&mut self) -> device::Result<Option<Polled>> {
-        // SAFETY: as in `is_idle`.
+        // SAFETY: as in `front`.
         let polled = unsafe { self.poller.next(&mut *self.device) };
         self.cq_progress += if let Ok(Some(_)) = polled { 1 } else { self.cq_depth.into() };
         polled
@@ -230,25 +231,30 @@ impl Nic {
     /// See [`Receipt`].
     #[inline(always)]
     pub unsafe fn peek(&self) -> Option<Receipt> {
-        // SAFETY: as in `is_idle`, and the caller's promise is passed on.
+        // SAFETY: as in `front`, and the caller's promise is passed on.
         unsafe { self.poller.peek() }
     }
 
-    /// Takes the completion that `peek` gave.
+    /// The same for a short one.
     ///
     /// # Safety
-    /// As for [`Receipt::consume`].
+    /// See [`Poller::peek_short`].
     #[inline(always)]
-    pub unsafe fn consume(&mut self, receipt: &Receipt) {
+    pub unsafe fn peek_short(&self) -> Option<ShortReceipt> {
+        // SAFETY: as in `front`, and the caller's promise is passed on.
+        unsafe { self.poller.peek_short() }
+    }
+
+    /// Counts a completion that was peeked at, and is being consumed.
+    #[inline(always)]
+    pub fn count_consumed(&mut self) {
         self.cq_progress += 1;
-        // SAFETY: the caller's promise is passed on.
-        unsafe { receipt.consume() };
     }
 
     /// Whether `poll` is known to have more. False proves nothing.
     #[inline(always)]
     pub fn has_more(&self) -> bool {
-        // SAFETY: as in `is_idle`.
+        // SAFETY: as in `front`.
         unsafe { self.poller.has_more() }
     }
 

@@ -4,28 +4,38 @@ use std::ops::ControlFlow::{self, Continue};
 
 use super::nic::Request;
 use super::outbox::BATCH;
-use super::{Port, QpType};
+use super::{Port, QpType, in_order};
 use crate::Sink;
-use crate::rdma::device::{Polled, Status};
+use crate::rdma::device::{Front, Polled, Status};
 use crate::reliable::NEVER;
 
-/// What a poll would find.
-pub(crate) enum Glance {
-    Idle,
-    Completions,
-    /// It is time to look for slow work.
-    Due,
-}
-
 impl Port {
-    /// Counts as a poll, unless one is due.
+    /// Counts a poll and says what it would find, unless it is time to look for slow work.
     #[inline(always)]
-    pub(crate) fn glance(&mut self) -> Glance {
+    pub(crate) fn glance(&mut self) -> Option<Front> {
         if self.hub.pace.is_due() {
-            return Glance::Due;
+            return None;
         }
         self.hub.pace.pass();
-        if self.hub.nic.is_idle() { Glance::Idle } else { Glance::Completions }
+        Some(self.hub.nic.front())
+    }
+
+    /// Takes a short frame, if it is [in order](super::in_order). Otherwise it does nothing.
+    ///
+    /// # Safety
+    /// `glance` has just found one.
+    #[inline(always)]
+    pub(crate) unsafe fn take_short(&mut self, sink: &mut impl Sink) -> Option<ControlFlow<()>> {
+        let Self { hub, slow_path, .. } = self;
+        // SAFETY: the caller guarantees the front, and nothing here uses a queue of the device.
+        unsafe {
+            let receipt = hub.nic.peek_short()?;
+            let (from, header, payload) =
+                in_order::short_frame(hub, slow_path, receipt.qp(), receipt.bytes())?;
+            hub.nic.count_consumed();
+            receipt.consume();
+            Some(sink.frame(from, header, payload))
+        }
     }
 
     /// Whether a timer is running or slow work is under way, so that no poll should be left out.
@@ -57,7 +67,8 @@ impl Port {
             let receipt = hub.nic.peek()?;
             let on = (inbox.direct_type(receipt.id())?, receipt.qp());
             let (from, header, payload) = arrivals.in_order(hub, slow_path, on, receipt.bytes())?;
-            hub.nic.consume(&receipt);
+            hub.nic.count_consumed();
+            receipt.consume();
             let flow = sink.frame(from, header, payload);
             receipt.post_again();
             Some(flow)

@@ -66,7 +66,7 @@ impl Port {
         peer.order.next_sent.advance();
         peer.peer_counts.frames_sent += 1;
         hub.has_news = true;
-        self.slow_path.connections.count_connected(hub, slot, 1);
+        self.slow_path.connections.count_connected(&mut hub.peers[slot], slot, 1);
         true
     }
 
@@ -87,7 +87,7 @@ impl Port {
             let (id, posted) = (route.queues[1], claim.send(&mut hub.nic));
             hub.outbox.check(&hub.nic, id, posted);
             hub.has_news = true;
-            self.slow_path.connections.count_connected(hub, slot, 1);
+            self.slow_path.connections.count_connected(peer, slot, 1);
             return true;
         }
         self.send_any(link, label, bits, payload)

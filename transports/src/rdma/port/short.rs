@@ -50,7 +50,7 @@ impl Position {
 /// Whether a frame can take this form.
 #[inline(always)]
 pub fn fits(header: Header, len: usize) -> bool {
-    len <= SHORT && header.word < 1 << 24 && header.kind < LEAP & !WANTS_CREDIT
+    len <= SHORT && header.word >> 24 | u32::from(header.kind) >> 6 == 0
 }
 
 /// Whether steps need no leap.
@@ -101,15 +101,15 @@ impl Head {
     /// Splits a message that does not start with [`Prefix::FORM`].
     #[inline(always)]
     pub fn read(bytes: &[u8]) -> Option<(Self, &[u8])> {
-        let (first, rest) = bytes.split_first_chunk()?;
-        let (bits, payload) = rest.split_first_chunk()?;
-        Some((Self { first: u64::from_le_bytes(*first), bits: u64::from_le_bytes(*bits) }, payload))
+        let (head, payload) = bytes.split_first_chunk::<HEAD>()?;
+        let word = |nth: usize| u64::from_le_bytes(head.as_chunks().0[nth]);
+        Some((Self { first: word(0), bits: word(1) }, payload))
     }
 
-    /// Whether it can be the head of a frame that asks for no credit.
+    /// Whether it has this check, and is of a frame that asks for no credit. No other form's is.
     #[inline(always)]
-    pub fn may_be_plain(self) -> bool {
-        self.first as u8 & WANTS_CREDIT == 0
+    pub fn is_plain_with(self, check: Check) -> bool {
+        self.first as u32 & 0xff_ffc0 == check.0
     }
 
     #[inline(always)]
@@ -126,8 +126,14 @@ impl Head {
     pub fn steps(self) -> [u32; 2] {
         match self.is_leap() {
             true => [self.bits as u32, (self.bits >> 32) as u32],
-            false => [self.first as u32 >> 24, (self.first >> 56) as u32],
+            false => self.plain_steps(),
         }
+    }
+
+    /// Its steps, if it is no leap.
+    #[inline(always)]
+    pub fn plain_steps(self) -> [u32; 2] {
+        [self.first as u32 >> 24, (self.first >> 56) as u32]
     }
 
     #[inline(always)]
@@ -138,7 +144,8 @@ impl Head {
 
     /// The same in the long form, unless it is a leap.
     pub fn expand(self, seq: Seq) -> Option<FrameHead> {
-        (!self.is_leap()).then(|| FrameHead::new(self.header(), seq, !self.may_be_plain()))
+        let wants_credit = self.first as u8 & WANTS_CREDIT != 0;
+        (!self.is_leap()).then(|| FrameHead::new(self.header(), seq, wants_credit))
     }
 }
 

@@ -3,9 +3,11 @@
 //! They need every poll while they have work, and for a while after another port has had traffic.
 //! Otherwise they go by a [`Pace`](crate::rdma::pace::Pace).
 
+use std::ops::ControlFlow;
+
 use super::Rdma;
 use super::port_sink::PortSink;
-use crate::rdma::port::Glance;
+use crate::rdma::device::Front;
 use crate::reliable::Nanos;
 use crate::{Sink, Transport};
 
@@ -21,20 +23,40 @@ impl Rdma {
         };
         self.bonds.pace.pass();
         match first.glance() {
-            Glance::Idle => false,
-            Glance::Completions => self.take_first(sink),
-            Glance::Due => self.poll_first(sink),
+            Some(Front::Nothing) => false,
+            // SAFETY: it has just been found.
+            Some(Front::Short) => unsafe { self.take_short(sink) },
+            Some(Front::Other) => self.take_first(sink),
+            None => self.poll_first(sink),
         }
     }
 
-    /// The commonest poll that finds anything: one frame, which the first port takes directly.
+    /// The commonest polls that find anything: one frame, which the first port takes directly.
+    ///
+    /// # Safety
+    /// As for the port's.
+    #[inline(never)]
+    unsafe fn take_short(&mut self, sink: &mut impl Sink) -> bool {
+        let Self { ports, name, ours, bonds, .. } = self;
+        let Some(first) = ports.first_mut() else { return false };
+        // SAFETY: the caller's promise is passed on.
+        let taken = unsafe { first.take_short(&mut PortSink { port: 0, ours, name, bonds, sink }) };
+        self.end_poll(taken, sink)
+    }
+
     #[inline(never)]
     fn take_first(&mut self, sink: &mut impl Sink) -> bool {
         let Self { ports, name, ours, bonds, .. } = self;
         let Some(first) = ports.first_mut() else { return false };
-        match first.take_directly(&mut PortSink { port: 0, ours, name, bonds, sink }) {
-            Some(flow) if flow.is_break() || !first.nic().has_more() => true,
-            taken => self.poll_first(sink) | taken.is_some(),
+        let taken = first.take_directly(&mut PortSink { port: 0, ours, name, bonds, sink });
+        self.end_poll(taken, sink)
+    }
+
+    #[inline(always)]
+    fn end_poll(&mut self, taken: Option<ControlFlow<()>>, sink: &mut impl Sink) -> bool {
+        match taken {
+            Some(flow) if flow.is_break() || !self.ports[0].nic().has_more() => true,
+            _ => self.poll_first(sink) | taken.is_some(),
         }
     }
 

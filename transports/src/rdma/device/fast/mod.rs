@@ -8,8 +8,8 @@ mod poller;
 mod receiver;
 mod sender;
 
-pub use super::mlx5::Receipt;
-pub use poller::Poller;
+pub use super::mlx5::{Receipt, ShortReceipt};
+pub use poller::{Front, Poller};
 pub use receiver::{ReceiveQueue, Receiver};
 pub use sender::Sender;
 

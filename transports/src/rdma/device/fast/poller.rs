@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::BATCH;
-use crate::rdma::device::mlx5::{CompletionRing, Receipt};
+use crate::rdma::device::mlx5::{CompletionRing, Receipt, ShortReceipt};
 use crate::rdma::device::{Completion, Cq, Device, Polled, Result};
 
 /// The only reader of a completion queue: it may hold completions that it has not yet given out.
@@ -18,6 +18,17 @@ pub struct Poller {
     batch: [Completion; BATCH],
 }
 
+/// The oldest completion of a queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Front {
+    /// The queue is empty.
+    Nothing,
+    /// A receive whose message is inside it.
+    Short,
+    /// Any other.
+    Other,
+}
+
 impl Poller {
     /// The reader of `cq`.
     pub fn new(device: &mut dyn Device, cq: Cq) -> Self {
@@ -25,17 +36,34 @@ impl Poller {
         Self { ring, cq, waiting: 0..0, batch: Default::default() }
     }
 
-    /// Whether the queue is empty now. An error is left for [`next`](Self::next).
+    /// What is at the front of the queue now. An error is left for [`next`](Self::next).
     ///
     /// # Safety
     /// See the type.
     #[inline(always)]
-    pub unsafe fn is_empty(&mut self, device: &mut dyn Device) -> bool {
-        match &self.ring {
-            // SAFETY: the caller guarantees the queue.
-            Some(ring) => unsafe { !ring.has_entry() },
-            None => self.waiting.is_empty() && matches!(self.refill(device), Ok(0)),
+    pub unsafe fn front(&mut self, device: &mut dyn Device) -> Front {
+        let Some(ring) = &self.ring else {
+            let is_empty = self.waiting.is_empty() && matches!(self.refill(device), Ok(0));
+            return if is_empty { Front::Nothing } else { Front::Other };
+        };
+        // SAFETY: the caller guarantees the queue.
+        unsafe {
+            match ring.has_entry() {
+                false => Front::Nothing,
+                true if ring.has_message_inside() => Front::Short,
+                true => Front::Other,
+            }
         }
+    }
+
+    /// The oldest completion, without taking it.
+    ///
+    /// # Safety
+    /// See the type, and [`ShortReceipt`]. The `front` has just been found to be short.
+    #[inline(always)]
+    pub unsafe fn peek_short(&self) -> Option<ShortReceipt> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { ShortReceipt::next(self.ring.as_ref()?) }
     }
 
     /// The oldest completion, or `None` if the queue is empty now.

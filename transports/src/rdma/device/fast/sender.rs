@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::BATCH;
 use crate::rdma::device::mlx5::SendRing;
-use crate::rdma::device::{Device, LocalKey, Post, PostError, Qp, QueuePair, Sge};
+use crate::rdma::device::{Device, LocalKey, Post, PostError, Qp, QueuePair, Sge, Target};
 
 /// Posts a queue pair's sends.
 ///
@@ -39,6 +39,19 @@ struct Staging {
     /// The id and length of each.
     sent: Box<[(u64, usize)]>,
     next: usize,
+}
+
+impl Post {
+    /// A copy that is made field by field, so that the original can stay in registers.
+    #[inline(always)]
+    fn copied(self) -> Self {
+        let target = match self.target {
+            Target::Connected => Target::Connected,
+            Target::Datagram { ah, qp, qkey } => Target::Datagram { ah, qp, qkey },
+            Target::Xrc(srq) => Target::Xrc(srq),
+        };
+        Self { id: self.id, target, signalled: self.signalled, more: self.more }
+    }
 }
 
 impl Staging {
@@ -110,7 +123,7 @@ impl Sender {
     #[inline(always)]
     pub unsafe fn send_exactly(
         &mut self,
-        device: &mut dyn Device,
+        device: &mut Box<dyn Device>,
         post: Post,
         len: usize,
         fill: impl FnOnce(&mut [u8]),
@@ -127,7 +140,7 @@ impl Sender {
                 return Ok(());
             }
             fill(slice::from_raw_parts_mut(self.staging.buffer(), len));
-            self.send_staged(device, Post { ..post }, len)
+            self.send_staged(&mut **device, post.copied(), len)
         }
     }
 
@@ -147,7 +160,7 @@ impl Sender {
         unsafe {
             match self.ring.as_ref().and_then(|ring| ring.start_pieces(post.target, N)) {
                 Some(wqe) => wqe.send_pieces(post, pieces),
-                None => return self.send_pieces(device, Post { ..post }, pieces.map(|it| it)),
+                None => return self.send_pieces(device, post.copied(), pieces.map(|it| it)),
             }
         }
         Ok(())

@@ -145,19 +145,39 @@ impl CompletionRing {
         unsafe { self.record.add(CONSUMED).write_volatile((consumed & LOW_24).to_be()) };
     }
 
-    /// The next entry and its queue, if it is of a plain receive. It is not consumed.
+    /// Whether the next entry is written, and is of a plain receive with just these scatter flags of
+    /// those in `mask`.
     #[inline(always)]
-    pub(super) unsafe fn next_receive(&self) -> Option<(*const Cqe, &ReceiveRing)> {
+    unsafe fn is_receive(&self, mask: u8, scatter: u8) -> bool {
+        // SAFETY: the caller guarantees the queue.
+        let op_own = unsafe { (&raw const (*self.next.get()).op_own).read_volatile() };
+        let mask = 0xf0 | MLX5_INLINE_SCATTER_64 | MLX5_CQE_OWNER_MASK | mask;
+        (op_own ^ self.lap.get()) & mask == MLX5_CQE_RESP_SEND << 4 | scatter
+    }
+
+    /// Whether the next entry is of a receive whose message is inside it.
+    ///
+    /// # Safety
+    /// See the type.
+    #[inline(always)]
+    pub unsafe fn has_message_inside(&self) -> bool {
+        // SAFETY: the caller guarantees the queue.
+        unsafe { self.is_receive(MLX5_INLINE_SCATTER_32, MLX5_INLINE_SCATTER_32) }
+    }
+
+    /// The next entry and its queue, if it is of a plain receive. It is not consumed. With
+    /// `IS_KNOWN`, it `has_message_inside`.
+    #[inline(always)]
+    pub(super) unsafe fn next_receive<const IS_KNOWN: bool>(
+        &self,
+    ) -> Option<(*const Cqe, &ReceiveRing)> {
         // SAFETY: the caller guarantees the queue, and an entry is read only once it is written.
         unsafe {
-            let cqe = self.next.get();
-            let op_own = (&raw const (*cqe).op_own).read_volatile();
-            let wanted = MLX5_CQE_RESP_SEND << 4 | self.lap.get();
-            if op_own & (0xf0 | MLX5_INLINE_SCATTER_64 | MLX5_CQE_OWNER_MASK) != wanted {
+            if !IS_KNOWN && !self.is_receive(0, 0) {
                 return None;
             }
             mmio::from_device();
-            let sources = &*self.sources.get();
+            let (cqe, sources) = (self.next.get(), &*self.sources.get());
             let source = sources.get((u32::from_be((*cqe).srqn_uidx) & LOW_24) as usize)?;
             Some((cqe, source.receive.as_deref()?))
         }
@@ -186,7 +206,7 @@ impl CompletionRing {
             } else {
                 null()
             };
-            let (opcode, qp) = (op_own >> 4, QpNum(u32::from_be((*cqe).sop_drop_qpn) & LOW_24));
+            let (opcode, qp) = (op_own >> 4, (*cqe).qp());
             if matches!(opcode, MLX5_CQE_RESP_SEND | MLX5_CQE_RESP_SEND_IMM) {
                 let ring = source.receive.as_deref()?;
                 let index = ring.complete(counter);

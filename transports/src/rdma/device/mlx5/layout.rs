@@ -4,7 +4,7 @@
 
 use std::ptr;
 
-use crate::rdma::device::Sge;
+use crate::rdma::device::{QpNum, Sge};
 
 /// A send queue is a ring of blocks, and a WQE takes whole ones.
 pub const BLOCK: usize = 64;
@@ -122,4 +122,12 @@ pub struct Cqe {
     pub wqe_counter: u16,
     signature: u8,
     pub op_own: u8,
+}
+
+impl Cqe {
+    /// The local queue pair.
+    #[inline(always)]
+    pub fn qp(&self) -> QpNum {
+        QpNum(u32::from_be(self.sop_drop_qpn) & LOW_24)
+    }
 }

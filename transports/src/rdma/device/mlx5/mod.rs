@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 pub(super) use completion::CompletionRing;
 use hashbrown::HashMap;
-pub use receipt::Receipt;
+pub use receipt::{Receipt, ShortReceipt};
 pub(super) use receive::ReceiveRing;
 pub(super) use self_test::self_test;
 pub(super) use send::SendRing;

@@ -3,9 +3,12 @@
 use std::ptr::with_exposed_provenance;
 use std::slice;
 
-use super::layout::{Cqe, DataSegment, LOW_24, MLX5_INLINE_SCATTER_32};
+use super::layout::{Cqe, DataSegment, MLX5_INLINE_SCATTER_32};
 use super::{CompletionRing, ReceiveRing};
 use crate::rdma::device::QpNum;
+
+/// The most bytes inside an entry of 64.
+const MOST_INSIDE: u32 = 32;
 
 /// A successful receive at the front of a completion queue. Dropping it leaves it there.
 ///
@@ -27,7 +30,7 @@ impl Receipt {
     pub(in crate::rdma::device) unsafe fn next(cq: &CompletionRing) -> Option<Self> {
         // SAFETY: the caller guarantees the queue, and the entry is written.
         unsafe {
-            let (cqe, ring) = cq.next_receive()?;
+            let (cqe, ring) = cq.next_receive::<false>()?;
             let index = ring.index_of(u16::from_be((*cqe).wqe_counter));
             Some(Self { cq, ring, cqe, index, id: ring.id(index).get(), piece: ring.piece(index) })
         }
@@ -43,7 +46,7 @@ impl Receipt {
     #[inline(always)]
     pub fn qp(&self) -> QpNum {
         // SAFETY: the entry stays as it is until the next is taken.
-        QpNum(u32::from_be(unsafe { (*self.cqe).sop_drop_qpn }) & LOW_24)
+        unsafe { (*self.cqe).qp() }
     }
 
     /// The message, with a datagram's [`GRH_LEN`](crate::rdma::device::GRH_LEN) before it.
@@ -80,5 +83,56 @@ impl Receipt {
     pub unsafe fn post_again(self) {
         // SAFETY: the caller guarantees it, and a listed queue exists.
         unsafe { (*self.ring).repeat(self.index, self.id, self.piece) };
+    }
+}
+
+/// The same for a message that is inside its entry, from a shared queue of buffers of one piece.
+///
+/// # Safety
+/// As for [`Receipt`].
+pub struct ShortReceipt {
+    cq: *const CompletionRing,
+    ring: *const ReceiveRing,
+    cqe: *const Cqe,
+}
+
+impl ShortReceipt {
+    /// # Safety
+    /// The queue exists, and has just been found to have a message inside its next entry.
+    #[inline(always)]
+    pub(in crate::rdma::device) unsafe fn next(cq: &CompletionRing) -> Option<Self> {
+        // SAFETY: the caller guarantees the queue and the entry.
+        let (cqe, ring) = unsafe { cq.next_receive::<true>() }?;
+        ring.is_plain_list().then_some(Self { cq, ring, cqe })
+    }
+
+    /// The local queue pair.
+    #[inline(always)]
+    pub fn qp(&self) -> QpNum {
+        // SAFETY: the entry stays as it is until the next is taken.
+        unsafe { (*self.cqe).qp() }
+    }
+
+    /// The message.
+    #[inline(always)]
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: as in `qp`, and an entry starts with so many bytes of a message at most.
+        unsafe {
+            let len = u32::from_be((*self.cqe).byte_cnt).min(MOST_INSIDE);
+            slice::from_raw_parts(self.cqe.cast(), len as usize)
+        }
+    }
+
+    /// Takes it out of the completion queue, and posts its unused buffer again. Its bytes stay.
+    ///
+    /// # Safety
+    /// It is called once.
+    #[inline(always)]
+    pub unsafe fn consume(&self) {
+        // SAFETY: both queues exist, and this is the next entry.
+        unsafe {
+            (*self.ring).repeat_in_list(u16::from_be((*self.cqe).wqe_counter));
+            (*self.cq).consume();
+        }
     }
 }

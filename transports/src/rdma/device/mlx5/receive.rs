@@ -11,6 +11,9 @@ use super::layout::{DataSegment, MLX5_RCV_DBR, NEXT_WQE_INDEX, SEGMENT};
 use super::mmio;
 use crate::rdma::device::{PostError, RecvRequest, Sge};
 
+/// The size of a shared queue's WQE of one piece.
+const LIST_STRIDE: usize = 2 * SEGMENT;
+
 /// A receive queue. Its `unsafe` methods need it to exist, and the caller to have its device.
 pub struct ReceiveRing {
     wqes: *mut u8,
@@ -19,6 +22,7 @@ pub struct ReceiveRing {
     mask: usize,
     record: *mut u32,
     is_shared: bool,
+    is_plain_list: bool,
     /// The WQE that is posted next.
     head: Cell<usize>,
     /// In a list the last WQE, and in a ring how many have completed.
@@ -41,14 +45,15 @@ impl ReceiveRing {
     pub(super) fn shared(srq: &mlx5dv_srq) -> Self {
         let (head, tail) = (Cell::new(srq.head as usize), Cell::new(srq.tail as usize));
         let ring = Self::new(srq.buf, srq.tail + 1, srq.stride, srq.dbrec);
-        Self { is_shared: true, head, tail, ..ring }
+        Self { is_shared: true, is_plain_list: ring.stride == LIST_STRIDE, head, tail, ..ring }
     }
 
     fn new(wqes: *mut u8, count: u32, stride: u32, record: *mut u32) -> Self {
         let (count, stride) = (count.next_power_of_two() as usize, stride as usize);
         let (head, tail, posted) = Default::default();
         let ids = vec![Cell::new(0); count].into();
-        Self { wqes, stride, mask: count - 1, record, is_shared: false, head, tail, posted, ids }
+        let (mask, is_shared, is_plain_list) = (count - 1, false, false);
+        Self { wqes, stride, mask, record, is_shared, is_plain_list, head, tail, posted, ids }
     }
 
     /// How many pieces a WQE holds.
@@ -128,8 +133,35 @@ impl ReceiveRing {
     pub(super) unsafe fn repeat(&self, index: usize, id: u64, piece: *const DataSegment) {
         // SAFETY: the caller guarantees the queue, in which this makes room.
         unsafe {
+            if self.is_shared {
+                return self.repeat_in_list(index as u16);
+            }
             self.complete(index as u16);
             self.take(id).write(piece.read());
+            self.publish();
+        }
+    }
+
+    /// Whether it is shared, and each WQE has one piece.
+    #[inline(always)]
+    pub(super) fn is_plain_list(&self) -> bool {
+        self.is_plain_list
+    }
+
+    /// As `repeat`, for the WQE with this counter of such a queue.
+    #[inline(always)]
+    pub(super) unsafe fn repeat_in_list(&self, counter: u16) {
+        let wqe = |index: usize| self.wqes.wrapping_add(index * LIST_STRIDE);
+        let link = |index| wqe(index).wrapping_add(NEXT_WQE_INDEX).cast::<u16>();
+        let piece = |index| wqe(index).wrapping_add(SEGMENT).cast::<DataSegment>();
+        let (index, head) = (usize::from(counter), self.head.get());
+        // SAFETY: the caller guarantees the queue, and the adapter names one of its WQEs.
+        unsafe {
+            link(self.tail.replace(index)).write(counter.to_be());
+            self.head.set(u16::from_be(link(head).read()).into());
+            self.ids.get_unchecked(head).set(self.ids.get_unchecked(index).get());
+            piece(head).write(piece(index).read());
+            self.posted.set(self.posted.get().wrapping_add(1));
             self.publish();
         }
     }

@@ -18,7 +18,7 @@ use super::hub::Hub;
 use super::nic::Nic;
 use super::nodes::NodeId;
 use super::outbox::QueueId;
-use super::peer::{Change, Slot};
+use super::peer::{Change, Peer, Slot};
 use super::rc::Rc;
 use super::reads::Reads;
 use super::xrc::Xrc;
@@ -27,7 +27,7 @@ use crate::reliable::{NEVER, Nanos};
 /// A fetched buffer counts as one frame for each of these, up to a limit.
 const BYTES_PER_FRAME: usize = 4096;
 const MAX_FRAMES: usize = 256;
-const FRAMES_PER_TOUCH: u16 = 16;
+const FRAMES_PER_TOUCH: u16 = 32;
 
 pub struct Connections {
     pub cache: Cache,
@@ -70,7 +70,7 @@ impl Connections {
     pub fn count_sent(&mut self, hub: &mut Hub, slot: Slot, frames: u16) {
         let peer = &hub.peers[slot];
         if !peer.is_on_ud() {
-            self.count_connected(hub, slot, frames);
+            self.count_connected(&mut hub.peers[slot], slot, frames);
         } else if peer.qp_type != Some(QpType::Ud)
             && self.cache.count_sent(slot.0, frames)
             && !(peer.is_leaving || peer.knows_we_leave)
@@ -81,8 +81,8 @@ impl Connections {
 
     /// Counts traffic on a connection, of which the cache hears once there is enough to matter.
     #[inline(always)]
-    pub fn count_connected(&mut self, hub: &mut Hub, slot: Slot, frames: u16) {
-        let uncounted = &mut hub.peers[slot].uncounted;
+    pub fn count_connected(&mut self, peer: &mut Peer, slot: Slot, frames: u16) {
+        let uncounted = &mut peer.uncounted;
         match u16::from(*uncounted) + frames {
             few @ ..FRAMES_PER_TOUCH => *uncounted = few as u8,
             enough => {

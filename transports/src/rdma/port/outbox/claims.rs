@@ -31,7 +31,7 @@ impl DatagramSlot<'_> {
             let (request, signalled) = queue.count(budget, id, false);
             let post = Post { id: request, target, signalled, more: false };
             // SAFETY: the queue is open and has a slot, and the message fits.
-            return unsafe { queue.sender.send_exactly(&mut *nic.device, post, len, fill) };
+            return unsafe { queue.sender.send_exactly(&mut nic.device, post, len, fill) };
         }
         let index = pool.free.pop().expect("each slot has a buffer");
         // SAFETY: a free buffer is in no request.

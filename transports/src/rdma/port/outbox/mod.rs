@@ -35,8 +35,6 @@ pub const MAX_INLINE: usize = CLASS_BYTES[0];
 pub const BATCH: usize = 16;
 /// The pool of UD's buffers. Those before it are the size classes.
 pub const DATAGRAMS: usize = 3;
-/// The most frames of the largest class between two signalled ones.
-const LARGE_BATCH: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QueueId(u32);
@@ -67,7 +65,7 @@ impl Pool {
     fn wants_signal(&self, nth: usize, queue: &Queue) -> bool {
         let (free, count) = (self.free.len(), self.block.count() as usize);
         match nth {
-            LARGE => queue.unsignalled() + 1 >= LARGE_BATCH || 4 * free <= 3 * count,
+            LARGE => queue.unsignalled() + 1 >= BATCH.min(count / 6) || 4 * free <= 3 * count,
             _ => queue.unsignalled() + 1 >= BATCH || 2 * free <= count,
         }
     }

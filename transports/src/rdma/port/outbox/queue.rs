@@ -14,6 +14,9 @@ use crate::reliable::Nanos;
 /// How long a failed queue pair may take to say that it has let go of its shared queue.
 const LAST_WQE_WAIT: Nanos = 1_000_000_000;
 
+/// A run of sends that should find slots with no poll between them.
+const BURST: usize = 66;
+
 /// Who answers for a queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
@@ -125,9 +128,12 @@ impl Queue {
             Owner::Xrc(_) => 0,
         };
         let (keeps, is_ordered) = (owner != Owner::Ud, nic.device.limits().ordered_sends);
-        // A stall on XRC is found by its completions.
-        let longest =
-            if let Owner::Xrc(_) = owner { BATCH } else { (depth / 4).clamp(BATCH, 4 * BATCH) };
+        // Unsignalled requests must leave room for a burst. A stall on XRC is found by completions.
+        let longest = if let Owner::Xrc(_) = owner {
+            BATCH
+        } else {
+            depth.saturating_sub(BURST).clamp(BATCH, 4 * BATCH)
+        };
         Self {
             sender: Sender::new(&mut *nic.device, &QueuePair { max_inline, ..pair }, keeps),
             pair,

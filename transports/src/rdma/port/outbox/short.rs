@@ -48,7 +48,7 @@ unsafe fn post(
     // SAFETY: the caller guarantees it.
     unsafe {
         queue.sender.send_exactly(
-            &mut *nic.device,
+            &mut nic.device,
             post,
             short::HEAD + payload.len(),
             #[inline(always)]

@@ -14,6 +14,8 @@ pub struct Wqe<'a> {
     start: *mut u8,
     /// The bytes before its data.
     pub(super) head: usize,
+    /// Whether it is known not to wrap.
+    is_unbroken: bool,
 }
 
 #[inline(always)]
@@ -23,6 +25,12 @@ fn head_len(target: Target) -> usize {
         Target::Xrc(_) => 2 * SEGMENT,
         Target::Datagram { .. } => SEGMENT + size_of::<AddressVector>(),
     }
+}
+
+/// How many units of `N` bytes hold a WQE's `len`, which is at least one.
+#[inline(always)]
+fn units<const N: usize>(len: usize) -> usize {
+    (len - 1) / N + 1
 }
 
 impl SendRing {
@@ -70,7 +78,7 @@ impl SendRing {
                     (*vector).dqp_dct = (qp.0 | MLX5_EXTENDED_UD_AV).to_be();
                 }
             }
-            Some(Wqe { ring: self, position, offset, start, head })
+            Some(Wqe { ring: self, position, offset, start, head, is_unbroken: unbroken.is_some() })
         }
     }
 }
@@ -113,8 +121,8 @@ impl Wqe<'_> {
     /// Writes the control segment of a WQE of `len` bytes, and posts it.
     #[inline(always)]
     pub(super) unsafe fn finish(self, post: Post, (opcode, immediate): (u8, u32), len: usize) {
-        let Self { ring, position, offset, start, .. } = self;
-        let (segments, blocks) = ((len + SEGMENT - 1) / SEGMENT, (len + BLOCK - 1) / BLOCK);
+        let Self { ring, position, offset, start, is_unbroken, .. } = self;
+        let (segments, blocks) = (units::<SEGMENT>(len), units::<BLOCK>(len));
         let what = u64::from(position) << 40 | u64::from(opcode) << 32;
         let first = (what | u64::from(ring.pair.number.0) << 8 | segments as u64).to_be();
         let flags = if post.signalled { MLX5_WQE_CTRL_CQ_UPDATE } else { 0 };
@@ -130,7 +138,10 @@ impl Wqe<'_> {
                 ring.pushable.set(0);
             } else if segments > 1 && segments <= ring.pushable.get() {
                 ring.publish(posted);
-                let block = |nth| if nth == 0 { start } else { ring.at(offset + nth * BLOCK) };
+                let block = |nth| match is_unbroken {
+                    true => start.add(nth * BLOCK),
+                    false => ring.at(offset + nth * BLOCK),
+                };
                 ring.doorbell.push(blocks, |nth| block(nth).cast_const());
             } else {
                 ring.ring(first);
