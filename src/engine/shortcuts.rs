@@ -94,7 +94,10 @@ impl Engine {
     ) -> Option<Found> {
         let peer = pattern.source?;
         let Some(shm) = self.routes.only_shm() else {
-            return self.recv_by_polls(peer, (pattern.bits, pattern.ignore), room, keep_looking);
+            // Copied by its fields, so that what the ring gives need not pass through memory too.
+            let Found { bits, len, peer, word } =
+                self.recv_by_polls(peer, (pattern.bits, pattern.ignore), room, keep_looking)?;
+            return Some(Found { bits, len, peer, word });
         };
         self.shortcuts = self.shortcuts.wrapping_add(1);
         let Arrivals { protocol, queues, .. } = &mut self.arrivals;

@@ -8,7 +8,7 @@ use crate::reliable::Nanos;
 /// The most polls between two looks.
 const LONGEST_STRIDE: u8 = 63;
 /// The same while a timer runs that a peer waits for.
-const TIMED_STRIDE: u8 = 15;
+const TIMED_STRIDE: u8 = 31;
 /// The stride grows while looks are no further apart than this.
 const QUICK: Nanos = 250_000;
 

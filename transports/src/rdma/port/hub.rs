@@ -4,7 +4,7 @@ use super::address::Address;
 use super::nic::Nic;
 use super::nodes::{NodeId, Nodes};
 use super::order::{EarlyFrames, SeqOrder};
-use super::outbox::{MAX_INLINE, Outbox, QueueId};
+use super::outbox::{Outbox, QueueId};
 use super::peer::{Change, Connected, PeerAddress, Peers, Route, Slot, State};
 use super::short::Check;
 use super::ud::Ud;
@@ -14,6 +14,9 @@ use crate::rdma::device::{Connection, QpNum, Retry, SendQueue};
 use crate::rdma::pace::Pace;
 use crate::reliable::{Nanos, Seq, silence};
 use crate::{Fault, Header, Lane, PeerId, Sink};
+
+/// The most inline bytes on a connection. An mlx5 WQE then has 256, which is what BlueFlame takes.
+const CONNECTED_INLINE: u32 = 220;
 
 pub struct Hub {
     pub nic: Nic,
@@ -283,7 +286,7 @@ impl Hub {
     pub fn send_queue(&self, frames: u32, inline: bool) -> SendQueue {
         let limits = self.nic.device.limits();
         let depth = (frames.min(240) + 16).min(self.config.pools.requests).min(limits.max_qp_depth);
-        let inline = if inline { limits.max_inline.min(MAX_INLINE as u32) } else { 0 };
+        let inline = if inline { limits.max_inline.min(CONNECTED_INLINE) } else { 0 };
         // The queue for large frames gathers those of lent buffers.
         let sges = if inline == 0 { limits.max_sges.min(2) } else { 1 };
         SendQueue { cq: self.nic.cq, depth, sges, inline }

@@ -245,13 +245,35 @@ impl Nic {
         unsafe { self.poller.peek_short() }
     }
 
+    /// Where completions come from the driver, asks it for some unless any wait, and says whether
+    /// there are any. An error counts as one.
+    #[inline(always)]
+    pub fn fetch(&mut self) -> Option<bool> {
+        let has_any = self.poller.fetch(&mut *self.device)?;
+        self.cq_progress += if has_any { 0 } else { self.cq_depth.into() };
+        Some(has_any)
+    }
+
+    /// The oldest completion that the driver has given, if it is a success.
+    #[inline(always)]
+    pub fn peek_polled(&self) -> Option<Polled> {
+        self.poller.peek_polled()
+    }
+
+    /// Takes that one.
+    #[inline(always)]
+    pub fn skip_polled(&mut self) {
+        self.poller.skip();
+        self.count_consumed();
+    }
+
     /// Counts a completion that was peeked at, and is being consumed.
     #[inline(always)]
     pub fn count_consumed(&mut self) {
         self.cq_progress += 1;
     }
 
-    /// Whether `poll` is known to have more. False proves nothing.
+    /// Whether `poll` is likely to have more. False proves nothing.
     #[inline(always)]
     pub fn has_more(&self) -> bool {
         // SAFETY: as in `front`.

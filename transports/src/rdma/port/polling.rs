@@ -47,9 +47,12 @@ impl Port {
     #[inline(always)]
     pub(super) fn take_completions(&mut self, sink: &mut impl Sink) -> bool {
         for nth in 0..BATCH {
-            let Some(flow) = self.take_directly(sink).or_else(|| self.take_next(sink)) else {
-                return nth > 0;
+            let taken = match self.hub.nic.fetch() {
+                Some(true) => self.take_polled(sink),
+                Some(false) => return nth > 0,
+                None => self.take_directly(sink),
             };
+            let Some(flow) = taken.or_else(|| self.take_next(sink)) else { return nth > 0 };
             if flow.is_break() || !self.hub.nic.has_more() {
                 break;
             }
@@ -75,24 +78,16 @@ impl Port {
         }
     }
 
-    #[inline(never)]
-    fn take_next(&mut self, sink: &mut impl Sink) -> Option<ControlFlow<()>> {
-        let done = self.hub.nic.poll().unwrap_or_else(|error| {
-            self.fail(&error);
-            None
-        })?;
+    /// The same for a completion that the driver has given already.
+    #[inline(always)]
+    pub(crate) fn take_polled(&mut self, sink: &mut impl Sink) -> Option<ControlFlow<()>> {
         let Self { hub, inbox, arrivals, slow_path, .. } = self;
-        // SAFETY: it was just polled, and this function polls no other.
-        let Some(filled) = (unsafe { inbox.take(done) }) else {
-            self.take_other(done);
-            return Some(Continue(()));
-        };
+        let done = hub.nic.peek_polled()?;
+        // SAFETY: its buffer is given back only once it is taken, and no other is polled meanwhile.
+        let filled = unsafe { inbox.take(done) }?;
         let on = (filled.pool.qp_type, done.qp());
-        let Some((from, header, payload)) = arrivals.in_order(hub, slow_path, on, filled.bytes())
-        else {
-            self.take_any(done, sink);
-            return Some(Continue(()));
-        };
+        let (from, header, payload) = arrivals.in_order(hub, slow_path, on, filled.bytes())?;
+        hub.nic.skip_polled();
         let flow = sink.frame(from, header, payload);
         if let Err(error) = filled.give_back(&mut hub.nic) {
             self.fail(&error);
@@ -100,10 +95,24 @@ impl Port {
         Some(flow)
     }
 
+    /// Takes any completion.
     #[inline(never)]
-    fn take_any(&mut self, done: Polled, sink: &mut impl Sink) {
+    fn take_next(&mut self, sink: &mut impl Sink) -> Option<ControlFlow<()>> {
+        let done = self.hub.nic.poll().unwrap_or_else(|error| {
+            self.fail(&error);
+            None
+        })?;
+        match Request::of(done.id()) {
+            Request::Receive { .. } => self.take_arrival(done, sink),
+            _ => self.take_other(done),
+        }
+        Some(Continue(()))
+    }
+
+    #[inline(never)]
+    fn take_arrival(&mut self, done: Polled, sink: &mut impl Sink) {
         let Self { hub, inbox, arrivals, slow_path, .. } = self;
-        // SAFETY: as in `take_next`.
+        // SAFETY: it was just polled, and this function polls no other.
         let Some(filled) = (unsafe { inbox.take(done) }) else { return };
         match (filled.pool.qp_type, done.status()) {
             (QpType::Ud, Err(cause @ Status::Flushed)) => return self.fail(&cause),

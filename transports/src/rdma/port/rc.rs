@@ -28,7 +28,8 @@ impl Rc {
     pub fn create(&mut self, hub: &mut Hub, conn: Conn) -> device::Result<Details> {
         let create = |hub: &mut Hub, class: usize| {
             // The adapter frees a slot without the peer's help, so a few dozen serve any credits.
-            let send = hub.send_queue(hub.config.credits.min(64), class == 0);
+            // Small frames are signalled seldom, and so hold theirs for longer.
+            let send = hub.send_queue(hub.config.credits.min([112, 64][class]), class == 0);
             let recv = RecvQueue::Shared { cq: hub.nic.cq, srq: self.srqs[class] };
             let spec = QpSpec::Rc { send, recv, access: Access::REMOTE_READ };
             hub.outbox.create(&mut hub.nic, Owner::Rc(Slot::of(conn)), spec)

@@ -31,10 +31,23 @@ impl Port {
         }
     }
 
-    /// A short frame on RC that needs no signal, leap or request for credit.
     #[inline(never)]
     fn send_short(&mut self, link: LinkId, label: Label, bits: u64, payload: &[u8]) -> bool {
-        let (hub, header) = (&mut self.hub, label.with(bits));
+        self.send_short_quickly(link, label.with(bits), payload, || ())
+            || self.send_any_short(link, label, bits, payload)
+    }
+
+    /// Sends a short frame on RC that needs no signal, leap or request for credit, having first
+    /// called `keep`. With any other it does nothing.
+    #[inline(always)]
+    pub(crate) fn send_short_quickly(
+        &mut self,
+        link: LinkId,
+        header: Header,
+        payload: &[u8],
+        keep: impl FnOnce(),
+    ) -> bool {
+        let hub = &mut self.hub;
         if let Some(peer) = hub.peers.get_mut(Slot(link.0))
             && short::fits(header, payload.len())
             && !peer.order.wants_credit(hub.config.credits)
@@ -45,11 +58,12 @@ impl Port {
             // Few such frames follow each other, and the next of another kind has them counted.
             peer.uncounted += 1;
             hub.has_news = true;
+            keep();
             let posted = claim.send(&mut hub.nic, header, payload);
             hub.outbox.check(&hub.nic, peer.short_queue, posted);
             return true;
         }
-        self.send_any_short(link, label, bits, payload)
+        false
     }
 
     #[inline(never)]

@@ -6,6 +6,7 @@ use hashbrown::HashMap;
 
 use super::address::Pair;
 use super::bond::{Bond, Shared};
+use super::run::Run;
 use super::{MAX_PORTS, PathId};
 use crate::rdma::pace::Pace;
 use crate::rdma::port::Port;
@@ -95,6 +96,12 @@ impl Bonds {
         if self.table[path_id.bond as usize].on_frame(path_id.path, header, payload, sink) {
             self.wake(path_id.bond);
         }
+    }
+
+    /// A bond's open run.
+    #[inline(always)]
+    pub fn run(&mut self, number: u32) -> Option<&mut Run> {
+        self.table.get_mut(number as usize)?.outgoing.run.as_deref_mut()
     }
 
     /// Notes traffic on a port.

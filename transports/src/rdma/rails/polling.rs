@@ -26,7 +26,8 @@ impl Rdma {
             Some(Front::Nothing) => false,
             // SAFETY: it has just been found.
             Some(Front::Short) => unsafe { self.take_short(sink) },
-            Some(Front::Other) => self.take_first(sink),
+            Some(Front::Direct) => self.take_directly(sink),
+            Some(Front::Polled) => self.take_polled(sink),
             None => self.poll_first(sink),
         }
     }
@@ -45,10 +46,18 @@ impl Rdma {
     }
 
     #[inline(never)]
-    fn take_first(&mut self, sink: &mut impl Sink) -> bool {
+    fn take_directly(&mut self, sink: &mut impl Sink) -> bool {
         let Self { ports, name, ours, bonds, .. } = self;
         let Some(first) = ports.first_mut() else { return false };
         let taken = first.take_directly(&mut PortSink { port: 0, ours, name, bonds, sink });
+        self.end_poll(taken, sink)
+    }
+
+    #[inline(never)]
+    fn take_polled(&mut self, sink: &mut impl Sink) -> bool {
+        let Self { ports, name, ours, bonds, .. } = self;
+        let Some(first) = ports.first_mut() else { return false };
+        let taken = first.take_polled(&mut PortSink { port: 0, ours, name, bonds, sink });
         self.end_poll(taken, sink)
     }
 

@@ -11,7 +11,7 @@ const FRAMES: usize = 128;
 
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
-pub struct ShortFrame {
+struct ShortFrame {
     bits: u64,
     word: u32,
     kind: u8,
@@ -20,7 +20,7 @@ pub struct ShortFrame {
 }
 
 impl ShortFrame {
-    pub fn parts(&self) -> (Header, &[u8]) {
+    fn parts(&self) -> (Header, &[u8]) {
         let Self { bits, word, kind, len, ref payload } = *self;
         (Header { kind, word, bits }, &payload[..len.into()])
     }
@@ -55,21 +55,19 @@ impl Run {
         Seq(self.start.0.wrapping_add(self.len as u32))
     }
 
-    /// Adds a short frame if there is room, and gives the link that has to take it.
     #[inline(always)]
-    pub fn push(&mut self, header: Header, payload: &[u8]) -> Option<LinkId> {
-        let frame = self.frames.get_mut(self.len).filter(|_| payload.len() <= SHORT)?;
+    pub fn has_room(&self, len: usize) -> bool {
+        self.len < FRAMES && len <= SHORT
+    }
+
+    /// Adds a frame that its link has taken, and for which it `has_room`.
+    #[inline(always)]
+    pub fn push(&mut self, header: Header, payload: &[u8]) {
+        let frame = &mut self.frames[self.len % FRAMES];
         (frame.bits, frame.word) = (header.bits, header.word);
         (frame.kind, frame.len) = (header.kind, payload.len() as u8);
         self.len += 1;
         copy_short(&mut frame.payload, payload);
-        Some(self.link)
-    }
-
-    /// Undoes a `push` whose frame the link has refused.
-    pub fn pop(&mut self) -> ShortFrame {
-        self.len -= 1;
-        self.frames[self.len]
     }
 
     pub fn frames(&self) -> impl Iterator<Item = (Header, &[u8])> {

@@ -29,26 +29,28 @@ impl Rdma {
     /// A bond's open run keeps a short frame, which goes straight to the run's port.
     #[inline(never)]
     fn send_in_run(&mut self, bond: u32, label: Label, bits: u64, payload: &[u8]) -> bool {
-        if let Some(run) = &mut self.bonds.table[bond as usize].outgoing.run
-            && let Some(link) = run.push(label.with(bits), payload)
+        let header = label.with(bits);
+        if let Some(first) = self.ports.first_mut()
+            && let Some(run) = self.bonds.run(bond).filter(|run| run.has_room(payload.len()))
+            // A link on another port has a number that the first never reaches.
+            && first.send_short_quickly(run.link, header, payload, #[inline(always)] || run.push(header, payload))
         {
-            let is_sent = match (link.split_port(), self.ports.first_mut()) {
-                ((0, link), Some(first)) => first.send_payload(link, label, bits, payload),
-                _ => self.send_by_other(link, label, bits, payload),
-            };
-            return is_sent || self.resend_from_run(bond);
+            return true;
         }
-        self.send_bonded(bond, label, bits, payload)
+        self.send_any_in_run(bond, label, bits, payload)
     }
 
-    /// Takes the frame that a port has refused out of its run, and sends it as any other.
-    #[cold]
     #[inline(never)]
-    fn resend_from_run(&mut self, bond: u32) -> bool {
-        let run = self.bonds.table[bond as usize].outgoing.run.as_mut().expect("it has the frame");
-        let frame = run.pop();
-        let (header, payload) = frame.parts();
-        self.send_bonded(bond, header.label(), header.bits, payload)
+    fn send_any_in_run(&mut self, bond: u32, label: Label, bits: u64, payload: &[u8]) -> bool {
+        if let Some(run) = self.bonds.run(bond).filter(|run| run.has_room(payload.len()))
+            && let (port, link) = run.link.split_port()
+            && self.ports[port].send_payload(link, label, bits, payload)
+        {
+            run.push(label.with(bits), payload);
+            self.bonds.note_use(port);
+            return true;
+        }
+        self.send_bonded(bond, label, bits, payload)
     }
 
     #[inline(never)]

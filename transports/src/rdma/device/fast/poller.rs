@@ -15,6 +15,8 @@ pub struct Poller {
     cq: Cq,
     /// The part of `batch` that is yet to be given out.
     waiting: std::ops::Range<usize>,
+    /// Whether the driver last gave all that it was asked for.
+    was_full: bool,
     batch: [Completion; BATCH],
 }
 
@@ -25,15 +27,17 @@ pub enum Front {
     Nothing,
     /// A receive whose message is inside it.
     Short,
-    /// Any other.
-    Other,
+    /// Any other in the adapter's own queue.
+    Direct,
+    /// One that the driver has given, or an error.
+    Polled,
 }
 
 impl Poller {
     /// The reader of `cq`.
     pub fn new(device: &mut dyn Device, cq: Cq) -> Self {
         let ring = device.direct().and_then(|direct| direct.completion_ring(cq)).cloned();
-        Self { ring, cq, waiting: 0..0, batch: Default::default() }
+        Self { ring, cq, waiting: 0..0, was_full: false, batch: Default::default() }
     }
 
     /// What is at the front of the queue now. An error is left for [`next`](Self::next).
@@ -43,15 +47,16 @@ impl Poller {
     #[inline(always)]
     pub unsafe fn front(&mut self, device: &mut dyn Device) -> Front {
         let Some(ring) = &self.ring else {
-            let is_empty = self.waiting.is_empty() && matches!(self.refill(device), Ok(0));
-            return if is_empty { Front::Nothing } else { Front::Other };
+            // One is often all that is wanted, and asking for another costs as much as an empty poll.
+            let is_empty = self.waiting.is_empty() && matches!(self.refill(device, 1), Ok(0));
+            return if is_empty { Front::Nothing } else { Front::Polled };
         };
         // SAFETY: the caller guarantees the queue.
         unsafe {
             match ring.has_entry() {
                 false => Front::Nothing,
                 true if ring.has_message_inside() => Front::Short,
-                true => Front::Other,
+                true => Front::Direct,
             }
         }
     }
@@ -77,7 +82,7 @@ impl Poller {
             return Ok(unsafe { ring.next() });
         }
         if self.waiting.is_empty() {
-            self.refill(device)?;
+            self.refill(device, BATCH)?;
         }
         Ok(self.waiting.next().map(|nth| Polled::from(&self.batch[nth % BATCH])))
     }
@@ -92,7 +97,28 @@ impl Poller {
         unsafe { Receipt::next(self.ring.as_ref()?) }
     }
 
-    /// Whether another completion can be seen without asking the driver.
+    /// Where completions come from the driver, asks it for some unless any wait, and says whether
+    /// there are any. An error counts as one, and is left for [`next`](Self::next).
+    #[inline(always)]
+    pub fn fetch(&mut self, device: &mut dyn Device) -> Option<bool> {
+        (self.ring.is_none())
+            .then(|| !(self.waiting.is_empty() && matches!(self.refill(device, BATCH), Ok(0))))
+    }
+
+    /// The oldest completion that the driver has given, if it is a success. `skip` takes it.
+    #[inline(always)]
+    pub fn peek_polled(&self) -> Option<Polled> {
+        let done = self.batch[..self.waiting.end.min(BATCH)].get(self.waiting.start)?;
+        done.status().is_ok().then(|| Polled::from(done))
+    }
+
+    /// Takes the completion that `peek_polled` gave.
+    #[inline(always)]
+    pub fn skip(&mut self) {
+        self.waiting.start += 1;
+    }
+
+    /// Whether another completion is there, or is likely to be.
     ///
     /// # Safety
     /// The queue exists, and no other thread is using its device.
@@ -101,13 +127,14 @@ impl Poller {
         match &self.ring {
             // SAFETY: the caller guarantees the queue.
             Some(ring) => unsafe { ring.has_entry() },
-            None => !self.waiting.is_empty(),
+            None => !self.waiting.is_empty() || self.was_full,
         }
     }
 
     #[inline(always)]
-    fn refill(&mut self, device: &mut dyn Device) -> Result<usize> {
-        self.waiting = 0..device.poll_briefly(self.cq, &mut self.batch)?;
+    fn refill(&mut self, device: &mut dyn Device, most: usize) -> Result<usize> {
+        self.waiting = 0..device.poll_briefly(self.cq, &mut self.batch[..most])?;
+        self.was_full = self.waiting.end == most;
         Ok(self.waiting.end)
     }
 }

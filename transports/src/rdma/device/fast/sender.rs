@@ -110,7 +110,7 @@ impl Sender {
         unsafe {
             match wqe {
                 Some(wqe) => wqe.send_inline(post, len),
-                None => return self.send_staged(device, post, len),
+                None => return self.send_staged_apart(device, post, len),
             }
         }
         Ok(())
@@ -198,6 +198,17 @@ impl Sender {
     }
 
     #[inline(never)]
+    unsafe fn send_staged_apart(
+        &mut self,
+        device: &mut dyn Device,
+        post: Post,
+        len: usize,
+    ) -> Result<(), PostError> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.send_staged(device, post, len) }
+    }
+
+    #[inline(always)]
     unsafe fn send_staged(
         &mut self,
         device: &mut dyn Device,
@@ -206,7 +217,8 @@ impl Sender {
     ) -> Result<(), PostError> {
         let staging = &mut self.staging;
         let piece = Sge::new(staging.buffer(), len as u32, LocalKey::default());
-        staging.sent[staging.next] = (post.id, len);
+        // SAFETY: `next` is below their number.
+        *unsafe { staging.sent.get_unchecked_mut(staging.next) } = (post.id, len);
         staging.next = (staging.next + 1) & (staging.sent.len() - 1);
         // SAFETY: the buffer is not used again before a whole batch has been posted.
         unsafe { self.pass_on(device, &post, &[piece], true) }
