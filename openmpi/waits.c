@@ -143,27 +143,35 @@ static inline bool end_by(ompi_request_t **handle, const tagwire_completion *com
     return true;
 }
 
-static int wait_one(ompi_request_t **handle, ompi_status_public_t *status) {
+/* Polls once, and says whether that has ended and freed the request. */
+static inline __attribute__((always_inline)) bool poll_for(ompi_request_t **handle, ompi_status_public_t *status,
+                                                           bool others_are_due) {
+    tagwire_completion completions[TW_BATCH];
+    int count = tw_poll(tagwire_poll, completions);
+    bool is_freed = count == 1 && OPAL_LIKELY(end_by(handle, completions));
+    if (is_freed) tw_return_status(status, completions->word, completions->bits, completions->len);
+    else if (count) tw_complete_all(completions, count);
+    end_turn(others_are_due && !count);
+    return is_freed;
+}
+
+static __attribute__((noinline)) int wait_on(ompi_request_t **handle, ompi_status_public_t *status, bool polled) {
     ompi_request_t *request = *handle;
-    for (tw_waiter waiter = {0}; !tw_has_ended(request);) {
+    for (tw_waiter waiter = {.polled = polled}; !tw_has_ended(request);) {
         if (!is_ours(request)) return defaults.req_wait(handle, status);
         if (OPAL_UNLIKELY(tw_is_stranded(request))) tw_fail_stranded((tw_request *)request);
         if (may_share(&waiter) && share_wait_for_first(&waiter, 1, handle)) break;
-
-        tagwire_completion completions[TW_BATCH];
-        bool others_are_due = begin_turn(&waiter);
-        int count = tw_poll(tagwire_poll, completions);
-        if (count == 1 && OPAL_LIKELY(end_by(handle, completions))) {
-            tw_return_status(status, completions->word, completions->bits, completions->len);
-            end_turn(false);
-            return OMPI_SUCCESS;
-        }
-        if (count) tw_complete_all(completions, count);
-        end_turn(others_are_due && !count);
+        if (poll_for(handle, status, begin_turn(&waiter))) return OMPI_SUCCESS;
     }
     if (opal_using_threads() || !retire(handle)) return defaults.req_wait(handle, status);
     if (status != MPI_STATUS_IGNORE) OMPI_COPY_STATUS(status, request->req_status, false);
     return OMPI_SUCCESS;
+}
+
+/* A message that has come already needs no waiter. */
+static int wait_one(ompi_request_t **handle, ompi_status_public_t *status) {
+    bool polls = !tw_has_ended(*handle) && is_ours(*handle);
+    return polls && poll_for(handle, status, false) ? OMPI_SUCCESS : wait_on(handle, status, polls);
 }
 
 static bool has_failed(ompi_request_t *request) {

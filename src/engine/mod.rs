@@ -298,22 +298,25 @@ impl Engine {
     /// The same, for a caller that does little else. It is a lot of code.
     #[inline(always)]
     pub fn progress_inline(&mut self) -> bool {
-        let before = self.activity;
-        self.poll();
+        let mut worked = self.poll();
         if self.arrivals.protocol.wants_flush() {
-            self.write(if self.activity == before { Retry::All } else { Retry::Few });
+            let before = self.activity;
+            self.write(if worked { Retry::Few } else { Retry::All });
+            worked |= self.activity != before;
         }
-        if self.activity == before && !self.arrivals.protocol.holds_nothing() {
+        if !worked && !self.arrivals.protocol.holds_nothing() {
             self.wait_on_peers();
         }
-        self.activity != before || self.has_completions()
+        worked || self.has_completions()
     }
 
     #[inline(always)]
-    fn poll(&mut self) {
-        if self.routes.poll(&mut self.arrivals) {
+    fn poll(&mut self) -> bool {
+        let worked = self.routes.poll(&mut self.arrivals);
+        if worked {
             self.activity.advance();
         }
+        worked
     }
 
     /// Changes whenever something happens that a waiter should look at.

@@ -33,6 +33,12 @@ impl LinkId {
         Self((port as u32) << PORT_SHIFT | self.0)
     }
 
+    /// Whether `with_port` has left it as it was.
+    #[inline(always)]
+    pub fn is_of_first_port(self) -> bool {
+        self.0 < 1 << PORT_SHIFT
+    }
+
     /// The inverse of `with_port`.
     #[inline(always)]
     pub fn split_port(self) -> (usize, Self) {

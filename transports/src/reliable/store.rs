@@ -56,14 +56,16 @@ impl List {
 #[derive(Default)]
 pub(super) struct Store {
     packets: Vec<Packet>,
-    free: Vec<PacketId>,
+    /// Only its head is kept.
+    free: List,
+    in_use: usize,
 }
 
 impl Store {
     /// Makes a packet of what `fill` writes into `room` bytes. Pairs with `free`.
     #[inline(always)]
     pub fn make(&mut self, room: usize, fill: impl FnOnce(&mut [u8]) -> usize) -> PacketId {
-        let id = self.free.pop().unwrap_or_else(|| self.grow());
+        let id = self.take_free();
         let packet = &mut self[id];
         if packet.buffer.len() < room {
             lengthen(&mut packet.buffer, room);
@@ -75,7 +77,7 @@ impl Store {
     /// Adds a packet with this place and serial to a list's end, and gives its body to be written.
     #[inline(always)]
     pub fn append(&mut self, list: &mut List, (seq, serial): (Seq, Seq), len: usize) -> &mut [u8] {
-        let id = self.free.pop().unwrap_or_else(|| self.grow());
+        let id = self.take_free();
         match list.is_empty() {
             true => list.head = id,
             false => self[list.tail].next = id,
@@ -93,9 +95,18 @@ impl Store {
     /// Frees the first packet of a list that has one.
     #[inline(always)]
     pub fn free_first(&mut self, list: &mut List) {
-        let id = list.head;
-        list.head = self[id].next;
-        self.free.push(id);
+        let (id, free) = (list.head, self.free.head);
+        list.head = std::mem::replace(&mut self[id].next, free);
+        (self.free.head, self.in_use) = (id, self.in_use - 1);
+    }
+
+    #[inline(always)]
+    fn take_free(&mut self) -> PacketId {
+        let id = self.free.head;
+        self.in_use += 1;
+        let Some(packet) = self.packets.get(id.0 as usize) else { return self.grow() };
+        self.free.head = packet.next;
+        id
     }
 
     #[cold]
@@ -107,7 +118,7 @@ impl Store {
     }
 
     pub fn free(&mut self, id: PacketId) {
-        self.free.push(id);
+        self.free_first(&mut List { head: id, tail: id });
     }
 
     /// Frees a packet after moving its body to `into`, whose old buffer it keeps.
@@ -125,7 +136,7 @@ impl Store {
     }
 
     pub fn in_use(&self) -> usize {
-        self.packets.len() - self.free.len()
+        self.in_use
     }
 
     #[inline(always)]

@@ -7,22 +7,21 @@ use crate::bytes::{SHORT, copy_short};
 use crate::reliable::Seq;
 use crate::{Header, LinkId};
 
-const FRAMES: usize = 128;
+const FRAMES: usize = 256;
 
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
 struct ShortFrame {
     bits: u64,
-    word: u32,
-    kind: u8,
-    len: u8,
+    /// The payload's length is in the top byte.
+    label: u64,
     payload: [u8; SHORT],
 }
 
 impl ShortFrame {
     fn parts(&self) -> (Header, &[u8]) {
-        let Self { bits, word, kind, len, ref payload } = *self;
-        (Header { kind, word, bits }, &payload[..len.into()])
+        let (kind, word, len) = ((self.label >> 32) as u8, self.label as u32, self.label >> 56);
+        (Header { kind, word, bits: self.bits }, &self.payload[..len as usize])
     }
 }
 
@@ -37,8 +36,7 @@ pub struct Run {
 
 impl Run {
     pub fn new() -> Box<Self> {
-        let frames =
-            [ShortFrame { bits: 0, word: 0, kind: 0, len: 0, payload: [0; SHORT] }; FRAMES];
+        let frames = [ShortFrame { bits: 0, label: 0, payload: [0; SHORT] }; FRAMES];
         Box::new(Self { link: LinkId::NONE, start: Seq::FIRST, len: 0, frames })
     }
 
@@ -57,15 +55,16 @@ impl Run {
 
     #[inline(always)]
     pub fn has_room(&self, len: usize) -> bool {
-        self.len < FRAMES && len <= SHORT
+        len <= SHORT && self.len != FRAMES
     }
 
     /// Adds a frame that its link has taken, and for which it `has_room`.
     #[inline(always)]
     pub fn push(&mut self, header: Header, payload: &[u8]) {
         let frame = &mut self.frames[self.len % FRAMES];
-        (frame.bits, frame.word) = (header.bits, header.word);
-        (frame.kind, frame.len) = (header.kind, payload.len() as u8);
+        frame.bits = header.bits;
+        frame.label =
+            (payload.len() as u64) << 56 | u64::from(header.kind) << 32 | u64::from(header.word);
         self.len += 1;
         copy_short(&mut frame.payload, payload);
     }

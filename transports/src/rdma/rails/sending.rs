@@ -12,9 +12,13 @@ impl Rdma {
         bits: u64,
         payload: &[u8],
     ) -> bool {
-        match (link.split_port(), self.ports.first_mut()) {
-            ((0, link), Some(first)) => first.send_payload(link, label, bits, payload),
-            ((BOND, bond), _) => self.send_in_run(bond.0, label, bits, payload),
+        match self.ports.first_mut() {
+            Some(first) if link.is_of_first_port() => {
+                first.send_payload(link, label, bits, payload)
+            }
+            _ if link.split_port().0 == BOND => {
+                self.send_in_run(link.split_port().1.0, label, bits, payload)
+            }
             _ => self.send_by_other(link, label, bits, payload),
         }
     }
