@@ -41,15 +41,15 @@ impl Hosts {
         let (mut of_host, mut of_rank) =
             (Rng::with_seed(!host as u64), Rng::with_seed(rank as u64));
         let (mut head, mut rdma) = (like[..20].to_vec(), like[22..like.len() - 2].to_vec());
-        assert_eq!(rdma.len(), 47, "the layout has changed");
+        assert_eq!(rdma.len(), 48, "the layout has changed");
         if !keep_rdma {
             of_rank.fill(&mut head[4..12]);
-            rdma[31..39].copy_from_slice(&head[4..12]);
+            rdma[32..40].copy_from_slice(&head[4..12]);
             // The LID, the GID, the queue pair and the inode of the XRC domain.
-            of_host.fill(&mut rdma[5..7]);
-            of_host.fill(&mut rdma[23 - self.gid_bytes..23]);
-            of_rank.fill(&mut rdma[23..26]);
-            of_host.fill(&mut rdma[39..43]);
+            of_host.fill(&mut rdma[4..6]);
+            of_host.fill(&mut rdma[24 - self.gid_bytes..24]);
+            of_rank.fill(&mut rdma[24..27]);
+            of_host.fill(&mut rdma[40..44]);
         }
         let mut namespace =
             || 0xf000_0000 + if self.containers { of_host.u32(..1 << 16) } else { 0 };

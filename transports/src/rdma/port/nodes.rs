@@ -13,6 +13,7 @@ use crate::reliable::Nanos;
 pub struct NodeId(pub u32);
 
 /// Ranks that share a port but not an XRC domain count as separate nodes.
+#[repr(Rust, packed(2))]
 pub struct Node {
     pub port: PortAddress,
     domain: XrcDomain,
