@@ -24,7 +24,7 @@ pub struct Arrivals {
     /// Takes each body that the reliability layer had held back.
     released: Vec<u8>,
     /// The identity and the slot of the latest datagram's sender.
-    latest: Option<(u64, Slot)>,
+    pub latest: Option<(u64, Slot)>,
 }
 
 impl Arrivals {
@@ -53,11 +53,11 @@ impl Arrivals {
         peer.order.credit(Seq(prefix.drained.get()));
         if !frame.is_empty() && peer.state != State::Deaf {
             hub.receive(slot, qp_type, frame, sink);
-            slow_path.connections.count_connected(hub, slot, 1);
+            slow_path.connections.count_connected(&mut hub.peers[slot], slot, 1);
         }
     }
 
-    /// The general case of [`Port::take_short`](super::Port::take_short).
+    /// A short frame that is not [in order](super::in_order).
     #[inline(never)]
     fn short(
         &mut self,
@@ -82,7 +82,7 @@ impl Arrivals {
         peer.order.credit(drained);
         if let Some(head) = head.expand(seq).filter(|_| peer.state != State::Deaf) {
             hub.receive_parsed(slot, QpType::Rc, (&head, payload), sink);
-            slow_path.connections.count_connected(hub, slot, 1);
+            slow_path.connections.count_connected(&mut hub.peers[slot], slot, 1);
         }
     }
 
