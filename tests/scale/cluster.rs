@@ -46,7 +46,7 @@ impl Hosts {
             of_rank.fill(&mut head[4..12]);
             rdma[32..40].copy_from_slice(&head[4..12]);
             // The LID, the GID, the queue pair and the inode of the XRC domain.
-            of_host.fill(&mut rdma[4..6]);
+            rdma[4..6].copy_from_slice(&of_host.u16(1..0xc000).to_le_bytes());
             of_host.fill(&mut rdma[24 - self.gid_bytes..24]);
             of_rank.fill(&mut rdma[24..27]);
             of_host.fill(&mut rdma[40..44]);
