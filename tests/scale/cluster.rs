@@ -95,9 +95,9 @@ pub fn knowing(peers: usize) -> [Engine; 2] {
     [engine, partner]
 }
 
-/// Lets two endpoints finish what they have begun.
+/// Lets two endpoints finish what they have begun. Each acknowledgement may wait for 15 polls.
 pub fn settle(fabric: &Fabric, mut engines: [&mut Engine; 2]) {
-    for _ in 0..12 {
+    for _ in 0..100 {
         for engine in &mut engines {
             engine.progress();
         }
