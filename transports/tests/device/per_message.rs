@@ -82,11 +82,11 @@ fn stream(a: &mut End, (pair, target): (QueuePair, Target), b: &mut End, queue: 
         }
         // SAFETY: the queues exist.
         unsafe {
-            a.wait(|a| (!sent.is_empty(&mut *a.device)).then_some(()));
+            a.wait(|a| (sent.front(&mut *a.device) != Front::Nothing).then_some(()));
             assert!(sent.has_more());
             let done = next(a, &mut sent);
             assert_eq!((done.id(), done.status()), (count, Ok(())));
-            assert!(received.is_empty(&mut *b.device) && !received.has_more());
+            assert!(received.front(&mut *b.device) == Front::Nothing && !received.has_more());
         }
     }
 }
