@@ -90,8 +90,8 @@ fn a_shifting_working_set_is_followed() {
 fn the_least_recently_used_connection_is_the_one_evicted() {
     let mut job = hybrid(Rc, 5, 3);
     (1..4).for_each(|peer| promote(&mut job, 0, peer));
-    // The cache hears of every sixteenth frame.
-    job.exchange(1, 0, 16);
+    // The cache hears of every 32nd frame.
+    job.exchange(1, 0, 32);
     promote(&mut job, 0, 4);
     assert_eq!([1, 2, 3].map(|peer| job.peer(0, peer).qp_type), [Rc, Ud, Rc].map(Some));
 }
