@@ -25,7 +25,7 @@ impl Pattern {
     #[inline]
     pub fn matches(&self, envelope: Envelope) -> bool {
         (self.bits ^ envelope.bits) & !self.ignore == 0
-            && self.source.unwrap_or(envelope.source) == envelope.source
+            && self.source.is_none_or(|source| source == envelope.source)
     }
 
     /// One of the envelopes that this pattern accepts.

@@ -151,10 +151,22 @@ impl World {
     }
 
     pub fn send(&mut self, letter: Letter) -> Op {
+        let (op, data) = self.keep(letter.contents());
+        self.send_from(letter, op, data)
+    }
+
+    /// Sends a letter from the start of an earlier send's buffer, which is at least as long.
+    pub fn send_again(&mut self, letter: Letter, earlier: Op) -> Op {
+        let buffer = &mut self.buffers[earlier.0 as usize][..letter.len];
+        buffer.copy_from_slice(&letter.contents());
+        let (data, op) = (buffer.as_mut_ptr(), self.keep(Vec::new()).0);
+        self.send_from(letter, op, data)
+    }
+
+    fn send_from(&mut self, letter: Letter, op: Op, data: *mut u8) -> Op {
         let Letter { from, id, len, synchronous, .. } = letter;
-        let (peer, (op, data)) =
-            (self.peer(from, letter.to).unwrap(), self.keep(letter.contents()));
-        // SAFETY: the buffer outlives the engine, and never changes.
+        let peer = self.peer(from, letter.to).unwrap();
+        // SAFETY: the buffer outlives the engine, and does not change before the send has ended.
         let source = unsafe { Source::new(data, len, letter.packed.then_some(pack)) };
         let send = Send {
             source,

@@ -45,6 +45,8 @@ struct Pair {
     network: Network,
     rng: fastrand::Rng,
     now: Nanos,
+    /// The share of packets that try the short cuts first, and how many have taken one.
+    short_cuts: (f64, u32),
 }
 
 fn bytes_of(transmit: &Transmit) -> Vec<u8> {
@@ -55,7 +57,7 @@ impl Pair {
     fn new(network: Network, seed: u64) -> Self {
         let mut ends = [End::default(), End::default()];
         ends.iter_mut().for_each(|end| assert_eq!(end.layer.open(PATIENCE, 0), PEER));
-        Self { ends, network, rng: fastrand::Rng::with_seed(seed), now: 0 }
+        Self { ends, network, rng: fastrand::Rng::with_seed(seed), now: 0, short_cuts: (1.0, 0) }
     }
 
     fn carry(&mut self, from: usize, packet: Vec<u8>) {
@@ -80,7 +82,11 @@ impl Pair {
         while end.inbox.peek().is_some_and(|top| top.0.0 <= now) {
             let packet = end.inbox.pop().unwrap().0.2;
             let (header, body) = PacketHeader::ref_from_prefix(&packet).unwrap();
-            let arrival = end.layer.receive(PEER, header, body, now);
+            let tries = !body.is_empty() && self.rng.f64() < self.short_cuts.0;
+            let is_steady = tries && end.layer.receive_steadily(PEER, header);
+            self.short_cuts.1 += u32::from(is_steady);
+            let arrival =
+                if is_steady { Arrival::Next } else { end.layer.receive(PEER, header, body, now) };
             assert_ne!(arrival, Arrival::Malformed);
             let (mut body, mut more) = (body.to_vec(), arrival == Arrival::Next);
             while more {
@@ -96,7 +102,13 @@ impl Pair {
                 room[..4].copy_from_slice(&body);
                 4
             };
-            packets.push(bytes_of(&end.layer.send(PEER, 16, fill, || now)));
+            let steady = (self.rng.f64() < self.short_cuts.0)
+                .then(|| end.layer.send_steadily(PEER, 4, |room| _ = fill(room)))
+                .flatten()
+                .map(|(header, body)| bytes_of(&Transmit { to: PEER, header, body }));
+            self.short_cuts.1 += u32::from(steady.is_some());
+            packets
+                .push(steady.unwrap_or_else(|| bytes_of(&end.layer.send(PEER, 16, fill, || now))));
             end.sent += 1;
         }
         while let Some(output) = end.layer.poll(now) {
@@ -158,8 +170,35 @@ fn a_clean_stream_crosses_the_wrap_with_few_acks_and_no_repairs() {
     assert!(Seq::FIRST.0.checked_add(PACKETS).is_none());
     let mut pair = Pair::new(CLEAN, 1);
     pair.transfer(PACKETS, 0);
-    assert_eq!(pair.counts(0), Counts { packets: PACKETS.into(), window: 64, ..Counts::default() });
+    assert_eq!(
+        pair.counts(0),
+        Counts { packets: PACKETS.into(), window: 128, ..Counts::default() }
+    );
     assert!(pair.ends[1].transmissions < u64::from(PACKETS / 16));
+}
+
+#[test]
+fn the_short_cuts_carry_a_clean_stream_just_as_the_general_way_does() {
+    let [general, steady] = [0.0, 1.0].map(|share| {
+        let mut pair = Pair { short_cuts: (share, 0), ..Pair::new(CLEAN, 1) };
+        pair.transfer(10_000, 3_000);
+        let transmissions = pair.ends.each_ref().map(|end| end.transmissions);
+        (pair.short_cuts.1, (pair.counts(0), pair.counts(1), transmissions, pair.now))
+    });
+    assert_eq!(steady.1, general.1);
+    assert!(general.0 == 0 && steady.0 > 2 * 13_000 * 9 / 10, "{}", steady.0);
+}
+
+#[test]
+fn a_gap_beyond_the_selective_acknowledgement_causes_no_needless_resend() {
+    let mut pair = Pair::new(CLEAN, 1);
+    pair.transfer(10_000, 0);
+    pair.ends[0].to_send += 120;
+    pair.step(0);
+    let first = pair.ends[1].inbox.pop().unwrap().0.1;
+    pair.ends[1].inbox.retain(|it| it.0.1 != first + 100);
+    pair.transfer(0, 0);
+    assert_eq!((pair.counts(0).resends, pair.counts(1).duplicates), (2, 0));
 }
 
 #[test]
@@ -205,8 +244,8 @@ fn the_window_backs_off_yet_stays_useful_at_ten_percent_loss() {
     let round_trips = pair.now / (2 * CLEAN.latency);
     assert!(round_trips < 20_000 / 3, "{round_trips} round trips");
     pair.network = CLEAN;
-    pair.transfer(5_000, 0);
-    assert_eq!(pair.counts(0).window, 64);
+    pair.transfer(10_000, 0);
+    assert_eq!(pair.counts(0).window, 128);
 }
 
 #[test]
@@ -304,8 +343,13 @@ proptest! {
     fn any_network_delivers_exactly_once_and_in_order(
         loss in 0.0..0.4, duplication in 0.0..0.5, disorder in 0.0..1.0,
         latency in 1..1_000_000u64, seed: u64, forth in 0..400u32, back in 0..400u32,
+        short_cuts in 0.0..1.5, is_mild: bool,
     ) {
-        Pair::new(Network { loss, duplication, disorder, latency }, seed).transfer(forth, back);
+        // A channel is steady only between faults.
+        let [loss, duplication, disorder] =
+            [loss, duplication, disorder].map(|it| if is_mild { it / 30.0 } else { it });
+        let pair = Pair::new(Network { loss, duplication, disorder, latency }, seed);
+        Pair { short_cuts: (short_cuts, 0), ..pair }.transfer(forth, back);
     }
 
     #[test]
@@ -322,10 +366,12 @@ proptest! {
             let now = now as Nanos * 100_000;
             packet[at] = byte;
             let (header, body) = PacketHeader::ref_from_prefix(&packet).unwrap();
-            layer.receive(PEER, header, body, now);
+            if !layer.receive_steadily(PEER, header) {
+                layer.receive(PEER, header, body, now);
+            }
             while layer.release(PEER, &mut Vec::new()) {}
             prop_assert!((0..100).any(|_| layer.poll(now).is_none()));
-            prop_assert!(layer.packets_held() <= 20 + 64);
+            prop_assert!(layer.packets_held() <= 20 + 128);
         }
     }
 }

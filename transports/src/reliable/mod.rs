@@ -302,7 +302,7 @@ impl Reliable {
         self.channels.inspect(id, |channel| channel.sender.prober.acquainted)
     }
 
-    /// When the peer was last heard.
+    /// When the peer was last heard, as of the latest poll.
     pub fn last_heard(&self, id: ChannelId) -> Nanos {
         self.channels.inspect(id, |channel| channel.sender.prober.last_heard)
     }

@@ -50,6 +50,7 @@ use std::time::Duration;
 pub use address::Unreachable;
 pub use config::{Config, OpenError, Pools, QpType, QpTypes};
 pub use open::lacks;
+pub(crate) use polling::COMPLETIONS_PER_POLL;
 pub use stats::{ConnectionStats, Counts, PeerStats};
 
 use self::address::Address;

@@ -213,7 +213,18 @@ impl Nic {
     #[inline(always)]
     pub fn front(&mut self) -> Front {
         // SAFETY: the poller is of this device, and `close` replaces it as its queue goes.
-        unsafe { self.poller.front(&mut *self.device) }
+        unsafe { self.poller.front(&mut *self.device, false) }
+    }
+
+    /// The same, for a caller that goes on to take what follows.
+    #[inline(always)]
+    pub fn front_of_many(&mut self) -> Front {
+        // SAFETY: as in `front`.
+        let front = unsafe { self.poller.front(&mut *self.device, true) };
+        if front == Front::Nothing {
+            self.cq_progress += u64::from(self.cq_depth);
+        }
+        front
     }
 
     /// The oldest completion.
@@ -243,15 +254,6 @@ impl Nic {
     pub unsafe fn peek_short(&self) -> Option<ShortReceipt> {
         // SAFETY: as in `front`, and the caller's promise is passed on.
         unsafe { self.poller.peek_short() }
-    }
-
-    /// Where completions come from the driver, asks it for some unless any wait, and says whether
-    /// there are any. An error counts as one.
-    #[inline(always)]
-    pub fn fetch(&mut self) -> Option<bool> {
-        let has_any = self.poller.fetch(&mut *self.device)?;
-        self.cq_progress += if has_any { 0 } else { self.cq_depth.into() };
-        Some(has_any)
     }
 
     /// The oldest completion that the driver has given, if it is a success.

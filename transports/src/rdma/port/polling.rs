@@ -3,11 +3,12 @@
 use std::ops::ControlFlow::{self, Continue};
 
 use super::nic::Request;
-use super::outbox::BATCH;
 use super::{Port, QpType, in_order};
 use crate::Sink;
 use crate::rdma::device::{Front, Polled, Status};
 use crate::reliable::NEVER;
+
+pub(crate) const COMPLETIONS_PER_POLL: usize = 16;
 
 impl Port {
     /// Counts a poll and says what it would find, unless it is time to look for slow work.
@@ -46,13 +47,8 @@ impl Port {
     /// Says whether there were any.
     #[inline(always)]
     pub(super) fn take_completions(&mut self, sink: &mut impl Sink) -> bool {
-        for nth in 0..BATCH {
-            let taken = match self.hub.nic.fetch() {
-                Some(true) => self.take_polled(sink),
-                Some(false) => return nth > 0,
-                None => self.take_directly(sink),
-            };
-            let Some(flow) = taken.or_else(|| self.take_next(sink)) else { return nth > 0 };
+        for nth in 0..COMPLETIONS_PER_POLL {
+            let Some(flow) = self.take_next(sink) else { return nth > 0 };
             if flow.is_break() || !self.hub.nic.has_more() {
                 break;
             }
@@ -97,32 +93,42 @@ impl Port {
 
     /// Takes any completion.
     #[inline(never)]
-    fn take_next(&mut self, sink: &mut impl Sink) -> Option<ControlFlow<()>> {
+    pub(crate) fn take_next(&mut self, sink: &mut impl Sink) -> Option<ControlFlow<()>> {
         let done = self.hub.nic.poll().unwrap_or_else(|error| {
             self.fail(&error);
             None
         })?;
-        match Request::of(done.id()) {
-            Request::Receive { .. } => self.take_arrival(done, sink),
-            _ => self.take_other(done),
+        if let Request::Receive { .. } = Request::of(done.id()) {
+            return Some(self.take_arrival(done, sink));
         }
+        self.take_other(done);
         Some(Continue(()))
     }
 
     #[inline(never)]
-    fn take_arrival(&mut self, done: Polled, sink: &mut impl Sink) {
+    fn take_arrival(&mut self, done: Polled, sink: &mut impl Sink) -> ControlFlow<()> {
         let Self { hub, inbox, arrivals, slow_path, .. } = self;
         // SAFETY: it was just polled, and this function polls no other.
-        let Some(filled) = (unsafe { inbox.take(done) }) else { return };
-        match (filled.pool.qp_type, done.status()) {
-            (QpType::Ud, Err(cause @ Status::Flushed)) => return self.fail(&cause),
+        let Some(filled) = (unsafe { inbox.take(done) }) else { return Continue(()) };
+        let (on, bytes, mut flow) =
+            ((filled.pool.qp_type, done.qp()), filled.bytes(), Continue(()));
+        match (on.0, done.status()) {
+            (QpType::Ud, Err(cause @ Status::Flushed)) => {
+                self.fail(&cause);
+                return flow;
+            }
             (_, Err(Status::Flushed)) => {}
+            _ if let Some((from, header, payload)) =
+                arrivals.in_order(hub, slow_path, on, bytes) =>
+            {
+                flow = sink.frame(from, header, payload);
+            }
             (QpType::Ud, _) => {
                 hub.time_poll();
-                arrivals.datagram(hub, slow_path, filled.bytes(), sink);
+                arrivals.datagram(hub, slow_path, bytes, sink);
             }
-            (qp_type, _) => {
-                arrivals.connected(hub, slow_path, (qp_type, done.qp()), filled.bytes(), sink);
+            _ => {
+                arrivals.connected(hub, slow_path, on, bytes, sink);
                 if !hub.peers.changes.is_empty() {
                     hub.pace.hasten();
                 }
@@ -133,6 +139,7 @@ impl Port {
         {
             self.fail(&error);
         }
+        flow
     }
 
     #[inline(always)]
@@ -161,7 +168,7 @@ impl Port {
 
     /// Ends a poll, and says whether that did any work.
     #[inline(always)]
-    pub(super) fn count_poll(&mut self, sink: &mut impl Sink) -> bool {
+    pub(crate) fn count_poll(&mut self, sink: &mut impl Sink) -> bool {
         if self.hub.pace.is_due() {
             return self.look(sink);
         }

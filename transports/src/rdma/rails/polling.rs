@@ -8,11 +8,21 @@ use std::ops::ControlFlow;
 use super::Rdma;
 use super::port_sink::PortSink;
 use crate::rdma::device::Front;
+use crate::rdma::port::{COMPLETIONS_PER_POLL, Port};
 use crate::reliable::Nanos;
 use crate::{Sink, Transport};
 
 /// How long after its traffic another port counts as in use.
 const ATTENTION: Nanos = 100_000_000;
+
+/// What came of trying to take one completion.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Taken {
+    Nothing,
+    /// The sink has enough, or no other seems to wait.
+    Last,
+    OneOfMore,
+}
 
 impl Rdma {
     /// Only the empty poll is inlined.
@@ -22,57 +32,78 @@ impl Rdma {
             return self.poll_all(sink);
         };
         self.bonds.pace.pass();
-        match first.glance() {
-            Some(Front::Nothing) => false,
+        let taken = match first.glance() {
+            Some(Front::Nothing) => return false,
             // SAFETY: it has just been found.
-            Some(Front::Short) => unsafe { self.take_short(sink) },
-            Some(Front::Direct) => self.take_directly(sink),
-            Some(Front::Polled) => self.take_polled(sink),
-            None => self.poll_first(sink),
-        }
+            Some(front) => unsafe { self.take(front, sink) },
+            None => Taken::Nothing,
+        };
+        taken == Taken::Last || self.poll_first(sink) || taken == Taken::OneOfMore
     }
 
-    /// The commonest polls that find anything: one frame, which the first port takes directly.
+    /// Has the first port take a frame that is in order. Each way is a function of its own, which
+    /// keeps its values in registers.
     ///
     /// # Safety
-    /// As for the port's.
-    #[inline(never)]
-    unsafe fn take_short(&mut self, sink: &mut impl Sink) -> bool {
-        let Self { ports, name, ours, bonds, .. } = self;
-        let Some(first) = ports.first_mut() else { return false };
-        // SAFETY: the caller's promise is passed on.
-        let taken = unsafe { first.take_short(&mut PortSink { port: 0, ours, name, bonds, sink }) };
-        self.end_poll(taken, sink)
-    }
-
-    #[inline(never)]
-    fn take_directly(&mut self, sink: &mut impl Sink) -> bool {
-        let Self { ports, name, ours, bonds, .. } = self;
-        let Some(first) = ports.first_mut() else { return false };
-        let taken = first.take_directly(&mut PortSink { port: 0, ours, name, bonds, sink });
-        self.end_poll(taken, sink)
-    }
-
-    #[inline(never)]
-    fn take_polled(&mut self, sink: &mut impl Sink) -> bool {
-        let Self { ports, name, ours, bonds, .. } = self;
-        let Some(first) = ports.first_mut() else { return false };
-        let taken = first.take_polled(&mut PortSink { port: 0, ours, name, bonds, sink });
-        self.end_poll(taken, sink)
-    }
-
+    /// This is what the port has just found.
     #[inline(always)]
-    fn end_poll(&mut self, taken: Option<ControlFlow<()>>, sink: &mut impl Sink) -> bool {
-        match taken {
-            Some(flow) if flow.is_break() || !self.ports[0].nic().has_more() => true,
-            _ => self.poll_first(sink) | taken.is_some(),
+    unsafe fn take(&mut self, front: Front, sink: &mut impl Sink) -> Taken {
+        match front {
+            // SAFETY: the caller's promise is passed on.
+            Front::Short => self.take_by(
+                sink,
+                #[inline(always)]
+                |port, sink| unsafe { port.take_short(sink) },
+            ),
+            Front::Direct => self.take_by(
+                sink,
+                #[inline(always)]
+                |port, sink| port.take_directly(sink),
+            ),
+            _ => self.take_by(
+                sink,
+                #[inline(always)]
+                |port, sink| port.take_polled(sink),
+            ),
         }
     }
 
     #[inline(never)]
-    fn poll_first(&mut self, sink: &mut impl Sink) -> bool {
+    fn take_by<S: Sink>(
+        &mut self,
+        sink: &mut S,
+        take: impl FnOnce(&mut Port, &mut PortSink<S>) -> Option<ControlFlow<()>>,
+    ) -> Taken {
         let Self { ports, name, ours, bonds, .. } = self;
-        let worked = ports[0].poll(&mut PortSink { port: 0, ours, name, bonds, sink });
+        let Some(first) = ports.first_mut() else { return Taken::Nothing };
+        match take(first, &mut PortSink { port: 0, ours, name, bonds, sink }) {
+            None => Taken::Nothing,
+            Some(flow) if flow.is_break() || !first.nic().has_more() => Taken::Last,
+            Some(_) => Taken::OneOfMore,
+        }
+    }
+
+    /// The first port's whole poll.
+    #[inline(never)]
+    fn poll_first(&mut self, sink: &mut impl Sink) -> bool {
+        let mut worked = false;
+        for _ in 0..COMPLETIONS_PER_POLL {
+            let front = self.ports[0].nic().front_of_many();
+            if front == Front::Nothing {
+                break;
+            }
+            // SAFETY: it has just been found.
+            let taken = match unsafe { self.take(front, sink) } {
+                Taken::Nothing => self.take_by(sink, |port, sink| port.take_next(sink)),
+                taken => taken,
+            };
+            worked |= taken != Taken::Nothing;
+            if taken != Taken::OneOfMore {
+                break;
+            }
+        }
+        let Self { ports, name, ours, bonds, .. } = self;
+        worked |= ports[0].count_poll(&mut PortSink { port: 0, ours, name, bonds, sink });
         (self.bonds.any_due() && self.poll_rest(sink)) | worked
     }
 

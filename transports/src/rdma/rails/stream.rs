@@ -24,7 +24,6 @@ const SHORT_STREAK: u8 = 8;
 #[derive(Default)]
 pub struct BufferPool {
     payloads: Vec<Vec<u8>>,
-    #[expect(clippy::vec_box, reason = "a run is large, and moves in and out")]
     runs: Vec<Box<Run>>,
 }
 

@@ -40,15 +40,16 @@ impl Poller {
         Self { ring, cq, waiting: 0..0, was_full: false, batch: Default::default() }
     }
 
-    /// What is at the front of the queue now. An error is left for [`next`](Self::next).
+    /// What is at the front of the queue now. An error is left for [`next`](Self::next). The driver
+    /// is asked for just one unless `many` are wanted, since a second costs as much as an empty poll.
     ///
     /// # Safety
     /// See the type.
     #[inline(always)]
-    pub unsafe fn front(&mut self, device: &mut dyn Device) -> Front {
+    pub unsafe fn front(&mut self, device: &mut dyn Device, many: bool) -> Front {
         let Some(ring) = &self.ring else {
-            // One is often all that is wanted, and asking for another costs as much as an empty poll.
-            let is_empty = self.waiting.is_empty() && matches!(self.refill(device, 1), Ok(0));
+            let most = if many { BATCH } else { 1 };
+            let is_empty = self.waiting.is_empty() && matches!(self.refill(device, most), Ok(0));
             return if is_empty { Front::Nothing } else { Front::Polled };
         };
         // SAFETY: the caller guarantees the queue.
@@ -95,14 +96,6 @@ impl Poller {
     pub unsafe fn peek(&self) -> Option<Receipt> {
         // SAFETY: the caller's promise is passed on.
         unsafe { Receipt::next(self.ring.as_ref()?) }
-    }
-
-    /// Where completions come from the driver, asks it for some unless any wait, and says whether
-    /// there are any. An error counts as one, and is left for [`next`](Self::next).
-    #[inline(always)]
-    pub fn fetch(&mut self, device: &mut dyn Device) -> Option<bool> {
-        (self.ring.is_none())
-            .then(|| !(self.waiting.is_empty() && matches!(self.refill(device, BATCH), Ok(0))))
     }
 
     /// The oldest completion that the driver has given, if it is a success. `skip` takes it.
