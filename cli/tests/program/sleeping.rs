@@ -184,7 +184,10 @@ fn a_killed_peer_fails_the_requests_of_a_sleeper() {
         let start = format!("peer 0 (process {} on softroce, over {transport}) is", child.id());
         for result in [ours.context(0).recv(peer, 0, &mut [0u8]), send.wait()] {
             let error = result.unwrap_err().to_string();
-            assert!(error.starts_with(&start) && error.contains("check that its"), "{error}");
+            // The kernel is asked too, which may tell sooner than the timeout.
+            let says_why =
+                ["check that its", "its process ended"].iter().any(|it| error.contains(it));
+            assert!(error.starts_with(&start) && says_why, "{error}");
         }
         println!("{transport}: found after {:?}", killed.elapsed());
     }

@@ -93,7 +93,8 @@ fn info_and_the_report_show_each_port_and_its_share() {
 }
 
 fn stress_shows_the_losses_of_two_ports_on_rc_and_ud() {
-    let script = r#"ends=(a b); end=${ends[PMI_RANK]}
+    // Without a timeout, RC waits a second for each packet that it loses last.
+    let script = r#"ends=(a b); end=${ends[PMI_RANK]}; export TAGWIRE_PEER_TIMEOUT=30s
         TAGWIRE_DEVICES=${end}0,${end}1 exec "$0" stress --real --rounds 8 --burst 32 "$@""#;
     let connected = "promotions peak_connections adapter_retries";
     for (transport, loss, moved, inapplicable, of_port) in [

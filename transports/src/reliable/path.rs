@@ -48,6 +48,7 @@ impl Delay {
     }
 
     /// A packet turned up this long after it was overtaken.
+    #[cold]
     pub fn saw_late(&mut self, by: Nanos) {
         let most = (8 * Nanos::from(self.smoothed)).clamp(DISORDER_ALLOWED, MAX_ROUND_TRIP);
         self.disorder = self.disorder.max(by.saturating_mul(2).min(most) as u32);
@@ -92,7 +93,6 @@ impl Window {
     pub fn delivered(&mut self) {
         self.delivered += 1;
         if self.delivered >= self.size {
-            std::hint::cold_path();
             self.delivered = 0;
             self.size = (self.size + 1).min(MAX_WINDOW);
             // The mark must not stay until the serials wrap round to it.

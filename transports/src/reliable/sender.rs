@@ -270,7 +270,6 @@ impl Sender {
         self.in_flight -= 1;
         self.window.delivered();
         if overtaken != NEVER {
-            std::hint::cold_path();
             self.delay.saw_late(now.saturating_sub(overtaken));
         }
     }

@@ -52,8 +52,8 @@ fn stream(a: &mut End, (pair, target): (QueuePair, Target), b: &mut End, queue: 
             a.write(at * BUFFER, &bytes);
             let piece = |from: usize, to: usize| a.sge(at * BUFFER + from, to - from);
             let (whole, halves) = (piece(0, bytes.len()), [piece(0, 1), piece(1, bytes.len())]);
-            // SAFETY: a slot is free, and the pieces stay until the burst has completed.
             match random.u8(..4) {
+                // SAFETY: a slot is free, and the pieces stay until the burst has completed.
                 0 => unsafe { sender.send(&mut *a.device, post, halves) }.unwrap(),
                 1.. if bytes.len() <= most => {
                     send_inline(a, &mut sender, post, random.usize(bytes.len()..=most), &bytes);
@@ -74,19 +74,17 @@ fn stream(a: &mut End, (pair, target): (QueuePair, Target), b: &mut End, queue: 
             assert_eq!((done.status(), done.byte_len()), (Ok(()), skipped + bytes.len()));
             let data = done.data(b.at(done.id() as usize * BUFFER));
             // SAFETY: so many bytes have arrived there.
-            assert_eq!(
-                unsafe { std::slice::from_raw_parts(data.add(skipped), bytes.len()) },
-                bytes
-            );
+            let arrived = unsafe { std::slice::from_raw_parts(data.add(skipped), bytes.len()) };
+            assert_eq!(arrived, bytes);
             post_buffer(b, done.id());
         }
         // SAFETY: the queues exist.
         unsafe {
-            a.wait(|a| (sent.front(&mut *a.device) != Front::Nothing).then_some(()));
+            a.wait(|a| (sent.front(&mut *a.device, true) != Front::Nothing).then_some(()));
             assert!(sent.has_more());
             let done = next(a, &mut sent);
             assert_eq!((done.id(), done.status()), (count, Ok(())));
-            assert!(received.front(&mut *b.device) == Front::Nothing && !received.has_more());
+            assert!(received.front(&mut *b.device, true) == Front::Nothing && !received.has_more());
         }
     }
 }

@@ -110,20 +110,17 @@ impl Port {
         let Self { hub, inbox, arrivals, slow_path, .. } = self;
         // SAFETY: it was just polled, and this function polls no other.
         let Some(filled) = (unsafe { inbox.take(done) }) else { return Continue(()) };
-        let (on, bytes, mut flow) =
-            ((filled.pool.qp_type, done.qp()), filled.bytes(), Continue(()));
-        match (on.0, done.status()) {
-            (QpType::Ud, Err(cause @ Status::Flushed)) => {
+        let (on, bytes) = ((filled.pool.qp_type, done.qp()), filled.bytes());
+        let plain = arrivals.in_order(hub, slow_path, on, bytes);
+        let mut flow = Continue(());
+        match (plain, on.0, done.status()) {
+            (Some((from, header, payload)), ..) => flow = sink.frame(from, header, payload),
+            (_, QpType::Ud, Err(cause @ Status::Flushed)) => {
                 self.fail(&cause);
                 return flow;
             }
-            (_, Err(Status::Flushed)) => {}
-            _ if let Some((from, header, payload)) =
-                arrivals.in_order(hub, slow_path, on, bytes) =>
-            {
-                flow = sink.frame(from, header, payload);
-            }
-            (QpType::Ud, _) => {
+            (.., Err(Status::Flushed)) => {}
+            (_, QpType::Ud, _) => {
                 hub.time_poll();
                 arrivals.datagram(hub, slow_path, bytes, sink);
             }
