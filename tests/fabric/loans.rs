@@ -58,6 +58,33 @@ fn a_lent_send_ends_without_its_receiver_even_once_that_is_out_of_buffers() {
 }
 
 #[test]
+fn a_sender_that_is_away_for_long_keeps_its_connection() {
+    let (mut world, buffer) = registered(&Setup::over("rc").set("progress", "calls"));
+    for id in 0..3 {
+        world.idle(Duration::from_secs(1));
+        let send = world.send_again(letter(id, 5000), buffer);
+        world.ranks[0].engine.arm();
+        assert!(!world.has_ended(send));
+        world.fabric.advance(Duration::from_secs(1));
+        let recv = world.recv(letter(id, 5000));
+        world.check(letter(id, 5000), send, recv);
+    }
+    assert_eq!(world.reported(0, "promotions"), 1);
+}
+
+#[test]
+fn nothing_is_lent_behind_a_read() {
+    let (mut world, buffer) = registered(&Setup::over("rc"));
+    let (large, reads) = (Letter::plain(1, 0, 8 * MIB), world.fabric.counters().rc.reads);
+    let ops = (world.send(large), world.recv(large));
+    world.until(|world| world.fabric.counters().rc.reads > reads);
+    let (send, recv) = (world.send_again(letter(1, 5000), buffer), world.recv(letter(1, 5000)));
+    assert!(world.has_ended(send));
+    world.check(letter(1, 5000), send, recv);
+    world.check(large, ops.0, ops.1);
+}
+
+#[test]
 fn a_lent_message_survives_its_connection() {
     for len in [4096, 16 << 10] {
         let (mut world, buffer) = registered(&Setup::over(HYBRID));

@@ -13,7 +13,7 @@ use super::name_of;
 use super::pinning::{self, memlock_limit};
 use super::ranking::{self, Usable};
 use crate::routes::opening::Missing;
-use crate::settings::TransportName;
+use crate::settings::{Progress, TransportName};
 use crate::{Error, Result, Settings};
 
 /// One for all endpoints, because processes of different jobs may connect at any time. Packets
@@ -57,6 +57,7 @@ fn config(id: u64, settings: &Settings) -> Config {
         single_copy: settings.single_copy,
         peer_timeout: settings.longest_silence(),
         max_connections: settings.max_connections,
+        polls_may_be_rare: settings.progress == Progress::Calls,
         ..defaults
     }
 }

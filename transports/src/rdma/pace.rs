@@ -18,9 +18,15 @@ pub struct Pace {
     left: u8,
     stride: u8,
     looked_at: Nanos,
+    /// Quick polls may be followed by very slow ones, so each has to look.
+    never_rests: bool,
 }
 
 impl Pace {
+    pub fn new(polls_may_be_rare: bool) -> Self {
+        Self { never_rests: polls_may_be_rare, ..Self::default() }
+    }
+
     /// Whether the next poll has to look. If not, it calls `pass`.
     #[inline(always)]
     pub fn is_due(&self) -> bool {
@@ -43,7 +49,8 @@ impl Pace {
     pub fn rest(&mut self, now: Nanos, has_timer: bool) {
         let longest = if has_timer { TIMED_STRIDE } else { LONGEST_STRIDE };
         let is_quick = now - std::mem::replace(&mut self.looked_at, now) <= QUICK;
-        self.stride = if is_quick { (2 * self.stride + 1).min(longest) } else { 0 };
+        self.stride =
+            if is_quick && !self.never_rests { (2 * self.stride + 1).min(longest) } else { 0 };
         self.left = self.stride;
     }
 }
@@ -73,5 +80,6 @@ mod tests {
         assert!((100..=110).contains(&looks(&mut pace, &mut now, 6400, 100)));
         assert!(looks(&mut pace, &mut now, 64, 1_000_000) > 0);
         assert_eq!(looks(&mut pace, &mut now, 100, 1_000_000), 100);
+        assert_eq!(looks(&mut Pace::new(true), &mut now, 6400, 100), 6400);
     }
 }

@@ -191,6 +191,8 @@ pub struct Config {
     /// How many frames, sent or received, move a peer from UD to a connection. Zero asks for one at
     /// the first frame.
     pub promote_after: u16,
+    /// Whether polls may come seconds apart, with no thread to arm the port between them.
+    pub polls_may_be_rare: bool,
     /// Buffer counts.
     pub pools: Pools,
 }
@@ -211,6 +213,7 @@ impl Config {
             peer_timeout: Duration::from_secs(600),
             max_connections: 64,
             promote_after: 16,
+            polls_may_be_rare: false,
             pools: Pools::default(),
         }
     }

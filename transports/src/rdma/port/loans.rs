@@ -9,7 +9,7 @@ use slab::Slab;
 
 use super::connected::MAX_FRAME;
 use super::hub::Hub;
-use super::nic::Nic;
+use super::nic::{CqMark, Nic};
 use super::outbox::QueueId;
 use super::peer::{Connected, Route, Slot};
 use crate::rdma::device::{LocalKey, Sge};
@@ -25,6 +25,8 @@ struct Loan {
     token: u32,
     /// When it is overdue, once a look at the loans has found it.
     due: Option<Nanos>,
+    /// Taken at that time, since its completion may be waiting to be polled.
+    last_chance: Option<CqMark>,
 }
 
 #[derive(Default)]
@@ -65,14 +67,16 @@ impl Loans {
         let pieces = data.chunks(MAX_FRAME);
         let is_whole = pieces.len() == 1;
         let frames = pieces.len() + usize::from(!is_whole);
-        if !hub.peers[peer].order.has_credit_for(credits, frames)
+        // Behind a read it would wait for as long as that takes.
+        if hub.outbox.is_reading(route.queues[1])
+            || !hub.peers[peer].order.has_credit_for(credits, frames)
             || !hub.outbox.has_room_to_gather(route.queues[1], frames)
         {
             return None;
         }
         let pin = hub.nic.pin_if_cached(Span::new(data.as_ptr(), data.len()), Access::LocalRead)?;
         let lkey = LocalKey(pin.keys.local);
-        let loan = self.all.insert(Loan { peer, pin, token, due: None }) as u32;
+        let loan = self.all.insert(Loan { peer, pin, token, due: None, last_chance: None }) as u32;
         let mut sender = hub.sender(peer, route);
         if !is_whole {
             // SAFETY: it has no piece.
@@ -98,8 +102,11 @@ impl Loans {
     }
 
     /// The peers whose connections have to be broken off, each given once.
-    pub fn overdue(&mut self, now: Nanos) -> Vec<Slot> {
-        let is_overdue = |loan: &mut Loan| *loan.due.get_or_insert(now + LONGEST_LOAN) <= now;
+    pub fn overdue(&mut self, nic: &Nic, now: Nanos) -> Vec<Slot> {
+        let is_overdue = |loan: &mut Loan| {
+            *loan.due.get_or_insert(now + LONGEST_LOAN) <= now
+                && nic.has_passed(*loan.last_chance.get_or_insert_with(|| nic.cq_mark()))
+        };
         let late = self.all.iter_mut().filter_map(|(_, it)| is_overdue(it).then_some(it.peer));
         late.filter(|&peer| self.too_slow.insert(peer)).collect()
     }

@@ -16,6 +16,7 @@ use super::xrc::Xrc;
 use super::zero_copy::{HEAD_LEN, ZeroCopyQp, ZeroCopyReceiver};
 use super::{Config, OpenError, Pools, QpType};
 use crate::rdma::device::{self, Device, GRH_LEN, Limits, QpSpec, RecvQueue, SendQueue, XrcDomain};
+use crate::rdma::pace::Pace;
 use crate::rdma::pins::PinCache;
 
 /// Why a device with these limits cannot use a QP type, if it cannot.
@@ -205,6 +206,7 @@ fn build(
     let (ud, now, (peers, nodes, early)) = (Ud::new(queue, &config), nic.now(), Default::default());
     Ok((
         Hub {
+            pace: Pace::new(config.polls_may_be_rare),
             nic,
             outbox,
             ud,
@@ -216,7 +218,6 @@ fn build(
             now,
             has_news: true,
             is_timed: false,
-            pace: Default::default(),
         },
         inbox,
         slow_path,

@@ -169,13 +169,16 @@ impl SlowPath {
     /// Says whether anything came of it.
     #[inline(never)]
     pub fn advance(&mut self, hub: &mut Hub, sink: &mut impl Sink) -> bool {
+        let mut worked = false;
         if hub.now >= self.events_at || hub.outbox.is_retiring() {
             self.events_at = hub.now + EVENT_INTERVAL;
             self.take_events(hub);
             hub.nic.collect_pins();
             self.connections.tick(hub, &self.reads);
-            for slot in self.loans.overdue(hub.now) {
-                self.connections.break_off(hub, slot);
+            // A loan that has ended must not count.
+            worked = self.settle(hub);
+            for slot in self.loans.overdue(&hub.nic, hub.now) {
+                self.connections.break_off_rc(hub, slot);
             }
         }
         if hub.now >= self.trim_at {
@@ -185,7 +188,7 @@ impl SlowPath {
         hub.outbox.advance(&mut hub.nic, hub.now);
         self.keepalive.advance(hub);
         self.connections.watch_new(hub);
-        let mut worked = self.settle(hub) || !self.loans.ended.is_empty();
+        worked |= self.settle(hub) || !self.loans.ended.is_empty();
         while let Some((slot, waited)) = self.quiet.pop() {
             if silence::has_ended(hub, slot, waited, sink) {
                 self.departures.push((slot, Phase::Ended(hub.nic.cq_mark()), Fault::Gone));

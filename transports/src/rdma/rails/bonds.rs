@@ -57,6 +57,10 @@ pub struct Bonds {
 }
 
 impl Bonds {
+    pub fn new(pace: Pace) -> Self {
+        Self { pace, ..Self::default() }
+    }
+
     pub fn find(&self, id: u64) -> Option<u32> {
         self.by_id.get(&id).copied()
     }

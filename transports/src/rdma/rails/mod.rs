@@ -28,6 +28,7 @@ use self::address::{Introduction, Ports};
 use self::bonds::Bonds;
 pub use self::open::{PortParts, share};
 use crate::rdma::multicast::{Groups, Multicast};
+use crate::rdma::pace::Pace;
 use crate::rdma::pins::{Access, Span};
 use crate::rdma::port::{Config, OpenError, Port, QpType, Unreachable};
 use crate::reliable::{Nanos, silence};
@@ -93,7 +94,7 @@ impl Rdma {
             name,
             ours,
             address,
-            bonds: Bonds::default(),
+            bonds: Bonds::new(Pace::new(config.polls_may_be_rare)),
             grace,
             multicast,
             attentive_until: 0,

@@ -139,7 +139,15 @@ impl Connections {
         self.advance(hub);
     }
 
-    /// Stops the connections that send to a peer, as their failure would.
+    /// Stops a peer's RC connection, as its failure would.
+    pub fn break_off_rc(&mut self, hub: &mut Hub, slot: Slot) {
+        let rc = self.cache.connections(slot.0).filter(|conn| conn.link.kind == Kind::Rc);
+        if let Some(route) = rc.filter_map(|conn| self.pairs.route(hub, conn)).last() {
+            self.on_rc_failure(hub, slot, route.queues[0]);
+        }
+    }
+
+    /// The same for all connections that send to a peer.
     pub fn break_off(&mut self, hub: &mut Hub, slot: Slot) {
         for conn in self.cache.connections(slot.0).collect::<Vec<_>>() {
             let node = hub.peers[slot].address.node;

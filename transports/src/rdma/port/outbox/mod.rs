@@ -174,6 +174,7 @@ impl Outbox {
         let queue = &mut self.queues[id.0 as usize];
         let (request, signalled) = queue.enter(&mut self.budget, id, true);
         queue.record(peer, holds);
+        queue.reads += u32::from(local.is_some());
         let post = Post { id: request, target, signalled, more: false };
         // SAFETY: the caller keeps the piece.
         unsafe { self.post(nic, id, post, Op::Read(from), local.map(|(_, sge)| (sge, false))) };
@@ -255,7 +256,10 @@ impl Outbox {
                     let (_, last_of) = self.lent.remove(key as usize);
                     self.notices.extend(last_of.map(|loan| Notice::Returned { loan }));
                 }
-                Holds::Read { piece } => self.notices.push_back(Notice::Read { piece, complete }),
+                Holds::Read { piece } => {
+                    queue.reads -= 1;
+                    self.notices.push_back(Notice::Read { piece, complete });
+                }
             }
         }
     }
@@ -282,6 +286,10 @@ impl Outbox {
 
     pub fn signal_all(&mut self, id: QueueId) {
         self.queues[id.0 as usize].signal_every = [1; 2];
+    }
+
+    pub fn is_reading(&self, id: QueueId) -> bool {
+        self.queues[id.0 as usize].reads > 0
     }
 
     pub fn has_failed(&self, id: QueueId) -> bool {

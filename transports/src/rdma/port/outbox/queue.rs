@@ -110,6 +110,8 @@ pub struct Queue {
     pub signal_every: [usize; 2],
     pub unordered: Option<Unordered>,
     pub buffers: [usize; 4],
+    /// Its outstanding reads of any bytes.
+    pub reads: u32,
     /// Short frames up to this number have a slot, and need no signal.
     pub quick_until: u32,
     pub check: Check,
@@ -149,6 +151,7 @@ impl Queue {
             signal_every: [BATCH, longest].map(|it| if is_ordered { it.min(depth / 2) } else { 1 }),
             unordered: (!is_ordered).then(|| Unordered::new(depth)),
             buffers: [0; 4],
+            reads: 0,
             quick_until: 0,
             check: Check::default(),
             position: Position::FIRST,
