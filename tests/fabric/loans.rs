@@ -13,6 +13,8 @@ fn registered(setup: &Setup) -> (World, Op) {
     let mut world = World::new(1, &[1, 1], setup);
     let large = Letter::plain(0, 1, 100_000);
     world.transfer(large);
+    // The first eager message asks for credit.
+    world.transfer(Letter::plain(0, 1, 16 << 10));
     world.idle(Duration::from_millis(10));
     let (send, recv) = (world.send(large), world.recv(large));
     world.check(large, send, recv);
@@ -41,15 +43,16 @@ fn only_a_registered_buffer_of_4_kib_or_more_is_lent() {
 
 #[test]
 fn a_lent_send_ends_without_its_receiver_even_once_that_is_out_of_buffers() {
-    let pools = Pools { shared_receives: [16, 4, 4], ..Pools::default() };
+    let pools = Pools { shared_receives: [16, 4, 2], ..Pools::default() };
     let (mut world, buffer) = registered(&Setup { pools, ..Setup::over("rc") });
     world.ranks[1].computing = true;
-    let letters: Vec<_> = (0..12).map(|id| letter(id, 5000)).collect();
+    let letters: Vec<_> = (0..4).map(|id| letter(id, 4096)).collect();
     for &it in &letters {
         // Each overwrites the one before.
         let send = world.send_again(it, buffer);
         assert_eq!(world.wait(send).outcome, Outcome::Done);
     }
+    assert!(world.fabric.counters().rc.no_buffer > 0);
     world.ranks[1].computing = false;
     for it in letters {
         let recv = world.recv(it);

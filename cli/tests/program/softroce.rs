@@ -149,7 +149,7 @@ fn too_low_a_memlock_limit_gives_the_limit_the_need_and_the_remedy() {
     for error in errors {
         match error.contains("the peer: rank 0: ") {
             true => says_it_once(error),
-            false => assert!(error.contains("rc, ud: the peer has no usable RDMA port"), "{error}"),
+            false => assert!(error.contains("rc: the peer has no usable RDMA port"), "{error}"),
         }
     }
 }

@@ -30,6 +30,7 @@ const LEAVING_WAIT: Nanos = 20_000_000;
 const EVENT_INTERVAL: Nanos = 10_000_000;
 /// How long the UD layer must be quiet before it frees what a burst made it allocate.
 const TRIM_INTERVAL: Nanos = 10_000_000;
+const KEPT_CHANGES: usize = 64;
 
 enum Phase {
     /// Until the frames before this one have come, or the time.
@@ -184,6 +185,9 @@ impl SlowPath {
         if hub.now >= self.trim_at {
             self.trim_at = hub.now + TRIM_INTERVAL;
             hub.ud.reliable.trim();
+            // Calling many peers at once puts each of them in both.
+            hub.peers.changes.shrink_to(KEPT_CHANGES);
+            self.quiet.shrink_to(KEPT_CHANGES);
         }
         hub.outbox.advance(&mut hub.nic, hub.now);
         self.keepalive.advance(hub);
