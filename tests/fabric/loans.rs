@@ -13,8 +13,8 @@ fn registered(setup: &Setup) -> (World, Op) {
     let mut world = World::new(1, &[1, 1], setup);
     let large = Letter::plain(0, 1, 100_000);
     world.transfer(large);
-    // The first eager message asks for credit.
-    world.transfer(Letter::plain(0, 1, 16 << 10));
+    // Eager credit grows with use.
+    (0..20).for_each(|_| world.transfer(Letter::plain(0, 1, 16 << 10)));
     world.idle(Duration::from_millis(10));
     let (send, recv) = (world.send(large), world.recv(large));
     world.check(large, send, recv);
@@ -46,7 +46,7 @@ fn a_lent_send_ends_without_its_receiver_even_once_that_is_out_of_buffers() {
     let pools = Pools { shared_receives: [16, 4, 2], ..Pools::default() };
     let (mut world, buffer) = registered(&Setup { pools, ..Setup::over("rc") });
     world.ranks[1].computing = true;
-    let letters: Vec<_> = (0..4).map(|id| letter(id, 4096)).collect();
+    let letters: Vec<_> = (0..6).map(|id| letter(id, 4096)).collect();
     for &it in &letters {
         // Each overwrites the one before.
         let send = world.send_again(it, buffer);

@@ -172,6 +172,7 @@ static void buffered_sends_give_their_room_back(int bytes) {
 /* The wait is bounded, so on a busy host some of the sends may be refused. ob1 does not wait. */
 static void buffered_send_waits_a_moment_for_room(void) {
     enum { BYTES = 1 << 20, TURNS = 10 };
+    if (on_ob1()) return;
     int refused = 0;
     char *data = blank(BYTES);
     MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
@@ -185,7 +186,7 @@ static void buffered_send_waits_a_moment_for_room(void) {
             while (MPI_Bsend(data, BYTES, MPI_BYTE, 1, turn, comm) != MPI_SUCCESS) continue;
         }
     }
-    CHECK(on_ob1() || refused < TURNS / 2);
+    CHECK(refused < TURNS / 2);
     detach_and_spoil();
 }
 

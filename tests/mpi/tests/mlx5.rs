@@ -121,7 +121,7 @@ fn tagwire_warns_once_and_uses_verbs_if_the_direct_path_fails() {
 #[test]
 #[ignore = "runs on the mlx5 mock"]
 fn tagwire_agrees_with_ob1_with_every_qp_type_allowed() {
-    agrees_with_ob1(2, "xrc,rc,ud", &[]);
+    agrees_with_ob1(2, "rc,xrc,ud", &[]);
 }
 
 #[test]
