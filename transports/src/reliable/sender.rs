@@ -46,6 +46,8 @@ pub(super) struct Sender {
     repair_at: Nanos,
     pub prober: Prober,
     pub packets: u64,
+    /// The short cuts leave the packet with this number to `launch`, which may time it.
+    next_timed: u64,
     pub resends: u64,
     pub probes: u64,
 }
@@ -94,6 +96,7 @@ impl Resting {
             repair_at: NEVER,
             prober: Prober::new(self.patience, self.last_heard, self.acquainted),
             packets: self.packets,
+            next_timed: 0,
             resends: self.resends.into(),
             probes: self.probes.into(),
         }
@@ -162,6 +165,7 @@ impl Sender {
         store.push(&mut self.flight, id);
         self.in_flight += 1;
         self.packets += 1;
+        self.next_timed = self.packets + if self.packets < FIRST_TIMED { 0 } else { TIMED_EVERY };
         if self.timed.is_none() || self.prober.due == NEVER {
             let sent = now();
             (self.timed, self.probed) = (Some(Timed { serial, sent }), Timed { serial, sent });
@@ -183,9 +187,8 @@ impl Sender {
     /// Whether the next packet is neither the last of the window, nor one to be timed.
     #[inline(always)]
     pub fn may_send_steadily(&self) -> bool {
-        self.in_flight + 1 < self.window.size().min(MAX_WINDOW - RESERVE)
-            && self.packets >= FIRST_TIMED
-            && !self.packets.is_multiple_of(TIMED_EVERY)
+        self.packets < self.next_timed
+            && self.in_flight + 1 < self.window.size().min(MAX_WINDOW - RESERVE)
     }
 
     /// As `launch`, but for putting the packet in `flight`. Gives its flags, serial and place.

@@ -65,8 +65,12 @@ impl Store {
     /// Makes a packet of what `fill` writes into `room` bytes. Pairs with `free`.
     #[inline(always)]
     pub fn make(&mut self, room: usize, fill: impl FnOnce(&mut [u8]) -> usize) -> PacketId {
-        let id = self.take_free();
-        let packet = &mut self[id];
+        if self.free.is_empty() {
+            self.grow();
+        }
+        let id = self.free.head;
+        let packet = &mut self.packets[id.0 as usize];
+        (self.free.head, self.in_use) = (packet.next, self.in_use + 1);
         if packet.buffer.len() < room {
             lengthen(&mut packet.buffer, room);
         }
@@ -77,17 +81,21 @@ impl Store {
     /// Adds a packet with this place and serial to a list's end, and gives its body to be written.
     #[inline(always)]
     pub fn append(&mut self, list: &mut List, (seq, serial): (Seq, Seq), len: usize) -> &mut [u8] {
-        let id = self.take_free();
+        if self.free.is_empty() {
+            self.grow();
+        }
+        let id = self.free.head;
         match list.is_empty() {
             true => list.head = id,
             false => self[list.tail].next = id,
         }
         list.tail = id;
-        let packet = &mut self[id];
+        let packet = &mut self.packets[id.0 as usize];
+        (self.free.head, self.in_use) = (packet.next, self.in_use + 1);
         (packet.len, packet.next) = (len as u32, END);
         (packet.seq, packet.serial, packet.overtaken) = (seq, serial, NEVER);
         if packet.buffer.len() < len {
-            lengthen(&mut packet.buffer, len);
+            return &mut lengthen(&mut packet.buffer, len)[..len];
         }
         &mut packet.buffer[..len]
     }
@@ -100,21 +108,13 @@ impl Store {
         (self.free.head, self.in_use) = (id, self.in_use - 1);
     }
 
-    #[inline(always)]
-    fn take_free(&mut self) -> PacketId {
-        let id = self.free.head;
-        self.in_use += 1;
-        let Some(packet) = self.packets.get(id.0 as usize) else { return self.grow() };
-        self.free.head = packet.next;
-        id
-    }
-
+    /// Adds a free packet, where there is none.
     #[cold]
-    fn grow(&mut self) -> PacketId {
+    fn grow(&mut self) {
         let (seq, serial) = (Seq::FIRST, Seq::FIRST);
         let buffer = Vec::new();
+        self.free.head = PacketId(self.packets.len() as u32);
         self.packets.push(Packet { buffer, len: 0, next: END, seq, serial, overtaken: NEVER });
-        PacketId(self.packets.len() as u32 - 1)
     }
 
     pub fn free(&mut self, id: PacketId) {
@@ -179,8 +179,9 @@ impl Store {
 
 #[cold]
 #[inline(never)]
-fn lengthen(buffer: &mut Vec<u8>, len: usize) {
+fn lengthen(buffer: &mut Vec<u8>, len: usize) -> &mut [u8] {
     buffer.resize(len, 0);
+    buffer
 }
 
 impl Index<PacketId> for Store {

@@ -50,7 +50,7 @@ impl Position {
 /// Whether a frame can take this form.
 #[inline(always)]
 pub fn fits(header: Header, len: usize) -> bool {
-    len <= SHORT && header.word >> 24 | u32::from(header.kind) >> 6 == 0
+    len <= SHORT && (u64::from(header.kind) << 32 | u64::from(header.word)) & 0xc0_ff00_0000 == 0
 }
 
 /// Whether steps need no leap.
@@ -181,14 +181,15 @@ impl Sources {
 
     #[inline(always)]
     pub fn find(&mut self, qp: QpNum) -> Option<&mut Source> {
-        let mut at = self.home(qp);
-        loop {
-            match self.table.get(at)?.qp {
-                found if found == qp => return self.table.get_mut(at),
-                found if found == Source::NONE.qp => return None,
-                _ => at += 1,
-            }
-        }
+        let home = self.home(qp);
+        let at = if self.table.get(home)?.qp == qp { home } else { self.probe(home, qp)? };
+        self.table.get_mut(at)
+    }
+
+    #[inline(never)]
+    fn probe(&self, home: usize, qp: QpNum) -> Option<usize> {
+        let mut taken = self.table[home..].iter().take_while(|it| it.qp != Source::NONE.qp);
+        Some(home + taken.position(|it| it.qp == qp)?)
     }
 
     /// Pairs with `remove`.

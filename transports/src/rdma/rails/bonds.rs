@@ -11,7 +11,7 @@ use super::{MAX_PORTS, PathId};
 use crate::rdma::pace::Pace;
 use crate::rdma::port::Port;
 use crate::reliable::{NEVER, Nanos};
-use crate::{Header, LinkId, PeerId, Sink};
+use crate::{Header, Label, LinkId, PeerId, Sink};
 
 /// How often stuck work is looked for.
 const TICK: Nanos = 50_000_000;
@@ -93,10 +93,12 @@ impl Bonds {
     pub fn on_frame(
         &mut self,
         path_id: PathId,
-        header: Header,
+        label: Label,
+        bits: u64,
         payload: &[u8],
         sink: &mut impl Sink,
     ) {
+        let header = label.with(bits);
         if self.table[path_id.bond as usize].on_frame(path_id.path, header, payload, sink) {
             self.wake(path_id.bond);
         }

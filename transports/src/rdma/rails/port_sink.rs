@@ -45,7 +45,7 @@ impl<S: Sink> Sink for PortSink<'_, S> {
         if let Some(path_id) = PathId::of(from) {
             let bond = self.bonds.table.get_mut(path_id.bond as usize);
             let Some(passed) = bond.and_then(|bond| bond.pass(from, header)) else {
-                self.bonds.on_frame(path_id, header, payload, self.sink);
+                self.bonds.on_frame(path_id, header.label(), header.bits, payload, self.sink);
                 return ControlFlow::Continue(());
             };
             name = passed;

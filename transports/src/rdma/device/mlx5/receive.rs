@@ -151,7 +151,8 @@ impl ReceiveRing {
     /// As `repeat`, for the WQE with this counter of such a queue.
     #[inline(always)]
     pub(super) unsafe fn repeat_in_list(&self, counter: u16) {
-        let wqe = |index: usize| self.wqes.wrapping_add(index * LIST_STRIDE);
+        let wqes = self.wqes;
+        let wqe = |index: usize| wqes.wrapping_add(index * LIST_STRIDE);
         let link = |index| wqe(index).wrapping_add(NEXT_WQE_INDEX).cast::<u16>();
         let piece = |index| wqe(index).wrapping_add(SEGMENT).cast::<DataSegment>();
         let (index, head) = (usize::from(counter), self.head.get());

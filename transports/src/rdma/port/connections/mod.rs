@@ -83,12 +83,10 @@ impl Connections {
     #[inline(always)]
     pub fn count_connected(&mut self, peer: &mut Peer, slot: Slot, frames: u16) {
         let uncounted = &mut peer.uncounted;
-        match u16::from(*uncounted) + frames {
-            few @ ..FRAMES_PER_TOUCH => *uncounted = few as u8,
-            enough => {
-                *uncounted = 0;
-                self.touch(slot, enough);
-            }
+        if u16::from(*uncounted) < FRAMES_PER_TOUCH.saturating_sub(frames) {
+            *uncounted += frames as u8;
+        } else {
+            self.touch(slot, u16::from(std::mem::take(uncounted)) + frames);
         }
     }
 

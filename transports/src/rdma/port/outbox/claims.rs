@@ -1,7 +1,7 @@
 //! The quick ways to send a datagram, and a large frame on RC: each finds its queue just once, and
 //! rings the doorbell at once.
 
-use super::queue::{Budget, Queue, State};
+use super::queue::{Queue, State};
 use super::{DATAGRAMS, Outbox, Pool, QueueId};
 use crate::rdma::device::{Post, PostError, Sge, Target};
 use crate::rdma::port::nic::Nic;
@@ -11,9 +11,7 @@ use crate::rdma::port::wire::LARGE;
 /// UD's queue, while it has a slot for data.
 pub struct DatagramSlot<'a> {
     queue: &'a mut Queue,
-    id: QueueId,
     pool: &'a mut Pool,
-    budget: &'a Budget,
 }
 
 impl DatagramSlot<'_> {
@@ -26,9 +24,10 @@ impl DatagramSlot<'_> {
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), PostError> {
-        let Self { queue, id, pool, budget } = self;
+        // The budget is not for UD.
+        let (signal_every, Self { queue, pool }) = (self.queue.signal_every[1], self);
         if len <= queue.in_place {
-            let (request, signalled) = queue.count(budget, id, false);
+            let (request, signalled) = queue.count(signal_every, false);
             let post = Post { id: request, target, signalled, more: false };
             // SAFETY: the queue is open and has a slot, and the message fits.
             return unsafe { queue.sender.send_exactly(&mut nic.device, post, len, fill) };
@@ -36,7 +35,7 @@ impl DatagramSlot<'_> {
         let index = pool.free.pop().expect("each slot has a buffer");
         // SAFETY: a free buffer is in no request.
         fill(unsafe { pool.block.get_mut(index, len) });
-        let (request, signalled) = queue.count(budget, id, pool.wants_signal(DATAGRAMS, queue));
+        let (request, signalled) = queue.count(signal_every, pool.wants_signal(DATAGRAMS, queue));
         queue.hold(peer, DATAGRAMS, index, len);
         let post = Post { id: request, target, signalled, more: false };
         // SAFETY: as above, and the buffer stays out of the pool until the slot is free.
@@ -76,8 +75,7 @@ impl Outbox {
     pub fn datagram_slot(&mut self, id: QueueId) -> Option<DatagramSlot<'_>> {
         let queue = self.queues.get_mut(id.0 as usize)?;
         let has_slot = queue.state == State::Open && queue.outstanding() + 1 < queue.depth;
-        let (pool, budget) = (&mut self.pools[DATAGRAMS], &self.budget);
-        has_slot.then_some(DatagramSlot { queue, id, pool, budget })
+        has_slot.then_some(DatagramSlot { queue, pool: &mut self.pools[DATAGRAMS] })
     }
 
     /// Takes what a message of `len` bytes needs on an RC queue, if none of that is short.
@@ -91,7 +89,8 @@ impl Outbox {
             return None;
         }
         let index = pool.free.pop()?;
-        let request = queue.count(&self.budget, id, pool.wants_signal(LARGE, queue));
+        let request =
+            queue.count(queue.signal_every(&self.budget), pool.wants_signal(LARGE, queue));
         queue.hold(peer, LARGE, index, len);
         Some(LargeClaim { queue, request, buffer: pool.block.sge(index, len) })
     }

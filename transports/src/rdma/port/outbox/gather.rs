@@ -36,7 +36,7 @@ impl Outbox {
         // SAFETY: a free buffer is in no request.
         fill(unsafe { heads.block.get_mut(index, len) });
         let is_last = matches!(lent, Some((_, Some(_))));
-        let (request, signalled) = queue.enter(&mut self.budget, id, is_last);
+        let (request, signalled) = queue.enter(&mut self.budget, is_last);
         queue.hold(peer, 0, index, len);
         if let Some(lent) = lent {
             queue.record(peer, Holds::Lent(self.lent.insert(lent) as u32));
@@ -65,7 +65,7 @@ impl Outbox {
             let index = buffers.free.pop().expect("the caller has counted the slots");
             // SAFETY: a free buffer is in no request.
             let (len, piece) = fill(unsafe { buffers.block.get_mut(index, room) });
-            let (request, signalled) = queue.enter(&mut self.budget, id, nth == count);
+            let (request, signalled) = queue.enter(&mut self.budget, nth == count);
             queue.hold(peer, DATAGRAMS, index, len);
             let post = Post { id: request, target, signalled, more: nth < count };
             let head = buffers.block.sge(index, len);

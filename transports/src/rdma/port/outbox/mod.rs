@@ -94,7 +94,9 @@ impl Outbox {
     /// Makes a queue pair that can send. Pairs with `retire`.
     pub fn create(&mut self, nic: &mut Nic, owner: Owner, spec: QpSpec) -> device::Result<QueueId> {
         let pair = nic.create_qp(&spec)?;
-        Ok(QueueId(self.queues.insert(Queue::new(nic, pair, owner)) as u32))
+        let id = QueueId(self.queues.vacant_key() as u32);
+        self.queues.insert(Queue::new(nic, pair, owner, id));
+        Ok(id)
     }
 
     pub fn pair(&self, id: QueueId) -> QueuePair {
@@ -130,7 +132,7 @@ impl Outbox {
         let more = self.may_wait(nic, id, room);
         let (queue, buffers) = (&mut self.queues[id.0 as usize], &mut self.pools[pool]);
         let posted = if room <= queue.in_place {
-            let (request, signalled) = queue.enter(&mut self.budget, id, false);
+            let (request, signalled) = queue.enter(&mut self.budget, false);
             if let Owner::Xrc(_) = queue.owner {
                 queue.record(peer, Holds::Nothing);
             }
@@ -142,7 +144,7 @@ impl Outbox {
             // SAFETY: a free buffer is in no request.
             let len = fill(unsafe { buffers.block.get_mut(index, room) });
             let is_due = buffers.wants_signal(pool, queue);
-            let (request, signalled) = queue.enter(&mut self.budget, id, is_due);
+            let (request, signalled) = queue.enter(&mut self.budget, is_due);
             queue.hold(peer, pool, index, len);
             let (post, sge) =
                 (Post { id: request, target, signalled, more }, buffers.block.sge(index, len));
@@ -172,7 +174,7 @@ impl Outbox {
     ) {
         let holds = local.map_or(Holds::Nothing, |(piece, _)| Holds::Read { piece });
         let queue = &mut self.queues[id.0 as usize];
-        let (request, signalled) = queue.enter(&mut self.budget, id, true);
+        let (request, signalled) = queue.enter(&mut self.budget, true);
         queue.record(peer, holds);
         queue.reads += u32::from(local.is_some());
         let post = Post { id: request, target, signalled, more: false };

@@ -95,6 +95,8 @@ pub struct Queue {
     pub pair: QueuePair,
     pub sender: Sender,
     pub owner: Owner,
+    /// The id of a request of its own whose number is zero.
+    first_request: u64,
     pub state: State,
     pub uses_shared_queue: bool,
     pub depth: usize,
@@ -120,7 +122,7 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(nic: &mut Nic, pair: QueuePair, owner: Owner) -> Self {
+    pub fn new(nic: &mut Nic, pair: QueuePair, owner: Owner, id: QueueId) -> Self {
         let depth = pair.send.depth as usize;
         // Only a queue that is written directly keeps messages at no cost in memory.
         let max_inline = match owner {
@@ -140,6 +142,7 @@ impl Queue {
             sender: Sender::new(&mut *nic.device, &QueuePair { max_inline, ..pair }, keeps),
             pair,
             owner,
+            first_request: Request::Send { queue: id.0, number: 0 }.id(),
             state: State::Open,
             uses_shared_queue: owner.peer().is_some(),
             depth,
@@ -176,26 +179,33 @@ impl Queue {
 
     /// Takes a slot. Gives the request's id, and whether to signal it.
     #[inline(always)]
-    pub fn enter(&mut self, budget: &mut Budget, id: QueueId, signalled: bool) -> (u64, bool) {
+    pub fn enter(&mut self, budget: &mut Budget, signalled: bool) -> (u64, bool) {
         let connected = self.owner != Owner::Ud;
         budget.spare -= usize::from(connected);
-        self.count(budget, id, signalled || (connected && budget.spare <= budget.half))
+        let is_short = connected && budget.spare <= budget.half;
+        self.count(self.signal_every(budget), signalled || is_short)
     }
 
     /// The same, for a request that the budget has been charged with if it has to be.
     #[inline(always)]
-    pub fn count(&mut self, budget: &Budget, id: QueueId, signalled: bool) -> (u64, bool) {
+    pub fn count(&mut self, signal_every: usize, signalled: bool) -> (u64, bool) {
         self.next_number = self.next_number.wrapping_add(1);
         self.quick_until = self.next_number;
-        let signalled = signalled || self.unsignalled() >= self.signal_every(budget);
+        let signalled = signalled || self.unsignalled() >= signal_every;
         if signalled {
             self.signalled = self.next_number;
         }
-        (Request::Send { queue: id.0, number: self.next_number }.id(), signalled)
+        (self.request(), signalled)
+    }
+
+    /// The id of its newest request.
+    #[inline(always)]
+    pub fn request(&self) -> u64 {
+        self.first_request | u64::from(self.next_number)
     }
 
     #[inline(always)]
-    fn signal_every(&self, budget: &Budget) -> usize {
+    pub fn signal_every(&self, budget: &Budget) -> usize {
         self.signal_every[usize::from(budget.spare > budget.three_quarters)]
     }
 

@@ -18,7 +18,6 @@ use crate::rdma::port::wire::Prefix;
 #[must_use]
 pub struct Claim<'a> {
     queue: &'a mut Queue,
-    id: QueueId,
     steps: [u32; 2],
 }
 
@@ -26,11 +25,10 @@ impl Claim<'_> {
     /// Its result has to be given to [`Outbox::check`].
     #[inline(always)]
     pub fn send(self, nic: &mut Nic, header: Header, payload: &[u8]) -> Result<(), PostError> {
-        let Self { queue, id, steps } = self;
-        let request = Request::Send { queue: id.0, number: queue.next_number };
+        let Self { queue, steps } = self;
         let head = Head::frame(queue.check, header, steps, false);
         // SAFETY: `claim_quickly` has taken the slot.
-        unsafe { post(queue, nic, (request.id(), false), head, payload) }
+        unsafe { post(queue, nic, (queue.request(), false), head, payload) }
     }
 }
 
@@ -75,7 +73,7 @@ impl Outbox {
         }
         self.budget.take_if_ample().then_some(())?;
         (queue.next_number, queue.position) = (queue.next_number.wrapping_add(1), position);
-        Some(Claim { queue, id, steps })
+        Some(Claim { queue, steps })
     }
 
     /// Sends a frame that may ask for credit, or returns false if the queue cannot take it so.
@@ -100,7 +98,7 @@ impl Outbox {
             steps = [0; 2];
         }
         let queue = &mut self.queues[id.0 as usize];
-        let request = queue.enter(&mut self.budget, id, false);
+        let request = queue.enter(&mut self.budget, false);
         queue.position = position;
         queue.allow_quick_sends(&self.budget);
         self.post_short(nic, id, request, Head::frame(check, header, steps, wants_credit), payload);
@@ -111,7 +109,7 @@ impl Outbox {
     fn leap(&mut self, nic: &mut Nic, id: QueueId, to: Position) {
         let queue = &mut self.queues[id.0 as usize];
         let head = Head::leap(queue.check, to.steps_from(queue.position));
-        let request = queue.enter(&mut self.budget, id, false);
+        let request = queue.enter(&mut self.budget, false);
         queue.position = to;
         self.post_short(nic, id, request, head, &[]);
     }

@@ -66,6 +66,8 @@ pub struct SendRing {
     addresses: Arc<Addresses>,
     kind: Kind,
     pair: QueuePair,
+    /// The pair's number, at its place in a control segment.
+    number_in_control: u64,
 }
 
 // SAFETY: it is used only by the thread that has its device.
@@ -94,6 +96,7 @@ impl SendRing {
             addresses,
             kind,
             pair,
+            number_in_control: u64::from(pair.number.0) << 8,
         }
     }
 

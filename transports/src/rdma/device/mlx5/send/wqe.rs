@@ -27,10 +27,10 @@ fn head_len(target: Target) -> usize {
     }
 }
 
-/// How many units of `N` bytes hold a WQE's `len`, which is at least one.
+/// How many units of `N` bytes, a power of two, hold a WQE's `len`.
 #[inline(always)]
 fn units<const N: usize>(len: usize) -> usize {
-    (len - 1) / N + 1
+    (len + N - 1) >> N.ilog2()
 }
 
 impl SendRing {
@@ -124,7 +124,7 @@ impl Wqe<'_> {
         let Self { ring, position, offset, start, is_unbroken, .. } = self;
         let (segments, blocks) = (units::<SEGMENT>(len), units::<BLOCK>(len));
         let what = u64::from(position) << 40 | u64::from(opcode) << 32;
-        let first = (what | u64::from(ring.pair.number.0) << 8 | segments as u64).to_be();
+        let first = (what | ring.number_in_control | segments as u64).to_be();
         let flags = if post.signalled { MLX5_WQE_CTRL_CQ_UPDATE } else { 0 };
         let second = (u64::from(flags) << 32 | u64::from(immediate)).to_be();
         let posted = position.wrapping_add(blocks as u16);
