@@ -2,6 +2,8 @@
 //! particular to UDP.
 
 mod namespaces;
+mod sim;
+mod simulated;
 mod strays;
 
 use std::net::Ipv4Addr;

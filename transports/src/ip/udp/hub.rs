@@ -1,7 +1,7 @@
 //! Joins the peers, the reliability layer and the send queue: all that a packet needs on its way
 //! out, and what becomes of a peer that stops answering.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use zerocopy::FromZeros;
 
@@ -30,13 +30,12 @@ pub struct Hub {
     pub patience: Nanos,
     stalled_since: Option<Nanos>,
     credits: u32,
-    epoch: Instant,
 }
 
 impl Hub {
     pub fn new(send_queue: SendQueue, credits: u32, patience: Duration) -> Self {
         let (peers, reliable, exposures) = Default::default();
-        let (patience, epoch) = (silence::patience(patience), Instant::now());
+        let patience = silence::patience(patience);
         Self {
             peers,
             reliable,
@@ -46,18 +45,17 @@ impl Hub {
             patience,
             stalled_since: None,
             credits,
-            epoch,
         }
     }
 
     #[inline]
     pub fn tick(&mut self) {
-        self.now = self.epoch.elapsed().as_nanos() as Nanos;
+        self.now = self.send_queue.socket.now();
     }
 
     pub fn add_peer(&mut self, name: PeerId, id: u64, destination: Destination) -> Slot {
         self.reliable.open(self.patience, self.now);
-        self.peers.add(name, id, Path::new(destination, self.send_queue.socket.segments))
+        self.peers.add(name, id, Path::new(destination, &*self.send_queue.socket))
     }
 
     /// Whether `launch` may be called.
@@ -85,7 +83,7 @@ impl Hub {
             body[..BodyHeader::LEN].copy_from_slice(&BodyHeader::encode(header));
             BodyHeader::LEN + used
         };
-        let now = || self.epoch.elapsed().as_nanos() as Nanos;
+        let now = || self.send_queue.socket.now();
         let Transmit { mut header, body, .. } =
             self.reliable.send(slot.channel(), BodyHeader::LEN + room, write, now);
         let (peer, body) = (&mut self.peers[slot], self.exposures.expand(slot, body));
@@ -170,7 +168,7 @@ impl Hub {
 
     /// The kernel or the network could not deliver a datagram.
     pub fn failed(&mut self, slot: Slot, code: i32) {
-        self.peers[slot].path.failed(code);
+        self.peers[slot].path.failed(code, &*self.send_queue.socket);
     }
 
     /// Keeps a close from waiting for ever.

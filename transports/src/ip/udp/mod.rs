@@ -8,6 +8,7 @@ mod arrivals;
 mod assembly;
 mod closing;
 mod config;
+mod device;
 mod exposures;
 mod fetching;
 mod hub;
@@ -27,15 +28,17 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 pub use config::Config;
+pub use device::{Device, Message, SLOT};
 pub use stats::{PeerStats, Stats};
 
 use self::arrivals::{Arrivals, Transfers};
 use self::closing::Closing;
+use self::device::{Inbox, RECEIVE_BATCH};
 use self::hub::Hub;
 use self::keepalive::Keepalive;
 use self::peer::{CloseProgress, News, NextToSend, Slot};
 use self::send_queue::SendQueue;
-use self::socket::{Inbox, Socket};
+use self::socket::Socket;
 use self::wire::{BodyHeader, DatagramHeader, ROOM_UNIT};
 use crate::ip::address::{Address, Destination, NetNamespace, Unreachable};
 use crate::reliable::Nanos;
@@ -79,9 +82,13 @@ fn room(buffer: usize, senders: usize) -> u8 {
 impl Udp {
     /// Opens the socket.
     pub fn open(config: Config) -> io::Result<Self> {
-        let ip = config.listening_ip()?;
-        let Config { id, if_addrs, credits, single_copy, peer_timeout, buffer } = config;
-        let socket = Socket::open(ip, FIRST_PORT + u16::from(id as u8), buffer)?;
+        let port = FIRST_PORT + u16::from(config.id as u8);
+        Self::open_on(Box::new(Socket::open(config.listening_ip()?, port, config.buffer)?), config)
+    }
+
+    /// Runs on a socket that is open already, which may be a simulated one.
+    pub fn open_on(socket: Box<dyn Device>, config: Config) -> io::Result<Self> {
+        let Config { id, if_addrs, credits, single_copy, peer_timeout, .. } = config;
         let (port, buffer) = (socket.port()?, socket.receive_buffer()?);
         let local = Address { id, netns: NetNamespace::this()?, port, if_addrs: if_addrs.into() };
         Ok(Self {
@@ -131,8 +138,8 @@ impl Udp {
     /// Takes what the socket has, up to a batch, and says whether it had anything.
     #[inline]
     fn receive(&mut self, sink: &mut impl Sink) -> bool {
-        let (inbox, socket) = (&mut self.inbox, &self.hub.send_queue.socket);
-        let received = if self.run < 2 { inbox.take_one(socket) } else { inbox.take_many(socket) };
+        let most = if self.run < 2 { 1 } else { RECEIVE_BATCH };
+        let received = self.inbox.fill(&*self.hub.send_queue.socket, most);
         self.run = if received.is_ok() { self.run.saturating_add(1) } else { 0 };
         match received {
             Ok(count) => {
@@ -275,7 +282,7 @@ impl Transport for Udp {
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        vec![self.hub.send_queue.socket.descriptor()]
+        self.hub.send_queue.socket.descriptor().into_iter().collect()
     }
 
     fn arm(&mut self) -> Duration {

@@ -4,9 +4,9 @@
 use std::io;
 use std::net::SocketAddr;
 
+use super::device::Device;
 use super::wire::{DatagramHeader, MAX_BODY, MIN_PIECE, ROOM_UNIT};
 use crate::ip::address::Destination;
-use crate::ip::interfaces::path_mtu;
 
 /// What one message to the kernel may hold, with room for every header below.
 const OFFLOAD_BYTES: usize = 65_000;
@@ -35,12 +35,12 @@ pub struct Path {
 }
 
 impl Path {
-    pub fn new(Destination { to, mtu }: Destination, offload: bool) -> Self {
+    pub fn new(Destination { to, mtu }: Destination, device: &dyn Device) -> Self {
         Self {
             to,
-            mtu: path_mtu(to).map_or(mtu, |known| known.min(mtu)),
+            mtu: device.path_mtu(to).map_or(mtu, |known| known.min(mtu)),
             pieces: OFFLOAD_DATAGRAMS as u8,
-            offload,
+            offload: device.segments(),
             unanswered_resends: 0,
             room: FIRST_ROOM,
             in_flight: 0,
@@ -121,9 +121,9 @@ impl Path {
     }
 
     /// A datagram failed with this error. A link may come back, so none is taken for the end.
-    pub fn failed(&mut self, code: i32) {
+    pub fn failed(&mut self, code: i32, device: &dyn Device) {
         if matches!(code, libc::EMSGSIZE | libc::EINVAL | libc::EIO)
-            && let Some(mtu) = path_mtu(self.to).filter(|&mtu| mtu < self.mtu)
+            && let Some(mtu) = device.path_mtu(self.to).filter(|&mtu| mtu < self.mtu)
         {
             self.mtu = mtu;
             return;

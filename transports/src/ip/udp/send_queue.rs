@@ -10,8 +10,8 @@ use std::ops::Range;
 
 use zerocopy::IntoBytes;
 
+use super::device::{Device, Message, SEND_BATCH};
 use super::peer::{Peer, Slot};
-use super::socket::{Message, SEND_BATCH, Socket};
 use super::wire::{DatagramHeader, MAX_BODY};
 use crate::reliable::PacketHeader;
 
@@ -26,7 +26,7 @@ struct Queued {
 }
 
 pub struct SendQueue {
-    pub socket: Socket,
+    pub socket: Box<dyn Device>,
     /// This endpoint's identity.
     pub id: u64,
     /// What each peer is told that it may have in flight.
@@ -40,7 +40,7 @@ pub struct SendQueue {
 }
 
 impl SendQueue {
-    pub fn new(socket: Socket, id: u64, room: u8) -> Self {
+    pub fn new(socket: Box<dyn Device>, id: u64, room: u8) -> Self {
         let (bytes, queue, failures) = Default::default();
         Self { socket, id, room, bytes, queue, failures, has_reports: false }
     }
@@ -116,7 +116,7 @@ impl SendQueue {
             let result = if self.queue.len() == 1 && first.bytes.len() <= first.segment.into() {
                 self.socket.send_one(first.to, message(first).bytes).map(|()| 1)
             } else {
-                self.socket.send(self.queue.iter().map(message))
+                self.socket.send(&mut self.queue.iter().map(message))
             };
             let done = match result {
                 Ok(count) => count,

@@ -4,6 +4,7 @@ use std::io;
 use std::mem::{MaybeUninit, zeroed};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::time::Instant;
 
 use libc::{c_int, iovec, mmsghdr};
 use nix::sys::socket::{
@@ -11,14 +12,11 @@ use nix::sys::socket::{
     sockopt,
 };
 
+use super::device::{Device, Message, RECEIVE_BATCH, SEND_BATCH, SLOT};
 use crate::fork::CloseOnFork;
+use crate::ip::interfaces::path_mtu;
 use crate::ip::sockopt::{IpMtuDiscover, Ipv6MtuDiscover};
-
-/// The most messages in one call that sends, and in one that receives.
-pub const SEND_BATCH: usize = 64;
-const RECEIVE_BATCH: usize = 8;
-/// Room for the longest datagram, or for all that the kernel joins into one message.
-const SLOT: usize = 1 << 16;
+use crate::reliable::Nanos;
 
 /// A socket address of either family, as the kernel takes it.
 #[derive(Clone, Copy)]
@@ -36,21 +34,12 @@ struct Control<T> {
     value: T,
 }
 
-/// Datagrams for one destination, back to back.
-#[derive(Clone, Copy)]
-pub struct Message<'a> {
-    pub to: SocketAddr,
-    pub bytes: &'a [u8],
-    /// The length of each but the last. If there are several, the kernel or the adapter cuts them.
-    pub segment: u16,
-}
-
 pub struct Socket {
     /// Peers take its closing for this process's death.
     socket: CloseOnFork<UdpSocket>,
     is_v6: bool,
-    /// Whether a message may hold several datagrams.
-    pub segments: bool,
+    segments: bool,
+    epoch: Instant,
 }
 
 fn check(result: isize) -> io::Result<usize> {
@@ -84,7 +73,7 @@ impl Socket {
         let _ = setsockopt(fd, sockopt::UdpGroSegment, &true);
         let bind = |port| bind(fd.as_raw_fd(), &SockaddrStorage::from(SocketAddr::new(ip, port)));
         bind(port).or_else(|_| bind(0))?;
-        Ok(Self { socket, is_v6, segments })
+        Ok(Self { socket, is_v6, segments, epoch: Instant::now() })
     }
 
     #[inline]
@@ -110,22 +99,34 @@ impl Socket {
         };
         (Name { v6 }, size_of_val(&v6) as _)
     }
+}
 
-    pub fn port(&self) -> io::Result<u16> {
+impl Device for Socket {
+    fn now(&self) -> Nanos {
+        self.epoch.elapsed().as_nanos() as Nanos
+    }
+
+    fn port(&self) -> io::Result<u16> {
         self.socket.local_addr().map(|address| address.port())
     }
 
-    /// How many bytes of the kernel's memory may wait to be received.
-    pub fn receive_buffer(&self) -> io::Result<usize> {
+    fn receive_buffer(&self) -> io::Result<usize> {
         Ok(getsockopt(&*self.socket, sockopt::RcvBuf)?)
     }
 
-    pub fn descriptor(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
+    fn segments(&self) -> bool {
+        self.segments
     }
 
-    /// Has the kernel tell every later sender that nobody listens here, as if it were closed.
-    pub fn stop_listening(&self) {
+    fn path_mtu(&self, to: SocketAddr) -> Option<u16> {
+        path_mtu(to)
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.socket.as_fd())
+    }
+
+    fn stop_listening(&self) {
         let Ok(mut own) = self.socket.local_addr() else { return };
         match own.ip() {
             IpAddr::V4(Ipv4Addr::UNSPECIFIED) => own.set_ip(Ipv4Addr::LOCALHOST.into()),
@@ -135,9 +136,7 @@ impl Socket {
         let _ = self.socket.connect(own);
     }
 
-    /// Sends a single datagram, which costs less than a batch of one.
-    #[inline]
-    pub fn send_one(&self, to: SocketAddr, bytes: &[u8]) -> io::Result<()> {
+    fn send_one(&self, to: SocketAddr, bytes: &[u8]) -> io::Result<()> {
         let ((name, len), fd) = (self.name(to), self.socket.as_raw_fd());
         let name = (&raw const name).cast();
         // SAFETY: the call only reads the bytes and `len` bytes of the name.
@@ -145,8 +144,7 @@ impl Socket {
             .map(drop)
     }
 
-    /// Sends the first few messages, and says how many. An error is about the first.
-    pub fn send<'a>(&self, messages: impl Iterator<Item = Message<'a>>) -> io::Result<usize> {
+    fn send<'a>(&self, messages: &mut dyn Iterator<Item = Message<'a>>) -> io::Result<usize> {
         let mut parts =
             [const { MaybeUninit::<(Name, iovec, Control<u16>)>::uninit() }; SEND_BATCH];
         let mut headers = [const { MaybeUninit::<mmsghdr>::uninit() }; SEND_BATCH];
@@ -177,9 +175,30 @@ impl Socket {
         check(unsafe { libc::sendmmsg(fd, headers, count, 0) } as _)
     }
 
-    /// Takes the oldest report of a datagram that did not arrive: why, and how many of that
-    /// datagram's first bytes are now in `quote`.
-    pub fn take_report(&self, quote: &mut [u8]) -> Option<(c_int, usize)> {
+    fn receive(&self, slots: &mut [u8], lens: &mut [usize]) -> io::Result<usize> {
+        if let [len] = lens {
+            // That costs less than a batch of one.
+            *len = self.socket.recv(&mut slots[..SLOT])?;
+            return Ok(1);
+        }
+        // SAFETY: all zeros is a value of both.
+        let (mut headers, mut data): ([mmsghdr; RECEIVE_BATCH], [iovec; RECEIVE_BATCH]) =
+            unsafe { zeroed() };
+        let places = slots.chunks_exact_mut(SLOT).zip(&mut data).take(lens.len());
+        let mut most = 0;
+        for (header, (bytes, data)) in headers.iter_mut().zip(places) {
+            *data = iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: SLOT };
+            (header.msg_hdr.msg_iov, header.msg_hdr.msg_iovlen) = (data, 1);
+            most += 1;
+        }
+        let (fd, first) = (self.socket.as_raw_fd(), headers.as_mut_ptr());
+        // SAFETY: the call writes only within `most` headers and what they were just pointed to.
+        let count = check(unsafe { libc::recvmmsg(fd, first, most, 0, std::ptr::null_mut()) } as _);
+        lens.iter_mut().zip(&headers).for_each(|(len, header)| *len = header.msg_len as usize);
+        count
+    }
+
+    fn take_report(&self, quote: &mut [u8]) -> Option<(c_int, usize)> {
         #[repr(C)]
         struct Report(libc::sock_extended_err, Name);
         // SAFETY: all zeros is a value of both.
@@ -192,54 +211,5 @@ impl Socket {
         let len =
             unsafe { libc::recvmsg(self.socket.as_raw_fd(), &mut header, libc::MSG_ERRQUEUE) };
         Some((control.value.0.ee_errno as _, check(len).ok()?))
-    }
-}
-
-/// What the kernel needs to fill an inbox.
-struct Slots {
-    headers: [mmsghdr; RECEIVE_BATCH],
-    data: [iovec; RECEIVE_BATCH],
-}
-
-/// Where datagrams are received. Its pages are not touched before they are needed.
-pub struct Inbox {
-    bytes: Vec<u8>,
-    slots: Box<Slots>,
-}
-
-// SAFETY: the pointers are to memory that it owns, and are set anew for each call.
-unsafe impl Send for Inbox {}
-
-impl Inbox {
-    pub fn new() -> Self {
-        // SAFETY: all zeros is a value of each field.
-        Self { bytes: vec![0; RECEIVE_BATCH * SLOT], slots: Box::new(unsafe { zeroed() }) }
-    }
-
-    /// Receives one message, which costs less than a batch of one.
-    #[inline]
-    pub fn take_one(&mut self, socket: &Socket) -> io::Result<usize> {
-        self.slots.headers[0].msg_len = socket.socket.recv(&mut self.bytes[..SLOT])? as u32;
-        Ok(1)
-    }
-
-    /// Receives a batch of messages, and says how many.
-    pub fn take_many(&mut self, socket: &Socket) -> io::Result<usize> {
-        let Slots { headers, data } = &mut *self.slots;
-        let places = self.bytes.chunks_exact_mut(SLOT).zip(data);
-        for (header, (bytes, data)) in headers.iter_mut().zip(places) {
-            *data = iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: SLOT };
-            (header.msg_hdr.msg_iov, header.msg_hdr.msg_iovlen) = (data, 1);
-        }
-        let (fd, headers) = (socket.socket.as_raw_fd(), headers.as_mut_ptr());
-        // SAFETY: the call writes only within the headers and what they were just pointed to.
-        check(unsafe { libc::recvmmsg(fd, headers, RECEIVE_BATCH as _, 0, std::ptr::null_mut()) }
-            as _)
-    }
-
-    /// One of the messages that were last received.
-    #[inline]
-    pub fn message(&self, nth: usize) -> &[u8] {
-        &self.bytes[nth * SLOT..][..self.slots.headers[nth].msg_len as usize]
     }
 }

@@ -179,9 +179,11 @@ fn resends_that_each_lose_pieces_add_up_to_the_body_and_other_cuts_do_not_mix_in
 
 #[test]
 fn a_refusal_to_segment_leaves_one_datagram_to_a_message() {
-    let mut path = Path::new(Destination { to: (Ipv4Addr::LOCALHOST, 9).into(), mtu: 1500 }, true);
+    let socket = Socket::open(Ipv4Addr::LOCALHOST.into(), 0, 1 << 16).unwrap();
+    let destination = Destination { to: (Ipv4Addr::LOCALHOST, 9).into(), mtu: 1500 };
+    let mut path = Path::new(destination, &socket);
     assert_eq!(path.datagrams_at_once(), 44);
-    path.failed(libc::EIO);
+    path.failed(libc::EIO, &socket);
     assert_eq!(path.datagrams_at_once(), 1);
 }
 
