@@ -10,8 +10,7 @@ use super::{ChannelId, NEVER, Nanos};
 pub(super) struct Channel {
     pub sender: Sender,
     pub receiver: Receiver,
-    /// When the channel will next be looked at: zero while it is in `due`, or else the time of its
-    /// live entry in `timers`. It is never later than what the channel waits for.
+    /// For the [timers](super::timers).
     pub wake_at: Nanos,
 }
 

@@ -35,11 +35,6 @@ impl PacketHeader {
     pub fn seq(&self) -> Seq {
         Seq(self.seq.get())
     }
-
-    /// Has the peer acknowledge at once, for a sender with limits of its own.
-    pub fn ask_for_ack(&mut self) {
-        self.flags |= Self::ACK_NOW;
-    }
 }
 
 /// A counter that wraps, and so is ordered only against its neighbours.

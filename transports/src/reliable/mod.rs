@@ -10,19 +10,24 @@ mod channel;
 pub(crate) mod close;
 mod header;
 mod path;
+mod prober;
 mod receiver;
 mod sender;
+mod serials;
 pub(crate) mod silence;
 mod store;
+mod timers;
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
 use std::time::Duration;
 
 use channel::{Channel, Channels};
 pub use header::{PacketHeader, Seq};
+pub(crate) use path::Delay;
+pub(crate) use prober::Prober;
 use sender::Emit;
+pub(crate) use serials::Serials;
 use store::Store;
+pub(crate) use timers::Timers;
 
 /// Nanoseconds, as a span or since any fixed moment.
 pub type Nanos = u64;
@@ -32,9 +37,9 @@ pub const NEVER: Nanos = Nanos::MAX;
 /// The most packets between the oldest unacknowledged one and the newest: the bits of a `sack`.
 const MAX_WINDOW: u8 = 64;
 /// A count this far from the present one is taken for damage, not for delay.
-const HORIZON: i32 = 1 << 20;
+pub(crate) const HORIZON: i32 = 1 << 20;
 /// How long an acknowledgement waits for a packet to ride on.
-const ACK_DELAY: Nanos = 50_000;
+pub(crate) const ACK_DELAY: Nanos = 50_000;
 /// Pools of up to this many blocks or packets are kept even when nothing uses them.
 const KEPT: usize = 64;
 
@@ -93,14 +98,11 @@ pub struct Counts {
     pub window: u8,
 }
 
-type Timers = BinaryHeap<Reverse<(Nanos, ChannelId)>>;
-
 /// Every channel of one endpoint.
 #[derive(Default)]
 pub struct Reliable {
     channels: Channels,
     store: Store,
-    due: VecDeque<ChannelId>,
     timers: Timers,
     /// Whether any channel has had work since the last `trim`.
     was_used: bool,
@@ -147,7 +149,7 @@ impl Reliable {
         let packet = self.store.make(room, fill);
         let channel = self.channels.wake(id);
         let emit = channel.sender.launch(&mut self.store, packet, now);
-        set_timer(id, channel, &self.store, &mut self.due, &mut self.timers);
+        set_timer(id, channel, &self.store, &mut self.timers);
         transmit(id, channel, &self.store, emit)
     }
 
@@ -181,7 +183,7 @@ impl Reliable {
         }
         sender.acknowledge(&mut self.store, header, now);
         let arrival = receiver.receive(&mut self.store, header, body, now);
-        if !set_timer(id, channel, &self.store, &mut self.due, &mut self.timers) {
+        if !set_timer(id, channel, &self.store, &mut self.timers) {
             self.channels.rest(id);
         }
         arrival
@@ -205,21 +207,20 @@ impl Reliable {
 
     /// Probes the peer until it is heard or found silent.
     pub fn ping(&mut self, id: ChannelId, now: Nanos) {
-        self.channels.wake(id).sender.ping(now);
+        self.channels.wake(id).sender.prober.ping(now);
         self.schedule(id);
     }
 
     /// Lowers the time for which the peer may be silent.
     pub fn limit_patience(&mut self, id: ChannelId, patience: Nanos) {
-        let sender = &mut self.channels.wake(id).sender;
-        sender.patience = sender.patience.min(patience);
+        self.channels.wake(id).sender.prober.limit_patience(patience);
         self.schedule(id);
     }
 
     /// Counts the peer as heard at this time, by some other way than its channel.
     pub fn vouch(&mut self, id: ChannelId, at: Nanos) {
-        let sender = &mut self.channels.wake(id).sender;
-        sender.last_heard = sender.last_heard.max(at);
+        let prober = &mut self.channels.wake(id).sender.prober;
+        prober.last_heard = prober.last_heard.max(at);
         self.schedule(id);
     }
 
@@ -228,9 +229,7 @@ impl Reliable {
         if !std::mem::take(&mut self.was_used) && self.channels.all_rest() {
             self.channels.trim(KEPT);
             self.store.trim(KEPT);
-            self.timers.clear();
-            self.timers.shrink_to(KEPT);
-            self.due.shrink_to(KEPT);
+            self.timers.clear(KEPT);
         }
     }
 
@@ -242,21 +241,18 @@ impl Reliable {
 
     fn work(&mut self, now: Nanos) -> Option<Output<'_>> {
         self.was_used = true;
-        while let Some(&Reverse((at, id))) = self.timers.peek().filter(|top| top.0.0 <= now) {
-            self.timers.pop();
+        while let Some((at, id)) = self.timers.pop_expired(now) {
             if self.channels.working(id).is_some_and(|channel| channel.wake_at == at) {
-                self.channels.wake(id).wake_at = 0;
-                self.due.push_back(id);
+                self.timers.set(id, &mut self.channels.wake(id).wake_at, 0);
             }
         }
-        while let Some(&id) = self.due.front() {
+        while let Some(id) = self.timers.first_due() {
             let Channel { sender, receiver, wake_at } = self.channels.wake(id);
-            if sender.gives_up(now) {
+            if sender.prober.gives_up(now) {
                 return Some(Output::Silent(id));
             }
-            if std::mem::take(&mut sender.is_overdue) {
-                let seconds = Duration::from_nanos(now.saturating_sub(sender.last_heard)).as_secs();
-                return Some(Output::Overdue(id, Duration::from_secs(seconds)));
+            if let Some(waited) = sender.prober.take_overdue(now) {
+                return Some(Output::Overdue(id, waited));
             }
             let emit = sender.due(&mut self.store, now);
             if let Some(emit) = emit.or_else(|| (receiver.ack_at <= now).then(|| sender.empty(0))) {
@@ -267,8 +263,7 @@ impl Reliable {
                     emit,
                 )));
             }
-            *wake_at = NEVER;
-            self.due.pop_front();
+            self.timers.finish_first(wake_at);
             self.schedule(id);
         }
         None
@@ -277,19 +272,13 @@ impl Reliable {
     /// No poll before this time has anything to do, unless another call comes first.
     #[inline]
     pub fn deadline(&self) -> Nanos {
-        if self.due.is_empty() { self.timers.peek().map_or(NEVER, |top| top.0.0) } else { 0 }
+        self.timers.deadline()
     }
 
     /// How many packets have been sent and not acknowledged.
     #[inline]
     pub fn in_flight(&self, id: ChannelId) -> u32 {
         self.channels.working(id).map_or(0, |channel| channel.sender.in_flight.into())
-    }
-
-    /// Whether the body of this packet is the next of the stream, so that `receive` will not keep
-    /// it.
-    pub fn is_next(&self, id: ChannelId, header: &PacketHeader) -> bool {
-        self.channels.inspect(id, |channel| channel.receiver.expected == header.seq())
     }
 
     /// Whether the peer has acknowledged everything.
@@ -299,17 +288,19 @@ impl Reliable {
 
     /// Whether the peer has ever answered.
     pub fn is_acquainted(&self, id: ChannelId) -> bool {
-        self.channels.inspect(id, |channel| channel.sender.acquainted)
+        self.channels.inspect(id, |channel| channel.sender.prober.acquainted)
     }
 
     /// When the peer was last heard.
     pub fn last_heard(&self, id: ChannelId) -> Nanos {
-        self.channels.inspect(id, |channel| channel.sender.last_heard)
+        self.channels.inspect(id, |channel| channel.sender.prober.last_heard)
     }
 
     /// Whether probes have gone unanswered for seconds.
     pub fn is_unanswered(&self, id: ChannelId) -> bool {
-        self.channels.working(id).is_some_and(|it| it.sender.waited >= silence::OVERDUE[0] / 2)
+        self.channels
+            .working(id)
+            .is_some_and(|it| it.sender.prober.waited >= silence::OVERDUE[0] / 2)
     }
 
     /// How many packets all channels hold, to resend them or to put them in order.
@@ -330,7 +321,7 @@ impl Reliable {
     }
 
     fn schedule(&mut self, id: ChannelId) {
-        if !set_timer(id, self.channels.wake(id), &self.store, &mut self.due, &mut self.timers) {
+        if !set_timer(id, self.channels.wake(id), &self.store, &mut self.timers) {
             self.channels.rest(id);
         }
     }
@@ -348,20 +339,10 @@ fn transmit<'a>(
     Transmit { to, header: channel.receiver.header(emit.flags, emit.serial, seq), body }
 }
 
-/// Says whether the channel waits for any time. A deadline that moves later leaves its timer alone,
-/// so steady traffic rarely touches the heap.
+/// Says whether the channel waits for any time.
 #[inline(always)]
-fn set_timer(
-    id: ChannelId,
-    channel: &mut Channel,
-    store: &Store,
-    due: &mut VecDeque<ChannelId>,
-    timers: &mut Timers,
-) -> bool {
+fn set_timer(id: ChannelId, channel: &mut Channel, store: &Store, timers: &mut Timers) -> bool {
     let at = channel.sender.deadline(store).min(channel.receiver.ack_at);
-    if at < channel.wake_at {
-        channel.wake_at = at;
-        if at == 0 { due.push_back(id) } else { timers.push(Reverse((at, id))) }
-    }
+    timers.set(id, &mut channel.wake_at, at);
     channel.wake_at != NEVER
 }

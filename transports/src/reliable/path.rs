@@ -14,7 +14,7 @@ const MIN_WINDOW: u8 = 8;
 
 /// Round-trip times, as smoothed in RFC 6298, and how late a packet may be without being lost.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Delay {
+pub(crate) struct Delay {
     /// Zero before the first sample.
     smoothed: u32,
     deviation: u32,
@@ -32,6 +32,10 @@ impl Delay {
             self.deviation -= self.deviation / 5;
             self.smoothed = self.smoothed - self.smoothed / 8 + sample / 8;
         }
+    }
+
+    pub fn smoothed(&self) -> Nanos {
+        self.smoothed.into()
     }
 
     /// How long to wait for an acknowledgement before asking for one.

@@ -3,16 +3,14 @@
 //! A packet that has been acknowledged selectively is never dropped again.
 
 use super::store::{List, PacketId, Store};
-use super::{ACK_DELAY, Arrival, HORIZON, MAX_WINDOW, NEVER, Nanos, PacketHeader, Seq};
+use super::{ACK_DELAY, Arrival, HORIZON, MAX_WINDOW, NEVER, Nanos, PacketHeader, Seq, Serials};
 
 pub(super) struct Receiver {
     pub expected: Seq,
     /// Bit `n` says that `expected + n` is in `held`.
     present: u64,
     held: List,
-    newest_serial: Seq,
-    /// Bit `n` says that `newest_serial - n` has arrived.
-    serials: u64,
+    serials: Serials,
     saw_needless_resend: bool,
     pub ack_at: Nanos,
     pub drops: u64,
@@ -22,16 +20,14 @@ pub(super) struct Receiver {
 /// What a receiver that holds and owes nothing has to remember.
 pub(super) struct Resting {
     expected: Seq,
-    newest_serial: Seq,
-    serials: u64,
+    serials: Serials,
     drops: u32,
     duplicates: u32,
 }
 
 impl Default for Resting {
     fn default() -> Self {
-        let (expected, newest_serial) = (Seq::FIRST, Seq::FIRST.previous());
-        Self { expected, newest_serial, serials: u64::MAX, drops: 0, duplicates: 0 }
+        Self { expected: Seq::FIRST, serials: Serials::default(), drops: 0, duplicates: 0 }
     }
 }
 
@@ -41,7 +37,6 @@ impl Resting {
             expected: self.expected,
             present: 0,
             held: List::default(),
-            newest_serial: self.newest_serial,
             serials: self.serials,
             saw_needless_resend: false,
             ack_at: NEVER,
@@ -55,7 +50,6 @@ impl Receiver {
     pub fn rest(&self) -> Option<Resting> {
         self.held.is_empty().then(|| Resting {
             expected: self.expected,
-            newest_serial: self.newest_serial,
             serials: self.serials,
             drops: self.drops.try_into().unwrap_or(u32::MAX),
             duplicates: self.duplicates.try_into().unwrap_or(u32::MAX),
@@ -66,7 +60,7 @@ impl Receiver {
     #[inline(always)]
     pub fn admits(&self, header: &PacketHeader, body: &[u8]) -> bool {
         let ahead = Seq(header.seq.get()).since(self.expected);
-        (-HORIZON..HORIZON).contains(&Seq(header.serial.get()).since(self.newest_serial))
+        (-HORIZON..HORIZON).contains(&Seq(header.serial.get()).since(self.serials.newest))
             && (body.is_empty() || (-HORIZON..MAX_WINDOW.into()).contains(&ahead))
     }
 
@@ -80,7 +74,7 @@ impl Receiver {
     ) -> Arrival {
         let ahead = Seq(header.seq.get()).since(self.expected);
         let is_new = !body.is_empty() && ahead >= 0 && self.present >> ahead & 1 == 0;
-        let repeated = self.note_serial(Seq(header.serial.get()), is_new);
+        let repeated = self.serials.note(Seq(header.serial.get()), is_new, &mut self.drops);
         if header.flags & PacketHeader::ACK_NOW != 0 {
             self.ack_at = 0;
         }
@@ -103,25 +97,6 @@ impl Receiver {
             self.saw_needless_resend |= !repeated;
         }
         Arrival::Nothing
-    }
-
-    /// Counts the gaps in the serials, and says whether the network delivered this one before.
-    #[inline(always)]
-    fn note_serial(&mut self, serial: Seq, has_new_body: bool) -> bool {
-        let ahead = serial.since(self.newest_serial);
-        if ahead > 0 {
-            self.drops += ahead as u64 - 1;
-            self.serials = self.serials.unbounded_shl(ahead as u32) | 1;
-            self.newest_serial = serial;
-            return false;
-        }
-        let bit = 1u64.unbounded_shl(ahead.unsigned_abs());
-        let repeated = self.serials & bit != 0;
-        self.serials |= bit;
-        // Of one that is older than the mask, only its body can show that it is no repeat.
-        let was_only_late = if bit == 0 { has_new_body } else { !repeated };
-        self.drops = self.drops.saturating_sub(was_only_late.into());
-        repeated
     }
 
     #[inline(never)]
@@ -160,7 +135,7 @@ impl Receiver {
         PacketHeader {
             flags,
             serial: serial.0.into(),
-            echo: self.newest_serial.0.into(),
+            echo: self.serials.newest.0.into(),
             seq: seq.0.into(),
             ack: self.expected.0.into(),
             sack: self.present.into(),

@@ -5,13 +5,11 @@
 //! a peer that is merely not polling is sent nothing twice.
 
 use super::path::{Delay, Window};
-use super::silence::{OVERDUE, SLOW_PROBE_INTERVAL};
 use super::store::{List, PacketId, Store};
-use super::{HORIZON, MAX_WINDOW, NEVER, Nanos, PacketHeader, Seq};
+use super::{HORIZON, MAX_WINDOW, NEVER, Nanos, PacketHeader, Prober, Seq};
 
 /// Packets beyond the window that urgent senders may take.
 const RESERVE: u8 = 4;
-const MAX_PROBE_INTERVAL: Nanos = 1_000_000_000;
 
 /// A transmission whose round trip is being measured.
 #[derive(Clone, Copy)]
@@ -42,17 +40,7 @@ pub(super) struct Sender {
     /// `Option`, optimised code would compare the contents of `None`, which valgrind reports.
     probed: Timed,
     repair_at: Nanos,
-    probe_at: Nanos,
-    /// Probes since the peer was last heard.
-    unanswered: u16,
-    /// Whether the peer has ever answered. Until then it may have no channel to answer from.
-    pub acquainted: bool,
-    /// Whether the latest probe found the peer overdue, until that is reported.
-    pub is_overdue: bool,
-    /// The time that those probes were given. Our own pauses between polls are not in it.
-    pub waited: Nanos,
-    pub last_heard: Nanos,
-    pub patience: Nanos,
+    pub prober: Prober,
     pub packets: u64,
     pub resends: u64,
     pub probes: u64,
@@ -100,13 +88,7 @@ impl Resting {
             timed: None,
             probed: Timed { serial: self.next_serial, sent: 0 },
             repair_at: NEVER,
-            probe_at: NEVER,
-            unanswered: 0,
-            acquainted: self.acquainted,
-            is_overdue: false,
-            waited: 0,
-            last_heard: self.last_heard,
-            patience: self.patience,
+            prober: Prober::new(self.patience, self.last_heard, self.acquainted),
             packets: self.packets,
             resends: self.resends.into(),
             probes: self.probes.into(),
@@ -121,9 +103,9 @@ impl Sender {
             next_serial: self.next_serial,
             window: self.window.rest(),
             delay: self.delay,
-            acquainted: self.acquainted,
-            last_heard: self.last_heard,
-            patience: self.patience,
+            acquainted: self.prober.acquainted,
+            last_heard: self.prober.last_heard,
+            patience: self.prober.patience,
             packets: self.packets,
             resends: self.resends.try_into().unwrap_or(u32::MAX),
             probes: self.probes.try_into().unwrap_or(u32::MAX),
@@ -171,10 +153,10 @@ impl Sender {
         store.push(&mut self.flight, id);
         self.in_flight += 1;
         self.packets += 1;
-        if self.timed.is_none() || self.probe_at == NEVER {
+        if self.timed.is_none() || self.prober.due == NEVER {
             let sent = now();
             (self.timed, self.probed) = (Some(Timed { serial, sent }), Timed { serial, sent });
-            self.probe_at = self.probe_at.min(sent + self.interval());
+            self.prober.expect_answer(&self.delay, sent, false);
         }
         let waiting = self.in_flight == self.window.size() / 2 || self.room(store, false) <= 0;
         Emit { flags: if waiting { PacketHeader::ACK_NOW } else { 0 }, serial, packet: Some(id) }
@@ -190,7 +172,7 @@ impl Sender {
 
     #[inline(always)]
     pub fn acknowledge(&mut self, store: &mut Store, header: &PacketHeader, now: Nanos) {
-        (self.acquainted, self.unanswered, self.waited, self.last_heard) = (true, 0, 0, now);
+        self.prober.heard(now);
         let (ack, echo) = (Seq(header.ack.get()), Seq(header.echo.get()));
         if let Some(timed) = self.timed.take_if(|timed| echo.since(timed.serial) >= 0) {
             let answered = if echo.since(self.probed.serial) >= 0 { self.probed } else { timed };
@@ -206,14 +188,13 @@ impl Sender {
             store.free(id);
         }
         let Some(oldest) = self.flight.first() else {
-            (self.probe_at, self.repair_at) = (NEVER, NEVER);
+            (self.prober.due, self.repair_at) = (NEVER, NEVER);
             return;
         };
         if header.sack.get() != 0 || echo.since(store[oldest].serial) > 0 {
             self.find_gaps(store, header, now);
         }
-        let timeout = now + self.interval();
-        self.probe_at = if self.in_flight < before { timeout } else { self.probe_at.min(timeout) };
+        self.prober.expect_answer(&self.delay, now, self.in_flight < before);
     }
 
     fn delivered(&mut self, overtaken: Nanos, now: Nanos) {
@@ -241,44 +222,19 @@ impl Sender {
         self.flight = flight;
     }
 
-    /// Starts probing, if nothing in flight does so already, until the peer is heard.
-    pub fn ping(&mut self, now: Nanos) {
-        if self.probe_at == NEVER {
-            self.probe_at = now;
-        }
-    }
-
-    #[inline(always)]
-    fn interval(&self) -> Nanos {
-        // The first few come quickly, because on a lossy path a probe or its answer is often lost.
-        let backed_off = self.delay.timeout() << self.unanswered.saturating_sub(2).min(20);
-        backed_off.min(MAX_PROBE_INTERVAL).min(self.patience / 16).max(1)
-    }
-
-    /// True, once per spell of waiting, when the peer has used up its patience.
-    pub fn gives_up(&mut self, now: Nanos) -> bool {
-        let silent = self.probe_at <= now
-            && self.waited >= self.patience / 2
-            && now.saturating_sub(self.last_heard) >= self.patience - self.patience / 16;
-        if silent {
-            self.waited = 0;
-        }
-        silent
-    }
-
     /// The next transmission that is due: a repair, the backlog, or a probe.
     pub fn due(&mut self, store: &mut Store, now: Nanos) -> Option<Emit> {
         if let Some(id) = self.lost_packet(store, now) {
             self.window.lost(store[id].serial, self.next_serial);
             self.delay.saw_loss();
-            self.probe_at = now + self.interval();
+            self.prober.expect_answer(&self.delay, now, true);
             return Some(self.resend(store, id));
         }
         if self.backlog_may_go(store) {
             let id = store.pop(&mut self.backlog)?;
             return Some(self.launch(store, id, || now));
         }
-        (self.probe_at <= now).then(|| self.probe(now))
+        (self.prober.due <= now).then(|| self.probe(now))
     }
 
     #[inline(always)]
@@ -304,17 +260,11 @@ impl Sender {
     }
 
     fn probe(&mut self, now: Nanos) -> Emit {
-        let overdue = OVERDUE[usize::from(self.acquainted)];
-        self.is_overdue =
-            self.waited >= overdue / 2 && now.saturating_sub(self.last_heard) >= overdue;
-        let slow = SLOW_PROBE_INTERVAL.min(self.patience / 16);
-        self.waited += if self.waited < OVERDUE[1] { self.interval() } else { slow };
-        self.unanswered = self.unanswered.saturating_add(1);
-        self.probe_at = now + if self.waited < OVERDUE[1] { self.interval() } else { slow };
+        self.prober.probed(&self.delay, now);
         self.probes += 1;
         let mut emit = self.empty(PacketHeader::ACK_NOW);
         self.probed = Timed { serial: emit.serial, sent: now };
-        if !self.acquainted {
+        if !self.prober.acquainted {
             // Only the opening packet makes the peer open its end, so the probe has to carry it.
             emit.packet = self.flight.first();
         }
@@ -327,12 +277,12 @@ impl Sender {
 
     #[inline(always)]
     pub fn deadline(&self, store: &Store) -> Nanos {
-        if self.backlog_may_go(store) { 0 } else { self.repair_at.min(self.probe_at) }
+        if self.backlog_may_go(store) { 0 } else { self.repair_at.min(self.prober.due) }
     }
 
     pub fn clear(&mut self, store: &mut Store) {
         store.retain(&mut self.flight, |_| false);
         store.retain(&mut self.backlog, |_| false);
-        (self.in_flight, self.repair_at, self.probe_at) = (0, NEVER, NEVER);
+        (self.in_flight, self.repair_at, self.prober.due) = (0, NEVER, NEVER);
     }
 }

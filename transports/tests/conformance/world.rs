@@ -94,16 +94,15 @@ impl<R: Rig> World<R> {
         (transport, link)
     }
 
+    /// Polls one endpoint, unless it is gone or paused, and says whether it did anything.
+    pub fn poll(&mut self, node: usize) -> bool {
+        let transport = self.transports[node].as_mut().filter(|_| !self.paused.contains(&node));
+        transport.is_some_and(|transport| transport.poll(&mut self.nodes[node]))
+    }
+
     /// Polls every endpoint once.
     pub fn round(&mut self) {
-        let mut worked = false;
-        for (index, (transport, node)) in
-            self.transports.iter_mut().zip(&mut self.nodes).enumerate()
-        {
-            if let Some(transport) = transport.as_mut().filter(|_| !self.paused.contains(&index)) {
-                worked |= transport.poll(node);
-            }
-        }
+        let worked = (0..self.nodes.len()).fold(false, |worked, node| worked | self.poll(node));
         self.rig.step(!worked);
     }
 

@@ -1,10 +1,12 @@
 //! The reliability layer over real sockets: the conformance suite on loopback, and what is
 //! particular to UDP.
 
+mod congestion;
 mod namespaces;
 mod sim;
 mod simulated;
 mod strays;
+mod traffic;
 
 use std::net::Ipv4Addr;
 use std::os::fd::AsRawFd;

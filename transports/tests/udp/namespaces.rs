@@ -107,21 +107,21 @@ fn a_path_whose_mtu_falls_is_followed() {
 }
 
 #[test]
-fn a_path_that_drops_long_datagrams_in_silence_gets_short_ones() {
+fn a_path_that_drops_long_datagrams_in_silence_gets_the_longest_that_it_takes() {
     isolated(|| {
         drop_if("meta length gt 1300");
         let mut world = World::<Ethernet>::new(2, 64);
-        gather(&mut world, 0, 1 << 20);
-        assert_eq!(mtu_of(&mut world, 1), 1280);
+        gather(&mut world, 0, 8 << 20);
+        assert_eq!(mtu_of(&mut world, 1), 1300);
     });
 }
 
 #[test]
 fn a_slow_link_fills_the_socket_and_loses_nothing() {
-    rig!(Slow, |credits| Config { buffer: 1 << 20, ..config(credits, 1500) });
+    rig!(Slow, |credits| Config { buffer: 16 << 10, ..config(credits, 1500) });
     isolated(|| {
         sh("tc qdisc add dev lo root tbf rate 200mbit burst 70k limit 64m");
-        // Each receiver allows what nearly half the sender's buffer holds.
+        // Each receiver allows what half the sender's buffer holds.
         let mut world = World::<Slow>::new(9, 64);
         let payload = [7; 60_000];
         for to in 1..9 {

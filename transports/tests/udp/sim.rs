@@ -73,7 +73,7 @@ struct Host {
 
 pub struct State {
     pub now: Nanos,
-    random: fastrand::Rng,
+    pub random: fastrand::Rng,
     hosts: Vec<Host>,
     /// By time of arrival, then by number: the sender, the receiver and the datagram.
     under_way: BTreeMap<(Nanos, u64), (usize, usize, Vec<u8>)>,
@@ -81,6 +81,10 @@ pub struct State {
 }
 
 impl State {
+    pub fn link(&mut self, host: usize) -> &mut Link {
+        &mut self.hosts[host].link
+    }
+
     /// Puts an IP packet on the link to a host, and says when it arrives, if it does.
     pub fn carry(&mut self, to: usize, len: usize) -> Option<Nanos> {
         let Host { link, busy_until, .. } = &mut self.hosts[to];
@@ -118,6 +122,11 @@ impl State {
 
     pub fn next_arrival(&self) -> Nanos {
         self.under_way.first_key_value().map_or(NEVER, |(&(at, _), _)| at)
+    }
+
+    /// Whether a host's descriptor would wake a sleeper.
+    pub fn is_readable(&self, host: usize) -> bool {
+        !(self.hosts[host].received.is_empty() && self.hosts[host].reports.is_empty())
     }
 
     pub fn advance_to(&mut self, time: Nanos) {

@@ -11,22 +11,26 @@ const LINKS: [Link; 3] = [
     Link { loss: 0.1, duplicates: 0.02, reordering: 0.05, ..Link::CLEAN },
 ];
 
-struct Simulated<const LINK: usize> {
-    network: Network,
+pub struct Simulated<const LINK: usize, const BUFFER: usize = { 4 << 20 }, const MTU: u16 = 1500> {
+    pub network: Network,
     idle_rounds: u32,
 }
 
-impl<const LINK: usize> Default for Simulated<LINK> {
+impl<const LINK: usize, const BUFFER: usize, const MTU: u16> Default
+    for Simulated<LINK, BUFFER, MTU>
+{
     fn default() -> Self {
         Self { network: Network::new(1), idle_rounds: 0 }
     }
 }
 
-impl<const LINK: usize> Rig for Simulated<LINK> {
+impl<const LINK: usize, const BUFFER: usize, const MTU: u16> Rig for Simulated<LINK, BUFFER, MTU> {
     type Transport = Udp;
 
     fn open(&mut self, credits: u32) -> (Udp, Vec<u8>) {
-        let udp = self.network.open(LINKS[LINK], |config| config.credits = credits);
+        let udp = self.network.open(LINKS[LINK], |config| {
+            (config.credits, config.buffer, config.if_addrs[0].mtu) = (credits, BUFFER, MTU);
+        });
         let address = udp.address().to_vec();
         (udp, address)
     }
@@ -74,6 +78,11 @@ macro_rules! despite_loss {
             cases::a_disconnected_peer_is_reported_with_the_fault_given::<$rig>();
         }
     };
+}
+
+mod through_a_short_queue {
+    use super::*;
+    despite_loss!(Simulated<1>);
 }
 
 mod with_loss_repeats_and_disorder {

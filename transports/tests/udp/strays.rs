@@ -20,14 +20,14 @@ fn strays_are_counted_and_answered_with_nothing_and_disturb_no_peer() {
     let (socket, mut random) =
         (UdpSocket::bind("127.0.0.1:0").unwrap(), fastrand::Rng::with_seed(1));
     let mut noise = |len| std::iter::repeat_with(|| random.u8(..)).take(len).collect::<Vec<_>>();
-    // A goodbye: its kind, room, index, piece length and body length, and a packet header.
-    let goodbye = [&[2, 1, 0, 0, 4, 0, 0][..], &[0; 25]].concat();
+    // A goodbye: its kind, and zeros for the rest of the header.
+    let goodbye = [&[2][..], &[0; 23]].concat();
     for len in 0..100 {
         stray(&mut world, &socket, &noise(len * len));
         stray(&mut world, &socket, &[&noise(8)[..], &peer, &goodbye].concat());
         stray(&mut world, &socket, &[&key[..], &noise(8), &goodbye].concat());
         stray(&mut world, &socket, &[&key[..], &peer, &noise(len * 10)].concat());
-        stray(&mut world, &socket, &[&key[..], &peer, &[1], &goodbye[1..7], &noise(25)].concat());
+        stray(&mut world, &socket, &[&key[..], &peer, &[1, 0, 9, 0], &noise(29)].concat());
     }
     let stats = world.transport(0).stats();
     assert_eq!((stats.foreign, stats.malformed), (300, 200));

@@ -32,8 +32,8 @@ impl Closing {
 
     fn look(&mut self, hub: &mut Hub) {
         self.awaited.retain(|&slot| {
-            let (peer, is_flushed) =
-                (&mut hub.peers[slot], hub.reliable.is_flushed(slot.channel()));
+            let peer = &mut hub.peers[slot];
+            let is_flushed = peer.stream.is_flushed();
             match peer.close_progress {
                 _ if !peer.is_live() => false,
                 CloseProgress::Owed if !is_flushed => true,

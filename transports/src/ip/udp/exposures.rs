@@ -1,22 +1,10 @@
 //! The buffers that peers may fetch from.
 //!
-//! The reliability layer keeps a chunk as a reference to one of these, and never as a copy. Numbers
-//! are not reused, so a reference that outlives its buffer finds nothing.
+//! Numbers are not reused, so a request that outlives its buffer finds nothing.
 
 use hashbrown::HashMap;
-use zerocopy::little_endian::{U32, U64};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::peer::Slot;
-use super::wire::BodyHeader;
-
-/// What follows a chunk's body header while it is kept for resending.
-#[derive(FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Reference {
-    pub exposure: U64,
-    pub len: U32,
-}
 
 struct Exposure {
     to: Slot,
@@ -25,6 +13,13 @@ struct Exposure {
 
 // SAFETY: the buffer is lent for reading, to whichever thread has the transport.
 unsafe impl Send for Exposure {}
+
+impl Exposure {
+    fn bytes(&self) -> &[u8] {
+        // SAFETY: the promise of `add` holds for as long as this is in the table.
+        unsafe { &*self.data }
+    }
+}
 
 #[derive(Default)]
 pub struct Exposures {
@@ -42,8 +37,12 @@ impl Exposures {
         self.next
     }
 
-    pub fn remove(&mut self, exposure: u64) {
-        self.table.remove(&exposure);
+    /// Ends an exposure, after a last look at it.
+    pub fn remove(&mut self, exposure: u64, look: impl FnOnce(Slot, &[u8])) {
+        if let Some(it) = self.table.get(&exposure) {
+            look(it.to, it.bytes());
+            self.table.remove(&exposure);
+        }
     }
 
     pub fn forget(&mut self, slot: Slot) {
@@ -52,24 +51,11 @@ impl Exposures {
 
     /// A buffer, if it is exposed to this peer.
     pub fn get(&self, slot: Slot, exposure: u64) -> Option<&[u8]> {
-        // SAFETY: the promise of `add` holds for as long as the entry is here.
-        self.table.get(&exposure).filter(|it| it.to == slot).map(|it| unsafe { &*it.data })
+        self.table.get(&exposure).filter(|it| it.to == slot).map(Exposure::bytes)
     }
 
-    /// A body as it goes on the wire, given the one that is kept.
-    #[inline]
-    pub fn expand<'a>(&'a self, slot: Slot, kept: &'a [u8]) -> [&'a [u8]; 2] {
-        let Some((body_header, reference)) =
-            BodyHeader::split(kept).filter(|it| it.0.kind == BodyHeader::CHUNK)
-        else {
-            return [kept, &[]];
-        };
-        let data =
-            Reference::read_from_bytes(reference).ok().and_then(|Reference { exposure, len }| {
-                self.get(slot, exposure.get())?
-                    .get(body_header.bits as usize..)?
-                    .get(..len.get() as usize)
-            });
-        [&kept[..BodyHeader::LEN], data.unwrap_or_default()]
+    /// The buffer that a chunk refers to. No chunk does so once its exposure has ended.
+    pub fn lent(&self, exposure: u64) -> &[u8] {
+        self.table[&exposure].bytes()
     }
 }

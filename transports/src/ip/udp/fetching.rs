@@ -1,14 +1,12 @@
 //! Large messages: the receiver pulls an exposed buffer, and the sender pushes it in chunks.
 //!
-//! Chunks are packets of the peer's one stream, so they come once and in order. The sender keeps no
+//! Chunks are records of the peer's one stream, so they come once and in order. The sender keeps no
 //! copy for resending, and needs no call from the protocols for each.
 
 use std::collections::VecDeque;
 
 use hashbrown::HashMap;
-use zerocopy::IntoBytes;
 
-use super::exposures::Reference;
 use super::hub::Hub;
 use super::peer::{NextToSend, Slot};
 use super::wire::BodyHeader;
@@ -63,12 +61,11 @@ impl Fetches {
         self.senders.len()
     }
 
-    /// Takes a chunk, given in parts.
-    pub fn on_chunk<'a>(
+    pub fn on_chunk(
         &mut self,
         from: Slot,
         body_header: Header,
-        parts: impl Iterator<Item = &'a [u8]>,
+        data: &[u8],
         sink: &mut impl Sink,
     ) -> Result<(), &'static str> {
         // Chunks may follow the one that said that their exposure had ended.
@@ -80,12 +77,10 @@ impl Fetches {
         }
         // SAFETY: the promise of `start` holds for as long as the entry is here.
         let buffer = unsafe { std::slice::from_raw_parts_mut(fetch.into, fetch.len) };
-        for part in parts {
-            let room = buffer[fetch.filled..].get_mut(..part.len());
-            room.ok_or("more data than was asked for")?.copy_from_slice(part);
-            fetch.filled += part.len();
-        }
-        if fetch.filled == fetch.len || fetch.filled as u64 == body_header.bits {
+        let room = buffer[fetch.filled..].get_mut(..data.len());
+        room.ok_or("more data than was asked for")?.copy_from_slice(data);
+        fetch.filled += data.len();
+        if fetch.filled == fetch.len || data.is_empty() {
             sink.fetched(fetch.token, fetch.filled == fetch.len);
             self.table.remove(&body_header.word);
             self.senders
@@ -164,29 +159,19 @@ impl Pulls {
 }
 
 fn serve_peer(hub: &mut Hub, slot: Slot, pulls: &mut VecDeque<Pull>) -> bool {
-    if !hub.has_room(slot, Lane::Data) {
-        return false;
-    }
-    if std::mem::replace(&mut hub.peers[slot].next_to_send, NextToSend::Any) == NextToSend::Frames {
-        hub.peers[slot].next_to_send = NextToSend::Chunks;
-        return true;
-    }
-    for _ in 0..BURST {
-        let Some(pull) = pulls.front_mut().filter(|_| hub.has_room(slot, Lane::Data)) else {
-            break;
-        };
+    for nth in 0..BURST {
+        let Some(pull) = pulls.front_mut() else { break };
         let is_exposed =
             hub.exposures.get(slot, pull.exposure).is_some_and(|it| pull.len <= it.len());
         let left = if is_exposed { pull.len - pull.sent } else { 0 };
-        let len = hub.peers[slot].path.body_len(BodyHeader::LEN + left) - BodyHeader::LEN;
-        let reference = Reference { exposure: pull.exposure.into(), len: (len as u32).into() };
-        hub.launch(slot, size_of::<Reference>(), |room| {
-            room.copy_from_slice(reference.as_bytes());
-            (
-                Header { kind: BodyHeader::CHUNK, word: pull.fetch, bits: pull.sent as u64 },
-                room.len(),
-            )
-        });
+        let Some(len) = hub.room(slot, Lane::Data, left) else { return nth > 0 };
+        let next = &mut hub.peers[slot].next_to_send;
+        if std::mem::replace(next, NextToSend::Any) == NextToSend::Frames {
+            *next = NextToSend::Chunks;
+            break;
+        }
+        let header = Header { kind: BodyHeader::CHUNK, word: pull.fetch, bits: pull.sent as u64 };
+        hub.launch(slot, |records, pool| records.push_chunk(pool, header, pull.exposure, len));
         pull.sent += len;
         if len == left {
             pulls.pop_front();

@@ -1,48 +1,53 @@
-//! Joins the peers, the reliability layer and the send queue: all that a packet needs on its way
+//! Joins the peers' streams, their timers and the send queue: all that a record needs on its way
 //! out, and what becomes of a peer that stops answering.
 
 use std::time::Duration;
 
-use zerocopy::FromZeros;
-
 use super::exposures::Exposures;
 use super::path::Path;
-use super::peer::{CloseProgress, News, Peers, Slot, State};
+use super::peer::{CloseProgress, News, Peer, Peers, Slot, State};
 use super::send_queue::SendQueue;
-use super::wire::{BodyHeader, DatagramHeader};
+use super::stream::{Event, Outlet, Pool, Records, Stream};
+use super::wire::{BodyHeader, Datagram, Reject};
 use crate::ip::address::Destination;
 use crate::reliable::silence::{self, CLOSING_PATIENCE, ENDLESS};
-use crate::reliable::{Arrival, Nanos, Output, PacketHeader, Reliable, Transmit};
+use crate::reliable::{Nanos, Timers};
 use crate::{Fault, Header, Lane, PeerId, Silence};
 
-/// The most calls into the kernel for what the reliability layer has due, in one poll.
+/// Frames beyond the credits that the control lane may have in flight.
+const RESERVE: u32 = 32;
+/// So many buffers for records are kept even when nothing uses them.
+const KEPT: usize = 64;
+/// The most calls into the kernel for what the streams have due, in one poll.
 const FLUSHES: usize = 4;
 /// What the socket refuses for this long is dropped, so that peers behind a stuck link time out.
 const LONGEST_STALL: Nanos = 1_000_000_000;
 
 pub struct Hub {
     pub peers: Peers,
-    pub reliable: Reliable,
     pub send_queue: SendQueue,
     pub exposures: Exposures,
     /// As of the last `tick`.
     pub now: Nanos,
     pub patience: Nanos,
+    timers: Timers,
+    pool: Pool,
     stalled_since: Option<Nanos>,
     credits: u32,
 }
 
 impl Hub {
     pub fn new(send_queue: SendQueue, credits: u32, patience: Duration) -> Self {
-        let (peers, reliable, exposures) = Default::default();
+        let (peers, timers, pool, exposures) = Default::default();
         let patience = silence::patience(patience);
         Self {
             peers,
-            reliable,
             send_queue,
             exposures,
             now: 0,
             patience,
+            timers,
+            pool,
             stalled_since: None,
             credits,
         }
@@ -54,71 +59,97 @@ impl Hub {
     }
 
     pub fn add_peer(&mut self, name: PeerId, id: u64, destination: Destination) -> Slot {
-        self.reliable.open(self.patience, self.now);
-        self.peers.add(name, id, Path::new(destination, &*self.send_queue.socket))
+        let path = Path::new(destination, &*self.send_queue.socket);
+        self.peers.add(name, id, path, Stream::new(self.patience, self.now))
     }
 
-    /// Whether `launch` may be called.
     #[inline]
-    pub fn has_room(&self, slot: Slot, lane: Lane) -> bool {
-        self.peers.is_live(slot)
-            && self.send_queue.is_empty()
-            && self.reliable.has_room(slot.channel(), lane == Lane::Control)
-            && (lane == Lane::Control
-                || self.reliable.in_flight(slot.channel()) < self.credits
-                    && self.peers[slot].path.has_room())
+    fn outlet(&mut self, slot: Slot) -> (&mut Stream, Outlet<'_>) {
+        let Peer { id, path, stream, .. } = &mut self.peers[slot];
+        let (queue, exposures) = (&mut self.send_queue, &self.exposures);
+        (stream, Outlet { slot, id: *id, path, queue, exposures, now: self.now })
     }
 
-    /// Sends a packet at once, whose payload `fill` writes into `room` bytes.
+    /// Follows any change to a stream.
     #[inline]
-    pub fn launch(
-        &mut self,
-        slot: Slot,
-        room: usize,
-        fill: impl FnOnce(&mut [u8]) -> (Header, usize),
-    ) {
-        let takes_last_credit = self.reliable.in_flight(slot.channel()) + 1 >= self.credits;
-        let write = |body: &mut [u8]| {
-            let (header, used) = fill(&mut body[BodyHeader::LEN..]);
-            body[..BodyHeader::LEN].copy_from_slice(&BodyHeader::encode(header));
-            BodyHeader::LEN + used
-        };
-        let now = || self.send_queue.socket.now();
-        let Transmit { mut header, body, .. } =
-            self.reliable.send(slot.channel(), BodyHeader::LEN + room, write, now);
-        let (peer, body) = (&mut self.peers[slot], self.exposures.expand(slot, body));
-        if peer.path.sent(body[0].len() + body[1].len()) || takes_last_credit {
-            header.ask_for_ack();
+    pub fn schedule(&mut self, slot: Slot) {
+        let stream = &mut self.peers[slot].stream;
+        let at = stream.deadline(self.now);
+        self.timers.set(slot.channel(), &mut stream.wake_at, at);
+    }
+
+    /// How much of a payload of `want` bytes `launch` may send now, if it may be called.
+    #[inline]
+    pub fn room(&mut self, slot: Slot, lane: Lane, want: usize) -> Option<usize> {
+        if !self.peers.is_live(slot) || !self.send_queue.is_empty() {
+            return None;
         }
-        self.send_queue.push((slot, peer), DatagramHeader::PACKET, header, body);
+        self.tick();
+        let (Peer { path, stream, .. }, urgent) = (&mut self.peers[slot], lane == Lane::Control);
+        if stream.records.frames >= self.credits.saturating_add(RESERVE * u32::from(urgent)) {
+            return None;
+        }
+        let want = want.saturating_add(BodyHeader::LEN);
+        stream.room(want, urgent, path, self.now).checked_sub(BodyHeader::LEN)
+    }
+
+    /// Sends the record that `add` adds, at once.
+    #[inline]
+    pub fn launch(&mut self, slot: Slot, add: impl FnOnce(&mut Records, &mut Pool)) {
+        let records = &mut self.peers[slot].stream.records;
+        add(records, &mut self.pool);
+        let asks = records.frames >= self.credits || records.frames == self.credits.div_ceil(2);
+        let (stream, mut outlet) = self.outlet(slot);
+        stream.launch(asks, &mut outlet);
         self.send_queue.flush();
+        self.schedule(slot);
     }
 
     /// Adds one of the transport's own records to the stream, whatever the room. `drive` sends it.
     pub fn tell(&mut self, slot: Slot, header: Header, payload: &[u8]) {
-        self.reliable.enqueue(slot.channel(), &[&BodyHeader::encode(header), payload]);
+        self.peers[slot].stream.records.push(&mut self.pool, payload.len(), |room| {
+            room.copy_from_slice(payload);
+            (header, payload.len())
+        });
+        self.schedule(slot);
     }
 
-    /// Takes a whole packet. Its body is looked at only if it has come early.
+    /// Takes a live peer's datagram, and gives those of its bytes that are next in the stream.
     #[inline]
-    pub fn receive(&mut self, slot: Slot, head: &DatagramHeader, body: &[u8]) -> Arrival {
-        let before = self.reliable.in_flight(slot.channel());
-        let arrival = self.reliable.receive(slot.channel(), &head.packet, body, self.now);
-        if arrival != Arrival::Malformed {
-            let peer = &mut self.peers[slot];
-            peer.path.heard(head.room, before, self.reliable.in_flight(slot.channel()));
-            peer.was_heard = true;
-            if peer.state == State::Called {
-                peer.state = State::Open;
-            }
+    pub fn receive<'a>(&mut self, slot: Slot, datagram: Datagram<'a>) -> Result<&'a [u8], Reject> {
+        let peer = &mut self.peers[slot];
+        let next = peer.stream.receive(datagram, &mut peer.path, &mut self.pool, self.now)?;
+        peer.path.heard();
+        peer.was_heard = true;
+        if peer.state == State::Called {
+            peer.state = State::Open;
         }
-        arrival
+        self.schedule(slot);
+        Ok(next)
+    }
+
+    /// Ends an exposure. Chunks of it that may have to be sent again are copied.
+    pub fn retract(&mut self, exposure: u64) {
+        self.exposures.remove(exposure, |slot, data| {
+            self.peers[slot].stream.records.copy_from(exposure, data);
+        });
+    }
+
+    /// Frees the buffers that a burst has left.
+    pub fn trim(&mut self) {
+        self.pool.truncate(KEPT);
+    }
+
+    /// No stream has anything to do before this, unless a call or a datagram comes first.
+    #[inline]
+    pub fn deadline(&self) -> Nanos {
+        self.timers.deadline()
     }
 
     /// Sends acknowledgements, resends and probes that are due, and says whether there were any.
     #[inline]
     pub fn drive(&mut self) -> bool {
-        let is_due = self.reliable.deadline() <= self.now
+        let is_due = self.deadline() <= self.now
             || !(self.send_queue.is_empty() && self.send_queue.failures.is_empty());
         is_due && self.drive_due()
     }
@@ -149,21 +180,27 @@ impl Hub {
     }
 
     fn queue_next(&mut self) -> bool {
-        match self.reliable.poll(self.now) {
-            None => return false,
-            Some(Output::Silent(channel)) => self.give_up(Slot(channel.0)),
-            Some(Output::Overdue(channel, waited)) => self.warn(Slot(channel.0), waited),
-            Some(Output::Transmit(Transmit { to, header, body })) => {
-                let (slot, peer) = (Slot(to.0), &mut self.peers[Slot(to.0)]);
-                let body = self.exposures.expand(slot, body);
-                // The transport's own records also come this way, and are short.
-                if body[0].len() + body[1].len() > 2 * crate::MAX_ADDRESS {
-                    peer.path.resent();
-                }
-                self.send_queue.push((slot, peer), DatagramHeader::PACKET, header, body);
+        while let Some((at, id)) = self.timers.pop_expired(self.now) {
+            let wake_at = &mut self.peers[Slot(id.0)].stream.wake_at;
+            if *wake_at == at {
+                self.timers.set(id, wake_at, 0);
             }
         }
-        true
+        while let Some(slot) = self.timers.first_due().map(|id| Slot(id.0)) {
+            let (stream, mut outlet) = self.outlet(slot);
+            match stream.poll(&mut outlet) {
+                Some(Event::Sent) => {}
+                Some(Event::Silent) => self.give_up(slot),
+                Some(Event::Overdue(waited)) => self.warn(slot, waited),
+                None => {
+                    self.timers.finish_first(&mut self.peers[slot].stream.wake_at);
+                    self.schedule(slot);
+                    continue;
+                }
+            }
+            return true;
+        }
+        false
     }
 
     /// The kernel or the network could not deliver a datagram.
@@ -176,7 +213,7 @@ impl Hub {
         if self.patience == ENDLESS {
             self.patience = CLOSING_PATIENCE;
             for slot in self.peers.slots() {
-                self.reliable.limit_patience(slot.channel(), CLOSING_PATIENCE);
+                self.peers[slot].stream.prober.limit_patience(CLOSING_PATIENCE);
             }
         }
     }
@@ -184,7 +221,7 @@ impl Hub {
     #[cold]
     fn warn(&mut self, slot: Slot, waited: Duration) {
         let is_owed = self.peers[slot].close_progress == CloseProgress::Owed
-            && !self.reliable.is_flushed(slot.channel());
+            && !self.peers[slot].stream.is_flushed();
         let silence = Silence { description: self.describe_silence(slot, waited), is_owed };
         self.peers.unreported.push((slot, News::Silent(silence)));
     }
@@ -236,7 +273,8 @@ impl Hub {
     /// Stops all traffic with a peer, unless that has been done. A poll reports the loss.
     pub fn end(&mut self, slot: Slot, fault: Fault) {
         if std::mem::replace(&mut self.peers[slot].state, State::Lost) != State::Lost {
-            self.reliable.close(slot.channel());
+            self.peers[slot].stream.close();
+            self.peers[slot].partial = None;
             self.exposures.forget(slot);
             self.peers.unreported.push((slot, News::Lost(fault)));
         }
@@ -244,6 +282,7 @@ impl Hub {
 
     /// Queues a last word, which nothing acknowledges or repeats.
     pub fn say(&mut self, slot: Slot, kind: u8) {
-        self.send_queue.push((slot, &self.peers[slot]), kind, PacketHeader::new_zeroed(), [&[]; 2]);
+        let Peer { id, path, .. } = &self.peers[slot];
+        self.send_queue.push(slot, path, self.send_queue.head(*id, kind), [&[]; 2]);
     }
 }

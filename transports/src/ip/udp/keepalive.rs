@@ -36,7 +36,9 @@ impl Keepalive {
             }
             let (slot, peer) = (Slot(self.next), &mut hub.peers[Slot(self.next)]);
             if peer.is_live() && !std::mem::take(&mut peer.was_heard) {
-                hub.reliable.ping(slot.channel(), hub.now);
+                peer.stream.trim();
+                peer.stream.prober.ping(hub.now);
+                hub.schedule(slot);
             }
             self.next += 1;
         }

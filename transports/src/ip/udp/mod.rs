@@ -1,23 +1,27 @@
-//! The UDP transport: the reliability layer of UD, over one socket.
+//! The UDP transport: a reliable stream to each peer, with congestion control, over one socket.
 //!
-//! A frame goes out through `hub`, which makes it a packet, and `send_queue`, which cuts that into
-//! datagrams as `path` says. It comes in through `arrivals` and `assembly`. Large messages move by
-//! `exposures` and `fetching`. `docs/udp.md` describes the protocol and whom it trusts.
+//! A frame goes out through `hub`, which adds it to the peer's `stream`. That cuts it into datagrams
+//! for the `send_queue`, as `congestion` and `path` allow. It comes in through `arrivals` and
+//! `assembly`. Large messages move by `exposures` and `fetching`. `docs/udp.md` describes the
+//! protocol and whom it trusts.
 
 mod arrivals;
 mod assembly;
 mod closing;
 mod config;
+mod congestion;
 mod device;
 mod exposures;
 mod fetching;
 mod hub;
 mod keepalive;
+mod mtu;
 mod path;
 mod peer;
 mod send_queue;
 pub(super) mod socket;
 mod stats;
+mod stream;
 #[cfg(test)]
 mod tests;
 mod wire;
@@ -33,13 +37,14 @@ pub use stats::{PeerStats, Stats};
 
 use self::arrivals::{Arrivals, Transfers};
 use self::closing::Closing;
+use self::congestion::room::Room;
 use self::device::{Inbox, RECEIVE_BATCH};
 use self::hub::Hub;
 use self::keepalive::Keepalive;
-use self::peer::{CloseProgress, News, NextToSend, Slot};
+use self::peer::{CloseProgress, News, NextToSend, Peer, Slot};
 use self::send_queue::SendQueue;
 use self::socket::Socket;
-use self::wire::{BodyHeader, DatagramHeader, ROOM_UNIT};
+use self::wire::{BodyHeader, DatagramHeader};
 use crate::ip::address::{Address, Destination, NetNamespace, Unreachable};
 use crate::reliable::Nanos;
 use crate::reliable::close::GOODBYE_COPIES;
@@ -73,12 +78,6 @@ pub struct Udp {
     greeting: Vec<u8>,
 }
 
-/// What each of so many senders may have in flight, in units. The kernel charges a datagram up to
-/// twice its length, and a sender may overshoot by a packet.
-fn room(buffer: usize, senders: usize) -> u8 {
-    (buffer * 3 / 8 / senders.max(1) / ROOM_UNIT).clamp(1, u8::MAX.into()) as u8
-}
-
 impl Udp {
     /// Opens the socket.
     pub fn open(config: Config) -> io::Result<Self> {
@@ -91,9 +90,10 @@ impl Udp {
         let Config { id, if_addrs, credits, single_copy, peer_timeout, .. } = config;
         let (port, buffer) = (socket.port()?, socket.receive_buffer()?);
         let local = Address { id, netns: NetNamespace::this()?, port, if_addrs: if_addrs.into() };
+        let room = Room::new(buffer);
         Ok(Self {
             interface_names: Vec::new(),
-            hub: Hub::new(SendQueue::new(socket, id, room(buffer, 1)), credits, peer_timeout),
+            hub: Hub::new(SendQueue::new(socket, id, room.offer(0)), credits, peer_timeout),
             inbox: Inbox::new(),
             keepalive: Keepalive::default(),
             closing: Some(Closing::default()),
@@ -102,7 +102,7 @@ impl Udp {
             single_copy,
             address: local.encode(),
             greeting: local.encode(),
-            arrivals: Arrivals::new(local),
+            arrivals: Arrivals::new(local, room),
         })
     }
 
@@ -124,8 +124,15 @@ impl Udp {
     /// Each peer that this endpoint has dealt with.
     pub fn peer_stats(&self) -> impl Iterator<Item = PeerStats> {
         self.hub.peers.slots().map(|slot| {
-            let (peer, counts) = (&self.hub.peers[slot], self.hub.reliable.counts(slot.channel()));
-            PeerStats { peer: peer.name, to: peer.path.to, mtu: peer.path.mtu(), counts }
+            let Peer { name, path, stream, .. } = &self.hub.peers[slot];
+            PeerStats {
+                peer: *name,
+                to: path.to,
+                mtu: path.mtu(),
+                window: stream.window.limit() as usize,
+                round_trip: Duration::from_nanos(stream.delay.smoothed()),
+                counts: stream.counts(),
+            }
         })
     }
 
@@ -140,6 +147,8 @@ impl Udp {
     fn receive(&mut self, sink: &mut impl Sink) -> bool {
         let most = if self.run < 2 { 1 } else { RECEIVE_BATCH };
         let received = self.inbox.fill(&*self.hub.send_queue.socket, most);
+        // After the call, so that no round trip seems shorter than it was.
+        self.hub.tick();
         self.run = if received.is_ok() { self.run.saturating_add(1) } else { 0 };
         match received {
             Ok(count) => {
@@ -158,7 +167,28 @@ impl Udp {
     }
 
     fn share_room(&mut self) {
-        self.hub.send_queue.room = room(self.buffer, self.arrivals.transfers.fetches.senders());
+        let Arrivals { room, transfers, .. } = &self.arrivals;
+        self.hub.send_queue.offer = room.offer(transfers.fetches.senders());
+    }
+
+    /// Sends a frame that `fill` writes, if there is room for at least `least` of `want` bytes.
+    #[inline]
+    fn send_frame(
+        &mut self,
+        (slot, lane): (Slot, Lane),
+        (least, want): (usize, usize),
+        fill: impl FnOnce(&mut [u8]) -> (Header, usize),
+    ) -> bool {
+        let hub = &mut self.hub;
+        let Some(room) = hub.room(slot, lane, want).filter(|&room| room >= least) else {
+            if hub.peers.is_live(slot) && hub.peers[slot].next_to_send == NextToSend::Any {
+                hub.peers[slot].next_to_send = NextToSend::Frames;
+            }
+            return false;
+        };
+        hub.peers[slot].close_progress = CloseProgress::Owed;
+        hub.launch(slot, |records, pool| records.push(pool, room, fill));
+        true
     }
 }
 
@@ -197,29 +227,15 @@ impl Transport for Udp {
         want: usize,
         fill: impl FnOnce(&mut [u8]) -> (Header, usize),
     ) -> bool {
-        let (hub, slot) = (&mut self.hub, Slot(link.0));
-        if !hub.has_room(slot, lane) {
-            if hub.peers.is_live(slot) && hub.peers[slot].next_to_send == NextToSend::Any {
-                hub.peers[slot].next_to_send = NextToSend::Frames;
-            }
-            return false;
-        }
-        let peer = &mut hub.peers[slot];
-        peer.close_progress = CloseProgress::Owed;
-        let room = peer.path.body_len(want.saturating_add(BodyHeader::LEN)) - BodyHeader::LEN;
-        hub.launch(slot, room, fill);
-        true
+        self.send_frame((Slot(link.0), lane), (0, want), fill)
     }
 
     #[inline]
     fn send(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
-        let (slot, len) = (Slot(link.0), BodyHeader::LEN + payload.len());
-        self.hub.peers.is_live(slot)
-            && self.hub.peers[slot].path.body_len(len) == len
-            && self.send_with(link, Lane::Data, payload.len(), |room| {
-                room.copy_from_slice(payload);
-                (header, payload.len())
-            })
+        self.send_frame((Slot(link.0), Lane::Data), (payload.len(), payload.len()), |room| {
+            room.copy_from_slice(payload);
+            (header, payload.len())
+        })
     }
 
     unsafe fn expose(&mut self, link: LinkId, data: *const u8, len: usize) -> Option<Handle> {
@@ -231,7 +247,7 @@ impl Transport for Udp {
     }
 
     fn retract(&mut self, _: LinkId, handle: Handle) {
-        self.hub.exposures.remove(u128::from_le_bytes(handle.0) as u64);
+        self.hub.retract(u128::from_le_bytes(handle.0) as u64);
     }
 
     unsafe fn fetch(
@@ -256,15 +272,13 @@ impl Transport for Udp {
 
     #[inline]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        self.hub.tick();
         if self.hub.send_queue.has_reports {
             self.keepalive.read_reports(&mut self.hub);
         }
         let mut worked = self.receive(sink);
-        let (hub, Arrivals { assembly, transfers, .. }) = (&mut self.hub, &mut self.arrivals);
+        let (hub, transfers) = (&mut self.hub, &mut self.arrivals.transfers);
         if self.keepalive.deadline(hub) <= hub.now && self.keepalive.advance(hub) {
-            hub.reliable.trim();
-            assembly.trim(hub.now);
+            hub.trim();
         }
         worked |= hub.drive();
         worked |= !transfers.pulls.is_empty() && transfers.pulls.serve(hub);
@@ -296,7 +310,7 @@ impl Transport for Udp {
         self.keepalive.read_reports(hub);
         let sending = match hub.send_queue.is_empty() {
             _ if self.keepalive.is_busy(hub) => 0,
-            true => hub.reliable.deadline(),
+            true => hub.deadline(),
             false => hub.now + STALL_RETRY,
         };
         let due = sending.min(self.keepalive.deadline(hub)).min(closing.deadline(hub));
@@ -305,7 +319,7 @@ impl Transport for Udp {
 
     fn undelivered_at(&mut self, link: LinkId) -> Option<Duration> {
         let (hub, slot) = (&self.hub, Slot(link.0));
-        let waits = hub.peers.is_live(slot) && !hub.reliable.is_flushed(slot.channel());
+        let waits = hub.peers.is_live(slot) && !hub.peers[slot].stream.is_flushed();
         waits.then(|| Duration::from_nanos(hub.now))
     }
 
@@ -332,6 +346,7 @@ impl Transport for Udp {
     fn shut_down(&mut self) {
         if self.closing.take().is_some() {
             closing::say_goodbye(&mut self.hub);
+            self.hub.peers.slots().for_each(|slot| self.hub.peers[slot].stream.close());
             (self.hub.exposures, self.arrivals.transfers) = (<_>::default(), Transfers::default());
         }
     }

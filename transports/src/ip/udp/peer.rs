@@ -4,7 +4,10 @@ use std::ops::{Index, IndexMut};
 
 use hashbrown::HashMap;
 
+use super::assembly::Partial;
+use super::congestion::room::Period;
 use super::path::Path;
+use super::stream::Stream;
 use crate::reliable::ChannelId;
 use crate::{Fault, PeerId, Silence};
 
@@ -54,6 +57,9 @@ pub struct Peer {
     /// Its random identity, and so its key.
     pub id: u64,
     pub path: Path,
+    pub stream: Stream,
+    pub partial: Option<Partial>,
+    pub counted: Period,
     pub state: State,
     pub next_to_send: NextToSend,
     pub close_progress: CloseProgress,
@@ -77,7 +83,7 @@ pub struct Peers {
 }
 
 impl Peers {
-    pub fn add(&mut self, name: PeerId, id: u64, path: Path) -> Slot {
+    pub fn add(&mut self, name: PeerId, id: u64, path: Path, stream: Stream) -> Slot {
         let slot = Slot(self.table.len() as u32);
         let (state, next_to_send, close_progress) =
             (State::Called, NextToSend::Any, CloseProgress::Untold);
@@ -85,6 +91,9 @@ impl Peers {
             name,
             id,
             path,
+            stream,
+            partial: None,
+            counted: Period::default(),
             state,
             next_to_send,
             close_progress,

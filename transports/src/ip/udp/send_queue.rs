@@ -1,4 +1,4 @@
-//! Cuts packets into datagrams, and hands those to the kernel in batches.
+//! Hands datagrams to the kernel in batches, and joins those that it can cut apart again.
 //!
 //! Datagrams stay here past a flush only while the socket's buffer is full. Nothing new is sent
 //! then, so a slow link pushes back instead of losing them.
@@ -8,12 +8,12 @@ use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::ops::Range;
 
-use zerocopy::IntoBytes;
+use zerocopy::{FromZeros, IntoBytes};
 
 use super::device::{Device, Message, SEND_BATCH};
-use super::peer::{Peer, Slot};
+use super::path::Path;
+use super::peer::Slot;
 use super::wire::{DatagramHeader, MAX_BODY};
-use crate::reliable::PacketHeader;
 
 /// The kernel fails one call for each report of an earlier datagram, whatever that call sends.
 const ATTEMPTS: u32 = 3;
@@ -23,14 +23,16 @@ struct Queued {
     to: SocketAddr,
     bytes: Range<usize>,
     segment: u16,
+    /// How many more datagrams of at most that length it takes.
+    vacancies: usize,
 }
 
 pub struct SendQueue {
     pub socket: Box<dyn Device>,
     /// This endpoint's identity.
     pub id: u64,
-    /// What each peer is told that it may have in flight.
-    pub room: u8,
+    /// What each peer is told of its room, and of how many share the buffer.
+    pub offer: (u16, u8),
     bytes: Vec<u8>,
     queue: VecDeque<Queued>,
     /// The errors of datagrams that the kernel would not take, which are now as good as lost.
@@ -40,9 +42,9 @@ pub struct SendQueue {
 }
 
 impl SendQueue {
-    pub fn new(socket: Box<dyn Device>, id: u64, room: u8) -> Self {
+    pub fn new(socket: Box<dyn Device>, id: u64, offer: (u16, u8)) -> Self {
         let (bytes, queue, failures) = Default::default();
-        Self { socket, id, room, bytes, queue, failures, has_reports: false }
+        Self { socket, id, offer, bytes, queue, failures, has_reports: false }
     }
 
     #[inline]
@@ -55,46 +57,31 @@ impl SendQueue {
         self.queue.len() >= SEND_BATCH || self.bytes.len() >= MAX_BODY / 2
     }
 
-    /// Queues a packet whose body is the two parts.
+    /// A header with what is the same for all peers.
     #[inline]
-    pub fn push(
-        &mut self,
-        (slot, peer): (Slot, &Peer),
-        kind: u8,
-        packet: PacketHeader,
-        body: [&[u8]; 2],
-    ) {
-        let (piece, len) = (peer.path.piece(), body[0].len() + body[1].len());
-        let mut head = DatagramHeader {
-            to: peer.id.into(),
-            from: self.id.into(),
-            kind,
-            room: self.room,
-            index: 0,
-            piece: (piece as u16).into(),
-            len: (len as u16).into(),
-            packet,
-        };
-        let (start, [mut first, mut second]) = (self.bytes.len(), body);
-        loop {
-            let (a, b);
-            (a, first) = first.split_at(first.len().min(piece));
-            (b, second) = second.split_at(second.len().min(piece - a.len()));
-            self.bytes.extend_from_slice(head.as_bytes());
-            self.bytes.extend_from_slice(a);
-            self.bytes.extend_from_slice(b);
-            head.index += 1;
-            if first.is_empty() && second.is_empty() {
-                break;
+    pub fn head(&self, to: u64, kind: u8) -> DatagramHeader {
+        let (to, from, room, senders) =
+            (to.into(), self.id.into(), self.offer.0.into(), self.offer.1);
+        DatagramHeader { to, from, kind, room, senders, ..DatagramHeader::new_zeroed() }
+    }
+
+    /// Queues a datagram whose data is the two parts.
+    #[inline]
+    pub fn push(&mut self, slot: Slot, path: &Path, mut head: DatagramHeader, data: [&[u8]; 2]) {
+        let (start, len) = (self.bytes.len(), data[0].len() + data[1].len());
+        head.len = (len as u16).into();
+        self.bytes.extend_from_slice(head.as_bytes());
+        data.iter().for_each(|part| self.bytes.extend_from_slice(part));
+        let (to, end, segment) = (path.to, self.bytes.len(), (DatagramHeader::LEN + len) as u16);
+        match self.queue.back_mut() {
+            Some(last) if last.vacancies > 0 && last.to == to && segment <= last.segment => {
+                last.bytes.end = end;
+                last.vacancies = if segment == last.segment { last.vacancies - 1 } else { 0 };
             }
-        }
-        let (to, segment, end) = (peer.path.to, DatagramHeader::LEN + piece, self.bytes.len());
-        let step = if head.index == 1 { segment } else { segment * peer.path.datagrams_at_once() };
-        let mut at = start;
-        while at < end {
-            let bytes = at..end.min(at + step);
-            self.queue.push_back(Queued { slot, to, bytes, segment: segment as u16 });
-            at += step;
+            _ => {
+                let vacancies = if len == path.piece() { path.datagrams_at_once() - 1 } else { 0 };
+                self.queue.push_back(Queued { slot, to, bytes: start..end, segment, vacancies });
+            }
         }
     }
 
@@ -121,6 +108,8 @@ impl SendQueue {
             let done = match result {
                 Ok(count) => count,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return false,
+                // This host's own queue is full, which is a loss like any other queue's.
+                Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => 1,
                 Err(error) => {
                     (self.has_reports, attempts) = (true, attempts + 1);
                     if attempts < ATTEMPTS {

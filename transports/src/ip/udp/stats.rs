@@ -1,6 +1,7 @@
 //! What the transport counts, for reports.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use crate::{PeerId, reliable};
 
@@ -13,7 +14,11 @@ pub struct PeerStats {
     pub to: SocketAddr,
     /// The MTU of the path there, as now known.
     pub mtu: u16,
-    /// Its packets, each of one or more datagrams.
+    /// How many bytes may now be in flight there.
+    pub window: usize,
+    /// The smoothed time to there and back.
+    pub round_trip: Duration,
+    /// Its datagrams. Their `window` is not used.
     pub counts: reliable::Counts,
 }
 

@@ -1,4 +1,4 @@
-//! The parts that need no socket: the parsers, assembly, and the choice of a network.
+//! The parts that need no socket: the parsers, the order of a stream, and the choice of a network.
 
 use std::net::IpAddr;
 
@@ -8,29 +8,24 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use super::assembly::Assembly;
 use super::path::Path;
-use super::wire::{Datagram, MAX_BODY, MAX_PIECES, MIN_PIECE, Reject};
+use super::stream::Receiver;
+use super::wire::{Datagram, FIRST_OFFSET, MAX_SPANS, MIN_PIECE, Reject};
 use super::*;
 use crate::MAX_ADDRESS;
 use crate::ip::{IfAddr, Interface, preferred};
 
 const KEY: u64 = 0x1234_5678_9abc_def0;
 
-fn datagram(index: u8, piece: u16, len: u16, data: &[u8]) -> Vec<u8> {
-    let (to, piece, len) = (KEY.into(), piece.into(), len.into());
+fn datagram(serial: usize, at: usize, data: &[u8]) -> Vec<u8> {
     let head = DatagramHeader {
-        to,
-        kind: DatagramHeader::PACKET,
-        index,
-        piece,
-        len,
+        to: KEY.into(),
+        kind: DatagramHeader::DATA,
+        len: (data.len() as u16).into(),
+        serial: (serial as u32).into(),
+        offset: ((FIRST_OFFSET + at as u64) as u32).into(),
         ..DatagramHeader::new_zeroed()
     };
     [head.as_bytes(), data].concat()
-}
-
-fn cut(body: &[u8], piece: u16) -> Vec<Vec<u8>> {
-    let pieces = (0..).zip(body.chunks(piece.into()));
-    pieces.map(|(index, data)| datagram(index, piece, body.len() as u16, data)).collect()
 }
 
 fn noise(seed: u64, len: usize) -> Vec<u8> {
@@ -59,25 +54,66 @@ proptest! {
     })]
 
     #[test]
-    fn a_damaged_datagram_is_refused_or_lies_within_its_packet(
-        (piece, len) in (MIN_PIECE as u16..9000, 1..=MAX_BODY),
-        which: prop::sample::Index,
+    fn a_damaged_datagram_is_refused_or_lies_within_its_message(
+        len in 1..9000usize,
         damage in prop::collection::vec((0..DatagramHeader::LEN, any::<u8>()), 0..4),
         kept in prop::option::weighted(0.2, 0..600usize),
     ) {
-        let sound = which.get(&cut(&vec![0; len], piece)).clone();
+        let sound = datagram(0, 0, &vec![0; len]);
         let mut bytes = sound.clone();
         damage.into_iter().for_each(|(at, byte)| bytes[at] = byte);
         bytes.truncate(kept.unwrap_or(usize::MAX));
-        prop_assert_eq!(wire::split(&bytes).collect::<Vec<_>>().concat(), &bytes[..]);
         let has_key = bytes.starts_with(&KEY.to_le_bytes());
         match Datagram::parse(&bytes, KEY) {
-            Ok(it) => {
-                prop_assert!(has_key && it.offset + it.data.len() <= it.head.len.get().into());
-                prop_assert!((usize::from(it.head.index) + 1..=MAX_PIECES).contains(&it.head.pieces()));
-                prop_assert_eq!(Assembly::default().add(Slot(0), it, 0).is_some(), it.is_whole());
+            Ok((it, rest)) => {
+                prop_assert!(has_key && it.spans().len() <= MAX_SPANS);
+                prop_assert_eq!([it.head.as_bytes(), it.data, rest].concat(), &bytes[..]);
             }
             Err(why) => prop_assert!(bytes != sound && (why == Reject::Malformed) == has_key),
+        }
+    }
+
+    #[test]
+    fn pieces_that_overlap_and_come_in_any_order_add_up_to_the_stream(seed: u64) {
+        let (stream, mut random) = (noise(seed, 2000), fastrand::Rng::with_seed(seed));
+        let (mut receiver, mut delivered, mut serial) = (Receiver::default(), Vec::new(), 0);
+        let longest = random.usize(2..40);
+        while delivered.len() < stream.len() {
+            let start = if random.u8(..8) == 0 { delivered.len() } else { random.usize(..2000) };
+            let end = stream.len().min(start + random.usize(1..longest));
+            let bytes = datagram(serial, start, &stream[start..end]);
+            delivered.extend(receiver.receive(Datagram::parse(&bytes, KEY).unwrap().0, 0));
+            while let Some((bytes, known)) = receiver.release() {
+                delivered.extend(&bytes[known..]);
+            }
+            prop_assert!(receiver.spans().count() <= MAX_SPANS);
+            serial += 1;
+        }
+        prop_assert!(delivered == stream);
+    }
+
+    #[test]
+    fn records_are_found_however_their_payloads_are_cut(seed: u64) {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (mut assembly, mut partial) = (Assembly::default(), None);
+        for kind in [1, BodyHeader::CHUNK, 2] {
+            let (header, payload) = (Header { kind, word: 3, bits: 4 }, noise(seed, random.usize(..99)));
+            let record = [&BodyHeader::encode(header, payload.len())[..], &payload].concat();
+            let mut found = Vec::new();
+            for piece in record.chunks(random.usize(BodyHeader::LEN..60)) {
+                let deliver = |header, bytes: &[u8]| {
+                    found.push((header, bytes.to_vec()));
+                    Ok(())
+                };
+                prop_assert_eq!(assembly.add(&mut partial, piece, deliver), Ok(()));
+            }
+            prop_assert!(partial.is_none() && (found.len() == 1 || kind == BodyHeader::CHUNK));
+            let mut joined = Vec::new();
+            for (it, bytes) in found {
+                prop_assert_eq!(it, Header { bits: 4 + joined.len() as u64, ..header });
+                joined.extend(bytes);
+            }
+            prop_assert_eq!(joined, payload);
         }
     }
 
@@ -117,9 +153,10 @@ proptest! {
 
 #[test]
 fn datagrams_that_the_kernel_has_joined_come_apart() {
-    let datagrams = [cut(&noise(1, 1500), 500), cut(&noise(2, 1100), 500)].concat();
-    assert!(wire::split(&datagrams.concat()).eq(&datagrams));
-    assert!(wire::split(&[]).eq([&[]]));
+    let (first, second) = (datagram(0, 0, &[1; 500]), datagram(1, 500, &[2; 100]));
+    let message = [first, second.clone()].concat();
+    let (datagram, rest) = Datagram::parse(&message, KEY).unwrap();
+    assert_eq!((datagram.data, rest), (&[1; 500][..], &second[..]));
 }
 
 #[test]
@@ -160,21 +197,6 @@ fn unnamed_interfaces_keep_the_routed_one_and_put_large_frames_first() {
     let names = |all: &[_]| Vec::from_iter(preferred(all).into_iter().map(|it| it.name));
     assert_eq!(names(&all.map(interface)), ["eth1", "eth0", "docker0", "virbr0"]);
     assert_eq!(names(&all.map(interface)[..2]), ["docker0", "lo"]);
-}
-
-#[test]
-fn resends_that_each_lose_pieces_add_up_to_the_body_and_other_cuts_do_not_mix_in() {
-    let (mut random, mut assembly) = (fastrand::Rng::with_seed(1), Assembly::default());
-    let body = noise(1, MAX_BODY);
-    let mut add = |slot, bytes: &[u8]| {
-        assembly.add(Slot(slot), Datagram::parse(bytes, KEY).unwrap(), 0).map(<[u8]>::to_vec)
-    };
-    let other = noise(2, MAX_BODY);
-    cut(&other, 1424)[1..].iter().for_each(|bytes| assert_eq!(add(0, bytes), None));
-    cut(&other, 500)[1..].iter().for_each(|bytes| assert_eq!(add(1, bytes), None));
-    let resends = (0..20).flat_map(|_| cut(&body, 500));
-    let whole = resends.filter(|_| random.bool()).find_map(|bytes| add(0, &bytes));
-    assert!(whole == Some(body));
 }
 
 #[test]
