@@ -66,8 +66,7 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mp
     flags |= TAGWIRE_WATCHED;
     tagwire_trust_callbacks(tw_pack, tw_unpack);
     bool has_memory = (tw_open_failures() == OPAL_SUCCESS) & (tw_open_communicators() == OPAL_SUCCESS);
-    if (has_memory && tagwire_open(TAGWIRE_ARGS(tagwire_options, .flags = flags), &tw_endpoint) != TAGWIRE_OK)
-        tw_report_failure();
+    if (has_memory && tw_open_endpoint(flags) != TAGWIRE_OK) tw_report_failure();
     if (tw_endpoint && tw_publish_address() == OPAL_SUCCESS) return &module;
     finalize();
     return NULL;

@@ -33,6 +33,11 @@ bool tagwire_isend_now(tagwire_endpoint *endpoint, uint32_t peer, uint64_t bits,
 
 /* The rest. */
 
+/* A tagwire_open that follows btl_tcp_if_include, btl_tcp_if_exclude and a range of ports, unless
+ * tagwire's own settings say otherwise. Each may be null. */
+tagwire_status tagwire_open_at_site(const tagwire_options *options, const char *include, const char *exclude,
+                                    const char *ports, tagwire_endpoint **endpoint);
+
 /* A tagwire_progress that polls only once, for a wait. */
 int tagwire_poll(tagwire_endpoint *endpoint, tagwire_completion *completions, int capacity);
 

@@ -22,6 +22,11 @@ void tw_say(const char *text) __attribute__((cold));
 int tw_report_failure(void) __attribute__((cold));
 int tw_report_loss(uint32_t peer) __attribute__((cold));
 
+/* site.c */
+
+/* Opens tw_endpoint, with these flags of tagwire_options. */
+tagwire_status tw_open_endpoint(uint64_t flags);
+
 /* windows.c */
 
 /* Comes before Open MPI opens its one-sided components. */

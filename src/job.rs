@@ -106,7 +106,11 @@ impl Drop for Launcher {
 }
 
 fn settings_under(pmi: Option<&Pmi>, settings: &Settings) -> Settings {
-    if pmi.is_some() { settings.clone().watched() } else { settings.clone() }
+    match pmi {
+        Some(pmi) if pmi.is_tagwire_run() => settings.clone().watched().on_one_host(),
+        Some(_) => settings.clone().watched(),
+        None => settings.clone(),
+    }
 }
 
 /// Has `open` make this rank's endpoint with the seed that rank 0 draws, and publishes its address.

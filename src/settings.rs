@@ -7,20 +7,22 @@
 mod devices;
 mod error;
 mod kinds;
+mod site;
 #[cfg(test)]
 mod tests;
 mod transports;
 
 use std::ffi::OsString;
 use std::io::Write;
+use std::ops::RangeInclusive;
 use std::sync::Once;
 use std::time::Duration;
 
-pub(crate) use self::devices::DeviceName;
 use self::devices::Devices;
+pub(crate) use self::devices::{Author, DeviceList, DeviceName};
 pub use self::error::SettingsError;
 pub use self::kinds::parse_size;
-use self::kinds::{Count, Kind, OneOf, OrAuto, OrOff, Size, Switch, Time};
+use self::kinds::{Count, Kind, OneOf, OrAuto, OrOff, Ports, Size, Switch, Time};
 use self::transports::ListOf;
 pub(crate) use self::transports::{TransportName, TransportSet};
 
@@ -86,8 +88,10 @@ macro_rules! settings {
 settings! {
     transports: TransportSet = "TAGWIRE_TRANSPORTS", "all", ListOf(TransportName::ALL),
         "Transports that may carry messages. Sends to oneself always work.";
-    devices: Vec<DeviceName> = "TAGWIRE_DEVICES", "all", Devices,
-        "RDMA devices or ports, and network interfaces for udp, up to 4 of each, the preferred first. A kind that the list lacks is not used. With all, the ports nearest to the opening thread come first.";
+    devices: DeviceList = "TAGWIRE_DEVICES", "auto", Devices,
+        "RDMA ports and network interfaces to use, the preferred first. A kind that the list lacks is not used. With auto, all, unless Open MPI's parameters or tagwire run narrow the interfaces.";
+    ports: Option<RangeInclusive<u16>> = "TAGWIRE_PORTS", "auto", OrAuto(Ports),
+        "IP ports to listen on; each rank of a host takes one. With auto, Open MPI's range if that is set, and else any.";
     gid_index: Option<u32> = "TAGWIRE_GID_INDEX", "auto", OrAuto(Count(0..=255)),
         "The port's GID to use. With auto, a routable RoCE v2 one if there is any.";
     mlx5: bool = "TAGWIRE_MLX5", "on", Switch,

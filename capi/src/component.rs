@@ -1,13 +1,17 @@
 //! What the Open MPI component needs besides the public API and the [short cuts](crate::shortcuts).
 //! `openmpi/library.h` declares these calls, which check no argument.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_char, c_int};
 
-use tagwire::raw::{PackFn, PeerId, Ticket, UnpackFn, callbacks};
+use tagwire::Settings;
+use tagwire::raw::{Engine, PackFn, PeerId, Ticket, UnpackFn, callbacks};
 
 use crate::completion::Completion;
+use crate::endpoint::{create, drive};
 use crate::guard::{Endpoint, OK, PENDING};
+use crate::options::Options;
 use crate::state::State;
+use crate::status::Status;
 
 /// What `question` says, or false if the endpoint is shut down.
 ///
@@ -16,6 +20,35 @@ use crate::state::State;
 unsafe fn ask(endpoint: &Endpoint, question: impl FnOnce(&mut State) -> bool) -> bool {
     // SAFETY: as promised.
     OK == unsafe { endpoint.with(|state| Ok(if question(state) { OK } else { PENDING })) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tagwire_open_at_site(
+    options: *const Options,
+    include: *const c_char,
+    exclude: *const c_char,
+    ports: *const c_char,
+    endpoint: *mut *mut Endpoint,
+) -> Status {
+    // SAFETY: the header's contract.
+    let text = |it: *const c_char| (!it.is_null()).then(|| unsafe { CStr::from_ptr(it) });
+    let open = |settings: &Settings| {
+        let mut settings = settings.clone();
+        let [include, exclude, ports] =
+            [include, exclude, ports].map(|it| text(it).map(CStr::to_string_lossy));
+        if let Some(list) = include {
+            settings = settings.or_interfaces("btl_tcp_if_include", &list)?;
+        }
+        if let Some(list) = exclude {
+            settings = settings.or_interfaces("btl_tcp_if_exclude", &format!("^{list}"))?;
+        }
+        if let Some(range) = ports {
+            settings = settings.or_ports("btl_tcp_port_min_v4, with its range,", &range)?;
+        }
+        Ok(drive(Engine::open(&settings)?, &settings)?)
+    };
+    // SAFETY: the header's contract.
+    unsafe { create(options, endpoint, open) }
 }
 
 #[unsafe(no_mangle)]

@@ -11,7 +11,7 @@ use crate::state::State;
 use crate::status::*;
 use crate::{completion, progress, ranks};
 
-fn drive(engine: Engine, settings: &Settings) -> tagwire::Result<Driver<State>> {
+pub(crate) fn drive(engine: Engine, settings: &Settings) -> tagwire::Result<Driver<State>> {
     Driver::new(State::new(engine), settings)
 }
 
@@ -19,7 +19,7 @@ fn drive(engine: Engine, settings: &Settings) -> tagwire::Result<Driver<State>> 
 ///
 /// # Safety
 /// The header's contract for both pointers.
-unsafe fn create(
+pub(crate) unsafe fn create(
     options: *const Options,
     endpoint: *mut *mut Endpoint,
     open: impl FnOnce(&Settings) -> Result<Driver<State>>,

@@ -89,6 +89,9 @@ trait Session: std::fmt::Debug + Send {
     fn barrier(&mut self) -> Result<(), PmiError>;
     fn get(&mut self, name: &str, rank: usize) -> Result<Vec<u8>, PmiError>;
     fn finalize(&mut self) -> Result<(), PmiError>;
+    fn is_tagwire_run(&self) -> bool {
+        false
+    }
 }
 
 /// Where a process stands in its job.
@@ -111,6 +114,11 @@ fn any_is_set(names: &[&str]) -> bool {
 }
 
 impl Pmi {
+    /// Whether the launcher is `tagwire run`, whose jobs are on one host.
+    pub(crate) fn is_tagwire_run(&self) -> bool {
+        self.session.is_tagwire_run()
+    }
+
     /// Whether a launcher started this process.
     pub fn is_offered() -> bool {
         any_is_set(&PMI1_VARIABLES) || any_is_set(&PMIX_VARIABLES)

@@ -88,6 +88,10 @@ impl Pmi1 {
 }
 
 impl Session for Pmi1 {
+    fn is_tagwire_run(&self) -> bool {
+        self.store.starts_with("tagwire_")
+    }
+
     fn put(&mut self, name: &str, mut bytes: &[u8]) -> Result<(), PmiError> {
         for part in 0.. {
             fits("count of parts", part + 1, MAX_PARTS)?;

@@ -20,12 +20,12 @@ pub struct Survey {
     pub cache: Option<Result<usize, String>>,
     /// Each RDMA port that would be used, with its data path: `mlx5` or `verbs`.
     pub data_paths: Vec<(String, &'static str)>,
-    /// Why ports that look usable would not be used.
+    /// Why ports that look usable, or devices that are named, would not be used.
     pub left_out: Vec<String>,
 }
 
 impl Survey {
-    /// Fails only if the settings name a device that this host lacks.
+    /// Fails only if the settings name no device that this host has.
     pub fn take(settings: &Settings) -> Result<Self> {
         let (routes, shm_failure) = Routes::try_all(settings)?;
         let state = |(name, state): (TransportName, _)| {
@@ -39,7 +39,9 @@ impl Survey {
             transports: routes.survey().map(state).collect(),
             cache: routes.rdma().map(|_| cache().map_err(ToString::to_string)),
             data_paths: routes.data_paths(),
-            left_out: routes.rdma().iter().flat_map(|rdma| rdma.left_out.clone()).collect(),
+            left_out: (routes.rdma().iter().flat_map(|rdma| rdma.left_out.clone()))
+                .chain(Routes::unknown_devices(settings))
+                .collect(),
         })
     }
 }

@@ -9,7 +9,7 @@ use super::devices::Devices;
 use super::network::{Kind, Network, OpenNetwork};
 use super::opening::{Host, Missing};
 use crate::address::Part;
-use crate::settings::TransportName;
+use crate::settings::{Author, DeviceName, TransportName};
 use crate::{Error, Result, Settings, Stats};
 
 impl OpenNetwork for Udp {
@@ -80,6 +80,12 @@ impl Routes {
         self.networks.1.0.get().ok()
     }
 
+    /// A sentence for each word of `TAGWIRE_DEVICES` that means nothing on this host.
+    pub(crate) fn unknown_devices(settings: &Settings) -> Vec<String> {
+        let lacks = |name| format!("TAGWIRE_DEVICES names {name}, which this host lacks");
+        Devices::find(settings).unknown().map(lacks).collect()
+    }
+
     /// The host's network interfaces, if the settings leave a use for them.
     pub(crate) fn interfaces(settings: &Settings) -> Vec<Interface> {
         Devices::find(settings).interfaces.unwrap_or_default()
@@ -87,31 +93,6 @@ impl Routes {
 }
 
 impl Devices<'_> {
-    /// The interfaces to use, the best first; at least one.
-    pub(super) fn chosen(&self) -> Result<Vec<(String, IfAddr)>, Missing> {
-        let names = &self.settings.devices;
-        let all = self.interfaces.as_ref().map_err(|why| Missing::Absent(why.clone()))?;
-        let mut listed = if names.is_empty() { ip::preferred(all) } else { Vec::new() };
-        for interface in names.iter().filter_map(|name| self.named(name)) {
-            if listed.iter().all(|it| it.name != interface.name) {
-                let mut interface = interface.clone();
-                interface.if_addr.iter_mut().for_each(|if_addr| if_addr.routed = true);
-                listed.push(interface);
-            }
-        }
-        let usable = listed.iter().filter_map(|it| Some((it.name.clone(), it.if_addr.ok()?)));
-        let usable: Vec<_> = usable.collect();
-        let flaw = |it: &Interface| Some(format!("{} is unusable: {}", it.name, it.if_addr.err()?));
-        match (usable.is_empty(), listed.is_empty()) {
-            (false, _) => Ok(usable),
-            (_, false) => {
-                Err(Missing::Failed(listed.iter().filter_map(flaw).collect::<Vec<_>>().join("; ")))
-            }
-            _ if names.is_empty() => Err(Missing::Absent("no network interface is up".into())),
-            _ => Err(Missing::Absent("TAGWIRE_DEVICES names no network interface".into())),
-        }
-    }
-
     /// Opens UDP with an address of at most `room` bytes. Fails if more are named than fit.
     fn open_udp(&self, id: u64, room: usize) -> Result<Result<Udp, Missing>> {
         let Settings { transports, credits, single_copy, .. } = *self.settings;
@@ -119,29 +100,42 @@ impl Devices<'_> {
         if !transports.allows(TransportName::Udp) {
             return Ok(Err(Missing::Absent("udp is not allowed".into())));
         }
-        let (mut names, if_addrs): (Vec<_>, _) = match self.chosen() {
-            Ok(chosen) => chosen.into_iter().unzip(),
+        let mut chosen = match self.chosen() {
+            Ok(chosen) => chosen,
             Err(missing) => return Ok(Err(missing)),
         };
-        let mut config = Config { single_copy, peer_timeout, ..Config::new(id, if_addrs) };
-        config.credits = credits.unwrap_or(config.credits);
-        config.if_addrs.truncate(Config::MAX_IF_ADDRS);
-        while config.address_len() > room && config.if_addrs.pop().is_some() {}
-        let (wanted, fitting) = (names.len(), config.if_addrs.len());
-        if fitting < wanted && !self.settings.devices.is_empty() {
+        let list = &self.settings.devices;
+        let count_named = |chosen: &[(String, IfAddr)]| {
+            let is_used = |name: &&DeviceName| chosen.iter().any(|it| name.covers_interface(&it.0));
+            list.iter().filter(|name| name.is_exact()).filter(is_used).count()
+        };
+        let wanted = count_named(&chosen);
+        ip::fit(&mut chosen, room, ip::own_name_addresses);
+        let fitting = count_named(&chosen);
+        if fitting < wanted && list.author == Author::User {
             return Err(Error::Open(format!(
                 "TAGWIRE_DEVICES names {wanted} network interfaces, and an address has room for \
                  {fitting}; name fewer devices"
             )));
         }
-        if fitting == 0 {
+        if chosen.is_empty() {
             let why =
                 "the RDMA ports leave it no room in the address; name fewer in TAGWIRE_DEVICES";
             return Ok(Err(Missing::Absent(why.into())));
         }
-        names.truncate(fitting);
+        let (all_names, if_addrs): (Vec<_>, _) = chosen.into_iter().unzip();
+        let mut names = Vec::new();
+        for name in all_names {
+            if !names.contains(&name) {
+                names.push(name);
+            }
+        }
+        let ports = self.settings.ports.clone();
+        let is_asked_for = !list.is_empty() || ports.is_some();
+        let mut config = Config { single_copy, peer_timeout, ports, ..Config::new(id, if_addrs) };
+        config.credits = credits.unwrap_or(config.credits);
         // A sandbox that forbids sockets is no fault of a job that did not ask for them.
-        let kind = if self.settings.devices.is_empty() { Missing::Absent } else { Missing::Failed };
+        let kind = if is_asked_for { Missing::Failed } else { Missing::Absent };
         let explain = |error| kind(format!("no UDP socket can be opened: {error}"));
         let mut opened = Udp::open(config).map_err(explain);
         opened.iter_mut().for_each(|udp| udp.interface_names = std::mem::take(&mut names));

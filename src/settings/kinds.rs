@@ -191,3 +191,23 @@ impl<T, K: Kind<T>> Kind<Option<T>> for OrOff<K> {
         format!("off, or {}", self.0.accepts())
     }
 }
+
+/// A range of port numbers, with both its ends.
+pub(super) struct Ports;
+
+impl Kind<RangeInclusive<u16>> for Ports {
+    fn parse(&self, text: &str) -> Option<RangeInclusive<u16>> {
+        let ends = text.split_once(['-', ':']).or_else(|| text.split_once(".."));
+        let (first, last) = ends.unwrap_or((text, text));
+        let (first, last) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
+        (1..=last).contains(&first).then_some(first..=last)
+    }
+
+    fn show(&self, range: &RangeInclusive<u16>) -> String {
+        format!("{}-{}", range.start(), range.end())
+    }
+
+    fn accepts(&self) -> String {
+        "a range such as 50000-50099, from 1 to 65535".into()
+    }
+}

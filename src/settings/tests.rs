@@ -45,7 +45,8 @@ fn defaults_are_shown_as_declared() {
 fn described_values_parse_back() {
     let changes = [("transports", "^ud"), ("unexpected_limit", "1.5m"), ("eager_limit", "1025")];
     let network = [("devices", "A:1 b"), ("peer_timeout", "1.5"), ("gid_index", "0")];
-    for (name, value) in changes.into_iter().chain(network) {
+    let ip = [("devices", "all"), ("devices", "e* ::1 ^ a 10.0.0.0/8"), ("ports", "7")];
+    for (name, value) in changes.into_iter().chain(network).chain(ip) {
         let settings = with(name, value);
         let set = |copy: Settings, info: &SettingInfo| copy.set(info.name, &info.value);
         assert_ne!(settings, Settings::default());
@@ -122,10 +123,17 @@ fn credits_stay_in_range() {
 fn devices_mean_the_same_in_any_spelling() {
     for text in ["mlx5_0:2,rxe0", "MLX5_0 : 2, Rxe0", " 'mlx5_0:02  rxe0,' "] {
         let names = [DeviceName::new("mlx5_0", Some(2)), DeviceName::new("rxe0", None)];
-        assert_eq!(with("devices", text).devices, names, "{text}");
+        assert_eq!(*with("devices", text).devices, names, "{text}");
     }
-    assert_eq!(with("devices", "ALL"), Settings::default());
-    for text in [",", ":1", "rxe0:", "rxe0:0", "rxe0:256", "rxe0:1:1", "^rxe0"] {
+    for text in ["^ib*,10.0.0.0/8,fd00::/8", "^ IB*, ^10.0.0.0 / 8, FD00::/8"] {
+        let shown = with("devices", text).describe().swap_remove(1).value;
+        assert_eq!(shown, "^ib*,^10.0.0.0/8,^fd00::/8");
+    }
+    assert_eq!(with("devices", "AUTO"), Settings::default());
+    let subnets = ["10.0.0.0/33", "10.0.0/8", "eth0/8", "fd00::/"];
+    for text in
+        [",", ":1", "rxe0:", "rxe0:0", "rxe0:256", "rxe0:1:1", "^", "a,^"].iter().chain(&subnets)
+    {
         assert!(refusal("devices", text).contains("mlx5_0:1"), "{text}");
     }
 }
@@ -150,6 +158,18 @@ fn a_time_means_the_same_in_any_spelling() {
     for text in ["9ms", "1001h", "-1", "s", "1e3", "inf", "3 days"] {
         assert!(refusal("peer_timeout", text).contains("from 10 ms to 1000 h"), "{text}");
     }
+}
+
+#[test]
+fn ports_mean_the_same_in_any_spelling_and_a_sites_yield_to_the_users() {
+    for text in ["5000-5009", "5000 - 5009", "5000:5009", "5000..5009"] {
+        assert_eq!(with("ports", text).ports, Some(5000..=5009), "{text}");
+    }
+    for text in ["0-9", "9-8", "1-65536", "5000-", "1-2-3", "any"] {
+        assert!(refusal("ports", text).contains("from 1 to 65535"), "{text}");
+    }
+    let at_site = |ports| with("ports", ports).or_ports("range", "7-8").unwrap().ports;
+    assert_eq!([at_site("auto"), at_site("9")], [Some(7..=8), Some(9..=9)]);
 }
 
 #[test]

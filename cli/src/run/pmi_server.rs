@@ -140,6 +140,7 @@ impl PmiServer {
             }
             "get_appnum" => "appnum rc=0 appnum=0".into(),
             "get_universe_size" => format!("universe_size rc=0 size={}", self.size),
+            // Ranks know by this name that their job is on one host.
             "get_my_kvsname" => format!("my_kvsname rc=0 kvsname=tagwire_{}", std::process::id()),
             "put" => match (field("key"), field("value")) {
                 (Some(key), Some(value)) if key.len() < KEY_MAX && value.len() < VALUE_MAX => {

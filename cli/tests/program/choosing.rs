@@ -1,6 +1,6 @@
 //! What the program says about transports on any host, with or without RDMA.
 
-use crate::support::{run, tagwire};
+use crate::support::{TAGWIRE, TWO_HOSTS, command, run, tagwire};
 
 /// The rest of the line of `tagwire info` that starts with this word, singly spaced.
 #[track_caller]
@@ -38,9 +38,41 @@ fn udp_alone_carries_a_job_on_loopback() {
 }
 
 #[test]
-fn an_unknown_interface_is_refused_with_those_that_there_are() {
-    run(tagwire("info").envs([("TAGWIRE_TRANSPORTS", "udp"), ("TAGWIRE_DEVICES", "lo, nonesuch")]))
+fn a_list_of_unknown_interfaces_is_refused_with_those_that_there_are() {
+    let info = |list| {
+        run(tagwire("info").envs([("TAGWIRE_TRANSPORTS", "udp"), ("TAGWIRE_DEVICES", list)]))
+    };
+    info("nonesuch, no*")
         .fails(1, "names nonesuch, which this host lacks; its network interfaces are: lo");
+    let info = info("nonesuch, 127.0.0.0/8").ok();
+    assert!(row(&info, "udp").starts_with("usable on lo,"), "{info}");
+    assert_eq!(row(&info, "Left"), "out: TAGWIRE_DEVICES names nonesuch, which this host lacks");
+}
+
+/// Where the ranks of a job on the left test host listen.
+fn listeners(settings: &[(&str, &str)]) -> Vec<String> {
+    const SCRIPT: &str = r#""$0" bench latency --sizes 8 --iterations 100000000 >/dev/null & job=$!
+        until [ "$(ss -Hlnu | wc -l)" = 2 ]; do kill -0 $job || exit; sleep 0.01; done
+        ss -Hlntu | awk '{ print $5 }'; kill $job; wait $job 2>/dev/null; true"#;
+    let mut hosts = command(TWO_HOSTS);
+    hosts.args(["sh", "-c", SCRIPT, TAGWIRE]).envs(settings.iter().copied());
+    let finished = run(hosts.env("TAGWIRE_PREFER", "cpu"));
+    assert_eq!(finished.status, Some(0), "{finished:#?}");
+    let mut places: Vec<_> = finished.stdout.lines().map(String::from).collect();
+    places.sort();
+    places.dedup();
+    places
+}
+
+#[test]
+fn a_job_on_one_host_listens_outside_only_where_it_is_told_to() {
+    let places = listeners(&[]);
+    assert!(
+        places.len() >= 2 && places.iter().all(|it| it.starts_with("127.0.0.1:")),
+        "{places:?}"
+    );
+    let places = listeners(&[("TAGWIRE_DEVICES", "d?ta*"), ("TAGWIRE_PORTS", "5000-5001")]);
+    assert_eq!(places, ["10.1.0.1:5000", "10.1.0.1:5001"]);
 }
 
 #[test]

@@ -51,6 +51,7 @@ fn a_lossy_udp_link_does_not_pass_as_clean() {
         let ranks = r#"[ $PMI_RANK = 0 ] || set -- /run/two-hosts --on right "$@"; exec "$@""#;
         hosts.args(["--loss", "10", TAGWIRE, "run", "-n", "2", "bash", "-c", ranks, "bash"]);
         hosts.args([TAGWIRE, "stress", "--real", "--transports", "udp", "--burst", "32"]);
+        hosts.env("TAGWIRE_DEVICES", "data0");
         hosts
     };
     let (figures, report) =

@@ -94,7 +94,7 @@ fn with_no_setting_neighbours_share_memory_and_others_use_rc() {
 fn devices_and_gids_are_chosen_by_their_settings() {
     let with = |name, value| run(tagwire("info").env(name, value));
     assert_eq!(row(&with("TAGWIRE_DEVICES", " RXE0 : 1 ").ok(), "rc"), "usable on rxe0:1");
-    for unknown in ["mlx5_0", "rxe0:2", "rxe0, rxe7"] {
+    for unknown in ["mlx5_0", "rxe0:2", "rxe6, rxe7"] {
         with("TAGWIRE_DEVICES", unknown)
             .fails(1, "this host's RDMA ports are: rxe0:1; its network");
     }

@@ -104,6 +104,11 @@ pub(super) fn open(id: u64, settings: &Settings) -> Result<Result<Rdma, Missing>
         (Err(why), None) => return absent(why.to_string()),
         (Err(why), Some(name)) => return Err(unknown(name, &format!("none ({why})"))),
     };
+    devices.retain_mut(|DeviceInfo { name, ports, .. }| {
+        let is_kept = |port| !settings.devices.leaves_out(name, port);
+        ports.iter_mut().for_each(|ports| ports.retain(|port| is_kept(Some(port.number))));
+        ports.as_ref().map_or_else(|_| is_kept(None), |ports| !ports.is_empty())
+    });
     let are_named = !settings.devices.is_empty();
     if !are_named {
         nearness::sort(&mut devices);

@@ -14,6 +14,7 @@ use smallvec::SmallVec;
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::Subnet;
 use crate::host;
 
 const IPV6: u8 = 1;
@@ -34,12 +35,7 @@ pub struct IfAddr {
 
 impl IfAddr {
     fn covers(&self, ip: IpAddr) -> bool {
-        let common = match (self.ip, ip) {
-            (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
-            (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
-            _ => return false,
-        };
-        common >= self.prefix.into()
+        Subnet { ip: self.ip, prefix: self.prefix }.contains(ip)
     }
 
     pub(super) fn encoded_len(&self) -> usize {
@@ -132,7 +128,7 @@ pub struct Address {
 
 impl Address {
     pub const FIXED_LEN: usize = size_of::<FixedPart>();
-    pub const MAX_IF_ADDRS: usize = 4;
+    pub const MAX_IF_ADDRS: usize = 8;
 
     pub fn encode(&self) -> Vec<u8> {
         let fixed = FixedPart { id: self.id.into(), netns: self.netns, port: self.port.into() };

@@ -1,8 +1,8 @@
-//! This host's network interfaces, and the one address of each that an endpoint would publish.
+//! This host's network interfaces, and which of their addresses an endpoint publishes.
 
 use std::cmp::Reverse;
 use std::io;
-use std::net::{IpAddr, UdpSocket};
+use std::net::{IpAddr, ToSocketAddrs, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixDatagram;
 
@@ -17,17 +17,17 @@ use super::sockopt::Ipv6Mtu;
 /// The least MTU that IP promises to hosts.
 const MIN_MTU: u16 = 576;
 
-/// A network interface.
+/// A network interface, with one of its addresses.
 #[derive(Clone, Debug)]
 pub struct Interface {
     /// As the kernel spells it.
     pub name: String,
-    /// Its first IPv4 address, or else its first IPv6 one that is not link-local; or why it is of
-    /// no use.
+    /// An address other than a link-local IPv6 one, or why the interface is of no use.
     pub if_addr: Result<IfAddr, &'static str>,
 }
 
-/// Every interface of the calling thread's network namespace, in the kernel's order.
+/// Every interface of the calling thread's network namespace, in the kernel's order, once for each
+/// of its addresses. IPv4 comes first.
 pub fn interfaces() -> io::Result<Vec<Interface>> {
     let entries: Vec<_> = getifaddrs()?.map(Entry::from).collect();
     let gateways = default_routes();
@@ -42,31 +42,65 @@ pub fn interfaces() -> io::Result<Vec<Interface>> {
             IpAddr::V4(_) => true,
             IpAddr::V6(ip) => !ip.is_unicast_link_local(),
         });
-        let if_addr =
-            match (is_up, usable.min_by_key(|(ip, _)| ip.is_ipv6()), mtu(&ioctl_socket, name)) {
-                (false, ..) | (.., None) => Err("it is down"),
-                (_, None, _) => Err("it has no IP address, link-local IPv6 aside"),
-                (.., Some(..MIN_MTU)) => Err("its MTU is below 576"),
-                (_, Some((ip, prefix)), Some(mtu)) => {
-                    Ok(IfAddr { ip, prefix, mtu, routed: gateways.contains(name) })
-                }
-            };
-        found.push(Interface { name: name.clone(), if_addr });
+        let mut usable: Vec<_> = usable.collect();
+        usable.sort_by_key(|(ip, _)| ip.is_ipv6());
+        let routed = gateways.contains(name);
+        let if_addrs = match (is_up, mtu(&ioctl_socket, name)) {
+            (false, _) | (_, None) => vec![Err("it is down")],
+            _ if usable.is_empty() => vec![Err("it has no IP address, link-local IPv6 aside")],
+            (_, Some(..MIN_MTU)) => vec![Err("its MTU is below 576")],
+            (_, Some(mtu)) => {
+                usable.iter().map(|&(ip, prefix)| Ok(IfAddr { ip, prefix, mtu, routed })).collect()
+            }
+        };
+        found.extend(if_addrs.into_iter().map(|if_addr| Interface { name: name.clone(), if_addr }));
     }
     Ok(found)
 }
 
-/// The interfaces to use when none is named. Those with a default route are kept before others.
-/// Of those kept, a larger MTU comes first, since it marks the network that was built for data.
+/// The usable ones, the best first. A larger MTU marks the network that was built for data; then
+/// come default routes, and each interface's first address. One loopback address is enough.
 pub fn preferred(interfaces: &[Interface]) -> Vec<Interface> {
-    let mut usable: Vec<_> =
-        interfaces.iter().filter_map(|it| Some((it.if_addr.ok()?, it))).collect();
-    usable.sort_by_key(|(if_addr, _)| {
-        (if_addr.ip.is_loopback(), !if_addr.routed, Reverse(if_addr.mtu))
-    });
-    usable.truncate(Address::MAX_IF_ADDRS);
-    usable.sort_by_key(|(if_addr, _)| (if_addr.ip.is_loopback(), Reverse(if_addr.mtu)));
+    let mut usable = Vec::new();
+    for (nth, interface) in interfaces.iter().enumerate() {
+        let Ok(IfAddr { ip, mtu, routed, .. }) = interface.if_addr else { continue };
+        let is_second = interfaces[..nth].iter().any(|it| it.name == interface.name);
+        usable.push(((ip.is_loopback(), Reverse(mtu), is_second, !routed), interface));
+    }
+    usable.sort_by_key(|&(rank, _)| rank);
+    usable.truncate(usable.iter().filter(|((is_loopback, ..), _)| !is_loopback).count() + 1);
     usable.into_iter().map(|(_, interface)| interface.clone()).collect()
+}
+
+/// Leaves as many of these addresses as an endpoint can publish in `room` bytes, in their order.
+/// If some have to go, those of the host's `own_name` are kept first, then one for each interface,
+/// and routed ones before others.
+pub fn fit(all: &mut Vec<(String, IfAddr)>, room: usize, own_name: impl FnOnce() -> Vec<IpAddr>) {
+    let len = |all: &[(String, IfAddr)]| all.iter().map(|it| it.1.encoded_len()).sum::<usize>();
+    let fits =
+        |all: &[_]| all.len() <= Address::MAX_IF_ADDRS && Address::FIXED_LEN + len(all) <= room;
+    if fits(all) {
+        return;
+    }
+    let own = own_name();
+    let mut by_worth = all.clone();
+    by_worth.sort_by_key(|(name, IfAddr { ip, routed, .. })| {
+        let is_second = all.iter().find(|it| it.0 == *name).is_some_and(|it| it.1.ip != *ip);
+        (ip.is_loopback(), !own.contains(ip), is_second, !routed)
+    });
+    let mut kept = Vec::new();
+    for next in by_worth {
+        kept.push(next);
+        kept.truncate(kept.len() - usize::from(!fits(&kept)));
+    }
+    all.retain(|it| kept.contains(it));
+}
+
+/// What the host's name resolves to. This may wait for a name server.
+pub fn own_name_addresses() -> Vec<IpAddr> {
+    let name = nix::unistd::gethostname().unwrap_or_default();
+    let found = (&*name.to_string_lossy(), 0).to_socket_addrs();
+    found.into_iter().flatten().map(|it| it.ip()).collect()
 }
 
 /// The MTU that the kernel now knows for the path to `to`. Nothing is sent.

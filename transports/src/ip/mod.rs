@@ -2,10 +2,15 @@
 
 mod address;
 mod interfaces;
+mod ports;
 mod presence;
 mod sockopt;
+mod subnet;
+#[cfg(test)]
+mod tests;
 pub mod udp;
 
 pub use address::{IfAddr, Unreachable};
-pub use interfaces::{Interface, interfaces, preferred};
+pub use interfaces::{Interface, fit, interfaces, own_name_addresses, preferred};
 pub use presence::{PortProbe, Presence};
+pub use subnet::Subnet;

@@ -58,3 +58,24 @@ fn cutting_the_link_gives_an_error_that_names_the_peer() {
     };
     assert!(job.log.lines().any(names_it), "{}", job.log);
 }
+
+#[test]
+fn the_sites_interfaces_and_ports_are_followed_unless_tagwire_has_its_own() {
+    const SCRIPT_SETS_NONE: &[&str] = &["env", "-u", "OMPI_MCA_btl_tcp_if_include"];
+    let address = |job: Job| {
+        let job = job.run(&[env!("CARGO_BIN_EXE_random-program"), "3", "2"]);
+        reported(&job, 0, "udp", "address").concat()
+    };
+    let job = || Job::new(Layer::Tagwire, 2).on_two_hosts(&[]);
+    let site = || {
+        let job = job().mca("btl_tcp_if_include", "eno9,10.2.0.0/16");
+        job.mca("btl_tcp_port_min_v4", "5000").mca("btl_tcp_port_range_v4", "1")
+    };
+    assert_eq!(address(site()), "10.2.0.2:5000");
+    let own = [("TAGWIRE_DEVICES", "all"), ("TAGWIRE_PORTS", "6000")];
+    assert_eq!(address(site().settings(&own)), "10.1.0.2:6000");
+    // From a file, and with Open MPI's TCP layer loaded.
+    let job = job().input("site.conf", "btl_tcp_if_exclude = lo,data0\n").under(SCRIPT_SETS_NONE);
+    let found = address(job.mca("btl", "self,tcp").mca("mca_base_param_files", "site.conf"));
+    assert!(found.starts_with("10.2.0.2:"), "{found}");
+}

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use crate::ip::address::{Address, IfAddr};
@@ -21,6 +22,8 @@ pub struct Config {
     pub peer_timeout: Duration,
     /// The size to ask for each of the socket's buffers. The kernel may grant less.
     pub buffer: usize,
+    /// The ports that it may listen on, if not any.
+    pub ports: Option<RangeInclusive<u16>>,
 }
 
 impl Config {
@@ -30,12 +33,15 @@ impl Config {
     /// The defaults.
     pub fn new(id: u64, if_addrs: Vec<IfAddr>) -> Self {
         let peer_timeout = Duration::from_secs(600);
-        Self { id, if_addrs, credits: 64, single_copy: true, peer_timeout, buffer: 4 << 20 }
-    }
-
-    /// How long [`Udp::address`](super::Udp::address) will be.
-    pub fn address_len(&self) -> usize {
-        Address::FIXED_LEN + self.if_addrs.iter().map(IfAddr::encoded_len).sum::<usize>()
+        Self {
+            id,
+            if_addrs,
+            credits: 64,
+            single_copy: true,
+            peer_timeout,
+            buffer: 4 << 20,
+            ports: None,
+        }
     }
 
     /// What the socket is bound to: its IP address if it has only one, and else every address.
@@ -43,7 +49,7 @@ impl Config {
         match &self.if_addrs[..] {
             [only] => Ok(only.ip),
             all if all.is_empty() || all.len() > Self::MAX_IF_ADDRS => {
-                Err(io::Error::other("it takes from one to four interfaces"))
+                Err(io::Error::other("it takes from one to eight addresses"))
             }
             all if all.iter().any(|it| it.ip.is_ipv6()) => Ok(Ipv6Addr::UNSPECIFIED.into()),
             _ => Ok(Ipv4Addr::UNSPECIFIED.into()),

@@ -38,15 +38,13 @@ use self::send_queue::SendQueue;
 use self::socket::{Inbox, Socket};
 use self::wire::{BodyHeader, DatagramHeader, ROOM_UNIT};
 use crate::ip::address::{Address, Destination, NetNamespace, Unreachable};
+use crate::ip::ports::bind_free;
 use crate::reliable::Nanos;
 use crate::reliable::close::GOODBYE_COPIES;
 use crate::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
 /// The largest message that is sent without a rendezvous.
 const EAGER_LIMIT: u32 = 64 << 10;
-/// The port of choice is this plus a byte of the identity, so that peers store no more bytes for
-/// it. Those 256 lie above the ports that Linux hands out.
-const FIRST_PORT: u16 = 0xef00;
 /// How soon a socket whose buffer was full is tried again.
 const STALL_RETRY: Nanos = 50_000;
 
@@ -80,8 +78,8 @@ impl Udp {
     /// Opens the socket.
     pub fn open(config: Config) -> io::Result<Self> {
         let ip = config.listening_ip()?;
-        let Config { id, if_addrs, credits, single_copy, peer_timeout, buffer } = config;
-        let socket = Socket::open(ip, FIRST_PORT + u16::from(id as u8), buffer)?;
+        let Config { id, if_addrs, credits, single_copy, peer_timeout, buffer, ports } = config;
+        let socket = bind_free(id, ports.as_ref(), |port| Socket::open(ip, port, buffer))?;
         let (port, buffer) = (socket.port()?, socket.receive_buffer()?);
         let local = Address { id, netns: NetNamespace::this()?, port, if_addrs: if_addrs.into() };
         Ok(Self {

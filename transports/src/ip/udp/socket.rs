@@ -58,7 +58,7 @@ fn check(result: isize) -> io::Result<usize> {
 }
 
 impl Socket {
-    /// Binds `port` of `ip`, or else any that is free, and asks for buffers of this size. With
+    /// Binds `port` of `ip`, and asks for buffers of this size. With
     /// IPv6, IPv4 works too.
     pub fn open(ip: IpAddr, port: u16, buffer: usize) -> io::Result<Self> {
         let is_v6 = ip.is_ipv6();
@@ -82,8 +82,7 @@ impl Socket {
         // Kernels before 4.18 and 5.0 lack these two, and then move one datagram to a message.
         let segments = setsockopt(fd, sockopt::UdpGsoSegment, &0).is_ok();
         let _ = setsockopt(fd, sockopt::UdpGroSegment, &true);
-        let bind = |port| bind(fd.as_raw_fd(), &SockaddrStorage::from(SocketAddr::new(ip, port)));
-        bind(port).or_else(|_| bind(0))?;
+        bind(fd.as_raw_fd(), &SockaddrStorage::from(SocketAddr::new(ip, port)))?;
         Ok(Self { socket, is_v6, segments })
     }
 

@@ -11,7 +11,7 @@ use super::path::Path;
 use super::wire::{Datagram, MAX_BODY, MAX_PIECES, MIN_PIECE, Reject};
 use super::*;
 use crate::MAX_ADDRESS;
-use crate::ip::{IfAddr, Interface, preferred};
+use crate::ip::IfAddr;
 
 const KEY: u64 = 0x1234_5678_9abc_def0;
 
@@ -144,25 +144,6 @@ fn a_peer_is_reached_on_the_network_that_makes_sense() {
 }
 
 #[test]
-fn unnamed_interfaces_keep_the_routed_one_and_put_large_frames_first() {
-    let interface = |(name, if_addr, mtu): (&str, _, _)| Interface {
-        name: name.into(),
-        if_addr: Ok(IfAddr { mtu, ..host(1, if_addr).if_addrs[0] }),
-    };
-    let all = [
-        ("lo", "127.0.0.1/8", 65535),
-        ("docker0", "172.17.0.1/16", 1500),
-        ("virbr0", "192.168.122.1/24", 1500),
-        ("cni0", "10.244.0.1/24", 1500),
-        ("eth0", "10.0.0.1/24*", 1500),
-        ("eth1", "10.1.0.1/24", 9000),
-    ];
-    let names = |all: &[_]| Vec::from_iter(preferred(all).into_iter().map(|it| it.name));
-    assert_eq!(names(&all.map(interface)), ["eth1", "eth0", "docker0", "virbr0"]);
-    assert_eq!(names(&all.map(interface)[..2]), ["docker0", "lo"]);
-}
-
-#[test]
 fn resends_that_each_lose_pieces_add_up_to_the_body_and_other_cuts_do_not_mix_in() {
     let (mut random, mut assembly) = (fastrand::Rng::with_seed(1), Assembly::default());
     let body = noise(1, MAX_BODY);
@@ -186,4 +167,4 @@ fn a_refusal_to_segment_leaves_one_datagram_to_a_message() {
 }
 
 // An unknown peer is introduced by a single datagram.
-const _: () = assert!(BodyHeader::LEN + Address::FIXED_LEN + 4 * 20 + MAX_ADDRESS <= MIN_PIECE);
+const _: () = assert!(BodyHeader::LEN + Address::FIXED_LEN + 8 * 20 + MAX_ADDRESS <= MIN_PIECE);
