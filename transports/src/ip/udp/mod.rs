@@ -46,15 +46,13 @@ use self::send_queue::SendQueue;
 use self::socket::Socket;
 use self::wire::{BodyHeader, DatagramHeader};
 use crate::ip::address::{Address, Destination, NetNamespace, Unreachable};
+use crate::ip::ports::bind_free;
 use crate::reliable::Nanos;
 use crate::reliable::close::GOODBYE_COPIES;
 use crate::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
 /// The largest message that is sent without a rendezvous.
 const EAGER_LIMIT: u32 = 64 << 10;
-/// The port of choice is this plus a byte of the identity, so that peers store no more bytes for
-/// it. Those 256 lie above the ports that Linux hands out.
-const FIRST_PORT: u16 = 0xef00;
 /// How soon a socket whose buffer was full is tried again.
 const STALL_RETRY: Nanos = 50_000;
 
@@ -81,8 +79,9 @@ pub struct Udp {
 impl Udp {
     /// Opens the socket.
     pub fn open(config: Config) -> io::Result<Self> {
-        let port = FIRST_PORT + u16::from(config.id as u8);
-        Self::open_on(Box::new(Socket::open(config.listening_ip()?, port, config.buffer)?), config)
+        let (ip, ports) = (config.listening_ip()?, config.ports.as_ref());
+        let socket = bind_free(config.id, ports, |port| Socket::open(ip, port, config.buffer))?;
+        Self::open_on(Box::new(socket), config)
     }
 
     /// Runs on a socket that is open already, which may be a simulated one.
