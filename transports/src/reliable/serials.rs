@@ -17,6 +17,12 @@ impl Default for Serials {
 }
 
 impl Serials {
+    /// The next few have arrived.
+    pub fn follow(&mut self, count: u32) {
+        self.newest.0 = self.newest.0.wrapping_add(count);
+        self.seen = !(!self.seen).unbounded_shl(count);
+    }
+
     /// Counts the gaps as `drops`, and says whether the network delivered this one before.
     #[inline(always)]
     pub fn note(&mut self, serial: Seq, has_new_body: bool, drops: &mut u64) -> bool {

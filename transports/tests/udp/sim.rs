@@ -242,10 +242,18 @@ impl Device for Socket {
         if let Some(&(code, _)) = host.reports.front() {
             return Err(io::Error::from_raw_os_error(code));
         }
-        let count = lens.len().min(host.received.len());
-        for (nth, bytes) in host.received.drain(..count).enumerate() {
-            slots[nth * SLOT..][..bytes.len()].copy_from_slice(&bytes);
-            (lens[nth], host.charged) = (bytes.len(), host.charged - bytes.len() - BOOKKEEPING);
+        let mut count = 0;
+        while count < lens.len() && !host.received.is_empty() {
+            // As the kernel may, it joins one sender's datagrams of one length, and a shorter last.
+            let (first, mut len) = (host.received[0].clone(), 0);
+            while let Some(bytes) = host.received.pop_front_if(|it| {
+                let fits = it.len() <= first.len() && len + it.len() <= SLOT;
+                fits && len % first.len() == 0 && it[..16] == first[..16]
+            }) {
+                slots[count * SLOT + len..][..bytes.len()].copy_from_slice(&bytes);
+                (len, host.charged) = (len + bytes.len(), host.charged - bytes.len() - BOOKKEEPING);
+            }
+            (lens[count], count) = (len, count + 1);
         }
         if count == 0 { Err(ErrorKind::WouldBlock.into()) } else { Ok(count) }
     }

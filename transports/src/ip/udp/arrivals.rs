@@ -1,12 +1,13 @@
 //! What becomes of a datagram: it is dropped and counted, or it goes to its peer's stream, whose
 //! records are delivered in order.
 
-use super::assembly::{Assembly, Verdict};
+use super::assembly::{Assembly, Partial, Verdict};
+use super::congestion::Load;
 use super::congestion::room::Room;
 use super::fetching::{Fetches, Pulls};
 use super::hub::Hub;
 use super::peer::{Slot, State};
-use super::wire::{BodyHeader, Datagram, DatagramHeader, MIN_PIECE, Reject};
+use super::wire::{BodyHeader, Datagram, DatagramHeader, MIN_PIECE, Reject, Sequel};
 use crate::ip::address::Address;
 use crate::reliable::close::LEAVING_PATIENCE;
 use crate::{Fault, Header, Sink};
@@ -39,7 +40,7 @@ impl Arrivals {
     pub fn message(&mut self, hub: &mut Hub, mut message: &[u8], sink: &mut impl Sink) {
         loop {
             let taken = Datagram::parse(message, self.local.id)
-                .and_then(|(datagram, rest)| self.datagram(hub, datagram, sink).map(|()| rest));
+                .and_then(|(datagram, rest)| self.datagram(hub, datagram, rest, sink));
             match taken {
                 Ok([]) => return,
                 Ok(rest) => message = rest,
@@ -50,41 +51,74 @@ impl Arrivals {
         }
     }
 
+    /// Gives what is left of the `rest` of its message.
     #[inline]
-    fn datagram(
+    fn datagram<'a>(
         &mut self,
         hub: &mut Hub,
-        datagram: Datagram,
+        datagram: Datagram<'a>,
+        mut rest: &'a [u8],
         sink: &mut impl Sink,
-    ) -> Result<(), Reject> {
+    ) -> Result<&'a [u8], Reject> {
         let head = datagram.head;
         let known = hub.peers.find(head.from.get());
         let slot = known.or_else(|| self.introduce(hub, datagram, sink)).ok_or(Reject::Foreign)?;
         if head.is_last_word() || !hub.peers[slot].is_live() {
             on_last_word(hub, slot, head);
-            return Ok(());
+            return Ok(rest);
         }
         let next = hub.receive(slot, datagram)?;
-        let (len, waits) = (datagram.data.len(), head.flags & DatagramHeader::ACK_NOW != 0);
-        if head.kind == DatagramHeader::DATA && (len >= MIN_PIECE || waits) {
-            self.room.count(&mut hub.peers[slot].counted, len, hub.now);
-        }
+        let mut load = Load { datagrams: 1, bytes: datagram.data.len() };
         if !next.is_empty() {
-            self.deliver(hub, slot, next, sink);
+            self.deliver(hub, slot, [next].into_iter(), sink);
             while let Some((bytes, known)) = hub.peers[slot].stream.receiver.release() {
-                self.deliver(hub, slot, &bytes[known..], sink);
+                self.deliver(hub, slot, [&bytes[known..]].into_iter(), sink);
+            }
+            let peer = &hub.peers[slot];
+            if !rest.is_empty() && peer.is_live() && peer.stream.receiver.ends_with(datagram) {
+                let sequel;
+                (sequel, rest) = datagram.sequel(rest);
+                load.add(Load { datagrams: sequel.pieces().len(), bytes: sequel.data_len() });
+                self.follow(hub, slot, sequel, sink);
             }
         }
-        Ok(())
+        let waits = head.flags & DatagramHeader::ACK_NOW != 0;
+        if head.kind == DatagramHeader::DATA && (load.bytes >= MIN_PIECE || waits) {
+            self.room.count(&mut hub.peers[slot].counted, load, hub.now);
+        }
+        Ok(rest)
+    }
+
+    #[inline(never)]
+    fn follow(&mut self, hub: &mut Hub, slot: Slot, sequel: Sequel, sink: &mut impl Sink) {
+        if sequel.data_len() == 0 {
+            return;
+        }
+        let now = hub.now;
+        hub.peers[slot].stream.receiver.follow(sequel, now);
+        hub.schedule(slot);
+        match Partial::take_chunk(&mut hub.peers[slot].partial, sequel.data_len()) {
+            Some(header) => {
+                let taken = self.transfers.fetches.on_chunk(slot, header, sequel.pieces(), sink);
+                taken.unwrap_or_else(|what| hub.end(slot, Fault::Corrupt(what)));
+            }
+            None => self.deliver(hub, slot, sequel.pieces(), sink),
+        }
     }
 
     /// Takes the next bytes of a peer's stream.
     #[inline]
-    fn deliver(&mut self, hub: &mut Hub, slot: Slot, bytes: &[u8], sink: &mut impl Sink) {
+    fn deliver<'a>(
+        &mut self,
+        hub: &mut Hub,
+        slot: Slot,
+        mut pieces: impl Iterator<Item = &'a [u8]>,
+        sink: &mut impl Sink,
+    ) {
         let mut partial = hub.peers[slot].partial.take();
-        let record =
+        let mut record =
             |header, payload: &[u8]| self.transfers.deliver(hub, slot, header, payload, sink);
-        match self.assembly.add(&mut partial, bytes, record) {
+        match pieces.try_for_each(|bytes| self.assembly.add(&mut partial, bytes, &mut record)) {
             Ok(()) => hub.peers[slot].partial = partial,
             Err(what) => hub.end(slot, Fault::Corrupt(what)),
         }
@@ -132,7 +166,9 @@ impl Transfers {
         match header.kind {
             // What has left the socket has nowhere to wait, so a `Break` changes nothing.
             ..Header::RESERVED => _ = sink.frame(peer.name, header, payload),
-            BodyHeader::CHUNK => self.fetches.on_chunk(slot, header, payload, sink)?,
+            BodyHeader::CHUNK => {
+                self.fetches.on_chunk(slot, header, [payload].into_iter(), sink)?
+            }
             BodyHeader::PULL => self.pulls.add(slot, header, payload)?,
             BodyHeader::HELLO => {}
             BodyHeader::LEAVING => {

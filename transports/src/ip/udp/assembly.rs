@@ -14,6 +14,18 @@ pub struct Partial {
     payload: Vec<u8>,
 }
 
+impl Partial {
+    /// If the next `len` bytes are all of a chunk, passes over them and gives their header.
+    pub fn take_chunk(partial: &mut Option<Self>, len: usize) -> Option<Header> {
+        let open = partial.as_mut().filter(|it| it.header.kind == BodyHeader::CHUNK)?;
+        let header = open.header;
+        open.left = open.left.checked_sub(len)?;
+        open.header.bits = header.bits.wrapping_add(len as u64);
+        partial.take_if(|it| it.left == 0);
+        Some(header)
+    }
+}
+
 #[derive(Default)]
 pub struct Assembly {
     spare: Vec<u8>,
@@ -40,8 +52,11 @@ impl Assembly {
                         continue;
                     }
                     bytes = rest;
-                    self.spare.clear();
-                    let payload = std::mem::take(&mut self.spare);
+                    let mut payload = Vec::new();
+                    if header.kind != BodyHeader::CHUNK {
+                        std::mem::swap(&mut payload, &mut self.spare);
+                        payload.clear();
+                    }
                     partial.insert(Partial { header, left, payload })
                 }
             };
@@ -54,11 +69,11 @@ impl Assembly {
                 deliver(open.header, piece)?;
                 open.header.bits = open.header.bits.wrapping_add(piece.len() as u64);
             }
-            if let Some(Partial { header, payload, .. }) = partial.take_if(|it| it.left == 0) {
+            if let Some(Partial { header, payload, .. }) = partial.take_if(|it| it.left == 0)
+                && header.kind != BodyHeader::CHUNK
+            {
                 self.spare = payload;
-                if header.kind != BodyHeader::CHUNK {
-                    deliver(header, &self.spare)?;
-                }
+                deliver(header, &self.spare)?;
             }
         }
         Ok(())

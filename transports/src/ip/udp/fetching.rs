@@ -61,11 +61,12 @@ impl Fetches {
         self.senders.len()
     }
 
-    pub fn on_chunk(
+    /// Takes a chunk, given in parts.
+    pub fn on_chunk<'a>(
         &mut self,
         from: Slot,
         body_header: Header,
-        data: &[u8],
+        parts: impl Iterator<Item = &'a [u8]>,
         sink: &mut impl Sink,
     ) -> Result<(), &'static str> {
         // Chunks may follow the one that said that their exposure had ended.
@@ -77,10 +78,12 @@ impl Fetches {
         }
         // SAFETY: the promise of `start` holds for as long as the entry is here.
         let buffer = unsafe { std::slice::from_raw_parts_mut(fetch.into, fetch.len) };
-        let room = buffer[fetch.filled..].get_mut(..data.len());
-        room.ok_or("more data than was asked for")?.copy_from_slice(data);
-        fetch.filled += data.len();
-        if fetch.filled == fetch.len || data.is_empty() {
+        for part in parts {
+            let room = buffer[fetch.filled..].get_mut(..part.len());
+            room.ok_or("more data than was asked for")?.copy_from_slice(part);
+            fetch.filled += part.len();
+        }
+        if fetch.filled == fetch.len || fetch.filled as u64 == body_header.bits {
             sink.fetched(fetch.token, fetch.filled == fetch.len);
             self.table.remove(&body_header.word);
             self.senders

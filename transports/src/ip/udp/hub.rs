@@ -283,6 +283,6 @@ impl Hub {
     /// Queues a last word, which nothing acknowledges or repeats.
     pub fn say(&mut self, slot: Slot, kind: u8) {
         let Peer { id, path, .. } = &self.peers[slot];
-        self.send_queue.push(slot, path, self.send_queue.head(*id, kind), [&[]; 2]);
+        self.send_queue.push(slot, path.to, self.send_queue.head(*id, kind), [&[]; 2]);
     }
 }

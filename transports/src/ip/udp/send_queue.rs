@@ -1,4 +1,4 @@
-//! Hands datagrams to the kernel in batches, and joins those that it can cut apart again.
+//! Cuts bursts into datagrams, and hands those to the kernel in batches.
 //!
 //! Datagrams stay here past a flush only while the socket's buffer is full. Nothing new is sent
 //! then, so a slow link pushes back instead of losing them.
@@ -8,7 +8,7 @@ use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::ops::Range;
 
-use zerocopy::{FromZeros, IntoBytes};
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use super::device::{Device, Message, SEND_BATCH};
 use super::path::Path;
@@ -23,8 +23,6 @@ struct Queued {
     to: SocketAddr,
     bytes: Range<usize>,
     segment: u16,
-    /// How many more datagrams of at most that length it takes.
-    vacancies: usize,
 }
 
 pub struct SendQueue {
@@ -67,21 +65,49 @@ impl SendQueue {
 
     /// Queues a datagram whose data is the two parts.
     #[inline]
-    pub fn push(&mut self, slot: Slot, path: &Path, mut head: DatagramHeader, data: [&[u8]; 2]) {
-        let (start, len) = (self.bytes.len(), data[0].len() + data[1].len());
-        head.len = (len as u16).into();
-        self.bytes.extend_from_slice(head.as_bytes());
-        data.iter().for_each(|part| self.bytes.extend_from_slice(part));
-        let (to, end, segment) = (path.to, self.bytes.len(), (DatagramHeader::LEN + len) as u16);
-        match self.queue.back_mut() {
-            Some(last) if last.vacancies > 0 && last.to == to && segment <= last.segment => {
-                last.bytes.end = end;
-                last.vacancies = if segment == last.segment { last.vacancies - 1 } else { 0 };
-            }
-            _ => {
-                let vacancies = if len == path.piece() { path.datagrams_at_once() - 1 } else { 0 };
-                self.queue.push_back(Queued { slot, to, bytes: start..end, segment, vacancies });
-            }
+    pub fn push(&mut self, slot: Slot, to: SocketAddr, head: DatagramHeader, data: [&[u8]; 2]) {
+        let start = self.bytes.len();
+        self.write(head, data);
+        let bytes = start..self.bytes.len();
+        self.queue.push_back(Queued { slot, to, segment: bytes.len() as u16, bytes });
+    }
+
+    #[inline(always)]
+    fn write(&mut self, head: DatagramHeader, [first, second]: [&[u8]; 2]) {
+        let len = ((first.len() + second.len()) as u16).into();
+        self.bytes.extend_from_slice(DatagramHeader { len, ..head }.as_bytes());
+        self.bytes.extend_from_slice(first);
+        self.bytes.extend_from_slice(second);
+    }
+
+    /// Queues more than a piece of a stream. `head` is the first datagram's, but for its flags,
+    /// of which only the last one asks for anything.
+    pub fn push_burst(&mut self, slot: Slot, path: &Path, head: DatagramHeader, data: [&[u8]; 2]) {
+        let (start, piece, [own, lent]) = (self.bytes.len(), path.piece(), data);
+        let (first, rest) = match own.split_at_checked(piece) {
+            Some((first, rest)) if lent.is_empty() => ([first, &[]], rest),
+            _ => ([own, &lent[..piece - own.len()]], &lent[piece - own.len()..]),
+        };
+        let flags = head.flags & DatagramHeader::UNLISTED;
+        self.write(DatagramHeader { flags, ..head }, first);
+        let mut at = self.bytes.len();
+        let segment = at - start;
+        // The header is copied from the first and then changed: one that is changed and then copied
+        // would have to wait for all the data before it to be stored.
+        for (nth, data) in (1..).zip(rest.chunks(piece)) {
+            self.bytes.extend_from_within(start..start + DatagramHeader::LEN);
+            let room = DatagramHeader::mut_from_bytes(&mut self.bytes[at..]).expect("its length");
+            room.serial = head.serial.get().wrapping_add(nth).into();
+            room.offset = head.offset.get().wrapping_add(nth * piece as u32).into();
+            room.len = (data.len() as u16).into();
+            room.flags = if nth as usize * piece < rest.len() { flags } else { head.flags };
+            self.bytes.extend_from_slice(data);
+            at += segment;
+        }
+        let (to, end, step) = (path.to, self.bytes.len(), segment * path.datagrams_at_once());
+        for at in (start..end).step_by(step) {
+            let bytes = at..end.min(at + step);
+            self.queue.push_back(Queued { slot, to, bytes, segment: segment as u16 });
         }
     }
 

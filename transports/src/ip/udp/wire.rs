@@ -130,9 +130,52 @@ impl<'a> Datagram<'a> {
         <[Span]>::ref_from_bytes(listed).unwrap_or_default()
     }
 
+    /// Splits off the datagrams at the start of `rest` that continue this one and say nothing else.
+    #[inline]
+    pub fn sequel(&self, rest: &'a [u8]) -> (Sequel<'a>, &'a [u8]) {
+        let (first, piece) = (self.head, self.data.len());
+        let same = |it: &DatagramHeader| (it.to, it.from, it.kind, it.echo, it.ack);
+        let (mut flags, mut len) = (0, 0);
+        for (nth, bytes) in (1..).zip(rest.chunks(DatagramHeader::LEN + piece)) {
+            let Ok((head, data)) = DatagramHeader::ref_from_prefix(bytes) else { break };
+            if same(head) != same(first)
+                || head.serial != first.serial.get().wrapping_add(nth)
+                || head.offset != first.offset.get().wrapping_add(nth * piece as u32)
+                || usize::from(head.len.get()) != data.len()
+                || data.is_empty()
+                || head.flags & DatagramHeader::NEEDLESS != 0
+            {
+                break;
+            }
+            (flags, len) = (flags | head.flags, len + bytes.len());
+        }
+        (Sequel { bytes: &rest[..len], piece, flags }, &rest[len..])
+    }
+
     /// Whether this could be the first of a stream, from a peer that is not known yet.
     pub fn opens_stream(&self) -> bool {
         self.head.kind == DatagramHeader::DATA && self.head.offset == FIRST_OFFSET as u32
+    }
+}
+
+/// The further datagrams of a burst, which are taken in one step.
+#[derive(Clone, Copy)]
+pub struct Sequel<'a> {
+    bytes: &'a [u8],
+    piece: usize,
+    /// Those that any of them has.
+    pub flags: u8,
+}
+
+impl<'a> Sequel<'a> {
+    #[inline]
+    pub fn pieces(self) -> impl ExactSizeIterator<Item = &'a [u8]> {
+        self.bytes.chunks(DatagramHeader::LEN + self.piece).map(|it| &it[DatagramHeader::LEN..])
+    }
+
+    /// The bytes of the stream in all of them.
+    pub fn data_len(self) -> usize {
+        self.bytes.len() - self.pieces().len() * DatagramHeader::LEN
     }
 }
 

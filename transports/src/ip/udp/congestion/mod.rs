@@ -42,18 +42,16 @@ pub struct Load {
 }
 
 impl Load {
-    pub fn of(len: u16) -> Self {
-        Self { datagrams: 1, bytes: len.into() }
+    #[inline]
+    pub fn add(&mut self, other: Self) {
+        self.datagrams += other.datagrams;
+        self.bytes += other.bytes;
     }
 
     #[inline]
-    pub fn add(&mut self, len: u16) {
-        (self.datagrams, self.bytes) = (self.datagrams + 1, self.bytes + usize::from(len));
-    }
-
-    #[inline]
-    pub fn remove(&mut self, len: u16) {
-        (self.datagrams, self.bytes) = (self.datagrams - 1, self.bytes - usize::from(len));
+    pub fn remove(&mut self, other: Self) {
+        self.datagrams -= other.datagrams;
+        self.bytes -= other.bytes;
     }
 
     #[inline]

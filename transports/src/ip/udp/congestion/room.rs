@@ -1,6 +1,7 @@
 //! Divides the socket's buffer among the peers that are sending much, so that they cannot overrun it
 //! while this endpoint is not polling.
 
+use super::Load;
 use crate::ip::udp::wire::{MAX_AHEAD, ROOM_UNIT};
 use crate::reliable::Nanos;
 
@@ -31,10 +32,10 @@ impl Room {
         Self { buffer, period: Period(1), began: 0, bytes: 0, senders: [0; 2] }
     }
 
-    /// Counts a datagram of a peer that may have more to send.
+    /// Counts datagrams of a peer that may have more to send.
     #[inline]
-    pub fn count(&mut self, counted: &mut Period, len: usize, now: Nanos) {
-        self.bytes += len + BOOKKEEPING;
+    pub fn count(&mut self, counted: &mut Period, load: Load, now: Nanos) {
+        self.bytes += load.in_socket();
         if self.bytes > self.buffer || now - self.began > PERIOD {
             self.period.0 = self.period.0.wrapping_add(1);
             (self.began, self.bytes, self.senders) = (now, 0, [0, self.senders[0]]);

@@ -10,19 +10,36 @@ use crate::ip::udp::congestion::Load;
 use crate::ip::udp::wire::{Span, widen};
 use crate::reliable::{Delay, NEVER, Nanos, Seq};
 
+/// Datagrams that left together, with bytes and serials in a row.
 #[derive(Clone, Copy)]
 pub struct Sent {
-    pub start: u64,
-    pub len: u16,
-    pub serial: Seq,
+    start: u64,
+    len: u16,
+    /// The length of each but the last.
+    pub piece: u16,
+    datagrams: u16,
+    serial: Seq,
     pub at: Nanos,
-    /// The bytes on the wire, with this one.
+    /// The bytes on the wire, with these.
     pub flight: u32,
 }
 
 impl Sent {
     fn span(&self) -> Range<u64> {
         self.start..self.start + u64::from(self.len)
+    }
+
+    pub fn load(&self) -> Load {
+        Load { datagrams: self.datagrams.into(), bytes: self.len.into() }
+    }
+
+    /// The first of several, and the rest.
+    fn split(self) -> (Self, Self) {
+        let (len, start) = (self.len - self.piece, self.start + u64::from(self.piece));
+        let (datagrams, serial) = (self.datagrams - 1, Seq(self.serial.0.wrapping_add(1)));
+        let rest = Self { start, len, piece: self.piece.min(len), datagrams, serial, ..self };
+        let flight = self.flight - rest.load().on_wire() as u32;
+        (Self { len: self.piece, datagrams: 1, flight, ..self }, rest)
     }
 }
 
@@ -49,7 +66,7 @@ impl Report<'_> {
 pub struct Flight {
     /// In order of serial.
     sent: VecDeque<Sent>,
-    /// Those that a later one has overtaken, and since when.
+    /// Single datagrams that a later one has overtaken, and since when.
     overtaken: VecDeque<(Sent, Nanos)>,
     /// Of both.
     pub load: Load,
@@ -59,9 +76,12 @@ pub struct Flight {
 
 impl Flight {
     #[inline]
-    pub fn push(&mut self, start: u64, len: u16, serial: Seq, at: Nanos) {
-        self.load.add(len);
-        self.sent.push_back(Sent { start, len, serial, at, flight: self.load.on_wire() as u32 });
+    pub fn push(&mut self, start: u64, burst: Load, piece: usize, serial: Seq, at: Nanos) {
+        self.load.add(burst);
+        let [len, piece, datagrams] =
+            [burst.bytes, piece.min(burst.bytes), burst.datagrams].map(|it| it as u16);
+        let flight = self.load.on_wire() as u32;
+        self.sent.push_back(Sent { start, len, piece, datagrams, serial, at, flight });
     }
 
     /// Passes on those that have arrived, the newest last.
@@ -79,22 +99,29 @@ impl Flight {
                 let has_arrived = report.covers(sent.span());
                 if has_arrived {
                     delay.saw_late(now - since);
-                    self.load.remove(sent.len);
+                    self.load.remove(sent.load());
                     delivered(sent);
                 }
                 !has_arrived
             });
         }
-        while let Some(&sent) = self.sent.front().filter(|it| report.echo.since(it.serial) >= 0) {
+        while let Some(&burst) = self.sent.front().filter(|it| report.echo.since(it.serial) >= 0) {
+            let is_echoed = report.echo.since(burst.serial) + 1 >= burst.datagrams.into();
+            let is_alike = burst.datagrams == 1 || is_echoed && report.covers(burst.span());
+            let parts = (!is_alike).then(|| burst.split());
+            let sent = parts.map_or(burst, |(first, _)| first);
             if report.covers(sent.span()) {
-                self.load.remove(sent.len);
+                self.load.remove(sent.load());
                 delivered(sent);
             } else if report.is_complete {
                 self.overtaken.push_back((sent, now));
             } else {
                 break;
             }
-            self.sent.pop_front();
+            match parts {
+                Some((_, rest)) => self.sent[0] = rest,
+                None => _ = self.sent.pop_front(),
+            }
         }
     }
 
@@ -107,7 +134,7 @@ impl Flight {
     /// A datagram that is now taken for lost. Its bytes wait to be sent again.
     pub fn take_loss(&mut self, delay: &Delay, now: Nanos) -> Option<Sent> {
         let (sent, _) = self.overtaken.pop_front_if(|(_, since)| *since + delay.grace() <= now)?;
-        self.load.remove(sent.len);
+        self.load.remove(sent.load());
         match self.lost.back_mut() {
             Some(last) if last.end == sent.start => last.end = sent.span().end,
             _ => self.lost.push_back(sent.span()),

@@ -146,24 +146,19 @@ impl Stream {
     #[inline]
     fn send(&mut self, span: Range<u64>, asks: bool, out: &mut Outlet) -> u64 {
         let (mut head, piece) = (self.head(DatagramHeader::DATA, out), out.path.piece());
-        let [mut first, mut second] = self.records.read(&span, |it| out.exposures.lent(it));
-        let (mut start, mut burst) = (span.start, Load::default());
-        while start < span.end {
-            let (a, b);
-            (a, first) = first.split_at(first.len().min(piece));
-            (b, second) = second.split_at(second.len().min(piece - a.len()));
-            let (len, serial) = ((a.len() + b.len()) as u16, self.next_serial.advance());
-            (head.offset, head.serial) = ((start as u32).into(), serial.0.into());
-            self.flight.push(start, len, serial, out.now);
-            burst.add(len);
-            start += u64::from(len);
-            if start == span.end
-                && self.window.sent(burst, self.flight.load, self.delay.smoothed(), out.now) | asks
-            {
-                head.flags |= DatagramHeader::ACK_NOW;
-            }
-            out.queue.push(out.slot, out.path, head, [a, b]);
-            head.flags &= !DatagramHeader::NEEDLESS;
+        let bytes = (span.end - span.start) as usize;
+        let datagrams = if bytes <= piece { 1 } else { bytes.div_ceil(piece) };
+        let (burst, serial) = (Load { datagrams, bytes }, self.next_serial);
+        self.next_serial.0 = serial.0.wrapping_add(datagrams as u32);
+        self.flight.push(span.start, burst, piece, serial, out.now);
+        if self.window.sent(burst, self.flight.load, self.delay.smoothed(), out.now) || asks {
+            head.flags |= DatagramHeader::ACK_NOW;
+        }
+        (head.offset, head.serial) = ((span.start as u32).into(), serial.0.into());
+        let data = self.records.read(&span, |it| out.exposures.lent(it));
+        match datagrams {
+            1 => out.queue.push(out.slot, out.path.to, head, data),
+            _ => out.queue.push_burst(out.slot, out.path, head, data),
         }
         self.prober.expect_answer(&self.delay, out.now, false);
         if burst.bytes >= MIN_PIECE {
@@ -187,7 +182,7 @@ impl Stream {
     /// Sends a datagram whose loss needs no repair.
     fn send_untracked(&mut self, mut head: DatagramHeader, data: &[u8], out: &mut Outlet) {
         head.serial = self.next_serial.advance().0.into();
-        out.queue.push(out.slot, out.path, head, [data, &[]]);
+        out.queue.push(out.slot, out.path.to, head, [data, &[]]);
     }
 
     fn send_ack(&mut self, flags: u8, out: &mut Outlet) {
@@ -245,8 +240,8 @@ impl Stream {
             return Some(Event::Overdue(waited));
         }
         while let Some(sent) = self.flight.take_loss(&self.delay, now) {
-            self.window.lost(Load::of(sent.len), sent.at, now);
-            out.path.mtu.lost(sent.len + out.path.overhead(), sent.at, now);
+            self.window.lost(sent.load(), sent.at, now);
+            out.path.mtu.lost(sent.piece + out.path.overhead(), sent.at, now);
             self.delay.saw_loss();
         }
         if self.send_waiting(out) {
@@ -324,8 +319,8 @@ impl Stream {
         self.is_blocked = false;
         let (mut load, mut newest, overhead) = (Load::default(), None, path.overhead());
         self.flight.acknowledge(report, &mut self.delay, now, |sent| {
-            load.add(sent.len);
-            path.mtu.delivered(sent.len + overhead);
+            load.add(sent.load());
+            path.mtu.delivered(sent.piece + overhead);
             newest = Some(sent);
         });
         // If a probe has drawn this answer, the one to the data may have been lost.

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use crate::ip::udp::wire::{
-    Datagram, DatagramHeader, FIRST_OFFSET, MAX_AHEAD, MAX_SPANS, Span, widen,
+    Datagram, DatagramHeader, FIRST_OFFSET, MAX_AHEAD, MAX_SPANS, Sequel, Span, widen,
 };
 use crate::reliable::{ACK_DELAY, HORIZON, NEVER, Nanos, Seq, Serials};
 
@@ -106,6 +106,21 @@ impl Receiver {
             self.saw_needless_resend |= !is_repeat;
         }
         &[]
+    }
+
+    /// Whether this datagram is the newest, and the stream ends with it.
+    #[inline]
+    pub fn ends_with(&self, Datagram { head, data }: Datagram) -> bool {
+        let end = head.offset.get().wrapping_add(data.len() as u32);
+        self.held.is_empty() && self.lead(head) == 0 && end == self.expected as u32
+    }
+
+    /// Takes the sequel of the datagram that it `ends_with`, all of which is next in the stream.
+    pub fn follow(&mut self, sequel: Sequel, now: Nanos) {
+        self.serials.follow(sequel.pieces().len() as u32);
+        self.expected += sequel.data_len() as u64;
+        let waits = sequel.flags & DatagramHeader::ACK_NOW != 0;
+        self.ack_at = self.ack_at.min(if waits { 0 } else { now + ACK_DELAY });
     }
 
     /// False if it had all of them.
