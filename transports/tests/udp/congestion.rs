@@ -123,6 +123,16 @@ fn a_tcp_flow_gets_within_a_factor_of_two() {
 }
 
 #[test]
+fn heavy_loss_beside_a_flow_that_ignores_it_starves_no_transfer() {
+    let link = Link { megabits: 100, queue: 30 * KIB, ..Link::CLEAN };
+    let mut traffic: Traffic = Traffic::new(1, link, 1);
+    traffic.tcp = Some(Tcp::new(Some(10.0)));
+    traffic.network.state().link(0).loss = 0.33;
+    let time = traffic.gather(Way::Chunks, MIB) as f64;
+    assert!(time < 5.0 * ideal(Link { loss: 0.33, ..link }, MIB), "{time} ns");
+}
+
+#[test]
 fn a_chunk_that_is_lost_after_its_buffer_is_retracted_still_comes_right() {
     let mut traffic: Traffic = Traffic::new(1, Link::CLEAN, 1);
     let (mut data, mut copy, world) = ([1; 3000], [0; 3000], &mut traffic.world);

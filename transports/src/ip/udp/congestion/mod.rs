@@ -16,12 +16,12 @@ const SEGMENT: f32 = 1500.0;
 /// About what the headers add to a datagram's data on the wire.
 const HEADERS: usize = 70;
 const FIRST_WINDOW: f32 = 10.0 * SEGMENT;
-/// What all the senders to one receiver keep between them despite loss. It keeps acknowledgements
-/// flowing, so that most losses are found without a timeout.
-const USUAL_FLOOR: f32 = 6.0 * SEGMENT;
-/// No link that is in use loses this share by itself, so beyond it the window falls to `FLOOR`.
-const HEAVY_LOSS: f32 = 0.2;
-const FLOOR: f32 = SEGMENT / 16.0;
+/// What all the senders to one receiver keep between them: with no loss, and from `HEAVY_LOSS` on.
+/// Loss that lasts comes from a bad link or from a flow that ignores it, as BBR does. Backing off
+/// further cures neither, and a queue that is always full shuts out a flow that has nothing in it.
+const FLOORS: [f32; 2] = [3.0 * SEGMENT, 8.0 * SEGMENT];
+const HEAVY_LOSS: f32 = 0.1;
+const LEAST_WINDOW: f32 = SEGMENT / 16.0;
 /// The weight of one datagram in the rate of loss.
 const LOSS_WEIGHT: f32 = 1.0 / 64.0;
 /// What is left of the window after a round trip with congestion, as in CUBIC.
@@ -154,15 +154,16 @@ impl Window {
             return 0;
         }
         let (limit, least) = (self.limit() as usize, piece.min(SEGMENT as usize - HEADERS));
-        // With three bursts in flight, a lost acknowledgement leaves others to come.
-        let burst = want.min((limit / 3).max(least));
+        // With three bursts in flight, a lost acknowledgement leaves others to come. Where there are
+        // that many senders, they keep the link busy for each other.
+        let burst = want.min(if self.senders < 3 { limit / 3 } else { limit }.max(least));
         let by_window = (limit + least / 2).saturating_sub(flight.on_wire());
         let by_room = self.room.saturating_sub(flight.in_socket()) * 3 / 4;
         let free = if flight.datagrams == 0 { burst } else { by_window.min(by_room) };
         if burst.min(free) < want || self.size < SEGMENT {
             self.limited_at = now;
         }
-        let len = if burst > least { burst.min(self.paced_burst().max(2 * least)) } else { burst };
+        let len = if burst > least { burst.min(self.paced_burst().max(6 * least)) } else { burst };
         match len.min(free) {
             // A sliver would cost a system call of its own, and an acknowledgement is on its way.
             short if short < len.min(least).max(len / 2) => 0,
@@ -252,8 +253,8 @@ impl Window {
         } else {
             len
         };
-        let usual = (USUAL_FLOOR / f32::from(self.senders)).max(FLOOR);
-        let floor = if self.loss_rate > HEAVY_LOSS { FLOOR } else { usual };
+        let shared = FLOORS[0] + (FLOORS[1] - FLOORS[0]) * (self.loss_rate / HEAVY_LOSS).min(1.0);
+        let floor = (shared / f32::from(self.senders)).max(LEAST_WINDOW);
         self.size = (before - cut.min(most)).max(floor.min(self.size));
     }
 

@@ -11,8 +11,8 @@ use super::{Delivery, SEGMENT};
 use crate::reliable::Nanos;
 
 /// A queue of this long is anyone's right, and covers a host's short pauses.
-const ALLOWED_QUEUE: Nanos = 500_000;
-const LEAST_CEILING: f32 = 4.0 * SEGMENT;
+const ALLOWED_QUEUE: Nanos = 300_000;
+const LEAST_CEILING: f32 = 3.0 * SEGMENT;
 /// What is left of the window in a low round.
 const DIP: f32 = 0.75;
 /// The weight of one measurement in the share.
