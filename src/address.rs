@@ -27,7 +27,7 @@ pub(crate) enum Part {
     Rdma = 2,
     /// Comes last, and takes what room is left: process u32 | the end of the host's name.
     Origin = 3,
-    Udp = 4,
+    Ip = 4,
     /// Where peers on the same host can ask whether it has ended, if they reach it by a network.
     Presence = 5,
     #[cfg(test)]

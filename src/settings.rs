@@ -101,13 +101,13 @@ settings! {
     peer_timeout: Option<Option<Duration>> = "TAGWIRE_PEER_TIMEOUT", "auto", OrAuto(OrOff(Time(10..=3_600_000_000))),
         "How long a peer on the network may be silent before it counts as lost. With auto, off under a launcher that watches its ranks, and else 10 min.";
     max_connections: u32 = "TAGWIRE_MAX_CONNECTIONS", "64", Count(1..=1 << 20),
-        "Most RC and XRC connections that an endpoint holds. Other peers are reached over UD.";
+        "Most RC and XRC connections that an endpoint holds, and most over tcp. Other peers are reached over UD, or take turns on tcp.";
     unexpected_limit: Option<usize> = "TAGWIRE_UNEXPECTED_LIMIT", "auto", OrAuto(Size(0..=1 << 40)),
         "Most bytes of unmatched payload that an endpoint holds. With auto, 16 MiB, and more while the job would otherwise stand still.";
     eager_limit: Option<u32> = "TAGWIRE_EAGER_LIMIT", "auto", OrAuto(Size(0..=1 << 20)),
         "Largest message sent without waiting for its receive. With auto, any below 256 KiB.";
     credits: Option<u32> = "TAGWIRE_CREDITS", "auto", OrAuto(Count(1..=65536)),
-        "Most frames in flight to one peer. With auto, 2048 in shared memory, 256 on RDMA and 64 on udp.";
+        "Most frames in flight to one peer. With auto, 2048 in shared memory, 256 on RDMA and 64 on udp and tcp.";
     coalesce: bool = "TAGWIRE_COALESCE", "on", Switch,
         "Pack messages that wait for credit into one frame.";
     single_copy: bool = "TAGWIRE_SINGLE_COPY", "on", Switch,

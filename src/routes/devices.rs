@@ -15,7 +15,7 @@ use tagwire_transports::rdma::device::verbs::{self, DeviceInfo};
 
 use super::opening::Missing;
 use super::rdma;
-use crate::settings::{Author, DeviceList, DeviceName, TransportName};
+use crate::settings::{Author, DeviceList, DeviceName};
 use crate::{Error, Result, Settings};
 
 /// The host's network interfaces and adapters, and what the settings say of them.
@@ -60,13 +60,13 @@ fn is_shared_out(settings: &Settings) -> bool {
     let DeviceList { wanted, unwanted, author, .. } = &settings.devices;
     *author == Author::User
         && !(wanted.is_empty() && unwanted.is_empty())
-        && (rdma::is_allowed(settings) || settings.transports.allows(TransportName::Udp))
+        && (rdma::is_allowed(settings) || super::ip::is_allowed(settings))
 }
 
 impl<'a> Devices<'a> {
     /// Looks at the host only if the settings leave a use for that.
     pub fn find(settings: &'a Settings) -> Self {
-        let matter = settings.transports.allows(TransportName::Udp) || !settings.devices.is_empty();
+        let matter = super::ip::is_allowed(settings) || !settings.devices.is_empty();
         let all = if matter { ip::interfaces() } else { Ok(Vec::new()) };
         let explain = |error| format!("the network interfaces cannot be listed: {error}");
         let adapters = is_shared_out(settings).then(verbs::list).into_iter().flatten().flatten();

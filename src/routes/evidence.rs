@@ -17,7 +17,7 @@ const MOST_PROBES: usize = 64;
 
 #[derive(Default)]
 pub(crate) struct Evidence {
-    /// Our own udp part, once the endpoint is closing.
+    /// Our own IP part, once the endpoint is closing.
     closing: Option<Box<[u8]>>,
     probes: BTreeMap<PeerId, PortProbe>,
 }
@@ -25,7 +25,7 @@ pub(crate) struct Evidence {
 impl Evidence {
     pub fn begin_close(&mut self, routes: &Routes) {
         if self.closing.is_none() {
-            self.closing = routes.udp().map(|udp| udp.address().into());
+            self.closing = routes.ip().map(|ip| ip.address().into());
         }
     }
 
@@ -37,7 +37,7 @@ impl Evidence {
     }
 
     fn is_refused(&mut self, peer: PeerId, address: &Address) -> bool {
-        let open = || PortProbe::open(self.closing.as_ref()?, address.part(Part::Udp)?);
+        let open = || PortProbe::open(self.closing.as_ref()?, address.part(Part::Ip)?);
         let Some(probe) = self.probes.remove(&peer).or_else(open) else { return false };
         let is_refused = probe.is_refused();
         if !is_refused && self.probes.len() < MOST_PROBES {

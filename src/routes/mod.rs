@@ -24,8 +24,7 @@ mod tests;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use tagwire_transports::ip::Presence;
-use tagwire_transports::ip::udp::Udp;
+use tagwire_transports::ip::{Ip, Presence};
 use tagwire_transports::loopback::Loopback;
 use tagwire_transports::rdma::Rdma;
 use tagwire_transports::shm::{RingSigns, Shm};
@@ -47,7 +46,7 @@ use crate::settings::TransportSet;
 use crate::{Error, Result};
 
 /// The networks, best first. This is the one place that lists them.
-type Networks = (Paced<Rdma>, (Paced<Udp>, TestNetworks));
+type Networks = (Paced<Rdma>, (Paced<Ip>, TestNetworks));
 #[cfg(not(test))]
 type TestNetworks = ();
 #[cfg(test)]

@@ -141,8 +141,9 @@ impl Routes {
         static WARN: Once = Once::new();
         let (mut titles, mut reasons, mut best) = (Vec::new(), Vec::new(), None);
         for entry in self.networks.iter() {
-            match (entry.network, entry.kind.transports) {
-                (Err(missing), &[only]) if self.allowed.is_only(only) => {
+            let only = entry.kind.transports.iter().find(|&&name| self.allowed.is_only(name));
+            match (entry.network, only) {
+                (Err(missing), Some(only)) if entry.kind.part != Part::Rdma => {
                     let why = missing.reason();
                     let why = format!("TAGWIRE_TRANSPORTS allows only {only}, but {why}");
                     return Err(Error::Open(why));

@@ -183,19 +183,24 @@ fn a_switch_takes_the_usual_words() {
 
 #[test]
 fn transports_are_listed_or_left_out() {
-    for text in
-        ["rc,ud", "RC, UD", "ud rc", "rc,,ud,rc,", "^shm,xrc,udp,test", "^ shm, ^XRC, ^udp, ^test"]
-    {
+    for text in [
+        "rc,ud",
+        "RC, UD",
+        "ud rc",
+        "rc,,ud,rc,",
+        "^shm,xrc,udp,tcp,test",
+        "^ shm, ^XRC, ^udp, ^tcp, ^test",
+    ] {
         let set = with("transports", text).transports;
         assert_eq!(set.to_string(), "rc,ud", "{text}");
         assert!(set.allows(TransportName::Ud) && !set.allows(TransportName::Udp), "{text}");
     }
-    assert_eq!(with("transports", "shm,rc,xrc,ud,udp,test"), with("transports", "ALL"));
+    assert_eq!(with("transports", "shm,rc,xrc,ud,udp,tcp,test"), with("transports", "ALL"));
 }
 
 #[test]
 fn an_unclear_or_empty_transport_list_is_refused_with_the_names() {
-    for text in ["tcp", "rc,tcp", "^tcp", "rc,^ud", "^", ",", "^shm,rc,xrc,ud,udp,test"] {
+    for text in ["sctp", "rc,sctp", "^sctp", "rc,^ud", "^", ",", "^shm,rc,xrc,ud,udp,tcp,test"] {
         assert!(refusal("transports", text).contains("a list from shm,rc,xrc,ud,udp"), "{text}");
     }
 }

@@ -29,6 +29,7 @@ transport_names! {
     Xrc = "xrc",
     Ud = "ud",
     Udp = "udp",
+    Tcp = "tcp",
     #[cfg(test)]
     Test = "test",
 }

@@ -58,7 +58,7 @@ fn both_sides_take_the_best_transport_that_both_have_and_no_other_carries_a_mess
 #[test]
 fn the_report_says_why_each_better_transport_was_passed_over() {
     let [here, there] = talk(&mut two([no_xrc("^shm"), full("xrc,ud")]));
-    let why = "why=\"not shm: TAGWIRE_TRANSPORTS is rc,xrc,ud,udp here; not xrc: on ";
+    let why = "why=\"not shm: TAGWIRE_TRANSPORTS is rc,xrc,ud,udp,tcp here; not xrc: on ";
     let rest = "the simulated adapter has no XRC; not rc: TAGWIRE_TRANSPORTS is xrc,ud there\"";
     assert!(here.contains(why) && here.contains(rest), "{here}");
     assert!(there.contains("not xrc: the peer's adapter lacks it;"), "{there}");
@@ -101,7 +101,7 @@ fn an_unreachable_peer_is_refused_with_the_reason_for_each_transport() {
             "no transport reaches the peer: shm: TAGWIRE_TRANSPORTS is rc,xrc,udp here; \
              xrc: on {device}, the simulated adapter has no XRC; \
              rc: TAGWIRE_TRANSPORTS is xrc,ud there; ud: TAGWIRE_TRANSPORTS is rc,xrc,udp here; \
-             udp: a simulated host has no sockets"
+             udp: a simulated host has no sockets; tcp: TAGWIRE_TRANSPORTS is rc,xrc,udp here"
         )
     );
     assert!(matches!(world.peer(1, 0), Err(Error::Unreachable(_))));

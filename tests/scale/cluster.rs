@@ -63,7 +63,9 @@ impl Hosts {
         let ip = 0x0a00_0000 + host as u32;
         let stack = [boot[0], boot[1], namespaces[1]].map(u32::to_le_bytes).concat();
         let places = [&[2, 16, 220, 5], &ip.to_be_bytes()[..], &[0, 8, 255, 255, 127, 0, 0, 1]];
-        let udp = [&head[4..12], &stack, &port.to_le_bytes(), &places.concat()].concat();
+        let udp =
+            [&head[4..12], &stack, &port.to_le_bytes(), &places.concat(), &port.to_le_bytes()]
+                .concat();
         let origin = [&pid.to_le_bytes(), format!("node{host:07}").as_bytes()].concat();
 
         let mut bytes = head;

@@ -12,16 +12,19 @@ use crate::exchange::Exchange;
 use crate::tasks::{IDLE, Task, until};
 
 const UDP: Changes = &[("transports", "udp"), ("devices", "lo")];
+const TCP: Changes = &[("transports", "tcp"), ("devices", "lo")];
 
 #[test]
 fn every_protocol_moves_while_one_side_is_away() {
-    let cases: [(Changes, _, _); 6] = [
+    let cases: [(Changes, _, _); 8] = [
         (&[], 3, LARGE),
         (&[("single-copy", "off")], 3, LARGE),
         (&[("unexpected-limit", "64K")], 200, 3000),
         (&[("credits", "4"), ("coalesce", "off")], 200, 8),
         (UDP, 3, LARGE),
         (UDP, 200, 3000),
+        (TCP, 3, LARGE),
+        (TCP, 200, 3000),
     ];
     for (changes, count, len) in cases {
         for absence in [Duration::ZERO, Duration::from_millis(400)] {
@@ -46,7 +49,7 @@ fn it_takes_the_lock_where_the_kernel_has_no_fence() {
 
 #[test]
 fn slices_move_while_both_sides_are_away() {
-    for changes in [&[][..], &[("single-copy", "off")], UDP] {
+    for changes in [&[][..], &[("single-copy", "off")], UDP, TCP] {
         let [ours, theirs] = [open(changes), open(changes)];
         let to = ours.add_peer(theirs.address()).unwrap();
         let (sent, mut room) = (data(1, LARGE), vec![0u8; LARGE]);
@@ -125,7 +128,7 @@ fn unpacking_waits_for_the_program_and_the_sender_does_not() {
 #[test]
 fn it_goes_on_answering_when_it_can_keep_no_more_for_a_callback() {
     const LEN: usize = 40 << 20;
-    for changes in [&[][..], UDP] {
+    for changes in [&[][..], UDP, TCP] {
         let [ours, theirs] = [open(changes), open(changes)];
         let (to, (threads, _callers)) = (ours.add_peer(theirs.address()).unwrap(), mpsc::channel());
         let room = Packed::new(Witness { len: LEN, next: 0, fails_from: LEN, threads });

@@ -1,6 +1,7 @@
 //! Drives two ends of the reliability layer over a seeded bad network, on a virtual clock.
 
 mod conformance;
+mod ip;
 mod udp;
 
 use std::cmp::Reverse;

@@ -15,7 +15,7 @@ fn info_gives_each_transport_with_the_reason_if_it_is_unusable() {
         run(tagwire("info").env("TAGWIRE_TRANSPORTS", "SHM, udp").env("TAGWIRE_DEVICES", "LO"))
             .ok();
     assert_eq!(row(&info, "shm"), "usable within this host");
-    for name in ["xrc", "rc", "ud"] {
+    for name in ["xrc", "rc", "ud", "tcp"] {
         assert_eq!(row(&info, name), "unusable: TAGWIRE_TRANSPORTS is shm,udp here");
     }
     let udp = row(&info, "udp");
@@ -24,14 +24,18 @@ fn info_gives_each_transport_with_the_reason_if_it_is_unusable() {
 }
 
 #[test]
-fn udp_alone_carries_a_job_on_loopback() {
-    for progress in ["calls", "thread"] {
+fn udp_or_tcp_alone_carries_a_job_on_loopback() {
+    for (transport, progress) in
+        ["udp", "tcp"].iter().flat_map(|it| [(it, "calls"), (it, "thread")])
+    {
         let mut bench = tagwire("bench latency --sizes 8,60K,3M --iterations 5 --validate");
-        bench.envs([("TAGWIRE_TRANSPORTS", "udp"), ("TAGWIRE_DEVICES", "lo")]);
+        bench.envs([("TAGWIRE_TRANSPORTS", *transport), ("TAGWIRE_DEVICES", "lo")]);
         bench.envs([("TAGWIRE_REPORT", "1"), ("TAGWIRE_PREFER", "cpu")]);
         let job = run(bench.env("TAGWIRE_PROGRESS", progress));
         assert_eq!(job.status, Some(0), "{job:#?}");
-        for part in [" transport=udp why=\"not shm, ", " address=127.0.0.1:", " udp_foreign="] {
+        let own =
+            [format!(" transport={transport} why=\"not shm, "), format!(" {transport}_foreign=")];
+        for part in [&own[0], &own[1], " address=127.0.0.1:"] {
             assert_eq!(job.stderr.matches(part).count(), 2, "{job:#?}");
         }
     }
@@ -96,6 +100,6 @@ fn a_host_without_libibverbs_runs_shared_memory_without_a_word() {
     const BENCH: &str = "bench latency --sizes 8 --iterations 5 --validate";
     run(&mut without(BENCH)).ok();
     assert!(row(&run(&mut without("info")).ok(), "rc").contains("is not installed"));
-    run(without(BENCH).env("TAGWIRE_TRANSPORTS", "^shm,udp"))
+    run(without(BENCH).env("TAGWIRE_TRANSPORTS", "^shm,udp,tcp"))
         .fails(1, "here; xrc, rc, ud: libibverbs (rdma-core 35 or later) is not installed");
 }

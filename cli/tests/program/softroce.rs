@@ -142,7 +142,7 @@ fn too_low_a_memlock_limit_gives_the_limit_the_need_and_the_remedy() {
     let script =
         format!("[ $PMI_RANK = 0 ] || ulimit -l 64; exec unshare -Upf /run/tagwire {SHORT}");
     let apart =
-        run(limited(8 << 20, "run -n 2 bash -c").arg(script).env("TAGWIRE_TRANSPORTS", "^udp"));
+        run(limited(8 << 20, "run -n 2 bash -c").arg(script).env("TAGWIRE_TRANSPORTS", "^udp,tcp"));
     let mut errors =
         apart.stderr.lines().filter(|it| it.contains("no transport reaches")).peekable();
     assert!(apart.status == Some(1) && errors.peek().is_some(), "{apart:#?}");

@@ -73,6 +73,13 @@ fn tagwire_agrees_under_pauses_at_random_points() {
 }
 
 #[test]
+fn tagwire_agrees_over_tcp_with_pauses_and_fewer_connections_than_peers() {
+    let tcp =
+        [("TAGWIRE_TRANSPORTS", "tcp"), ("TAGWIRE_MAX_CONNECTIONS", "2"), ("MPI_TEST_PAUSES", "3")];
+    PROGRAMS[2].agrees_with_ob1(&tcp, |job| job);
+}
+
+#[test]
 fn tagwire_agrees_with_2_credits() {
     agrees_with_ob1(&[("TAGWIRE_CREDITS", "2")]);
 }

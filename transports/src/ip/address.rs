@@ -4,13 +4,13 @@
 //! id u64 | boot u64 | network namespace u32 | port u16 | addresses
 //! address: flags u8 | prefix length u8 | MTU u16 | 4 or 16 bytes of IP address
 //! ```
-//! Whether two endpoints reach each other, and on which network, depends on their addresses alone.
+//! Which addresses two endpoints try, and in which order, depends on their addresses alone.
 
 use std::fmt;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -100,8 +100,9 @@ pub enum Unreachable {
     Damaged,
     /// One of the two has only addresses that mean nothing on the other's host.
     #[error(
-        "the peer is on another host, and one of the two has only loopback or addresses that both \
-         hosts have; check TAGWIRE_DEVICES and `tagwire info` on both"
+        "the peer is on another host, and one of the two has only loopback, as under \
+         `tagwire run`, or addresses that both hosts have; check TAGWIRE_DEVICES and `tagwire info` \
+         on both"
     )]
     HostOnly,
     /// They have no version of IP in common.
@@ -116,6 +117,8 @@ pub struct Destination {
     /// The lesser of the two interfaces'.
     pub mtu: u16,
 }
+
+pub type Candidates = SmallVec<[(u8, Destination); Address::MAX_IF_ADDRS]>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
@@ -157,30 +160,45 @@ impl Address {
         if_addrs.filter(move |(_, if_addr)| !if_addr.ip.is_loopback() && is_unique(if_addr.ip))
     }
 
-    /// A common subnet comes first, then addresses that are routed, then the order of the two
-    /// lists.
+    /// The best guess at where a peer is.
     pub fn destination_of(&self, peer: &Self) -> Result<Destination, Unreachable> {
-        let destination =
-            |there: &IfAddr, mtu| Destination { to: SocketAddr::new(there.ip, peer.port), mtu };
+        self.candidates(peer).map(|all| all[0].1)
+    }
+
+    /// The peer's addresses that may reach it, each with its place in the peer's list; at least one.
+    /// A common subnet comes first, then addresses that are routed, then the order of the two lists.
+    pub fn candidates(&self, peer: &Self) -> Result<Candidates, Unreachable> {
+        let candidate = |index: usize, mtu| {
+            (
+                index as u8,
+                Destination { to: SocketAddr::new(peer.if_addrs[index].ip, peer.port), mtu },
+            )
+        };
         let is_alike = |here: &IfAddr, there: &IfAddr| here.ip.is_ipv4() == there.ip.is_ipv4();
         if self.netns == peer.netns {
-            let known = |there: &&IfAddr| self.if_addrs.iter().any(|here| is_alike(here, there));
-            let best = peer.if_addrs.iter().filter(known).min_by_key(|it| !it.ip.is_loopback());
-            return best.map(|there| destination(there, there.mtu)).ok_or(Unreachable::Families);
+            let known = |there: &IfAddr| self.if_addrs.iter().any(|here| is_alike(here, there));
+            let usable = peer.if_addrs.iter().enumerate().filter(|(_, there)| known(there));
+            let best = usable.min_by_key(|(_, there)| !there.ip.is_loopback());
+            let (index, there) = best.ok_or(Unreachable::Families)?;
+            return Ok(smallvec![candidate(index, there.mtu)]);
         }
         let (ours, theirs) = (self.public(peer), peer.public(self));
-        let pairs = ours.flat_map(|here| theirs.clone().map(move |there| (here, there)));
-        let mut pairs = pairs.peekable();
-        pairs.peek().ok_or(Unreachable::HostOnly)?;
-        let best = pairs.filter(|((_, here), (_, there))| is_alike(here, there)).min_by_key(
-            |&((our_rank, here), (their_rank, there))| {
-                let is_apart = !(here.covers(there.ip) && there.covers(here.ip));
-                let doubts = u8::from(!here.routed) + u8::from(!there.routed);
-                let tie = (here.ip.min(there.ip), here.ip.max(there.ip));
-                (is_apart.then_some(doubts), our_rank + their_rank, tie)
-            },
-        );
-        let ((_, here), (_, there)) = best.ok_or(Unreachable::Families)?;
-        Ok(destination(there, here.mtu.min(there.mtu)))
+        ours.clone().next().and(theirs.clone().next()).ok_or(Unreachable::HostOnly)?;
+        let best_pair = |(their_rank, there): (usize, &IfAddr)| {
+            let pairs =
+                ours.clone().filter(|(_, here)| is_alike(here, there)).map(|(our_rank, here)| {
+                    let is_apart = !(here.covers(there.ip) && there.covers(here.ip));
+                    let doubts = u8::from(!here.routed) + u8::from(!there.routed);
+                    let tie = (here.ip.min(there.ip), here.ip.max(there.ip));
+                    let rank = (is_apart.then_some(doubts), our_rank + their_rank, tie);
+                    (rank, their_rank, here.mtu.min(there.mtu))
+                });
+            pairs.min()
+        };
+        let mut pairs: SmallVec<[_; Self::MAX_IF_ADDRS]> = theirs.filter_map(best_pair).collect();
+        pairs.sort_unstable();
+        let all: Candidates =
+            pairs.into_iter().map(|(_, index, mtu)| candidate(index, mtu)).collect();
+        if all.is_empty() { Err(Unreachable::Families) } else { Ok(all) }
     }
 }

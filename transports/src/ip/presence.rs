@@ -7,7 +7,8 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 
 use zerocopy::IntoBytes;
 
-use super::address::{Address, NetNamespace};
+use super::address::NetNamespace;
+use super::fallback::Part;
 use crate::fork::CloseOnFork;
 
 /// A name that an endpoint holds in its network namespace, until it is dropped or its process ends.
@@ -44,9 +45,10 @@ impl Presence {
 pub struct PortProbe(UdpSocket);
 
 impl PortProbe {
-    /// Takes the UDP parts of our address and of the peer's. `None` if there is no way there.
+    /// Takes the IP parts of our address and of the peer's. `None` if there is no way there.
     pub fn open(ours: &[u8], theirs: &[u8]) -> Option<Self> {
-        let to = Address::parse(ours)?.destination_of(&Address::parse(theirs)?).ok()?.to;
+        let (ours, theirs) = (Part::parse(ours).ok()?, Part::parse(theirs).ok()?);
+        let to = ours.udp.destination_of(&theirs.udp).ok().filter(|_| ours.shares(&theirs)[0])?.to;
         let any: IpAddr =
             if to.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
         let socket = UdpSocket::bind((any, 0)).ok()?;

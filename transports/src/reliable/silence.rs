@@ -10,7 +10,7 @@ pub const ENDLESS: Nanos = 1 << 60;
 /// is stopped cannot be told from one whose goodbyes were all lost.
 pub const CLOSING_PATIENCE: Nanos = 2 * 3600 * SECOND;
 /// A peer is overdue after this long: if it has never answered, and if it has.
-pub(super) const OVERDUE: [Nanos; 2] = [10 * SECOND, 60 * SECOND];
+pub const OVERDUE: [Nanos; 2] = [10 * SECOND, 60 * SECOND];
 /// How far apart probes are once a silence has lasted for the longer of those.
 pub(super) const SLOW_PROBE_INTERVAL: Nanos = 4 * SECOND;
 

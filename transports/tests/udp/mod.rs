@@ -2,7 +2,7 @@
 //! particular to UDP.
 
 mod congestion;
-mod namespaces;
+pub mod namespaces;
 mod sim;
 mod simulated;
 mod strays;
@@ -23,7 +23,7 @@ use crate::conformance::{Rig, World};
 const USUAL_BUFFER: usize = 212_992;
 
 /// Each endpoint has a loopback address of its own, so none takes over the port of a killed one.
-fn config(credits: u32, mtu: u16) -> Config {
+pub fn config(credits: u32, mtu: u16) -> Config {
     static NEXT: AtomicU32 = AtomicU32::new(1);
     let number = NEXT.fetch_add(1, Ordering::Relaxed);
     let ip = Ipv4Addr::from_bits(0x7f07_0000 + number).into();

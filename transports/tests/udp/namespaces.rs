@@ -6,7 +6,7 @@ use std::process::Command;
 use super::*;
 use crate::conformance::cases;
 
-fn sh(script: &str) -> String {
+pub fn sh(script: &str) -> String {
     let script = format!("PATH=$PATH:/usr/sbin:/sbin; {script}");
     let output = Command::new("sh").args(["-ec", &script]).output().unwrap();
     assert!(output.status.success(), "{script}: {output:?}");
@@ -14,7 +14,7 @@ fn sh(script: &str) -> String {
 }
 
 /// Runs `test` on a thread with a network of its own, or says that it was skipped.
-fn isolated(test: fn()) {
+pub fn isolated(test: impl FnOnce() + Send + 'static) {
     let name = std::thread::current().name().unwrap_or_default().to_owned();
     let run = move || {
         // SAFETY: a system call with no pointer.

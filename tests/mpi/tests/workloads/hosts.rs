@@ -79,3 +79,11 @@ fn the_sites_interfaces_and_ports_are_followed_unless_tagwire_has_its_own() {
     let found = address(job.mca("btl", "self,tcp").mca("mca_base_param_files", "site.conf"));
     assert!(found.starts_with("10.2.0.2:"), "{found}");
 }
+
+#[test]
+fn tagwire_agrees_across_the_fall_to_tcp_where_no_datagram_arrives() {
+    let transports = [("TAGWIRE_TRANSPORTS", "shm,udp,tcp")];
+    let job = PROGRAMS[2].agrees_with_ob1(&transports, |job| job.on_two_hosts(&["--loss", "100"]));
+    assert!((0..4).all(|rank| reported(&job, rank, "tcp", "connects").len() == 2), "{}", job.log);
+    assert!(job.log.contains("not udp: no datagram got through both ways"), "{}", job.log);
+}

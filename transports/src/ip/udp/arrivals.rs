@@ -6,6 +6,7 @@ use super::congestion::room::Room;
 use super::fetching::{Fetches, Pulls};
 use super::hub::Hub;
 use super::peer::{Slot, State};
+use super::signals::Sign;
 use super::wire::{BodyHeader, Datagram, DatagramHeader, MIN_PIECE, Reject};
 use crate::ip::address::Address;
 use crate::reliable::close::LEAVING_PATIENCE;
@@ -58,6 +59,10 @@ impl Arrivals {
         sink: &mut impl Sink,
     ) -> Result<(), Reject> {
         let head = datagram.head;
+        if head.kind == DatagramHeader::SIGNAL {
+            hub.note(|| Sign::Signal { from: head.from.get(), body: datagram.data.into() });
+            return Ok(());
+        }
         let known = hub.peers.find(head.from.get());
         let slot = known.or_else(|| self.introduce(hub, datagram, sink)).ok_or(Reject::Foreign)?;
         if head.is_last_word() || !hub.peers[slot].is_live() {
@@ -113,6 +118,7 @@ fn on_last_word(hub: &mut Hub, slot: Slot, head: &DatagramHeader) {
     match head.kind {
         DatagramHeader::CLOSED => hub.end(slot, Fault::Closed),
         DatagramHeader::DROPPED => hub.end(slot, Fault::Other(DROPPED.into())),
+        _ if hub.peers[slot].is_abandoned => {}
         _ if hub.send_queue.is_empty() => hub.say(slot, DatagramHeader::DROPPED),
         _ => {}
     }
@@ -131,7 +137,10 @@ impl Transfers {
         let peer = &mut hub.peers[slot];
         match header.kind {
             // What has left the socket has nowhere to wait, so a `Break` changes nothing.
-            ..Header::RESERVED => _ = sink.frame(peer.name, header, payload),
+            ..Header::RESERVED => {
+                peer.delivered = peer.delivered.wrapping_add(1);
+                let _ = sink.frame(peer.name, header, payload);
+            }
             BodyHeader::CHUNK => self.fetches.on_chunk(slot, header, payload, sink)?,
             BodyHeader::PULL => self.pulls.add(slot, header, payload)?,
             BodyHeader::HELLO => {}

@@ -24,6 +24,8 @@ pub struct Config {
     pub buffer: usize,
     /// The ports that it may listen on, if not any.
     pub ports: Option<RangeInclusive<u16>>,
+    /// The most connections that tcp keeps.
+    pub max_connections: u32,
 }
 
 impl Config {
@@ -41,11 +43,12 @@ impl Config {
             peer_timeout,
             buffer: 4 << 20,
             ports: None,
+            max_connections: 64,
         }
     }
 
     /// What the socket is bound to: its IP address if it has only one, and else every address.
-    pub(super) fn listening_ip(&self) -> io::Result<IpAddr> {
+    pub(in crate::ip) fn listening_ip(&self) -> io::Result<IpAddr> {
         match &self.if_addrs[..] {
             [only] => Ok(only.ip),
             all if all.is_empty() || all.len() > Self::MAX_IF_ADDRS => {

@@ -7,6 +7,7 @@ use super::exposures::Exposures;
 use super::path::Path;
 use super::peer::{CloseProgress, News, Peer, Peers, Slot, State};
 use super::send_queue::SendQueue;
+use super::signals::Sign;
 use super::stream::{Event, Outlet, Pool, Records, Stream};
 use super::wire::{BodyHeader, Datagram, Reject};
 use crate::ip::address::Destination;
@@ -30,6 +31,8 @@ pub struct Hub {
     /// As of the last `tick`.
     pub now: Nanos,
     pub patience: Nanos,
+    /// What its owner has yet to take, if that holds trials.
+    pub signs: Option<Vec<Sign>>,
     timers: Timers,
     pool: Pool,
     stalled_since: Option<Nanos>,
@@ -46,6 +49,7 @@ impl Hub {
             exposures,
             now: 0,
             patience,
+            signs: None,
             timers,
             pool,
             stalled_since: None,
@@ -258,6 +262,10 @@ impl Hub {
 
     /// The peer's host says that nothing listens on its port.
     pub fn refused(&mut self, slot: Slot) {
+        if self.is_on_trial(slot) {
+            let name = self.peers[slot].name;
+            return self.note(|| Sign::Refused(name));
+        }
         let fault = match self.peers[slot].state {
             State::Called => Fault::Unanswered(format!(
                 "{}, or else a firewall rejects UDP to {}",

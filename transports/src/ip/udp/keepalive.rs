@@ -6,6 +6,8 @@ use zerocopy::little_endian::U64;
 
 use super::hub::Hub;
 use super::peer::Slot;
+use super::signals::Sign;
+use super::wire::DatagramHeader;
 use crate::reliable::{NEVER, Nanos};
 
 /// The most peers, or reports, looked at in one poll.
@@ -49,13 +51,18 @@ impl Keepalive {
     #[cold]
     pub fn read_reports(&mut self, hub: &mut Hub) {
         for _ in 0..BATCH {
-            let mut quote = [0; size_of::<[U64; 2]>()];
+            let mut quote = [0; DatagramHeader::LEN];
             let Some((code, len)) = hub.send_queue.socket.take_report(&mut quote) else {
                 hub.send_queue.has_reports = false;
                 return;
             };
-            let ids = <[U64; 2]>::read_from_bytes(&quote[..len]).ok();
+            let ids = <[U64; 2]>::read_from_prefix(&quote[..len]).ok().map(|(ids, _)| ids);
             let ours = ids.filter(|[_, from]| from.get() == hub.send_queue.id);
+            let head: DatagramHeader = zerocopy::transmute!(quote);
+            if ours.is_some() && head.kind == DatagramHeader::SIGNAL {
+                hub.note(|| Sign::Failed { to: head.to.get(), label: head.offset.get(), code });
+                continue;
+            }
             match (ours.and_then(|[to, _]| hub.peers.find(to.get())), code) {
                 (Some(slot), libc::ECONNREFUSED) if self.refusing.contains(&slot) => {}
                 (Some(slot), libc::ECONNREFUSED) => self.refusing.push(slot),

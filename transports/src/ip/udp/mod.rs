@@ -19,6 +19,7 @@ mod mtu;
 mod path;
 mod peer;
 mod send_queue;
+mod signals;
 pub(super) mod socket;
 mod stats;
 mod stream;
@@ -33,6 +34,7 @@ use std::time::Duration;
 
 pub use config::Config;
 pub use device::{Device, Message, SLOT};
+pub(super) use signals::Sign;
 pub use stats::{PeerStats, Stats};
 
 use self::arrivals::{Arrivals, Transfers};
@@ -58,8 +60,6 @@ const STALL_RETRY: Nanos = 50_000;
 
 /// An endpoint's transport over UDP. Dropping it without `shut_down` looks to peers like a kill.
 pub struct Udp {
-    /// The names of its interfaces, as its opener notes for reports.
-    pub interface_names: Vec<String>,
     hub: Hub,
     inbox: Inbox,
     arrivals: Arrivals,
@@ -91,7 +91,6 @@ impl Udp {
         let local = Address { id, netns: NetNamespace::this()?, port, if_addrs: if_addrs.into() };
         let room = Room::new(buffer);
         Ok(Self {
-            interface_names: Vec::new(),
             hub: Hub::new(SendQueue::new(socket, id, room.offer(0)), credits, peer_timeout),
             inbox: Inbox::new(),
             keepalive: Keepalive::default(),

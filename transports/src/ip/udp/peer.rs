@@ -65,6 +65,11 @@ pub struct Peer {
     pub close_progress: CloseProgress,
     /// Since the last keepalive round.
     pub was_heard: bool,
+    /// For [`signals`](super::signals): whether its trial is over, whether another transport has
+    /// taken it, and how many of its frames have been delivered.
+    pub is_settled: bool,
+    pub is_abandoned: bool,
+    pub delivered: u32,
 }
 
 impl Peer {
@@ -98,6 +103,9 @@ impl Peers {
             next_to_send,
             close_progress,
             was_heard: false,
+            is_settled: false,
+            is_abandoned: false,
+            delivered: 0,
         });
         self.by_id.entry(id).or_insert(slot);
         slot

@@ -76,7 +76,7 @@ proptest! {
     #[test]
     fn pieces_that_overlap_and_come_in_any_order_add_up_to_the_stream(seed: u64) {
         let (stream, mut random) = (noise(seed, 2000), fastrand::Rng::with_seed(seed));
-        let (mut receiver, mut delivered, mut serial) = (Receiver::default(), Vec::new(), 0);
+        let (mut receiver, mut delivered, mut serial) = (Receiver::default(), Vec::<u8>::new(), 0);
         let longest = random.usize(2..40);
         while delivered.len() < stream.len() {
             let start = if random.u8(..8) == 0 { delivered.len() } else { random.usize(..2000) };

@@ -61,6 +61,8 @@ impl DatagramHeader {
     pub const ACK: u8 = 4;
     /// Tests whether the path takes its length. `offset` is its number.
     pub const PADDING: u8 = 5;
+    /// Belongs to no stream, and may come from an unknown endpoint. `offset` is its label.
+    pub const SIGNAL: u8 = 16;
 
     /// A flag: the sender is waiting, so do not delay the acknowledgement.
     pub const ACK_NOW: u8 = 1;
@@ -115,7 +117,7 @@ impl<'a> Datagram<'a> {
             DatagramHeader::ref_from_prefix(message).map_err(|_| Reject::Malformed)?;
         let len = usize::from(head.len.get());
         let sound = match head.kind {
-            DatagramHeader::DATA | DatagramHeader::PADDING => len > 0,
+            DatagramHeader::DATA | DatagramHeader::PADDING | DatagramHeader::SIGNAL => len > 0,
             DatagramHeader::ACK => len <= MIN_PIECE && len.is_multiple_of(size_of::<Span>()),
             _ => head.is_last_word() && len == 0,
         };

@@ -96,6 +96,12 @@ impl Stream {
         self.records.is_empty()
     }
 
+    /// Whether the peer has acknowledged anything.
+    #[inline]
+    pub fn has_delivered(&self) -> bool {
+        self.acknowledged > FIRST_OFFSET
+    }
+
     pub fn counts(&self) -> Counts {
         let Receiver { drops, duplicates, .. } = self.receiver;
         Counts { drops, duplicates, ..self.counts }

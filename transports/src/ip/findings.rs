@@ -1,0 +1,107 @@
+//! What has come of trying each way to a peer, and when that is evidence that there is none.
+//!
+//! Silence is never evidence, since the peer may be stopped or a cable be out.
+
+use std::fmt;
+use std::io;
+use std::net::SocketAddr;
+
+use crate::Fault;
+use crate::reliable::Nanos;
+
+/// How long the other ways get once one has refused, and how long an unreachable one is tried.
+pub const GRACE: Nanos = 5_000_000_000;
+
+/// The latest that is known of one address and port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Finding {
+    Silent,
+    /// Something there takes what is sent, so the peer may be alive.
+    Accepted,
+    /// The host says that nothing listens there.
+    Refused,
+    /// Something other than the peer listens there.
+    Foreign,
+    /// This host, a router or a firewall says, with this error, that nothing gets there.
+    Unreachable(i32),
+    /// It could not be tried, for a lack in this process.
+    Untried(i32),
+}
+
+impl Finding {
+    /// What an error in sending or connecting means.
+    pub fn of_error(code: i32) -> Self {
+        use libc::{EACCES, EHOSTDOWN, EHOSTUNREACH, ENETDOWN, ENETUNREACH, ENONET, EPERM};
+        match code {
+            libc::ECONNREFUSED => Self::Refused,
+            EACCES | EPERM | EHOSTDOWN | EHOSTUNREACH | ENETDOWN | ENETUNREACH | ENONET => {
+                Self::Unreachable(code)
+            }
+            libc::ETIMEDOUT | libc::ECONNRESET | libc::EPIPE => Self::Silent,
+            _ => Self::Untried(code),
+        }
+    }
+
+    pub fn is_refusal(self) -> bool {
+        matches!(self, Self::Refused | Self::Foreign)
+    }
+
+    fn is_failure(self) -> bool {
+        self.is_refusal() || matches!(self, Self::Unreachable(_))
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Silent => f.write_str("no answer"),
+            Self::Accepted => f.write_str("accepted, but no answer"),
+            Self::Refused => f.write_str("refused"),
+            Self::Foreign => f.write_str("another program"),
+            Self::Unreachable(libc::ECONNREFUSED) => f.write_str("rejected by a firewall"),
+            Self::Unreachable(code) | Self::Untried(code) => {
+                let text = io::Error::from_raw_os_error(code).to_string();
+                f.write_str(text.split(" (os error").next().unwrap_or_default())
+            }
+        }
+    }
+}
+
+/// Each way that was tried: its transport, where it leads, and what came of it.
+#[derive(Clone, Debug, Default)]
+pub struct Findings(pub Vec<(&'static str, SocketAddr, Finding)>);
+
+impl Findings {
+    /// Why a peer that has been sought for this long is lost, if they show that it is.
+    pub fn verdict(&self, sought_for: Nanos) -> Option<Fault> {
+        let all = || self.0.iter().map(|&(.., finding)| finding);
+        let is_late = sought_for >= GRACE;
+        // A host sends few ICMP errors, so udp's may leave none for tcp. And there even the kernel
+        // of a stopped peer would have accepted.
+        let fails = |&(transport, to, finding): &(_, SocketAddr, Finding)| {
+            let host_fails = self.0.iter().any(|it| it.1.ip() == to.ip() && it.2.is_failure());
+            finding.is_failure() || (transport == "tcp" && host_fails && is_late)
+        };
+        let (any_refuses, all_fail) = (all().any(Finding::is_refusal), self.0.iter().all(fails));
+        match (any_refuses, all_fail, is_late) {
+            _ if all().any(|it| matches!(it, Finding::Accepted | Finding::Untried(_))) => None,
+            (true, true, _) | (true, _, true) => Some(Fault::Unanswered(format!(
+                "{}, or else a firewall rejects it; {self}",
+                Fault::Gone
+            ))),
+            (false, true, true) => Some(Fault::Other(format!(
+                "no network leads to it; {self}; check the links, the routes, the firewall and \
+                 TAGWIRE_DEVICES"
+            ))),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Findings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let each =
+            self.0.iter().map(|(transport, to, finding)| format!("{transport} {to} ({finding})"));
+        write!(f, "tried {}", each.collect::<Vec<_>>().join(", "))
+    }
+}
