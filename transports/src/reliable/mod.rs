@@ -15,6 +15,7 @@ mod receiver;
 mod sender;
 mod serials;
 pub(crate) mod silence;
+mod steady;
 mod store;
 mod timers;
 
@@ -34,8 +35,8 @@ pub type Nanos = u64;
 /// The time of something that is not going to happen.
 pub const NEVER: Nanos = Nanos::MAX;
 
-/// The most packets between the oldest unacknowledged one and the newest: the bits of a `sack`.
-const MAX_WINDOW: u8 = 64;
+/// The most packets between the oldest unacknowledged one and the newest.
+const MAX_WINDOW: u8 = 128;
 /// A count this far from the present one is taken for damage, not for delay.
 pub(crate) const HORIZON: i32 = 1 << 20;
 /// How long an acknowledgement waits for a packet to ride on.
@@ -247,7 +248,11 @@ impl Reliable {
             }
         }
         while let Some(id) = self.timers.first_due() {
-            let Channel { sender, receiver, wake_at } = self.channels.wake(id);
+            let channel = self.channels.wake(id);
+            channel.stamp(now);
+            // The visit may be cut short, and it ends with a new verdict.
+            channel.is_steady = false;
+            let Channel { sender, receiver, wake_at, .. } = channel;
             if sender.prober.gives_up(now) {
                 return Some(Output::Silent(id));
             }
@@ -342,6 +347,7 @@ fn transmit<'a>(
 /// Says whether the channel waits for any time.
 #[inline(always)]
 fn set_timer(id: ChannelId, channel: &mut Channel, store: &Store, timers: &mut Timers) -> bool {
+    channel.judge_steadiness(store);
     let at = channel.sender.deadline(store).min(channel.receiver.ack_at);
     timers.set(id, &mut channel.wake_at, at);
     channel.wake_at != NEVER

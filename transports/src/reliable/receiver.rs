@@ -2,13 +2,18 @@
 //!
 //! A packet that has been acknowledged selectively is never dropped again.
 
+use super::steady::UNSET;
 use super::store::{List, PacketId, Store};
 use super::{ACK_DELAY, Arrival, HORIZON, MAX_WINDOW, NEVER, Nanos, PacketHeader, Seq, Serials};
 
+/// A bit for each packet of the largest window.
+type Present = u128;
+
+#[repr(Rust, packed(8))]
 pub(super) struct Receiver {
     pub expected: Seq,
     /// Bit `n` says that `expected + n` is in `held`.
-    present: u64,
+    present: Present,
     held: List,
     serials: Serials,
     saw_needless_resend: bool,
@@ -138,8 +143,36 @@ impl Receiver {
             echo: self.serials.newest.0.into(),
             seq: seq.0.into(),
             ack: self.expected.0.into(),
-            sack: self.present.into(),
+            sack: (self.present as u64).into(),
         }
+    }
+
+    #[inline(always)]
+    pub fn is_steady(&self) -> bool {
+        self.present == 0 && !self.saw_needless_resend
+    }
+
+    /// Whether this is the peer's next transmission, and has the stream's next body.
+    #[inline(always)]
+    pub fn expects(&self, header: &PacketHeader) -> bool {
+        header.seq() == self.expected && Seq(header.serial.get()).previous() == self.serials.newest
+    }
+
+    /// Takes a packet that it `expects`.
+    #[inline(always)]
+    pub fn receive_steadily(&mut self) {
+        self.serials.note_next();
+        self.expected.advance();
+        if self.ack_at == NEVER {
+            self.ack_at = UNSET;
+        }
+    }
+
+    /// As `header`, while it `is_steady`.
+    #[inline(always)]
+    pub fn steady_header(&mut self, flags: u8, serial: Seq, seq: Seq) -> PacketHeader {
+        (self.present, self.saw_needless_resend) = (0, false);
+        self.header(flags, serial, seq)
     }
 
     pub fn clear(&mut self, store: &mut Store) {

@@ -6,9 +6,11 @@
 //! queues hold unsignalled is never the last of it.
 
 mod chain;
+mod claims;
 mod gather;
 mod queue;
 mod short;
+mod unordered;
 
 use std::collections::VecDeque;
 
@@ -29,7 +31,7 @@ use crate::reliable::Nanos;
 
 /// The most bytes that are sent inline.
 pub const MAX_INLINE: usize = CLASS_BYTES[0];
-/// The most requests in one call to the device, and between two signalled ones.
+/// The most requests in one call to the device, and between two signalled ones that hold buffers.
 pub const BATCH: usize = 16;
 /// The pool of UD's buffers. Those before it are the size classes.
 pub const DATAGRAMS: usize = 3;
@@ -57,6 +59,18 @@ pub enum Notice {
 struct Pool {
     block: Block,
     free: Vec<u32>,
+}
+
+impl Pool {
+    /// Whether the request that has just taken one of its buffers should bring some back.
+    #[inline(always)]
+    fn wants_signal(&self, nth: usize, queue: &Queue) -> bool {
+        let (free, count) = (self.free.len(), self.block.count() as usize);
+        match nth {
+            LARGE => queue.unsignalled() + 1 >= LARGE_BATCH || 4 * free <= 3 * count,
+            _ => queue.unsignalled() + 1 >= BATCH || 2 * free <= count,
+        }
+    }
 }
 
 pub struct Outbox {
@@ -129,14 +143,9 @@ impl Outbox {
             let index = buffers.free.pop().expect("the caller has checked for room");
             // SAFETY: a free buffer is in no request.
             let len = fill(unsafe { buffers.block.get_mut(index, room) });
-            let (free, count) = (buffers.free.len(), buffers.block.count() as usize);
-            let is_due = match pool {
-                LARGE => queue.unsignalled() + 1 >= LARGE_BATCH || 4 * free <= 3 * count,
-                _ => 2 * free <= count,
-            };
+            let is_due = buffers.wants_signal(pool, queue);
             let (request, signalled) = queue.enter(&mut self.budget, id, is_due);
-            queue.buffers[pool] += 1;
-            queue.record(peer, Holds::Buffer { pool: pool as u8, index, len: len as u16 });
+            queue.hold(peer, pool, index, len);
             let (post, sge) =
                 (Post { id: request, target, signalled, more }, buffers.block.sge(index, len));
             // SAFETY: as above, and the buffer stays out of the pool until the slot is free.
@@ -183,6 +192,10 @@ impl Outbox {
         piece: Option<(Sge, bool)>,
     ) {
         self.ring(nic);
+        // The chain leaves its doorbell to the send that fills it, which may be this one.
+        // SAFETY: the queue pair is open.
+        let rung = unsafe { self.queues[id.0 as usize].sender.flush(&mut *nic.device) };
+        self.check(nic, id, rung);
         let (sge, inline) = (piece.map(|it| it.0), piece.is_some_and(|it| it.1));
         let requests =
             [SendRequest { id: request, op, target, sges: sge.as_slice(), signalled, inline }];
@@ -191,8 +204,9 @@ impl Outbox {
         self.check(nic, id, posted);
     }
 
+    /// Fails a queue whose device has refused a request.
     #[inline(always)]
-    fn check(&mut self, nic: &Nic, id: QueueId, posted: Result<(), PostError>) {
+    pub fn check(&mut self, nic: &Nic, id: QueueId, posted: Result<(), PostError>) {
         if let Err(error) = posted {
             self.refused(nic, id, error);
         }
@@ -208,11 +222,16 @@ impl Outbox {
     #[inline(never)]
     pub fn complete(&mut self, queue: u32, number: u32, status: Result<(), Status>) {
         let id = QueueId(queue);
-        let Some(queue) = self.queues.get(id.0 as usize).filter(|q| q.state == State::Open) else {
+        let Some(queue) = self.queues.get_mut(id.0 as usize).filter(|q| q.state == State::Open)
+        else {
             return;
         };
         match status {
-            Ok(()) if queue.since(number) < queue.outstanding() => self.release(id, number, true),
+            Ok(()) if queue.since(number) < queue.outstanding() => {
+                let unordered = queue.unordered.as_mut();
+                let number = unordered.map_or(number, |it| it.complete(number, queue.completed));
+                self.release(id, number, true);
+            }
             Ok(()) => {}
             Err(cause) => self.fail(id, Some(cause)),
         }
@@ -264,7 +283,7 @@ impl Outbox {
     }
 
     pub fn signal_all(&mut self, id: QueueId) {
-        self.queues[id.0 as usize].signal_every = 1;
+        self.queues[id.0 as usize].signal_every = [1; 2];
     }
 
     pub fn has_failed(&self, id: QueueId) -> bool {
