@@ -46,11 +46,32 @@ fn described_values_parse_back() {
     let changes = [("transports", "^ud"), ("unexpected_limit", "1.5m"), ("eager_limit", "1025")];
     let network = [("devices", "A:1 b"), ("peer_timeout", "1.5"), ("gid_index", "0")];
     let ip = [("devices", "all"), ("devices", "e* ::1 ^ a 10.0.0.0/8"), ("ports", "7")];
-    for (name, value) in changes.into_iter().chain(network).chain(ip) {
+    let fields = [("pkey", "12"), ("sl", "0"), ("traffic_class", "0x6a")];
+    for (name, value) in changes.into_iter().chain(network).chain(fields).chain(ip) {
         let settings = with(name, value);
         let set = |copy: Settings, info: &SettingInfo| copy.set(info.name, &info.value);
         assert_ne!(settings, Settings::default());
         assert_eq!(settings.describe().iter().try_fold(Settings::default(), set), Ok(settings));
+    }
+}
+
+#[test]
+fn header_fields_are_read_as_people_write_them() {
+    for text in ["0x8003", " '0X8003' ", "8003", "32771", "0x08003"] {
+        assert_eq!(with("pkey", text).pkey, Some(PKey(0x8003)), "{text}");
+    }
+    assert_eq!(
+        [with("pkey", "FFFF").pkey, with("pkey", "3").pkey],
+        [0xffff, 3].map(PKey).map(Some)
+    );
+    for text in ["106", "0x6a", "0X6A", "0106"] {
+        assert_eq!(with("traffic-class", text).traffic_class, Some(106), "{text}");
+    }
+    assert_eq!(with("sl", "0xf").service_level, Some(15));
+    let keys =
+        ["0", "0x8000", "0x10001", "65536", "0x", "-1", "0x8003,0xffff"].map(|it| ("pkey", it));
+    for (name, text) in keys.into_iter().chain([("sl", "16"), ("traffic_class", "256")]) {
+        assert!(refusal(name, text).contains("it takes"), "{text}");
     }
 }
 
@@ -183,19 +204,24 @@ fn a_switch_takes_the_usual_words() {
 
 #[test]
 fn transports_are_listed_or_left_out() {
-    for text in
-        ["rc,ud", "RC, UD", "ud rc", "rc,,ud,rc,", "^shm,xrc,udp,test", "^ shm, ^XRC, ^udp, ^test"]
-    {
+    for text in [
+        "rc,ud",
+        "RC, UD",
+        "ud rc",
+        "rc,,ud,rc,",
+        "^shm,xrc,udp,tcp,test",
+        "^ shm, ^XRC, ^udp, ^tcp, ^test",
+    ] {
         let set = with("transports", text).transports;
         assert_eq!(set.to_string(), "rc,ud", "{text}");
         assert!(set.allows(TransportName::Ud) && !set.allows(TransportName::Udp), "{text}");
     }
-    assert_eq!(with("transports", "shm,rc,xrc,ud,udp,test"), with("transports", "ALL"));
+    assert_eq!(with("transports", "shm,rc,xrc,ud,udp,tcp,test"), with("transports", "ALL"));
 }
 
 #[test]
 fn an_unclear_or_empty_transport_list_is_refused_with_the_names() {
-    for text in ["tcp", "rc,tcp", "^tcp", "rc,^ud", "^", ",", "^shm,rc,xrc,ud,udp,test"] {
+    for text in ["sctp", "rc,sctp", "^sctp", "rc,^ud", "^", ",", "^shm,rc,xrc,ud,udp,tcp,test"] {
         assert!(refusal("transports", text).contains("a list from shm,rc,xrc,ud,udp"), "{text}");
     }
 }

@@ -26,6 +26,8 @@ const UD: usize = 1 << QpType::Ud as usize;
 /// Two connections at most, each opened after one frame.
 const TIGHT: usize = 8;
 const ONE_CONNECTION: usize = 16;
+/// On adapters with its rules.
+const EFA: usize = 32;
 
 fn config(bits: usize, id: u64, credits: u32) -> Config {
     let qp_types = QpType::ALL.into_iter().filter(|&it| bits >> it as usize & 1 != 0).collect();
@@ -49,18 +51,21 @@ struct Simulated<const QP_TYPE: usize> {
     nodes: [NodeId; 2],
     opened: u64,
     idle_rounds: u32,
+    has_killed: bool,
 }
 
 impl<const QP_TYPE: usize> Default for Simulated<QP_TYPE> {
     fn default() -> Self {
         let fabric = Fabric::new(1);
-        let nodes = [(); 2].map(|()| fabric.add_node(NodeConfig::default()));
-        Self { fabric, nodes, opened: 0, idle_rounds: 0 }
+        let node = if QP_TYPE & EFA == 0 { NodeConfig::default } else { NodeConfig::efa };
+        let nodes = [(); 2].map(|()| fabric.add_node(node()));
+        Self { fabric, nodes, opened: 0, idle_rounds: 0, has_killed: false }
     }
 }
 
 impl<const QP_TYPE: usize> Rig for Simulated<QP_TYPE> {
     type Transport = Port;
+    const HAS_SINGLE_COPY: bool = QP_TYPE & EFA == 0;
 
     fn open(&mut self, credits: u32) -> (Port, Vec<u8>) {
         let device = self.fabric.open(self.nodes[usize::from(self.opened > 0)]);
@@ -79,6 +84,7 @@ impl<const QP_TYPE: usize> Rig for Simulated<QP_TYPE> {
     }
 
     fn kill(&mut self, transport: Port) {
+        self.has_killed = true;
         transport.abort();
     }
 
@@ -89,10 +95,14 @@ impl<const QP_TYPE: usize> Rig for Simulated<QP_TYPE> {
         assert!(QP_TYPE & XRC != 0 || counters.xrc.sent == 0);
         // Besides set-up, UD returns credit to a peer that XRC reaches only the other way.
         let control = 4096 * self.opened + 100 * counters.xrc.received;
-        assert!(QP_TYPE & (UD | TIGHT) != 0 || counters.ud.received_bytes < control);
+        // A death fails the queue pair that its neighbours share, so they go on over UD.
+        let has_failed_over = self.has_killed && QP_TYPE & XRC != 0;
+        assert!(
+            QP_TYPE & (UD | TIGHT) != 0 || has_failed_over || counters.ud.received_bytes < control
+        );
         // Whatever sends much more than its set-up has been promoted.
         let connected = counters.rc.received + counters.xrc.received;
-        assert!(QP_TYPE == UD || counters.ud.received < 400 || connected > 0);
+        assert!(QP_TYPE == UD || QP_TYPE & EFA != 0 || counters.ud.received < 400 || connected > 0);
     }
 }
 
@@ -157,6 +167,7 @@ suites! {
     simulated_xrc: Simulated<XRC>;
     simulated_rc: Simulated<RC>;
     simulated_ud: Simulated<UD>;
+    simulated_efa: Simulated<{ XRC | RC | UD | EFA }>;
     simulated_capped_rc: Simulated<{ RC | TIGHT }>;
     simulated_xrc_with_ud: Simulated<{ XRC | UD | TIGHT }>;
     simulated_rc_with_ud: Simulated<{ RC | UD | TIGHT }>;

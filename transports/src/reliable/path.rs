@@ -92,9 +92,11 @@ impl Window {
         self.size
     }
 
+    #[inline(always)]
     pub fn delivered(&mut self) {
         self.delivered += 1;
         if self.delivered >= self.size {
+            std::hint::cold_path();
             self.delivered = 0;
             self.size = (self.size + 1).min(MAX_WINDOW);
             // The mark must not stay until the serials wrap round to it.

@@ -33,6 +33,12 @@ impl Prober {
         (self.acquainted, self.unanswered, self.waited, self.last_heard) = (true, 0, 0, now);
     }
 
+    /// Whether the peer has been heard since the latest probe.
+    #[inline(always)]
+    pub fn is_answered(&self) -> bool {
+        self.acquainted && self.unanswered == 0
+    }
+
     pub fn limit_patience(&mut self, patience: Nanos) {
         self.patience = self.patience.min(patience);
     }

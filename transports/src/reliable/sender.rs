@@ -5,11 +5,15 @@
 //! a peer that is merely not polling is sent nothing twice.
 
 use super::path::{Delay, Window};
+use super::steady::UNSET;
 use super::store::{List, PacketId, Store};
 use super::{HORIZON, MAX_WINDOW, NEVER, Nanos, PacketHeader, Prober, Seq};
 
 /// Packets beyond the window that urgent senders may take.
 const RESERVE: u8 = 4;
+/// So many of a channel's first packets may be timed, and after them one in `TIMED_EVERY`.
+const FIRST_TIMED: u64 = 16;
+const TIMED_EVERY: u64 = 64;
 
 /// A transmission whose round trip is being measured.
 #[derive(Clone, Copy)]
@@ -29,7 +33,7 @@ pub(super) struct Sender {
     next_seq: Seq,
     next_serial: Seq,
     /// Sent and not acknowledged, in order of sequence.
-    flight: List,
+    pub flight: List,
     pub in_flight: u8,
     /// Waiting for the window.
     backlog: List,
@@ -132,11 +136,16 @@ impl Sender {
         if self.backlog.is_empty() { self.room(store, false).max(0) as usize } else { 0 }
     }
 
+    /// How far the newest packet is from the oldest in flight.
+    #[inline(always)]
+    fn span(&self, store: &Store) -> i32 {
+        self.flight.first().map_or(0, |id| self.next_seq.since(store[id].seq))
+    }
+
     #[inline(always)]
     fn room(&self, store: &Store, urgent: bool) -> i32 {
-        let span = self.flight.first().map_or(0, |id| self.next_seq.since(store[id].seq));
         let by_window = i32::from(self.window.size()) - i32::from(self.in_flight);
-        let by_span = i32::from(MAX_WINDOW - RESERVE) - span;
+        let by_span = i32::from(MAX_WINDOW - RESERVE) - self.span(store);
         by_window.min(by_span) + if urgent { RESERVE.into() } else { 0 }
     }
 
@@ -160,6 +169,64 @@ impl Sender {
         }
         let waiting = self.in_flight == self.window.size() / 2 || self.room(store, false) <= 0;
         Emit { flags: if waiting { PacketHeader::ACK_NOW } else { 0 }, serial, packet: Some(id) }
+    }
+
+    /// Whether the packets in flight are the newest, in an unbroken row, and none is thought lost.
+    #[inline(always)]
+    pub fn is_steady(&self, store: &Store) -> bool {
+        self.backlog.is_empty()
+            && self.repair_at == NEVER
+            && self.prober.is_answered()
+            && self.span(store) == self.in_flight.into()
+    }
+
+    /// Whether the next packet is neither the last of the window, nor one to be timed.
+    #[inline(always)]
+    pub fn may_send_steadily(&self) -> bool {
+        self.in_flight + 1 < self.window.size().min(MAX_WINDOW - RESERVE)
+            && self.packets >= FIRST_TIMED
+            && !self.packets.is_multiple_of(TIMED_EVERY)
+    }
+
+    /// As `launch`, but for putting the packet in `flight`. Gives its flags, serial and place.
+    #[inline(always)]
+    pub fn count_steady_send(&mut self) -> (u8, Seq, Seq) {
+        self.in_flight += 1;
+        self.packets += 1;
+        if self.prober.due == NEVER {
+            self.prober.due = UNSET;
+        }
+        let waiting = self.in_flight == self.window.size() / 2;
+        let flags = if waiting { PacketHeader::ACK_NOW } else { 0 };
+        (flags, self.next_serial.advance(), self.next_seq.advance())
+    }
+
+    /// As `acknowledge`, for a header with no flag or `sack`. False if that has more to do.
+    #[inline(always)]
+    pub fn acknowledge_steadily(&mut self, store: &mut Store, header: &PacketHeader) -> bool {
+        let echo = Seq(header.echo.get());
+        let left = self.next_seq.since(Seq(header.ack.get())) as u32;
+        if left > self.in_flight.into()
+            || !(1..HORIZON).contains(&self.next_serial.since(echo))
+            || self.timed.is_some_and(|timed| echo.since(timed.serial) >= 0)
+        {
+            return false;
+        }
+        while u32::from(self.in_flight) > left {
+            store.free_first(&mut self.flight);
+            self.window.delivered();
+            self.in_flight -= 1;
+            self.prober.due = UNSET;
+        }
+        let Some(oldest) = self.flight.first() else {
+            self.prober.due = NEVER;
+            return true;
+        };
+        echo.since(store[oldest].serial) <= 0
+    }
+
+    pub fn restart_timeout(&mut self, now: Nanos) {
+        self.prober.expect_answer(&self.delay, now, true);
     }
 
     /// Whether the header speaks only of what was really sent, and lately.
@@ -210,7 +277,11 @@ impl Sender {
         let (ack, echo) = (Seq(header.ack.get()), Seq(header.echo.get()));
         let mut flight = self.flight;
         store.retain(&mut flight, |packet| {
-            let arrived = header.sack.get().unbounded_shr(packet.seq.since(ack) as u32) & 1 != 0;
+            // The header says nothing of those beyond its `sack`.
+            let Some(sack) = header.sack.get().checked_shr(packet.seq.since(ack) as u32) else {
+                return true;
+            };
+            let arrived = sack & 1 != 0;
             if arrived {
                 self.delivered(packet.overtaken, now);
             } else if packet.overtaken == NEVER && echo.since(packet.serial) > 0 {
@@ -227,7 +298,7 @@ impl Sender {
         if let Some(id) = self.lost_packet(store, now) {
             self.window.lost(store[id].serial, self.next_serial);
             self.delay.saw_loss();
-            self.prober.expect_answer(&self.delay, now, true);
+            self.restart_timeout(now);
             return Some(self.resend(store, id));
         }
         if self.backlog_may_go(store) {

@@ -23,6 +23,12 @@ impl Serials {
         self.seen = !(!self.seen).unbounded_shl(count);
     }
 
+    /// As `note`, for the one after the newest.
+    #[inline(always)]
+    pub fn note_next(&mut self) {
+        (self.newest, self.seen) = (Seq(self.newest.0.wrapping_add(1)), self.seen << 1 | 1);
+    }
+
     /// Counts the gaps as `drops`, and says whether the network delivered this one before.
     #[inline(always)]
     pub fn note(&mut self, serial: Seq, has_new_body: bool, drops: &mut u64) -> bool {
