@@ -3,6 +3,7 @@
 
 use slab::Slab;
 
+use super::peers::push_sparingly;
 use super::receiver::{self, Receiver};
 use super::sender::{self, Sender};
 use super::{ChannelId, NEVER, Nanos};
@@ -37,11 +38,8 @@ pub(super) struct Channels {
 
 impl Channels {
     pub fn add(&mut self, patience: Nanos, now: Nanos) -> ChannelId {
-        if self.table.len() == self.table.capacity() {
-            // Doubling would double what a peer costs.
-            self.table.reserve_exact(self.table.len() / 16 + 1);
-        }
-        self.table.push(Entry::Resting(sender::Resting::new(patience, now), <_>::default()));
+        let entry = Entry::Resting(sender::Resting::new(patience, now), <_>::default());
+        push_sparingly(&mut self.table, entry);
         ChannelId(self.table.len() as u32 - 1)
     }
 

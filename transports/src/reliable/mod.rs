@@ -9,7 +9,9 @@
 mod channel;
 pub(crate) mod close;
 mod header;
+pub(crate) mod keepalive;
 mod path;
+pub(crate) mod peers;
 mod prober;
 mod receiver;
 mod sender;

@@ -6,53 +6,32 @@ use super::hub::Hub;
 use super::peer::{CloseProgress, Slot};
 use super::wire::{BodyHeader, DatagramHeader};
 use crate::Header;
-use crate::reliable::close::{GOODBYE_COPIES, LINGER};
-use crate::reliable::{NEVER, Nanos};
+use crate::reliable::close::{Departure, GOODBYE_COPIES, Standing};
 
-#[derive(Default)]
-pub struct Closing {
-    /// The peers that were waited for at the last step.
-    awaited: Vec<Slot>,
-    linger_until: Nanos,
+/// One step of an orderly close.
+pub fn finish(departure: &mut Departure, hub: &mut Hub) -> bool {
+    hub.tick();
+    departure.step(hub.now, |slot| standing(hub, slot));
+    if departure.is_over() && std::mem::take(&mut hub.has_news) {
+        departure.review(hub.peers.count(), |slot| standing(hub, slot));
+    }
+    hub.drive();
+    departure.is_over()
 }
 
-impl Closing {
-    /// One step of an orderly close. It looks at every peer only at the start and to confirm the
-    /// end.
-    pub fn finish(&mut self, hub: &mut Hub) -> bool {
-        hub.tick();
-        self.look(hub);
-        if self.awaited.is_empty() {
-            self.awaited.extend(hub.peers.slots());
-            self.look(hub);
+/// Tells a peer that we are leaving, once it has all its frames.
+fn standing(hub: &mut Hub, slot: Slot) -> Standing {
+    let peer = &mut hub.peers[slot];
+    match (peer.close_progress, peer.stream.is_flushed()) {
+        _ if !peer.is_live() => Standing::Done,
+        (CloseProgress::Owed, false) => Standing::Undelivered,
+        (CloseProgress::Owed | CloseProgress::Untold, _) => {
+            peer.close_progress = CloseProgress::Told;
+            hub.tell(slot, Header { kind: BodyHeader::LEAVING, ..Header::default() }, &[]);
+            Standing::Told
         }
-        hub.drive();
-        self.awaited.is_empty()
-    }
-
-    fn look(&mut self, hub: &mut Hub) {
-        self.awaited.retain(|&slot| {
-            let peer = &mut hub.peers[slot];
-            let is_flushed = peer.stream.is_flushed();
-            match peer.close_progress {
-                _ if !peer.is_live() => false,
-                CloseProgress::Owed if !is_flushed => true,
-                CloseProgress::Owed | CloseProgress::Untold => {
-                    peer.close_progress = CloseProgress::Told;
-                    hub.tell(slot, Header { kind: BodyHeader::LEAVING, ..Header::default() }, &[]);
-                    self.linger_until = hub.now + LINGER;
-                    true
-                }
-                CloseProgress::Told => !is_flushed && hub.now < self.linger_until,
-            }
-        });
-    }
-
-    /// When `finish` is worth calling again, if no datagram comes.
-    pub fn deadline(&self, hub: &Hub) -> Nanos {
-        let lingers =
-            self.awaited.iter().any(|&slot| hub.peers[slot].close_progress == CloseProgress::Told);
-        if lingers { self.linger_until } else { NEVER }
+        (CloseProgress::Told, false) => Standing::Unacknowledged,
+        (CloseProgress::Told, true) => Standing::Done,
     }
 }
 

@@ -31,6 +31,8 @@ pub struct Hub {
     /// As of the last `tick`.
     pub now: Nanos,
     pub patience: Nanos,
+    /// Whether a peer was added or sent a frame since a close last looked at them all.
+    pub has_news: bool,
     /// What its owner has yet to take, if that holds trials.
     pub signs: Option<Vec<Sign>>,
     timers: Timers,
@@ -49,6 +51,7 @@ impl Hub {
             exposures,
             now: 0,
             patience,
+            has_news: false,
             signs: None,
             timers,
             pool,
@@ -64,6 +67,7 @@ impl Hub {
 
     pub fn add_peer(&mut self, name: PeerId, id: u64, destination: Destination) -> Slot {
         let path = Path::new(destination, &*self.send_queue.socket);
+        self.has_news = true;
         self.peers.add(name, id, path, Stream::new(self.patience, self.now))
     }
 

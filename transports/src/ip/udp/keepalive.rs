@@ -8,17 +8,17 @@ use super::hub::Hub;
 use super::peer::Slot;
 use super::signals::Sign;
 use super::wire::DatagramHeader;
+use crate::reliable::keepalive::Rounds;
 use crate::reliable::{NEVER, Nanos};
 
-/// The most peers, or reports, looked at in one poll.
+/// The most reports looked at in one poll.
 const BATCH: usize = 16;
 /// A probe is what draws a report, so this bounds how long a dead process goes unnoticed.
 const LONGEST_ROUND: Nanos = 5_000_000_000;
 
 #[derive(Default)]
 pub struct Keepalive {
-    next: u32,
-    due: Nanos,
+    rounds: Rounds,
     /// Peers whose ports are closed. What they sent before may still be in the socket.
     refusing: Vec<Slot>,
 }
@@ -26,25 +26,20 @@ pub struct Keepalive {
 impl Keepalive {
     #[inline]
     pub fn deadline(&self, hub: &Hub) -> Nanos {
-        if hub.peers.count() == 0 { NEVER } else { self.due }
+        if hub.peers.count() == 0 { NEVER } else { self.rounds.due }
     }
 
     /// Goes on with the round, and says whether that has ended.
     pub fn advance(&mut self, hub: &mut Hub) -> bool {
-        for _ in 0..BATCH {
-            if self.next == hub.peers.count() {
-                (self.next, self.due) = (0, hub.now + (hub.patience / 8).min(LONGEST_ROUND));
-                return true;
-            }
-            let (slot, peer) = (Slot(self.next), &mut hub.peers[Slot(self.next)]);
+        for slot in self.rounds.advance(hub.peers.count(), hub.now, hub.patience, LONGEST_ROUND) {
+            let peer = &mut hub.peers[slot];
             if peer.is_live() && !std::mem::take(&mut peer.was_heard) {
                 peer.stream.trim();
                 peer.stream.prober.ping(hub.now);
                 hub.schedule(slot);
             }
-            self.next += 1;
         }
-        false
+        self.rounds.is_between()
     }
 
     /// A report counts only if it quotes both identities, so no third party can forge one.

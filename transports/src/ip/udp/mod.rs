@@ -38,7 +38,6 @@ pub(super) use signals::Sign;
 pub use stats::{PeerStats, Stats};
 
 use self::arrivals::{Arrivals, Transfers};
-use self::closing::Closing;
 use self::congestion::room::Room;
 use self::device::{Inbox, RECEIVE_BATCH};
 use self::hub::Hub;
@@ -50,7 +49,7 @@ use self::wire::{BodyHeader, DatagramHeader};
 use crate::ip::address::{Address, Destination, NetNamespace, Unreachable};
 use crate::ip::ports::bind_free;
 use crate::reliable::Nanos;
-use crate::reliable::close::GOODBYE_COPIES;
+use crate::reliable::close::{Departure, GOODBYE_COPIES};
 use crate::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
 /// The largest message that is sent without a rendezvous.
@@ -65,7 +64,7 @@ pub struct Udp {
     arrivals: Arrivals,
     keepalive: Keepalive,
     /// `None` once it is shut down.
-    closing: Option<Closing>,
+    closing: Option<Departure>,
     /// How many polls in a row have found a message. Only a run of them is taken in batches, so
     /// that a lone one is not kept waiting for a second look.
     run: u8,
@@ -94,7 +93,7 @@ impl Udp {
             hub: Hub::new(SendQueue::new(socket, id, room.offer(0)), credits, peer_timeout),
             inbox: Inbox::new(),
             keepalive: Keepalive::default(),
-            closing: Some(Closing::default()),
+            closing: Some(Departure::default()),
             run: 0,
             buffer,
             single_copy,
@@ -184,7 +183,7 @@ impl Udp {
             }
             return false;
         };
-        hub.peers[slot].close_progress = CloseProgress::Owed;
+        (hub.peers[slot].close_progress, hub.has_news) = (CloseProgress::Owed, true);
         hub.launch(slot, |records, pool| records.push(pool, room, fill));
         true
     }
@@ -311,7 +310,7 @@ impl Transport for Udp {
             true => hub.deadline(),
             false => hub.now + STALL_RETRY,
         };
-        let due = sending.min(self.keepalive.deadline(hub)).min(closing.deadline(hub));
+        let due = sending.min(self.keepalive.deadline(hub)).min(closing.deadline());
         Duration::from_nanos(due.saturating_sub(hub.now))
     }
 
@@ -338,7 +337,7 @@ impl Transport for Udp {
     }
 
     fn finish(&mut self) -> bool {
-        self.closing.as_mut().is_none_or(|closing| closing.finish(&mut self.hub))
+        self.closing.as_mut().is_none_or(|it| closing::finish(it, &mut self.hub))
     }
 
     fn shut_down(&mut self) {

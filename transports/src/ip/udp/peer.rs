@@ -1,24 +1,14 @@
-//! The peers that an endpoint has dealt with. A peer's slot is its link and its channel too.
+//! The peers that an endpoint has dealt with.
 
-use std::ops::{Index, IndexMut};
-
-use hashbrown::HashMap;
+use std::ops::{Deref, DerefMut};
 
 use super::assembly::Partial;
 use super::congestion::room::Period;
 use super::path::Path;
 use super::stream::Stream;
-use crate::reliable::ChannelId;
+pub use crate::reliable::peers::Slot;
+use crate::reliable::peers::{Identified, Table};
 use crate::{Fault, PeerId, Silence};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Slot(pub u32);
-
-impl Slot {
-    pub fn channel(self) -> ChannelId {
-        ChannelId(self.0)
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum State {
@@ -72,6 +62,13 @@ pub struct Peer {
     pub delivered: u32,
 }
 
+impl Identified for Peer {
+    #[inline(always)]
+    fn id(&self) -> u64 {
+        self.id
+    }
+}
+
 impl Peer {
     #[inline]
     pub fn is_live(&self) -> bool {
@@ -81,18 +78,16 @@ impl Peer {
 
 #[derive(Default)]
 pub struct Peers {
-    table: Vec<Peer>,
-    by_id: HashMap<u64, Slot>,
+    table: Table<Peer>,
     /// What the sink has yet to hear of.
     pub unreported: Vec<(Slot, News)>,
 }
 
 impl Peers {
     pub fn add(&mut self, name: PeerId, id: u64, path: Path, stream: Stream) -> Slot {
-        let slot = Slot(self.table.len() as u32);
         let (state, next_to_send, close_progress) =
             (State::Called, NextToSend::Any, CloseProgress::Untold);
-        self.table.push(Peer {
+        let slot = self.table.push(Peer {
             name,
             id,
             path,
@@ -107,41 +102,30 @@ impl Peers {
             is_abandoned: false,
             delivered: 0,
         });
-        self.by_id.entry(id).or_insert(slot);
+        if self.find(id).is_none() {
+            self.index_by_id(slot);
+        }
         slot
     }
 
     #[inline]
-    pub fn find(&self, id: u64) -> Option<Slot> {
-        self.by_id.get(&id).copied()
-    }
-
-    #[inline]
     pub fn is_live(&self, slot: Slot) -> bool {
-        self.table.get(slot.0 as usize).is_some_and(Peer::is_live)
-    }
-
-    pub fn count(&self) -> u32 {
-        self.table.len() as u32
-    }
-
-    pub fn slots(&self) -> impl Iterator<Item = Slot> + use<> {
-        (0..self.count()).map(Slot)
+        self.get(slot).is_some_and(Peer::is_live)
     }
 }
 
-impl Index<Slot> for Peers {
-    type Output = Peer;
+impl Deref for Peers {
+    type Target = Table<Peer>;
 
-    #[inline]
-    fn index(&self, slot: Slot) -> &Peer {
-        &self.table[slot.0 as usize]
+    #[inline(always)]
+    fn deref(&self) -> &Table<Peer> {
+        &self.table
     }
 }
 
-impl IndexMut<Slot> for Peers {
-    #[inline]
-    fn index_mut(&mut self, slot: Slot) -> &mut Peer {
-        &mut self.table[slot.0 as usize]
+impl DerefMut for Peers {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Table<Peer> {
+        &mut self.table
     }
 }

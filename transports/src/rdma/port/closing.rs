@@ -1,21 +1,17 @@
 //! This endpoint's own close, by the rules in [`reliable::close`](crate::reliable::close).
 
-use std::collections::VecDeque;
-
 use super::connections::Connections;
 use super::hub::Hub;
 use super::inbox::Inbox;
 use super::nic::Request;
-use super::outbox::{BATCH, Owner};
+use super::outbox::Owner;
 use super::peer::Slot;
 use super::slow_path::SlowPath;
 use super::wire::{Envelope, Record};
 use crate::PeerId;
-use crate::reliable::close::{GOODBYE_COPIES, LINGER};
-use crate::reliable::{NEVER, Nanos};
+use crate::reliable::Nanos;
+use crate::reliable::close::{Departure, GOODBYE_COPIES, Standing};
 
-/// The longest sleep between steps that each look at only some of the peers waited for.
-const STEP_INTERVAL: Nanos = 1_000_000;
 /// How long the adapter is given to send the goodbyes.
 const GOODBYE_WAIT: Nanos = 2_000_000_000;
 /// This many polls at one instant mean a simulated clock that nobody moves.
@@ -29,13 +25,30 @@ pub fn has_delivered(hub: &mut Hub, connections: &Connections, slot: Slot) -> bo
     drained || (!peer.has_streamed && connections.flush(hub, slot))
 }
 
+/// Tells a peer that we are leaving, once it has all its frames.
+fn standing(
+    hub: &mut Hub,
+    connections: &Connections,
+    excused: fn(PeerId) -> bool,
+    slot: Slot,
+) -> Standing {
+    if !hub.peers[slot].is_live() {
+        Standing::Done
+    } else if !excused(hub.peers[slot].name) && !has_delivered(hub, connections, slot) {
+        Standing::Undelivered
+    } else if !std::mem::replace(&mut hub.peers[slot].knows_we_leave, true) {
+        hub.tell(slot, Record::Leaving {});
+        Standing::Told
+    } else if hub.ud.reliable.is_flushed(slot.channel()) {
+        Standing::Done
+    } else {
+        Standing::Unacknowledged
+    }
+}
+
 pub struct Closing {
     process: u32,
-    linger_until: Nanos,
-    stepped_at: Nanos,
-    /// Peers that may lack frames, and those that have not acknowledged that we are leaving.
-    undelivered: VecDeque<Slot>,
-    unacknowledged: VecDeque<Slot>,
+    departure: Departure,
     /// Lets the adapter work during a call that waits for it.
     pub pause: Box<dyn FnMut() + Send>,
     /// The peers whose frames are not waited for.
@@ -46,10 +59,7 @@ impl Default for Closing {
     fn default() -> Self {
         Self {
             process: std::process::id(),
-            linger_until: 0,
-            stepped_at: 0,
-            undelivered: VecDeque::new(),
-            unacknowledged: VecDeque::new(),
+            departure: Departure::default(),
             pause: Box::new(std::thread::yield_now),
             excused: |_| false,
         }
@@ -62,53 +72,22 @@ impl Closing {
         self.process == std::process::id()
     }
 
-    /// One step of an orderly close. It looks at every peer at first, and once more to confirm the
-    /// end if anything was sent meanwhile. Otherwise it looks at a few of those that it waits for.
+    /// One step of an orderly close.
     pub fn finish(&mut self, hub: &mut Hub, connections: &Connections) -> bool {
+        let excused = self.excused;
+        let look = |hub: &mut Hub, slot| standing(hub, connections, excused, slot);
         hub.now = hub.nic.now();
-        self.stepped_at = hub.now;
-        for _ in 0..BATCH {
-            let next = [self.undelivered.pop_front(), self.unacknowledged.pop_front()];
-            next.into_iter().flatten().for_each(|slot| self.look_at(hub, connections, slot));
-        }
-        if self.is_over(hub.now) && std::mem::take(&mut hub.has_news) {
-            self.unacknowledged.clear();
-            hub.peers.slots().for_each(|slot| self.look_at(hub, connections, slot));
+        self.departure.step(hub.now, |slot| look(hub, slot));
+        if self.departure.is_over() && std::mem::take(&mut hub.has_news) {
+            self.departure.review(hub.peers.count(), |slot| look(hub, slot));
         }
         hub.flush();
-        self.is_over(hub.now)
+        self.departure.is_over()
     }
 
     /// When `finish` is worth calling again, if no packet comes.
     pub fn deadline(&self) -> Nanos {
-        if self.undelivered.len().max(self.unacknowledged.len()) > BATCH {
-            self.stepped_at + STEP_INTERVAL
-        } else if self.linger_until > self.stepped_at {
-            self.linger_until
-        } else {
-            NEVER
-        }
-    }
-
-    fn is_over(&self, now: Nanos) -> bool {
-        self.undelivered.is_empty() && (self.unacknowledged.is_empty() || now >= self.linger_until)
-    }
-
-    fn look_at(&mut self, hub: &mut Hub, connections: &Connections, slot: Slot) {
-        let peer = &hub.peers[slot];
-        if !peer.is_live() {
-            return;
-        }
-        if !(self.excused)(peer.name) && !has_delivered(hub, connections, slot) {
-            return self.undelivered.push_back(slot);
-        }
-        if !std::mem::replace(&mut hub.peers[slot].knows_we_leave, true) {
-            hub.tell(slot, Record::Leaving {});
-            self.linger_until = hub.now + LINGER;
-        }
-        if !hub.ud.reliable.is_flushed(slot.channel()) {
-            self.unacknowledged.push_back(slot);
-        }
+        self.departure.deadline()
     }
 
     /// Gives back all that the device holds. Queue pairs go before the memory that they may use.

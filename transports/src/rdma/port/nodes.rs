@@ -54,7 +54,7 @@ impl Nodes {
             }
             made => made?,
         };
-        super::peer::push_sparingly(table, Node { port, domain, ah });
+        crate::reliable::peers::push_sparingly(table, Node { port, domain, ah });
         index.insert_unique(hash, at, |&at| hasher.hash_one(key(table, at)));
         Ok(NodeId(at))
     }

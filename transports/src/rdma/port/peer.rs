@@ -4,10 +4,9 @@
 //! What only a connection needs is kept apart, so a UD peer pays for none of it.
 
 use std::collections::VecDeque;
-use std::ops::{Index, IndexMut};
+use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
-use hashbrown::HashTable;
 use slab::Slab;
 use tagwire_conn_cache::Conn;
 
@@ -16,22 +15,16 @@ use super::nodes::NodeId;
 use super::order::Order;
 use super::outbox::QueueId;
 use super::stats::PeerCounts;
-use super::{QpType, QpTypes, wire};
+use super::{QpType, QpTypes};
 use crate::rdma::device::{Ah, Mtu, QpNum, SrqNum, Target};
-use crate::reliable::{ChannelId, Seq};
+use crate::reliable::Seq;
+pub use crate::reliable::peers::Slot;
+use crate::reliable::peers::{Identified, Table};
 use crate::{Fault, PeerId};
-
-/// A peer's index in the table. Its link and its reliable channel have the same number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Slot(pub u32);
 
 impl Slot {
     pub fn of(conn: Conn) -> Self {
         Self(conn.link.peer)
-    }
-
-    pub fn channel(self) -> ChannelId {
-        ChannelId(self.0)
     }
 }
 
@@ -103,14 +96,6 @@ impl PeerAddress {
     }
 }
 
-/// Grows a table that has an entry for each peer. Doubling would double what a peer costs.
-pub fn push_sparingly<T>(table: &mut Vec<T>, entry: T) {
-    if table.len() == table.capacity() {
-        table.reserve_exact(table.len() / 16 + 1);
-    }
-    table.push(entry);
-}
-
 pub struct Peer {
     pub name: PeerId,
     pub address: PeerAddress,
@@ -134,6 +119,13 @@ pub struct Peer {
     /// Whether its UD stream may hold frames that it has not acknowledged.
     pub has_streamed: bool,
     pub peer_counts: PeerCounts,
+}
+
+impl Identified for Peer {
+    #[inline(always)]
+    fn id(&self) -> u64 {
+        self.address.id
+    }
 }
 
 impl Peer {
@@ -186,8 +178,7 @@ pub enum Change {
 
 #[derive(Default)]
 pub struct Peers {
-    table: Vec<Peer>,
-    by_id: HashTable<Slot>,
+    table: Table<Peer>,
     routes: Slab<Connected>,
     pub changes: VecDeque<(Slot, Change)>,
 }
@@ -195,52 +186,23 @@ pub struct Peers {
 impl Peers {
     /// Adds a live peer that nothing reaches yet.
     pub fn add(&mut self, name: PeerId, address: PeerAddress) -> Slot {
-        push_sparingly(
-            &mut self.table,
-            Peer {
-                name,
-                address,
-                ah: Ah::UNMADE,
-                qp_type: None,
-                route_state: RouteState::Blocked,
-                route: 0,
-                short_queue: QueueId::NONE,
-                uncounted: 0,
-                order: Order::default(),
-                state: State::Live,
-                heard: true,
-                is_leaving: false,
-                knows_we_leave: false,
-                has_streamed: false,
-                peer_counts: PeerCounts::default(),
-            },
-        );
-        Slot(self.table.len() as u32 - 1)
-    }
-
-    /// Lets a peer's datagrams find it.
-    pub fn index_by_id(&mut self, slot: Slot) {
-        let hash = |slot: &Slot| wire::mix(self.table[slot.0 as usize].address.id);
-        self.by_id.insert_unique(hash(&slot), slot, hash);
-    }
-
-    #[inline]
-    pub fn find(&self, id: u64) -> Option<Slot> {
-        self.by_id.find(wire::mix(id), |&slot| self[slot].address.id == id).copied()
-    }
-
-    #[inline]
-    pub fn get(&self, slot: Slot) -> Option<&Peer> {
-        self.table.get(slot.0 as usize)
-    }
-
-    #[inline(always)]
-    pub fn get_mut(&mut self, slot: Slot) -> Option<&mut Peer> {
-        self.table.get_mut(slot.0 as usize)
-    }
-
-    pub fn slots(&self) -> impl Iterator<Item = Slot> + use<> {
-        (0..self.table.len() as u32).map(Slot)
+        self.table.push(Peer {
+            name,
+            address,
+            ah: Ah::UNMADE,
+            qp_type: None,
+            route_state: RouteState::Blocked,
+            route: 0,
+            short_queue: QueueId::NONE,
+            uncounted: 0,
+            order: Order::default(),
+            state: State::Live,
+            heard: true,
+            is_leaving: false,
+            knows_we_leave: false,
+            has_streamed: false,
+            peer_counts: PeerCounts::default(),
+        })
     }
 
     #[inline(always)]
@@ -256,8 +218,7 @@ impl Peers {
     /// A peer and its connection, if that is of RC.
     #[inline(always)]
     pub fn on_rc(&mut self, slot: Slot) -> Option<(&mut Peer, &Connected)> {
-        let peer =
-            self.table.get_mut(slot.0 as usize).filter(|it| it.short_queue != QueueId::NONE)?;
+        let peer = self.table.get_mut(slot).filter(|it| it.short_queue != QueueId::NONE)?;
         let route = self.routes.get(peer.route as usize)?;
         Some((peer, route))
     }
@@ -338,18 +299,18 @@ impl Peers {
     }
 }
 
-impl Index<Slot> for Peers {
-    type Output = Peer;
+impl Deref for Peers {
+    type Target = Table<Peer>;
 
-    #[inline]
-    fn index(&self, slot: Slot) -> &Peer {
-        &self.table[slot.0 as usize]
+    #[inline(always)]
+    fn deref(&self) -> &Table<Peer> {
+        &self.table
     }
 }
 
-impl IndexMut<Slot> for Peers {
-    #[inline]
-    fn index_mut(&mut self, slot: Slot) -> &mut Peer {
-        &mut self.table[slot.0 as usize]
+impl DerefMut for Peers {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Table<Peer> {
+        &mut self.table
     }
 }

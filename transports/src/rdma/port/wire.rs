@@ -10,6 +10,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::Header;
 use crate::rdma::device::{Mtu, QKey};
+pub use crate::reliable::peers::mix;
 use crate::reliable::{PacketHeader, Seq};
 
 /// The same in every job, so that a stray packet is counted here and not dropped by the adapter.
@@ -22,13 +23,6 @@ pub const LARGE: usize = 2;
 pub const DATAGRAM_HEAD: usize = size_of::<Envelope>() + size_of::<PacketHeader>();
 /// What precedes the payload of a frame on RC or XRC.
 pub const CONNECTED_HEAD: usize = size_of::<LongHead>();
-
-/// Scatters the bits of a word, as SplitMix64 does.
-pub fn mix(word: u64) -> u64 {
-    let word = (word ^ word >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let word = (word ^ word >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-    word ^ word >> 31
-}
 
 /// Opens every datagram for an endpoint. Another job, or an earlier owner of the queue pair's
 /// number, has another.
