@@ -7,6 +7,8 @@
 //! Numbers are little-endian. A part of an unknown kind is skipped, so transports can be added
 //! without a new version.
 
+pub(crate) mod name;
+
 use std::fmt;
 
 use tagwire_transports::MAX_ADDRESS;
@@ -30,6 +32,8 @@ pub(crate) enum Part {
     Ip = 4,
     /// Where peers on the same host can ask whether it has ended, if they reach it by a network.
     Presence = 5,
+    /// All that a [`name`] has of an endpoint with IP: where to ask for its whole address.
+    Brief = 6,
     #[cfg(test)]
     Test = 255,
 }

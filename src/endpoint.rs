@@ -130,7 +130,17 @@ impl<T> Endpoint<T> {
         &self.address
     }
 
-    /// The peer with this address, which may be the endpoint's own. The same address always gives
+    /// The same in [`NAME_LEN`](crate::NAME_LEN) bytes, for a runtime that has no room for more.
+    /// [`add_peer`](Self::add_peer) takes it too, and the peer is asked for the rest on first use.
+    ///
+    /// # Errors
+    /// [`Error::Address`] if the endpoint has neither `udp` nor `tcp` to be asked by, and its other
+    /// transports do not fit.
+    pub fn name(&self) -> Result<[u8; crate::NAME_LEN]> {
+        self.with(|it| it.engine.routes().name())
+    }
+
+    /// The peer with this address or name, which may be the endpoint's own. The same address always gives
     /// the same peer, also if its messages came first. Nothing is connected until it is used.
     ///
     /// # Errors

@@ -55,6 +55,7 @@ mod stats;
 mod status;
 mod wait;
 
+pub use address::name::NAME_LEN;
 pub use buffer::{Plain, RawBuffer, RecvBuffer, SendBuffer};
 pub use context::{ANY_SOURCE, ANY_TAG, Context};
 pub use endpoint::{Endpoint, ManyThreads, OneThread};

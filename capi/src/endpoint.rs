@@ -151,6 +151,25 @@ pub unsafe extern "C" fn tagwire_address(
     }
 }
 
+/// The length of every endpoint's name.
+pub const TAGWIRE_NAME_LEN: u32 = 64;
+const _: () = assert!(TAGWIRE_NAME_LEN as usize == tagwire::NAME_LEN);
+
+/// Writes the endpoint's name, of TAGWIRE_NAME_LEN bytes, for a runtime that has no room for its
+/// address. tagwire_add_peer takes that too, and the peer is asked for the rest on first use. It
+/// fails if the endpoint has neither udp nor tcp to be asked by, and its other transports do not fit.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_name(endpoint: *mut Endpoint, name: *mut u8) -> Status {
+    // SAFETY: the header's contract.
+    unsafe {
+        Endpoint::call(endpoint, |call| {
+            let name = required(name, "name")?.cast();
+            name.write(call.with(|state| Ok(state.routes().name()?))?);
+            Ok(TAGWIRE_OK)
+        })
+    }
+}
+
 /// Gives the number of the peer with this address, which may be the endpoint's own. Peers count
 /// from 0 in the order in which the endpoint learns of them, here or by a first message; in a job,
 /// one from outside has some number above every rank's. The same address always gives the same peer.

@@ -49,6 +49,10 @@ static void peer_with_no_common_transport_is_unreachable(void) {
     OK(tagwire_open(TAGWIRE_ARGS(tagwire_options, .settings = settings, .setting_count = 2), &far));
     OK(tagwire_address(far, &address, &len));
     FAILS(tagwire_add_peer(a, address, len, &peer), UNREACHABLE, "no transport");
+    uint8_t name[TAGWIRE_NAME_LEN];
+    OK(tagwire_name(far, name));
+    OK(tagwire_add_peer(far, name, sizeof name, &peer));
+    CHECK(peer == meet(far, far));
     CHECK(meet(a, b) == b_at_a);
     OK(tagwire_close(far));
 }

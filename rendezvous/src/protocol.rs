@@ -84,6 +84,13 @@ impl Protocol {
         self.channels.of(peer);
     }
 
+    /// Has the next flush ask for a link again, if the peer is in use and there was none to give.
+    pub fn connect_again(&mut self, peer: PeerId) {
+        if self.channels.get(peer).is_some_and(|channel| channel.outbox.link().is_none()) {
+            self.channels.wake(peer);
+        }
+    }
+
     /// Sends a small message to an open peer at once, or returns false having done nothing.
     /// `write` is a [`Transport::send`].
     #[inline(always)]
@@ -333,7 +340,9 @@ impl Protocol {
         if !matches!(channel.status, Status::Removed | Status::Lost) {
             channel.status = Status::Removed;
             channel.outbox.stop();
-            self.removals.add(peer);
+            if channel.outbox.link().is_some() {
+                self.removals.add(peer);
+            }
         }
     }
 
@@ -354,9 +363,12 @@ impl Protocol {
         self.channels.get(peer).is_some_and(|channel| channel.outbox.has_work())
     }
 
-    /// If so, how many data frames have gone to it.
+    /// If so, and it has a link, how many data frames have gone to it.
     pub fn frames_if_held_up(&self, peer: PeerId) -> Option<u64> {
-        self.channels.get(peer).filter(|it| it.outbox.has_work()).map(|it| it.counts.frames)
+        self.channels
+            .get(peer)
+            .filter(|it| it.outbox.has_work() && it.outbox.link().is_some())
+            .map(|it| it.counts.frames)
     }
 
     /// Shows `replace` the first sends that are queued for a peer. It may give one another source
@@ -381,7 +393,8 @@ impl Protocol {
     }
 
     /// Writes what the transport takes. `connect` opens the link to a peer on its first use,
-    /// and also gives that peer's limit on unexpected payload.
+    /// and also gives that peer's limit on unexpected payload. If it gives [`LinkId::NONE`], the
+    /// peer's sends wait for [`connect_again`](Self::connect_again).
     #[inline(never)]
     pub fn flush<T: Transport>(
         &mut self,
@@ -407,6 +420,9 @@ impl Protocol {
                 }
                 if channel.outbox.link().is_none() {
                     let (link, peer_limit) = connect(via, peer);
+                    if link.id == LinkId::NONE {
+                        return Next::News;
+                    }
                     channel.outbox.set_link(link, peer_limit);
                 }
                 let Channel { outbox, is_paused, counts, .. } = channel;

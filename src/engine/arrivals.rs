@@ -9,6 +9,7 @@ use tagwire_transports::{Burst, Fault, Header, PeerId, Silence, Sink};
 use super::directory::Directory;
 use super::losses::Losses;
 use super::retired::Retired;
+use crate::address::{Address, Part};
 use crate::routes::Evidence;
 
 #[derive(Default)]
@@ -93,7 +94,19 @@ impl Sink for Arrivals {
     fn introduce(&mut self, address: &[u8]) -> Option<PeerId> {
         let peer = self.directory.add(address, |_| Ok(())).ok()?;
         self.protocol.open(peer);
+        self.protocol.connect_again(peer);
         self.protocol.is_open(peer).then_some(peer)
+    }
+
+    fn learned(&mut self, peer: PeerId, address: &[u8]) {
+        let is_its_own = Address::parse(address).is_ok_and(|it| {
+            self.directory.find(it.id) == Some(peer) && it.part(Part::Brief).is_none()
+        });
+        if is_its_own {
+            self.introduce(address);
+        } else {
+            self.on_lost(peer, Fault::Corrupt("an address that is not its own"));
+        }
     }
 
     #[inline(always)]

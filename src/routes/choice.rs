@@ -160,6 +160,7 @@ impl Routes {
         in_use: Option<InUse>,
     ) -> String {
         match route {
+            None if peer.part(Part::Brief).is_some() => "only its name is known".into(),
             None => "unreachable".into(),
             Some(Route::Loopback) => "this endpoint".into(),
             Some(Route::Shm { .. }) => "same host".into(),

@@ -19,6 +19,10 @@ impl<S: Sink, F: Fn(&Address) -> bool> Sink for Gate<'_, S, F> {
         self.sink.introduce(address)
     }
 
+    fn learned(&mut self, peer: PeerId, address: &[u8]) {
+        self.sink.learned(peer, address);
+    }
+
     #[inline(always)]
     fn frame(&mut self, from: PeerId, header: Header, payload: &[u8]) -> ControlFlow<()> {
         self.sink.frame(from, header, payload)

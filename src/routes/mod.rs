@@ -11,6 +11,7 @@ mod devices;
 mod evidence;
 mod gate;
 mod ip;
+mod naming;
 mod network;
 mod opening;
 mod pace;
@@ -138,6 +139,9 @@ impl Routes {
 
     /// Expects a peer's messages, or says for each transport why it does not reach the peer.
     pub(crate) fn admit(&mut self, peer: &Address) -> Result<()> {
+        if let Some(brief) = peer.part(Part::Brief) {
+            return self.admit_by_name(peer.id, brief);
+        }
         match self.route(peer) {
             None => return Err(Error::Unreachable(self.obstacles(peer, None))),
             Some(Route::Network { nth, .. }) => self.networks.quicken(nth, Pace::Expected),
@@ -190,6 +194,9 @@ impl Transport for Routes {
     /// so, a transport that both sides have reports the peer lost.
     fn connect(&mut self, peer: PeerId, address: &[u8]) -> Link {
         let address = Address::parse(address).expect("the directory checked it");
+        if let Some(none_yet) = self.look_up(peer, &address) {
+            return none_yet;
+        }
         let (route, part) = match self.route(&address).or_else(|| self.any_in_common(&address)) {
             Some(Route::Network { nth, part, .. }) => {
                 self.networks.quicken(nth, Pace::Used);

@@ -5,6 +5,7 @@ pub mod common;
 
 mod buffers;
 mod confined;
+mod names;
 mod neighbours;
 mod process;
 

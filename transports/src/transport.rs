@@ -131,6 +131,9 @@ pub trait Sink {
     /// asks before the first frame of a peer that it cannot name itself. `None` refuses the peer.
     fn introduce(&mut self, address: &[u8]) -> Option<PeerId>;
 
+    /// Takes what a peer that was known only by its name gives as its whole address.
+    fn learned(&mut self, _peer: PeerId, _address: &[u8]) {}
+
     /// Takes the next frame of a peer. `Break` says that the caller has what it waited for: the
     /// transport may leave further frames to a later poll.
     fn frame(&mut self, from: PeerId, header: Header, payload: &[u8]) -> ControlFlow<()>;

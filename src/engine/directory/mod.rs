@@ -12,13 +12,15 @@ use tagwire_transports::{Fault, PeerId};
 
 use self::index::Index;
 use self::rows::Rows;
-use crate::address::{Address, OwnedAddress};
+use crate::address::{Address, OwnedAddress, Part, name};
 use crate::roster::Roster;
 use crate::{Error, Result};
 
 pub(super) struct Directory {
     /// In the order of learning, without their checksums.
     addresses: Rows,
+    /// By row, the whole addresses of peers that were added by their names.
+    learned: HashMap<u32, Box<[u8]>>,
     by_id: Index,
     roster: Roster,
     faults: HashMap<PeerId, Fault>,
@@ -34,8 +36,8 @@ impl Directory {
     /// One whose index is not rebuilt until it has more than this many peers.
     pub fn with_capacity(peers: usize) -> Self {
         let (addresses, by_id) = (Rows::with_capacity(peers), Index::with_capacity(peers));
-        let (roster, faults, warned) = Default::default();
-        Self { addresses, by_id, roster, faults, warned }
+        let (learned, roster, faults, warned) = Default::default();
+        Self { addresses, learned, by_id, roster, faults, warned }
     }
 
     /// Keeps the first numbers for a job's ranks. It comes before any `add`.
@@ -64,15 +66,20 @@ impl Directory {
         self.row_of(id).map(|row| self.number(row, id))
     }
 
-    /// The peer with this address, which is added if it is new and `admit` agrees.
+    /// The peer with this address or name, which is added if it is new and `admit` agrees.
     pub fn add(
         &mut self,
         bytes: &[u8],
         admit: impl FnOnce(&Address) -> Result<()>,
     ) -> Result<PeerId> {
+        let bytes = &*name::expand(bytes)?;
         let address = Address::parse(bytes)?;
-        if let Some(peer) = self.find(address.id) {
-            return Ok(peer);
+        if let Some(row) = self.row_of(address.id) {
+            let is_brief = |it: &Address| it.part(Part::Brief).is_some();
+            if !is_brief(&address) && is_brief(&self.address_at(row).view()) {
+                self.learned.insert(row, address.body().into());
+            }
+            return Ok(self.number(row, address.id));
         }
         admit(&address)?;
         if bytes.len() > rows::MAX_LEN {
@@ -97,8 +104,12 @@ impl Directory {
 
     /// The address of a peer that `check` accepts.
     pub fn address(&self, peer: PeerId) -> OwnedAddress {
-        let row = self.row(peer).expect("the peer was checked");
-        OwnedAddress::from_body(self.addresses.get(row as usize))
+        self.address_at(self.row(peer).expect("the peer was checked"))
+    }
+
+    fn address_at(&self, row: u32) -> OwnedAddress {
+        let learned = self.learned.get(&row).map(|body| body.to_vec());
+        OwnedAddress::from_body(learned.unwrap_or_else(|| self.addresses.get(row as usize)))
     }
 
     pub fn set_fault(&mut self, peer: PeerId, fault: Fault) {

@@ -108,6 +108,9 @@ pub enum Unreachable {
     /// They have no version of IP in common.
     #[error("one side has only IPv4 and the other only IPv6; check `tagwire info` on both")]
     Families,
+    /// One has only udp, and the other only tcp.
+    #[error("the two have neither udp nor tcp in common; check TAGWIRE_TRANSPORTS on both")]
+    Protocols,
 }
 
 /// Where to send to a peer.

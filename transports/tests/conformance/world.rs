@@ -16,6 +16,7 @@ pub struct Node {
     pub frames: Vec<(usize, Header, Vec<u8>)>,
     pub fetched: Vec<(u32, bool)>,
     pub lost: Vec<(usize, Fault)>,
+    pub learned: Vec<(usize, Vec<u8>)>,
     /// Whether to ask for no more after every frame.
     pub breaks: bool,
 }
@@ -31,6 +32,10 @@ impl Sink for Node {
         assert!(self.lost.iter().all(|lost| lost.0 != from), "a frame after the loss");
         self.frames.push((from, header, payload.to_vec()));
         if self.breaks { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+
+    fn learned(&mut self, peer: PeerId, address: &[u8]) {
+        self.learned.push((peer.0 as usize, address.to_vec()));
     }
 
     fn fetched(&mut self, token: u32, complete: bool) {

@@ -65,7 +65,7 @@ pub fn make() {
 pub struct OnHost(pub Ip, usize);
 
 impl OnHost {
-    fn ip(&mut self) -> &mut Ip {
+    pub fn ip(&mut self) -> &mut Ip {
         enter(self.1);
         &mut self.0
     }

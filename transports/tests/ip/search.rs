@@ -195,3 +195,22 @@ fn with_no_way_at_all_the_error_names_each_that_was_tried() {
         assert!(why.matches("(No route to host)").count() >= 2, "{why}");
     });
 }
+
+#[test]
+fn a_brief_brings_the_whole_address_past_a_dead_end_and_a_firewall() {
+    isolated(|| {
+        hosts::make();
+        on_both(DEAD_END);
+        for blocked in ["tcp dport 1", "meta l4proto udp"] {
+            filter(Some(0), &format!("{blocked} drop"));
+            let mut world = World::<TwoHosts>::new(2, 64);
+            let theirs = &world.transport(1).0;
+            let (brief, id) = (theirs.brief(48), *theirs.address().first_chunk().unwrap());
+            world.transport(0).ip().look_up(PeerId(1), u64::from_le_bytes(id), &brief);
+            world.until("it is learned", |world| !world.nodes[0].learned.is_empty());
+            exchange(&mut world, BOTH_WAYS, 10);
+            assert_eq!(world.nodes[0].learned, [(1, b"node 1".to_vec())]);
+            world.end();
+        }
+    });
+}

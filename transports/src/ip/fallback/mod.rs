@@ -4,6 +4,7 @@
 //! If none is, `probing` tries the other addresses, and `search` lets tcp take over. A peer that has
 //! come to rest on one transport stays there.
 
+mod lookup;
 mod part;
 mod peers;
 mod polling;
@@ -15,6 +16,7 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
+use self::lookup::Lookups;
 pub(super) use self::part::Part;
 use self::peers::{Peers, Way};
 use self::polling::Turns;
@@ -24,6 +26,7 @@ use super::address::{Address, NetNamespace, Unreachable};
 use super::tcp::Tcp;
 use super::tcp::wire::MAX_FRAME;
 use super::udp::Udp;
+use crate::reliable::silence::{self, CLOSING_PATIENCE, ENDLESS};
 use crate::reliable::{NEVER, Nanos};
 use crate::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
@@ -41,8 +44,11 @@ pub struct Ip {
     searches_due: Nanos,
     events: Vec<(PeerId, Event)>,
     turns: Turns,
+    lookups: Lookups,
     local: Part,
     address: Vec<u8>,
+    /// The endpoint's whole address.
+    introduction: Vec<u8>,
     epoch: Instant,
 }
 
@@ -71,6 +77,8 @@ impl Ip {
             searches_due: NEVER,
             events,
             turns,
+            lookups: Lookups::new(silence::patience(config.peer_timeout)),
+            introduction: Vec::new(),
             local,
             address,
             epoch,
@@ -105,6 +113,10 @@ impl Ip {
             peer.tcp != LinkId::NONE
                 && (peer.udp == LinkId::NONE || udp.is_some_and(|it| it.is_abandoned(peer.udp)))
         })
+    }
+
+    fn time(&self) -> Nanos {
+        self.epoch.elapsed().as_nanos() as Nanos
     }
 
     /// The transport that a link's frames go by now, and its number there.
@@ -146,6 +158,7 @@ impl Ip {
 impl Transport for Ip {
     fn set_introduction(&mut self, address: &[u8]) {
         self.both().for_each(|it| it.set_introduction(address));
+        self.introduction = address.into();
     }
 
     fn connect(&mut self, peer: PeerId, address: &[u8]) -> Link {
@@ -258,6 +271,8 @@ impl Transport for Ip {
     fn arm(&mut self) -> Duration {
         self.turns = Turns::default();
         let timeout = self.both().map(|it| it.arm()).min().unwrap_or(Duration::MAX);
+        let lookup = self.lookups.deadline().map(|due| due.saturating_sub(self.time()));
+        let timeout = timeout.min(lookup.map_or(Duration::MAX, Duration::from_nanos));
         match self.udp.as_ref().filter(|_| self.searches_due != NEVER) {
             Some(udp) => {
                 timeout.min(Duration::from_nanos(self.searches_due.saturating_sub(udp.time())))
@@ -280,6 +295,9 @@ impl Transport for Ip {
 
     fn limit_patience(&mut self) {
         self.both().for_each(|it| it.limit_patience());
+        if self.lookups.patience == ENDLESS {
+            self.lookups.patience = CLOSING_PATIENCE;
+        }
     }
 
     fn finish(&mut self) -> bool {
@@ -289,5 +307,6 @@ impl Transport for Ip {
     fn shut_down(&mut self) {
         self.both().for_each(|it| it.shut_down());
         (self.sought, self.searches_due) = (Vec::new(), NEVER);
+        self.lookups = Lookups::new(0);
     }
 }

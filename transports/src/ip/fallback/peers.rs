@@ -28,6 +28,12 @@ pub struct Candidate {
     pub finding: Finding,
 }
 
+impl Candidate {
+    pub fn new(&(index, destination): &(u8, Destination)) -> Self {
+        Self { index, destination, finding: Finding::Silent }
+    }
+}
+
 /// The search for a way to a peer. It ends once datagrams have gone both ways, or tcp takes over.
 pub struct Search {
     pub theirs: Part,

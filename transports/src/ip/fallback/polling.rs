@@ -40,6 +40,9 @@ impl Ip {
             self.turns.tcp = udp_time.map_or(0, |now| now + UNUSED_REST);
             worked |= self.poll_tcp(sink);
         }
+        if self.lookups.deadline().is_some() {
+            worked |= self.advance_lookups(sink);
+        }
         if !self.events.is_empty() {
             self.pass_events(sink);
             return true;
@@ -65,6 +68,7 @@ impl Ip {
             let tried = || slot.and_then(|slot| self.findings(slot)).map(|it| format!("; {it}"));
             match event {
                 Event::Note(word, payload) => _ = self.on_note(name, word, &payload),
+                Event::Learned(address) => sink.learned(name, &address),
                 Event::Silent(by, mut silence) if is_carrier(by) => {
                     silence.description.extend(tried());
                     sink.silent(name, silence);

@@ -15,6 +15,9 @@ use crate::ip::udp::Sign;
 
 const PING: u8 = 1;
 const PONG: u8 = 2;
+/// Those of a [`lookup`](super::lookup), with the address of udp and with the endpoint's.
+pub const ASK: u8 = 3;
+pub const TELL: u8 = 4;
 /// The label of a signal whose failure says nothing.
 pub const UNLABELLED: u32 = u32::MAX;
 
@@ -42,12 +45,17 @@ impl Ip {
                 [PONG, index, ours] if ours < 8 => {
                     _ = self.on_finding(from, index.into(), Finding::Accepted, 1 << ours)
                 }
+                [ASK, ref address @ ..] => _ = self.on_ask(from, address),
+                [TELL, ref address @ ..] => self.on_tell(from, address),
                 _ => {}
             },
             Sign::Failed { to, label, code } => match Finding::of_error(code) {
                 // A full queue, or a datagram that is too long, says nothing of the way.
                 Finding::Untried(_) => {}
-                finding => _ = self.on_finding(to, label, finding, 0),
+                finding => {
+                    self.lookups.on_failure(to, label, finding);
+                    self.on_finding(to, label, finding, 0);
+                }
             },
             Sign::Refused(name) => _ = self.peers.find(name).and_then(|slot| self.on_refusal(slot)),
         }

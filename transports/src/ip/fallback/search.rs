@@ -9,6 +9,7 @@
 use super::Ip;
 use super::part::Part;
 use super::peers::{Candidate, Search, Way};
+use crate::ip::address::Unreachable;
 use crate::ip::findings::{Finding, Findings};
 use crate::ip::tcp::wire::Record;
 use crate::reliable::{NEVER, Nanos};
@@ -17,13 +18,13 @@ use crate::{Fault, Header, LinkId, PeerId, Transport};
 const MILLISECOND: Nanos = 1_000_000;
 /// How long the first guess has to itself, and how long udp has.
 pub const FIRST_GUESS: Nanos = 20 * MILLISECOND;
-const UDP_ALONE: Nanos = 150 * MILLISECOND;
+pub const UDP_ALONE: Nanos = 150 * MILLISECOND;
 /// How long it has if it answers signals, and only its stream has yet to get through.
 const UDP_ANSWERING: Nanos = 2000 * MILLISECOND;
 /// How long answers that were sent together take to all arrive.
 pub const SOON: Nanos = MILLISECOND;
-const STEP: Nanos = 10 * MILLISECOND;
-const LONGEST_STEP: Nanos = 1000 * MILLISECOND;
+pub const STEP: Nanos = 10 * MILLISECOND;
+pub const LONGEST_STEP: Nanos = 1000 * MILLISECOND;
 /// With one datagram in ten lost, udp fails all of these rounds once in 600,000 times, even if it is
 /// sent nothing else.
 const ROUNDS: u8 = 8;
@@ -53,12 +54,7 @@ impl Ip {
                 {
                     udp.redirect(link, destination);
                 }
-                let candidate = |&(index, destination)| Candidate {
-                    index,
-                    destination,
-                    finding: Finding::Silent,
-                };
-                let search = Search::new(theirs, candidates.iter().map(candidate).collect());
+                let search = Search::new(theirs, candidates.iter().map(Candidate::new).collect());
                 let slot = self.peers.add(name, if has_tcp { Way::Trial } else { Way::Udp });
                 (self.peers[slot].udp, self.peers[slot].search) = (link, Some(Box::new(search)));
                 if is_new {
@@ -72,11 +68,8 @@ impl Ip {
                 slot
             }
             (_, candidates, ..) => {
-                let why = "the two have neither udp nor tcp in common; check TAGWIRE_TRANSPORTS";
-                self.add_lost(
-                    name,
-                    Fault::Other(candidates.map_or_else(|it| it.to_string(), |_| why.into())),
-                )
+                let why = candidates.err().unwrap_or(Unreachable::Protocols);
+                self.add_lost(name, Fault::Other(why.to_string()))
             }
         }
     }

@@ -12,6 +12,7 @@ use crate::{Burst, Fault, Header, PeerId, Silence, Sink};
 /// What is seen to after the poll, in order.
 pub enum Event {
     Note(u32, Vec<u8>),
+    Learned(Vec<u8>),
     /// `Way` says which transport has found that.
     Silent(Way, Silence),
     Lost(Way, Fault),

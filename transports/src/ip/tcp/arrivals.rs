@@ -12,10 +12,10 @@ use super::peer::{Peer, State};
 use super::socket;
 use super::stream::{AckDue, Ending};
 use super::wire::{Greeting, Hello};
-use crate::Sink;
 use crate::ip::address::Address;
 use crate::ip::findings::Finding;
 use crate::reliable::{NEVER, Nanos};
+use crate::{Fault, Sink};
 
 /// The most that one read takes. Its pages are not touched before they are needed.
 const BUFFER: usize = 256 << 10;
@@ -44,6 +44,8 @@ pub struct Arrivals {
     buffer: Vec<u8>,
     /// Connections that were closed for lack of the key, or of an introduction.
     pub foreign: u64,
+    /// The addresses that inquiries have brought, with their endpoints' identities.
+    pub answers: Vec<(u64, Vec<u8>)>,
     /// The peers that may be due an acknowledgement, and when they get it.
     unacknowledged: Vec<u32>,
     acks_due: Nanos,
@@ -53,7 +55,14 @@ pub struct Arrivals {
 impl Arrivals {
     pub fn new() -> Self {
         let (buffer, unacknowledged) = (vec![0; BUFFER], Vec::new());
-        Self { buffer, foreign: 0, unacknowledged, acks_due: NEVER, listener_due: NEVER }
+        Self {
+            buffer,
+            foreign: 0,
+            answers: Vec::new(),
+            unacknowledged,
+            acks_due: NEVER,
+            listener_due: NEVER,
+        }
     }
 
     #[inline]
@@ -207,14 +216,24 @@ impl Arrivals {
                     farewell.choice =
                         if let State::Lost(reason) = state { reason } else { DROPPED };
                     self.foreign += u64::from(slot.is_none());
-                    return turn_away(hub, key, farewell);
+                    return turn_away(hub, key, &farewell.encode([&[]; 2]));
                 };
                 hub.connections[key].rank = Rank::of(&hello);
                 slot
             }
+            (Role::Stranger, Hello::ASK) if is_for_us => {
+                let tell = Hello::new(Hello::TELL, hub.local.id, hello.from.get());
+                return turn_away(hub, key, &tell.encode([&[], &hub.introduction]));
+            }
+            (Role::Dialled(slot), Hello::TELL)
+                if is_for_us && hub.peers[slot as usize].is_inquiry =>
+            {
+                self.answers.push((hub.peers[slot as usize].id, addresses[1].into()));
+                return hub.end(slot, Fault::Removed, DROPPED);
+            }
             (Role::Stranger, _) => {
                 self.foreign += 1;
-                return turn_away(hub, key, Hello::new(Hello::NOT_HERE, 0, 0));
+                return turn_away(hub, key, &Hello::new(Hello::NOT_HERE, 0, 0).encode([&[]; 2]));
             }
             _ => return hub.on_failed_dial(key, Some(Finding::Foreign)),
         };
@@ -249,9 +268,8 @@ fn introduce(
     Some(hub.add(Peer::new(sink.introduce(whole)?, id, places)))
 }
 
-fn turn_away(hub: &mut Hub, key: usize, answer: Hello) {
-    let answer = answer.encode([&[]; 2]);
-    let _ = socket::write(&hub.connections[key].socket, &[IoSlice::new(&answer)]);
+fn turn_away(hub: &mut Hub, key: usize, answer: &[u8]) {
+    let _ = socket::write(&hub.connections[key].socket, &[IoSlice::new(answer)]);
     hub.connections.close(key);
 }
 

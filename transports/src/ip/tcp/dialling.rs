@@ -123,7 +123,9 @@ impl Hub {
             dialled => dialled,
         };
         let added = socket.and_then(|it| self.connections.add(it, Role::Dialled(slot), self.now));
-        let Peer { id, stream, search: Some(search), .. } = &mut self.peers[slot as usize] else {
+        let Peer { id, stream, is_inquiry, search: Some(search), .. } =
+            &mut self.peers[slot as usize]
+        else {
             return;
         };
         search.attempts[nth].tries = search.attempts[nth].tries.saturating_add(1);
@@ -134,7 +136,8 @@ impl Hub {
             }
         };
         search.attempts[nth].connection = Some(key);
-        let mut hello = Hello::new(Hello::OPEN, self.local.id, *id);
+        let mut hello =
+            Hello::new(if *is_inquiry { Hello::ASK } else { Hello::OPEN }, self.local.id, *id);
         (hello.start, hello.received) = (stream.outgoing.acked().into(), stream.received.into());
         (hello.generation, hello.choice) = (search.generation.into(), nth as u8);
         let connection = &mut self.connections[key];

@@ -88,7 +88,9 @@ impl Hub {
 
     pub fn add(&mut self, peer: Peer) -> u32 {
         let slot = self.peers.len() as u32;
-        self.by_id.entry(peer.id).or_insert(slot);
+        if !peer.is_inquiry {
+            self.by_id.entry(peer.id).or_insert(slot);
+        }
         self.peers.push(peer);
         slot
     }
@@ -206,6 +208,7 @@ impl Hub {
                 false => self.connections.reset(key),
             }
         }
-        self.unreported.push(Loss { peer: peer.name, fault, fetches: stream.transfers.abandon() });
+        let loss = Loss { peer: peer.name, fault, fetches: stream.transfers.abandon() };
+        self.unreported.extend((!peer.is_inquiry).then_some(loss));
     }
 }

@@ -126,7 +126,7 @@ impl Tcp {
     /// Each peer that this endpoint has dealt with.
     pub fn peer_stats(&self) -> impl Iterator<Item = PeerStats> {
         let of = |it: &Peer| PeerStats { peer: it.name, to: it.place(), connects: it.connects };
-        self.hub.peers.iter().map(of)
+        self.hub.peers.iter().filter(|it| !it.is_inquiry).map(of)
     }
 
     /// The listener, and what has become of connections.
@@ -212,6 +212,23 @@ impl Tcp {
             *on_trial = true;
         }
         link
+    }
+
+    /// Asks an endpoint for its whole address. Pairs with `take_answer`, or else `decline`.
+    pub(super) fn inquire(&mut self, peer: PeerId, address: &Address) -> LinkId {
+        let places = self.hub.local.candidates(address).into_iter().flatten().map(|it| it.1.to);
+        let slot = self.hub.add(Peer {
+            state: State::Called { on_trial: true },
+            is_told: true,
+            is_inquiry: true,
+            ..Peer::new(peer, address.id, places.collect())
+        });
+        self.hub.seek(slot);
+        LinkId(slot)
+    }
+
+    pub(super) fn take_answer(&mut self) -> Option<(u64, Vec<u8>)> {
+        self.arrivals.answers.pop()
     }
 
     pub(super) fn findings(&self, link: LinkId) -> Findings {

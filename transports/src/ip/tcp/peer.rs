@@ -76,6 +76,8 @@ pub struct Peer {
     pub liveness: Liveness,
     /// Whether it has been told that this endpoint is closing.
     pub is_told: bool,
+    /// Whether it is dialled only to be asked for its address.
+    pub is_inquiry: bool,
 }
 
 /// Counted in rounds, so that this process's own pauses are not in it.
@@ -105,6 +107,7 @@ impl Peer {
             last_used: 0,
             liveness: Liveness::default(),
             is_told: false,
+            is_inquiry: false,
         }
     }
 

@@ -52,6 +52,9 @@ impl Hello {
     pub(super) const NOT_HERE: u8 = 3;
     /// An answer that ends all traffic. `choice` says why, as a farewell's `word` does.
     pub(super) const FAREWELL: u8 = 4;
+    /// Asks only for the endpoint's address, and gives that.
+    pub(super) const ASK: u8 = 5;
+    pub(super) const TELL: u8 = 6;
 
     pub(super) fn new(kind: u8, from: u64, to: u64) -> Self {
         Self { magic: MAGIC, kind, from: from.into(), to: to.into(), ..Self::new_zeroed() }
