@@ -10,7 +10,7 @@
 # make hardware-check       the conformance suites and benchmarks on this host's RDMA adapter
 # make compare ARGS=...     shared memory against the other MPI libraries that are installed
 # make sweep ARGS=...       the same for every size up to 16 MiB, with plots under target/
-# make compare-udp          udp against ob1 over TCP, between two network namespaces
+# make compare-udp          udp against ob1 over TCP, between two network namespaces, also through narrow links
 # make bench-softroce       RC and UD against UCX, in an emulated guest
 # make count-instructions   what a small message costs: on RC and UD, and on shared memory from Rust and MPI
 #
@@ -51,7 +51,8 @@ RELEASE := $(TARGET)/release
 COMPONENT := $(RELEASE)/mca_pml_tagwire.so
 # `make test` names the program that it has built for its tests, which saves minutes.
 PROGRAM := $(or $(TESTED_PROGRAM),$(RELEASE)/tagwire)
-PYTHON := benches/yardstick/compare benches/yardstick/cost benches/yardstick/plot
+PYTHON := benches/yardstick/compare benches/yardstick/congestion benches/yardstick/cost \
+	benches/yardstick/plot
 PYTHON_TESTS := tests/mpi/tests/workloads/objects.py
 DIST_DIR ?= $(TARGET)/dist
 DIST = $(shell "$(PROGRAM)" --version | tr ' ' -)-$(shell uname -m)-linux
@@ -203,8 +204,9 @@ sweep: stage
 	benches/yardstick/plot "$(TARGET)/sweep.json" "$(TARGET)"
 
 compare-udp: stage
-	@scripts/install-packages iproute2 python3
+	@scripts/install-packages iproute2 nftables python3
 	benches/yardstick/compare --component "$(TARGET)/stage/lib/openmpi" $(ARGS) hosts
+	benches/yardstick/congestion --component "$(TARGET)/stage/lib/openmpi" $(CONGESTION_ARGS)
 
 bench-softroce: program
 	@scripts/install-packages $(GUEST_PACKAGES) ibverbs-providers ucx-utils
