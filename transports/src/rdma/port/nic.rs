@@ -213,7 +213,18 @@ impl Nic {
     #[inline(always)]
     pub fn front(&mut self) -> Front {
         // SAFETY: the poller is of this device, and `close` replaces it as its queue goes.
-        unsafe { self.poller.front(&mut *self.device) }
+        unsafe { self.poller.front(&mut *self.device, false) }
+    }
+
+    /// The same, for a caller that goes on to take what follows.
+    #[inline(always)]
+    pub fn front_of_many(&mut self) -> Front {
+        // SAFETY: as in `front`.
+        let front = unsafe { self.poller.front(&mut *self.device, true) };
+        if front == Front::Nothing {
+            self.cq_progress += u64::from(self.cq_depth);
+        }
+        front
     }
 
     /// The oldest completion.
@@ -245,13 +256,26 @@ impl Nic {
         unsafe { self.poller.peek_short() }
     }
 
+    /// The oldest completion that the driver has given, if it is a success.
+    #[inline(always)]
+    pub fn peek_polled(&self) -> Option<Polled> {
+        self.poller.peek_polled()
+    }
+
+    /// Takes that one.
+    #[inline(always)]
+    pub fn skip_polled(&mut self) {
+        self.poller.skip();
+        self.count_consumed();
+    }
+
     /// Counts a completion that was peeked at, and is being consumed.
     #[inline(always)]
     pub fn count_consumed(&mut self) {
         self.cq_progress += 1;
     }
 
-    /// Whether `poll` is known to have more. False proves nothing.
+    /// Whether `poll` is likely to have more. False proves nothing.
     #[inline(always)]
     pub fn has_more(&self) -> bool {
         // SAFETY: as in `front`.
