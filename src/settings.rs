@@ -7,23 +7,25 @@
 mod devices;
 mod error;
 mod kinds;
+mod site;
 #[cfg(test)]
 mod tests;
 mod transports;
 
 use std::ffi::OsString;
 use std::io::Write;
+use std::ops::RangeInclusive;
 use std::sync::Once;
 use std::time::Duration;
 
 use tagwire_transports::rdma::device::PKey;
 use tagwire_transports::rdma::device::verbs::PortOptions;
 
-pub(crate) use self::devices::DeviceName;
 use self::devices::Devices;
+pub(crate) use self::devices::{Author, DeviceList, DeviceName};
 pub use self::error::SettingsError;
 pub use self::kinds::parse_size;
-use self::kinds::{Count, Field, Kind, OneOf, OrAuto, OrOff, Partition, Size, Switch, Time};
+use self::kinds::{Count, Field, Kind, OneOf, OrAuto, OrOff, Partition, Ports, Size, Switch, Time};
 use self::transports::ListOf;
 pub(crate) use self::transports::{TransportName, TransportSet};
 
@@ -89,8 +91,10 @@ macro_rules! settings {
 settings! {
     transports: TransportSet = "TAGWIRE_TRANSPORTS", "all", ListOf(TransportName::ALL),
         "Transports that may carry messages. Sends to oneself always work.";
-    devices: Vec<DeviceName> = "TAGWIRE_DEVICES", "all", Devices,
-        "RDMA devices or ports, and network interfaces for udp, up to 4 of each, the preferred first. A kind that the list lacks is not used. With all, the fastest ports come first, and of those the nearest to the opening thread.";
+    devices: DeviceList = "TAGWIRE_DEVICES", "auto", Devices,
+        "RDMA ports and network interfaces to use, the preferred first. A kind that the list lacks is not used. With auto, all, unless Open MPI's parameters or tagwire run narrow the interfaces.";
+    ports: Option<RangeInclusive<u16>> = "TAGWIRE_PORTS", "auto", OrAuto(Ports),
+        "IP ports to listen on; each rank of a host takes one. With auto, Open MPI's range if that is set, and else any.";
     gid_index: Option<u32> = "TAGWIRE_GID_INDEX", "auto", OrAuto(Count(0..=255)),
         "The port's GID to use. With auto, a routable RoCE v2 one if there is any.";
     pkey: Option<PKey> = "TAGWIRE_PKEY", "auto", OrAuto(Partition),
@@ -106,13 +110,13 @@ settings! {
     peer_timeout: Option<Option<Duration>> = "TAGWIRE_PEER_TIMEOUT", "auto", OrAuto(OrOff(Time(10..=3_600_000_000))),
         "How long a peer on the network may be silent before it counts as lost. With auto, off under a launcher that watches its ranks, and else 10 min.";
     max_connections: u32 = "TAGWIRE_MAX_CONNECTIONS", "64", Count(1..=1 << 20),
-        "Most RC and XRC connections that an endpoint holds. Other peers are reached over UD.";
+        "Most RC and XRC connections that an endpoint holds, and most over tcp. Other peers are reached over UD, or take turns on tcp.";
     unexpected_limit: Option<usize> = "TAGWIRE_UNEXPECTED_LIMIT", "auto", OrAuto(Size(0..=1 << 40)),
         "Most bytes of unmatched payload that an endpoint holds. With auto, 16 MiB, and more while the job would otherwise stand still.";
     eager_limit: Option<u32> = "TAGWIRE_EAGER_LIMIT", "auto", OrAuto(Size(0..=1 << 20)),
         "Largest message sent without waiting for its receive. With auto, any below 256 KiB.";
     credits: Option<u32> = "TAGWIRE_CREDITS", "auto", OrAuto(Count(1..=65536)),
-        "Most frames in flight to one peer. With auto, 2048 in shared memory, 256 on RDMA and 64 on udp.";
+        "Most frames in flight to one peer. With auto, 2048 in shared memory, 256 on RDMA and 64 on udp and tcp.";
     coalesce: bool = "TAGWIRE_COALESCE", "on", Switch,
         "Pack messages that wait for credit into one frame.";
     single_copy: bool = "TAGWIRE_SINGLE_COPY", "on", Switch,

@@ -11,7 +11,7 @@ use crate::state::State;
 use crate::status::*;
 use crate::{completion, progress, ranks};
 
-fn drive(engine: Engine, settings: &Settings) -> tagwire::Result<Driver<State>> {
+pub(crate) fn drive(engine: Engine, settings: &Settings) -> tagwire::Result<Driver<State>> {
     Driver::new(State::new(engine), settings)
 }
 
@@ -19,7 +19,7 @@ fn drive(engine: Engine, settings: &Settings) -> tagwire::Result<Driver<State>> 
 ///
 /// # Safety
 /// The header's contract for both pointers.
-unsafe fn create(
+pub(crate) unsafe fn create(
     options: *const Options,
     endpoint: *mut *mut Endpoint,
     open: impl FnOnce(&Settings) -> Result<Driver<State>>,
@@ -147,6 +147,25 @@ pub unsafe extern "C" fn tagwire_address(
                 len.write(state.address().len());
                 Ok(TAGWIRE_OK)
             })
+        })
+    }
+}
+
+/// The length of every endpoint's name.
+pub const TAGWIRE_NAME_LEN: u32 = 64;
+const _: () = assert!(TAGWIRE_NAME_LEN as usize == tagwire::NAME_LEN);
+
+/// Writes the endpoint's name, of TAGWIRE_NAME_LEN bytes, for a runtime that has no room for its
+/// address. tagwire_add_peer takes that too, and the peer is asked for the rest on first use. It
+/// fails if the endpoint has neither udp nor tcp to be asked by, and its other transports do not fit.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_name(endpoint: *mut Endpoint, name: *mut u8) -> Status {
+    // SAFETY: the header's contract.
+    unsafe {
+        Endpoint::call(endpoint, |call| {
+            let name = required(name, "name")?.cast();
+            name.write(call.with(|state| Ok(state.routes().name()?))?);
+            Ok(TAGWIRE_OK)
         })
     }
 }

@@ -11,6 +11,7 @@ mod devices;
 mod evidence;
 mod gate;
 mod ip;
+mod naming;
 mod network;
 mod opening;
 mod pace;
@@ -24,8 +25,7 @@ mod tests;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use tagwire_transports::ip::Presence;
-use tagwire_transports::ip::udp::Udp;
+use tagwire_transports::ip::{Ip, Presence};
 use tagwire_transports::loopback::Loopback;
 use tagwire_transports::rdma::Rdma;
 use tagwire_transports::shm::{RingSigns, Shm};
@@ -47,7 +47,7 @@ use crate::settings::TransportSet;
 use crate::{Error, Result};
 
 /// The networks, best first. This is the one place that lists them.
-type Networks = (Paced<Rdma>, (Paced<Udp>, TestNetworks));
+type Networks = (Paced<Rdma>, (Paced<Ip>, TestNetworks));
 #[cfg(not(test))]
 type TestNetworks = ();
 #[cfg(test)]
@@ -139,6 +139,9 @@ impl Routes {
 
     /// Expects a peer's messages, or says for each transport why it does not reach the peer.
     pub(crate) fn admit(&mut self, peer: &Address) -> Result<()> {
+        if let Some(brief) = peer.part(Part::Brief) {
+            return self.admit_by_name(peer.id, brief);
+        }
         match self.route(peer) {
             None => return Err(Error::Unreachable(self.obstacles(peer, None))),
             Some(Route::Network { nth, .. }) => self.networks.quicken(nth, Pace::Expected),
@@ -191,6 +194,9 @@ impl Transport for Routes {
     /// so, a transport that both sides have reports the peer lost.
     fn connect(&mut self, peer: PeerId, address: &[u8]) -> Link {
         let address = Address::parse(address).expect("the directory checked it");
+        if let Some(none_yet) = self.look_up(peer, &address) {
+            return none_yet;
+        }
         let (route, part) = match self.route(&address).or_else(|| self.any_in_common(&address)) {
             Some(Route::Network { nth, part, .. }) => {
                 self.networks.quicken(nth, Pace::Used);

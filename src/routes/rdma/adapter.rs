@@ -86,11 +86,19 @@ pub(super) fn open(id: u64, settings: &Settings) -> Result<Result<Rdma, Missing>
     if config.qp_types.iter().next().is_none() {
         return Ok(Err(Missing::Absent("no RDMA transport is allowed".into())));
     }
-    let devices = match (verbs::list(), settings.devices.first()) {
+    let mut devices = match (verbs::list(), settings.devices.first()) {
         (Ok(devices), _) => Ok(devices),
         (Err(why), None) => Err(why),
         (Err(why), Some(name)) => return Err(unknown(name, &format!("none ({why})"))),
     };
+    for verbs::DeviceInfo { name, ports, .. } in devices.iter_mut().flatten() {
+        let is_kept = |port| !settings.devices.leaves_out(name, port);
+        match ports {
+            Ok(ports) => ports.retain(|port| is_kept(Some(port.number))),
+            Err(_) if is_kept(None) => {}
+            Err(_) => *ports = Ok(Vec::new()),
+        }
+    }
     let Found { mut usable, inactive, mut left_out } = Found::among(&devices, &settings.devices)?;
     let are_named = !settings.devices.is_empty();
     if !are_named {

@@ -9,7 +9,9 @@
 mod channel;
 pub(crate) mod close;
 mod header;
+pub(crate) mod keepalive;
 mod path;
+pub(crate) mod peers;
 mod prober;
 mod receiver;
 mod sender;
@@ -284,12 +286,6 @@ impl Reliable {
     #[inline]
     pub fn in_flight(&self, id: ChannelId) -> u32 {
         self.channels.working(id).map_or(0, |channel| channel.sender.in_flight.into())
-    }
-
-    /// Whether the body of this packet is the next of the stream, so that `receive` will not keep
-    /// it.
-    pub fn is_next(&self, id: ChannelId, header: &PacketHeader) -> bool {
-        self.channels.inspect(id, |channel| channel.receiver.expected == header.seq())
     }
 
     /// Whether the peer has acknowledged everything.

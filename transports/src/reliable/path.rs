@@ -34,6 +34,10 @@ impl Delay {
         }
     }
 
+    pub fn smoothed(&self) -> Nanos {
+        self.smoothed.into()
+    }
+
     /// How long to wait for an acknowledgement before asking for one.
     pub fn timeout(&self) -> Nanos {
         match Nanos::from(self.smoothed) {

@@ -17,6 +17,12 @@ impl Default for Serials {
 }
 
 impl Serials {
+    /// The next few have arrived.
+    pub fn follow(&mut self, count: u32) {
+        self.newest.0 = self.newest.0.wrapping_add(count);
+        self.seen = !(!self.seen).unbounded_shl(count);
+    }
+
     /// As `note`, for the one after the newest.
     #[inline(always)]
     pub fn note_next(&mut self) {

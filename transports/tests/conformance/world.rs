@@ -16,6 +16,7 @@ pub struct Node {
     pub frames: Vec<(usize, Header, Vec<u8>)>,
     pub fetched: Vec<(u32, bool)>,
     pub lost: Vec<(usize, Fault)>,
+    pub learned: Vec<(usize, Vec<u8>)>,
     /// Whether to ask for no more after every frame.
     pub breaks: bool,
 }
@@ -31,6 +32,10 @@ impl Sink for Node {
         assert!(self.lost.iter().all(|lost| lost.0 != from), "a frame after the loss");
         self.frames.push((from, header, payload.to_vec()));
         if self.breaks { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+
+    fn learned(&mut self, peer: PeerId, address: &[u8]) {
+        self.learned.push((peer.0 as usize, address.to_vec()));
     }
 
     fn fetched(&mut self, token: u32, complete: bool) {
@@ -94,16 +99,15 @@ impl<R: Rig> World<R> {
         (transport, link)
     }
 
+    /// Polls one endpoint, unless it is gone or paused, and says whether it did anything.
+    pub fn poll(&mut self, node: usize) -> bool {
+        let transport = self.transports[node].as_mut().filter(|_| !self.paused.contains(&node));
+        transport.is_some_and(|transport| transport.poll(&mut self.nodes[node]))
+    }
+
     /// Polls every endpoint once.
     pub fn round(&mut self) {
-        let mut worked = false;
-        for (index, (transport, node)) in
-            self.transports.iter_mut().zip(&mut self.nodes).enumerate()
-        {
-            if let Some(transport) = transport.as_mut().filter(|_| !self.paused.contains(&index)) {
-                worked |= transport.poll(node);
-            }
-        }
+        let worked = (0..self.nodes.len()).fold(false, |worked, node| worked | self.poll(node));
         self.rig.step(!worked);
     }
 

@@ -1,8 +1,12 @@
 //! The reliability layer over real sockets: the conformance suite on loopback, and what is
 //! particular to UDP.
 
-mod namespaces;
+mod congestion;
+pub mod namespaces;
+mod sim;
+mod simulated;
 mod strays;
+mod traffic;
 
 use std::net::Ipv4Addr;
 use std::os::fd::AsRawFd;
@@ -19,7 +23,7 @@ use crate::conformance::{Rig, World};
 const USUAL_BUFFER: usize = 212_992;
 
 /// Each endpoint has a loopback address of its own, so none takes over the port of a killed one.
-fn config(credits: u32, mtu: u16) -> Config {
+pub fn config(credits: u32, mtu: u16) -> Config {
     static NEXT: AtomicU32 = AtomicU32::new(1);
     let number = NEXT.fetch_add(1, Ordering::Relaxed);
     let ip = Ipv4Addr::from_bits(0x7f07_0000 + number).into();
