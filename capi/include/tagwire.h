@@ -53,6 +53,9 @@
 // Its third number.
 #define TAGWIRE_VERSION_PATCH 0
 
+// The length of every endpoint's name.
+#define TAGWIRE_NAME_LEN 64
+
 // Flag of tagwire_options: any number of threads may call at once, at the cost of a lock.
 #define TAGWIRE_THREADS 256
 
@@ -395,6 +398,12 @@ tagwire_status tagwire_close(tagwire_endpoint *endpoint);
 // Gives what a peer needs to reach this endpoint: at most 240 opaque bytes, which stay valid until
 // the endpoint is closed.
 tagwire_status tagwire_address(tagwire_endpoint *endpoint, const uint8_t **address, size_t *len);
+
+// Writes the endpoint's name, of TAGWIRE_NAME_LEN bytes, for a runtime that has no room for its
+// address. tagwire_add_peer takes that too, and the peer is asked for the rest on first use. It
+// fails if the endpoint has neither udp nor tcp to be asked by, and its other transports do not fit.
+tagwire_status tagwire_name(tagwire_endpoint *endpoint,
+                            uint8_t *name);
 
 // Gives the number of the peer with this address, which may be the endpoint's own. Peers count
 // from 0 in the order in which the endpoint learns of them, here or by a first message; in a job,

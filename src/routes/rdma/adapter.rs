@@ -90,7 +90,7 @@ pub(super) fn open(id: u64, settings: &Settings) -> Result<Result<Rdma, Missing>
         (Err(why), None) => Err(why),
         (Err(why), Some(name)) => return Err(unknown(name, &format!("none ({why})"))),
     };
-    for DeviceInfo { name, ports, .. } in devices.iter_mut().flatten() {
+    for verbs::DeviceInfo { name, ports, .. } in devices.iter_mut().flatten() {
         let is_kept = |port| !settings.devices.leaves_out(name, port);
         match ports {
             Ok(ports) => ports.retain(|port| is_kept(Some(port.number))),

@@ -82,15 +82,16 @@ impl Arrivals {
     }
 
     pub fn accept(&mut self, hub: &mut Hub, sink: &mut impl Sink) {
-        for _ in 0..ACCEPTS {
+        for nth in 0..ACCEPTS {
             let Some(listener) = &hub.connections.listener else { return };
             let socket = match socket::accept(listener) {
                 Ok(socket) => socket,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return,
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
                 // A lack of descriptors is reported even if no connection waits.
+                Err(_) if nth > 0 => return,
+                Err(_) if hub.evict() => continue,
                 Err(_) => {
-                    hub.evict();
                     self.listener_due = hub.now + LISTENER_PAUSE;
                     return hub.connections.watch_listener(false);
                 }

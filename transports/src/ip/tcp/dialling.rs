@@ -57,16 +57,15 @@ impl Hub {
     fn advance_search(&mut self, slot: u32) -> Nanos {
         let peer = &mut self.peers[slot as usize];
         let Some(search) = &peer.search else { return NEVER };
-        if search.next().is_none() && search.attempts.iter().any(|it| it.due == NEVER) {
+        if let Some(carrier) = peer.carrier {
             // It has been answered, and only waits for a better connection.
-            let end = peer.carrier.map_or(0, |key| self.connections[key].since + UPGRADE);
+            let end = self.connections[carrier].since + UPGRADE;
             if self.now < end && search.connections().next().is_some() {
                 return end;
             }
             search.connections().for_each(|key| self.connections.reset(key));
             peer.search = None;
-            self.flush(slot);
-            return self.now + REVIEW;
+            return NEVER;
         }
         let verdict = peer.findings().verdict(self.now.saturating_sub(search.began));
         let known = peer.known.map(|known| search.attempts[known].finding);

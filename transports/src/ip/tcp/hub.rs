@@ -6,7 +6,7 @@ use std::time::Instant;
 use hashbrown::HashMap;
 
 use super::connections::{Connections, Role};
-use super::peer::{Peer, State};
+use super::peer::{Peer, STAGGER, State};
 use super::stream::{AckDue, Ending};
 use super::wire::Record;
 use crate::ip::address::Address;
@@ -148,8 +148,13 @@ impl Hub {
             (peer.short_connections + 1).min(MOST_DOUBLINGS) * u8::from(was_short);
         peer.rests_until = self.now + (FIRST_REST << peer.short_connections) - FIRST_REST;
         self.connections.reset(key);
-        // A search that only waited for a better connection is no longer enough.
-        self.searches_due = 0;
+        // The peer may have reset it for a better one, whose answer is on its way.
+        if let Some(old) = peer.search.take().filter(|it| it.connections().next().is_some()) {
+            peer.begin_search(self.now + STAGGER);
+            let attempts = peer.search.iter_mut().flat_map(|search| &mut search.attempts);
+            attempts.zip(old.attempts).for_each(|(new, old)| new.connection = old.connection);
+            self.searches_due = 0;
+        }
         self.flush(slot);
     }
 

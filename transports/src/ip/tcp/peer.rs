@@ -8,7 +8,7 @@ use crate::ip::findings::{Finding, Findings};
 use crate::reliable::{NEVER, Nanos};
 
 /// The head start that each address has on the next.
-const STAGGER: Nanos = 50_000_000;
+pub const STAGGER: Nanos = 50_000_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum State {

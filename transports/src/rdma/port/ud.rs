@@ -162,7 +162,7 @@ impl Ud {
         fill: impl FnOnce(&mut [u8]) -> Header,
     ) -> bool {
         let sender = &self.datagram_sender;
-        let (Some(ah), Some(place)) = (peer.ah, outbox.datagram_slot(sender.queue)) else {
+        let (Some(ah), Some(place)) = (peer.ah(), outbox.datagram_slot(sender.queue)) else {
             return false;
         };
         let len = size_of::<FrameHead>() + len;
