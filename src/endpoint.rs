@@ -137,7 +137,7 @@ impl<T> Endpoint<T> {
     /// [`Error::Address`] if the endpoint has neither `udp` nor `tcp` to be asked by, and its other
     /// transports do not fit.
     pub fn name(&self) -> Result<[u8; crate::NAME_LEN]> {
-        self.with(|it| it.engine.routes().name())
+        self.with(|it| it.engine.name())
     }
 
     /// The peer with this address or name, which may be the endpoint's own. The same address always gives

@@ -164,7 +164,7 @@ pub unsafe extern "C" fn tagwire_name(endpoint: *mut Endpoint, name: *mut u8) ->
     unsafe {
         Endpoint::call(endpoint, |call| {
             let name = required(name, "name")?.cast();
-            name.write(call.with(|state| Ok(state.routes().name()?))?);
+            name.write(call.with(|state| Ok(state.name()?))?);
             Ok(TAGWIRE_OK)
         })
     }

@@ -131,6 +131,11 @@ impl Engine {
         self.routes.address()
     }
 
+    /// See [`Endpoint::name`](crate::Endpoint::name).
+    pub fn name(&self) -> Result<[u8; crate::NAME_LEN]> {
+        self.routes.name()
+    }
+
     /// The peer with this address. Nothing is connected until it is used.
     pub fn add_peer(&mut self, address: &[u8]) -> Result<PeerId> {
         self.arrivals.directory.add(address, |address| self.routes.admit(address))
