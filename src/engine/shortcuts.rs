@@ -17,9 +17,7 @@ impl Engine {
     /// Sends a short message over shared memory or RDMA. A closed engine refuses it.
     #[inline(always)]
     pub(crate) fn send_short(&mut self, peer: PeerId, bits: u64, word: u32, data: &[u8]) -> bool {
-        if data.len() > bytes::SHORT {
-            return false;
-        }
+        debug_assert!(data.len() <= bytes::SHORT);
         self.activity.advance();
         self.arrivals.protocol.send_now(
             #[inline(always)]
@@ -96,7 +94,10 @@ impl Engine {
     ) -> Option<Found> {
         let peer = pattern.source?;
         let Some(shm) = self.routes.only_shm() else {
-            return self.recv_by_polls(peer, (pattern.bits, pattern.ignore), room, keep_looking);
+            // Copied by its fields, so that what the ring gives need not pass through memory too.
+            let Found { bits, len, peer, word } =
+                self.recv_by_polls(peer, (pattern.bits, pattern.ignore), room, keep_looking)?;
+            return Some(Found { bits, len, peer, word });
         };
         self.shortcuts = self.shortcuts.wrapping_add(1);
         let Arrivals { protocol, queues, .. } = &mut self.arrivals;

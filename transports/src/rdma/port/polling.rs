@@ -3,29 +3,40 @@
 use std::ops::ControlFlow::{self, Continue};
 
 use super::nic::Request;
-use super::outbox::BATCH;
-use super::{Port, QpType};
+use super::{Port, QpType, in_order};
 use crate::Sink;
-use crate::rdma::device::{Polled, Status};
+use crate::rdma::device::{Front, Polled, Status};
 use crate::reliable::NEVER;
 
-/// What a poll would find.
-pub(crate) enum Glance {
-    Idle,
-    Completions,
-    /// It is time to look for slow work.
-    Due,
-}
+pub(crate) const COMPLETIONS_PER_POLL: usize = 16;
 
 impl Port {
-    /// Counts as a poll, unless one is due.
+    /// Counts a poll and says what it would find, unless it is time to look for slow work.
     #[inline(always)]
-    pub(crate) fn glance(&mut self) -> Glance {
+    pub(crate) fn glance(&mut self) -> Option<Front> {
         if self.hub.pace.is_due() {
-            return Glance::Due;
+            return None;
         }
         self.hub.pace.pass();
-        if self.hub.nic.is_idle() { Glance::Idle } else { Glance::Completions }
+        Some(self.hub.nic.front())
+    }
+
+    /// Takes a short frame, if it is [in order](super::in_order). Otherwise it does nothing.
+    ///
+    /// # Safety
+    /// `glance` has just found one.
+    #[inline(always)]
+    pub(crate) unsafe fn take_short(&mut self, sink: &mut impl Sink) -> Option<ControlFlow<()>> {
+        let Self { hub, slow_path, .. } = self;
+        // SAFETY: the caller guarantees the front, and nothing here uses a queue of the device.
+        unsafe {
+            let receipt = hub.nic.peek_short()?;
+            let (from, header, payload) =
+                in_order::short_frame(hub, slow_path, receipt.qp(), receipt.bytes())?;
+            hub.nic.count_consumed();
+            receipt.consume();
+            Some(sink.frame(from, header, payload))
+        }
     }
 
     /// Whether a timer is running or slow work is under way, so that no poll should be left out.
@@ -36,10 +47,8 @@ impl Port {
     /// Says whether there were any.
     #[inline(always)]
     pub(super) fn take_completions(&mut self, sink: &mut impl Sink) -> bool {
-        for nth in 0..BATCH {
-            let Some(flow) = self.take_directly(sink).or_else(|| self.take_next(sink)) else {
-                return nth > 0;
-            };
+        for nth in 0..COMPLETIONS_PER_POLL {
+            let Some(flow) = self.take_next(sink) else { return nth > 0 };
             if flow.is_break() || !self.hub.nic.has_more() {
                 break;
             }
@@ -57,31 +66,24 @@ impl Port {
             let receipt = hub.nic.peek()?;
             let on = (inbox.direct_type(receipt.id())?, receipt.qp());
             let (from, header, payload) = arrivals.in_order(hub, slow_path, on, receipt.bytes())?;
-            hub.nic.consume(&receipt);
+            hub.nic.count_consumed();
+            receipt.consume();
             let flow = sink.frame(from, header, payload);
             receipt.post_again();
             Some(flow)
         }
     }
 
-    #[inline(never)]
-    fn take_next(&mut self, sink: &mut impl Sink) -> Option<ControlFlow<()>> {
-        let done = self.hub.nic.poll().unwrap_or_else(|error| {
-            self.fail(&error);
-            None
-        })?;
+    /// The same for a completion that the driver has given already.
+    #[inline(always)]
+    pub(crate) fn take_polled(&mut self, sink: &mut impl Sink) -> Option<ControlFlow<()>> {
         let Self { hub, inbox, arrivals, slow_path, .. } = self;
-        // SAFETY: it was just polled, and this function polls no other.
-        let Some(filled) = (unsafe { inbox.take(done) }) else {
-            self.take_other(done);
-            return Some(Continue(()));
-        };
+        let done = hub.nic.peek_polled()?;
+        // SAFETY: its buffer is given back only once it is taken, and no other is polled meanwhile.
+        let filled = unsafe { inbox.take(done) }?;
         let on = (filled.pool.qp_type, done.qp());
-        let Some((from, header, payload)) = arrivals.in_order(hub, slow_path, on, filled.bytes())
-        else {
-            self.take_any(done, sink);
-            return Some(Continue(()));
-        };
+        let (from, header, payload) = arrivals.in_order(hub, slow_path, on, filled.bytes())?;
+        hub.nic.skip_polled();
         let flow = sink.frame(from, header, payload);
         if let Err(error) = filled.give_back(&mut hub.nic) {
             self.fail(&error);
@@ -89,20 +91,41 @@ impl Port {
         Some(flow)
     }
 
+    /// Takes any completion.
     #[inline(never)]
-    fn take_any(&mut self, done: Polled, sink: &mut impl Sink) {
+    pub(crate) fn take_next(&mut self, sink: &mut impl Sink) -> Option<ControlFlow<()>> {
+        let done = self.hub.nic.poll().unwrap_or_else(|error| {
+            self.fail(&error);
+            None
+        })?;
+        if let Request::Receive { .. } = Request::of(done.id()) {
+            return Some(self.take_arrival(done, sink));
+        }
+        self.take_other(done);
+        Some(Continue(()))
+    }
+
+    #[inline(never)]
+    fn take_arrival(&mut self, done: Polled, sink: &mut impl Sink) -> ControlFlow<()> {
         let Self { hub, inbox, arrivals, slow_path, .. } = self;
-        // SAFETY: as in `take_next`.
-        let Some(filled) = (unsafe { inbox.take(done) }) else { return };
-        match (filled.pool.qp_type, done.status()) {
-            (QpType::Ud, Err(cause @ Status::Flushed)) => return self.fail(&cause),
-            (_, Err(Status::Flushed)) => {}
-            (QpType::Ud, _) => {
-                hub.time_poll();
-                arrivals.datagram(hub, slow_path, filled.bytes(), sink);
+        // SAFETY: it was just polled, and this function polls no other.
+        let Some(filled) = (unsafe { inbox.take(done) }) else { return Continue(()) };
+        let (on, bytes) = ((filled.pool.qp_type, done.qp()), filled.bytes());
+        let plain = arrivals.in_order(hub, slow_path, on, bytes);
+        let mut flow = Continue(());
+        match (plain, on.0, done.status()) {
+            (Some((from, header, payload)), ..) => flow = sink.frame(from, header, payload),
+            (_, QpType::Ud, Err(cause @ Status::Flushed)) => {
+                self.fail(&cause);
+                return flow;
             }
-            (qp_type, _) => {
-                arrivals.connected(hub, slow_path, (qp_type, done.qp()), filled.bytes(), sink);
+            (.., Err(Status::Flushed)) => {}
+            (_, QpType::Ud, _) => {
+                hub.time_poll();
+                arrivals.datagram(hub, slow_path, bytes, sink);
+            }
+            _ => {
+                arrivals.connected(hub, slow_path, on, bytes, sink);
                 if !hub.peers.changes.is_empty() {
                     hub.pace.hasten();
                 }
@@ -113,6 +136,7 @@ impl Port {
         {
             self.fail(&error);
         }
+        flow
     }
 
     #[inline(always)]
@@ -141,7 +165,7 @@ impl Port {
 
     /// Ends a poll, and says whether that did any work.
     #[inline(always)]
-    pub(super) fn count_poll(&mut self, sink: &mut impl Sink) -> bool {
+    pub(crate) fn count_poll(&mut self, sink: &mut impl Sink) -> bool {
         if self.hub.pace.is_due() {
             return self.look(sink);
         }

@@ -35,8 +35,6 @@ pub const MAX_INLINE: usize = CLASS_BYTES[0];
 pub const BATCH: usize = 16;
 /// The pool of UD's buffers. Those before it are the size classes.
 pub const DATAGRAMS: usize = 3;
-/// The most frames of the largest class between two signalled ones.
-const LARGE_BATCH: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QueueId(u32);
@@ -67,7 +65,7 @@ impl Pool {
     fn wants_signal(&self, nth: usize, queue: &Queue) -> bool {
         let (free, count) = (self.free.len(), self.block.count() as usize);
         match nth {
-            LARGE => queue.unsignalled() + 1 >= LARGE_BATCH || 4 * free <= 3 * count,
+            LARGE => queue.unsignalled() + 1 >= BATCH.min(count / 6) || 4 * free <= 3 * count,
             _ => queue.unsignalled() + 1 >= BATCH || 2 * free <= count,
         }
     }
@@ -176,6 +174,7 @@ impl Outbox {
         let queue = &mut self.queues[id.0 as usize];
         let (request, signalled) = queue.enter(&mut self.budget, id, true);
         queue.record(peer, holds);
+        queue.reads += u32::from(local.is_some());
         let post = Post { id: request, target, signalled, more: false };
         // SAFETY: the caller keeps the piece.
         unsafe { self.post(nic, id, post, Op::Read(from), local.map(|(_, sge)| (sge, false))) };
@@ -257,7 +256,10 @@ impl Outbox {
                     let (_, last_of) = self.lent.remove(key as usize);
                     self.notices.extend(last_of.map(|loan| Notice::Returned { loan }));
                 }
-                Holds::Read { piece } => self.notices.push_back(Notice::Read { piece, complete }),
+                Holds::Read { piece } => {
+                    queue.reads -= 1;
+                    self.notices.push_back(Notice::Read { piece, complete });
+                }
             }
         }
     }
@@ -284,6 +286,10 @@ impl Outbox {
 
     pub fn signal_all(&mut self, id: QueueId) {
         self.queues[id.0 as usize].signal_every = [1; 2];
+    }
+
+    pub fn is_reading(&self, id: QueueId) -> bool {
+        self.queues[id.0 as usize].reads > 0
     }
 
     pub fn has_failed(&self, id: QueueId) -> bool {

@@ -14,6 +14,9 @@ use crate::reliable::Nanos;
 /// How long a failed queue pair may take to say that it has let go of its shared queue.
 const LAST_WQE_WAIT: Nanos = 1_000_000_000;
 
+/// A run of sends that should find slots with no poll between them.
+const BURST: usize = 66;
+
 /// Who answers for a queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
@@ -107,6 +110,8 @@ pub struct Queue {
     pub signal_every: [usize; 2],
     pub unordered: Option<Unordered>,
     pub buffers: [usize; 4],
+    /// Its outstanding reads of any bytes.
+    pub reads: u32,
     /// Short frames up to this number have a slot, and need no signal.
     pub quick_until: u32,
     pub check: Check,
@@ -125,9 +130,12 @@ impl Queue {
             Owner::Xrc(_) => 0,
         };
         let (keeps, is_ordered) = (owner != Owner::Ud, nic.device.limits().ordered_sends);
-        // A stall on XRC is found by its completions.
-        let longest =
-            if let Owner::Xrc(_) = owner { BATCH } else { (depth / 4).clamp(BATCH, 4 * BATCH) };
+        // Unsignalled requests must leave room for a burst. A stall on XRC is found by completions.
+        let longest = if let Owner::Xrc(_) = owner {
+            BATCH
+        } else {
+            depth.saturating_sub(BURST).clamp(BATCH, 4 * BATCH)
+        };
         Self {
             sender: Sender::new(&mut *nic.device, &QueuePair { max_inline, ..pair }, keeps),
             pair,
@@ -143,6 +151,7 @@ impl Queue {
             signal_every: [BATCH, longest].map(|it| if is_ordered { it.min(depth / 2) } else { 1 }),
             unordered: (!is_ordered).then(|| Unordered::new(depth)),
             buffers: [0; 4],
+            reads: 0,
             quick_until: 0,
             check: Check::default(),
             position: Position::FIRST,
