@@ -7,6 +7,7 @@ mod buffers;
 mod confined;
 mod neighbours;
 mod process;
+mod stack;
 
 use common::{SIZES, data};
 use tagwire::{Endpoint, Peer};

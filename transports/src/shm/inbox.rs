@@ -259,7 +259,8 @@ impl Inbox {
             return;
         }
         let ring = self.segment.ring(slot, None);
-        let address: [u8; MAX_ADDRESS] = ring.slot().address.each_ref().map(|b| b.load(Relaxed));
+        let address: [u8; MAX_ADDRESS] =
+            std::array::from_fn(|at| ring.slot().address[at].load(Relaxed));
         let address = address.get(..ring.slot().address_len.load(Relaxed) as usize);
         match address.and_then(|address| sink.introduce(address)) {
             Some(peer) if !self.slots.contains_key(&peer) => {

@@ -36,7 +36,8 @@ impl Maps {
     }
 
     fn query(&self, address: usize) -> io::Result<Mapping> {
-        let mut name = [0u8; libc::PATH_MAX as usize];
+        // The caller's stack may be small. A longer name fails the query, and leaves the text.
+        let mut name = [0u8; 256];
         // SAFETY: the query is all integers.
         let mut query: procmap_query = unsafe { std::mem::zeroed() };
         query.size = size_of::<procmap_query>() as u64;

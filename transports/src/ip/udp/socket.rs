@@ -147,9 +147,12 @@ impl Socket {
 
     /// Sends the first few messages, and says how many. An error is about the first.
     pub fn send<'a>(&self, messages: impl Iterator<Item = Message<'a>>) -> io::Result<usize> {
-        let mut parts =
-            [const { MaybeUninit::<(Name, iovec, Control<u16>)>::uninit() }; SEND_BATCH];
-        let mut headers = [const { MaybeUninit::<mmsghdr>::uninit() }; SEND_BATCH];
+        // A whole batch would take 9 KiB of the caller's stack.
+        type Scratch<T> = smallvec::SmallVec<[MaybeUninit<T>; 8]>;
+        let room = 0..messages.size_hint().0.clamp(1, SEND_BATCH);
+        let mut parts: Scratch<(Name, iovec, Control<u16>)> =
+            room.clone().map(|_| MaybeUninit::uninit()).collect();
+        let mut headers: Scratch<mmsghdr> = room.map(|_| MaybeUninit::uninit()).collect();
         let mut count = 0;
         for ((part, header), message) in parts.iter_mut().zip(&mut headers).zip(messages) {
             let Message { to, bytes, segment } = message;
