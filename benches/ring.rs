@@ -58,8 +58,9 @@ struct Side {
 
 impl Side {
     fn pair() -> [Self; 2] {
-        let ends =
-            [(); 2].map(|()| Shm::open(Config { credits: 2048, single_copy: false }).unwrap());
+        let ends = [(); 2].map(|()| {
+            Shm::open(Config { id: fastrand::u64(..), credits: 2048, single_copy: false }).unwrap()
+        });
         let mut others = [ends[1].address().to_vec(), ends[0].address().to_vec()].into_iter();
         ends.map(|mut shm| {
             shm.set_introduction(b"bench");

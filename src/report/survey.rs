@@ -5,7 +5,6 @@ use tagwire_transports::ip::Interface;
 use tagwire_transports::rdma::device::verbs::{self, Absent, DeviceInfo};
 
 use crate::routes::Routes;
-use crate::settings::TransportName;
 use crate::{Result, Settings};
 
 /// This host as `tagwire info` shows it.
@@ -27,16 +26,12 @@ pub struct Survey {
 impl Survey {
     /// Fails only if the settings name a device that this host lacks.
     pub fn take(settings: &Settings) -> Result<Self> {
-        let (routes, shm_failure) = Routes::try_all(settings)?;
-        let state = |(name, state): (TransportName, _)| {
-            let failure = shm_failure.clone().filter(|_| name == TransportName::Shm);
-            (name.as_str(), failure.map_or(state, Err))
-        };
+        let routes = Routes::try_all(settings)?;
         let cache = || Monitor::start().map(|()| Routes::pin_budget(settings));
         Ok(Self {
             devices: verbs::list(),
             interfaces: Routes::interfaces(settings),
-            transports: routes.survey().map(state).collect(),
+            transports: routes.survey().map(|(name, state)| (name.as_str(), state)).collect(),
             cache: routes.rdma().map(|_| cache().map_err(ToString::to_string)),
             data_paths: routes.data_paths(),
             left_out: routes.rdma().iter().flat_map(|rdma| rdma.left_out.clone()).collect(),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tagwire_transports::shm::{Heap, HeapError};
+use tagwire_transports::shm::Heap;
 
 use super::table::Table;
 use super::{Networks, Routes};
@@ -13,7 +13,7 @@ pub(super) type LazyHeap = Option<Arc<Heap>>;
 
 impl Routes {
     pub(crate) fn alloc(&mut self, len: usize) -> Result<Memory> {
-        let block = self.heap().and_then(|heap| heap.alloc(len));
+        let block = self.heap().alloc(len);
         let block = block.map_err(|why| Error::Alloc(format!("{len} bytes: {why}")))?;
         for nth in 0..Networks::LEN {
             self.networks.get_mut(nth).into_iter().for_each(|network| network.register(&block));
@@ -21,14 +21,11 @@ impl Routes {
         Ok(Memory(block))
     }
 
-    fn heap(&mut self) -> Result<&Arc<Heap>, HeapError> {
-        match &mut self.heap {
-            Some(heap) => Ok(heap),
-            none => {
-                let heap = none.insert(Heap::new()?);
-                self.shm.iter_mut().for_each(|shm| shm.share(heap));
-                Ok(heap)
-            }
-        }
+    fn heap(&mut self) -> &Arc<Heap> {
+        self.heap.get_or_insert_with(|| {
+            let heap = Heap::new();
+            self.shm.iter_mut().for_each(|shm| shm.share(&heap));
+            heap
+        })
     }
 }

@@ -100,7 +100,7 @@ impl Routes {
             }
             Some(Ok(network)) => network.runs_on(name),
             Some(Err(missing)) => Err(missing.reason().into()),
-            None => Ok("within this host".into()),
+            None => self.shm_failure.clone().map_or(Ok("within this host".into()), Err),
         }
     }
 
@@ -123,7 +123,9 @@ impl Routes {
             return Some(format!("TAGWIRE_TRANSPORTS is {} there", peer.allowed));
         }
         let Some(Entry { kind, network }) = entry else {
-            let part = peer.part(Part::Shm).unwrap_or_default();
+            let Some(part) = peer.part(Part::Shm) else {
+                return Some("the peer has no shared memory (run `tagwire info` there)".into());
+            };
             let why = self.shm.as_ref().and_then(|shm| shm.reach(part).err());
             return Some(why.unwrap_or("this endpoint has none").into());
         };

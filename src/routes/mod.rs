@@ -63,6 +63,8 @@ const _: () = assert!(FIRST_NETWORK + Networks::LEN <= LinkId::ROUTES);
 /// All the ways in which one endpoint reaches its peers.
 pub struct Routes {
     shm: Option<Shm>,
+    /// Why there is none, although it is allowed.
+    shm_failure: Option<String>,
     loopback: Loopback,
     networks: Networks,
     presence: Option<Presence>,
@@ -116,9 +118,10 @@ impl Routes {
         self.shm.as_mut()
     }
 
-    /// Arms the networks, and shared memory too if that is wanted.
+    /// Arms the networks and first contacts on this host, and the rings too if that is wanted.
     pub(crate) fn arm_networks_and_shm_if(&mut self, with_shm: bool) -> Duration {
-        let shm = self.shm.as_mut().filter(|_| with_shm).map_or(Duration::MAX, Shm::arm);
+        let arm = if with_shm { Shm::arm } else { Shm::arm_contacts };
+        let shm = self.shm.as_mut().map_or(Duration::MAX, arm);
         (0..Networks::LEN).fold(shm, |timeout, nth| {
             self.networks.wake(nth);
             self.networks.get_mut(nth).map_or(timeout, |network| timeout.min(network.arm()))
@@ -128,7 +131,10 @@ impl Routes {
     /// The descriptors of those.
     pub(crate) fn watched(&self, with_shm: bool) -> Vec<BorrowedFd<'_>> {
         let networks = self.networks.iter().filter_map(|entry| entry.network.ok());
-        let shm = self.shm.iter().filter(|_| with_shm).flat_map(Transport::descriptors);
+        let shm = self.shm.iter().flat_map(|shm| match with_shm {
+            true => shm.descriptors(),
+            false => vec![shm.contact_descriptor()],
+        });
         shm.chain(networks.flat_map(|network| network.descriptors())).collect()
     }
 
@@ -191,12 +197,13 @@ impl Transport for Routes {
     /// so, a transport that both sides have reports the peer lost.
     fn connect(&mut self, peer: PeerId, address: &[u8]) -> Link {
         let address = Address::parse(address).expect("the directory checked it");
+        let local = address.part(Part::Shm).map(|part| Shm::address_of(address.id, part));
         let (route, part) = match self.route(&address).or_else(|| self.any_in_common(&address)) {
             Some(Route::Network { nth, part, .. }) => {
                 self.networks.quicken(nth, Pace::Used);
                 (FIRST_NETWORK + nth, address.part(part))
             }
-            Some(Route::Shm { .. }) | None if self.shm.is_some() => (SHM, address.part(Part::Shm)),
+            Some(Route::Shm { .. }) | None if self.shm.is_some() => (SHM, local.as_deref()),
             _ => (LOOPBACK, None),
         };
         let transport = self.transport(route).expect("only open transports are chosen");

@@ -3,10 +3,10 @@
 use std::io::Write;
 use std::sync::Once;
 
-use tagwire_transports::Transport;
 use tagwire_transports::ip::Presence;
 use tagwire_transports::loopback::Loopback;
 use tagwire_transports::shm::{self, Shm};
+use tagwire_transports::{Transport, explain};
 
 use super::devices::Devices;
 use super::table::Table;
@@ -60,33 +60,34 @@ fn local_credits(settings: &Settings) -> u32 {
     settings.credits.unwrap_or(LOCAL_CREDITS)
 }
 
-pub(super) fn open_shm(settings: &Settings) -> Result<Option<Shm>, String> {
+/// `None` if it is not allowed.
+pub(super) fn open_shm(settings: &Settings, id: u64) -> Result<Option<Shm>, String> {
     let config =
-        shm::Config { credits: local_credits(settings), single_copy: settings.single_copy };
+        shm::Config { id, credits: local_credits(settings), single_copy: settings.single_copy };
     let shm = settings.transports.allows(TransportName::Shm).then(|| Shm::open(config));
-    shm.transpose().map_err(|error| {
-        format!(
-            "shared memory cannot be set up: {error}; it needs memfd_create, a mounted /proc \
-             and a free file descriptor, or set TAGWIRE_TRANSPORTS=^shm"
-        )
-    })
+    shm.transpose().map_err(|error| format!("shared memory cannot be set up: {}", explain(&error)))
 }
 
 impl Routes {
     /// Opens this host's transports for the endpoint with this identity.
     pub(crate) fn open(settings: &Settings, id: u64) -> Result<Self> {
-        let shm = open_shm(settings).map_err(Error::Open)?;
-        let routes = Self::around(settings, id, shm, Some(&Devices::find(settings)), Vec::new())?;
+        let routes = Self::open_quietly(settings, id)?;
         routes.complain()?;
         Ok(routes)
     }
 
-    /// The same with no complaint, to see what there is. It also says why shared memory failed.
-    pub(crate) fn try_all(settings: &Settings) -> Result<(Self, Option<String>)> {
+    /// The same with no complaint, to see what there is.
+    pub(crate) fn try_all(settings: &Settings) -> Result<Self> {
+        Self::open_quietly(settings, random_id()?)
+    }
+
+    fn open_quietly(settings: &Settings, id: u64) -> Result<Self> {
         let (shm, failure) =
-            open_shm(settings).map_or_else(|why| (None, Some(why)), |it| (it, None));
-        let devices = Devices::find(settings);
-        Ok((Self::around(settings, random_id()?, shm, Some(&devices), Vec::new())?, failure))
+            open_shm(settings, id).map_or_else(|why| (None, Some(why)), |it| (it, None));
+        let mut routes =
+            Self::around(settings, id, shm, Some(&Devices::find(settings)), Vec::new())?;
+        routes.shm_failure = failure;
+        Ok(routes)
     }
 
     /// Opens the given ports, and nothing else. The first gives the identity.
@@ -103,7 +104,7 @@ impl Routes {
         simulated: Vec<Simulated>,
     ) -> Result<Self> {
         let Settings { transports: allowed, eager_limit, .. } = *settings;
-        let parts = shm.iter().map(|shm| (Part::Shm, shm.address().to_vec())).collect();
+        let parts = shm.iter().map(|shm| (Part::Shm, shm.part().to_vec())).collect();
         let mut host = Host { id, settings, devices, simulated, parts };
         let networks = Networks::open(&mut host)?;
         // Without shared memory, peers on this host come by RDMA, which tells of no death.
@@ -122,6 +123,7 @@ impl Routes {
         );
         let mut routes = Self {
             shm,
+            shm_failure: None,
             loopback: Loopback::new(local_credits(settings)),
             networks,
             presence,
@@ -136,10 +138,14 @@ impl Routes {
         Ok(routes)
     }
 
-    /// Warns, once, of a network that should have opened and did not; or fails if nothing is left.
+    /// Warns, once, of a transport that should have opened and did not; or fails if nothing is left.
     fn complain(&self) -> Result<()> {
         static WARN: Once = Once::new();
         let (mut titles, mut reasons, mut best) = (Vec::new(), Vec::new(), None);
+        if let Some(why) = &self.shm_failure {
+            titles.push(TransportName::Shm.as_str());
+            reasons.push(why.as_str());
+        }
         for entry in self.networks.iter() {
             match (entry.network, entry.kind.transports) {
                 (Err(missing), &[only]) if self.allowed.is_only(only) => {

@@ -48,12 +48,14 @@ impl Sink for Introductions {
 }
 
 fn open(fabric: &Fabric, id: u64, transports: &str) -> (Routes, Box<[u8]>) {
+    // Tests run side by side, and no two endpoints of a host may have one identity.
+    let id = fastrand::u64(..) << 8 | id;
     let settings = Settings::default().set("transports", transports).unwrap();
     let settings = settings.set("devices", "lo").unwrap();
     let device = Box::new(fabric.open(fabric.add_node(NodeConfig::default())));
     let pins = Box::new(Cache::with_watcher(0, ManualWatcher::new().0));
     let host = Simulated { id, device, pins, pools: Pools::SMALL, pause: Box::new(|| ()) };
-    let (shm, devices) = (open_shm(&settings).unwrap(), Devices::find(&settings));
+    let (shm, devices) = (open_shm(&settings, id).unwrap(), Devices::find(&settings));
     let routes = Routes::around(&settings, id, shm, Some(&devices), vec![host]).unwrap();
     let address = routes.address().into();
     (routes, address)

@@ -81,6 +81,16 @@ impl Drop for Children {
 
 /// Runs `body` in `size` processes, and gives what each wrote to stderr.
 pub fn run(size: usize, body: impl FnOnce(&Rank)) -> Vec<String> {
+    run_under(&[], size, body)
+}
+
+/// Whether this process is a rank, and not the one that starts them.
+pub fn is_rank() -> bool {
+    env::var_os("TEST_RANK").is_some()
+}
+
+/// The same as `run`, with these words before each rank's command.
+pub fn run_under(wrapper: &[&str], size: usize, body: impl FnOnce(&Rank)) -> Vec<String> {
     if let (Ok(index), Some(directory)) = (env::var("TEST_RANK"), env::var_os("TEST_DIRECTORY")) {
         let (index, directory) = (index.parse().unwrap(), directory.into());
         let rank = Rank { index, size, directory, round: Cell::new(0) };
@@ -94,7 +104,9 @@ pub fn run(size: usize, body: impl FnOnce(&Rank)) -> Vec<String> {
     let path = |name, rank| directory.path().join(format!("{name}-{rank}"));
     let mut children = Children(Vec::new());
     for rank in 0..size {
-        let child = Command::new(env::current_exe().unwrap())
+        let mut words = wrapper.iter().map(PathBuf::from).chain([env::current_exe().unwrap()]);
+        let child = Command::new(words.next().unwrap())
+            .args(words)
             .args([
                 thread::current().name().unwrap(),
                 "--exact",

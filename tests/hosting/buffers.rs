@@ -5,16 +5,18 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use nix::sys::resource::Resource;
 use seccompiler::SeccompAction;
 use tagwire::raw::registration::{Change, Monitor, Watcher};
 use tagwire::{Endpoint, Error, Memory, Peer};
 
 use crate::common::{LARGE, Pair, SIZES, data, host, open, ranks};
+use crate::limits::set_limit;
 
 const MIB: usize = 1 << 20;
 const CROSS_COPIES: &[i64] = &[libc::SYS_process_vm_readv, libc::SYS_process_vm_writev];
 
-fn filled(endpoint: &Endpoint, id: usize, len: usize) -> Memory {
+pub fn filled(endpoint: &Endpoint, id: usize, len: usize) -> Memory {
     let mut memory = endpoint.alloc(len).unwrap();
     memory.copy_from_slice(&data(id, len));
     memory
@@ -137,7 +139,8 @@ fn a_window_of_messages_arrives_whether_or_not_its_sender_helps() {
 /// Kills one rank when the other has just begun to copy.
 fn kill_midway(victim: usize) {
     ranks::run(2, |rank| {
-        let (endpoint, peers) = rank.connect(host::SHM);
+        // A helper thread would finish the copy.
+        let (endpoint, peers) = rank.connect(&[host::SHM[0], ("progress", "calls")]);
         let (world, other) = (endpoint.context(0), peers[1 - rank.index]);
         crate::swap(&endpoint, other, 0);
         let pids = rank.exchange(&std::process::id().to_le_bytes());
@@ -218,11 +221,10 @@ fn past_a_limit_it_refuses_and_goes_on_working() {
         let mut all: Vec<_> = (0..4096).map(|_| endpoint.alloc(1).unwrap()).collect();
         assert!(refusal(1).contains("limit of 4096 buffers"));
         all.truncate(1);
-        let limit = libc::rlimit { rlim_cur: 32 << 20, rlim_max: 32 << 20 };
-        // SAFETY: the pointer is to a local.
-        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_FSIZE, &limit) }, 0);
-        assert!(refusal(32 * MIB).contains("ulimit"));
-        endpoint.alloc(31 * MIB).unwrap();
+        let before = set_limit(Resource::RLIMIT_AS, 0);
+        assert!(refusal(32 * MIB).contains("ulimit -v"));
+        set_limit(Resource::RLIMIT_AS, before);
+        endpoint.alloc(32 * MIB).unwrap();
     });
 }
 

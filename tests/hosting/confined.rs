@@ -61,7 +61,7 @@ refusals! {
 }
 
 /// Whether a thread can do this. If not, the test is said to be skipped.
-fn is_allowed(what: &str, attempt: fn() -> bool) -> bool {
+pub fn is_allowed(what: &str, attempt: fn() -> bool) -> bool {
     let allowed = thread::spawn(attempt).join().unwrap();
     if !allowed {
         host::note(&format!("skipped: it needs root, with the right to {what}"));
@@ -70,7 +70,7 @@ fn is_allowed(what: &str, attempt: fn() -> bool) -> bool {
 }
 
 /// Gives this thread and its children mounts and System V objects of their own.
-fn unshare() -> bool {
+pub fn unshare() -> bool {
     let flags = libc::MS_REC | libc::MS_PRIVATE;
     // SAFETY: the one pointer that is not null is to a C string.
     unsafe {
@@ -80,7 +80,7 @@ fn unshare() -> bool {
 }
 
 /// Covers a directory with an empty file system of 1 MiB. Only after `unshare`.
-fn cover(path: &CStr) {
+pub fn cover(path: &CStr) {
     let (kind, options) = (c"tmpfs".as_ptr(), c"size=1m".as_ptr());
     // SAFETY: every pointer is to a C string.
     assert_eq!(unsafe { libc::mount(kind, path.as_ptr(), kind, 0, options.cast()) }, 0);
@@ -134,15 +134,15 @@ fn sigkill_at_any_moment_leaves_no_file() {
     });
 }
 
-const USERS: [u32; 2] = [65534, 65533];
+pub const USERS: [u32; 2] = [65534, 65533];
 
-fn may_change_user() -> bool {
+pub fn may_change_user() -> bool {
     // SAFETY: a system call with no pointer.
     is_allowed("change user", || unsafe { libc::geteuid() } == 0)
 }
 
 /// Makes this rank a process such as that user would start.
-fn become_user(rank: &ranks::Rank, id: u32) {
+pub fn become_user(rank: &ranks::Rank, id: u32) {
     fs::set_permissions(env::var("TEST_DIRECTORY").unwrap(), PermissionsExt::from_mode(0o777))
         .unwrap();
     rank.barrier();

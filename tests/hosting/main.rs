@@ -5,6 +5,8 @@ pub mod common;
 
 mod buffers;
 mod confined;
+mod containers;
+mod limits;
 mod neighbours;
 mod process;
 mod stack;

@@ -32,12 +32,18 @@ fn an_old_address_does_not_reach_the_next_job_of_its_process() {
     });
 }
 
+fn address_space() -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let size = status.lines().find_map(|line| line.strip_prefix("VmSize:")?.strip_suffix("kB"));
+    size.unwrap().trim().parse::<usize>().unwrap() << 10
+}
+
 #[test]
 fn all_to_all_among_256_ranks_takes_at_most_4_mib_each() {
     const RANKS: usize = 256;
     let logs = ranks::run(RANKS, |rank| {
         let (endpoint, peers) = rank.connect(host::SHM);
-        let world = endpoint.context(0);
+        let (world, before) = (endpoint.context(0), address_space());
         // Enough for some senders to want a large ring.
         let len = |from: usize, to: usize| if (from + to).is_multiple_of(8) { 9000 } else { 200 };
         let send =
@@ -51,6 +57,7 @@ fn all_to_all_among_256_ranks_takes_at_most_4_mib_each() {
         }
         tagwire::wait_all(&mut sends).unwrap();
         let [segment] = &host::segments()[..] else { panic!("one segment for each endpoint") };
+        assert!(address_space() < before + (RANKS << 20), "{before} to {}", address_space());
         eprint!("{}", segment.metadata().unwrap().blocks() * 512);
     });
     let most = logs.iter().map(|bytes| bytes.parse::<u64>().unwrap()).max().unwrap();

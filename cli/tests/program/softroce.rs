@@ -84,7 +84,11 @@ fn with_no_setting_neighbours_share_memory_and_others_use_rc() {
 
     let mut apart = tagwire("run -n 2 unshare --pid --fork");
     let report = report(apart.arg(TAGWIRE).args(SHORT.split(' ')), "rc");
-    assert!(report.contains("not shm: the peer is in another PID namespace; not xrc: on rxe0:1"));
+    assert!(
+        report.contains(
+            "not shm: the peer is in another PID or network namespace; not xrc: on rxe0:1"
+        )
+    );
     assert!(packets() > before + 2 * 3 * 256);
     assert!(matches!(counts(&report, "cache_hits")[..], [(1..), (1..)]), "{report}");
 }

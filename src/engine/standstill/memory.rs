@@ -12,12 +12,19 @@ const LOCAL_RANKS: [&str; 2] = ["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"]
 
 /// How much a rank that may hold `size` bytes can add to that now.
 pub(super) fn room_beyond(size: u64) -> u64 {
-    let meminfo = read_to_string("/proc/meminfo").unwrap_or_default();
+    let meminfo = read_to_string("/proc/meminfo").ok().filter(|it| !it.is_empty());
+    let meminfo = meminfo.or_else(without_proc).unwrap_or_default();
     let groups = read_to_string("/proc/self/cgroup").unwrap_or_default();
     let group_limit = group_limit(&groups, Path::new("/sys/fs/cgroup"));
     let address_space = getrlimit(Resource::RLIMIT_AS).map_or(u64::MAX, |(soft, _)| soft);
     room(size, &meminfo, group_limit, local_ranks())
         .min((address_space / PARTS).saturating_sub(size))
+}
+
+/// For a process that has no `/proc/meminfo`, or no descriptor. Caches count as taken here.
+fn without_proc() -> Option<String> {
+    let info = nix::sys::sysinfo::sysinfo().ok()?;
+    Some(format!("MemTotal: {}\nMemAvailable: {}", info.ram_total() >> 10, info.ram_unused() >> 10))
 }
 
 fn room(size: u64, meminfo: &str, group_limit: u64, ranks: u64) -> u64 {

@@ -1,43 +1,41 @@
-//! Where a segment is, and whether this process can get at it.
+//! Who an endpoint is, and where its segment is.
 
-use std::fs::{self, File, Metadata};
-use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::fs::{self, File};
+use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::{fmt, io};
 
-use zerocopy::little_endian::{U32, U64};
+use siphasher::sip::SipHasher24;
+use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::process::{self, Process};
 use crate::host;
 
 /// What two processes must have in common to count as being on one host.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct Host {
-    boot: U64,
-    pid_namespace: U32,
-    network_namespace: U32,
+    /// Half of the kernel's number. It only tells one obstacle from the other.
+    boot: U32,
+    /// A hash of all of that number, and of the PID and network namespaces.
+    namespaces: U32,
 }
 
 impl Host {
     pub fn this() -> io::Result<Self> {
-        let namespace = |link| host::namespace(link).map(U32::new);
-        Ok(Self {
-            boot: host::boot_id()?.into(),
-            pid_namespace: namespace("/proc/self/ns/pid")?,
-            network_namespace: namespace("/proc/self/ns/net")?,
-        })
+        let boot = host::boot_id()?;
+        let namespaces =
+            [host::namespace("/proc/self/ns/pid")?, host::namespace("/proc/thread-self/ns/net")?];
+        let hash = SipHasher24::new_with_keys(boot, 0).hash(namespaces.as_bytes());
+        Ok(Self { boot: (boot as u32).into(), namespaces: (hash as u32).into() })
     }
 
     /// Why memory cannot be shared with a process on `other`, if it cannot.
     pub fn obstacle(&self, other: &Self) -> Option<&'static str> {
         if self.boot != other.boot {
             Some("the peer is on another host")
-        } else if self.pid_namespace != other.pid_namespace {
-            Some("the peer is in another PID namespace")
-        } else if self.network_namespace != other.network_namespace {
-            Some("the peer is in another network namespace")
+        } else if self.namespaces != other.namespaces {
+            Some("the peer is in another PID or network namespace")
         } else {
             None
         }
@@ -47,68 +45,71 @@ impl Host {
 /// The shared-memory part of an endpoint's address.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub(super) struct Address {
+pub(super) struct Part {
     pub host: Host,
-    pub pid: U32,
-    pub fd: U32,
-    /// Tells the segment from whatever a later process with this number has open.
-    pub inode: U32,
+    /// Linux has none above 2²².
+    pid: [u8; 3],
+    /// The segment's descriptor. One that does not fit has to be asked for.
+    pub fd: U16,
 }
 
+impl Part {
+    pub fn new(fd: RawFd) -> io::Result<Self> {
+        let [pid @ .., _] = std::process::id().to_le_bytes();
+        Ok(Self { host: Host::this()?, pid, fd: fd.try_into().unwrap_or(u16::MAX).into() })
+    }
+
+    pub fn pid(&self) -> u32 {
+        let [low, middle, high] = self.pid;
+        u32::from_le_bytes([low, middle, high, 0])
+    }
+
+    /// Opens a descriptor of the process through `/proc`, if it is of an unnamed file with this
+    /// name. That needs no help from the process, but the right to inspect it, and a `/proc` of its
+    /// own PID namespace. The number can be reused meanwhile, so the caller checks the file.
+    pub fn open(&self, fd: u32, name: &[u8]) -> io::Result<File> {
+        let path = format!("/proc/{}/fd/{fd}", self.pid());
+        // Opening a device can have effects.
+        if fs::read_link(&path)?.as_os_str().as_bytes()
+            != [b"/memfd:", name, b" (deleted)"].concat()
+        {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        File::options().read(true).write(true).open(path)
+    }
+}
+
+/// The name of an endpoint's segment and sockets, which anyone on the host can list. It is not zero.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Name(pub u64);
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "tagwire-{:016x}", self.0)
+    }
+}
+
+/// All that it takes to connect to an endpoint.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct Address {
+    /// The endpoint's identity. Only those know it who were given the address.
+    pub id: U64,
+    pub part: Part,
+}
+
+/// Neither of these gives away the identity, or the other.
 impl Address {
-    /// The kernel lets only processes that may inspect the owner follow this path.
-    pub fn path(&self) -> String {
-        format!("/proc/{}/fd/{}", self.pid, self.fd)
+    pub fn name(&self) -> Name {
+        Name(self.hash(b"name") | 1)
     }
 
-    fn is_segment(&self, file: &Metadata) -> bool {
-        file.is_file() && file.ino() as u32 == self.inode.get()
+    /// What shows that its bearer has the address.
+    pub fn password(&self) -> u64 {
+        self.hash(b"password")
     }
 
-    /// Whether the owner has not let go of its segment: some thread of its process, which was
-    /// `born` then if that is known, may yet use it. This does not allocate.
-    pub fn exists(&self, born: Option<u64>) -> io::Result<bool> {
-        let file = process::at(format_args!("/proc/{}/fd/{}", self.pid, self.fd), Path::metadata);
-        if file.as_ref().is_ok_and(|file| self.is_segment(file)) {
-            return Ok(true);
-        }
-        let owner = Process::find(self.pid.get())?;
-        match (owner.filter(|owner| born.is_none_or(|born| born == owner.born)), file) {
-            (None, _) => Ok(false),
-            (Some(owner), _) if owner.main_thread_ended => Ok(true),
-            (_, Err(error)) if !process::is_absence(&error) => Err(error),
-            _ => Ok(false),
-        }
-    }
-
-    /// The segment's file, or `None` if its owner has let go of it.
-    pub fn open(&self) -> io::Result<Option<File>> {
-        let first = self.open_at(self.path().as_ref());
-        if matches!(first, Ok(Some(_))) {
-            return first;
-        }
-        match Process::find(self.pid.get())? {
-            None => Ok(None),
-            Some(owner) if owner.main_thread_ended => {
-                let threads = fs::read_dir(format!("/proc/{}/task", self.pid));
-                let mut paths = (threads.into_iter().flatten().flatten())
-                    .map(|thread| thread.path().join(format!("fd/{}", self.fd)));
-                Ok(paths.find_map(|path| self.open_at(&path).ok()?))
-            }
-            Some(_) => first,
-        }
-    }
-
-    fn open_at(&self, path: &Path) -> io::Result<Option<File>> {
-        // Looked at before, since opening a device can have effects, and after, since the
-        // descriptor's number can be reused in between.
-        let open = || {
-            if !self.is_segment(&path.metadata()?) {
-                return Ok(None);
-            }
-            let file = File::options().read(true).write(true).open(path)?;
-            Ok(self.is_segment(&file.metadata()?).then_some(file))
-        };
-        open().or_else(|error| if process::is_absence(&error) { Ok(None) } else { Err(error) })
+    fn hash(&self, purpose: &[u8]) -> u64 {
+        SipHasher24::new_with_keys(self.id.get(), 0).hash(purpose)
     }
 }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use super::address::Name;
 use super::segment::Segment;
 use super::wake_socket::{WakeFlag, WakeSocket};
 use super::{Shm, layout};
@@ -103,7 +104,8 @@ fn now() -> u64 {
 impl Shm {
     /// Makes the bell of this endpoint's helper thread.
     pub fn bell(&self) -> io::Result<Bell> {
-        Ok(Bell { socket: WakeSocket::new()?, segment: self.inbox.segment().clone() })
+        let name = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
+        Ok(Bell { socket: WakeSocket::new(Name(name | 1))?, segment: self.inbox.segment().clone() })
     }
 
     /// Whether polls are the helper thread's, which copies only what its peers do not.
@@ -125,7 +127,7 @@ impl Shm {
             let done = Some(outbound.frames().wrapping_add(remote.chunks_written));
             if remote.rang_at != done
                 && (at_once || presence.is_away(*time.get_or_insert_with(now)))
-                && presence.bell.wake()
+                && outbound.segment().wake(&presence.bell)
             {
                 remote.rang_at = done;
             }

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use hashbrown::HashMap;
 
 use super::frame::{self, JUMP, ShortFrames, Tag};
-use super::layout::{LARGE_RINGS, SENDER_SLOTS, SegmentHeader, hung_up};
+use super::layout::{LARGE_RINGS, SegmentHeader, hung_up};
 use super::ring::{Consumer, Words};
 use super::segment::{Ring, Segment};
 use super::signs::{RingSigns, Sign};
@@ -181,7 +181,7 @@ pub(super) struct Inbox {
 impl Inbox {
     pub fn new(segment: Arc<Segment>) -> Self {
         let (polled, parked, attached) =
-            (Vec::with_capacity(POLLED), Vec::new(), vec![false; SENDER_SLOTS]);
+            (Vec::with_capacity(POLLED), Vec::new(), vec![false; segment.slots()]);
         Self { segment, polled, turn: 0, parked, parked_cursor: 0, slots: HashMap::new(), attached }
     }
 
@@ -250,7 +250,7 @@ impl Inbox {
     }
 
     fn slots_used(&self) -> usize {
-        (self.header().slots_used.load(Acquire) as usize).min(SENDER_SLOTS)
+        (self.header().slots_used.load(Acquire) as usize).min(self.segment.slots())
     }
 
     /// Starts polling a slot if a new sender has opened it.
@@ -358,6 +358,11 @@ impl Inbox {
         if let Some(&slot) = self.slots.get(&peer) {
             self.segment.ring(slot, None).slot().direct_cost.sample(bytes, took);
         }
+    }
+
+    /// Whether a peer has a slot that is read.
+    pub fn knows(&self, peer: PeerId) -> bool {
+        self.slots.contains_key(&peer)
     }
 
     /// Whether a peer has given up on this endpoint.

@@ -13,11 +13,13 @@ use super::wake_socket::WakeFlag;
 use crate::MAX_ADDRESS;
 
 /// "tagwire" and the version of this layout.
-pub(super) const MAGIC: u64 = u64::from_le_bytes(*b"tagwire4");
+pub(super) const MAGIC: u64 = u64::from_le_bytes(*b"tagwire5");
 
 pub(super) const LINE: usize = 64;
 /// How many endpoints can send to one at a time.
 pub(super) const SENDER_SLOTS: usize = 4096;
+/// A limit on the size of files may leave fewer, down to this many.
+pub(super) const FEWEST_SLOTS: usize = 256;
 pub(super) const SLOT_BYTES: usize = 8 << 10;
 pub(super) const LARGE_RINGS: usize = 12;
 /// The first two are as large as a core's own cache. A line has then left its reader's by the time
@@ -28,9 +30,14 @@ const OTHER_RING_BYTES: usize = 96 << 10;
 /// How many incoming transfers can have their sender's help at a time.
 pub(super) const TRANSFERS: usize = 32;
 
-const LARGE_RINGS_AT: usize = 32 << 10;
+/// Beyond the first page, whatever the size of pages.
+pub(super) const LARGE_RINGS_AT: usize = 64 << 10;
 pub(super) const SLOTS_AT: usize = large_ring_at(LARGE_RINGS);
-pub(super) const SEGMENT_BYTES: usize = SLOTS_AT + SENDER_SLOTS * SLOT_BYTES;
+
+/// Where a slot starts, and a segment with so many slots ends.
+pub(super) const fn slot_at(slot: usize) -> usize {
+    SLOTS_AT + slot * SLOT_BYTES
+}
 
 /// Where a large ring starts, and the one before it ends.
 pub(super) const fn large_ring_at(ring: usize) -> usize {
@@ -57,6 +64,8 @@ pub(super) struct CachePadded<T>(pub T);
 #[repr(C)]
 pub(super) struct SegmentHeader {
     pub magic: AtomicU64,
+    /// Tells the segment from that of any other endpoint.
+    pub name: AtomicU64,
     /// [`hung_up::CLOSED`] once the owner has shut down.
     pub closed: AtomicU32,
     /// How many senders ever connected.
@@ -114,4 +123,4 @@ pub(super) struct SlotHeader {
 const _: () =
     assert!(size_of::<SegmentHeader>() <= LARGE_RINGS_AT && size_of::<SlotHeader>() == 8 * LINE);
 // 256 ranks on a host, all sending to all, take at most 4 MiB each.
-const _: () = assert!(SLOTS_AT + 256 * SLOT_BYTES <= 4 << 20);
+const _: () = assert!(slot_at(FEWEST_SLOTS) <= 4 << 20);

@@ -1,4 +1,4 @@
-//! When it is time to check on the peers, at almost no cost to a poll.
+//! When it is time to look for new peers and to check on the others, at almost no cost to a poll.
 //!
 //! A loop that spins reads the clock once in many polls. A program that polls now and then sees
 //! the clock move between reads, and so reads it every time.
@@ -12,6 +12,8 @@ const MOST_POLLS_PER_READ: u8 = 32;
 pub(super) struct LivenessTimer {
     polls_left: u8,
     polls_per_read: u8,
+    /// Whether a look is due even if the clock has not moved.
+    is_hurried: bool,
     last_read: u64,
     next: u64,
 }
@@ -19,10 +21,16 @@ pub(super) struct LivenessTimer {
 impl LivenessTimer {
     pub fn new() -> Self {
         let now = coarse_now();
-        Self { polls_left: 1, polls_per_read: 1, last_read: now, next: now + PERIOD }
+        Self {
+            polls_left: 1,
+            polls_per_read: 1,
+            is_hurried: false,
+            last_read: now,
+            next: now + PERIOD,
+        }
     }
 
-    /// Counts a poll, and says whether a check is due.
+    /// Counts a poll, and says whether a look is due.
     #[inline(always)]
     pub fn is_due(&mut self) -> bool {
         self.polls_left -= 1;
@@ -42,24 +50,35 @@ impl LivenessTimer {
         Duration::from_millis(self.next.saturating_sub(coarse_now()) + 10)
     }
 
-    /// Says whether a check is due, reading the clock in any case.
+    /// Says whether a look is due, reading the clock in any case.
     #[inline(never)]
     pub fn is_due_now(&mut self) -> bool {
         let now = coarse_now();
-        let spinning = std::mem::replace(&mut self.last_read, now) == now;
-        self.polls_per_read =
-            if spinning { (self.polls_per_read * 2).min(MOST_POLLS_PER_READ) } else { 1 };
-        self.polls_left = self.polls_per_read;
-        let due = now >= self.next;
-        if due {
-            self.next = now + PERIOD;
+        if std::mem::replace(&mut self.last_read, now) != now {
+            (self.polls_left, self.polls_per_read) = (1, 1);
+            return true;
         }
-        due
+        self.polls_per_read = (self.polls_per_read * 2).min(MOST_POLLS_PER_READ);
+        self.polls_left = self.polls_per_read;
+        self.is_hurried
+    }
+
+    /// Says whether a look has to include a check of the peers.
+    pub fn take_check(&mut self) -> bool {
+        let is_due = self.last_read >= self.next;
+        if is_due {
+            self.next = self.last_read + PERIOD;
+        }
+        is_due
+    }
+
+    pub fn hurry(&mut self, is_hurried: bool) {
+        self.is_hurried = is_hurried;
     }
 }
 
 /// Milliseconds on a clock that costs no system call.
-fn coarse_now() -> u64 {
+pub(super) fn coarse_now() -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the pointer is to a local of the right type.
     unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut time) };

@@ -2,10 +2,11 @@
 //!
 //! Each endpoint owns one segment (`layout`), in which every sender takes a slot (`outbound`)
 //! with a ring (`ring`) that the owner polls (`inbox`). Large messages bypass the rings (`direct`),
-//! and those in buffers from the endpoint's `heap` the kernel too.
+//! and those in buffers from the endpoint's `heap` the kernel too. `contact` gets a peer's segment.
 
 mod address;
 mod bell;
+mod contact;
 mod copy_choice;
 mod cost;
 mod direct;
@@ -15,12 +16,16 @@ mod inbox;
 mod layout;
 mod links;
 mod liveness_timer;
+mod mapping;
+mod memfd;
 mod outbound;
+mod passing;
 mod process;
 mod ring;
 mod segment;
 mod signs;
 mod slots;
+mod spares;
 mod store_choice;
 #[cfg(test)]
 mod tests;
@@ -29,15 +34,15 @@ mod wake_socket;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-use self::address::{Address, Host};
+use self::address::{Address, Part};
 pub use self::bell::Bell;
+use self::contact::Contacts;
 use self::direct::BufferLocation;
 use self::direct::assist::CopyHelper;
 use self::direct::fetch::Fetcher;
@@ -46,9 +51,9 @@ pub use self::heap::{Block, HEAP_NAME, Heap, HeapError};
 use self::inbox::{Events, Inbox};
 use self::links::Links;
 use self::liveness_timer::LivenessTimer;
-use self::outbound::Outbound;
 use self::segment::Segment;
 pub use self::signs::RingSigns;
+use self::spares::Spares;
 use self::wake_socket::WakeSocket;
 use crate::{Fault, Handle, Header, LARGE, Lane, Link, LinkId, PeerId, Sink, Transport};
 
@@ -63,6 +68,8 @@ const SECOND_LOOK: Duration = Duration::from_millis(1);
 /// What the user may choose.
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
+    /// The endpoint's identity, which no other may have. Whoever knows it may ask for its memory.
+    pub id: u64,
     /// The most data frames in flight to one peer.
     pub credits: u32,
     /// Whether to use `process_vm_readv` and `process_vm_writev`.
@@ -78,7 +85,9 @@ pub struct Shm {
     windows: Windows,
     control_sink: ControlSink,
     liveness_timer: LivenessTimer,
+    /// Peers take its absence for death.
     wake_socket: WakeSocket,
+    contacts: Contacts,
     /// Whether a helper thread is polling.
     is_helper: bool,
     /// The link that `ring_for_help` last looked at.
@@ -86,8 +95,8 @@ pub struct Shm {
     config: Config,
     address: Address,
     introduction: Box<[u8]>,
-    /// Peers find the segment through this descriptor, and take its absence for death.
-    _segment_file: File,
+    /// Dropped after the wake socket: a peer that finds another file in its place asks about that.
+    segment_file: File,
 }
 
 /// Takes what the inbox finds that is for the transport itself.
@@ -116,34 +125,45 @@ fn given_up() -> Fault {
 impl Shm {
     /// Makes this endpoint's segment.
     pub fn open(config: Config) -> io::Result<Self> {
-        let (file, segment) = Segment::create()?;
-        let address = Address {
-            host: Host::this()?,
-            pid: std::process::id().into(),
-            fd: (file.as_raw_fd() as u32).into(),
-            inode: (file.metadata()?.ino() as u32).into(),
-        };
+        let mut address = Address { id: config.id.into(), part: Part::new_zeroed() };
+        let spares = Spares::default();
+        let (segment_file, segment) = Segment::create(address.name(), &spares)?;
+        address.part = Part::new(segment_file.as_raw_fd())?;
+        let wake_socket = WakeSocket::new(address.name())?;
+        let contacts = Contacts::new(&address, spares.clone())?;
+        spares.replenish();
         Ok(Self {
             inbox: Inbox::new(segment),
             links: Links::default(),
             fetcher: Fetcher::new(),
             heap: None,
-            windows: Windows::default(),
+            windows: Windows::new(spares),
             control_sink: ControlSink::default(),
             liveness_timer: LivenessTimer::new(),
-            wake_socket: WakeSocket::new()?,
+            wake_socket,
+            contacts,
             is_helper: false,
             bell_cursor: 0,
             config,
             address,
             introduction: Box::default(),
-            _segment_file: file,
+            segment_file,
         })
     }
 
-    /// This transport's part of the endpoint's address.
+    /// What [`Transport::connect`] takes: the identity, and then the [`part`](Self::part).
     pub fn address(&self) -> &[u8] {
         self.address.as_bytes()
+    }
+
+    /// This transport's part of the endpoint's address, which has the identity elsewhere.
+    pub fn part(&self) -> &[u8] {
+        self.address.part.as_bytes()
+    }
+
+    /// Puts an [`address`](Self::address) together again.
+    pub fn address_of(id: u64, part: &[u8]) -> Vec<u8> {
+        [&id.to_le_bytes(), part].concat()
     }
 
     /// Whether polls seem to be a millisecond or more apart.
@@ -165,9 +185,7 @@ impl Shm {
     /// What would announce a frame, unless there is copying to do as well. `source` is the peer
     /// that is waited for, if that is known.
     pub fn ring_signs(&self, source: Option<PeerId>) -> Option<RingSigns> {
-        let awaited = source.and_then(|peer| {
-            Some((peer, self.links[self.links.find(peer)?].outbound()?.segment()))
-        });
+        let awaited = source.and_then(|peer| Some((peer, self.links.awaited(peer)?)));
         self.has_no_copying().then(|| self.inbox.ring_signs(awaited))
     }
 
@@ -198,24 +216,17 @@ impl Shm {
         }
     }
 
-    /// The process behind an address, or why this transport cannot reach it.
-    pub fn reach(&self, address: &[u8]) -> Result<u32, &'static str> {
-        let address = Address::read_from_bytes(address).or(Err("the peer's address is damaged"))?;
-        self.address.host.obstacle(&address.host).map_or(Ok(address.pid.get()), Err)
-    }
-
-    #[inline(always)]
-    fn check_if_due(&mut self) {
-        if self.liveness_timer.is_due_now() {
-            self.links.check(&self.inbox);
-        }
+    /// The process behind a [`part`](Self::part), or why this transport cannot reach it.
+    pub fn reach(&self, part: &[u8]) -> Result<u32, &'static str> {
+        let part = Part::read_from_bytes(part).or(Err("the peer's address is damaged"))?;
+        self.address.part.host.obstacle(&part.host).map_or(Ok(part.pid()), Err)
     }
 
     /// Copies one chunk: a fetch's if there is one, since the peer then has its own to do.
     #[inline(never)]
     fn copy(&mut self, sink: &mut impl Sink) -> bool {
         // The number of a process that died long ago may be another's by now.
-        self.check_if_due();
+        let has_news = self.liveness_timer.is_due_now() && self.on_timer(sink);
         let report = |token, complete| sink.fetched(token, complete);
         let Self { inbox, links, windows, fetcher, .. } = self;
         let may_read = !(self.is_helper && fetcher.is_assisted(inbox.header()));
@@ -223,7 +234,10 @@ impl Shm {
         let worked = fetcher.work(inbox, links, windows, may_read, report)
             || (!self.is_helper && self.control_sink.copy_helper.work(links, windows));
         inbox.header().presence.note_poll();
-        worked
+        if self.windows.any_wanted() {
+            self.ask_for_windows();
+        }
+        worked || has_news
     }
 
     #[cold]
@@ -240,6 +254,7 @@ impl Shm {
         }
         while let Some((link, fault)) = self.links.next_lost(|link| self.fetcher.uses(link)) {
             self.windows.forget(link);
+            self.contacts.forget(link);
             let remote = &self.links[link];
             // A peer that is closing or exiting can look like one that gave up or is out of reach.
             let closed = matches!(fault, Fault::Other(_)) && self.inbox.has_closed(remote.peer);
@@ -259,13 +274,7 @@ impl Transport for Shm {
     }
 
     fn connect(&mut self, peer: PeerId, address: &[u8]) -> Link {
-        let reached = self.reach(address).map_err(|why| Fault::Other(why.into()));
-        let address = Address::read_from_bytes(address).unwrap_or(Address::new_zeroed());
-        let opened =
-            reached.and_then(|_| Outbound::open(&address, &self.introduction, self.config.credits));
-        let arrival = opened.as_ref().ok().map(|outbound| outbound.arrival);
-        let id = self.links.add(peer, address, opened, self.config.single_copy);
-        Link { id, eager_limit: EAGER_LIMIT, arrival }
+        self.make_contact(peer, address)
     }
 
     #[inline]
@@ -335,7 +344,7 @@ impl Transport for Shm {
         if !self.has_no_copying() {
             worked |= self.copy(sink);
         } else if self.liveness_timer.is_due() {
-            self.links.check(&self.inbox);
+            worked |= self.on_timer(sink);
         }
         if self.links.any_failing() || !self.control_sink.corrupt.is_empty() {
             worked |= self.report_losses(sink);
@@ -344,15 +353,21 @@ impl Transport for Shm {
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        vec![self.wake_socket.descriptor()]
+        vec![self.wake_socket.descriptor(), self.contact_descriptor()]
     }
 
     fn arm(&mut self) -> Duration {
         self.wake_socket.drain();
+        let contacts = self.arm_contacts();
         let news = self.inbox.arm(&self.wake_socket) | self.links.arm(&self.wake_socket);
         let check = self.liveness_timer.before_sleep();
         // The end of a sender's chunk rings no doorbell either, and is never far off.
-        if news || !self.fetcher.is_idle() { SECOND_LOOK } else { check }
+        contacts.min(if news || !self.fetcher.is_idle() { SECOND_LOOK } else { check })
+    }
+
+    fn undelivered_at(&mut self, link: LinkId) -> Option<Duration> {
+        // Without a slot there, the peer could not be told why the link ends.
+        self.links[link].is_asked().then(|| Duration::from_millis(liveness_timer::coarse_now()))
     }
 
     fn disconnect(&mut self, link: LinkId, fault: Fault) {
@@ -368,11 +383,14 @@ impl Transport for Shm {
         // In this order: a peer that sees `closed` gives this endpoint's slot to another.
         self.links.fail_all();
         self.inbox.header().closed.store(layout::hung_up::CLOSED, SeqCst);
+        self.contacts.close();
         while !self.fetcher.is_idle() {
             if !self.fetcher.work(&self.inbox, &mut self.links, &mut self.windows, true, |_, _| ())
             {
                 std::thread::yield_now();
-                self.check_if_due();
+                if self.liveness_timer.is_due_now() && self.liveness_timer.take_check() {
+                    self.check_peers();
+                }
             }
         }
     }

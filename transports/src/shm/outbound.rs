@@ -1,21 +1,23 @@
 //! The sending side of a pair: a slot in the peer's segment, and the ring that goes with it.
 
-use std::io;
+use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, fence};
 use std::time::Instant;
 
-use super::address::Address;
+use super::address::Name;
 use super::copy_choice::CopyChoice;
 use super::frame::{self, JUMP, Tag};
 use super::layout::{LINE, LONG_RING_BYTES, SENDER_SLOTS, SegmentHeader, hung_up};
+use super::passing::Failure;
 use super::ring::{Producer, Words};
 use super::segment::{Ring, Segment};
 use super::slots::{self, State};
+use super::spares::Spares;
 use super::store_choice::{STREAMED_FROM, StoreChoice};
-use super::wake_socket::WakeSocket;
+use super::wake_socket::{Probe, WakeSocket};
 use crate::{Fault, Header, LARGE, Lane, bytes};
 
 /// How many lines ahead of a short frame the producer asks for ownership. A burst of frames would
@@ -35,6 +37,8 @@ pub(super) struct Outbound {
     producer: Producer<Ring>,
     slot: usize,
     in_large_ring: bool,
+    /// A large ring could not be mapped since `tidy` last ran.
+    lacks_room: bool,
     /// The count of frames when `tidy` last ran.
     frames_seen: u32,
     /// The count of frames when one was last refused.
@@ -49,27 +53,33 @@ pub(super) struct Outbound {
 
 impl Outbound {
     /// Takes a slot in a peer's segment. The peer need not be polling.
-    pub fn open(address: &Address, introduction: &[u8], credits: u32) -> Result<Self, Fault> {
-        let failed = |error: io::Error| match address.exists(None) {
-            Ok(false) => Fault::Gone,
-            _ => Fault::Other(format!(
-                "its shared memory at {} cannot be used: {error}; both processes must run as the \
-                 same user, and neither may be set-uid or undumpable",
-                address.path()
-            )),
-        };
-        let file = address.open().map_err(failed)?.ok_or(Fault::Gone)?;
-        let segment = Segment::attach(&file).map_err(failed)?;
+    pub fn open(
+        file: &File,
+        name: Name,
+        spares: &Spares,
+        introduction: &[u8],
+        credits: u32,
+    ) -> Result<Self, Fault> {
+        let failed = |error| Fault::from(Failure::Here(error));
+        let segment =
+            Segment::attach(file, name, spares).map_err(failed)?.ok_or_else(
+                || match Probe::new(spares).is_ok_and(|probe| probe.is_closed(name)) {
+                    true => Fault::Gone,
+                    false => Fault::Corrupt("a damaged segment header"),
+                },
+            )?;
         let segment_header = segment.header();
         if let Some(fault) = closure(segment_header) {
             return Err(fault);
         }
-        let index = slots::claim(segment_header).ok_or_else(|| {
-            Fault::Other(format!("it already has the limit of {SENDER_SLOTS} senders on its host"))
+        let index = slots::claim(&segment).ok_or_else(|| {
+            let limit = segment.slots();
+            let cause = if limit < SENDER_SLOTS { "; raise `ulimit -f` there" } else { "" };
+            Fault::Other(format!("it already has the limit of {limit} senders on its host{cause}"))
         })?;
-        Segment::allocate_slot(&file, index).map_err(|error| {
+        segment.map_slot(file, index).map_err(|error| {
             slots::free(segment_header, index);
-            Fault::Other(format!("no memory is left for a ring to it: {error}"))
+            failed(error)
         })?;
 
         let producer = Producer::new(segment.ring(index, None), credits);
@@ -89,6 +99,7 @@ impl Outbound {
             producer,
             slot: index,
             in_large_ring: false,
+            lacks_room: false,
             frames_seen: 0,
             refused_at: None,
             arrival,
@@ -306,12 +317,12 @@ impl Outbound {
     fn ring_doorbell(&self) {
         self.header().doorbells[self.slot].store(1, Release);
         self.header().doorbell.0.store(1, SeqCst);
-        self.header().asleep.wake();
+        self.segment().wake(&self.header().asleep);
     }
 
     /// Moves to a large ring if one is free.
     fn grow(&mut self) {
-        if self.in_large_ring {
+        if self.in_large_ring || self.lacks_room {
             return;
         }
         let (segment_header, mine) = (self.header(), self.slot as u32 + 1);
@@ -322,9 +333,12 @@ impl Outbound {
         if segment_header.large_ring_wanted.load(Relaxed) != u32::from(ring.is_none()) {
             segment_header.large_ring_wanted.store(ring.is_none().into(), Relaxed);
         }
-        if ring.is_some() {
-            self.jump(ring);
+        let Some(ring) = ring else { return };
+        if self.segment().map_large_ring(ring).is_ok() {
+            return self.jump(Some(ring));
         }
+        segment_header.large_rings[ring].store(0, Release);
+        self.lacks_room = true;
     }
 
     fn jump(&mut self, large: Option<usize>) {
@@ -344,7 +358,7 @@ impl Outbound {
         {
             self.jump(None);
         }
-        self.frames_seen = self.producer.frames();
+        (self.frames_seen, self.lacks_room) = (self.producer.frames(), false);
     }
 
     /// What the peer's segment says against going on.

@@ -2,100 +2,107 @@
 //!
 //! Segments are unnamed and sealed against resizing, and each part is allocated before it is
 //! touched: a kill leaves no file, and neither a peer nor a full `/dev/shm` can cause a SIGBUS.
+//!
+//! The owner maps all of it. A sender maps the header and its own slot, and more when it needs
+//! that. It keeps no descriptor, and unmaps nothing until it lets go of the segment.
 
-use std::ffi::CStr;
-use std::fs::{File, Permissions};
+use std::ffi::CString;
+use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd};
-use std::os::unix::fs::PermissionsExt;
-use std::ptr::{self, NonNull};
-use std::sync::Arc;
+use std::ops::Range;
+use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{self, Relaxed};
 use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use super::address::Name;
 use super::layout::*;
+use super::mapping::{Anchor, Mapping};
+use super::memfd;
 use super::ring::Words;
+use super::spares::Spares;
+use super::wake_socket::WakeFlag;
 
 const SEALS: i32 = libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_SEAL;
+/// An overview also covers the slots of so many senders that have yet to come.
+const LATER_SLOTS: usize = 16;
 
-fn checked(result: i32) -> io::Result<i32> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+pub(super) struct Segment {
+    /// From the header on.
+    front: Mapping,
+    /// Every ring that was in use when it was mapped.
+    overview: OnceLock<Mapping>,
+    /// `None` for the owner.
+    pieces: Option<Box<Pieces>>,
+    slots: usize,
+    spares: Spares,
 }
 
-/// Makes a file that has no path, and that only this user may open.
-pub(super) fn unnamed_file(name: &CStr, len: usize, seals: i32) -> io::Result<File> {
-    let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
-    // SAFETY: the name is a C string, and the new descriptor has no other owner.
-    let file = unsafe { File::from_raw_fd(checked(libc::memfd_create(name.as_ptr(), flags))?) };
-    file.set_permissions(Permissions::from_mode(0o600))?;
-    file.set_len(len as u64)?;
-    // SAFETY: a system call on an open descriptor, with no pointer.
-    checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, seals) })?;
-    Ok(file)
+/// What a sender has mapped besides the header.
+struct Pieces {
+    anchor: Mutex<Anchor>,
+    slot: OnceLock<Mapping>,
+    large_rings: [OnceLock<Mapping>; LARGE_RINGS],
 }
 
-pub(super) fn allocate(file: &File, at: usize, len: usize) -> io::Result<()> {
-    loop {
-        // SAFETY: a system call on an open descriptor, with no pointer.
-        match checked(unsafe { libc::fallocate(file.as_raw_fd(), 0, at as _, len as _) }) {
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            result => return result.map(drop),
-        }
-    }
+fn slot_range(slot: usize) -> Range<usize> {
+    slot_at(slot)..slot_at(slot + 1)
 }
 
-pub(super) struct Segment(NonNull<u8>);
-
-// SAFETY: a segment gives out only atomics, and lines whose use the ring protocol orders.
-unsafe impl Send for Segment {}
-// SAFETY: as above.
-unsafe impl Sync for Segment {}
+fn large_ring_range(ring: usize) -> Range<usize> {
+    large_ring_at(ring)..large_ring_at(ring + 1)
+}
 
 impl Segment {
     /// Makes an endpoint's own segment. Peers can reach it for as long as the file is open.
-    pub fn create() -> io::Result<(File, Arc<Self>)> {
-        let file = unnamed_file(c"tagwire", SEGMENT_BYTES, SEALS)?;
-        let segment = Self::map(&file)?;
+    pub fn create(name: Name, spares: &Spares) -> io::Result<(File, Arc<Self>)> {
+        let slots = (memfd::longest().saturating_sub(SLOTS_AT) / SLOT_BYTES).min(SENDER_SLOTS);
+        if slots < FEWEST_SLOTS {
+            return Err(io::Error::other(format!(
+                "it takes a file of {} bytes, and the limit is {}; raise `ulimit -f`",
+                slot_at(FEWEST_SLOTS),
+                memfd::longest()
+            )));
+        }
+        let file = memfd::create(&CString::new(name.to_string())?).map_err(|error| match error
+            .raw_os_error()
+        {
+            Some(libc::EPERM | libc::EACCES | libc::ENOSYS) => io::Error::other(format!(
+                "memfd_create is refused: {error}; allow it in the sandbox"
+            )),
+            _ => error,
+        })?;
+        file.set_len(slot_at(slots) as u64)?;
+        memfd::seal(&file, SEALS)?;
+        let segment = Self::new(Mapping::sparse(&file, 0, slot_at(slots))?, None, slots, spares);
         segment.prefer_this_node();
-        allocate(&file, 0, SLOTS_AT)?;
+        memfd::allocate(&file, 0, SLOTS_AT)?;
         segment.header().magic.store(MAGIC, Relaxed);
+        segment.header().name.store(name.0, Relaxed);
         Ok((file, segment))
     }
 
-    /// Maps a peer's segment, having checked that it is one.
-    pub fn attach(file: &File) -> io::Result<Arc<Self>> {
-        let foreign = || io::Error::other("it is not a segment of this version of tagwire");
-        // SAFETY: a system call on an open descriptor, with no pointer.
-        let seals = unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GET_SEALS) };
-        if seals < 0 || seals & SEALS != SEALS || file.metadata()?.len() != SEGMENT_BYTES as u64 {
-            return Err(foreign());
+    /// Maps the header of a peer's segment. `None` if the file is not the one with this name.
+    pub fn attach(file: &File, name: Name, spares: &Spares) -> io::Result<Option<Arc<Self>>> {
+        let slots = (file.metadata()?.len() as usize).saturating_sub(SLOTS_AT) / SLOT_BYTES;
+        if memfd::seals(file) & SEALS != SEALS || !(1..=SENDER_SLOTS).contains(&slots) {
+            return Ok(None);
         }
-        let segment = Self::map(file)?;
-        if segment.header().magic.load(Relaxed) == MAGIC { Ok(segment) } else { Err(foreign()) }
+        let (anchor, (slot, large_rings)) = (Anchor::new(file)?.into(), Default::default());
+        let pieces = Some(Box::new(Pieces { anchor, slot, large_rings }));
+        let front = Mapping::sparse(file, 0, size_of::<SegmentHeader>())?;
+        let segment = Self::new(front, pieces, slots, spares);
+        let SegmentHeader { magic, name: found, .. } = segment.header();
+        Ok(((magic.load(Relaxed), found.load(Relaxed)) == (MAGIC, name.0)).then_some(segment))
     }
 
-    fn map(file: &File) -> io::Result<Arc<Self>> {
-        let access = libc::PROT_READ | libc::PROT_WRITE;
-        // SAFETY: a new mapping at an address of the kernel's choice. `drop` unmaps it.
-        let base = unsafe {
-            libc::mmap(
-                ptr::null_mut(),
-                SEGMENT_BYTES,
-                access,
-                libc::MAP_SHARED,
-                file.as_raw_fd(),
-                0,
-            )
-        };
-        match NonNull::new(base.cast()) {
-            Some(start) if base != libc::MAP_FAILED => {
-                // A core dump would otherwise allocate, and write out, every unused slot.
-                // SAFETY: advice on the mapping just made, which changes none of its contents.
-                unsafe { libc::madvise(base, SEGMENT_BYTES, libc::MADV_DONTDUMP) };
-                Ok(Arc::new(Self(start)))
-            }
-            _ => Err(io::Error::last_os_error()),
-        }
+    fn new(
+        front: Mapping,
+        pieces: Option<Box<Pieces>>,
+        slots: usize,
+        spares: &Spares,
+    ) -> Arc<Self> {
+        Arc::new(Self { front, overview: OnceLock::new(), pieces, slots, spares: spares.clone() })
     }
 
     /// Has every page come from the caller's NUMA node if it can. The policy stays with the file,
@@ -109,63 +116,104 @@ impl Segment {
         *word = 1 << (node as usize % BITS);
         // The kernel reads one bit fewer than it is told.
         let (mode, bits) = (libc::MPOL_PREFERRED as usize, nodes.len() * BITS + 1);
+        let (start, len) = (self.front.start(), slot_at(self.slots));
         // SAFETY: the range is this mapping, whose contents stay, and the mask has that many bits.
-        unsafe {
-            libc::syscall(
-                libc::SYS_mbind,
-                self.0.as_ptr(),
-                SEGMENT_BYTES,
-                mode,
-                nodes.as_ptr(),
-                bits,
-                0usize,
-            )
-        };
+        unsafe { libc::syscall(libc::SYS_mbind, start, len, mode, nodes.as_ptr(), bits, 0usize) };
     }
 
-    /// Allocates the memory of a slot, before its first use.
-    pub fn allocate_slot(file: &File, slot: usize) -> io::Result<()> {
-        allocate(file, SLOTS_AT + slot * SLOT_BYTES, SLOT_BYTES)
+    /// How many it has.
+    pub fn slots(&self) -> usize {
+        self.slots
+    }
+
+    /// Allocates and maps the one slot of a sender, before its first use.
+    pub fn map_slot(&self, file: &File, slot: usize) -> io::Result<()> {
+        assert!(slot < self.slots);
+        memfd::allocate(file, slot_at(slot), SLOT_BYTES)?;
+        if let Some(pieces) = &self.pieces {
+            let _ = pieces.slot.set(Mapping::sparse(file, slot_at(slot), SLOT_BYTES)?);
+        }
+        Ok(())
+    }
+
+    /// Maps a large ring, if that has not been done.
+    pub fn map_large_ring(&self, ring: usize) -> io::Result<()> {
+        let Some(pieces) = &self.pieces else { return Ok(()) };
+        pieces.map(&pieces.large_rings[ring], large_ring_range(ring))
+    }
+
+    /// Lets `peek` see the rings of a peer's other senders, which takes a few MiB.
+    pub fn map_overview(&self) -> io::Result<()> {
+        let Some(pieces) = &self.pieces else { return Ok(()) };
+        let slots = self.header().slots_used.load(Relaxed) as usize + LATER_SLOTS;
+        pieces.map(&self.overview, LARGE_RINGS_AT..slot_at(slots.min(self.slots)))
+    }
+
+    pub fn has_overview(&self) -> bool {
+        self.overview.get().is_some()
     }
 
     #[inline(always)]
     pub fn header(&self) -> &SegmentHeader {
         // SAFETY: the mapping starts with a segment header, is page-aligned, and any bits are a
         // valid one.
-        unsafe { self.0.cast().as_ref() }
+        unsafe { &*self.front.start().cast() }
     }
 
-    /// The aligned word that holds the byte at an offset, if that is in the segment.
+    /// Wakes whoever has asked for that through a flag of this segment; false if nobody has.
+    #[inline]
+    pub fn wake(&self, flag: &WakeFlag) -> bool {
+        flag.wake(&self.spares)
+    }
+
+    /// The aligned word that holds the byte at an offset of the owner's own segment.
     #[inline(always)]
     pub fn word(&self, offset: u32) -> Option<&AtomicU32> {
-        let offset = offset as usize & !3;
-        // SAFETY: it lies in the mapping, aligned, and any bits are a valid one.
-        (offset < SEGMENT_BYTES).then(|| unsafe { self.0.add(offset).cast().as_ref() })
+        word(&self.front, offset)
     }
 
-    /// Where something of this segment lies in it.
+    /// The same in a peer's segment, if there is an overview that has it.
+    #[inline(always)]
+    pub fn peek(&self, offset: u32) -> Option<&AtomicU32> {
+        word(self.overview.get()?, offset)
+    }
+
+    /// Where something of the owner's own segment lies in it.
     pub fn offset_of<T>(&self, part: *const T) -> u32 {
-        part.addr().wrapping_sub(self.0.addr().get()) as u32
+        part.addr().wrapping_sub(self.front.start().addr()) as u32
     }
 
-    /// The lines that a slot's sender writes: those of a large ring, or else the slot's own.
+    /// The lines that a slot's sender writes: those of a large ring, or else the slot's own. Both
+    /// have to be mapped.
     pub fn ring(self: &Arc<Self>, slot: usize, large: Option<usize>) -> Ring {
-        assert!(slot < SENDER_SLOTS && large.is_none_or(|ring| ring < LARGE_RINGS));
-        let slot_at = SLOTS_AT + slot * SLOT_BYTES;
-        let (at, len) = match large {
-            Some(ring) => (large_ring_at(ring), large_ring_at(ring + 1) - large_ring_at(ring)),
-            None => (slot_at + size_of::<SlotHeader>(), SLOT_BYTES - size_of::<SlotHeader>()),
+        let find = |range: Range<usize>, piece: &dyn Fn(&Pieces) -> &OnceLock<Mapping>| {
+            let mapping = self.pieces.as_deref().map_or(Some(&self.front), |it| piece(it).get());
+            (mapping.and_then(|it| it.find(range.clone())).expect("it is mapped"), range.len())
         };
-        // SAFETY: the assertion keeps both offsets, and what follows them, within the mapping.
-        let (slot, start) = unsafe { (self.0.add(slot_at).cast(), self.0.add(at)) };
+        let small = slot_at(slot) + size_of::<SlotHeader>()..slot_at(slot + 1);
+        let (start, len) = match large {
+            Some(ring) => find(large_ring_range(ring), &|it| &it.large_rings[ring]),
+            None => find(small, &|it| &it.slot),
+        };
+        let slot = find(slot_range(slot), &|it| &it.slot).0.cast();
         Ring { start, lines: (len / LINE) as u32, slot, segment: self.clone() }
     }
 }
 
-impl Drop for Segment {
-    fn drop(&mut self) {
-        // SAFETY: every view holds the segment, so none is left.
-        unsafe { libc::munmap(self.0.as_ptr().cast(), SEGMENT_BYTES) };
+#[inline(always)]
+fn word(mapping: &Mapping, offset: u32) -> Option<&AtomicU32> {
+    let offset = offset as usize & !3;
+    // SAFETY: it lies in the mapping, aligned, and any bits are a valid one.
+    mapping.find(offset..offset + 4).map(|word| unsafe { word.cast().as_ref() })
+}
+
+impl Pieces {
+    fn map(&self, into: &OnceLock<Mapping>, range: Range<usize>) -> io::Result<()> {
+        if into.get().is_none() {
+            let _ =
+                into.set(self.anchor.lock().unwrap_or_else(PoisonError::into_inner).map(range)?);
+        }
+        Ok(())
     }
 }
 
@@ -255,6 +303,6 @@ impl Words for Ring {
     #[inline(always)]
     fn store_position(&self, position: u64, order: Ordering) {
         self.position().store(position, order);
-        self.slot().blocked.wake();
+        self.segment.wake(&self.slot().blocked);
     }
 }

@@ -5,7 +5,7 @@
 //!
 //! A waiter also publishes its CPU and the stamp that it waits for. Once that stamp is there, it
 //! will run soon, and whoever waits for it in turn on another CPU does better to spin than to
-//! yield.
+//! yield. Seeing that takes an overview of its segment, which only a few peers get.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -26,9 +26,8 @@ pub(super) struct Sign {
 
 impl Sign {
     #[inline(always)]
-    fn shows_in(self, segment: &Segment) -> bool {
-        segment.word(self.offset).map(|word: &AtomicU32| word.load(Relaxed) & self.mask)
-            == Some(self.news)
+    fn shows_in(self, word: Option<&AtomicU32>) -> bool {
+        word.map(|word| word.load(Relaxed) & self.mask) == Some(self.news)
     }
 
     /// A stamp's sign and a CPU, as
@@ -55,7 +54,7 @@ impl RingSigns {
     /// Whether a poll is worth while.
     #[inline(always)]
     pub fn has_news(&self) -> bool {
-        self.signs.iter().any(|sign| sign.shows_in(&self.segment))
+        self.signs.iter().any(|sign| sign.shows_in(self.segment.word(sign.offset)))
     }
 
     /// Tells peers that this wait is on `cpu`, and says whether the awaited peer, on another, has
@@ -68,7 +67,7 @@ impl RingSigns {
         }
         self.source.as_ref().is_some_and(|(_, theirs)| {
             let (stamp, their_cpu) = Sign::unpack(theirs.header().awaited.0.load(Relaxed));
-            stamp.news != 0 && their_cpu != cpu && stamp.shows_in(theirs)
+            stamp.news != 0 && their_cpu != cpu && stamp.shows_in(theirs.peek(stamp.offset))
         })
     }
 }

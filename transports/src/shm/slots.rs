@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use super::layout::{SegmentHeader, hung_up};
-use super::process::Process;
+use super::process;
 use super::segment::Segment;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,9 +43,9 @@ impl SlotOwner {
 }
 
 /// Takes the first free slot for this process. Pairs with `free`.
-pub(super) fn claim(segment_header: &SegmentHeader) -> Option<usize> {
+pub(super) fn claim(segment: &Segment) -> Option<usize> {
     let pid = std::process::id();
-    segment_header.slots.iter().position(|slot| slot.claim(pid))
+    segment.header().slots[..segment.slots()].iter().position(|slot| slot.claim(pid))
 }
 
 /// Frees a slot whose sender writes no more, and its large rings.
@@ -59,14 +59,13 @@ pub(super) fn free(segment_header: &SegmentHeader, slot: usize) {
 /// Checks the slots that are not `attached`: frees abandoned ones, and rings for open ones.
 pub(super) fn reclaim(segment: &Arc<Segment>, attached: &[bool]) {
     let segment_header = segment.header();
-    for (slot, slot_owner) in
-        segment_header.slots.iter().enumerate().filter(|&(slot, _)| !attached[slot])
-    {
+    let slots = segment_header.slots.iter().zip(attached).enumerate();
+    for (slot, (slot_owner, _)) in slots.filter(|(_, (_, is_attached))| !**is_attached) {
         let has_hung_up =
             || hung_up::is_final(segment.ring(slot, None).slot().hung_up.load(SeqCst));
         let found = slot_owner.get();
         // Read again after the end: the sender may have opened the slot and used it meanwhile.
-        let has_ended = || matches!(Process::find(found.1), Ok(None)) && slot_owner.get() == found;
+        let has_ended = || process::is_gone(found.1) && slot_owner.get() == found;
         match found.0 {
             // Its sender may have been killed before it rang the doorbell.
             State::Open => {

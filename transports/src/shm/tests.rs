@@ -1,24 +1,31 @@
 //! What the conformance suite cannot see: slots, rings and doorbells, and damage to them.
 
 mod damage;
-mod processes;
+mod mapping;
+pub(super) mod processes;
 
 use std::ops::ControlFlow;
+use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::frame::{JUMP, Tag};
 use super::layout::LARGE_RINGS;
+use super::outbound::Outbound;
 use super::ring::Words;
 use super::slots::State;
 use super::*;
 
-const CONFIG: Config = Config { credits: 64, single_copy: false };
+pub(super) const CONFIG: Config = Config { id: 0, credits: 64, single_copy: false };
+
+pub(super) fn open(config: Config) -> Shm {
+    Shm::open(Config { id: getrandom::u64().unwrap(), ..config }).unwrap()
+}
 
 /// Peers introduce themselves by their number.
 #[derive(Default)]
-struct Seen {
-    frames: Vec<(u32, u64)>,
-    lost: Vec<(u32, Fault)>,
+pub(super) struct Seen {
+    pub frames: Vec<(u32, u64)>,
+    pub lost: Vec<(u32, Fault)>,
 }
 
 impl Sink for Seen {
@@ -58,12 +65,13 @@ fn header(bits: u64) -> Header {
 
 /// A sender with no segment of its own.
 fn attached(owner: &Shm, number: u8) -> Outbound {
-    Outbound::open(&owner.address, &[number], CONFIG.credits).unwrap()
+    let (name, spares) = (owner.address.name(), owner.contacts.spares());
+    Outbound::open(&owner.segment_file, name, spares, &[number], CONFIG.credits).unwrap()
 }
 
 /// A whole peer, linked both ways, and its link to the owner.
 fn linked(owner: &mut Shm, number: u8) -> (Shm, LinkId) {
-    let mut peer = Shm::open(CONFIG).unwrap();
+    let mut peer = open(CONFIG);
     peer.set_introduction(&[number]);
     let link = peer.connect(PeerId(0), owner.address()).id;
     owner.connect(PeerId(number.into()), peer.address());
@@ -79,7 +87,7 @@ fn drain(owner: &mut Shm) -> Seen {
 
 /// The same, after a check of the peers.
 fn check(owner: &mut Shm) -> Seen {
-    owner.links.check(&owner.inbox);
+    owner.check_peers();
     drain(owner)
 }
 
@@ -108,10 +116,10 @@ fn a_corrupt_stamp_or_jump_loses_only_its_sender() {
     let jump = |to| Tag::new(JUMP, 0, to);
     let too_long = Tag::new(1, 0, 1 << 20);
     for tag in [too_long, Tag::new(0xF0, 0, 0), jump(0), jump(1), jump(LARGE_RINGS + 1)] {
-        let mut owner = Shm::open(CONFIG).unwrap();
+        let mut owner = open(CONFIG);
         let (mut bad, mut good) = (attached(&owner, 1), attached(&owner, 2));
         assert!(bad.send(header(7), &[]));
-        let ring = Segment::attach(&owner._segment_file).unwrap().ring(0, None);
+        let ring = owner.inbox.segment().ring(0, None);
         let lap = ring.load_stamp(0, Relaxed) & 3 << 30;
         ring.store_stamp(1, lap | tag.0, SeqCst);
         let seen = drain(&mut owner);
@@ -125,7 +133,7 @@ fn a_corrupt_stamp_or_jump_loses_only_its_sender() {
 #[test]
 fn what_a_frame_wrote_beyond_its_length_never_passes_for_a_stamp() {
     for (room, lap) in [(1000, 0x40), (1000, 0x80), (8192, 0x40), (8192, 0x80)] {
-        let mut owner = Shm::open(CONFIG).unwrap();
+        let mut owner = open(CONFIG);
         let mut sender = attached(&owner, 1);
         send_long(&mut sender);
         let mut seen = drain(&mut owner);
@@ -149,11 +157,12 @@ fn what_a_frame_wrote_beyond_its_length_never_passes_for_a_stamp() {
 
 #[test]
 fn a_waiter_is_next_once_its_source_has_a_frame_on_another_cpu() {
-    let mut middle = Shm::open(CONFIG).unwrap();
+    let mut middle = open(CONFIG);
     middle.set_introduction(&[0]);
     let ((mut first, link), (mut last, _)) = (linked(&mut middle, 1), linked(&mut middle, 2));
     drain(&mut middle);
     drain(&mut last);
+    (0..links::WAITS_FOR_OVERVIEW).for_each(|_| drop(last.ring_signs(Some(PeerId(0)))));
     let waits = last.ring_signs(Some(PeerId(0))).unwrap();
     assert!(!waits.is_next(1), "its source does not wait");
     middle.ring_signs(Some(PeerId(1))).unwrap().is_next(0);
@@ -166,7 +175,7 @@ fn a_waiter_is_next_once_its_source_has_a_frame_on_another_cpu() {
 
 #[test]
 fn large_rings_pass_from_idle_senders_to_busy_ones() {
-    let mut owner = Shm::open(CONFIG).unwrap();
+    let mut owner = open(CONFIG);
     let mut idle: Vec<_> = (0..LARGE_RINGS).map(|number| attached(&owner, number as u8)).collect();
     let mut busy = attached(&owner, 100);
     let large = idle.iter_mut().map(send_long).min().unwrap();
@@ -187,7 +196,7 @@ fn large_rings_pass_from_idle_senders_to_busy_ones() {
 
 #[test]
 fn the_slot_and_ring_of_a_closed_sender_are_used_again() {
-    let mut owner = Shm::open(CONFIG).unwrap();
+    let mut owner = open(CONFIG);
     for number in 1..20 {
         let (mut peer, link) = linked(&mut owner, number);
         // Fewer each time, so that old frames lie beyond the new ones.
@@ -195,7 +204,7 @@ fn the_slot_and_ring_of_a_closed_sender_are_used_again() {
         (0..count).for_each(|bits| assert!(peer.send(link, header(bits), &[])));
         send_long(peer.links.outbound(link).unwrap());
         peer.shut_down();
-        owner.links.check(&owner.inbox);
+        owner.check_peers();
         let seen = drain(&mut owner);
         let sent: Vec<_> = (0..count).chain([0]).map(|bits| (number.into(), bits)).collect();
         assert_eq!((seen.frames, seen.lost), (sent, vec![(number.into(), Fault::Closed)]));
@@ -206,7 +215,7 @@ fn the_slot_and_ring_of_a_closed_sender_are_used_again() {
 
 #[test]
 fn a_frame_that_missed_the_doorbell_is_found() {
-    let mut owner = Shm::open(CONFIG).unwrap();
+    let mut owner = open(CONFIG);
     let mut senders: Vec<_> = (0..40).map(|number| attached(&owner, number)).collect();
     drain(&mut owner);
     let mut missed = 0;
@@ -221,25 +230,25 @@ fn a_frame_that_missed_the_doorbell_is_found() {
 
 #[test]
 fn a_segment_with_255_senders_takes_at_most_4_mib() {
-    let mut owner = Shm::open(CONFIG).unwrap();
+    let mut owner = open(CONFIG);
     let mut senders: Vec<_> = (0..255).map(|number| attached(&owner, number)).collect();
     for _ in 0..20 {
         senders.iter_mut().for_each(|sender| _ = send_long(sender));
         assert_eq!(drain(&mut owner).frames.len(), 255);
     }
-    let bytes = owner._segment_file.metadata().unwrap().blocks() * 512;
+    let bytes = owner.segment_file.metadata().unwrap().blocks() * 512;
     assert!((1 << 20..=4 << 20).contains(&bytes), "{bytes} bytes");
 }
 
 #[test]
 fn a_sender_seen_halfway_through_its_close_loses_no_frame() {
-    let mut owner = Shm::open(CONFIG).unwrap();
+    let mut owner = open(CONFIG);
     let (mut peer, link) = linked(&mut owner, 1);
     drain(&mut owner);
     assert!(peer.send(link, header(7), &[]));
     // It has hung up, and the owner's look at its segment header does not show it closed.
     peer.links.fail_all();
-    owner.links.check(&owner.inbox);
+    owner.check_peers();
     let mut seen = Seen::default();
     owner.report_losses(&mut seen);
     assert_eq!((seen.frames, seen.lost), (vec![(1, 7)], vec![(1, Fault::Closed)]));
@@ -247,7 +256,7 @@ fn a_sender_seen_halfway_through_its_close_loses_no_frame() {
 
 #[test]
 fn a_closed_sender_that_cannot_be_connected_to_loses_no_frame() {
-    let (mut owner, mut peer) = (Shm::open(CONFIG).unwrap(), Shm::open(CONFIG).unwrap());
+    let (mut owner, mut peer) = (open(CONFIG), open(CONFIG));
     peer.set_introduction(&[1]);
     let link = peer.connect(PeerId(0), owner.address()).id;
     drain(&mut owner);
@@ -262,7 +271,7 @@ fn a_closed_sender_that_cannot_be_connected_to_loses_no_frame() {
 
 #[test]
 fn a_refused_slot_and_its_ring_are_freed_once_the_sender_has_hung_up() {
-    let mut owner = Shm::open(CONFIG).unwrap();
+    let mut owner = open(CONFIG);
     let (mut peer, link) = linked(&mut owner, 1);
     send_long(peer.links.outbound(link).unwrap());
     drain(&mut owner);
@@ -270,7 +279,7 @@ fn a_refused_slot_and_its_ring_are_freed_once_the_sender_has_hung_up() {
     drain(&mut owner);
     check(&mut owner);
     assert_eq!(held(&owner), (1, 1), "the sender may still write");
-    peer.links.check(&peer.inbox);
+    peer.check_peers();
     check(&mut owner);
     assert_eq!(held(&owner), (0, 0));
 }
@@ -307,11 +316,12 @@ fn a_senders_view_of_its_slot_prefers_the_owners_numa_node() {
     }
     let mut nodes = [0; 16];
     nodes[node as usize / 64] = 1 << (node % 64);
-    let owner = Shm::open(CONFIG).unwrap();
-    let view = Segment::attach(&owner.address.open().unwrap().unwrap()).unwrap();
-    for ring in
-        [view.ring(0, Some(0)), view.ring(0, None), view.ring(layout::SENDER_SLOTS - 1, None)]
-    {
+    let owner = open(CONFIG);
+    let (name, spares) = (owner.address.name(), owner.contacts.spares());
+    let view = Segment::attach(&owner.segment_file, name, spares).unwrap().unwrap();
+    let last = layout::SENDER_SLOTS - 1;
+    view.map_slot(&owner.segment_file, last).and(view.map_large_ring(0)).unwrap();
+    for ring in [view.ring(last, Some(0)), view.ring(last, None)] {
         assert_eq!(policy(ring.line(0), MPOL_F_ADDR), Some((libc::MPOL_PREFERRED, nodes)));
     }
 }

@@ -3,21 +3,23 @@
 //! An endpoint's heap is one unnamed file that never shrinks. Each [`Block`] is a range of it that
 //! is allocated while the block lives, and a hole otherwise. So a new block is zeroed, and a peer's
 //! mapping (`windows`) stays right through any reuse and holds no freed memory.
+//!
+//! Where there can be no such file, or it may grow no more, a block is memory that no peer can map.
 
-mod mapping;
 pub(super) mod windows;
 
 use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::fs::File;
 use std::ops::{Deref, DerefMut};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{io, process, slice};
 
-use self::mapping::Mapping;
-use super::segment;
+use super::mapping::Mapping;
+use super::memfd;
+use crate::host;
 
 /// The file's name, which shows in `/proc/self/maps`.
 pub const HEAP_NAME: &CStr = c"tagwire-buffers";
@@ -51,14 +53,14 @@ pub enum HeapError {
     #[error("the endpoint was inherited through a fork; open one in this process")]
     Inherited,
     /// The kernel refused.
-    #[error("{0}; check the free memory, and the limits that `ulimit -v -f -n` shows")]
+    #[error("{}", host::explain(.0))]
     System(#[from] io::Error),
 }
 
 /// One endpoint's shared buffers. It lasts as long as any of them.
 pub struct Heap {
-    file: File,
-    inode: u32,
+    /// With its inode.
+    file: Option<(File, u32)>,
     /// A forked child shares the file, and must leave it alone.
     owner: u32,
     allocator: Mutex<Allocator>,
@@ -66,9 +68,9 @@ pub struct Heap {
 
 #[derive(Default)]
 struct Allocator {
-    /// The length of each range of the file that is taken, by its offset.
+    /// The length of each block's range, by its offset. The file need not reach that far.
     taken: BTreeMap<u64, usize>,
-    /// Each block's offset and length, by its address.
+    /// The offset and length of each block that is in the file, by its address.
     mapped: BTreeMap<usize, (u64, usize)>,
 }
 
@@ -88,10 +90,14 @@ impl Allocator {
 
 impl Heap {
     /// Makes an empty one, which takes a descriptor and no memory.
-    pub fn new() -> Result<Arc<Self>, HeapError> {
-        let file = segment::unnamed_file(HEAP_NAME, 0, SEALS)?;
-        let inode = file.metadata()?.ino() as u32;
-        Ok(Arc::new(Self { file, inode, owner: process::id(), allocator: Mutex::default() }))
+    pub fn new() -> Arc<Self> {
+        let file = memfd::create(HEAP_NAME).and_then(|file| {
+            memfd::seal(&file, SEALS)?;
+            let inode = file.metadata()?.ino() as u32;
+            Ok((file, inode))
+        });
+        let file = file.inspect_err(|error| log::debug!("peers cannot map buffers: {error}")).ok();
+        Arc::new(Self { file, owner: process::id(), allocator: Mutex::default() })
     }
 
     /// Gives `len` zeroes from a page boundary on, with all their memory in place.
@@ -117,24 +123,27 @@ impl Heap {
         drop(allocator);
 
         let file_range = FileRange { heap: self.clone(), at, size };
-        grown?;
+        let Some(file) = grown? else {
+            return Ok(Block { mapping: Mapping::anonymous(size)?, file_range, len });
+        };
         for done in (0..size).step_by(PIECE) {
-            segment::allocate(&self.file, at as usize + done, PIECE.min(size - done))?;
+            memfd::allocate(file, at as usize + done, PIECE.min(size - done))?;
         }
-        let mapping = Mapping::populated(&self.file, at, size)?;
+        let mapping = Mapping::populated(file, at as usize, size)?;
         self.allocator().mapped.insert(mapping.start().addr(), (at, len));
         Ok(Block { mapping, file_range, len })
     }
 
-    fn grow_to(&self, len: u64) -> io::Result<()> {
-        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-        // SAFETY: the call only writes `limit`.
-        unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
-        // The kernel's own refusal comes with a signal that kills.
-        if len > limit.rlim_cur {
-            return Err(io::Error::from_raw_os_error(libc::EFBIG));
+    /// The file, if there is one and it may be that long.
+    fn grow_to(&self, len: u64) -> io::Result<Option<&File>> {
+        let Some((file, _)) = &self.file else { return Ok(None) };
+        if len > file.metadata()?.len() {
+            if len > memfd::longest() as u64 {
+                return Ok(None);
+            }
+            file.set_len(len)?;
         }
-        if len > self.file.metadata()?.len() { self.file.set_len(len) } else { Ok(()) }
+        Ok(Some(file))
     }
 
     /// Where in the file these bytes are, if one block holds them all.
@@ -146,7 +155,13 @@ impl Heap {
 
     /// The descriptor and the inode, by which peers find the file.
     pub(super) fn identity(&self) -> u64 {
-        (self.file.as_raw_fd() as u64) << 32 | u64::from(self.inode)
+        self.file
+            .as_ref()
+            .map_or(0, |(file, inode)| (file.as_raw_fd() as u64) << 32 | *inode as u64)
+    }
+
+    pub(super) fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.file.as_ref().map(|(file, _)| file.as_fd())
     }
 
     fn allocator(&self) -> MutexGuard<'_, Allocator> {
@@ -169,12 +184,13 @@ impl FileRange {
 
 impl Drop for FileRange {
     fn drop(&mut self) {
-        let (file, mode) =
-            (self.heap.file.as_raw_fd(), libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE);
+        let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
         // SAFETY: a system call with no pointer, on a range that no block has any more.
-        let punch = || unsafe { libc::fallocate(file, mode, self.at as _, self.size as _) } == 0;
+        let punch = |file: BorrowedFd| unsafe {
+            libc::fallocate(file.as_raw_fd(), mode, self.at as _, self.size as _) == 0
+        };
         // A range that may not be zeroes stays taken.
-        if !self.is_inherited() && punch() {
+        if !self.is_inherited() && self.heap.descriptor().is_none_or(punch) {
             self.heap.allocator().taken.remove(&self.at);
         }
     }

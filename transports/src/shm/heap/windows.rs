@@ -2,23 +2,30 @@
 //!
 //! A window is mapped only if the file reaches to its end and cannot shrink, and every copy is cut
 //! at the windows' ends. So no offset leads outside a peer's heap.
+//!
+//! If `/proc` does not give the heap, that copy fails, and the window is asked for.
 
+use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::sync::atomic::fence;
 
 use hashbrown::HashMap;
+use nix::sys::resource::Resource;
 
-use super::mapping::Mapping;
-use super::{SEALS, WINDOW};
-use crate::shm::address::Address;
+use super::{HEAP_NAME, SEALS, WINDOW};
 use crate::shm::links::{Links, Remote};
-use crate::{Fault, LinkId};
+use crate::shm::mapping::Mapping;
+use crate::shm::memfd;
+use crate::shm::spares::{Opened, Spares};
+use crate::{Fault, LinkId, host};
 
 /// With all peers together. Beyond it, the one that was unused for longest goes.
-const MOST_WINDOWS: usize = 1024;
+const MOST_WINDOWS: u64 = 1024;
+/// They also keep to one part in so many of a limit on the address space.
+const PARTS: u64 = 8;
 
 #[derive(Clone, Copy)]
 pub enum Direction {
@@ -26,31 +33,25 @@ pub enum Direction {
     ToPeer,
 }
 
-enum Refusal {
-    /// The peer's heap has no such place.
-    Wild,
-    System(io::Error),
-}
-
-impl From<io::Error> for Refusal {
-    fn from(error: io::Error) -> Self {
-        Self::System(error)
-    }
-}
-
 struct Window {
     mapping: Mapping,
     last_use: u64,
 }
 
-#[derive(Default)]
 pub struct Windows {
     /// By link, and by offset in the peer's heap.
     open: HashMap<(LinkId, u64), Window>,
+    /// Those that only their peers can give.
+    wanted: Vec<(LinkId, u64)>,
     uses: u64,
+    spares: Spares,
 }
 
 impl Windows {
+    pub(in crate::shm) fn new(spares: Spares) -> Self {
+        Self { open: HashMap::new(), wanted: Vec::new(), uses: 0, spares }
+    }
+
     /// Copies between `local` addresses and a peer's heap from offset `at` on, and says whether it
     /// could. An offset beyond the heap fails the link.
     ///
@@ -66,17 +67,8 @@ impl Windows {
         while !local.is_empty() {
             let skip = (at % WINDOW as u64) as usize;
             let len = local.len().min(WINDOW - skip);
-            let theirs = match self.window(link, &links[link], at - skip as u64) {
-                Ok(start) => start.wrapping_add(skip),
-                Err(Refusal::Wild) => {
-                    links.fail(link, Fault::Corrupt("a place that is not in its shared buffers"));
-                    return false;
-                }
-                Err(Refusal::System(error)) => {
-                    log::debug!("process {}'s buffers are not mapped: {error}", links[link].pid());
-                    return false;
-                }
-            };
+            let Some(start) = self.window((links, link), at - skip as u64) else { return false };
+            let theirs = start.wrapping_add(skip);
             let ours = std::ptr::with_exposed_provenance_mut::<u8>(local.start);
             // SAFETY: the piece lies in the window, and in the range that the caller guarantees.
             unsafe {
@@ -92,21 +84,48 @@ impl Windows {
         true
     }
 
-    fn window(&mut self, link: LinkId, remote: &Remote, at: u64) -> Result<*mut u8, Refusal> {
+    fn window(&mut self, (links, link): (&mut Links, LinkId), at: u64) -> Option<*mut u8> {
         self.uses += 1;
-        if let Some(window) = self.open.get_mut(&(link, at)) {
-            window.last_use = self.uses;
-            return Ok(window.mapping.start());
+        if !self.open.contains_key(&(link, at)) {
+            match open_heap(&links[link], &self.spares) {
+                Some(file) => self.add((links, link), at, &file),
+                None => self.wanted.push((link, at)),
+            }
         }
-        if self.open.len() == MOST_WINDOWS
+        let window = self.open.get_mut(&(link, at))?;
+        window.last_use = self.uses;
+        Some(window.mapping.start())
+    }
+
+    /// Maps a window of a peer's heap, if it can. One beyond the heap fails the link.
+    #[cold]
+    pub fn add(&mut self, (links, link): (&mut Links, LinkId), at: u64, heap: &File) {
+        let most =
+            (host::limit(Resource::RLIMIT_AS) / PARTS / WINDOW as u64).clamp(1, MOST_WINDOWS);
+        if self.open.len() as u64 >= most
             && let Some((&oldest, _)) = self.open.iter().min_by_key(|(_, it)| it.last_use)
         {
             self.open.remove(&oldest);
         }
-        let mapping = map(remote, at)?;
-        let start = mapping.start();
-        self.open.insert((link, at), Window { mapping, last_use: self.uses });
-        Ok(start)
+        match map(heap, at) {
+            Ok(Some(mapping)) => {
+                _ = self.open.insert((link, at), Window { mapping, last_use: self.uses })
+            }
+            Ok(None) => {
+                links.fail(link, Fault::Corrupt("a place that is not in its shared buffers"))
+            }
+            Err(error) => {
+                log::debug!("process {}'s buffers are not mapped: {error}", links[link].pid())
+            }
+        }
+    }
+
+    pub fn any_wanted(&self) -> bool {
+        !self.wanted.is_empty()
+    }
+
+    pub fn take_wanted(&mut self) -> Vec<(LinkId, u64)> {
+        std::mem::take(&mut self.wanted)
     }
 
     /// Unmaps a lost peer's heap, whose memory would otherwise outlive its process.
@@ -116,17 +135,18 @@ impl Windows {
 }
 
 #[cold]
-fn map(remote: &Remote, at: u64) -> Result<Mapping, Refusal> {
-    let gone = || io::Error::from(io::ErrorKind::NotFound);
-    let identity = remote.outbound().ok_or_else(gone)?.header().heap.load(Acquire);
-    let (fd, inode) = (((identity >> 32) as u32).into(), (identity as u32).into());
-    let file = Address { fd, inode, ..*remote.address() }.open()?.ok_or_else(gone)?;
-    // SAFETY: a system call on an open descriptor, with no pointer.
-    let seals = unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GET_SEALS) };
+fn open_heap(remote: &Remote, spares: &Spares) -> Option<Opened<File>> {
+    let identity = remote.outbound()?.header().heap.load(Acquire);
+    let open = || remote.address().part.open((identity >> 32) as u32, HEAP_NAME.to_bytes());
+    let is_it =
+        |file: &Opened<File>| file.metadata().is_ok_and(|it| it.ino() as u32 == identity as u32);
+    spares.open(open).ok().filter(is_it)
+}
+
+/// `None` if the heap has no such place.
+fn map(heap: &File, at: u64) -> io::Result<Option<Mapping>> {
     // The kernel may add a seal against execution. A segment has one against growing.
-    let is_heap = seals & (SEALS | libc::F_SEAL_GROW) == SEALS;
-    if !is_heap || file.metadata()?.len().saturating_sub(at) < WINDOW as u64 {
-        return Err(Refusal::Wild);
-    }
-    Ok(Mapping::sparse(&file, at, WINDOW)?)
+    let is_heap = memfd::seals(heap) & (SEALS | libc::F_SEAL_GROW) == SEALS;
+    let has_it = is_heap && heap.metadata()?.len().saturating_sub(at) >= WINDOW as u64;
+    has_it.then(|| Mapping::sparse(heap, at as usize, WINDOW)).transpose()
 }

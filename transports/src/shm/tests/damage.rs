@@ -10,12 +10,12 @@ fn a_damaged_header_slot_or_position_is_reported_to_the_sender() {
         |owner| owner.inbox.header().closed.store(1, SeqCst),
         |owner| owner.inbox.header().slots[0].set(State::Free),
         |owner| {
-            let segment = Segment::attach(&owner._segment_file).unwrap();
+            let segment = owner.inbox.segment().clone();
             segment.ring(0, None).store_position(1 << 20, SeqCst);
         },
     ];
     for damage in damages {
-        let mut owner = Shm::open(CONFIG).unwrap();
+        let mut owner = open(CONFIG);
         owner.set_introduction(&[0]);
         let (mut peer, _) = linked(&mut owner, 1);
         damage(&owner);
@@ -25,12 +25,10 @@ fn a_damaged_header_slot_or_position_is_reported_to_the_sender() {
 }
 
 #[test]
-fn an_address_with_any_bit_flipped_reaches_no_segment() {
-    let (owner, mut sender) = (Shm::open(CONFIG).unwrap(), Shm::open(CONFIG).unwrap());
-    let field = std::mem::offset_of!(Address, pid);
-    // Another number could be that of a thread of this process, which has the same descriptors.
-    let bits =
-        (0..8 * size_of::<Address>()).filter(|bit| !(8 * field..8 * field + 23).contains(bit));
+fn an_identity_or_host_with_any_bit_flipped_reaches_no_segment() {
+    let (owner, mut sender) = (open(CONFIG), open(CONFIG));
+    // A wrong descriptor only makes it ask, and another process's number could be a thread's here.
+    let bits = 0..8 * (size_of::<u64>() + size_of::<address::Host>());
     for bit in bits {
         let mut address = owner.address().to_vec();
         address[bit / 8] ^= 1 << (bit % 8);
@@ -43,7 +41,7 @@ fn an_address_with_any_bit_flipped_reaches_no_segment() {
 
 #[test]
 fn an_offer_or_a_request_for_help_with_any_bit_flipped_is_refused() {
-    let (mut receiver, mut sender) = (Shm::open(DIRECT).unwrap(), Shm::open(DIRECT).unwrap());
+    let (mut receiver, mut sender) = (open(DIRECT), open(DIRECT));
     let (data, mut room) = (vec![7u8; 1 << 16], vec![0u8; 1 << 16]);
     let out = sender.connect(PeerId(0), receiver.address()).id;
     let back = receiver.connect(PeerId(1), sender.address()).id;
@@ -52,7 +50,7 @@ fn an_offer_or_a_request_for_help_with_any_bit_flipped_is_refused() {
     // SAFETY: as above.
     assert!(unsafe { receiver.fetch(back, handle, room.as_mut_ptr(), room.len(), 0) });
 
-    let ring = Segment::attach(&sender._segment_file).unwrap().ring(0, None);
+    let ring = sender.inbox.segment().ring(0, None);
     let tag = Tag(ring.load_stamp(0, SeqCst) & !(3 << 30));
     // SAFETY: the request is the ring's first frame, and nobody releases it.
     let request = unsafe { frame::read(&ring, 0, tag) }.unwrap().1;
@@ -79,7 +77,7 @@ fn an_offset_beyond_a_heap_loses_its_peer_and_is_not_followed() {
 
     for direction in [Direction::FromPeer, Direction::ToPeer] {
         for at in [(16 << 20) - 100, 16 << 20, 1 << 40, u64::MAX] {
-            let (mut owner, heap) = (Shm::open(CONFIG).unwrap(), Heap::new().unwrap());
+            let (mut owner, heap) = (open(CONFIG), Heap::new());
             owner.share(&heap);
             let (_block, mut bytes) = (heap.alloc(4096).unwrap(), [0u8; 4096]);
             let (mut peer, link) = linked(&mut owner, 1);
