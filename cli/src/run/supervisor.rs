@@ -97,6 +97,7 @@ impl Job<'_> {
                     let reason = format!("cannot start `{program}` as rank {rank}: {error}");
                     Abort::Failed { status, reason }
                 })?;
+            tree::note_child(pid);
             self.running.insert(pid, rank);
             self.pmi.add(socket);
             self.started += 1;

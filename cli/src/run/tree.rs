@@ -2,11 +2,15 @@
 //!
 //! The caller is a subreaper, so orphans become its children and no descendant can leave the
 //! tree, not even with `setsid`.
+//!
+//! `/proc` may be an outer PID namespace's, whose numbers are not this process's. It may also hide
+//! some processes or all, and then only the ranks themselves are found.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::c_int;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -15,31 +19,68 @@ use nix::unistd::{Pid, getpgid, getpgrp};
 
 pub const ANY_CHILD: Pid = Pid::from_raw(-1);
 
+/// A process's number in `/proc`.
+type Entry = u32;
+
+/// The children that were noted, and have not been reaped.
+fn noted() -> MutexGuard<'static, BTreeSet<Pid>> {
+    static NOTED: Mutex<BTreeSet<Pid>> = Mutex::new(BTreeSet::new());
+    NOTED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Has a child found even if `/proc` does not show it. Only `reap` may collect it.
+pub fn note_child(child: Pid) {
+    noted().insert(child);
+}
+
 /// All descendants, parents first, but for those in `spared` and theirs.
 pub fn descendants(spared: &[Pid]) -> Vec<Pid> {
-    let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
+    let shown: Vec<_> = shown(spared).into_iter().map(|(_, pid)| pid).collect();
+    let known: HashSet<_> = shown.iter().chain(spared).collect();
+    let hidden: Vec<_> = noted().iter().filter(|pid| !known.contains(pid)).copied().collect();
+    [hidden, shown].concat()
+}
+
+/// This process's entry, and how many namespaces lie between that of `/proc` and its own.
+fn own_entry() -> Option<(Entry, usize)> {
+    let entry = fs::read_link("/proc/self").ok()?.to_str()?.parse().ok()?;
+    let numbers = field(entry, "NSpid:").unwrap_or_default();
+    Some((entry, numbers.split_whitespace().skip(1).count()))
+}
+
+/// Those of the descendants that `/proc` shows.
+fn shown(spared: &[Pid]) -> Vec<(Entry, Pid)> {
+    let Some((own, depth)) = own_entry() else { return Vec::new() };
+    let mut children: HashMap<Entry, Vec<Entry>> = HashMap::new();
     for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let pid = entry.file_name().to_string_lossy().parse().map(Pid::from_raw).ok();
-        if let Some(pid) = pid.filter(|pid| !spared.contains(pid))
-            && let Some(parent) = parent_of(pid)
+        if let Ok(entry) = entry.file_name().to_string_lossy().parse()
+            && let Some(parent) = parent_of(entry)
         {
-            children.entry(parent).or_default().push(pid);
+            children.entry(parent).or_default().push(entry);
         }
     }
-    let mut found = children.remove(&Pid::this()).unwrap_or_default();
-    let mut next = 0;
-    while let Some(pid) = found.get(next) {
-        found.extend(children.remove(pid).unwrap_or_default());
+    let number = |entry: Entry| match depth {
+        0 => entry.try_into().ok(),
+        _ => field(entry, "NSpid:")?.split_whitespace().nth(depth)?.parse().ok(),
+    };
+    let mut below = |parent| {
+        let below = children.remove(&parent).into_iter().flatten();
+        let below = below.filter_map(|entry| Some((entry, Pid::from_raw(number(entry)?))));
+        below.filter(|(_, pid)| !spared.contains(pid)).collect::<Vec<_>>()
+    };
+    let (mut found, mut next) = (below(own), 0);
+    while let Some(&(entry, _)) = found.get(next) {
+        found.extend(below(entry));
         next += 1;
     }
     found
 }
 
-fn parent_of(pid: Pid) -> Option<Pid> {
+fn parent_of(entry: Entry) -> Option<Entry> {
     // The line is `pid (name) state parent ...`, and a name may hold any byte.
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let stat = fs::read(format!("/proc/{entry}/stat")).ok()?;
     let stat = String::from_utf8_lossy(&stat);
-    stat.rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok().map(Pid::from_raw)
+    stat.rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()
 }
 
 /// The signals that have been sent to a process and that it has not taken.
@@ -54,8 +95,17 @@ pub fn is_stopped(pid: Pid) -> bool {
         || status(pid, "State:").is_some_and(|state| state.starts_with('T'))
 }
 
+/// A field of a descendant's status.
 fn status(pid: Pid, key: &str) -> Option<String> {
-    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let entry = match own_entry()? {
+        (_, 0) => pid.as_raw().try_into().ok()?,
+        _ => shown(&[]).into_iter().find(|&(_, it)| it == pid)?.0,
+    };
+    field(entry, key)
+}
+
+fn field(entry: Entry, key: &str) -> Option<String> {
+    let status = fs::read(format!("/proc/{entry}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
     status.lines().find_map(|line| Some(line.strip_prefix(key)?.trim().to_owned()))
 }
@@ -95,6 +145,9 @@ pub fn reap(child: Pid) -> Reaped {
     match unsafe { libc::waitpid(child.as_raw(), &mut status, libc::WNOHANG) } {
         -1 => Reaped::NoChildren,
         0 => Reaped::StillRunning,
-        pid => Reaped::Child(Pid::from_raw(pid), ExitStatus::from_raw(status)),
+        pid => {
+            noted().remove(&Pid::from_raw(pid));
+            Reaped::Child(Pid::from_raw(pid), ExitStatus::from_raw(status))
+        }
     }
 }

@@ -179,3 +179,37 @@ fn ranks_get_a_core_each_unless_told_otherwise_or_too_many() {
     assert_eq!(distinct.len(), cores.len());
     assert_eq!(allowed(&format!("-n {}", cores.len() + 1)), all.repeat(cores.len() + 1));
 }
+
+/// Rank 0 waits for a TERM, and so does its child if `/proc` shows that. Rank 1 then fails.
+#[test]
+fn ranks_are_ended_under_another_namespaces_proc_and_under_none() {
+    let outer = ["--pid", "--fork", "--kill-child"];
+    let none = ["--mount", "sh", "-c", r#"mount -t tmpfs none /proc && exec "$@""#, "sh"];
+    for (words, has_child) in [(&outer[..], true), (&none, false)] {
+        let confined = || {
+            let mut command = command("unshare");
+            command.arg("--map-root-user").args(words);
+            command
+        };
+        if run(confined().arg("true")).status != Some(0) {
+            let note = b"skipped: it needs the right to make namespaces\n";
+            return std::io::stderr().write_all(note).unwrap();
+        }
+        let folder = tempfile::tempdir().unwrap();
+        let script = format!(
+            r#"await() {{
+                trap "echo $1 ended; exit" TERM; touch $1
+                while :; do sleep 0.01; done 2>&-
+            }}
+            if [ $PMI_RANK = 1 ]; then until [ -e rank -a -e child ]; do sleep 0.01; done; exit 3; fi
+            if {has_child}; then await child & else touch child; fi
+            await rank"#
+        );
+        let mut job = confined();
+        job.args([TAGWIRE, "run", "-n", "2", "bash", "-c", &script]).current_dir(&folder);
+        let finished = run(&mut job);
+        finished.fails(3, "rank 1 exited with status 3");
+        let ended = ["child ended", "rank ended"];
+        assert_eq!(sorted(&finished.stdout), ended[usize::from(!has_child)..]);
+    }
+}
