@@ -3,6 +3,7 @@
 //! The component is in the installation that this program is in, wherever that has been moved.
 
 use std::ffi::OsString;
+use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -59,13 +60,29 @@ pub fn main() -> Result<ExitCode> {
 /// `mpirun` may belong to another MPI; Debian then keeps Open MPI's under a longer name.
 /// Gives the name and the release.
 fn find_mpirun() -> Result<(&'static str, String)> {
+    let mut failure = None;
     let open_mpi = |name| {
-        let output = Command::new(name).arg("--version").output().ok()?;
-        let text = String::from_utf8_lossy(&output.stdout);
+        let output = match Command::new(name).arg("--version").output() {
+            Ok(output) => output,
+            Err(error) if error.kind() == ErrorKind::NotFound => return None,
+            Err(error) => return failure.replace(format!("cannot run {name}: {error}")).and(None),
+        };
+        let [text, complaint] =
+            [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+        if !output.status.success() {
+            failure = Some(format!(
+                "`{name} --version` has failed ({}): {}",
+                output.status,
+                complaint.trim()
+            ));
+        }
         let (_, rest) = text.split_once("(Open MPI)").or_else(|| text.split_once("(OpenRTE)"))?;
         Some((name, rest.split_whitespace().next()?.to_owned()))
     };
     ["mpirun", "mpirun.openmpi"].into_iter().find_map(open_mpi).ok_or_else(|| {
+        if let Some(failure) = failure {
+            return failure.into();
+        }
         "found no Open MPI `mpirun` or `mpirun.openmpi` on PATH; install Open MPI \
          (Debian and Ubuntu: apt install openmpi-bin) or add its bin directory to PATH"
             .into()

@@ -36,8 +36,9 @@ impl Background {
         }
         let stop = Arc::new(AtomicBool::new(false));
         let worker = Worker { shared: shared.clone(), stop: stop.clone(), progress, stall_timer };
-        let thread = threads::spawn(cpu, move || worker.run())?
-            .map_err(|error| Error::Open(format!("no background thread: {error}")))?;
+        let thread = threads::spawn(cpu, move || worker.run())?.map_err(|error| {
+            Error::Open(format!("no background thread: {}", threads::explain_failure(&error)))
+        })?;
         Ok(Some(Self { thread, stop }))
     }
 

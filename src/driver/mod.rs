@@ -347,7 +347,12 @@ impl<C: Core> Driver<C> {
     pub unsafe fn descriptor(&self) -> Result<RawFd> {
         // SAFETY: the caller's promise is passed on.
         let made = unsafe { self.with_inner(|it| it.sleepers.descriptor(it.core.engine())) };
-        made.map_err(|error| Error::Open(format!("no descriptor for an event loop: {error}")))
+        made.map_err(|error| {
+            Error::Open(format!(
+                "no descriptor for an event loop: {}",
+                tagwire_transports::explain(&error)
+            ))
+        })
     }
 
     /// Arms that descriptor, unless something has happened since the last call.

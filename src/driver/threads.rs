@@ -29,6 +29,14 @@ pub(super) fn spawn(
     pinning.recv().unwrap_or(Ok(())).map(|()| thread)
 }
 
+/// Why a thread could not start, and what to do. One error stands for too many and for no stack.
+pub(super) fn explain_failure(error: &io::Error) -> String {
+    match error.kind() {
+        io::ErrorKind::WouldBlock => format!("{error}; check `ulimit -u` and `ulimit -v`"),
+        _ => tagwire_transports::explain(error),
+    }
+}
+
 fn pin(cpu: u32) -> Result<()> {
     let mut only = CpuSet::new();
     only.set(cpu as usize).and_then(|()| sched_setaffinity(Pid::from_raw(0), &only)).map_err(|_| {

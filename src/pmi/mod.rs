@@ -9,7 +9,9 @@ mod pmix;
 mod tests;
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{env, process};
+use std::{env, io, process};
+
+use tagwire_transports::{explain, shortage};
 
 use self::pmi1::Pmi1;
 use self::pmix::Pmix;
@@ -44,6 +46,9 @@ pub enum PmiError {
     /// The launcher stopped answering.
     #[error("lost the launcher ({0}); it or another rank has probably failed")]
     Lost(String),
+    /// This process has run out of something.
+    #[error("cannot talk to the launcher: {0}")]
+    Shortage(String),
     /// The launcher refused a request, or its reply made no sense.
     #[error("the launcher answered the PMI-1 request `{request}` with `{reply}`")]
     Reply {
@@ -81,6 +86,12 @@ pub enum PmiError {
     /// What a rank published is not what it should be.
     #[error("rank {0} published something else than it should; run one release of tagwire in all")]
     Foreign(usize),
+}
+
+impl PmiError {
+    fn shortage(error: &io::Error) -> Option<Self> {
+        shortage(error).map(|_| Self::Shortage(explain(error)))
+    }
 }
 
 /// One way of talking to a launcher.

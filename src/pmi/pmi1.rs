@@ -140,10 +140,11 @@ impl Wire {
         read: impl FnOnce(&str) -> Option<T>,
     ) -> Result<T, PmiError> {
         self.send(format!("{request}\n").as_bytes()).map_err(lost)?;
-        let mut line = String::new();
-        if (&mut self.0).take(MAX_LINE).read_line(&mut line).map_err(lost)? == 0 {
+        let mut line = Vec::new();
+        if (&mut self.0).take(MAX_LINE).read_until(b'\n', &mut line).map_err(lost)? == 0 {
             return Err(PmiError::Lost("it closed the connection".into()));
         }
+        let line = String::from_utf8_lossy(&line);
         let succeeded = line.ends_with('\n')
             && field(&line, "cmd") == Some(expected)
             && field(&line, "rc").is_none_or(|rc| rc == "0");
@@ -186,7 +187,7 @@ fn is_socket(fd: RawFd) -> bool {
 }
 
 fn lost(error: io::Error) -> PmiError {
-    PmiError::Lost(error.to_string())
+    PmiError::shortage(&error).unwrap_or_else(|| PmiError::Lost(error.to_string()))
 }
 
 pub(super) fn field<'a>(line: &'a str, name: &str) -> Option<&'a str> {

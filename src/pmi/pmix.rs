@@ -7,6 +7,8 @@
 mod sys;
 
 use std::ffi::{CStr, CString, c_int};
+use std::io;
+use std::os::unix::net::UnixStream;
 use std::ptr::{null, null_mut};
 
 use self::sys::{Bytes, Data, Info, Library, Proc, Status, Value};
@@ -60,15 +62,30 @@ fn key(name: &str) -> CString {
     CString::new(format!("tagwire.{name}")).expect("a name is a word")
 }
 
+/// Neither the loader nor the library says when that is why it has failed.
+fn lack_of_descriptors() -> Option<PmiError> {
+    // The library takes several, and has closed them again.
+    let pairs: io::Result<Vec<_>> = (0..4).map(|_| UnixStream::pair()).collect();
+    PmiError::shortage(&pairs.err()?)
+}
+
 impl Pmix {
     pub fn connect() -> Result<(Self, Place), PmiError> {
-        let library = Library::load().map_err(|error| PmiError::Library(error.to_string()))?;
+        let library = Library::load().map_err(|error| {
+            let text = error.to_string();
+            // The loader tells of a refused mapping in these words alone.
+            let unmapped = text.contains("failed to map segment").then(|| {
+                PmiError::Shortage(format!("{text}; check `ulimit -v`, and for a noexec mount"))
+            });
+            unmapped.or_else(lack_of_descriptors).unwrap_or(PmiError::Library(text))
+        })?;
         let mut pmix = Self { library, me: Proc { nspace: [0; _], rank: 0 } };
         // SAFETY: it fills in the process, and is given no directives.
         let status = unsafe { (pmix.library.init)(&mut pmix.me, null_mut(), 0) };
         let advice = "check that the launcher started this very process, and that libpmix is no \
                       older than the launcher's; to run alone, unset PMIX_RANK and PMIX_NAMESPACE";
-        pmix.check(status, "reach the launcher", advice)?;
+        pmix.check(status, "reach the launcher", advice)
+            .map_err(|error| lack_of_descriptors().unwrap_or(error))?;
         let rank = pmix.me.rank as usize;
         let size = pmix.value(sys::JOB_SIZE, sys::RANK_WILDCARD, "tell the job's size")?.number();
         let size = size.map(|size| size as usize).filter(|&size| rank < size).ok_or_else(|| {

@@ -35,3 +35,13 @@ fn a_wrong_launcher_variable_is_named() {
         run(tagwire("bench latency").envs(variables)).fails(1, complaint);
     }
 }
+
+#[test]
+fn a_rank_with_no_descriptor_blames_neither_its_launcher_nor_a_library() {
+    // The loader takes the place of standard input, and the runtime then fills that.
+    let starved = r#"exec <&- 3</dev/null; ulimit -n 4; exec "$0" bench latency"#;
+    let cause = "cannot talk to the launcher: Too many open files (os error 24); close some files";
+    for launcher in ["", "unset PMI_FD; export PMIX_RANK=0 PMIX_NAMESPACE=job;"] {
+        run(job(1, &format!("{launcher} {starved}")).arg(TAGWIRE)).fails(1, cause);
+    }
+}

@@ -107,3 +107,12 @@ fn refuses_an_open_mpi_of_another_series_and_says_what_to_do() {
         refused.fails(1, advice);
     }
 }
+
+#[test]
+fn a_launcher_that_cannot_run_is_not_said_to_be_missing() {
+    let prefix = Prefix::new();
+    prefix.launcher("mpirun", "' && echo 'failed to map segment' >&2 && exit 127 && echo '");
+    run(&mut prefix.mpirun(&["prog"])).fails(1, "(exit status: 127): failed to map segment");
+    run(command("chmod").arg("a-x").arg(prefix.path("bin/mpirun"))).ok();
+    run(&mut prefix.mpirun(&["prog"])).fails(1, "cannot run mpirun: Permission denied");
+}

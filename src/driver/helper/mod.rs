@@ -76,7 +76,8 @@ pub(super) struct Helper {
 fn do_without(why: &io::Error) {
     static SAID: Once = Once::new();
     let text = format!(
-        "tagwire: the helper thread cannot start, so messages move only during calls: {why}\n"
+        "tagwire: the helper thread cannot start, so messages move only during calls: {}\n",
+        threads::explain_failure(why)
     );
     SAID.call_once(|| _ = io::stderr().write_all(text.as_bytes()));
 }

@@ -16,6 +16,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::{io, thread};
 
+use tagwire_transports::shortage;
+
 use self::log::{Cursor, Log};
 use self::maps::Maps;
 pub use self::process::page_size;
@@ -39,7 +41,7 @@ pub struct MonitorError {
 
 impl MonitorError {
     fn of(what: &'static str, remedy: &'static str) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self { what, cause, remedy }
+        move |cause| Self { what, remedy: shortage(&cause).unwrap_or(remedy), cause }
     }
 }
 
@@ -63,7 +65,7 @@ impl Shared {
 
         let reader = Arc::clone(&shared);
         process::spawn_for_good("tagwire-unmaps", move || reader.read_events()).map_err(
-            MonitorError::of("no thread could be started", "raise the limit on processes"),
+            MonitorError::of("no thread could be started", "check `ulimit -u` and `ulimit -v`"),
         )?;
         // A thread allocates as it starts, so nothing may be watched until it is past that.
         while !shared.reading.load(SeqCst) {
