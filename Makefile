@@ -2,6 +2,7 @@
 # make test                 every check; each one in CHECKS is also a target
 # make stress-seeds         1,000 small simulated jobs on a bad fabric; make test runs 42
 # make mpi-seeds            2,000 random MPI programs against ob1; make test runs 200
+# make fuzz                 every parser of untrusted bytes, for FUZZ_SECONDS each; or FUZZ_TARGETS
 # make install PREFIX=DIR   the program, the libraries, completions and the manual; honours DESTDIR
 # make install-library ...  the same for libtagwire alone, which needs no Open MPI
 # make dist                 all of it as a tarball in target/dist, to unpack anywhere
@@ -30,6 +31,7 @@ export CARGO_PROFILE_DEV_DEBUG := false
 endif
 # Seconds for each check, with its build.
 TIMEOUT ?= 1800
+FUZZ_SECONDS ?= 600
 
 BUILD_PACKAGES := gcc libc6-dev
 MPI_PACKAGES := libopenmpi-dev openmpi-bin
@@ -71,7 +73,7 @@ MEMCHECK := TAGWIRE_TRANSPORTS=shm $(LIMITED) $(CARGO) test --locked --workspace
 
 .PHONY: all run test stress-seeds compare sweep compare-udp bench-softroce install stage program
 .PHONY: count-instructions component dist check-install hardware-check clean $(CHECKS)
-.PHONY: mpi-seeds completions build-mpi-tests build-packages mpi-packages test-packages
+.PHONY: fuzz mpi-seeds completions build-mpi-tests build-packages mpi-packages test-packages
 # cargo is parallel already, and apt takes one caller at a time.
 .NOTPARALLEL:
 
@@ -220,6 +222,13 @@ mpi-seeds: build-mpi-tests
 
 stress-seeds: build-packages
 	$(LIMITED) $(CARGO) test --locked -p tagwire-cli --test program -- --ignored --nocapture a_thousand_seeds
+
+fuzz: build-packages $(TARGET)/tools/bin/cargo-fuzz
+	@scripts/install-packages g++
+	PATH="$(TARGET)/tools/bin:$$PATH" scripts/fuzz "$(TARGET)/fuzz" $(FUZZ_SECONDS) $(FUZZ_TARGETS)
+
+$(TARGET)/tools/bin/cargo-fuzz:
+	$(LIMITED) $(CARGO) install --locked --debug --root "$(TARGET)/tools" cargo-fuzz@0.13.2
 
 build-packages:
 	@scripts/install-packages $(BUILD_PACKAGES)

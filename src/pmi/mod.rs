@@ -8,6 +8,7 @@ mod pmix;
 #[cfg(test)]
 mod tests;
 
+use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, io, process};
 
@@ -150,6 +151,11 @@ impl Pmi {
             }
         }
         .map(Some)
+    }
+
+    /// Greets a PMI-1 launcher at the other end of a socket, whatever the environment says.
+    pub fn over(socket: &UnixStream, rank: usize, size: usize) -> Result<Self, PmiError> {
+        Self::new(Pmi1::greet(socket, rank)?, Place { rank, size })
     }
 
     fn new(session: impl Session + 'static, place: Place) -> Result<Self, PmiError> {

@@ -98,7 +98,7 @@ fn launch<T: Send>(
             let ((client, server), job) = (UnixStream::pair().unwrap(), job.clone());
             client.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
             thread::spawn(move || serve(server, rank, dialect, &job));
-            let greet = move || Pmi::new(Pmi1::greet(&client, rank)?, Place { rank, size });
+            let greet = move || Pmi::over(&client, rank, size);
             threads.spawn(move || body(greet().unwrap()))
         };
         let ranks: Vec<_> = (0..size).map(start).collect();

@@ -1,5 +1,7 @@
 //! Counts the calls to the transport while many peers are held up.
 
+use tagwire_transports::{Link, LinkId};
+
 use super::*;
 
 const SIZES: [u32; 2] = [100, 3000];
