@@ -179,12 +179,17 @@ enum { TW_BATCH = 64 };
 /* A wait's is tagwire_poll. Any other call's is tagwire_progress, which takes all that has arrived. */
 typedef int tw_poller(tagwire_endpoint *, tagwire_completion *, int);
 
-/* Makes progress, and says how many completions it has stored, of at most TW_BATCH. */
-static inline __attribute__((always_inline)) int tw_poll(tw_poller *poller, tagwire_completion *completions) {
-    int count = poller(tw_endpoint, completions, TW_BATCH);
+/* Makes progress, and says how many completions it has stored. */
+static inline __attribute__((always_inline)) int tw_poll_some(tw_poller *poller, tagwire_completion *completions,
+                                                              int most) {
+    int count = poller(tw_endpoint, completions, most);
     /* No request could ever end after this. */
     if (OPAL_UNLIKELY(count < 0)) ompi_rte_abort(tw_report_failure(), NULL);
     return count;
+}
+
+static inline __attribute__((always_inline)) int tw_poll(tw_poller *poller, tagwire_completion *completions) {
+    return tw_poll_some(poller, completions, TW_BATCH);
 }
 
 static inline void tw_set_status(ompi_status_public_t *status, const tagwire_completion *completion) {

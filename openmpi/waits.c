@@ -77,6 +77,14 @@ static inline bool may_share(const tw_waiter *waiter) {
     return OPAL_UNLIKELY(waiter->pauses) && opal_using_threads();
 }
 
+/* For a caller whose own caller has a whole batch on the stack, which may be as small as 16 KiB. */
+static __attribute__((noinline)) int poll_for_a_few(void) {
+    tagwire_completion completions[TW_BATCH / 4];
+    int count = tw_poll_some(tagwire_poll, completions, TW_BATCH / 4);
+    if (count) tw_complete_all(completions, count);
+    return count;
+}
+
 /* Goes on with such a wait, for an operation: a blocking call's, or that of the first of the
  * requests. False if there is trouble with any of those. */
 static __attribute__((noinline)) bool share_wait(tw_waiter *waiter, const tw_operation *operation, size_t count,
@@ -85,10 +93,11 @@ static __attribute__((noinline)) bool share_wait(tw_waiter *waiter, const tw_ope
     bool polls = false, is_over;
     while (!(is_over = tw_is_over(operation, request)) && !finds_trouble(waiter, count, requests)) {
         if (polls || (polls = tw_poll_or_sleep(operation, request))) {
-            turn(waiter);
+            bool others_are_due = begin_turn(waiter);
+            end_turn(!poll_for_a_few() && others_are_due);
         } else if (!tw_is_over(operation, request)) {
             waiter->pauses += QUICK_PAUSES;
-            poll_and_complete(tagwire_poll);
+            poll_for_a_few();
         }
     }
     if (polls) tw_stop_polling();
