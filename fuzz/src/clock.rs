@@ -10,7 +10,7 @@ thread_local! {
     static NOW: Cell<Option<Duration>> = const { Cell::new(None) };
 }
 
-/// Has every clock of this thread be the simulated one, meanwhile.
+/// Has the monotonic clocks of this thread be the simulated one, meanwhile.
 pub fn simulated<T>(run: impl FnOnce() -> T) -> T {
     NOW.set(Some(Duration::from_secs(1000)));
     let result = run();
@@ -31,7 +31,8 @@ unsafe extern "C" fn clock_gettime(clock: libc::clockid_t, time: *mut libc::time
     advance(READ);
     // SAFETY: the caller's promise.
     unsafe {
-        let Some(now) = NOW.get() else {
+        // libFuzzer times a run by this one, from a signal handler.
+        let Some(now) = NOW.get().filter(|_| clock != libc::CLOCK_REALTIME) else {
             return libc::syscall(libc::SYS_clock_gettime, clock, time) as i32;
         };
         time.write(libc::timespec { tv_sec: now.as_secs() as _, tv_nsec: now.subsec_nanos() as _ });
