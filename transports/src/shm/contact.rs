@@ -122,12 +122,22 @@ impl Shm {
         worked
     }
 
+    #[inline(never)]
     pub(super) fn check_peers(&mut self) {
         self.contacts.spares().replenish();
         self.links.check(&self.inbox, self.contacts.spares());
     }
 
+    /// Says whether there was anything to do. Mostly there is not, which is quick to find.
+    #[inline(always)]
     fn pass_descriptors(&mut self) -> bool {
+        let Self { liveness_timer, contacts, .. } = self;
+        (liveness_timer.is_hurried() || contacts.is_behind() || contacts.sockets.has_news())
+            && self.serve_and_take_answers()
+    }
+
+    #[inline(never)]
+    fn serve_and_take_answers(&mut self) -> bool {
         let Self { contacts, links, windows, inbox, introduction, config, .. } = self;
         let (ready, now) = (contacts.sockets.ready(), coarse_now());
         let retry = contacts.is_behind() && replace(&mut contacts.retried_at, now) != now;

@@ -8,7 +8,7 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::address::Address;
+use super::address::{Address, Name};
 use super::direct::BufferLocation;
 use super::inbox::Inbox;
 use super::outbound::Outbound;
@@ -46,6 +46,7 @@ enum State {
 pub struct Remote {
     state: State,
     address: Address,
+    name: Name,
     /// How often it was waited for on a crowded core.
     waits: Cell<u8>,
     stopped: bool,
@@ -92,7 +93,7 @@ impl Remote {
     fn check(&self, inbox: &Inbox, ask_kernel: bool, probe: Option<&Probe>) -> Option<Fault> {
         // Read first: a peer closes before it goes, and must not be said to have died.
         let gone = ask_kernel
-            && (probe.is_some_and(|probe| probe.is_closed(self.address.name()))
+            && (probe.is_some_and(|probe| probe.is_closed(self.name))
                 || process::is_gone(self.pid()));
         let refusal = self.outbound().and_then(Outbound::refusal);
         refusal
@@ -140,6 +141,7 @@ impl Links {
         self.remotes.push(Remote {
             state,
             address,
+            name: address.name(),
             waits: Cell::new(0),
             stopped,
             peer,

@@ -72,6 +72,10 @@ impl LivenessTimer {
         is_due
     }
 
+    pub fn is_hurried(&self) -> bool {
+        self.is_hurried
+    }
+
     pub fn hurry(&mut self, is_hurried: bool) {
         self.is_hurried = is_hurried;
     }

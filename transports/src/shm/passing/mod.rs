@@ -17,6 +17,7 @@ mod tests;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::socket::UnixCredentials;
 use nix::unistd::{getegid, geteuid};
@@ -74,6 +75,10 @@ impl Sockets {
     /// It is readable from when a request or an answer comes until `ready` has told of that.
     pub fn descriptor(&self) -> BorrowedFd<'_> {
         self.epoll.0.as_fd()
+    }
+
+    pub fn has_news(&self) -> bool {
+        poll(&mut [PollFd::new(self.descriptor(), PollFlags::POLLIN)], 0u8) != Ok(0)
     }
 
     /// The sockets that something has come to, each told of once.

@@ -2,8 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use nix::poll::{PollFd, PollFlags, poll};
-
 use super::*;
 use crate::shm::Shm;
 use crate::shm::address::Address;
