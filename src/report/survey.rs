@@ -29,7 +29,7 @@ impl Survey {
         let routes = Routes::try_all(settings)?;
         let cache = || Monitor::start().map(|()| Routes::pin_budget(settings));
         Ok(Self {
-            devices: verbs::list(),
+            devices: verbs::list_with(settings.port_options()),
             interfaces: Routes::interfaces(settings),
             transports: routes.survey().map(|(name, state)| (name.as_str(), state)).collect(),
             cache: routes.rdma().map(|_| cache().map_err(ToString::to_string)),

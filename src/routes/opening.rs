@@ -73,6 +73,7 @@ impl Routes {
     pub(crate) fn open(settings: &Settings, id: u64) -> Result<Self> {
         let routes = Self::open_quietly(settings, id)?;
         routes.complain()?;
+        routes.warn_of_unused_ports();
         Ok(routes)
     }
 

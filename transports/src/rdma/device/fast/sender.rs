@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::BATCH;
 use crate::rdma::device::mlx5::SendRing;
-use crate::rdma::device::{Device, LocalKey, Post, PostError, Qp, QueuePair, Sge};
+use crate::rdma::device::{Device, LocalKey, Post, PostError, Qp, QueuePair, Sge, Target};
 
 /// Posts a queue pair's sends.
 ///
@@ -39,6 +39,19 @@ struct Staging {
     /// The id and length of each.
     sent: Box<[(u64, usize)]>,
     next: usize,
+}
+
+impl Post {
+    /// A copy that is made field by field, so that the original can stay in registers.
+    #[inline(always)]
+    fn copied(self) -> Self {
+        let target = match self.target {
+            Target::Connected => Target::Connected,
+            Target::Datagram { ah, qp, qkey } => Target::Datagram { ah, qp, qkey },
+            Target::Xrc(srq) => Target::Xrc(srq),
+        };
+        Self { id: self.id, target, signalled: self.signalled, more: self.more }
+    }
 }
 
 impl Staging {
@@ -97,10 +110,38 @@ impl Sender {
         unsafe {
             match wqe {
                 Some(wqe) => wqe.send_inline(post, len),
-                None => return self.send_staged(device, post, len),
+                None => return self.send_staged_apart(device, post, len),
             }
         }
         Ok(())
+    }
+
+    /// As `send_inline`, for just `len` bytes. It is quicker, but has two copies of `fill`.
+    ///
+    /// # Safety
+    /// As there.
+    #[inline(always)]
+    pub unsafe fn send_exactly(
+        &mut self,
+        device: &mut Box<dyn Device>,
+        post: Post,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), PostError> {
+        debug_assert!((1..=self.staging.stride).contains(&len));
+        // SAFETY: the caller's promise is passed on. Either place has so many initialised bytes, and
+        // no request uses them.
+        unsafe {
+            if let Some(ring) = &self.ring
+                && let Some(wqe) = ring.start_inline(post.target, len)
+            {
+                fill(slice::from_raw_parts_mut(wqe.inline_bytes(), len));
+                wqe.send_inline(post, len);
+                return Ok(());
+            }
+            fill(slice::from_raw_parts_mut(self.staging.buffer(), len));
+            self.send_staged(&mut **device, post.copied(), len)
+        }
     }
 
     /// Sends one or two registered pieces as one message.
@@ -119,7 +160,7 @@ impl Sender {
         unsafe {
             match self.ring.as_ref().and_then(|ring| ring.start_pieces(post.target, N)) {
                 Some(wqe) => wqe.send_pieces(post, pieces),
-                None => return self.send_pieces(device, post, pieces),
+                None => return self.send_pieces(device, post.copied(), pieces.map(|it| it)),
             }
         }
         Ok(())
@@ -157,6 +198,17 @@ impl Sender {
     }
 
     #[inline(never)]
+    unsafe fn send_staged_apart(
+        &mut self,
+        device: &mut dyn Device,
+        post: Post,
+        len: usize,
+    ) -> Result<(), PostError> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.send_staged(device, post, len) }
+    }
+
+    #[inline(always)]
     unsafe fn send_staged(
         &mut self,
         device: &mut dyn Device,
@@ -165,7 +217,8 @@ impl Sender {
     ) -> Result<(), PostError> {
         let staging = &mut self.staging;
         let piece = Sge::new(staging.buffer(), len as u32, LocalKey::default());
-        staging.sent[staging.next] = (post.id, len);
+        // SAFETY: `next` is below their number.
+        *unsafe { staging.sent.get_unchecked_mut(staging.next) } = (post.id, len);
         staging.next = (staging.next + 1) & (staging.sent.len() - 1);
         // SAFETY: the buffer is not used again before a whole batch has been posted.
         unsafe { self.pass_on(device, &post, &[piece], true) }
