@@ -43,6 +43,8 @@ enum State {
     Lost,
 }
 
+/// The alignment leaves a size that one instruction multiplies by, on the path of a send.
+#[repr(align(16))]
 pub struct Remote {
     state: State,
     address: Address,
