@@ -5,9 +5,12 @@ pub mod common;
 
 mod buffers;
 mod confined;
+mod containers;
+mod limits;
 mod names;
 mod neighbours;
 mod process;
+mod stack;
 
 use common::{SIZES, data};
 use tagwire::{Endpoint, Peer};
