@@ -35,6 +35,7 @@ const TARGETS: &[Target] = &[
     Target { name: "rdma", has_sockets: false, run: rdma::run },
     Target { name: "records", has_sockets: false, run: records::run },
     Target { name: "ring", has_sockets: false, run: ring::run },
+    Target { name: "tcp", has_sockets: true, run: |script| sockets::run("tcp", script) },
     Target { name: "udp", has_sockets: true, run: |script| sockets::run("udp", script) },
 ];
 

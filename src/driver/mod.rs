@@ -291,41 +291,43 @@ impl<C: Core> Driver<C> {
         }
         let is_alone = self.helper.as_ref().is_some_and(Helper::has_ended);
         // SAFETY: the caller's promise is passed on.
-        let (before, next_copy, activity) = unsafe {
+        let (before, next_copy, activity, on_sockets) = unsafe {
             self.with(|core| {
                 let engine = core.engine();
                 if is_alone {
                     engine.allow_copies(false);
                 }
-                (engine.activity(), engine.copy_held_up(), engine.activity())
+                (engine.activity(), engine.copy_held_up(), engine.activity(), engine.uses_sockets())
             })
         };
         if activity != before {
             return false;
         }
-        let (seen, longest) = match (self.policy.pause(waiter, activity, self.locking), sleep) {
-            (Pause::None, _) => return false,
-            (Pause::Nap(time), Sleep::Briefly | Sleep::Soundly)
-                if self.shared.lock.take_contention() =>
-            {
-                waiter.has_napped = true;
-                std::thread::sleep(time);
-                return true;
-            }
-            (Pause::Yield | Pause::Nap(_), _) | (_, Sleep::Never) => {
-                let core_sharing = &self.policy.core_sharing;
-                let alone =
-                    core_sharing.is_oversubscribed() && !self.locking && sleep != Sleep::Never;
-                // SAFETY: the caller's promise is passed on.
-                let signs = alone.then(|| unsafe { self.with(|core| core.engine().ring_signs()) });
-                core_sharing.yield_until(signs.flatten());
-                return true;
-            }
-            (Pause::Sleep(seen, quiet), Sleep::Briefly) => {
-                (seen, (quiet / 8).clamp(Duration::from_micros(500), Duration::from_millis(10)))
-            }
-            (Pause::Sleep(seen, _), Sleep::Soundly) => (seen, Duration::MAX),
-        };
+        let (seen, longest) =
+            match (self.policy.pause(waiter, activity, self.locking, on_sockets), sleep) {
+                (Pause::None, _) => return false,
+                (Pause::Nap(time), Sleep::Briefly | Sleep::Soundly)
+                    if self.shared.lock.take_contention() =>
+                {
+                    waiter.has_napped = true;
+                    std::thread::sleep(time);
+                    return true;
+                }
+                (Pause::Yield | Pause::Nap(_), _) | (_, Sleep::Never) => {
+                    let core_sharing = &self.policy.core_sharing;
+                    let alone =
+                        core_sharing.is_oversubscribed() && !self.locking && sleep != Sleep::Never;
+                    // SAFETY: the caller's promise is passed on.
+                    let signs =
+                        alone.then(|| unsafe { self.with(|core| core.engine().ring_signs()) });
+                    core_sharing.yield_until(signs.flatten());
+                    return true;
+                }
+                (Pause::Sleep(seen, quiet), Sleep::Briefly) => {
+                    (seen, (quiet / 8).clamp(Duration::from_micros(500), Duration::from_millis(10)))
+                }
+                (Pause::Sleep(seen, _), Sleep::Soundly) => (seen, Duration::MAX),
+            };
         // SAFETY: the caller's promise is passed on.
         let wait_set = unsafe {
             self.with_inner(|it| it.sleepers.begin_sleep(it.core.engine(), seen, self.locking))

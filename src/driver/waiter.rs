@@ -22,6 +22,10 @@ const BETWEEN_YIELDS: u16 = 32;
 const CROWDED_SPINS: u16 = 1;
 /// Most waits on a crowded core end within so many pauses, and never pay for the clock.
 const UNTIMED_PAUSES: u32 = 16;
+/// On a crowded core, a wait on sockets sleeps after so many yields, as if it had been quiet for so
+/// long. Each yield would cost a system call to poll, and a turn of the rank that is waited for.
+const YIELDS_ON_SOCKETS: u32 = 2;
+const QUIET_ON_SOCKETS: Duration = Duration::from_millis(16);
 /// How long a thread waits on a busy engine before it leaves the polling to other threads.
 const NAP_AFTER: Duration = Duration::from_millis(5);
 const LONGEST_NAP: Duration = Duration::from_millis(2);
@@ -133,7 +137,13 @@ impl WaitPolicy {
     }
 
     /// Decides on a pause. With `others`, a change may be another thread's, and no reason to spin.
-    pub fn pause(&self, waiter: &mut Waiter, activity: Activity, others: bool) -> Pause {
+    pub fn pause(
+        &self,
+        waiter: &mut Waiter,
+        activity: Activity,
+        others: bool,
+        on_sockets: bool,
+    ) -> Pause {
         let first = !std::mem::replace(&mut waiter.has_paused, true);
         let is_busy = self.core_sharing.has_busy_thread();
         (waiter.polls, waiter.until) = (0, BETWEEN_YIELDS);
@@ -149,7 +159,13 @@ impl WaitPolicy {
             }
             return if is_busy { Pause::None } else { Pause::Yield };
         }
-        let quiet = waiter.quiet.extend(&self.core_sharing);
+        let mut quiet = waiter.quiet.extend(&self.core_sharing);
+        if on_sockets
+            && waiter.quiet.pauses >= YIELDS_ON_SOCKETS
+            && self.core_sharing.is_oversubscribed()
+        {
+            quiet = quiet.max(QUIET_ON_SOCKETS);
+        }
         if quiet < self.sleep_after && !is_busy && !waiter.has_napped {
             return Pause::Yield;
         }

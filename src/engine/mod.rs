@@ -343,6 +343,11 @@ impl Engine {
         if busy { None } else { self.routes.ring_signs(source) }
     }
 
+    /// Whether each poll takes a system call.
+    pub(crate) fn uses_sockets(&self) -> bool {
+        self.routes.polls_by_system_call()
+    }
+
     /// What a sleeper waits on.
     pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         self.routes.descriptors()

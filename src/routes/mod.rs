@@ -101,6 +101,10 @@ impl Routes {
             || self.networks.send::<true>(route.wrapping_sub(FIRST_NETWORK), link, header, payload)
     }
 
+    pub(crate) fn polls_by_system_call(&self) -> bool {
+        self.networks.any_is_used_by_system_call()
+    }
+
     /// Whether a network is in use, and a poll takes no system call even so.
     #[inline(always)]
     pub(crate) fn polls_adapter(&self) -> bool {

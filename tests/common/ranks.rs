@@ -27,24 +27,31 @@ pub struct Rank {
 impl Rank {
     /// Gives every rank's bytes, by rank.
     pub fn exchange(&self, mine: &[u8]) -> Vec<Vec<u8>> {
+        let paths = self.meet(|path| {
+            let draft = path.with_extension("draft");
+            fs::write(&draft, mine).and_then(|()| fs::rename(draft, path))
+        });
+        paths.iter().map(|path| fs::read(path).unwrap()).collect()
+    }
+
+    /// Waits for every rank, without any call to tagwire, and with no descriptor.
+    pub fn barrier(&self) {
+        self.meet(|path| fs::create_dir(path));
+    }
+
+    /// Makes this rank's path of the next round, and gives every rank's once those exist.
+    fn meet(&self, make: impl FnOnce(&PathBuf) -> std::io::Result<()>) -> Vec<PathBuf> {
         let round = self.round.replace(self.round.get() + 1);
         let path = |rank| self.directory.join(format!("round-{round}-{rank}"));
-        let draft = path(self.index).with_extension("draft");
-        fs::write(&draft, mine).unwrap();
-        fs::rename(draft, path(self.index)).unwrap();
-        let read = |rank| {
-            while !path(rank).exists() {
+        let paths: Vec<_> = (0..self.size).map(path).collect();
+        make(&paths[self.index]).unwrap();
+        for path in &paths {
+            while !path.exists() {
                 // Hundreds of ranks that look often would keep the last from starting.
                 thread::sleep(PAUSE * self.size.div_ceil(4) as u32);
             }
-            fs::read(path(rank)).unwrap()
-        };
-        (0..self.size).map(read).collect()
-    }
-
-    /// Waits for every rank, without any call to tagwire.
-    pub fn barrier(&self) {
-        self.exchange(&[]);
+        }
+        paths
     }
 
     /// Opens an endpoint as every rank does, and gives the peers by rank.

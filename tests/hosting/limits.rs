@@ -37,6 +37,8 @@ fn with_no_descriptor_left(confine: fn(&Rank)) {
         set_limit(Resource::RLIMIT_NOFILE, 100);
         let hoard = || std::iter::from_fn(|| File::open("/dev/null").ok()).collect::<Vec<_>>();
         let files = hoard();
+        // A contact that came sooner would hold a descriptor, and leave it free afterwards.
+        rank.barrier();
         // All first contacts at once.
         let greet = |&peer| world.issend(peer, 9, vec![1u8]).unwrap();
         let mut greetings: Vec<_> = peers.iter().map(greet).collect();

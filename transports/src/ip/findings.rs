@@ -83,9 +83,17 @@ impl Findings {
             finding.is_failure() || (transport == "tcp" && host_fails && is_late)
         };
         let (any_refuses, all_fail) = (all().any(Finding::is_refusal), self.0.iter().all(fails));
+        // A stopped peer is silent on udp, whatever a firewall says of its other ways. So only an
+        // address that refuses tcp as well as udp outweighs that.
+        let refuses = |transport, ip| {
+            self.0.iter().any(|it| (it.0, it.1.ip()) == (transport, ip) && it.2.is_refusal())
+        };
+        let is_udp_silent = self.0.iter().any(|it| it.0 == "udp" && !it.2.is_failure());
+        let outweighs = !is_udp_silent
+            || self.0.iter().any(|it| refuses("udp", it.1.ip()) && refuses("tcp", it.1.ip()));
         match (any_refuses, all_fail, is_late) {
             _ if all().any(|it| matches!(it, Finding::Accepted | Finding::Untried(_))) => None,
-            (true, true, _) | (true, _, true) => Some(Fault::Unanswered(format!(
+            (true, ..) if all_fail || (is_late && outweighs) => Some(Fault::Unanswered(format!(
                 "{}, or else a firewall rejects it; {self}",
                 Fault::Gone
             ))),
@@ -103,5 +111,29 @@ impl fmt::Display for Findings {
         let each =
             self.0.iter().map(|(transport, to, finding)| format!("{transport} {to} ({finding})"));
         write!(f, "tried {}", each.collect::<Vec<_>>().join(", "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Finding::*;
+    use super::*;
+
+    /// Whether a peer is lost, by what udp and tcp have found at each of its addresses.
+    fn is_lost(addresses: &[[Finding; 2]]) -> bool {
+        let ways = (1..).zip(addresses).flat_map(|(nth, &[udp, tcp])| {
+            let to = SocketAddr::from(([10, nth, 0, 2], 1));
+            [("udp", to, udp), ("tcp", to, tcp)]
+        });
+        Findings(ways.collect()).verdict(GRACE).is_some()
+    }
+
+    #[test]
+    fn a_firewall_that_rejects_all_but_one_way_does_not_condemn_a_stopped_peer() {
+        let rejected = Unreachable(libc::ECONNREFUSED);
+        assert!(!is_lost(&[[Silent, rejected], [Refused, rejected]]));
+        assert!(!is_lost(&[[Silent, Refused]]));
+        assert!(is_lost(&[[Silent, Silent], [Refused, Refused]]));
+        assert!(is_lost(&[[Refused, Silent]]));
     }
 }

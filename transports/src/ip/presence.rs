@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
+use siphasher::sip::SipHasher24;
 use zerocopy::IntoBytes;
 
 use super::address::NetNamespace;
@@ -18,7 +19,9 @@ pub struct Presence {
 }
 
 fn name(id: u64) -> io::Result<SocketAddr> {
-    SocketAddr::from_abstract_name(format!("tagwire-endpoint-{id:016x}"))
+    // Any user can list the names, and the identity is what lets a peer in.
+    let hash = SipHasher24::new_with_keys(id, 0).hash(b"presence");
+    SocketAddr::from_abstract_name(format!("tagwire-endpoint-{hash:016x}"))
 }
 
 impl Presence {

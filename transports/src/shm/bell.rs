@@ -34,6 +34,11 @@ pub(super) struct Presence {
 }
 
 impl Presence {
+    /// Wakes the helper of the segment that this is in, if it listens.
+    pub fn ring(&self, segment: &Segment) -> bool {
+        segment.wake(&self.bell)
+    }
+
     #[inline(always)]
     pub fn note_poll(&self) {
         self.unpolled_since.0.store(POLLED, Relaxed);
@@ -127,7 +132,7 @@ impl Shm {
             let done = Some(outbound.frames().wrapping_add(remote.chunks_written));
             if remote.rang_at != done
                 && (at_once || presence.is_away(*time.get_or_insert_with(now)))
-                && outbound.segment().wake(&presence.bell)
+                && presence.ring(outbound.segment())
             {
                 remote.rang_at = done;
             }

@@ -125,7 +125,7 @@ impl Shm {
     #[inline(never)]
     pub(super) fn check_peers(&mut self) {
         self.contacts.spares().replenish();
-        self.links.check(&self.inbox, self.contacts.spares());
+        self.links.check(self.address.name(), &self.inbox, self.contacts.spares());
     }
 
     /// Says whether there was anything to do. Mostly there is not, which is quick to find.

@@ -168,7 +168,11 @@ impl Links {
         inbox: &Inbox,
     ) {
         match opened {
-            Ok(outbound) => self[link].state = State::Open(outbound),
+            Ok(outbound) => {
+                // Its owner may have removed us meanwhile, and says so only in a poll.
+                outbound.header().presence.ring(outbound.segment());
+                self[link].state = State::Open(outbound);
+            }
             Err(Fault::Gone) => self.on_fault(link, self[link].ending(inbox), inbox),
             Err(fault) => self.on_fault(link, fault, inbox),
         }
@@ -244,7 +248,7 @@ impl Links {
     }
 
     /// Looks at every peer, and at the slots that none of them uses.
-    pub(super) fn check(&mut self, inbox: &Inbox, spares: &Spares) {
+    pub(super) fn check(&mut self, ours: Name, inbox: &Inbox, spares: &Spares) {
         inbox.reclaim_slots();
         let ask_kernel = (1..=FEW).contains(&self.remotes.len())
             || self.last_asked.is_none_or(|at| at.elapsed() >= SLOW_PERIOD);
@@ -252,6 +256,8 @@ impl Links {
             self.last_asked = Some(Instant::now());
         }
         let probe = ask_kernel.then(|| Probe::new(spares).ok()).flatten();
+        // A thread that has moved to another network namespace finds nobody's name there.
+        let probe = probe.filter(|probe| !probe.is_closed(ours));
         for link in (0..self.remotes.len()).map(|index| LinkId(index as u32)) {
             if matches!(self[link].state, State::Lost) {
                 continue;

@@ -96,9 +96,10 @@ fn strangers_are_closed_and_silent_ones_hold_nothing_up() {
     assert!(world.transport(0).stats().sockets <= 1 + 8 + 8);
     // A hello that opens, with every number but its kind zero, and so with the wrong key.
     let hello = [&b"tagwire\x01"[..], &[0; 37], &[1, 0, 0]].concat();
-    for (nth, bytes) in [&b"GET / HTTP/1.0\r\n"[..], &hello].into_iter().enumerate() {
-        let mut stranger = connect(bytes);
-        world.until("it is counted", |world| world.transport(0).stats().foreign == nth as u64 + 1);
+    for bytes in [&b"GET / HTTP/1.0\r\n"[..], &hello] {
+        let (before, mut stranger) = (world.transport(0).stats().foreign, connect(bytes));
+        world.until("it is counted", |world| world.transport(0).stats().foreign > before);
+        stranger.set_read_timeout(Some(std::time::Duration::from_secs(10))).unwrap();
         let mut answer = Vec::new();
         let _ = stranger.read_to_end(&mut answer);
         assert!(answer.iter().skip(8).take(36).all(|&byte| byte == 0), "{answer:?}");

@@ -106,6 +106,9 @@ impl Ip {
     }
 
     fn advance_search(&mut self, slot: u32, now: Nanos, is_drained: bool) -> Option<()> {
+        // Our own pauses do not count: an answer may have been waiting to be read.
+        let search = self.peers[slot].search.as_mut()?;
+        search.began += (now - search.due).saturating_sub(STEP);
         self.keep_udp_if_it_works(slot);
         let verdict = self.verdict(slot, now).filter(|_| is_drained);
         let (udp, any_has_fallen) = (self.udp.as_mut()?, self.peers.any_has_fallen);

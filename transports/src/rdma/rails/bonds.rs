@@ -107,7 +107,7 @@ impl Bonds {
     /// A bond's open run.
     #[inline(always)]
     pub fn run(&mut self, number: u32) -> Option<&mut Run> {
-        self.table.get_mut(number as usize)?.outgoing.run.as_deref_mut()
+        self.table.get_mut(number as usize)?.outgoing.run.as_mut()
     }
 
     /// Notes traffic on a port.

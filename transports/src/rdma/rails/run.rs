@@ -31,13 +31,15 @@ pub struct Run {
     /// The path's number for its first frame.
     start: Seq,
     len: usize,
-    frames: [ShortFrame; FRAMES],
+    frames: Box<[ShortFrame; FRAMES]>,
 }
 
 impl Run {
-    pub fn new() -> Box<Self> {
-        let frames = [ShortFrame { bits: 0, label: 0, payload: [0; SHORT] }; FRAMES];
-        Box::new(Self { link: LinkId::NONE, start: Seq::FIRST, len: 0, frames })
+    pub fn new() -> Self {
+        // Made on the heap, since the caller's stack may be no larger.
+        let frames = vec![ShortFrame { bits: 0, label: 0, payload: [0; SHORT] }; FRAMES];
+        let frames = frames.try_into().unwrap_or_else(|_| unreachable!("it has that length"));
+        Self { link: LinkId::NONE, start: Seq::FIRST, len: 0, frames }
     }
 
     pub fn begin(&mut self, link: LinkId, start: Seq) {

@@ -24,13 +24,13 @@ const SHORT_STREAK: u8 = 8;
 #[derive(Default)]
 pub struct BufferPool {
     payloads: Vec<Vec<u8>>,
-    runs: Vec<Box<Run>>,
+    runs: Vec<Run>,
 }
 
 enum Frames {
     One(Header, Vec<u8>),
     /// Only what the present path has taken is kept so.
-    Run(Box<Run>),
+    Run(Run),
 }
 
 struct Unacked {
@@ -43,7 +43,7 @@ struct Unacked {
 pub struct Outgoing {
     kept: VecDeque<Unacked>,
     /// The open run, which follows all that is in `kept`.
-    pub run: Option<Box<Run>>,
+    pub run: Option<Run>,
     streak: u8,
     /// The number of the oldest frame kept.
     first: u32,

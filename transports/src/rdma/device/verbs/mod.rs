@@ -47,7 +47,7 @@ use context::{Context, DeviceList};
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Absent {
     /// The library is missing or too old; the text is the loader's.
-    #[error("libibverbs (rdma-core 35 or later) is not installed: {0}")]
+    #[error("libibverbs (rdma-core 35 or later) is not installed, or cannot be loaded: {0}")]
     NoLibrary(String),
     /// The library finds no device that it has a driver for.
     #[error("libibverbs finds no RDMA device")]
