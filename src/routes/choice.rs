@@ -138,7 +138,7 @@ impl Routes {
     }
 
     /// What rules out each transport that is better than `taken`, or each of all.
-    pub(super) fn obstacles(&self, peer: &Address, taken: Option<InUse>) -> String {
+    pub(super) fn obstacles(&self, peer: &Address, taken: Option<InUse>) -> Vec<String> {
         let better =
             self.transports().take_while(|&(name, _)| taken.is_none_or(|it| it.name != name));
         let held_back_by = || taken.map_or("", |it| it.held_back_by).into();
@@ -151,7 +151,7 @@ impl Routes {
             let names: Vec<_> = alike.iter().map(|(name, _)| name.as_str()).collect();
             format!("{}: {}", names.join(", "), alike[0].1)
         };
-        reasons.chunk_by(|a, b| a.1 == b.1).map(clause).collect::<Vec<_>>().join("; ")
+        reasons.chunk_by(|a, b| a.1 == b.1).map(clause).collect()
     }
 
     /// Why a peer has this route and no better one.
@@ -168,7 +168,7 @@ impl Routes {
             Some(Route::Shm { .. }) => "same host".into(),
             Some(Route::Network { name, .. }) => {
                 let taken = in_use.unwrap_or(InUse { name, held_back_by: "" });
-                format!("not {}", self.obstacles(peer, Some(taken)).replace("; ", "; not "))
+                format!("not {}", self.obstacles(peer, Some(taken)).join("; not "))
             }
         }
     }

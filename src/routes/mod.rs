@@ -153,7 +153,7 @@ impl Routes {
             return self.admit_by_name(peer.id, brief);
         }
         match self.route(peer) {
-            None => return Err(Error::Unreachable(self.obstacles(peer, None))),
+            None => return Err(Error::Unreachable(self.obstacles(peer, None).join("; "))),
             Some(Route::Network { nth, .. }) => self.networks.quicken(nth, Pace::Expected),
             Some(_) => {}
         }

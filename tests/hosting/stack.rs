@@ -3,8 +3,9 @@
 use std::ffi::c_void;
 use std::hint::black_box;
 use std::ptr;
+use std::time::Duration;
 
-use crate::common::{data, host, ranks};
+use crate::common::{data, ranks};
 use crate::swap;
 
 const STACK: usize = 16 << 10;
@@ -40,8 +41,11 @@ fn on_small_stack(work: impl FnOnce() + Send) {
 fn a_thread_with_16_kib_makes_first_contact_sends_receives_and_closes() {
     ranks::run(2, |rank| {
         data(0, 1);
-        for changes in [host::SHM, &[("transports", "udp"), ("devices", "lo")]] {
-            let (endpoint, peers) = rank.connect(changes);
+        for transport in ["shm", "udp", "tcp", "udp,tcp"] {
+            let changes = [("transports", transport), ("devices", "lo"), ("progress", "calls")];
+            let (endpoint, peers) = rank.connect(&changes);
+            // So the other searches for a way here.
+            std::thread::sleep(Duration::from_millis(200) * rank.index as u32);
             let other = peers[1 - rank.index];
             on_small_stack(move || {
                 swap(&endpoint, other, 0);

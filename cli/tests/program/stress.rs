@@ -125,7 +125,7 @@ fn what_cannot_be_done_is_refused_with_the_reason() {
         ("--loss NaN", 2, "0.05 or 5%"),
         ("--pattern star", 2, "alltoall, stencil, ring"),
         ("--max-connections 0", 1, "--max-connections"),
-        ("--transports tcp", 1, "rc,xrc,ud"),
+        ("--transports sctp", 1, "rc,xrc,ud"),
         ("--transports shm", 1, "see --real"),
         ("--plot chart.png", 2, ".svg"),
         ("--plot /dev/null/chart.svg", 1, "cannot write"),

@@ -10,7 +10,6 @@ use std::fmt;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
-use smallvec::{SmallVec, smallvec};
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -121,7 +120,7 @@ pub struct Destination {
     pub mtu: u16,
 }
 
-pub type Candidates = SmallVec<[(u8, Destination); Address::MAX_IF_ADDRS]>;
+pub type Candidates = Vec<(u8, Destination)>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
@@ -129,7 +128,7 @@ pub struct Address {
     pub netns: NetNamespace,
     pub port: u16,
     /// The best first.
-    pub if_addrs: SmallVec<[IfAddr; Self::MAX_IF_ADDRS]>,
+    pub if_addrs: Vec<IfAddr>,
 }
 
 impl Address {
@@ -145,7 +144,7 @@ impl Address {
 
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let (FixedPart { id, netns, port }, mut rest) = FixedPart::read_from_prefix(bytes).ok()?;
-        let mut if_addrs = SmallVec::new();
+        let mut if_addrs = Vec::new();
         while !rest.is_empty() && if_addrs.len() < Self::MAX_IF_ADDRS {
             let if_addr;
             (if_addr, rest) = IfAddr::read(rest)?;
@@ -183,7 +182,7 @@ impl Address {
             let usable = peer.if_addrs.iter().enumerate().filter(|(_, there)| known(there));
             let best = usable.min_by_key(|(_, there)| !there.ip.is_loopback());
             let (index, there) = best.ok_or(Unreachable::Families)?;
-            return Ok(smallvec![candidate(index, there.mtu)]);
+            return Ok(vec![candidate(index, there.mtu)]);
         }
         let (ours, theirs) = (self.public(peer), peer.public(self));
         ours.clone().next().and(theirs.clone().next()).ok_or(Unreachable::HostOnly)?;
@@ -198,7 +197,7 @@ impl Address {
                 });
             pairs.min()
         };
-        let mut pairs: SmallVec<[_; Self::MAX_IF_ADDRS]> = theirs.filter_map(best_pair).collect();
+        let mut pairs: Vec<_> = theirs.filter_map(best_pair).collect();
         pairs.sort_unstable();
         let all: Candidates =
             pairs.into_iter().map(|(_, index, mtu)| candidate(index, mtu)).collect();

@@ -181,6 +181,26 @@ fn a_peer_that_is_only_slow_keeps_udp_and_is_not_lost_where_tcp_is_rejected() {
 }
 
 #[test]
+fn a_peer_that_has_ended_is_found_by_one_who_polls_seldom() {
+    isolated(|| {
+        hosts::make();
+        filter(Some(1), "meta l4proto udp reject");
+        filter(Some(1), "meta l4proto tcp reject with tcp reset");
+        let mut world = World::<TwoHosts>::new(2, 64);
+        world.link(0, 1);
+        for _ in 0..20 {
+            // Every timer is due whenever it wakes.
+            std::thread::sleep(std::time::Duration::from_millis(300));
+            (0..2).for_each(|_| _ = world.poll(0));
+            if !world.nodes[0].lost.is_empty() {
+                return;
+            }
+        }
+        panic!("it is not lost");
+    });
+}
+
+#[test]
 fn with_no_way_at_all_the_error_names_each_that_was_tried() {
     isolated(|| {
         hosts::make();

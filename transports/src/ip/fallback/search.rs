@@ -110,7 +110,7 @@ impl Ip {
         let search = self.peers[slot].search.as_mut()?;
         search.began += (now - search.due).saturating_sub(STEP);
         self.keep_udp_if_it_works(slot);
-        let verdict = self.verdict(slot, now).filter(|_| is_drained);
+        let verdict = self.verdict(slot, now);
         let (udp, any_has_fallen) = (self.udp.as_mut()?, self.peers.any_has_fallen);
         let peer = &mut self.peers[slot];
         let (link, search) = (peer.udp, peer.search.as_mut()?);
@@ -124,6 +124,11 @@ impl Ip {
             let used =
                 search.theirs.udp.if_addrs.iter().find(|it| it.ip == to.ip() && to != best)?;
             self.peers.detours.insert(best.ip(), *used);
+            return None;
+        }
+        if verdict.is_some() && !is_drained {
+            // Each poll looks again. A later step could again come together with udp's own probe.
+            search.due = now;
             return None;
         }
         search.due = now + age.clamp(STEP, LONGEST_STEP);

@@ -145,7 +145,7 @@ impl Device for Socket {
 
     fn send<'a>(&self, messages: &mut dyn Iterator<Item = Message<'a>>) -> io::Result<usize> {
         // A whole batch would take 9 KiB of the caller's stack.
-        type Scratch<T> = smallvec::SmallVec<[MaybeUninit<T>; 8]>;
+        type Scratch<T> = smallvec::SmallVec<[MaybeUninit<T>; 4]>;
         let room = 0..messages.size_hint().0.clamp(1, SEND_BATCH);
         let mut parts: Scratch<(Name, iovec, Control<u16>)> =
             room.clone().map(|_| MaybeUninit::uninit()).collect();
