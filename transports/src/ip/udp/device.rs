@@ -54,7 +54,7 @@ pub trait Device: Send {
     fn send<'a>(&self, messages: &mut dyn Iterator<Item = Message<'a>>) -> io::Result<usize>;
 
     /// Receives at least one message, and says how many. Each goes to the next [`SLOT`] bytes of
-    /// `slots`, and has its length put in `lens`, which has room for at most [`RECEIVE_BATCH`].
+    /// `slots`, and has its length put in `lens`, which has room for at most `RECEIVE_BATCH`.
     fn receive(&self, slots: &mut [u8], lens: &mut [usize]) -> io::Result<usize>;
 
     /// Takes the oldest report of a datagram that did not arrive: its `errno`, and how many of that
