@@ -55,7 +55,6 @@ fn conforms<R: Rig>() {
     cases::a_killed_peer_is_reported_once_and_others_go_on::<R>();
     cases::a_peer_killed_during_a_fetch_ends_it::<R>();
     cases::a_disconnected_peer_is_reported_with_the_fault_given::<R>();
-    cases::a_peer_that_was_gone_before_the_first_contact_is_reported::<R>();
 }
 
 #[test]
@@ -63,11 +62,14 @@ fn a_good_network_conforms_and_keeps_the_first_guess() {
     isolated(|| {
         hosts::make();
         conforms::<TwoHosts>();
+        cases::a_peer_that_was_gone_before_the_first_contact_is_reported::<TwoHosts>();
         cases::a_lone_frame_needs_no_further_call_of_its_sender::<TwoHosts>();
         check::<TwoHosts>(DATA);
     });
 }
 
+/// A peer that was gone before the first contact is no case here. It is silent on udp and refuses
+/// tcp, like a stopped peer behind a firewall, which must not be lost.
 #[test]
 fn the_fall_to_tcp_conforms() {
     isolated(|| {
@@ -89,6 +91,7 @@ fn the_fall_conforms_where_udp_passes_one_way_and_so_has_delivered_frames() {
             hosts::make();
             rule();
             conforms::<TwoHosts>();
+            cases::a_peer_that_was_gone_before_the_first_contact_is_reported::<TwoHosts>();
             check::<TwoHosts>(DATA_BY_TCP);
         });
     }
