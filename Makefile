@@ -1,5 +1,6 @@
 # make run                  build, then show latency and bandwidth
 # make test                 every check; each one in CHECKS is also a target
+# make test-mpi             the MPI tests, with those on Soft-RoCE that make test leaves out
 # make stress-seeds         1,000 small simulated jobs on a bad fabric; make test runs 42
 # make mpi-seeds            2,000 random MPI programs against ob1; make test runs 200
 # make fuzz                 every parser of untrusted bytes, for FUZZ_SECONDS each; or FUZZ_TARGETS
@@ -94,7 +95,7 @@ test: $(QUICK_CHECKS)
 		$(MAKE) test-rust; status=$$?; \
 		wait $$silent || status=1; cat "$(TARGET)/silent-peer.log"; \
 		wait $$beside || status=1; cat "$(TARGET)/beside.log"; exit $$status
-	$(MAKE) test-valgrind test-mpi test-install
+	$(MAKE) test-valgrind test-mpi test-install MPI_FILTER='--skip mpi_programs_work_on_soft_roce'
 
 program: build-packages
 	$(if $(TESTED_PROGRAM),mkdir -p "$(RELEASE)",$(CARGO) build --locked --release -p tagwire-cli)
@@ -193,7 +194,7 @@ build-mpi-tests: test-packages stage
 	$(MPI_TESTS) --no-run
 
 test-mpi: build-mpi-tests
-	$(MPI_TESTS) --no-fail-fast
+	$(MPI_TESTS) --no-fail-fast -- $(MPI_FILTER)
 
 compare: stage
 	@scripts/install-packages hpcc iproute2 python3
