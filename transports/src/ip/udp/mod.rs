@@ -87,7 +87,7 @@ impl Udp {
     pub fn open_on(socket: Box<dyn Device>, config: Config) -> io::Result<Self> {
         let Config { id, if_addrs, credits, single_copy, peer_timeout, .. } = config;
         let (port, buffer) = (socket.port()?, socket.receive_buffer()?);
-        let local = Address { id, netns: NetNamespace::this()?, port, if_addrs: if_addrs.into() };
+        let local = Address { id, netns: NetNamespace::this()?, port, if_addrs };
         let room = Room::new(buffer);
         Ok(Self {
             hub: Hub::new(SendQueue::new(socket, id, room.offer(0)), credits, peer_timeout),
