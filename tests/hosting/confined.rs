@@ -175,22 +175,23 @@ fn an_ordinary_user_exchanges_messages_and_learns_of_a_kill() {
 }
 
 #[test]
-fn a_process_of_another_user_cannot_attach() {
-    if may_change_user() {
-        ranks::run(3, |rank| {
+fn a_process_of_another_user_cannot_attach_and_uses_the_network() {
+    let has_the_hosts_ids =
+        || fs::read_to_string("/proc/self/uid_map").unwrap().contains("4294967295");
+    if may_change_user() && is_allowed("use the host's user ids", has_the_hosts_ids) {
+        let logs = ranks::run(3, |rank| {
             become_user(rank, USERS[rank.index / 2]);
-            let (endpoint, peers) = rank.connect(host::SHM);
+            let (endpoint, peers) =
+                rank.connect(&[("transports", "shm,udp"), ("devices", "lo"), ("report", "1")]);
             let paths = rank.exchange(host::segments()[0].to_str().unwrap().as_bytes());
-            let opened = fs::File::open(str::from_utf8(&paths[0]).unwrap());
-            if rank.index == 2 {
-                assert_eq!(opened.unwrap_err().kind(), io::ErrorKind::PermissionDenied);
-                let error = endpoint.context(0).send(peers[0], 1, b"x").unwrap_err();
-                assert!(error.to_string().contains("the same user"), "{error}");
-                return rank.barrier();
-            }
-            opened.unwrap();
+            let refusal = fs::File::open(str::from_utf8(&paths[0]).unwrap()).err();
+            let expected = (rank.index == 2).then_some(io::ErrorKind::PermissionDenied);
+            assert_eq!(refusal.map(|it| it.kind()), expected);
             rank.barrier();
-            swap(&endpoint, peers[1 - rank.index], 0);
+            let partners = if rank.index == 0 { &peers[1..] } else { &peers[..1] };
+            partners.iter().for_each(|&peer| swap(&endpoint, peer, 0));
         });
+        assert!(logs[1].contains("transport=shm"), "{}", logs[1]);
+        assert!(logs[2].contains("not shm: the peer does not run as the same user"), "{}", logs[2]);
     }
 }

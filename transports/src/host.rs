@@ -10,6 +10,7 @@ use std::os::unix::fs::MetadataExt;
 
 use nix::sys::resource::{Resource, getrlimit};
 use nix::time::ClockId;
+use nix::unistd::{getegid, geteuid};
 use siphasher::sip::SipHasher24;
 
 /// What to do about an error that says that something has run out. `None` for any other.
@@ -74,6 +75,13 @@ pub(crate) fn namespace(link: &str) -> io::Result<u32> {
     let number = |namespace: fs::Metadata| namespace.ino() as u32;
     let asked = || or_if_hidden(namespace_of_thread(request).map(number), || Ok(0));
     or_if_hidden(fs::metadata(link).map(number), asked)
+}
+
+/// The user and the group, if they are known to be the numbers that the whole host has for them.
+pub(crate) fn user() -> Option<[u32; 2]> {
+    const INITIAL_NAMESPACE: u64 = 0xEFFF_FFFD;
+    let is_initial = fs::metadata("/proc/self/ns/user").ok()?.ino() == INITIAL_NAMESPACE;
+    is_initial.then(|| [geteuid().as_raw(), getegid().as_raw()])
 }
 
 /// It takes Linux 6.11.

@@ -1,6 +1,7 @@
 //! What has come of trying each way to a peer, and when that is evidence that there is none.
 //!
-//! Silence is never evidence, since the peer may be stopped or a cable be out.
+//! Silence on udp is never evidence, since the peer may be stopped. Its kernel would still accept a
+//! connection, so silence on tcp is, once it has lasted too long for a cable that is out.
 
 use std::fmt;
 use std::io;
@@ -11,10 +12,14 @@ use crate::reliable::Nanos;
 
 /// How long the other ways get once one has refused, and how long an unreachable one is tried.
 pub const GRACE: Nanos = 5_000_000_000;
+/// How long silent ways are tried. Linux sends the last SYN of a `connect` a little before this.
+const LONGEST_SEARCH: Nanos = 75_000_000_000;
 
 /// The latest that is known of one address and port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Finding {
+    /// It has not had its turn.
+    Waiting,
     Silent,
     /// Something there takes what is sent, so the peer may be alive.
     Accepted,
@@ -54,6 +59,7 @@ impl Finding {
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
+            Self::Waiting => f.write_str("not yet"),
             Self::Silent => f.write_str("no answer"),
             Self::Accepted => f.write_str("accepted, but no answer"),
             Self::Refused => f.write_str("refused"),
@@ -91,17 +97,21 @@ impl Findings {
         let is_udp_silent = self.0.iter().any(|it| it.0 == "udp" && !it.2.is_failure());
         let outweighs = !is_udp_silent
             || self.0.iter().any(|it| refuses("udp", it.1.ip()) && refuses("tcp", it.1.ip()));
-        match (any_refuses, all_fail, is_late) {
-            _ if all().any(|it| matches!(it, Finding::Accepted | Finding::Untried(_))) => None,
-            (true, ..) if all_fail || (is_late && outweighs) => Some(Fault::Unanswered(format!(
-                "{}, or else a firewall rejects it; {self}",
-                Fault::Gone
-            ))),
-            (false, true, true) => Some(Fault::Other(format!(
+        let is_exhausted = sought_for >= LONGEST_SEARCH
+            && self.0.iter().any(|it| it.0 == "tcp")
+            && all().all(|it| it != Finding::Waiting);
+        if all().any(|it| matches!(it, Finding::Accepted | Finding::Untried(_))) {
+            None
+        } else if any_refuses && (all_fail || (is_late && outweighs) || is_exhausted) {
+            let why = format!("{}, or else a firewall rejects it; {self}", Fault::Gone);
+            Some(Fault::Unanswered(why))
+        } else if (all_fail && is_late) || is_exhausted {
+            Some(Fault::Other(format!(
                 "no network leads to it; {self}; check the links, the routes, the firewall and \
                  TAGWIRE_DEVICES"
-            ))),
-            _ => None,
+            )))
+        } else {
+            None
         }
     }
 }
@@ -121,11 +131,15 @@ mod tests {
 
     /// Whether a peer is lost, by what udp and tcp have found at each of its addresses.
     fn is_lost(addresses: &[[Finding; 2]]) -> bool {
+        is_lost_after(GRACE, addresses)
+    }
+
+    fn is_lost_after(time: Nanos, addresses: &[[Finding; 2]]) -> bool {
         let ways = (1..).zip(addresses).flat_map(|(nth, &[udp, tcp])| {
             let to = SocketAddr::from(([10, nth, 0, 2], 1));
             [("udp", to, udp), ("tcp", to, tcp)]
         });
-        Findings(ways.collect()).verdict(GRACE).is_some()
+        Findings(ways.collect()).verdict(time).is_some()
     }
 
     #[test]
@@ -135,5 +149,16 @@ mod tests {
         assert!(!is_lost(&[[Silent, Refused]]));
         assert!(is_lost(&[[Silent, Silent], [Refused, Refused]]));
         assert!(is_lost(&[[Refused, Silent]]));
+    }
+
+    #[test]
+    fn a_search_ends_unless_the_peer_may_only_be_stopped() {
+        assert!(!is_lost_after(LONGEST_SEARCH - 1, &[[Silent, Silent]]));
+        assert!(is_lost_after(LONGEST_SEARCH, &[[Silent, Silent]]));
+        assert!(is_lost_after(LONGEST_SEARCH, &[[Silent, Refused]]));
+        assert!(!is_lost_after(LONGEST_SEARCH, &[[Silent, Silent], [Silent, Accepted]]));
+        assert!(!is_lost_after(LONGEST_SEARCH, &[[Silent, Silent], [Silent, Waiting]]));
+        let udp_alone = Findings(vec![("udp", ([10, 1, 0, 2], 1).into(), Silent)]);
+        assert_eq!(udp_alone.verdict(LONGEST_SEARCH), None);
     }
 }

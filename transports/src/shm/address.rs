@@ -15,8 +15,10 @@ use crate::host;
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct Host {
-    /// Half of the kernel's number. It only tells one obstacle from the other.
-    boot: U32,
+    /// Part of the kernel's number. It only tells one obstacle from another.
+    boot: U16,
+    /// A hash of the user and group, or zero in a user namespace, where they go by other numbers.
+    user: U16,
     /// A hash of all of that number, and of the PID and network namespaces.
     namespaces: U32,
 }
@@ -27,7 +29,9 @@ impl Host {
         let namespaces =
             [host::namespace("/proc/self/ns/pid")?, host::namespace("/proc/thread-self/ns/net")?];
         let hash = SipHasher24::new_with_keys(boot, 0).hash(namespaces.as_bytes());
-        Ok(Self { boot: (boot as u32).into(), namespaces: (hash as u32).into() })
+        let user =
+            host::user().map_or(0, |ids| (SipHasher24::new().hash(ids.as_bytes()) as u16).max(1));
+        Ok(Self { boot: (boot as u16).into(), user: user.into(), namespaces: (hash as u32).into() })
     }
 
     /// Why memory cannot be shared with a process on `other`, if it cannot.
@@ -36,6 +40,8 @@ impl Host {
             Some("the peer is on another host")
         } else if self.namespaces != other.namespaces {
             Some("the peer is in another PID or network namespace")
+        } else if self.user != other.user && self.user != 0 && other.user != 0 {
+            Some("the peer does not run as the same user and group")
         } else {
             None
         }

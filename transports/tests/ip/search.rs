@@ -68,8 +68,8 @@ fn a_good_network_conforms_and_keeps_the_first_guess() {
     });
 }
 
-/// A peer that was gone before the first contact is no case here. It is silent on udp and refuses
-/// tcp, like a stopped peer behind a firewall, which must not be lost.
+/// A peer that was gone before the first contact would take too long here. It is silent on udp and
+/// refuses tcp, like a stopped peer behind a firewall, so the search runs to its end.
 #[test]
 fn the_fall_to_tcp_conforms() {
     isolated(|| {
@@ -180,6 +180,22 @@ fn a_peer_that_is_only_slow_keeps_udp_and_is_not_lost_where_tcp_is_rejected() {
             assert!(world.nodes.iter().all(|node| node.lost.is_empty()));
             filter(None, "meta l4proto tcp reject");
         }
+    });
+}
+
+#[test]
+fn a_refusal_at_the_address_that_a_peer_called_from_does_not_lose_it() {
+    isolated(|| {
+        hosts::make();
+        let mut world = World::<TwoHosts<2>>::new(2, 64);
+        exchange(&mut world, &[(1, 0)], 10);
+        filter(Some(1), "iifname data0 meta l4proto tcp reject with tcp reset");
+        world.paused = vec![1];
+        world.send((0, 1), Lane::Data, Header::default(), b"by the other cable");
+        pass(&mut world, 200);
+        assert_eq!(world.nodes[0].lost, []);
+        world.paused.clear();
+        world.await_frames(1, 1);
     });
 }
 

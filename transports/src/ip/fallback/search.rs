@@ -267,7 +267,8 @@ impl Ip {
         let ip = udp.destination(peer.udp).ip();
         let refuses =
             |name| findings.0.iter().any(|it| (it.0, it.1.ip()) == (name, ip) && it.2.is_refusal());
-        let is_tcp_silent = findings.0.iter().all(|it| it.0 != "tcp" || it.2 == Finding::Silent);
+        let mut on_tcp = findings.0.iter().filter(|it| it.0 == "tcp");
+        let is_tcp_silent = on_tcp.all(|it| matches!(it.2, Finding::Silent | Finding::Waiting));
         match (refuses("udp"), refuses("tcp")) {
             (true, false) if !is_tcp_silent => Some(fault),
             (false, false) => None,

@@ -295,9 +295,11 @@ fn adopt(hub: &mut Hub, (slot, key): (u32, usize), hello: &Hello) -> Result<bool
         connection.begin(answer.encode([&[]; 2]), start);
         let from = connection.socket.peer_addr().map(|it| it.ip().to_canonical());
         let is_it = |place: &SocketAddr| from.as_ref().is_ok_and(|&ip| place.ip() == ip);
-        peer.known = peer.places.iter().position(is_it).or(peer.known);
+        if !peer.has_reached_known {
+            peer.known = peer.places.iter().position(is_it).or(peer.known);
+        }
     } else {
-        peer.known = Some(rank.preference.0.into());
+        (peer.known, peer.has_reached_known) = (Some(rank.preference.0.into()), true);
     }
     hub.connections.make_carrier(key, slot, hub.now);
     // The peer may have adopted a better one already, so that has to stay until its answer comes.

@@ -68,8 +68,8 @@ impl Hub {
             return NEVER;
         }
         let verdict = peer.findings().verdict(self.now.saturating_sub(search.began));
-        let known = peer.known.map(|known| search.attempts[known].finding);
-        match (peer.state, verdict, known) {
+        let reached = peer.known.filter(|_| peer.has_reached_known);
+        match (peer.state, verdict, reached.map(|nth| search.attempts[nth].finding)) {
             (State::Called { on_trial: false }, Some(fault), _) => self.end(slot, fault, DROPPED),
             // For a peer that has answered, an address that is unreachable may be a cable that is out.
             (State::Open, Some(Fault::Unanswered(_)), None) => self.on_gone(slot),

@@ -64,6 +64,8 @@ pub struct Peer {
     /// Where it listens, the best first, and the one of those that has last worked.
     pub places: Box<[SocketAddr]>,
     pub known: Option<usize>,
+    /// Whether it was this side that dialled there. A firewall may pass only the other direction.
+    pub has_reached_known: bool,
     pub carrier: Option<usize>,
     pub search: Option<Box<Search>>,
     pub generation: u32,
@@ -98,6 +100,7 @@ impl Peer {
             stream: Stream::default(),
             places,
             known: None,
+            has_reached_known: false,
             carrier: None,
             search: None,
             generation: 0,
@@ -139,6 +142,7 @@ impl Peer {
             return Findings(vec![("tcp", to, Finding::Accepted)]);
         }
         let attempts = self.search.iter().flat_map(|search| &search.attempts);
-        Findings(attempts.zip(&self.places).map(|(it, &to)| ("tcp", to, it.finding)).collect())
+        let found = attempts.map(|it| if it.tries == 0 { Finding::Waiting } else { it.finding });
+        Findings(found.zip(&self.places).map(|(finding, &to)| ("tcp", to, finding)).collect())
     }
 }
