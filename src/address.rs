@@ -39,9 +39,10 @@ pub(crate) enum Part {
 }
 
 /// Where an endpoint is, for messages.
+#[derive(Default)]
 pub(crate) struct Origin {
-    pid: u32,
-    host: String,
+    pub pid: u32,
+    pub host: String,
 }
 
 impl Origin {

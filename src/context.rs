@@ -8,6 +8,7 @@ use std::marker::PhantomData;
 use tagwire_matching::Pattern;
 use tagwire_rendezvous::{Completion, Outcome, Send, Source, Target};
 
+use crate::engine::Awaited;
 use crate::operations::{Operations, Scope};
 use crate::request::{self, Progress};
 use crate::{
@@ -203,7 +204,9 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
         tag: impl Into<Option<i32>>,
     ) -> Result<Status> {
         let pattern = self.pattern(from, tag);
-        self.endpoint.wait_for(|it| it.engine.probe(pattern)).map(Status::found)
+        self.endpoint
+            .wait_for(|| Awaited::message(pattern), |it| it.engine.probe(pattern))
+            .map(Status::found)
     }
 
     /// A [`probe`](Self::probe) that makes progress once and does not wait.
@@ -229,7 +232,9 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
         tag: impl Into<Option<i32>>,
     ) -> Result<Message<'e, 'b, T>> {
         let pattern = self.pattern(from, tag);
-        self.endpoint.wait_for(|it| it.engine.claim(pattern)).map(|it| Message::new(self, it))
+        self.endpoint
+            .wait_for(|| Awaited::message(pattern), |it| it.engine.claim(pattern))
+            .map(|it| Message::new(self, it))
     }
 
     /// An [`mprobe`](Self::mprobe) that makes progress once and does not wait.

@@ -9,7 +9,7 @@ use tagwire_matching::Pattern;
 use tagwire_rendezvous::Target;
 
 use crate::driver::{Driver, Sleep, Waiter};
-use crate::engine::{Engine, Found};
+use crate::engine::{Awaited, Engine, Found};
 use crate::operations::{Operations, Scope};
 use crate::{Context, Error, Memory, Peer, Result, Settings, Stats};
 
@@ -307,17 +307,23 @@ impl<T> Endpoint<T> {
         self.open.0.is_inherited()
     }
 
-    /// Follows a poll that did not end a wait.
+    /// Follows a poll that did not end a wait for what is `awaited`.
     #[inline(always)]
-    pub(crate) fn idle(&self, waiter: &mut Waiter) {
+    pub(crate) fn idle(&self, waiter: &mut Waiter, awaited: impl FnOnce() -> Awaited) {
+        let driver = &self.open.0;
         // SAFETY: see `threads`.
-        unsafe { self.open.0.idle(waiter, Sleep::Soundly) };
+        unsafe {
+            if driver.idle(waiter, Sleep::Soundly) && driver.is_asked() {
+                driver.declare(|_| awaited());
+            }
+        }
     }
 
-    /// Polls until `check` gives something.
+    /// Polls until `check` gives something, which takes what is `awaited`.
     #[inline(always)]
     pub(crate) fn wait_for<R>(
         &self,
+        awaited: impl FnOnce() -> Awaited + Copy,
         mut check: impl FnMut(&mut Operations) -> Result<Option<R>>,
     ) -> Result<R> {
         let mut waiter = Waiter::default();
@@ -328,7 +334,7 @@ impl<T> Endpoint<T> {
             })?;
             match found {
                 Some(found) => return Ok(found),
-                None => self.idle(&mut waiter),
+                None => self.idle(&mut waiter, awaited),
             }
         }
     }
@@ -350,7 +356,8 @@ impl<T> Endpoint<T> {
             it.orphan_forgotten(scope.1);
             Ok(())
         });
-        let _ = self.wait_for(|it| Ok((!it.scope_is_busy(scope.1)).then_some(())));
+        let _ =
+            self.wait_for(Awaited::default, |it| Ok((!it.scope_is_busy(scope.1)).then_some(())));
         result
     }
 }

@@ -73,7 +73,7 @@ impl<'e, T> Group<'e, T> {
     pub fn send(&self, tag: i32, mut data: impl SendBuffer) -> Result<()> {
         // SAFETY: `data` is left alone until the wait returns, and the engine keeps nothing of it.
         let (source, bits) = (unsafe { data.source() }, self.context | u64::from(tag as u32));
-        self.endpoint.wait_for(|it| {
+        self.endpoint.wait_for(crate::engine::Awaited::default, |it| {
             Ok(it.engine.groups()?.send(self.number, bits, self.word, source)?.then_some(()))
         })
     }

@@ -3,13 +3,13 @@
 //! Joining takes two barriers: after the first all know the job's seed, and after the second all
 //! have published their addresses. An address is fetched when its rank is first asked for.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tagwire_transports::PeerId;
 
 use crate::engine::Engine;
 use crate::pmi::{Pmi, PmiError};
-use crate::roster::Roster;
+use crate::roster::{Place, Roster, Runtime};
 use crate::routes::random_id;
 use crate::{Endpoint, Error, ManyThreads, OneThread, Peer, Result, Settings};
 
@@ -29,9 +29,24 @@ pub struct Job<T = OneThread> {
 /// A rank's place in its job, and its way to the other ranks' addresses.
 #[derive(Debug)]
 pub struct Launcher {
-    pmi: Mutex<Option<Pmi>>,
+    pmi: Arc<Session>,
     rank: usize,
     size: usize,
+}
+
+#[derive(Debug, Default)]
+struct Session(Mutex<Option<Pmi>>);
+
+impl Session {
+    fn lock(&self) -> MutexGuard<'_, Option<Pmi>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Runtime for Session {
+    fn address_of(&self, rank: u32) -> Option<Vec<u8>> {
+        self.lock().as_mut()?.fetch(ADDRESS, rank as usize).ok()
+    }
 }
 
 impl Launcher {
@@ -52,10 +67,13 @@ impl Launcher {
         wrap: impl FnOnce(Engine) -> Result<E>,
     ) -> Result<(Self, E)> {
         let (rank, size) = pmi.as_ref().map_or((0, 1), |pmi| (pmi.rank(), pmi.size()));
+        let session = Arc::<Session>::default();
         let open = |seed| {
             let roster = Roster { seed, size: size as u32 };
             let mut engine = open_as(roster.id_of(rank as u32))?;
             engine.reserve(roster);
+            let runtime = session.clone();
+            engine.set_place(Place { job: seed, rank: rank as u32, size: roster.size, runtime });
             let address = engine.address().to_vec();
             engine.add_peer(&address)?;
             Ok((wrap(engine)?, address))
@@ -64,7 +82,8 @@ impl Launcher {
             Some(pmi) => open_and_publish(pmi, open)?,
             None => open(random_id()?)?.0,
         };
-        Ok((Self { pmi: Mutex::new(pmi), rank, size }, endpoint))
+        *session.lock() = pmi;
+        Ok((Self { pmi: session, rank, size }, endpoint))
     }
 
     /// This process's number, from 0.
@@ -80,7 +99,7 @@ impl Launcher {
     /// Fetches a rank's address, and has `add` make a peer of it. This waits for the launcher, so
     /// the caller must not hold the endpoint's lock.
     pub fn introduce(&self, rank: usize, add: impl FnOnce(&[u8]) -> Result<PeerId>) -> Result<()> {
-        let mut pmi = self.pmi.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut pmi = self.pmi.lock();
         let address = pmi.as_mut().ok_or(Error::Closed)?.fetch(ADDRESS, rank)?;
         drop(pmi);
         match add(&address) {
@@ -92,7 +111,7 @@ impl Launcher {
 
     /// Tells the launcher that this rank has ended well.
     pub fn leave(&mut self) -> Result<()> {
-        let pmi = self.pmi.get_mut().unwrap_or_else(PoisonError::into_inner).take();
+        let pmi = self.pmi.lock().take();
         Ok(pmi.map_or(Ok(()), Pmi::finalize)?)
     }
 }

@@ -84,13 +84,11 @@ pub mod raw {
 
     pub use crate::activity::Activity;
     pub use crate::driver::{Core, Driver, Sleep, Waiter};
-    pub use crate::engine::{
-        Cancel, Claim, Engine, Found, PeerState, PostedReceive, Snapshot, UnmatchedMessage,
-        WaitingFor, WaitingSend,
-    };
+    pub use crate::engine::{Asked, Awaited, Cancel, Claim, Engine, Found, PeerState, Snapshot};
     pub use crate::job::Launcher;
     pub use crate::pmi::{Pmi, PmiError};
-    pub use crate::report::Survey;
+    pub use crate::report::{Survey, why};
+    pub use crate::roster::{Place, Runtime};
     pub use crate::routes::{Fields, Groups, NetworkState, Routes, Simulated, Value};
     pub use crate::settings::parse_size;
 }

@@ -5,6 +5,7 @@ use std::mem::{ManuallyDrop, MaybeUninit};
 
 use tagwire_rendezvous::Completion;
 
+use crate::engine::Awaited;
 use crate::{Endpoint, Error, OneThread, Result, Status};
 
 /// An operation, without its buffer.
@@ -13,6 +14,13 @@ pub(crate) enum Progress {
     /// With its key in the endpoint's table.
     Running(usize),
     Done(Completion),
+}
+
+impl Progress {
+    #[inline(always)]
+    pub fn token(&self) -> Option<u64> {
+        if let &Self::Running(key) = self { Some(key as u64) } else { None }
+    }
 }
 
 /// A send or receive that owns its buffer `B` until it ends.
@@ -32,7 +40,7 @@ pub(crate) enum Progress {
 #[must_use = "dropping a receive cancels it, and dropping a send hides its result"]
 pub struct Request<'e, B: Send, T = OneThread> {
     pub(crate) endpoint: &'e Endpoint<T>,
-    progress: Progress,
+    pub(crate) progress: Progress,
     capacity: usize,
     /// Whether a wait or a test has given its result.
     pub(crate) reported: bool,
@@ -132,15 +140,19 @@ pub(crate) fn wait<T>(
     progress: &mut Progress,
     capacity: usize,
 ) -> Result<Status> {
-    endpoint.wait_for(|operations| {
-        let completion = match *progress {
-            Progress::Done(completion) => Some(completion),
-            Progress::Running(key) => operations.take(key),
-        };
-        let Some(completion) = completion else { return Ok(None) };
-        *progress = Progress::Done(completion);
-        operations.engine.result(&completion, capacity).map(Some)
-    })
+    let token = progress.token();
+    endpoint.wait_for(
+        move || Awaited::all(token),
+        |operations| {
+            let completion = match *progress {
+                Progress::Done(completion) => Some(completion),
+                Progress::Running(key) => operations.take(key),
+            };
+            let Some(completion) = completion else { return Ok(None) };
+            *progress = Progress::Done(completion);
+            operations.engine.result(&completion, capacity).map(Some)
+        },
+    )
 }
 
 impl<B: Send, T> Drop for Request<'_, B, T> {

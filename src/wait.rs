@@ -1,10 +1,12 @@
 //! Waiting for several requests at once.
 
 use crate::driver::Waiter;
+use crate::engine::Awaited;
 use crate::{Request, Result, Status};
 
 mod sealed {
     use crate::driver::Waiter;
+    use crate::engine::Awaited;
     use crate::{Result, Status};
 
     pub trait Sealed {
@@ -12,8 +14,10 @@ mod sealed {
         fn is_reported(&self) -> bool;
         /// The address of its endpoint.
         fn endpoint(&self) -> *const ();
+        /// Its token, while it runs.
+        fn token(&self) -> Option<u64>;
         /// Makes progress on its endpoint. With a waiter, that is one turn of waiting there.
-        fn poll(&self, waiter: Option<&mut Waiter>);
+        fn poll(&self, waiter: Option<(&mut Waiter, &dyn Fn() -> Awaited)>);
         /// Its result, waiting for that only if `block`.
         fn result(&mut self, block: bool) -> Option<Result<Status>>;
     }
@@ -35,11 +39,15 @@ impl<B: Send, T> sealed::Sealed for Request<'_, B, T> {
         std::ptr::from_ref(self.endpoint).cast()
     }
 
-    fn poll(&self, waiter: Option<&mut Waiter>) {
+    fn token(&self) -> Option<u64> {
+        self.progress.token()
+    }
+
+    fn poll(&self, waiter: Option<(&mut Waiter, &dyn Fn() -> Awaited)>) {
         if !self.endpoint.poll_once()
-            && let Some(waiter) = waiter
+            && let Some((waiter, awaited)) = waiter
         {
-            self.endpoint.idle(waiter);
+            self.endpoint.idle(waiter, awaited);
         }
     }
 
@@ -58,7 +66,11 @@ impl<W: Wait + ?Sized> sealed::Sealed for &mut W {
         (**self).endpoint()
     }
 
-    fn poll(&self, waiter: Option<&mut Waiter>) {
+    fn token(&self) -> Option<u64> {
+        (**self).token()
+    }
+
+    fn poll(&self, waiter: Option<(&mut Waiter, &dyn Fn() -> Awaited)>) {
         (**self).poll(waiter);
     }
 
@@ -107,7 +119,8 @@ pub fn wait_any(requests: &mut [impl Wait]) -> Option<(usize, Result<Status>)> {
         }
         let pending = requests.iter().filter(|request| !request.is_reported());
         if *shared.get_or_insert_with(|| share_endpoint(pending.clone())) {
-            pending.clone().next()?.poll(Some(&mut waiter));
+            let awaited = || Awaited::any(pending.clone().filter_map(|request| request.token()));
+            pending.clone().next()?.poll(Some((&mut waiter, &awaited)));
         } else {
             // Asleep on one endpoint, it would miss the others' messages.
             pending.for_each(|request| request.poll(None));

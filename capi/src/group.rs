@@ -55,7 +55,7 @@ pub unsafe extern "C" fn tagwire_group_send(
             check_flags(args.flags, TAGWIRE_IOVEC.into())?;
             Taker::request(args.callback)?;
             let (source, _pieces) = buffer::source((args.data, args.len, args.pack), args.flags)?;
-            progress::until(call, |state| {
+            progress::until(call, tagwire::raw::Awaited::default, |state| {
                 Ok(state.groups()?.send(group, args.bits, args.word, source)?.then_some(TAGWIRE_OK))
             })
         })

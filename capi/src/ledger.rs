@@ -165,6 +165,14 @@ impl Ledger {
         self.for_callbacks.len()
     }
 
+    /// Whether the end of some operation would run the program's code.
+    pub fn may_call_back(&self) -> bool {
+        let has_callback = |it: &Entry| {
+            matches!(it, Entry::Running(Operation { taker: Taker::Callback(_), .. }, _))
+        };
+        self.callbacks_due() > 0 || self.entries.values().any(has_callback)
+    }
+
     pub fn next_callback(&mut self) -> Option<(Callback, Completion)> {
         self.for_callbacks.pop_front()
     }

@@ -73,11 +73,16 @@ pub unsafe extern "C" fn tagwire_probe(
     unsafe {
         Endpoint::call(endpoint, |call| {
             progress::may_wait()?;
-            progress::until(call, |state| look(state, pattern(source, bits, ignore), found, claim))
-                .or_else(|failure| {
-                    crate::ranks::meet(call, source, failure)?;
-                    Ok(tagwire_probe(endpoint, source, bits, ignore, found, claim))
-                })
+            let wanted = pattern(source, bits, ignore);
+            progress::until(
+                call,
+                || raw::Awaited::message(wanted),
+                |state| look(state, wanted, found, claim),
+            )
+            .or_else(|failure| {
+                crate::ranks::meet(call, source, failure)?;
+                Ok(tagwire_probe(endpoint, source, bits, ignore, found, claim))
+            })
         })
     }
 }

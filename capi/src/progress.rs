@@ -135,9 +135,10 @@ fn attempt<R>(
     })
 }
 
-/// Polls until `check` gives something.
+/// Polls until `check` gives something, which takes what is `awaited`.
 pub(crate) fn until<R>(
     call: Call,
+    awaited: impl Fn() -> raw::Awaited,
     mut check: impl FnMut(&mut State) -> Result<Option<R>>,
 ) -> Result<R> {
     let mut waiter = raw::Waiter::default();
@@ -146,7 +147,17 @@ pub(crate) fn until<R>(
             return Ok(found);
         }
         // SAFETY: the call lasts.
-        unsafe { call.driver().idle(&mut waiter, raw::Sleep::Soundly) };
+        unsafe {
+            if call.driver().idle(&mut waiter, raw::Sleep::Soundly) && call.driver().is_asked() {
+                call.driver().declare(|state| {
+                    let awaited = awaited();
+                    raw::Awaited {
+                        is_open: awaited.is_open || state.ledger.may_call_back(),
+                        ..awaited
+                    }
+                });
+            }
+        }
     }
 }
 

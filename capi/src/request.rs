@@ -13,7 +13,7 @@ use crate::status::*;
 pub type Request = u64;
 
 pub(crate) fn wait(call: Call, request: Request) -> Result<raw::Completion> {
-    progress::until(call, |state| state.ledger.take(request))
+    progress::until(call, || raw::Awaited::all([request]), |state| state.ledger.take(request))
 }
 
 /// Ends a call that has taken a request's completion.
@@ -86,7 +86,9 @@ pub unsafe extern "C" fn tagwire_wait_any(
             if all.as_ref().iter().all(|&request| request == 0) {
                 return Ok(TAGWIRE_OK);
             }
-            let (at, ended) = progress::until(call, |state| take_any(state, all.as_ref()))?;
+            let awaited = || raw::Awaited::any(all.as_ref().iter().copied().filter(|&it| it != 0));
+            let (at, ended) =
+                progress::until(call, awaited, |state| take_any(state, all.as_ref()))?;
             index.write(at);
             finish(call, ended, requests.add(at), completion)
         })

@@ -96,7 +96,10 @@ fn interface_row(Interface { name, if_addr }: Interface) -> [String; 4] {
     }
 }
 
-fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+pub fn table<const N: usize>(
+    headings: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
     let rows: Vec<_> = [headings.map(String::from)].into_iter().chain(rows).collect();
     let width = |at: usize| rows.iter().map(|row| row[at].len()).max().unwrap_or(0);
     let line = |row: &[String; N]| {

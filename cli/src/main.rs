@@ -8,6 +8,7 @@ mod parse;
 mod plot;
 mod run;
 mod stress;
+mod why;
 
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -25,6 +26,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 enum Command {
     Run(run::Args),
     Mpirun(mpirun::Args),
+    Why(why::Args),
     Bench(bench::Args),
     Stress(stress::Args),
     Info(info::Args),
@@ -35,6 +37,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse_from(respelled(std::env::args_os())) {
         Command::Run(args) => run::main(&args),
         Command::Mpirun(_) => mpirun::main(),
+        Command::Why(args) => why::main(&args),
         Command::Bench(args) => bench::main(&args),
         Command::Stress(args) => stress::main(&args),
         Command::Info(_) => info::main(),

@@ -6,6 +6,7 @@
 mod buffering;
 mod helping;
 mod lending;
+mod notes;
 mod pieces;
 
 use std::collections::BTreeSet;
@@ -50,6 +51,7 @@ pub struct Protocol {
     lent: slab::Slab<Completion>,
     /// The peers that have been told to pause until that is unpacked.
     paused: BTreeSet<PeerId>,
+    notes: Box<notes::Notes>,
 }
 
 impl Protocol {
@@ -65,6 +67,7 @@ impl Protocol {
             deferred: Deferred::default(),
             lent: slab::Slab::new(),
             paused: BTreeSet::new(),
+            notes: Box::default(),
         }
     }
 
@@ -241,6 +244,7 @@ impl Protocol {
                 }
             }
             Record::Control(control) => self.on_control(peer, control)?,
+            Record::Note(piece) => self.on_note(peer, header.word, header.bits, piece),
             Record::Batch(mut records) => {
                 while !records.is_empty() {
                     let record = batch::pop(&mut records).filter(|it| it.0.kind != wire::BATCH);

@@ -44,8 +44,8 @@ pub(crate) struct Receiver {
     /// Prefetches that the transport is to move, and how many it has been given.
     unstarted: Vec<(u32, Handle)>,
     started: usize,
-    /// Whether the budget has shrunk so far that memory is to be given back.
-    has_shrunk: bool,
+    /// Rare work that follows the next flush, in one byte for each flush to read.
+    reminders: u8,
 }
 
 impl Receiver {
@@ -64,7 +64,7 @@ impl Receiver {
             buffers_at_once: false,
             unstarted: Vec::new(),
             started: 0,
-            has_shrunk: false,
+            reminders: 0,
         }
     }
 

@@ -18,6 +18,7 @@ pub(crate) const DATA: u8 = 5;
 pub(crate) const ABANDON_MORE: u8 = 6;
 pub(crate) const ABANDON_DATA: u8 = 7;
 pub(crate) const BATCH: u8 = 8;
+pub(crate) const NOTE: u8 = 9;
 const ACCEPT: u8 = 16;
 const DONE: u8 = 17;
 const DECLINE: u8 = 18;
@@ -154,6 +155,8 @@ pub(crate) enum Record<'a> {
     /// The next piece of the oldest accepted offer; `None` if its sender could not pack it.
     Data(SendId, Option<&'a [u8]>),
     Batch(&'a [u8]),
+    /// A piece of a note, whose header has its offset and the whole length.
+    Note(&'a [u8]),
     Control(Control),
 }
 
@@ -188,6 +191,7 @@ impl<'a> Record<'a> {
             DATA => Self::Data(SendId(word), Some(payload)),
             ABANDON_DATA => Self::Data(SendId(word), None),
             BATCH => Self::Batch(payload),
+            NOTE => Self::Note(payload),
             ACCEPT => Self::Control(Control::Accept(SendId(word), length(bits)?)),
             DONE => Self::Control(Control::Done(SendId(word))),
             DECLINE => Self::Control(Control::Decline(SendId(word), Unwanted::Closing)),

@@ -1,5 +1,5 @@
-//! The optional thread that works while the application does not call: it makes progress, and it
-//! reports stalls.
+//! The optional thread that works while the application does not call: it makes progress and
+//! answers questions, or it reports stalls, or both.
 //!
 //! While the application is calling, the thread only naps, so that no sender pays for waking it.
 //! Once a nap has passed with no call, it sleeps until there is traffic.
@@ -12,34 +12,40 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::{Core, Shared, threads};
-use crate::activity::Activity;
-use crate::report::stall;
+use crate::report::stall::Stalls;
 use crate::settings::Progress;
 use crate::{Error, Result, Settings};
 
 const NAP: Duration = Duration::from_micros(500);
 /// Idle polls before it sleeps: enough to see the answer to what it has just sent.
 const SPINS: u32 = 512;
+/// How often it looks for an asker while it does not sleep on the listener.
+const LISTEN_INTERVAL: Duration = Duration::from_millis(10);
 
 pub(super) struct Background {
     thread: JoinHandle<()>,
     stop: Arc<AtomicBool>,
+    answers: bool,
 }
 
 impl Background {
     /// Starts the thread, if the settings give it anything to do.
     pub fn start<C: Core>(shared: &Arc<Shared<C>>, settings: &Settings) -> Result<Option<Self>> {
         let (progress, cpu) = (settings.progress == Progress::Thread, settings.progress_cpu);
-        let stall_timer = settings.stall_report.map(StallTimer::new);
-        if !progress && stall_timer.is_none() {
+        let stalls = settings.stall_report.map(Stalls::new);
+        if !progress && stalls.is_none() {
             return Ok(None);
         }
         let stop = Arc::new(AtomicBool::new(false));
-        let worker = Worker { shared: shared.clone(), stop: stop.clone(), progress, stall_timer };
+        let worker = Worker { shared: shared.clone(), stop: stop.clone(), progress, stalls };
         let thread = threads::spawn(cpu, move || worker.run())?.map_err(|error| {
             Error::Open(format!("no background thread: {}", threads::explain_failure(&error)))
         })?;
-        Ok(Some(Self { thread, stop }))
+        Ok(Some(Self { thread, stop, answers: progress }))
+    }
+
+    pub fn answers(&self) -> bool {
+        self.answers
     }
 
     pub fn stop<C: Core>(self, shared: &Shared<C>) {
@@ -55,17 +61,25 @@ struct Worker<C> {
     shared: Arc<Shared<C>>,
     stop: Arc<AtomicBool>,
     progress: bool,
-    stall_timer: Option<StallTimer>,
+    stalls: Option<Stalls>,
 }
 
 impl<C: Core> Worker<C> {
     fn run(mut self) {
         self.shared.lock.be_background();
         crate::engine::never_waits();
-        let longest =
-            self.stall_timer.as_ref().map_or(Duration::MAX, |stall_timer| stall_timer.after / 4);
+        let longest = self.stalls.as_ref().map_or(Duration::MAX, Stalls::interval);
+        let (mut listened, mut is_asked) = (Instant::now(), false);
         let (mut calls, mut idle, mut woken) = (0, 0, false);
         loop {
+            if self.progress && (is_asked || woken || listened.elapsed() >= LISTEN_INTERVAL) {
+                let may_be_asked =
+                    std::mem::take(&mut is_asked) || listened.elapsed() >= LISTEN_INTERVAL;
+                listened = if may_be_asked { Instant::now() } else { listened };
+                self.shared.questions.serve(may_be_asked, &mut |action| {
+                    self.shared.locked((|inner: &mut super::Inner<C>| inner.visit(action),));
+                });
+            }
             let (mut called, mut wait_set, mut stalled, mut ended) = (false, None, None, false);
             self.shared.locked((|inner: &mut super::Inner<C>| {
                 let engine = inner.core.engine();
@@ -75,11 +89,14 @@ impl<C: Core> Worker<C> {
                     return;
                 }
                 called = std::mem::replace(&mut calls, inner.calls) != inner.calls;
-                if let Some(stall_timer) = &mut self.stall_timer
-                    && let Some(quiet) =
-                        stall_timer.check(engine.activity(), called || inner.sleepers.any())
+                if called {
+                    engine.note_call();
+                }
+                if let Some(stalls) = &mut self.stalls
+                    && stalls.is_due(Instant::now(), || engine.moves())
                 {
-                    stalled = stall::write(&engine.queues_snapshot(), quiet);
+                    stalled = stalls.take(engine.answer(&[]));
+                    inner.sleepers.wake_all();
                 }
                 if self.progress {
                     let seen = engine.activity();
@@ -100,46 +117,12 @@ impl<C: Core> Worker<C> {
             }
             woken = wait_set.is_some();
             match wait_set {
-                Some(wait_set) => self.shared.sleep_on(wait_set, longest),
+                Some(wait_set) => is_asked = self.shared.sleep_on(wait_set, longest),
                 None if !self.progress => thread::park_timeout(longest),
                 None if called => thread::park_timeout(NAP),
                 None => continue,
             }
             idle = SPINS;
         }
-    }
-}
-
-/// Notices that the application has been waiting for long while nothing happened.
-struct StallTimer {
-    after: Duration,
-    activity: Activity,
-    since: Instant,
-    /// When the application was last seen to call, or to sleep in a call.
-    waited: Instant,
-    reported: bool,
-}
-
-impl StallTimer {
-    fn new(after: Duration) -> Self {
-        let now = Instant::now();
-        Self { after, activity: Activity::default(), since: now, waited: now, reported: false }
-    }
-
-    /// How long the stall has lasted, once for each stall.
-    fn check(&mut self, activity: Activity, waiting: bool) -> Option<Duration> {
-        let now = Instant::now();
-        if activity != self.activity {
-            (self.activity, self.since, self.reported) = (activity, now, false);
-        }
-        // An application that computes is not stalled, whatever it has posted.
-        if now - self.waited > self.after / 2 {
-            self.since = now;
-        }
-        if waiting {
-            self.waited = now;
-        }
-        let quiet = now - self.since;
-        (quiet >= self.after && !std::mem::replace(&mut self.reported, true)).then_some(quiet)
     }
 }

@@ -122,9 +122,18 @@ impl<F: Flag> Handover<F> {
     /// Whether the helper, which holds the lock, may use the engine. A program that always takes
     /// the lock needs no fence.
     pub fn borrow(&self, needs_fence: bool) -> bool {
+        self.insist(needs_fence, || false)
+    }
+
+    /// The same, but it waits for a call that is under way to end, while `keep_waiting` says so.
+    pub fn insist(&self, needs_fence: bool, mut keep_waiting: impl FnMut() -> bool) -> bool {
         if !self.is_borrowed() {
             self.borrowed.set(1, Relaxed);
-            if (needs_fence && !F::helper_fence()) || self.program.get(Acquire) == INSIDE {
+            let mut is_safe = !needs_fence || F::helper_fence();
+            while is_safe && self.program.get(Acquire) == INSIDE {
+                is_safe = keep_waiting();
+            }
+            if !is_safe {
                 self.take_back();
             }
         }
@@ -195,9 +204,12 @@ mod tests {
             self.handover.take_back();
         }
 
-        fn visit(&self) -> u32 {
+        fn visit(&self, mut waits: bool) -> u32 {
             let _held = self.lock.lock().unwrap();
-            self.handover.borrow(true).then(|| self.work()).map_or(0, |()| 1)
+            self.handover
+                .insist(true, || std::mem::take(&mut waits))
+                .then(|| self.work())
+                .map_or(0, |()| 1)
         }
     }
 
@@ -206,7 +218,7 @@ mod tests {
             #[expect(clippy::arc_with_non_send_sync, reason = "loom's threads are coroutines")]
             let world = Arc::new(World::<FENCED>::default());
             let theirs = world.clone();
-            let helper = loom::thread::spawn(move || theirs.visit() + theirs.visit());
+            let helper = loom::thread::spawn(move || theirs.visit(false) + theirs.visit(true));
             (0..3).for_each(|_| world.call());
             let visits = helper.join().unwrap();
             // SAFETY: as above.

@@ -8,7 +8,9 @@ mod catching_up;
 mod core_sharing;
 mod handover;
 mod helper;
+mod listener;
 mod lock;
+mod questions;
 mod shortcuts;
 mod sleepers;
 mod threads;
@@ -18,6 +20,7 @@ use std::cell::UnsafeCell;
 use std::mem::ManuallyDrop;
 use std::os::fd::RawFd;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use tagwire_transports::shm::HeapError;
@@ -26,12 +29,17 @@ use self::background::Background;
 use self::catching_up::CatchingUp;
 use self::helper::{Helper, Loan};
 use self::lock::Lock;
+use self::questions::Questions;
 use self::sleepers::{Sleepers, WaitSet};
 pub use self::waiter::Waiter;
 use self::waiter::{Pause, WaitPolicy};
+use crate::activity::Activity;
 use crate::engine::Engine;
 use crate::settings::Progress;
 use crate::{Error, Memory, Result, Settings};
+
+/// After so long a wait with no news, the engine notes since when no message has moved.
+const AT_REST: Duration = Duration::from_millis(4);
 
 /// An engine, and whatever a front end keeps under the same lock.
 pub trait Core: Send + 'static {
@@ -71,6 +79,7 @@ struct Inner<C> {
 struct Shared<C> {
     lock: Lock,
     inner: UnsafeCell<Inner<C>>,
+    questions: Questions,
 }
 
 // SAFETY: `inner` is reached only under the lock, or by the only thread that uses the driver.
@@ -113,10 +122,13 @@ impl<C: Core> Shared<C> {
         unsafe { self.run(action) }
     }
 
-    fn sleep_on(&self, wait_set: WaitSet, longest: Duration) {
-        // SAFETY: `self` owns the engine.
-        unsafe { wait_set.sleep(longest) };
+    /// Says whether an asker has connected.
+    fn sleep_on(&self, wait_set: WaitSet, longest: Duration) -> bool {
+        let (listener, due) = self.questions.alarms();
+        // SAFETY: `self` owns the engine and the listener.
+        let is_asked = unsafe { wait_set.sleep(listener, longest.min(due)) };
         self.locked((|inner: &mut Inner<C>| inner.sleepers.end_sleep(wait_set),));
+        is_asked
     }
 }
 
@@ -131,6 +143,7 @@ pub struct Driver<C: Core> {
     catching_up: CatchingUp,
     background: Option<Background>,
     helper: Option<Helper>,
+    is_asked: Arc<AtomicBool>,
     /// In a forked child the lock may be held by a thread that is not there.
     process: u32,
 }
@@ -139,8 +152,10 @@ impl<C: Core> Driver<C> {
     /// Takes charge of an engine, and starts the threads that the settings ask for.
     pub fn new(mut core: C, settings: &Settings) -> Result<Self> {
         let bell = (settings.progress == Progress::Auto).then(|| core.engine().bell());
-        let inner = Inner { core, sleepers: Sleepers::default(), calls: 0, loan: None };
-        let shared = Arc::new(Shared { lock: Lock::default(), inner: UnsafeCell::new(inner) });
+        let (questions, is_asked) = (Questions::open(core.engine()), core.engine().is_asked());
+        let sleepers = Sleepers::new(settings.progress != Progress::Calls);
+        let inner = UnsafeCell::new(Inner { core, sleepers, calls: 0, loan: None });
+        let shared = Arc::new(Shared { lock: Lock::default(), inner, questions });
         let background = Background::start(&shared, settings)?;
         let mut driver = Self {
             shared: ManuallyDrop::new(shared),
@@ -149,6 +164,7 @@ impl<C: Core> Driver<C> {
             catching_up: CatchingUp::default(),
             background,
             helper: None,
+            is_asked,
             process: std::process::id(),
         };
         if let Some(bell) = bell {
@@ -167,6 +183,7 @@ impl<C: Core> Driver<C> {
     pub fn share(&mut self) {
         self.locking = true;
         self.shared.lock.share();
+        self.with_lock(|inner| inner.core.engine().share());
     }
 
     #[inline(always)]
@@ -289,6 +306,20 @@ impl<C: Core> Driver<C> {
         if self.policy.spins_on(waiter, self.shared.lock.is_contended()) {
             return false;
         }
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            match self.is_asked() {
+                true => self.timed_pause(waiter, sleep),
+                false => self.give_way(waiter, sleep),
+            }
+        }
+    }
+
+    /// Yields or sleeps, unless something has happened.
+    ///
+    /// # Safety
+    /// See [`Driver`].
+    unsafe fn give_way(&self, waiter: &mut Waiter, sleep: Sleep) -> bool {
         let is_alone = self.helper.as_ref().is_some_and(Helper::has_ended);
         // SAFETY: the caller's promise is passed on.
         let (before, next_copy, activity, on_sockets) = unsafe {
@@ -303,7 +334,7 @@ impl<C: Core> Driver<C> {
         if activity != before {
             return false;
         }
-        let (seen, longest) =
+        let (seen, quiet, longest) =
             match (self.policy.pause(waiter, activity, self.locking, on_sockets), sleep) {
                 (Pause::None, _) => return false,
                 (Pause::Nap(time), Sleep::Briefly | Sleep::Soundly)
@@ -323,23 +354,49 @@ impl<C: Core> Driver<C> {
                     core_sharing.yield_until(signs.flatten());
                     return true;
                 }
-                (Pause::Sleep(seen, quiet), Sleep::Briefly) => {
-                    (seen, (quiet / 8).clamp(Duration::from_micros(500), Duration::from_millis(10)))
-                }
-                (Pause::Sleep(seen, _), Sleep::Soundly) => (seen, Duration::MAX),
+                (Pause::Sleep(seen, quiet), Sleep::Briefly) => (
+                    seen,
+                    quiet,
+                    (quiet / 8).clamp(Duration::from_micros(500), Duration::from_millis(10)),
+                ),
+                (Pause::Sleep(seen, quiet), Sleep::Soundly) => (seen, quiet, Duration::MAX),
             };
         // SAFETY: the caller's promise is passed on.
-        let wait_set = unsafe {
-            self.with_inner(|it| it.sleepers.begin_sleep(it.core.engine(), seen, self.locking))
+        unsafe { self.sleep(seen, quiet >= AT_REST, longest.min(next_copy), is_alone) };
+        true
+    }
+
+    /// Sleeps, unless the engine has changed since `seen`. With `has_lost_helper`, or with no thread
+    /// to begin with, it answers questions too.
+    ///
+    /// # Safety
+    /// See [`Driver`].
+    unsafe fn sleep(
+        &self,
+        seen: Activity,
+        is_at_rest: bool,
+        longest: Duration,
+        has_lost_helper: bool,
+    ) {
+        let has_helper = self.helper.is_some() && !has_lost_helper;
+        let answers = !has_helper && !self.background.as_ref().is_some_and(Background::answers);
+        let begin = |it: &mut Inner<C>| {
+            if is_at_rest {
+                it.core.engine().note_rest();
+            }
+            it.sleepers.begin_sleep(it.core.engine(), seen, self.locking || has_helper)
         };
-        if let Some(wait_set) = wait_set {
-            // SAFETY: `self` owns the engine, and the caller's promise is passed on.
-            unsafe {
-                wait_set.sleep(longest.min(next_copy));
-                self.with_inner(|it| it.sleepers.end_sleep(wait_set));
+        // SAFETY: `self` owns the engine and the listener, and the caller's promise is passed on.
+        unsafe {
+            let Some(wait_set) = self.with_inner(begin) else { return };
+            let questions = answers.then_some(&self.shared.questions);
+            let (listener, due) = questions.map_or((None, Duration::MAX), Questions::alarms);
+            let is_asked = wait_set.sleep(listener, longest.min(due));
+            self.with_inner(|it| it.sleepers.end_sleep(wait_set));
+            if let Some(questions) = questions {
+                questions.serve(is_asked, &mut |action| self.with_inner(|it| it.visit(action)));
             }
         }
-        true
     }
 
     /// The descriptor for an event loop, open for as long as the driver exists.

@@ -34,16 +34,18 @@ pub(super) struct WaitSet {
 }
 
 impl WaitSet {
-    /// Returns at a wake-up or a signal, or after `longest`.
+    /// Returns at a wake-up or a signal, or after `longest`; or with true if `also` is readable.
     ///
     /// # Safety
-    /// The engine has not been dropped.
-    pub unsafe fn sleep(&self, longest: Duration) {
-        // SAFETY: they are the engine's, and open for as long as that exists.
-        let transports = self.descriptors.iter().map(|&fd| unsafe { BorrowedFd::borrow_raw(fd) });
+    /// The engine has not been dropped, and `also` is open.
+    pub unsafe fn sleep(&self, also: Option<RawFd>, longest: Duration) -> bool {
+        let transports = also.iter().chain(&self.descriptors);
+        // SAFETY: the rest are the engine's, and open for as long as that exists.
+        let transports = transports.map(|&fd| unsafe { BorrowedFd::borrow_raw(fd) });
         let all = transports.chain(self.event.iter().map(|event| event.as_fd()));
         let mut all: Vec<_> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         let _ = ppoll(&mut all, Some(self.timeout.min(longest).into()), None);
+        also.is_some() && all[0].any() == Some(true)
     }
 }
 
@@ -80,6 +82,12 @@ pub(super) struct Sleepers {
 }
 
 impl Sleepers {
+    /// With `others`, the first sleeper's event is made now, while descriptors are to be had.
+    pub fn new(others: bool) -> Self {
+        let spare = others.then(new_event).and_then(Result::ok).into_iter().collect();
+        Self { spare, ..Self::default() }
+    }
+
     /// Wakes everyone if the engine has changed.
     #[inline(always)]
     pub fn notice(&mut self, engine: &Engine) {

@@ -62,7 +62,7 @@ pub struct Waiter {
     /// Polls until the next pause or look at the clock, or zero before the first.
     until: u16,
     /// Whether its spin is over.
-    has_paused: bool,
+    pub(super) has_paused: bool,
     /// Whether it has napped. What happens to the engine is then no sign that its own end is near.
     pub(super) has_napped: bool,
     /// When its spin first read the clock, in microseconds that wrap.

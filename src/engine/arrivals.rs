@@ -7,6 +7,7 @@ use tagwire_rendezvous::{Matcher, Message, Protocol, Receive};
 use tagwire_transports::{Burst, Fault, Header, PeerId, Silence, Sink};
 
 use super::directory::Directory;
+use super::inquiry::Strangers;
 use super::losses::Losses;
 use super::retired::Retired;
 use crate::address::{Address, Part};
@@ -75,6 +76,7 @@ pub(super) struct Arrivals {
     pub directory: Directory,
     pub losses: Losses,
     pub evidence: Box<Evidence>,
+    pub strangers: Strangers,
 }
 
 impl Arrivals {
@@ -145,7 +147,7 @@ impl Sink for Arrivals {
     }
 
     fn lost(&mut self, peer: PeerId, fault: Fault) {
-        log::debug!("peer {} is lost: {fault}", peer.0);
+        log::debug!("{} is lost: {fault}", self.directory.name_of(peer));
         self.on_lost(peer, fault);
     }
 }

@@ -67,7 +67,8 @@ impl Engine {
         let address = self.arrivals.directory.address(peer);
         let route = self.routes.route_in_use(peer, &address.view());
         let route = route.map(|it| format!(" ({}, over {})", it.place(&address.view()), it.name()));
-        let description = format!("peer {}{} is lost: {cause}", peer.0, route.unwrap_or_default());
+        let name = self.arrivals.directory.name_of(peer);
+        let description = format!("{name}{} is lost: {cause}", route.unwrap_or_default());
         Error::PeerLost { peer: Peer(peer), description }
     }
 }

@@ -30,6 +30,7 @@ impl Engine {
         self.as_helper(|engine| {
             // What this sends decides whether data is under way.
             engine.flush();
+            engine.note_rest();
             let with_shm = engine.arrivals.protocol.has_data_under_way();
             let timeout = engine.arm_with(|routes| routes.arm_networks_and_shm_if(with_shm));
             let watched = engine.routes.watched(with_shm);
@@ -37,7 +38,8 @@ impl Engine {
         })
     }
 
-    fn as_helper<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
+    /// Does work on the helper thread. Pairs with `resume`.
+    pub(crate) fn as_helper<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
         self.routes.shm().into_iter().for_each(|shm| shm.leave_copies_to_peers(true));
         let (result, deferred) = callbacks::deferring(|| work(self));
         self.arrivals.protocol.keep_deferred(deferred);
@@ -47,6 +49,7 @@ impl Engine {
     /// Runs the callbacks that the helper has left. It comes before the program's next use.
     pub(crate) fn resume(&mut self) {
         self.routes.shm().into_iter().for_each(|shm| shm.leave_copies_to_peers(false));
+        self.note_call();
         if self.is_open() {
             self.arrivals.protocol.run_deferred();
             self.flush();

@@ -41,8 +41,10 @@ impl Arrivals {
         self.protocol.on_lost(peer);
         if !self.directory.is_removed(peer) {
             self.directory.set_fault(peer, fault);
-            self.fail_receives(Some(peer.0), peer);
-            self.change_losses(|losses| losses.untaken.push_back(peer));
+            if !self.is_stranger(peer) {
+                self.fail_receives(Some(peer.0), peer);
+                self.change_losses(|losses| losses.untaken.push_back(peer));
+            }
         }
     }
 
@@ -74,6 +76,10 @@ impl Engine {
     pub fn watch_peer(&mut self, peer: PeerId) -> Result<()> {
         self.arrivals.directory.check(peer)?;
         self.activity.advance();
+        self.arrivals.strangers.any_watched = true;
+        if self.arrivals.strangers.remove(peer) && self.has_lost(peer) {
+            self.arrivals.change_losses(|losses| losses.untaken.push_back(peer));
+        }
         self.arrivals.protocol.open(peer);
         self.flush();
         Ok(())

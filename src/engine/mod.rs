@@ -12,6 +12,7 @@ mod copies;
 mod directory;
 mod failures;
 mod helping;
+mod inquiry;
 mod losses;
 mod outlook;
 mod probes;
@@ -38,13 +39,13 @@ pub use self::cancel::Cancel;
 use self::closing::Lifecycle;
 use self::copies::Copies;
 use self::directory::Directory;
+use self::inquiry::Inquiry;
+pub use self::inquiry::{Asked, Awaited};
 use self::losses::Losses;
 pub(crate) use self::outlook::Outlook;
 use self::probes::Probes;
 pub use self::probes::{Claim, Found};
-pub use self::snapshot::{
-    PeerState, PostedReceive, Snapshot, UnmatchedMessage, WaitingFor, WaitingSend,
-};
+pub use self::snapshot::{PeerState, Snapshot};
 use self::standstill::Standstill;
 pub(crate) use self::standstill::never_waits;
 use crate::activity::Activity;
@@ -64,6 +65,7 @@ pub struct Engine {
     polls_to_look: u8,
     life: Lifecycle,
     standstill: Box<Standstill>,
+    inquiry: Box<Inquiry>,
 }
 
 impl Engine {
@@ -110,6 +112,7 @@ impl Engine {
                 directory,
                 losses: Losses::default(),
                 evidence: Box::default(),
+                strangers: Default::default(),
             },
             probes: Probes::default(),
             copies: Copies::default(),
@@ -118,6 +121,7 @@ impl Engine {
             polls_to_look: helping::POLLS_PER_LOOK,
             life: Lifecycle::begin(settings),
             standstill: Box::new(Standstill::new(settings)),
+            inquiry: Box::default(),
         }
     }
 
@@ -244,7 +248,7 @@ impl Engine {
 
     fn await_probe(&mut self, pattern: Pattern) -> Result<()> {
         self.await_source(pattern)?;
-        self.probes.note_failure(pattern, self.activity);
+        self.probes.note_failure(pattern);
         Ok(())
     }
 
@@ -260,6 +264,7 @@ impl Engine {
     pub fn retire_context(&mut self, context: u32) {
         let Arrivals { protocol, queues, .. } = &mut self.arrivals;
         queues.retired.insert(context);
+        self.inquiry.names.contexts.remove(&context);
         let all = Pattern { source: None, bits: u64::from(context) << 32, ignore: u32::MAX.into() };
         while let Some((envelope, message)) = queues.unexpected.take(&all) {
             protocol.decline(PeerId(envelope.source), message, Unwanted::Retired);

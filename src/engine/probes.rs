@@ -5,7 +5,6 @@ use tagwire_matching::{Envelope, Pattern};
 use tagwire_rendezvous::Message;
 
 use super::arrivals::Queues;
-use crate::activity::Activity;
 
 /// A message that a probe found.
 #[derive(Clone, Copy, Debug)]
@@ -40,8 +39,8 @@ pub struct Claim(pub usize);
 #[derive(Default)]
 pub(super) struct Probes {
     claimed: Slab<(Envelope, Message)>,
-    /// The latest probe that found nothing, for the stall report.
-    failed: Option<(Pattern, Activity)>,
+    /// The latest probe that found nothing, since the last question.
+    failed: Option<Pattern>,
 }
 
 impl Probes {
@@ -63,12 +62,15 @@ impl Probes {
         self.claimed.iter_mut().map(|(_, (envelope, message))| (&*envelope, message))
     }
 
-    pub fn note_failure(&mut self, pattern: Pattern, now: Activity) {
-        self.failed = Some((pattern, now));
+    pub fn each_claimed(&self) -> impl Iterator<Item = (&Envelope, &Message)> {
+        self.claimed.iter().map(|(_, (envelope, message))| (envelope, message))
     }
 
-    /// The pattern of a probe that found nothing, if nothing has happened since.
-    pub fn failing(&self, now: Activity) -> Option<Pattern> {
-        self.failed.filter(|&(_, at)| at == now).map(|it| it.0)
+    pub fn note_failure(&mut self, pattern: Pattern) {
+        self.failed = Some(pattern);
+    }
+
+    pub fn take_failed(&mut self) -> Option<Pattern> {
+        self.failed.take()
     }
 }

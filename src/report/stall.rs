@@ -1,63 +1,78 @@
-//! The stall report: what an endpoint waits for, in MPI's words.
+//! `TAGWIRE_STALL_REPORT`: what `tagwire why` would say of one rank, from that rank's answers alone.
 
 use std::fmt::Write;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crate::engine::{PostedReceive, Snapshot, UnmatchedMessage, WaitingFor, WaitingSend};
+use super::answer::{Absence, Answer, Identity};
+use super::crawl::Look;
+use super::diagnosis::{Diagnosis, State};
+use super::words;
 
-/// How many entries of each kind are listed.
-const LISTED: usize = 10;
-
-fn envelope(bits: u64, ignore: u64) -> String {
-    let tag = if ignore == 0 { (bits as i32).to_string() } else { "any".into() };
-    format!("context={} tag={tag}", bits >> 32)
+/// Notices that a program has waited for long while no message moved. Acknowledgements and
+/// keepalives are no messages.
+pub(crate) struct Stalls {
+    after: Duration,
+    checked: Instant,
+    moves: u64,
+    /// Since when that has been so, and the program has not been seen to compute.
+    since: Instant,
+    last: Option<Look>,
+    is_reported: bool,
 }
 
-fn wanted(&PostedReceive { source, bits, ignore, .. }: &PostedReceive) -> String {
-    let peer = source.map_or("any".into(), |peer| peer.to_string());
-    format!("peer={peer} {}", envelope(bits, ignore))
+/// A look in which only this rank has been asked.
+fn alone(answer: Answer) -> Look {
+    let peers = answer.peers.iter().filter(|it| it.key != answer.who.key).map(|peer| {
+        let (key, rank, pid, host) = (peer.key, peer.rank, peer.pid, peer.host.clone());
+        (key, (Identity { key, rank, pid, host, ..Identity::default() }, Absence::Unreached))
+    });
+    let (absent, job) = (peers.collect(), (answer.who.job, answer.who.size));
+    Look { answers: [(answer.who.key, answer)].into(), absent, job }
 }
 
-fn send(&WaitingSend { peer, bits, len, eager_credit, waits_for, .. }: &WaitingSend) -> String {
-    let cause = match waits_for {
-        WaitingFor::Match => "a matching receive",
-        WaitingFor::Credit => "the peer to poll and return credit",
-    };
-    let envelope = envelope(bits, 0);
-    format!("send peer={peer} {envelope} size={len} eager_credit={eager_credit}: waits for {cause}")
-}
-
-fn message(&UnmatchedMessage { peer, bits, len }: &UnmatchedMessage) -> String {
-    format!("unmatched message peer={peer} {} size={len}", envelope(bits, 0))
-}
-
-/// The first few of `count` lines, and how many more there are.
-fn listing(lines: impl Iterator<Item = String>, count: usize) -> impl Iterator<Item = String> {
-    lines.take(LISTED).chain((count > LISTED).then(|| format!("and {} more", count - LISTED)))
-}
-
-/// `None` if nothing is awaited.
-pub(crate) fn write(snapshot: &Snapshot, quiet: Duration) -> Option<String> {
-    let Snapshot { receives, probe, sends, unmatched, is_receiving, .. } = snapshot;
-    let awaited = receives.len() + probe.iter().len();
-    if awaited + sends.len() == 0 && !is_receiving {
-        return None;
+impl Stalls {
+    pub fn new(after: Duration) -> Self {
+        let now = Instant::now();
+        Self { after, checked: now, moves: 0, since: now, last: None, is_reported: false }
     }
-    let posted = receives.iter().map(|it| format!("receive {} size={}", wanted(it), it.capacity));
-    let probe = probe.iter().map(|it| format!("probe {}", wanted(it)));
-    let mut lines: Vec<_> = listing(posted.chain(probe), awaited).collect();
-    lines.extend(listing(sends.iter().map(send), sends.len()));
-    lines.extend(listing(unmatched.iter().map(message), unmatched.len()));
-    lines.extend(is_receiving.then(|| "a matched receive waits for its sender to poll".into()));
-    let unbuffered = sends.iter().any(|it| it.waits_for == WaitingFor::Match && !it.synchronous);
-    lines.extend(unbuffered.then(|| {
-        "a standard send is not buffered if it has 256 KiB or more, is over a TAGWIRE_EAGER_LIMIT that \
-         is set, or finds its receiver's TAGWIRE_UNEXPECTED_LIMIT used up. If that peer is sending too, the program relies on \
-         buffering: post the receive first, or use a nonblocking send"
-            .into()
-    }));
-    let prefix = format!("tagwire: pid={} stall:", std::process::id());
-    let mut text = format!("{prefix} nothing has happened for {quiet:.1?}\n");
-    lines.iter().for_each(|line| _ = writeln!(text, "{prefix} {line}"));
-    Some(text)
+
+    /// How often `is_due` is to be called at least. Waits go on saying what they are for that long.
+    pub fn interval(&self) -> Duration {
+        (self.after / 4).min(Duration::from_secs(2))
+    }
+
+    /// Whether `take` is.
+    pub fn is_due(&mut self, now: Instant, moves: impl FnOnce() -> u64) -> bool {
+        if now - self.checked < self.interval() {
+            return false;
+        }
+        let moves = moves();
+        self.checked = now;
+        if std::mem::replace(&mut self.moves, moves) != moves {
+            (self.since, self.last, self.is_reported) = (now, None, false);
+            return false;
+        }
+        !self.is_reported
+    }
+
+    /// Gives the report, once for each stall.
+    pub fn take(&mut self, answer: Answer) -> Option<String> {
+        let key = answer.who.key;
+        let before = self.last.replace(alone(answer))?;
+        let diagnosis = Diagnosis::new(&before, self.last.as_ref()?);
+        let own = diagnosis.ranks.iter().find(|it| it.who.key == key)?;
+        if !own.is_held_up || own.state == State::Finalizing {
+            self.since = self.checked;
+        }
+        let quiet = self.checked - self.since;
+        self.is_reported = quiet >= self.after;
+        self.is_reported.then(|| {
+            let name = words::rank_and_process(own.who.rank, own.who.pid, &own.who.host);
+            let prefix = format!("tagwire: stall: {name}");
+            let mut text =
+                format!("{prefix} {}; no message for {}\n", own.doing, words::duration(quiet));
+            own.hints.iter().for_each(|hint| _ = writeln!(text, "tagwire: stall:   {hint}"));
+            text
+        })
+    }
 }

@@ -41,7 +41,7 @@ impl Route {
     pub fn place(self, peer: &Address) -> String {
         match self {
             Self::Loopback => "this endpoint".into(),
-            Self::Shm { pid } => format!("process {pid} on this host"),
+            Self::Shm { pid } if peer.origin().is_none() => format!("process {pid} on this host"),
             _ => peer.place(),
         }
     }

@@ -74,6 +74,7 @@ pub struct Routes {
     allowed: TransportSet,
     eager_limit: Option<u32>,
     wrote: bool,
+    has_joined_groups: bool,
 }
 
 impl Routes {

@@ -134,6 +134,7 @@ impl Routes {
             allowed,
             eager_limit,
             wrote: false,
+            has_joined_groups: false,
         };
         routes.set_introduction(&address);
         Ok(routes)

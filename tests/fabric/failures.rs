@@ -194,8 +194,8 @@ fn a_silent_peer_that_is_waited_for_gets_one_warning() {
         let output = again.args([name, "--exact"]).env("WARNS", "1").output().unwrap();
         let printed = String::from_utf8(output.stderr).unwrap();
         assert!(output.status.success(), "{printed}");
-        let warning = "tagwire: warning: still waiting for peer 0 (endpoint 0x101): it has not";
-        assert!(printed.lines().all(|line| line.starts_with(warning)), "{printed}");
+        let warning = " is still waiting for peer 0 (endpoint 0x101): it has not";
+        assert!(printed.lines().all(|line| line.contains(warning)), "{printed}");
         return assert_eq!(printed.lines().count(), 2 * ALL.len(), "{printed}");
     }
     for (transports, acquainted) in ALL.into_iter().flat_map(|it| [(it, false), (it, true)]) {

@@ -13,4 +13,5 @@ mod rails;
 mod rank;
 mod short_frames;
 mod transfers;
+mod why;
 mod world;

@@ -129,7 +129,7 @@ fn has_ended(pid: libc::pid_t) -> bool {
 
 fn assert_killed(error: Error, pid: libc::pid_t) {
     assert!(matches!(error, Error::PeerLost { peer, .. } if peer.index() == 2), "{error:?}");
-    for part in ["peer 2", &format!("process {pid}"), "this host", "shm", "a crash or a kill"] {
+    for part in ["peer 2", &format!("process {pid} on "), "shm", "a crash or a kill"] {
         assert!(error.to_string().contains(part), "{error}");
     }
 }

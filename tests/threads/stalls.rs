@@ -3,6 +3,8 @@
 use std::time::Duration;
 use std::{fs, thread};
 
+use tagwire::raw::why::size;
+
 use crate::common::{LARGE, data, ranks};
 use crate::tasks::until;
 
@@ -25,15 +27,15 @@ fn head_to_head_sends_are_listed_and_blamed_on_buffering() {
         let world = endpoint.context(3);
         thread::scope(|threads| {
             threads.spawn(|| world.send(other, 17, data(1, LARGE)).unwrap());
-            until_printed(&["unmatched message", "relies on buffering"]);
+            until_printed(&["relies on buffering"]);
             rank.barrier();
             world.recv(other, 17, vec![0u8; LARGE]).unwrap();
         });
     });
-    for (log, other) in logs.iter().zip([1, 0]) {
-        let message = format!("peer={other} context=3 tag=17 size={LARGE}");
-        assert!(log.contains(&format!("stall: send {message} eager_credit=")), "{log}");
-        assert!(log.contains(&format!("stall: unmatched message {message}")), "{log}");
+    for log in logs {
+        let send = format!(" waits in a send of {} to process ", size(LARGE as f64));
+        assert!(log.starts_with("tagwire: stall: process ") && log.contains(&send), "{log}");
+        assert!(log.contains(", tag 17, on context 3; no message for "), "{log}");
     }
 }
 
@@ -46,22 +48,45 @@ fn blocked_receive_and_probe_are_listed() {
         let world = endpoint.context(0);
         thread::scope(|threads| {
             threads.spawn(|| world.recv(other, 5, &mut [0u8; 24]).unwrap());
-            until_printed(&["stall: receive"]);
+            until_printed(&["waits in a receive"]);
             rank.barrier();
             world.send(other, 5, b"").unwrap();
         });
         thread::scope(|threads| {
             threads.spawn(|| world.probe(None, 6).unwrap());
-            until_printed(&["stall: probe"]);
+            until_printed(&["waits in a probe"]);
             rank.barrier();
             world.send(other, 6, b"").unwrap();
         });
     });
-    for (log, other) in logs.iter().zip([1, 0]) {
-        assert!(log.contains(&format!("receive peer={other} context=0 tag=5 size=24")), "{log}");
-        assert!(log.contains("probe peer=any context=0 tag=6"), "{log}");
+    for log in logs {
+        assert!(log.contains(", tag 5, on context 0;"), "{log}");
+        assert!(log.contains("for a message from any rank, tag 6, on context 0;"), "{log}");
         assert!(!log.contains("buffering"), "{log}");
     }
+}
+
+#[test]
+fn keepalives_neither_put_a_report_off_nor_repeat_it() {
+    let logs = ranks::run(2, |rank| {
+        let (endpoint, peers) = rank.connect(&[("transports", "udp"), ("devices", "lo"), REPORT]);
+        let (endpoint, other) = (endpoint.into_shared(), peers[1 - rank.index]);
+        let world = endpoint.context(0);
+        thread::scope(|threads| {
+            threads.spawn(|| world.recv(other, 5, &mut [0u8]).unwrap());
+            // Like a keepalive, a watch stirs the engine and moves no message.
+            let stir = || endpoint.watch_peer(other).unwrap();
+            until(|| {
+                stir();
+                fs::read_to_string("/proc/self/fd/2").unwrap().contains("waits in a receive")
+            });
+            stir();
+            thread::sleep(LONG);
+            rank.barrier();
+            world.send(other, 5, b"").unwrap();
+        });
+    });
+    assert!(logs.iter().all(|log| log.matches("stall:").count() == 1), "{logs:?}");
 }
 
 #[test]

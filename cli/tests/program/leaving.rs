@@ -102,6 +102,6 @@ fn name_late(launcher: &str) {
     let finished = run(ranks_run(&mut hosts, "rank_zero_names_the_others_when_they_have_ended"));
     assert_eq!(finished.status, Some(0), "{finished:#?}");
     let count = |text| finished.stdout.matches(text).count();
-    let lost = [count("on this host, over shm) is lost"), count("on right, over udp) is lost")];
+    let lost = [count("on left, over shm) is lost"), count("on right, over udp) is lost")];
     assert_eq!(lost, [1, 2], "{finished:#?}");
 }

@@ -21,3 +21,4 @@ mod softroce;
 mod stress;
 mod support;
 mod two_devices;
+mod why;

@@ -35,7 +35,7 @@ impl Protocol {
         self.receiver.buffer_offers(unmatched, &mut self.channels)
     }
 
-    /// Whether `start_prefetches`, `unbuffered` or `take_shrunk` is due. It is asked after a flush.
+    /// Whether `start_prefetches`, `unbuffered`, `take_shrunk` or `has_notes` is due after a flush.
     #[inline(always)]
     pub fn wants_watching(&self) -> bool {
         self.receiver.wants_watching()

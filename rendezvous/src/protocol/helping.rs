@@ -26,6 +26,7 @@ impl Protocol {
     pub fn has_data_under_way(&self) -> bool {
         let mut channels = self.channels.iter();
         self.receiver.is_fetching()
+            || self.notes.any_leaving()
             || (!self.holds_nothing()
                 && channels.any(|(_, it)| it.outbox.has_work() || it.is_in_pieces()))
     }

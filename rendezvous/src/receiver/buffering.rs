@@ -17,6 +17,9 @@ use crate::{Message, Outcome};
 const FETCHED_ABOVE: usize = 16 << 10;
 /// Tells a prefetch's token from a receive's. The highest bit is the transports' own.
 const PREFETCH: u32 = 1 << 30;
+/// The reminders: the budget has shrunk so far that memory is to be given back, and notes wait.
+const SHRUNK: u8 = 1;
+const NOTES: u8 = 2;
 
 /// The unmatched offers whose senders expect them to be buffered, and the budget for that.
 #[derive(Clone, Copy, Debug)]
@@ -172,7 +175,7 @@ impl Receiver {
 
     #[inline(always)]
     pub fn wants_watching(&self) -> bool {
-        self.unbuffered > 0 || self.has_shrunk || !self.unstarted.is_empty()
+        self.unbuffered > 0 || self.reminders != 0 || !self.unstarted.is_empty()
     }
 
     pub fn unbuffered(&self) -> Option<Unbuffered> {
@@ -196,13 +199,27 @@ impl Receiver {
     #[inline(never)]
     pub(super) fn after_release(&mut self, channels: &mut Channels) {
         if self.budget.shrink() {
-            self.has_shrunk = true;
+            self.reminders |= SHRUNK;
             channels.ask_for_flush();
         }
         self.announce(channels);
     }
 
     pub fn take_shrunk(&mut self) -> bool {
-        std::mem::take(&mut self.has_shrunk)
+        self.take_reminder(SHRUNK)
+    }
+
+    pub fn remind_of_notes(&mut self) {
+        self.reminders |= NOTES;
+    }
+
+    pub fn take_reminder_of_notes(&mut self) -> bool {
+        self.take_reminder(NOTES)
+    }
+
+    fn take_reminder(&mut self, which: u8) -> bool {
+        let all = self.reminders;
+        self.reminders &= !which;
+        all & which != 0
     }
 }

@@ -21,11 +21,15 @@ use tagwire_transports::shm::Bell;
 use self::timing::{Timing, USEFUL_ABSENCE};
 use super::{Core, Inner, Shared, handover, threads};
 use crate::Result;
+use crate::engine::Engine;
 
 /// Polls that find nothing before it sleeps. It may be on the program's core.
 const IDLE_POLLS: u32 = 8;
 /// The longest sleep, which keeps every timeout within the kernel's types.
 const LONGEST: Duration = Duration::from_secs(3600);
+
+/// How long a question waits for the program to leave a call.
+const LONGEST_CALL: Duration = Duration::from_millis(100);
 
 /// How often the helpers of this process have woken.
 pub(super) static WAKE_UPS: AtomicI64 = AtomicI64::new(0);
@@ -154,7 +158,8 @@ impl<C: Core> Worker<C> {
         crate::engine::never_waits();
         let mut alarms = self.after_calls();
         while !self.signals.stop.load(Relaxed) {
-            let was_rung = self.sleep(&alarms);
+            let (was_rung, is_asked) = self.sleep(&alarms);
+            self.shared.questions.serve(is_asked, &mut |action| self.visit(action));
             WAKE_UPS.fetch_add(1, Relaxed);
             if self.signals.was_useful.swap(false, Relaxed) {
                 self.judge(true);
@@ -183,20 +188,45 @@ impl<C: Core> Worker<C> {
         Alarms { timeout, by_bell, descriptors: Vec::new() }
     }
 
-    /// Says whether the bell rang.
-    fn sleep(&self, alarms: &Alarms) -> bool {
+    /// Says whether the bell rang, and whether an asker has connected.
+    fn sleep(&self, alarms: &Alarms) -> (bool, bool) {
+        let (listener, due) = self.shared.questions.alarms();
         let bell = self.bell.as_ref().filter(|bell| bell.listen(alarms.by_bell));
-        // SAFETY: they are the engine's, and open for as long as `self.shared` owns that.
-        let engine = alarms.descriptors.iter().map(|&fd| unsafe { BorrowedFd::borrow_raw(fd) });
+        let borrowed = alarms.descriptors.iter().chain(&listener);
+        // SAFETY: they are open for as long as `self.shared` owns the engine and the listener.
+        let borrowed = borrowed.map(|&fd| unsafe { BorrowedFd::borrow_raw(fd) });
         let own = [self.signals.event.as_fd()].into_iter().chain(bell.map(Bell::descriptor));
         let mut all: Vec<_> =
-            own.chain(engine).map(|it| PollFd::new(it, PollFlags::POLLIN)).collect();
-        let _ = ppoll(&mut all, Some(alarms.timeout.min(LONGEST).into()), None);
+            own.chain(borrowed).map(|it| PollFd::new(it, PollFlags::POLLIN)).collect();
+        let _ = ppoll(&mut all, Some(alarms.timeout.min(due).min(LONGEST).into()), None);
         let is_readable = |nth: usize| all[nth].any() == Some(true);
         if is_readable(0) {
             let _ = self.signals.event.read();
         }
-        bell.filter(|_| is_readable(1)).map(Bell::answer).is_some()
+        let was_rung = bell.filter(|_| is_readable(1)).map(Bell::answer).is_some();
+        (was_rung, listener.is_some() && is_readable(all.len() - 1))
+    }
+
+    fn new_loan(&self, was_rung: bool) -> Loan {
+        let (began, signals) = (Instant::now(), self.signals.clone());
+        Loan { began, has_worked: false, was_rung, is_deep: false, signals }
+    }
+
+    /// Borrows the engine for a question, even from a program that keeps calling.
+    fn visit(&self, action: &mut dyn FnMut(&mut Engine)) {
+        let (_held, start) = (self.shared.lock.acquire(), Instant::now());
+        let keep_waiting = || {
+            std::thread::sleep(Duration::from_micros(20));
+            start.elapsed() < LONGEST_CALL
+        };
+        if self.shared.lock.handover.insist(self.needs_fence, keep_waiting) {
+            let visit = |inner: &mut Inner<C>| {
+                inner.loan.get_or_insert_with(|| self.new_loan(false));
+                inner.visit(|engine| engine.as_helper(action));
+            };
+            // SAFETY: the lock is held, and a program that takes none has lent the engine.
+            unsafe { self.shared.run(visit) };
+        }
     }
 
     /// Works until there is nothing to do, or gives `None` if the program comes first.
@@ -219,10 +249,7 @@ impl<C: Core> Worker<C> {
     }
 
     fn turn(&mut self, inner: &mut Inner<C>, was_rung: bool, idle: &mut u32) -> Turn {
-        let loan = inner.loan.get_or_insert_with(|| {
-            let (began, signals) = (Instant::now(), self.signals.clone());
-            Loan { began, has_worked: false, was_rung, is_deep: false, signals }
-        });
+        let loan = inner.loan.get_or_insert_with(|| self.new_loan(was_rung));
         let engine = inner.core.engine();
         // A thread that sleeps in a call is woken by the traffic itself.
         let is_wanted = inner.sleepers.in_calls() == 0 && engine.is_open();

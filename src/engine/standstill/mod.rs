@@ -32,6 +32,10 @@ pub(crate) fn never_waits() {
     IS_THE_PROGRAMS.set(false);
 }
 
+pub(super) fn is_the_programs() -> bool {
+    IS_THE_PROGRAMS.get()
+}
+
 pub(super) struct Standstill {
     timer: Timer,
     budget: u64,
@@ -67,23 +71,36 @@ impl Standstill {
             false => memory::room_beyond(size),
         })
     }
+}
 
-    fn warn(&mut self, held: u64) {
-        if !std::mem::replace(&mut self.has_warned, true) {
+impl Engine {
+    pub(super) fn is_simulated(&self) -> bool {
+        self.standstill.is_simulated
+    }
+
+    /// Whether small offers wait that it may yet take into buffers.
+    pub(super) fn may_buffer_more(&mut self) -> bool {
+        self.arrivals
+            .protocol
+            .unbuffered()
+            .is_some_and(|it| !it.is_full || self.standstill.may_grow)
+    }
+
+    fn warn_of_standstill(&mut self, held: u64) {
+        if !std::mem::replace(&mut self.standstill.has_warned, true) {
             let line = format!(
-                "tagwire: warning: pid={} stands still: it holds {} MiB of messages that it has \
+                "tagwire: warning: {} stands still: it holds {} MiB of messages that it has \
                  not received, and its share of the host's memory allows no more, so their senders \
                  wait. Receive them earlier, or set TAGWIRE_UNEXPECTED_LIMIT higher\n",
-                std::process::id(),
+                self.own_name(),
                 held >> 20
             );
             let _ = std::io::stderr().write_all(line.as_bytes());
         }
     }
-}
 
-impl Engine {
-    fn standstill_time(&mut self) -> Duration {
+    /// By the host's clock, or a simulated device's.
+    pub(super) fn time(&mut self) -> Duration {
         match self.standstill.is_simulated {
             true => self.routes.device_time(),
             false => self.standstill.origin.get_or_insert_with(Instant::now).elapsed(),
@@ -95,12 +112,15 @@ impl Engine {
         if self.arrivals.protocol.start_prefetches(&mut self.routes) {
             self.activity.advance();
         }
+        if self.arrivals.protocol.has_notes() {
+            self.exchange_notes();
+        }
         if self.arrivals.protocol.take_shrunk() {
             self.arrivals.queues.unexpected.shrink();
             memory::give_back();
         }
         let Some(unbuffered) = self.arrivals.protocol.unbuffered() else { return };
-        let (now, by_program) = (self.standstill_time(), IS_THE_PROGRAMS.get());
+        let (now, by_program) = (self.time(), IS_THE_PROGRAMS.get());
         let Arrivals { protocol, queues, .. } = &self.arrivals;
         let has_requests = || !(queues.posted.is_empty() && protocol.is_quiet());
         let look = Look { now, activity: self.activity, unbuffered, by_program };
@@ -120,7 +140,7 @@ impl Engine {
             return self.standstill.timer.stop(now);
         }
         match self.standstill.allowed(wish, unbuffered.grown) {
-            0 if self.standstill.timer.put_off(now) => self.standstill.warn(unbuffered.held),
+            0 if self.standstill.timer.put_off(now) => self.warn_of_standstill(unbuffered.held),
             0 => {}
             step => {
                 self.arrivals.protocol.grow_budget(step);
@@ -148,7 +168,7 @@ impl Engine {
         if self.arrivals.protocol.unbuffered().is_none() {
             return Duration::MAX;
         }
-        let now = self.standstill_time();
+        let now = self.time();
         self.standstill.timer.sleep(now, IS_THE_PROGRAMS.get())
     }
 }

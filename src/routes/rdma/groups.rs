@@ -14,13 +14,18 @@ pub struct Groups<'a> {
     rdma: &'a mut Rdma,
     timer: &'a mut PollTimer,
     activity: &'a mut Activity,
+    has_joined: &'a mut bool,
 }
 
 impl Routes {
+    pub(crate) fn has_joined_groups(&self) -> bool {
+        self.has_joined_groups
+    }
+
     pub(crate) fn groups<'a>(&'a mut self, activity: &'a mut Activity) -> Result<Groups<'a>> {
-        let paced = &mut self.networks.0;
+        let (paced, has_joined) = (&mut self.networks.0, &mut self.has_joined_groups);
         match &mut paced.network {
-            Ok(rdma) => Ok(Groups { rdma, timer: &mut paced.timer, activity }),
+            Ok(rdma) => Ok(Groups { rdma, timer: &mut paced.timer, activity, has_joined }),
             Err(it) => Err(Error::Multicast(format!("it needs an RDMA port: {}", it.reason()))),
         }
     }
@@ -44,6 +49,7 @@ impl Groups<'_> {
     pub fn join(&mut self, group: u16) -> Result<()> {
         self.change(group, |groups| groups.join(group))?;
         self.timer.quicken(Pace::Used);
+        *self.has_joined = true;
         Ok(())
     }
 

@@ -1,0 +1,88 @@
+//! Who answers `tagwire why`, and how waits tell it what they are for.
+//!
+//! The helper or the progress thread serves the [listener](super::listener). With neither, a thread
+//! that sleeps in a wait does.
+
+use std::os::fd::RawFd;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
+
+use nix::unistd::gettid;
+
+use super::listener::{Listener, Visit};
+use super::{Core, Driver, Inner, Sleep, Waiter};
+use crate::engine::{Awaited, Engine};
+
+/// The listener, if it could be opened. Of several threads that want it, one gets it.
+pub(super) struct Questions(Option<Mutex<Listener>>);
+
+impl Questions {
+    pub fn open(engine: &Engine) -> Self {
+        let opened = Listener::open(&engine.identity());
+        let opened = opened.inspect_err(|error| log::info!("`tagwire why` cannot ask: {error}"));
+        Self(opened.ok().map(Mutex::new))
+    }
+
+    fn listener(&self) -> Option<MutexGuard<'_, Listener>> {
+        self.0.as_ref()?.try_lock().ok()
+    }
+
+    /// What a sleeper is to wait for too. The descriptor is open for as long as `self` exists.
+    pub fn alarms(&self) -> (Option<RawFd>, Duration) {
+        self.listener().map_or((None, Duration::MAX), |listener| listener.alarms())
+    }
+
+    /// Follows a sleep, in which that descriptor `was_readable` or not.
+    pub fn serve(&self, was_readable: bool, visit: Visit) {
+        if let Some(mut listener) = self.listener().filter(|it| was_readable || it.is_active()) {
+            listener.serve(visit);
+        }
+    }
+}
+
+impl<C: Core> Inner<C> {
+    /// Asks the engine, and then has every wait take a turn.
+    pub(super) fn visit(&mut self, action: impl FnOnce(&mut Engine)) {
+        if self.core.engine().is_open() {
+            action(self.core.engine());
+            self.sleepers.wake_all();
+        }
+    }
+}
+
+impl<C: Core> Driver<C> {
+    /// Whether a wait that has given up the core is to [say what it is for](Self::declare).
+    #[inline(always)]
+    pub fn is_asked(&self) -> bool {
+        self.is_asked.load(Relaxed)
+    }
+
+    /// Says that the calling thread can do nothing until this has happened.
+    ///
+    /// # Safety
+    /// See [`Driver`].
+    #[cold]
+    #[inline(never)]
+    pub unsafe fn declare(&self, awaited: impl FnOnce(&mut C) -> Awaited) {
+        let declare = |core: &mut C| {
+            let awaited = awaited(core);
+            core.engine().declare_wait(gettid().as_raw() as u32, awaited);
+        };
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.with(declare) }
+    }
+
+    /// # Safety
+    /// See [`Driver`].
+    #[cold]
+    pub(super) unsafe fn timed_pause(&self, waiter: &mut Waiter, sleep: Sleep) -> bool {
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            self.with(|core| core.engine().begin_pause(waiter.has_paused));
+            let has_paused = self.give_way(waiter, sleep);
+            self.with(|core| core.engine().end_pause());
+            has_paused
+        }
+    }
+}
