@@ -39,8 +39,8 @@ MPI_PACKAGES := libopenmpi-dev openmpi-bin
 # The guest runs this host's programs, so only an x86-64 host has a use for it.
 GUEST_PACKAGES := $(if $(filter x86_64,$(shell uname -m)),\
 	busybox-static cpio iproute2 kmod qemu-system-x86 xz-utils)
-TEST_PACKAGES := hpcc libclang-dev libibverbs-dev libjemalloc2 libpmix-dev librdmacm-dev mpich \
-	iproute2 netpipe-openmpi nftables pkg-config python3-mpi4py python3-venv shellcheck valgrind \
+TEST_PACKAGES := hpcc libclang-dev libibverbs-dev libjemalloc2 libmpich-dev libpmix-dev \
+	librdmacm-dev mpich iproute2 netpipe-openmpi nftables pkg-config python3-mpi4py python3-venv shellcheck valgrind \
 	ibverbs-providers $(GUEST_PACKAGES)
 
 QUICK_CHECKS := check-format check-shell check-c

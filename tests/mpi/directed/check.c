@@ -66,7 +66,10 @@ int class_of(int error) {
 
 void dawdle(void) { usleep(10000); }
 
-bool on_ob1(void) {
-    const char *layer = getenv("OMPI_MCA_pml");
-    return layer && !strcmp(layer, "ob1");
+bool on_ob1(void) { return on_layer("ob1"); }
+
+bool on_layer(const char *names) {
+    const char *layer = getenv("MPI_TEST_LAYER");
+    if (!layer) layer = getenv("OMPI_MCA_pml");
+    return layer && strstr(names, layer);
 }

@@ -35,6 +35,9 @@ extern const char *program;
 
 /* For the few checks that ob1 itself fails. Each use says how. */
 bool on_ob1(void);
+/* Whether the layer that has the messages is among `names`: tagwire, ob1 or cm in Open MPI, or else
+ * mpich or intel, which are the same over tagwire's provider as over their own transports. */
+bool on_layer(const char *names);
 
 _Noreturn void fail(const char *file, int line, const char *condition);
 

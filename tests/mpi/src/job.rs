@@ -1,4 +1,4 @@
-//! Launches MPI jobs. Each has a time limit and a folder of its own, and keeps Open MPI's TCP on
+//! Launches MPI jobs. Each has a time limit and a folder of its own, and keeps the MPI's TCP on
 //! loopback or between test hosts.
 
 use std::{
@@ -11,7 +11,7 @@ use std::{
 
 use tempfile::TempDir;
 
-use crate::{Traffic, parameter};
+use crate::{Mpi, Traffic, parameter, target_folder};
 
 /// Ranks poll, so jobs that overlap only slow each other down.
 static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
@@ -19,18 +19,22 @@ static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 /// What carries a job's messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layer {
-    /// Open MPI's own layer.
-    Ob1,
-    /// The staged build of tagwire.
+    /// The MPI's own transport: in Open MPI, ob1.
+    Own,
+    /// The staged build of tagwire, as `tagwire mpirun` selects it.
     Tagwire,
+    /// The same, but through libfabric even where a component fits.
+    Provider,
 }
 
 /// An MPI job that has not started yet.
 pub struct Job {
+    mpi: Mpi,
     layer: Layer,
     ranks: usize,
     mca: Vec<(&'static str, &'static str)>,
     settings: Vec<(&'static str, &'static str)>,
+    options: &'static [&'static str],
     wrapper: &'static [&'static str],
     /// The options of `scripts/two-hosts`, if the job runs there.
     hosts: Option<&'static [&'static str]>,
@@ -38,31 +42,51 @@ pub struct Job {
 }
 
 impl Job {
-    /// A job of `ranks` processes on this host.
+    /// A job of `ranks` processes on this host, under Open MPI 4.1.
     pub fn new(layer: Layer, ranks: usize) -> Self {
-        let mca = vec![
-            ("btl", "self,vader"),
-            ("btl_tcp_if_include", "lo"),
-            ("oob_tcp_if_include", "lo"),
-            ("mpi_yield_when_idle", "1"),
-            // Nothing is launched remotely, and the host may have no ssh.
-            ("plm", "isolated"),
-        ];
-        let folder = TempDir::new().expect("a temporary folder");
-        let settings = vec![("TAGWIRE_REPORT", "1")];
-        Self { layer, ranks, mca, settings, wrapper: &[], hosts: None, folder }
+        Self::with(Mpi::OpenMpi4, layer, ranks)
     }
 
-    /// What carries its messages.
-    pub fn layer(&self) -> Layer {
-        self.layer
+    /// The same under any MPI.
+    pub fn with(mpi: Mpi, layer: Layer, ranks: usize) -> Self {
+        let mut mca =
+            vec![("btl", "self,vader"), ("btl_tcp_if_include", "lo"), ("mpi_yield_when_idle", "1")];
+        if mpi == Mpi::OpenMpi4 {
+            // Nothing is launched remotely, and the host may have no ssh.
+            mca.extend([("oob_tcp_if_include", "lo"), ("plm", "isolated")]);
+        }
+        let folder = TempDir::new().expect("a temporary folder");
+        let settings = vec![("TAGWIRE_REPORT", "1")];
+        Self { mpi, layer, ranks, mca, settings, options: &[], wrapper: &[], hosts: None, folder }
+    }
+
+    /// The MPI that it runs under.
+    pub fn mpi(&self) -> Mpi {
+        self.mpi
+    }
+
+    /// The layer of the MPI that has its messages, for programs that step around that one's faults.
+    pub fn layer_name(&self) -> &'static str {
+        match (self.mpi, self.layer) {
+            (Mpi::Mpich, _) => "mpich",
+            (Mpi::Intel, _) => "intel",
+            (_, Layer::Own) => "ob1",
+            (_, Layer::Tagwire) => "tagwire",
+            (_, Layer::Provider) => "cm",
+        }
+    }
+
+    /// Gives mpirun these options too.
+    pub fn options(self, options: &'static [&'static str]) -> Self {
+        Self { options, ..self }
     }
 
     /// Puts half the ranks on each host of `scripts/two-hosts`, which gets these options.
     pub fn on_two_hosts(mut self, options: &'static [&'static str]) -> Self {
         // The script sets these.
         self.mca.retain(|(name, _)| *name != "plm" && !name.ends_with("_if_include"));
-        Self { hosts: Some(options), ..self }
+        let job = Self { hosts: Some(options), ..self };
+        if job.layer == Layer::Own { job.mca("btl", "self,vader,tcp") } else { job }
     }
 
     /// Starts each rank through this command, which gets the program as further arguments.
@@ -70,7 +94,7 @@ impl Job {
         Self { wrapper, ..self }
     }
 
-    /// Sets one of Open MPI's parameters.
+    /// Sets one of Open MPI's parameters. The other MPIs ignore it.
     pub fn mca(mut self, name: &'static str, value: &'static str) -> Self {
         self.mca.retain(|(other, _)| *other != name);
         self.mca.push((name, value));
@@ -120,7 +144,12 @@ impl Job {
             let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
             command.status().expect("coreutils' timeout runs")
         };
-        let log = String::from_utf8_lossy(&fs::read(log_path).expect("the log")).into_owned();
+        let mut log = String::from_utf8_lossy(&fs::read(log_path).expect("the log")).into_owned();
+        if self.mpi != Mpi::OpenMpi4 {
+            // A rank's output is in its file instead, not as well.
+            let files = (0..self.ranks).map(|rank| self.folder.path().join(self.stderr_file(rank)));
+            log.extend(files.filter_map(|path| fs::read_to_string(path).ok()));
+        }
         match status.code() {
             None | Some(124 | 137) => panic!("the job hung or was killed ({status}):\n{log}"),
             Some(code) => (code, Finished { job: self, log }),
@@ -136,23 +165,73 @@ impl Job {
                 .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/two-hosts"))
                 .args(options);
         }
-        match self.layer {
-            Layer::Ob1 => command.args(["mpirun.openmpi", "--mca", "pml", "ob1"]),
-            Layer::Tagwire => command.arg(staged_program()).arg("mpirun"),
+        self.mpi.activate(&mut command);
+        match (self.layer, self.mpi) {
+            (Layer::Own, Mpi::OpenMpi4) => command.arg("mpirun.openmpi"),
+            (Layer::Own, _) => command.arg("mpirun"),
+            _ => command.arg(staged_program()).arg("mpirun"),
         };
+        if self.mpi.is_open_mpi() {
+            self.add_open_mpi_options(&mut command);
+        } else {
+            self.add_hydra_options(&mut command);
+        }
+        command.args(self.options).args(["-n", &self.ranks.to_string()]);
+        if self.mpi == Mpi::OpenMpi5 {
+            // Its `--output` fails to make its files on two hosts that share the folder.
+            command.args(["sh", "-c", r#"exec "$@" 2>stderr.0.$OMPI_COMM_WORLD_RANK"#, "sh"]);
+        }
+        // Two mpiruns that share a TMPDIR race to make and remove their session folder.
+        command.current_dir(&self.folder).env("TMPDIR", self.folder.path());
+        command.envs(self.settings.iter().copied()).env("MPI_TEST_LAYER", self.layer_name());
+        command
+    }
+
+    fn host_list(&self) -> String {
+        format!("left:{0},right:{0}", self.ranks.div_ceil(2))
+    }
+
+    fn add_open_mpi_options(&self, command: &mut Command) {
         command.args(["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]);
+        match self.layer {
+            Layer::Own => command.args(["--mca", "pml", "ob1"]),
+            Layer::Provider => command.args(["--mca", "pml", "cm"]),
+            Layer::Tagwire => command,
+        };
         // A copy of each rank's output, which the other ranks' cannot cut into.
-        command.args(["--output-filename", "output", "-n", &self.ranks.to_string()]);
+        if self.mpi == Mpi::OpenMpi4 {
+            command.args(["--output-filename", "output"]);
+        }
         if self.hosts.is_some() {
-            command.args(["--host", &format!("left:{0},right:{0}", self.ranks.div_ceil(2))]);
+            command.args(["--host", &self.host_list()]);
         }
         for (name, value) in &self.mca {
             command.args(["--mca", name, value]);
         }
-        // Two mpiruns that share a TMPDIR race to make and remove their session folder.
-        command.current_dir(&self.folder).env("TMPDIR", self.folder.path());
-        command.envs(self.settings.iter().copied());
-        command
+    }
+
+    fn add_hydra_options(&self, command: &mut Command) {
+        command.args(["-errfile-pattern", "stderr.%g.%r"]);
+        // Ranks may outnumber the cores.
+        command.envs([("I_MPI_PIN", "0"), ("I_MPI_THREAD_YIELD", "2"), ("I_MPI_SPIN_COUNT", "1")]);
+        let (interface, place) = match self.hosts {
+            Some(_) => ("data0", ["-hosts".into(), self.host_list()]),
+            None => ("lo", ["-iface".into(), "lo".into()]),
+        };
+        command.args(place);
+        if self.layer == Layer::Own {
+            // Its shared memory within a host, and libfabric's tcp between hosts.
+            let own = [("MPIR_CVAR_CH4_NETMOD", "ofi"), ("FI_PROVIDER", "tcp")];
+            command.envs(own).env("FI_TCP_IFACE", interface);
+        }
+    }
+
+    /// Where a rank of the first world has its standard error, within the job's folder.
+    fn stderr_file(&self, rank: usize) -> PathBuf {
+        match self.mpi {
+            Mpi::OpenMpi4 => format!("output/1/rank.{rank}/stderr").into(),
+            _ => format!("stderr.0.{rank}").into(),
+        }
     }
 
     /// The transports that may carry messages between this job's processes.
@@ -167,9 +246,7 @@ impl Job {
 }
 
 fn staged_program() -> PathBuf {
-    let test = env::current_exe().expect("the test's own path");
-    let target = test.ancestors().nth(3).expect("tests are in TARGET/PROFILE/deps");
-    let program = target.join("stage/bin/tagwire");
+    let program = target_folder().join("stage/bin/tagwire");
     assert!(program.exists(), "{} is missing; run `make stage`", program.display());
     program
 }
@@ -190,7 +267,10 @@ impl Finished {
 
     /// What one rank printed to standard error. Jobs have fewer than ten ranks.
     pub fn stderr(&self, rank: usize) -> String {
-        self.file(&format!("output/1/rank.{rank}/stderr"))
+        let name = self.job.stderr_file(rank);
+        // Hydra makes no file for a rank that prints nothing.
+        let is_silent = !self.job.mpi.is_open_mpi() && !self.job.folder.path().join(&name).exists();
+        if is_silent { String::new() } else { self.file(&name.to_string_lossy()) }
     }
 
     /// What tagwire reports that `rank` exchanged with other processes, over the transports that

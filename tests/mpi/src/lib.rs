@@ -1,4 +1,4 @@
-//! Tests of tagwire under Open MPI, with Open MPI's own layer, ob1, as the reference.
+//! Tests of tagwire under each [`Mpi`], with that MPI's own transport as the reference.
 //!
 //! `make test-mpi` stages the release build and runs them. After `make stage`, so does
 //! `cargo test -p tagwire-mpi-tests`. Jobs inherit `TAGWIRE_*` settings from the environment.
@@ -11,11 +11,18 @@
 //! | `MPI_TEST_TIMEOUT` | seconds after which a job counts as hung | 240 |
 
 mod job;
+mod mpi;
 pub mod plan;
 mod report;
 
 pub use job::{Finished, Job, Layer};
+pub use mpi::Mpi;
 pub use report::Traffic;
+
+fn target_folder() -> std::path::PathBuf {
+    let test = std::env::current_exe().expect("the test's own path");
+    test.ancestors().nth(3).expect("tests are in TARGET/PROFILE/deps").into()
+}
 
 /// The number in the environment variable `name`, or `default`.
 pub fn parameter(name: &str, default: u64) -> u64 {

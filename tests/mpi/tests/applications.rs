@@ -69,7 +69,7 @@ fn hpcc(layer: Layer) -> Finished {
 
 #[test]
 fn hpcc_succeeds_on_ob1() {
-    assert_eq!(hpcc(Layer::Ob1).traffic(0), Traffic::default());
+    assert_eq!(hpcc(Layer::Own).traffic(0), Traffic::default());
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn hpcc_succeeds_on_tagwire() {
 
 #[test]
 fn netpipe_finds_data_intact_on_ob1() {
-    assert_eq!(NETPIPE.run(Job::new(Layer::Ob1, 2)).traffic(0), Traffic::default());
+    assert_eq!(NETPIPE.run(Job::new(Layer::Own, 2)).traffic(0), Traffic::default());
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn mpi4py(layer: Layer) -> Finished {
 
 #[test]
 fn mpi4py_passes_objects_and_buffers_on_ob1() {
-    assert_eq!(mpi4py(Layer::Ob1).traffic(0), Traffic::default());
+    assert_eq!(mpi4py(Layer::Own).traffic(0), Traffic::default());
 }
 
 #[test]

@@ -3,13 +3,16 @@
 
 mod library;
 
-use tagwire_mpi_tests::{Job, Layer, Traffic};
+use tagwire_mpi_tests::{Job, Layer, Mpi, Traffic};
 
-const PROGRAM: &str = env!("DIRECTED_PROGRAM");
+fn program() -> &'static str {
+    Mpi::OpenMpi4.directed_program()
+}
 
 /// Gives what tagwire carried for rank 0.
 fn passes(job: Job, groups: &[&str]) -> Traffic {
-    let job = job.run(&[&[PROGRAM], groups].concat());
+    let program = job.mpi().directed_program();
+    let job = job.run(&[&[program], groups].concat());
     let output = job.stderr(0);
     let passed: Vec<_> = output.lines().filter_map(|line| line.strip_prefix("passed ")).collect();
     assert_eq!(passed, groups, "{}", job.log);
@@ -27,7 +30,7 @@ macro_rules! on_both_layers {
 
             #[test]
             fn on_ob1() {
-                assert_eq!(run(Layer::Ob1), Traffic::default());
+                assert_eq!(run(Layer::Own), Traffic::default());
             }
 
             #[test]
@@ -96,7 +99,7 @@ fn users_own_choice_of_osc_stands() {
     let from_file =
         job().input("mine.conf", "osc = ^ucx,pt2pt\n").mca("mca_base_param_files", "mine.conf");
     for job in [job().mca("osc", "^ucx,pt2pt"), from_file] {
-        let log = job.run_to_failure(&[PROGRAM, "one-sided"]).log;
+        let log = job.run_to_failure(&[program(), "one-sided"]).log;
         assert!(log.contains("MPI_Win_create") || log.contains("MPI_ERR_WIN"), "{log}");
     }
 }
@@ -109,7 +112,7 @@ fn complaints(log: &str) -> Vec<&str> {
 fn abort_is_not_taken_for_a_crash() {
     let job = || Job::new(Layer::Tagwire, 4);
     for job in [job(), job().on_two_hosts(&[])] {
-        let log = job.run_to_failure(&[PROGRAM, "abort_while_others_wait"]).log;
+        let log = job.run_to_failure(&[program(), "abort_while_others_wait"]).log;
         assert!(log.contains("running abort_while") && complaints(&log).is_empty(), "{log}");
     }
 }
@@ -118,14 +121,14 @@ fn abort_is_not_taken_for_a_crash() {
 #[test]
 fn crash_is_still_reported() {
     let job = Job::new(Layer::Tagwire, 2).mca("orte_enable_recovery", "1");
-    let log = job.run_to_any_end(&[PROGRAM, "die_while_others_wait"]).log;
+    let log = job.run_to_any_end(&[program(), "die_while_others_wait"]).log;
     assert!(matches!(complaints(&log)[..], [line] if line.contains("look for a crash")), "{log}");
 }
 
 #[test]
 fn collective_with_a_finalized_process_ends_the_job_with_one_line() {
     let job =
-        Job::new(Layer::Tagwire, 1).run_to_failure(&[PROGRAM, "merge_with_a_finalized_worker"]);
+        Job::new(Layer::Tagwire, 1).run_to_failure(&[program(), "merge_with_a_finalized_worker"]);
     assert!(matches!(complaints(&job.log)[..], [line] if line.contains("closed")), "{}", job.log);
 }
 
@@ -158,7 +161,7 @@ fn progress_thread_changes_no_result() {
 fn bad_setting_stops_the_job_and_is_named() {
     let job = Job::new(Layer::Tagwire, 2)
         .settings(&[("TAGWIRE_UNEXPECTED_LIMIT", "plenty")])
-        .run_to_failure(&[PROGRAM, "matching"]);
+        .run_to_failure(&[program(), "matching"]);
     let names_it =
         |line: &str| line.contains("TAGWIRE_UNEXPECTED_LIMIT") && line.contains("plenty");
     assert!(job.log.lines().any(names_it), "{}", job.log);

@@ -13,7 +13,7 @@ mod staged;
 
 use std::{env, fs, path::Path, process::Command};
 
-use tagwire_mpi_tests::{Finished, Job, Layer, parameter};
+use tagwire_mpi_tests::{Finished, Job, Layer, Mpi, parameter};
 
 use crate::{
     netpipe::Netpipe,
@@ -34,12 +34,13 @@ fn mpi_programs_work_on_soft_roce() {
     // A job takes seconds to start in the guest, so ob1's runs are made here.
     let references = tempfile::tempdir().unwrap();
     for program in &PROGRAMS {
-        let transcripts = program.run_for(rounds, Job::new(Layer::Ob1, program.ranks)).1;
+        let transcripts = program.run_for(rounds, Job::new(Layer::Own, program.ranks)).1;
         fs::write(references.path().join(program.ranks.to_string()), transcripts.join("\0"))
             .unwrap();
     }
     staged::build_cases(references.path());
     hosting::build(references.path());
+    Mpi::OpenMpi4.directed_program();
     guest::run_with(
         &[
             format!("MPI_TEST_ROUNDS={rounds}"),
@@ -119,7 +120,7 @@ fn netpipe_finds_data_intact_over_rc_and_ud() {
 #[ignore = "runs in the Soft-RoCE guest"]
 fn a_spawned_job_talks_to_its_parent_over_rc() {
     let job = Job::new(Layer::Tagwire, 2).settings(&[RC]);
-    let job = job.run(&[env!("DIRECTED_PROGRAM"), "spawn"]);
+    let job = job.run(&[Mpi::OpenMpi4.directed_program(), "spawn"]);
     let report = job.stderr(0);
     // The other parent, and three children.
     assert_eq!(report.matches(" transport=rc ").count(), 4, "{}", job.log);
@@ -133,7 +134,7 @@ fn six_ranks_run_all_to_all_with_two_connections_each() {
     for transports in [RC, ("TAGWIRE_TRANSPORTS", "rc,ud")] {
         let job =
             Job::new(Layer::Tagwire, 6).settings(&[transports, ("TAGWIRE_MAX_CONNECTIONS", "2")]);
-        let job = job.run(&[env!("DIRECTED_PROGRAM"), CASE]);
+        let job = job.run(&[Mpi::OpenMpi4.directed_program(), CASE]);
         assert!(job.stderr(0).contains(&format!("passed {CASE}")), "{}", job.log);
         let is_capped = |rank| {
             [1, 2]

@@ -6,7 +6,7 @@ use std::fmt;
 /// A predefined datatype.
 #[derive(PartialEq, Eq)]
 pub struct Element {
-    /// What `MPI_Type_get_name` says.
+    /// Its name in `mpi.h`.
     pub name: &'static str,
     /// The offset and length of each run of data. The second may be empty.
     pub parts: [(usize, usize); 2],

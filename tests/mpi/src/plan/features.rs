@@ -7,7 +7,7 @@ use std::{fmt, str::FromStr};
 pub struct Features(u16);
 
 /// In the order of the bits.
-const NAMES: [&str; 11] = [
+const NAMES: [&str; 12] = [
     "communicators",
     "errors",
     "persistent",
@@ -19,6 +19,7 @@ const NAMES: [&str; 11] = [
     "spawn",
     "threads",
     "inter",
+    "small-tags",
 ];
 
 impl Features {
@@ -46,6 +47,8 @@ impl Features {
     pub const THREADS: Self = Self(1 << 9);
     /// Some of the communicators that are made and freed are intercommunicators.
     pub const INTER: Self = Self(1 << 10);
+    /// Tags stay below 2¹⁹, since an MPI over libfabric has fewer bits for them.
+    pub const SMALL_TAGS: Self = Self(1 << 11);
 
     /// All that works on any transport and across hosts, and starts no process or thread.
     pub const PORTABLE: Self = Self::COMMUNICATORS

@@ -31,7 +31,7 @@ pub use self::{
 pub const LASTING: usize = 3;
 /// The most messages in a round.
 const MAX_MESSAGES: usize = 96;
-/// `MPI_TAG_UB` on both layers.
+/// `MPI_TAG_UB` on ob1, and on tagwire's component.
 const MAX_TAG: i32 = i32::MAX;
 /// No message carries it.
 const UNUSED_TAG: i32 = 7;
@@ -112,7 +112,8 @@ pub fn rounds(seed: u64, ranks: usize, features: Features) -> impl Iterator<Item
 
 fn round(rng: &mut Rng, ranks: usize, features: Features) -> Round {
     // Few tags make patterns overlap. These differ only in bits that a narrow field would lose.
-    let tags = [0, 1, 1 << 16, 1 << 30, MAX_TAG - 1, MAX_TAG, rng.i32(UNUSED_TAG + 1..=MAX_TAG)];
+    let most = if features.has(Features::SMALL_TAGS) { (1 << 19) - 1 } else { MAX_TAG };
+    let tags = [0, 1, 1 << 16, most / 2 + 1, most - 1, most, rng.i32(UNUSED_TAG + 1..=most)];
     let tags = [(); 3].map(|()| pick(rng, &tags));
     let mut communicators = communicators::communicators(rng, ranks, features);
     let messages = messages(rng, ranks, features, &communicators, &tags);

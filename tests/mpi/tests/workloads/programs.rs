@@ -1,9 +1,10 @@
-//! Seeded random programs, and the check that tagwire gives the same transcripts as ob1.
+//! Seeded random programs, and the check that tagwire gives the same transcripts as the MPI's own
+//! transport.
 
 use std::sync::OnceLock;
 
 use tagwire_mpi_tests::{
-    Finished, Job, Layer, Traffic, parameter,
+    Finished, Job, Layer, Mpi, Traffic, parameter,
     plan::{self, Features, Outline, Round},
 };
 
@@ -11,6 +12,7 @@ pub const DEFAULT_ROUNDS: u64 = 150;
 
 /// What one job runs.
 pub struct Program {
+    pub mpi: Mpi,
     pub ranks: usize,
     pub seed: u64,
     /// How many seeds, from that one on.
@@ -18,7 +20,7 @@ pub struct Program {
     /// The rounds of each, unless `MPI_TEST_ROUNDS` says otherwise.
     pub length: u64,
     pub features: Features,
-    /// Each rank's transcript on ob1.
+    /// Each rank's transcript on the MPI's own transport.
     pub reference: OnceLock<Vec<String>>,
 }
 
@@ -30,7 +32,19 @@ pub static PROGRAMS: [Program; 3] = [
 
 impl Program {
     pub const fn new(ranks: usize, seed: u64, features: Features) -> Self {
-        Self { ranks, seed, seeds: 1, length: DEFAULT_ROUNDS, features, reference: OnceLock::new() }
+        Self::on(Mpi::OpenMpi4, ranks, seed, features)
+    }
+
+    pub const fn on(mpi: Mpi, ranks: usize, seed: u64, features: Features) -> Self {
+        Self {
+            mpi,
+            ranks,
+            seed,
+            seeds: 1,
+            length: DEFAULT_ROUNDS,
+            features,
+            reference: OnceLock::new(),
+        }
     }
 
     fn seed(&self) -> u64 {
@@ -62,10 +76,13 @@ impl Program {
             // ob1's shared memory does not reach another job's processes.
             job = job.mca("btl", "self,vader,tcp");
         }
-        let program = env!("CARGO_BIN_EXE_random-program");
+        let program = match self.mpi.is_open_mpi() {
+            true => env!("CARGO_BIN_EXE_random-program"),
+            false => env!("CARGO_BIN_EXE_random-program-mpich"),
+        };
         let [seed, rounds, seeds] = [self.seed(), length, self.seeds].map(|it| it.to_string());
-        let (features, layer) = (self.features.to_string(), format!("{:?}", job.layer()));
-        let job = job.run(&[program, &seed, &rounds, &seeds, &features, &layer]);
+        let (features, layer) = (self.features.to_string(), job.layer_name());
+        let job = job.run(&[program, &seed, &rounds, &seeds, &features, layer]);
         let transcripts = (0..self.ranks).map(|rank| job.file(&format!("transcript.{rank}")));
         let transcripts: Vec<_> = transcripts.collect();
         let lines = (transcripts.iter().flat_map(|text| text.lines()))
@@ -82,7 +99,7 @@ impl Program {
     }
 
     pub fn reference(&self) -> &[String] {
-        self.reference.get_or_init(|| self.run(Job::new(Layer::Ob1, self.ranks)).1)
+        self.reference.get_or_init(|| self.run(Job::with(self.mpi, Layer::Own, self.ranks)).1)
     }
 
     /// For each rank. Barriers, signals and truncated messages come on top of this.
@@ -109,13 +126,17 @@ impl Program {
         settings: &[(&'static str, &'static str)],
         adapt: fn(Job) -> Job,
     ) -> Finished {
+        self.agrees(adapt(Job::with(self.mpi, Layer::Tagwire, self.ranks).settings(settings)))
+    }
+
+    /// Runs it in this job, and checks that tagwire carried its messages, and to the same effect.
+    pub fn agrees(&self, job: Job) -> Finished {
         let reference = self.reference();
-        let (job, transcripts) =
-            self.run(adapt(Job::new(Layer::Tagwire, self.ranks).settings(settings)));
+        let (job, transcripts) = self.run(job);
         let planned = self.planned_traffic();
         for (rank, (ours, theirs)) in transcripts.iter().zip(reference).enumerate() {
             let difference = ours.lines().zip(theirs.lines()).find(|(a, b)| a != b);
-            assert!(ours == theirs, "rank {rank}: tagwire and ob1 differ: {difference:?}");
+            assert!(ours == theirs, "rank {rank}: the transcripts differ: {difference:?}");
             job.traffic(rank).assert_at_least(planned[rank]);
         }
         // A setting that tagwire does not know would leave the defaults under test.

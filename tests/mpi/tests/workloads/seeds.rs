@@ -80,6 +80,7 @@ fn a_job_of_each_kind_agrees_with_ob1_and_together_they_exercise_every_feature()
             done.extend(notes.lines().flat_map(|it| [it.to_string(), format!("{osc}: {it}")]));
         }
     });
+    assert_eq!(done.iter().find(|note| note.starts_with("no MPI_")), None, "a datatype is lacking");
     let mut missing = everything();
     missing.retain(|note| !done.contains(note));
     assert!(missing.is_empty(), "no rank noted any of {missing:#?}");

@@ -2,11 +2,11 @@
 
 use std::ffi::c_int;
 
-use mpi::ffi;
 use tagwire_mpi_tests::plan::{Access, Operation};
 
 use crate::{
     datatype::Datatype,
+    ffi,
     library::{check, on_ob1},
 };
 
@@ -44,14 +44,14 @@ impl<'a> Started<'a> {
         let Access { operation, by_request, count, stride, .. } = *self.access;
         let (given, fetched) = (self.given.as_ptr().cast(), self.fetched.as_mut_ptr().cast());
         let compared = self.given[count..].as_ptr().cast();
-        let (target, first) = (self.access.target as c_int, self.access.first as isize);
+        let (target, first) = (self.access.target as c_int, self.access.first as ffi::MPI_Aint);
         let integer = Datatype::integer();
         let spaced = (stride > 1).then(|| integer.vector(count, 1, stride));
         let (count, integer) = (count as c_int, integer.raw);
         let (far_count, far) = spaced.as_ref().map_or((count, integer), |it| (1, it.raw));
         // SAFETY: the buffers hold `count` integers, and the plan sizes the window for the access.
         unsafe {
-            let (sum, mut request) = (ffi::RSMPI_SUM, ffi::RSMPI_REQUEST_NULL);
+            let (sum, mut request) = (ffi::MPI_SUM, ffi::MPI_REQUEST_NULL);
             check(match (operation, by_request) {
                 (Put, false) => {
                     ffi::MPI_Put(given, count, integer, target, first, far_count, far, window)
@@ -120,16 +120,14 @@ impl<'a> Started<'a> {
                 }
                 // On ob1, osc pt2pt hangs if another access comes while a swap's answer waits.
                 (CompareAndSwap(swaps), _) if on_ob1() => {
-                    let (replace, keep) =
-                        (&raw mut ffi::ompi_mpi_op_replace, &raw mut ffi::ompi_mpi_op_no_op);
-                    let operator = ffi::MPI_Op(if swaps { replace } else { keep }.cast());
+                    let operator = if swaps { ffi::MPI_REPLACE } else { ffi::MPI_NO_OP };
                     ffi::MPI_Fetch_and_op(given, fetched, integer, target, first, operator, window)
                 }
                 (CompareAndSwap(_), _) => ffi::MPI_Compare_and_swap(
                     given, compared, fetched, integer, target, first, window,
                 ),
             });
-            check(ffi::MPI_Wait(&mut request, ffi::RSMPI_STATUS_IGNORE));
+            check(ffi::MPI_Wait(&mut request, ffi::MPI_STATUS_IGNORE));
         }
     }
 

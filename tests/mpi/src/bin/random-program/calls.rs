@@ -1,13 +1,13 @@
 //! The calls that start, cancel and free operations. Each frees its datatype as soon as it returns.
 
-use std::{ffi::c_int, mem::ManuallyDrop, ptr};
+use std::{ffi::c_int, mem::ManuallyDrop};
 
-use mpi::ffi;
 use tagwire_mpi_tests::plan::{Call, Lookup, Mode};
 
 use crate::{
     buffer::Buffer,
     communicator::Comm,
+    ffi,
     library::{End, Status, UNSET, check, poll},
 };
 
@@ -31,7 +31,7 @@ pub struct Claim(ffi::MPI_Message);
 
 pub fn null_request() -> ffi::MPI_Request {
     // SAFETY: a constant of the C library.
-    unsafe { ffi::RSMPI_REQUEST_NULL }
+    unsafe { ffi::MPI_REQUEST_NULL }
 }
 
 /// A blocking call gives a request that has ended, and a persistent one has yet to be started.
@@ -76,7 +76,7 @@ pub fn receive(comm: &Comm, (from, tag): Envelope, buffer: Buffer, call: Call) -
 
 /// Probes until there is a message. A matched probe also takes it.
 pub fn probe(comm: &Comm, (from, tag): Envelope, lookup: Lookup) -> (Status, Option<Claim>) {
-    let (mut message, mut status) = (ffi::MPI_Message(ptr::null_mut()), UNSET);
+    let (mut message, mut status) = (ffi::MPI_Message::default(), UNSET);
     match lookup {
         Lookup::Probe => return (comm.probe(from, tag), None),
         Lookup::PolledProbe => return (poll(|| comm.iprobe(from, tag)), None),
@@ -116,7 +116,7 @@ impl Claim {
             } else {
                 check(ffi::MPI_Imrecv(data, count, datatype.raw, &mut self.0, &mut pending.handle));
             }
-            assert!(self.0 == ffi::RSMPI_MESSAGE_NULL, "a received message keeps its handle");
+            assert!(self.0 == ffi::MPI_MESSAGE_NULL, "a received message keeps its handle");
         }
         pending
     }

@@ -1,11 +1,13 @@
 //! Communicators, the calls that make them, and plain traffic on them. All return their errors.
 
-use std::{ffi::c_int, mem::ManuallyDrop, ptr};
+use std::{ffi::c_int, mem::ManuallyDrop};
 
-use mpi::ffi;
 use tagwire_mpi_tests::plan::{Communicator, Origin, halves};
 
-use crate::library::{Status, UNSET, check};
+use crate::{
+    ffi,
+    library::{Status, UNSET, check},
+};
 
 /// Signals have tag 0 on the same communicator.
 const CREATION_TAG: c_int = 1;
@@ -29,12 +31,12 @@ impl Comm {
     /// # Safety
     /// It must store one that nothing else frees.
     pub unsafe fn made_by(call: impl FnOnce(*mut ffi::MPI_Comm) -> c_int) -> Option<Self> {
-        let mut raw = ffi::MPI_Comm(ptr::null_mut());
+        let mut raw = ffi::MPI_Comm::default();
         check(call(&mut raw));
         // SAFETY: the caller vouches for the handle.
         unsafe {
-            (raw != ffi::RSMPI_COMM_NULL).then(|| {
-                check(ffi::MPI_Comm_set_errhandler(raw, ffi::RSMPI_ERRORS_RETURN));
+            (raw != ffi::MPI_COMM_NULL).then(|| {
+                check(ffi::MPI_Comm_set_errhandler(raw, ffi::MPI_ERRORS_RETURN));
                 Self(raw)
             })
         }
@@ -42,12 +44,12 @@ impl Comm {
 
     pub fn world() -> ManuallyDrop<Self> {
         // SAFETY: a constant of the C library.
-        ManuallyDrop::new(Self(unsafe { ffi::RSMPI_COMM_WORLD }))
+        ManuallyDrop::new(Self(unsafe { ffi::MPI_COMM_WORLD }))
     }
 
     pub fn alone() -> ManuallyDrop<Self> {
         // SAFETY: a constant of the C library.
-        ManuallyDrop::new(Self(unsafe { ffi::RSMPI_COMM_SELF }))
+        ManuallyDrop::new(Self(unsafe { ffi::MPI_COMM_SELF }))
     }
 
     pub fn raw(&self) -> ffi::MPI_Comm {
@@ -79,7 +81,7 @@ impl Comm {
     }
 
     pub fn idup(&self) -> Idup {
-        let mut idup = Idup(Box::new(self.0), ffi::MPI_Request(ptr::null_mut()));
+        let mut idup = Idup(Box::new(self.0), ffi::MPI_Request::default());
         // SAFETY: the new handle's place stays put until the wait.
         check(unsafe { ffi::MPI_Comm_idup(self.0, &mut *idup.0, &mut idup.1) });
         idup
@@ -93,7 +95,7 @@ impl Comm {
 
     pub fn group(&self, members: &[usize]) -> Group {
         let members: Vec<_> = members.iter().map(|&rank| rank as c_int).collect();
-        let [mut all, mut some] = [ffi::MPI_Group(ptr::null_mut()); 2];
+        let [mut all, mut some] = [ffi::MPI_Group::default(); 2];
         // SAFETY: the list has that length, and each group is freed once.
         unsafe {
             check(ffi::MPI_Comm_group(self.0, &mut all));
@@ -173,7 +175,7 @@ impl Comm {
     pub fn send(&self, to: usize, tag: c_int, data: &[u8]) {
         let (start, len) = (data.as_ptr().cast(), data.len() as c_int);
         // SAFETY: the count is the slice's.
-        check(unsafe { ffi::MPI_Send(start, len, ffi::RSMPI_UINT8_T, to as c_int, tag, self.0) });
+        check(unsafe { ffi::MPI_Send(start, len, ffi::MPI_UINT8_T, to as c_int, tag, self.0) });
     }
 
     pub fn probe(&self, from: c_int, tag: c_int) -> Status {
@@ -196,7 +198,7 @@ impl Comm {
         let (start, from) = (data.as_mut_ptr().cast(), from as c_int);
         // SAFETY: the count is the vector's.
         check(unsafe {
-            ffi::MPI_Recv(start, room as c_int, ffi::RSMPI_UINT8_T, from, tag, self.0, &mut status)
+            ffi::MPI_Recv(start, room as c_int, ffi::MPI_UINT8_T, from, tag, self.0, &mut status)
         });
         data.truncate(Status::from(status).size as usize);
         data
@@ -216,7 +218,7 @@ impl Idup {
         // SAFETY: the request is live, and its communicator is new.
         unsafe {
             Comm::made_by(|new| {
-                let code = ffi::MPI_Wait(&mut self.1, ffi::RSMPI_STATUS_IGNORE);
+                let code = ffi::MPI_Wait(&mut self.1, ffi::MPI_STATUS_IGNORE);
                 *new = *self.0;
                 code
             })

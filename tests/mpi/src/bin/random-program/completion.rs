@@ -4,11 +4,11 @@
 
 use std::ffi::c_int;
 
-use mpi::ffi;
 use tagwire_mpi_tests::plan::Completion::{self, *};
 
 use crate::{
     calls::{Pending, null_request},
+    ffi,
     library::{
         ERR_IN_STATUS, ERR_PENDING, End, SUCCESS, UNSET, class_of, has_threads, note, on_ob1, poll,
     },
@@ -103,7 +103,7 @@ fn call(
     let (mut done, mut place, mut ended) = (1, first as c_int, count);
     // SAFETY: each handle is live or null, and there is room for a status and a place for each.
     let code = unsafe {
-        let out = if with_statuses { statuses.as_mut_ptr() } else { ffi::RSMPI_STATUSES_IGNORE };
+        let out = if with_statuses { statuses.as_mut_ptr() } else { ffi::MPI_STATUS_IGNORE };
         match completion {
             Wait => ffi::MPI_Wait(all.add(first), out),
             Test => ffi::MPI_Test(all.add(first), &mut done, out),

@@ -1,52 +1,44 @@
 //! MPI's datatypes for a plan's layouts.
 
-use std::{
-    collections::HashMap,
-    ffi::{CStr, c_int},
-    ptr,
-    sync::LazyLock,
-};
+use std::{ffi::c_int, ptr};
 
-use mpi::ffi;
 use tagwire_mpi_tests::plan::{Arrangement, ELEMENTS, Element, Layout};
 
-use crate::library::{check, on_ob1};
+use crate::{
+    ffi,
+    library::{check, note, on_ob1},
+};
 
-/// The Fortran handle of each predefined datatype that holds data, by name. Open MPI numbers those
-/// from 1, and gives null past the last datatype; so this is read before any other is made.
-static HANDLES: LazyLock<HashMap<String, c_int>> = LazyLock::new(|| {
-    let mut handles = HashMap::new();
-    for handle in 1.. {
-        let mut name = [0; ffi::MPI_MAX_OBJECT_NAME as usize];
-        let (mut size, mut start, mut extent) = (0, 0, 0);
-        // SAFETY: the queries get a handle that is not null, and a name has room for any.
-        let name = unsafe {
-            let datatype = ffi::MPI_Type_f2c(handle);
-            if datatype.0.is_null() {
-                break;
-            }
-            check(ffi::MPI_Type_get_name(datatype, name.as_mut_ptr(), &mut 0));
-            check(ffi::MPI_Type_size(datatype, &mut size));
-            check(ffi::MPI_Type_get_extent(datatype, &mut start, &mut extent));
-            CStr::from_ptr(name.as_ptr()).to_string_lossy().into_owned()
-        };
-        if size > 0 {
-            let planned = ELEMENTS.iter().find(|element| element.name == name);
-            let planned = planned.map(|element| (element.size(), element.extent));
-            assert_eq!(
-                planned,
-                Some((size as usize, extent as usize)),
-                "size and extent of {name}"
-            );
-            handles.insert(name, handle);
+/// The library's handle, unless it lacks that one. Open MPI may say so by a size of 0.
+fn handle_of(element: &Element) -> Option<ffi::MPI_Datatype> {
+    let place = ELEMENTS.iter().position(|it| ptr::eq(it, element)).expect("a row of the table");
+    let mut handle = ffi::MPI_Datatype::default();
+    let mut size = 0;
+    // SAFETY: these only write the handle and the size.
+    unsafe {
+        if ffi::predefined_datatype(place as _, &mut handle) != 0 {
+            check(ffi::MPI_Type_size(handle, &mut size));
         }
     }
-    handles
-});
+    (size > 0).then_some(handle)
+}
 
 /// Panics unless the plans' table of predefined datatypes is the library's.
 pub fn check_predefined() {
-    assert_eq!(HANDLES.len(), ELEMENTS.len(), "this Open MPI has only {:?}", HANDLES.keys());
+    for element in &ELEMENTS {
+        let Some(handle) = handle_of(element) else {
+            note(format!("no {element:?}"));
+            continue;
+        };
+        let (mut size, mut start, mut extent) = (0, 0, 0);
+        // SAFETY: the handle is live, and the queries only write their answers.
+        unsafe {
+            check(ffi::MPI_Type_size(handle, &mut size));
+            check(ffi::MPI_Type_get_extent(handle, &mut start, &mut extent));
+        }
+        let planned = (element.size(), element.extent);
+        assert_eq!(planned, (size as usize, extent as usize), "size and extent of {element:?}");
+    }
 }
 
 /// Dropping a derived one frees it, which MPI allows while operations use it.
@@ -87,7 +79,7 @@ impl Datatype {
 
     pub fn integer() -> Self {
         // SAFETY: a constant of the C library.
-        Self { raw: unsafe { ffi::RSMPI_INT64_T }, is_derived: false }
+        Self { raw: unsafe { ffi::MPI_INT64_T }, is_derived: false }
     }
 
     pub fn vector(&self, count: usize, block: usize, stride: usize) -> Self {
@@ -97,17 +89,16 @@ impl Datatype {
     }
 
     fn predefined(element: &Element) -> Self {
-        // ob1 overflows a buffer when a fragment ends inside one of these, so it gets bytes.
-        if on_ob1() && element.size() == 32 {
-            return Self::predefined(&ELEMENTS[0]).vector(1, 32, 32);
+        // ob1 overflows a buffer when a fragment ends inside one of 32 bytes, so it gets bytes.
+        match handle_of(element).filter(|_| !(on_ob1() && element.size() == 32)) {
+            Some(raw) => Self { raw, is_derived: false },
+            None => Self::predefined(&ELEMENTS[0]).vector(1, element.size(), element.size()),
         }
-        // SAFETY: it takes any number.
-        Self { raw: unsafe { ffi::MPI_Type_f2c(HANDLES[element.name]) }, is_derived: false }
     }
 
     /// From each part's offset, count and datatype.
     fn structure(parts: &[(usize, usize, Self)]) -> Self {
-        let offsets: Vec<_> = parts.iter().map(|part| part.0 as isize).collect();
+        let offsets: Vec<_> = parts.iter().map(|part| part.0 as ffi::MPI_Aint).collect();
         let counts: Vec<_> = parts.iter().map(|part| part.1 as c_int).collect();
         let types: Vec<_> = parts.iter().map(|part| part.2.raw).collect();
         let length = parts.len() as c_int;
@@ -129,7 +120,7 @@ impl Datatype {
     }
 
     fn derived(call: impl FnOnce(*mut ffi::MPI_Datatype) -> c_int) -> Self {
-        let mut raw = ffi::MPI_Datatype(ptr::null_mut());
+        let mut raw = ffi::MPI_Datatype::default();
         check(call(&mut raw));
         // SAFETY: each caller's call has stored a new datatype.
         check(unsafe { ffi::MPI_Type_commit(&mut raw) });

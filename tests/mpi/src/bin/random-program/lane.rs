@@ -55,10 +55,10 @@ fn with_attached_buffer(room: usize, work: impl FnOnce()) {
     let mut memory = vec![0u8; room + BUFFERED_OVERHEAD];
     let (mut start, mut len) = (memory.as_mut_ptr(), memory.len() as i32);
     // SAFETY: the memory lasts until it is detached.
-    check(unsafe { mpi::ffi::MPI_Buffer_attach(start.cast(), len) });
+    check(unsafe { crate::ffi::MPI_Buffer_attach(start.cast(), len) });
     work();
     // SAFETY: it only writes an address and a length.
-    check(unsafe { mpi::ffi::MPI_Buffer_detach((&raw mut start).cast(), &mut len) });
+    check(unsafe { crate::ffi::MPI_Buffer_detach((&raw mut start).cast(), &mut len) });
 }
 
 impl<'a> Lane<'a> {

@@ -3,10 +3,11 @@
 use std::{
     collections::BTreeSet,
     ffi::c_int,
+    mem, ptr,
     sync::{Mutex, OnceLock},
 };
 
-use mpi::ffi;
+use crate::ffi;
 
 pub const SUCCESS: c_int = ffi::MPI_SUCCESS as c_int;
 pub const ERR_TRUNCATE: c_int = ffi::MPI_ERR_TRUNCATE as c_int;
@@ -14,17 +15,38 @@ pub const ERR_IN_STATUS: c_int = ffi::MPI_ERR_IN_STATUS as c_int;
 pub const ERR_PENDING: c_int = ffi::MPI_ERR_PENDING as c_int;
 
 /// A status for a call to fill. No field holds what MPI would put there.
-pub const UNSET: ffi::MPI_Status =
-    ffi::MPI_Status { MPI_SOURCE: -77, MPI_TAG: -77, MPI_ERROR: -77, _cancelled: 77, _ucount: 77 };
+pub const UNSET: ffi::MPI_Status = {
+    // Intel MPI's probes leave the lowest bit of one, which means cancelled, as they find it.
+    // SAFETY: it holds only integers.
+    let private: ffi::MPI_Status = unsafe { mem::transmute([6u8; size_of::<ffi::MPI_Status>()]) };
+    ffi::MPI_Status { MPI_SOURCE: -77, MPI_TAG: -77, MPI_ERROR: -77, ..private }
+};
 
-/// Whether the job runs on ob1. Where ob1 is wrong, that run takes another way to the results that
-/// the plan expects, and tagwire's run is held to those.
-pub static ON_OB1: OnceLock<bool> = OnceLock::new();
+/// The argument of that name. Where a layer other than tagwire is wrong, its run takes another way
+/// to the results that the plan expects, and tagwire's run is held to those.
+pub static LAYER: OnceLock<String> = OnceLock::new();
 
 static DONE: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 pub fn on_ob1() -> bool {
-    ON_OB1.get() == Some(&true)
+    on(&["ob1"])
+}
+
+pub fn on(layers: &[&str]) -> bool {
+    LAYER.get().is_some_and(|layer| layers.contains(&layer.as_str()))
+}
+
+pub fn initialize(threads: bool) {
+    let wanted = if threads { ffi::MPI_THREAD_MULTIPLE } else { ffi::MPI_THREAD_SINGLE } as c_int;
+    let mut granted = -1;
+    // SAFETY: it takes null for the arguments, and writes the level.
+    check(unsafe { ffi::MPI_Init_thread(ptr::null_mut(), ptr::null_mut(), wanted, &mut granted) });
+    assert_eq!(granted, wanted);
+}
+
+pub fn finalize() {
+    // SAFETY: it takes nothing.
+    check(unsafe { ffi::MPI_Finalize() });
 }
 
 /// Records that this process has done something, for the test of what programs cover.
@@ -78,7 +100,7 @@ impl From<ffi::MPI_Status> for Status {
         let (mut size, mut cancelled) = (0, 0);
         // SAFETY: these only read the status and write their result.
         unsafe {
-            check(ffi::MPI_Get_count(&status, ffi::RSMPI_UINT8_T, &mut size));
+            check(ffi::MPI_Get_count(&status, ffi::MPI_UINT8_T, &mut size));
             check(ffi::MPI_Test_cancelled(&status, &mut cancelled));
         }
         Self { source: status.MPI_SOURCE, tag: status.MPI_TAG, size, cancelled: cancelled != 0 }

@@ -6,7 +6,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use mpi::ffi::{MPI_ANY_SOURCE, MPI_ANY_TAG};
 use tagwire_mpi_tests::plan::{Call, Finish, Lookup, Mode, Request, Round, Step};
 
 use crate::{
@@ -14,6 +13,7 @@ use crate::{
     calls::{self, Claim, Envelope, Pending},
     communicator::Comm,
     completion::{self, Bystanders},
+    ffi::{MPI_ANY_SOURCE, MPI_ANY_TAG},
     lane::Lane,
     library::{End, SUCCESS, Status, note, on_ob1, poll},
     passing::Communicators,

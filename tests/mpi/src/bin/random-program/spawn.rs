@@ -10,14 +10,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use mpi::ffi;
 use tagwire_mpi_tests::plan::{Call, Spawn};
 
 use crate::{
     buffer::Buffer,
     calls,
     communicator::Comm,
-    completion, lane,
+    completion, ffi, lane,
     library::{SUCCESS, note},
 };
 
@@ -109,7 +108,7 @@ fn start(seed: u64, world: &Comm, children: usize) -> Comm {
     let (program, list, count) = (program.as_ptr(), list.as_mut_ptr(), children as c_int);
     // SAFETY: the strings outlive the call, the list ends with null, and the communicator is new.
     unsafe {
-        let (info, no_codes) = (ffi::RSMPI_INFO_NULL, ptr::null_mut());
+        let (info, no_codes) = (ffi::MPI_INFO_NULL, ptr::null_mut());
         Comm::made_by(|it| {
             ffi::MPI_Comm_spawn(program, list, count, info, 0, world.raw(), it, no_codes)
         })

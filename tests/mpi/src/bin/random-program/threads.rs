@@ -9,7 +9,6 @@ use std::{
     thread,
 };
 
-use mpi::ffi::{MPI_ANY_SOURCE, MPI_ANY_TAG};
 use tagwire_mpi_tests::plan::{Blocked, Call, Layout, Lookup, Mode};
 
 use crate::{
@@ -17,7 +16,8 @@ use crate::{
     calls,
     communicator::Comm,
     completion,
-    library::{SUCCESS, note},
+    ffi::{MPI_ANY_SOURCE, MPI_ANY_TAG},
+    library::{SUCCESS, note, on},
 };
 
 const TAG: c_int = 5;
@@ -34,6 +34,11 @@ extern "C" fn on_progress() -> c_int {
         HAS_BLOCKED.store(true, Ordering::Release);
     }
     0
+}
+
+/// Only Open MPI has such an engine.
+pub fn can_watch() -> bool {
+    !on(&["mpich", "intel"])
 }
 
 /// Has the progress engine tell when a thread blocks. It is called once, before there are threads.

@@ -4,15 +4,15 @@
 use std::{
     ffi::c_int,
     hash::{DefaultHasher, Hash, Hasher},
-    ptr, slice,
+    slice,
 };
 
-use mpi::ffi;
 use tagwire_mpi_tests::plan::{self, Access, Epoch, Operation, Step, Synchronization};
 
 use crate::{
     access::{Started, slots, values},
     communicator::{Comm, Group},
+    ffi,
     library::{check, note},
 };
 
@@ -37,11 +37,11 @@ impl<'a> Window<'a> {
         let initial = |rank| (0..plan.slots).map(|slot| (rank << 32 | slot) as i64).collect();
         let model: Vec<Vec<i64>> = (0..comm.size()).map(initial).collect();
         let mut owned = model[comm.rank()].clone();
-        let (mut memory, mut raw) = (owned.as_mut_ptr(), ffi::MPI_Win(ptr::null_mut()));
-        let size = size_of_val(&owned[..]) as isize;
+        let (mut memory, mut raw) = (owned.as_mut_ptr(), ffi::MPI_Win::default());
+        let size = size_of_val(&owned[..]) as ffi::MPI_Aint;
         // SAFETY: either memory has that size, and lasts until the window is freed.
         unsafe {
-            let info = ffi::RSMPI_INFO_NULL;
+            let info = ffi::MPI_INFO_NULL;
             if plan.allocated {
                 let place = (&raw mut memory).cast();
                 check(ffi::MPI_Win_allocate(size, 8, info, comm.raw(), place, &mut raw));
