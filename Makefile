@@ -5,6 +5,7 @@
 # make mpi-seeds            2,000 random MPI programs against ob1; make test runs 200
 # make fuzz                 every parser of untrusted bytes, for FUZZ_SECONDS each; or FUZZ_TARGETS
 # make install PREFIX=DIR   the program, the libraries, completions and the manual; honours DESTDIR
+# make install MPICC=...    the same for another Open MPI; OMPI_HEADERS=DIR if it has no internal headers
 # make install-library ...  the same for libtagwire alone, which needs no Open MPI
 # make dist                 all of it as a tarball in target/dist, to unpack anywhere
 # make stage                the same under target/stage, where the MPI tests look for it
@@ -51,7 +52,6 @@ CHECKS := $(QUICK_CHECKS) $(SLOW_CHECKS) test-rust test-silent-peer test-valgrin
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 LINT := $(TARGET)/lint
 RELEASE := $(TARGET)/release
-COMPONENT := $(RELEASE)/mca_pml_tagwire.so
 # `make test` names the program that it has built for its tests, which saves minutes.
 PROGRAM := $(or $(TESTED_PROGRAM),$(RELEASE)/tagwire)
 PYTHON := benches/yardstick/compare benches/yardstick/congestion benches/yardstick/cost \
@@ -60,10 +60,6 @@ PYTHON_TESTS := tests/mpi/tests/workloads/objects.py
 DIST_DIR ?= $(TARGET)/dist
 DIST = $(shell "$(PROGRAM)" --version | tr ' ' -)-$(shell uname -m)-linux
 WARNINGS := -Wall -Wextra -Werror
-# As system headers, because Open MPI's internal ones don't pass WARNINGS.
-MPI_CFLAGS = $(patsubst -I%,-isystem %,$(shell $(MPICC) --showme:compile))
-COMPONENT_CFLAGS = $(CFLAGS) $(WARNINGS) -mcx16 -mprfchw -fPIC -fvisibility=hidden \
-	-Icapi/include $(MPI_CFLAGS)
 LIMITED := timeout --verbose --kill-after=10 $(TIMEOUT)
 VALGRIND := valgrind --quiet --error-exitcode=1 --leak-check=full --show-possibly-lost=no \
 	--errors-for-leak-kinds=definite,indirect --fair-sched=yes
@@ -74,7 +70,7 @@ MEMCHECK := TAGWIRE_TRANSPORTS=shm $(LIMITED) $(CARGO) test --locked --workspace
 	--exclude tagwire-mpi-tests --config "target.'cfg(unix)'.runner = '$(VALGRIND)'"
 
 .PHONY: all run test stress-seeds compare sweep compare-udp bench-softroce install stage program
-.PHONY: count-instructions component dist check-install hardware-check clean $(CHECKS)
+.PHONY: count-instructions dist check-install hardware-check clean $(CHECKS)
 .PHONY: fuzz mpi-seeds completions build-mpi-tests build-packages mpi-packages test-packages
 # cargo is parallel already, and apt takes one caller at a time.
 .NOTPARALLEL:
@@ -104,18 +100,10 @@ completions: program
 	for shell in bash zsh fish; do \
 		"$(PROGRAM)" completions $$shell >"$(RELEASE)/tagwire.$$shell" || exit; done
 
-# No MPI link flags: the process that loads the component has Open MPI's symbols already.
-component: mpi-packages
-	$(CARGO) build --locked --release -p tagwire-capi
-	$(CC) $(COMPONENT_CFLAGS) -shared -o "$(COMPONENT)" openmpi/*.c "$(RELEASE)/libtagwire_capi.a" \
-		-Wl,--exclude-libs,ALL -Wl,--gc-sections $(LDFLAGS) -pthread -ldl -lm
-	$(MPICC) --showme:version 2>&1 | sed -n 's/.*Open MPI \([^ ]*\).*/\1/p' >"$(RELEASE)/openmpi-version"
-
 define install-under
 $(call install-library-under,$(1))
 install -D -m 755 "$(PROGRAM)" "$(1)/bin/tagwire"
-install -D -m 644 "$(COMPONENT)" "$(1)/lib/openmpi/mca_pml_tagwire.so"
-install -D -m 644 -t "$(1)/share/tagwire" "$(RELEASE)/openmpi-version"
+$(call install-component-under,$(1))
 install -D -m 644 "$(RELEASE)/tagwire.bash" "$(1)/share/bash-completion/completions/tagwire"
 install -D -m 644 "$(RELEASE)/tagwire.zsh" "$(1)/share/zsh/site-functions/_tagwire"
 install -D -m 644 -t "$(1)/share/fish/vendor_completions.d" "$(RELEASE)/tagwire.fish"
@@ -218,7 +206,7 @@ bench-softroce: program
 count-instructions: component
 	@scripts/install-packages iproute2 python3 valgrind
 	$(LIMITED) $(CARGO) bench --locked -p tagwire --bench instructions --bench shm_instructions
-	$(LIMITED) benches/yardstick/cost --component "$(RELEASE)" $(or $(ARGS),tagwire-shm)
+	$(LIMITED) benches/yardstick/cost --component "$(dir $(COMPONENT))" $(or $(ARGS),tagwire-shm)
 
 mpi-seeds: build-mpi-tests
 	$(MPI_TESTS) --test comparison -- --ignored --nocapture many_seeds
@@ -248,3 +236,4 @@ clean:
 	$(CARGO) clean
 
 include capi/library.mk
+include openmpi/component.mk

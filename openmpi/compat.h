@@ -1,9 +1,23 @@
 /* The one file that includes Open MPI's internal headers, with accessors for the layouts that change
- * between its releases. Written for 4.1. */
+ * between its releases. Written for 4.1 and 5.0. */
 #ifndef PML_TAGWIRE_COMPAT_H
 #define PML_TAGWIRE_COMPAT_H
 
 #include "ompi_config.h"
+
+#if OMPI_MAJOR_VERSION != 4 && OMPI_MAJOR_VERSION != 5
+#error "the tagwire component is written for Open MPI 4.1 and 5"
+#endif
+#if OMPI_MAJOR_VERSION != OPAL_MAJOR_VERSION
+#error "MPICC and OMPI_HEADERS belong to different series of Open MPI"
+#endif
+#define TW_SERIES_5 (OMPI_MAJOR_VERSION == 5)
+
+#if TW_SERIES_5
+#if !__has_include(MCA_threads_mutex_base_include_HEADER)
+#include "thread_layer.h"
+#endif
+#endif
 
 #include "ompi/communicator/communicator.h"
 #include "ompi/datatype/ompi_datatype.h"
@@ -23,22 +37,58 @@
 #include "opal/datatype/opal_datatype_internal.h"
 #include "opal/mca/base/mca_base_var.h"
 #include "opal/mca/installdirs/installdirs.h"
-#include "opal/mca/pmix/pmix.h"
 #include "opal/runtime/opal_progress.h"
 #include "opal/util/argv.h"
 #include "opal/util/os_path.h"
 
-#if OMPI_MAJOR_VERSION != 4
-#error "the tagwire component is written for Open MPI 4"
-#endif
+/* Each series has its own form of these:
+ *
+ * tw_comm_id       A number that is the same for a communicator on all its ranks, and is used again
+ *                  once it is freed.
+ * TW_OWN_TABLES    The tables that fit.c checks besides the common ones.
+ * #pragma weak     The symbols that the other series lacks. The component has to load there too, in
+ *                  order to say why it refuses. */
+#if TW_SERIES_5
+
+#include "ompi/mca/bml/base/base.h"
+#include "ompi/mca/part/part.h"
+#include "opal/mca/pmix/pmix-internal.h"
+
+#define TW_PML_VERSION MCA_PML_BASE_VERSION_2_1_0
+#define TW_MODEX_SCOPE PMIX_GLOBAL
+#define TW_OWN_TABLES(X) X(mca_bml) X(mca_part) X(opal_process_info)
+typedef mca_coll_base_component_2_4_0_t tw_coll_component;
+
+static inline uint32_t tw_comm_id(const ompi_communicator_t *comm) { return comm->c_index; }
+
+#pragma weak PMIx_Get
+#pragma weak PMIx_Put
+#pragma weak PMIx_Value_free
+#pragma weak mca_part
+#pragma weak ompi_pmix_print_name
+#pragma weak opal_pmix_convert_jobid
+
+#else
+
+#include "opal/mca/pmix/pmix.h"
 
 #define TW_PML_VERSION MCA_PML_BASE_VERSION_2_0_0
+#define TW_MODEX_SCOPE OPAL_PMIX_GLOBAL
+#define TW_OWN_TABLES(X)
+typedef mca_coll_base_component_2_0_0_t tw_coll_component;
+
+static inline uint32_t tw_comm_id(const ompi_communicator_t *comm) { return comm->c_contextid; }
+
+#pragma weak ompi_group_get_proc_ptr_raw
+#pragma weak opal_pmix
+#pragma weak opal_value_t_class
+#pragma weak orte_process_info
+#pragma weak orte_util_print_name_args
+
+#endif
 
 /* The most that `tw_comm_id` may be. */
 enum { TW_MAX_COMM_ID = 1 << 24 };
-
-/* A number that is the same for a communicator on all its ranks, and is used again once it is freed. */
-static inline uint32_t tw_comm_id(const ompi_communicator_t *comm) { return comm->c_contextid; }
 
 /* The count of references to a communicator. */
 static inline int32_t *tw_reference_count(ompi_communicator_t *comm) {
@@ -65,7 +115,7 @@ static inline bool tw_is_nonblocking_tag(int tag) { return tag <= MCA_COLL_BASE_
 static inline opal_list_t *tw_running_collectives(void) {
     /* How that component starts. Its header is not installed. */
     struct libnbc {
-        mca_coll_base_component_2_0_0_t super;
+        tw_coll_component super;
         opal_free_list_t spare;
         opal_list_t running;
     };

@@ -6,7 +6,10 @@ enum { PRIORITY = 5 };
 
 tagwire_endpoint *tw_endpoint;
 
+static bool is_chosen;
+
 static int enable(bool on) {
+    is_chosen = on;
     tw_take_over_waits(on);
     (on ? tw_open_others : tw_close_others)();
     return on ? opal_progress_register(tw_progress_for_others)
@@ -43,6 +46,7 @@ static mca_pml_base_module_t module = {
 };
 
 static int finalize(void) {
+    if (is_chosen) tw_close_btls();
     enable(false);
     tagwire_status status = tw_endpoint ? tagwire_close(tw_endpoint) : TAGWIRE_OK;
     tw_endpoint = NULL;
@@ -53,14 +57,23 @@ static int finalize(void) {
     return result;
 }
 
+/* The `pml` setting, by calls that every release has. */
+static const char *pml_setting(void) {
+    const char **value = NULL;
+    mca_base_var_get_value(mca_base_var_find("ompi", "pml", NULL, NULL), &value, NULL, NULL);
+    return value && *value ? *value : "";
+}
+
 static int open_component(void) {
-    const char *chosen = ompi_pml_base_framework.framework_selection;
-    if (chosen && !strcmp(chosen, "tagwire")) tw_allow_windows_over_messages();
+    const char *setting = pml_setting();
+    if (!tw_fits(*setting != '^' && strstr(setting, "tagwire"))) return OMPI_ERR_NOT_AVAILABLE;
+    if (!strcmp(setting, "tagwire")) tw_allow_windows_over_messages();
     return OMPI_SUCCESS;
 }
 
 static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mpi_threads) {
     *priority = PRIORITY;
+    if (tw_open_btls(progress_threads, mpi_threads) != OMPI_SUCCESS) return NULL;
     uint64_t flags = progress_threads || mpi_threads ? TAGWIRE_THREADS : 0;
     if (flags) module.pml_recv = tw_recv_with_threads;
     flags |= TAGWIRE_WATCHED;

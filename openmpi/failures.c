@@ -11,8 +11,6 @@
 enum {
     /* With threads, after so long a wait for a stranded receive is explained. */
     EXPLAIN_SECONDS = 10,
-    /* How long a process that aborts the job waits for the launcher to end it. */
-    ABORT_SECONDS = 5,
     /* mpirun ends a job's processes within moments on one host, but its own host's two seconds
      * before the others'. */
     KILL_MILLISECONDS_ON_HOST = 300,
@@ -121,6 +119,15 @@ void tw_complete_failed(tw_operation *operation, const tagwire_completion *compl
     }
 }
 
+#if TW_SERIES_5
+
+static void take_over_abort(bool on) { (void)on; }
+
+#else
+
+/* How long a process that aborts the job waits for the launcher to end it. */
+enum { ABORT_SECONDS = 5 };
+
 static opal_pmix_base_module_abort_fn_t tell_launcher;
 
 /* A process that left at once would look to its peers as if it had crashed. This may run in a signal
@@ -132,14 +139,20 @@ static int abort_job(int code, const char *message, opal_list_t *processes) {
     return result;
 }
 
+static void take_over_abort(bool on) {
+    if (on) tell_launcher = opal_pmix.abort;
+    opal_pmix.abort = on ? abort_job : tell_launcher;
+}
+
+#endif
+
 int tw_open_failures(void) {
-    tell_launcher = opal_pmix.abort;
-    opal_pmix.abort = abort_job;
+    take_over_abort(true);
     OBJ_CONSTRUCT(&said, opal_hash_table_t);
     return opal_hash_table_init(&said, 16);
 }
 
 void tw_close_failures(void) {
-    opal_pmix.abort = tell_launcher;
+    take_over_abort(false);
     OBJ_DESTRUCT(&said);
 }

@@ -8,7 +8,7 @@ int tw_publish_address(void) {
     size_t len;
     int result;
     if (tagwire_address(tw_endpoint, &address, &len) != TAGWIRE_OK) return tw_report_failure();
-    OPAL_MODEX_SEND(result, OPAL_PMIX_GLOBAL, tw_component_version, address, len);
+    OPAL_MODEX_SEND(result, TW_MODEX_SCOPE, tw_component_version, address, len);
     return result;
 }
 
@@ -54,5 +54,6 @@ int tw_add_procs(ompi_proc_t **procs, size_t count) {
 
 int tw_del_procs(ompi_proc_t **procs, size_t count) {
     for (size_t i = 0; i < count; i++) procs[i]->proc_endpoints[OMPI_PROC_ENDPOINT_TAG_PML] = NULL;
+    tw_btls_forget(procs, count);
     return OMPI_SUCCESS;
 }

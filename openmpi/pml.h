@@ -12,6 +12,12 @@
 extern tagwire_endpoint *tw_endpoint;
 extern const mca_base_component_t *const tw_component_version;
 
+/* fit.c */
+
+/* Whether the running Open MPI is laid out as the component's headers say. If not, and `explain` is
+ * set, it prints how to rebuild. Nothing else may run before it. */
+bool tw_fits(bool explain);
+
 /* failures.c */
 
 int tw_open_failures(void);
@@ -31,6 +37,10 @@ tagwire_status tw_open_endpoint(uint64_t flags);
 
 /* Comes before Open MPI opens its one-sided components. */
 void tw_allow_windows_over_messages(void);
+/* Starts Open MPI's own transports, before the modex. Only the component that is chosen closes them. */
+int tw_open_btls(bool progress_threads, bool mpi_threads);
+void tw_btls_forget(ompi_proc_t **procs, size_t count);
+void tw_close_btls(void);
 
 /* communicators.c */
 

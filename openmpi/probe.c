@@ -46,7 +46,8 @@ int tw_improbe(int rank, int tag, ompi_communicator_t *comm, int *found, ompi_me
     int error = look(rank, tag, comm, false, found, message, status);
     OBJ_RELEASE(comm);
     /* The message may come only once something else of this process has moved. */
-    (*found ? tw_serve_others : opal_progress)();
+    if (*found) tw_serve_others();
+    else opal_progress();
     return error;
 }
 

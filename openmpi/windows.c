@@ -1,8 +1,31 @@
 /* Makes sure that Open MPI can make a window between any processes that tagwire joins.
  *
- * Across hosts that have no RDMA layer of Open MPI's own, only osc/pt2pt can, and Debian's settings
- * leave that out. It has the lowest priority, so with it no window that could be made changes. */
+ * In 4.1, across hosts that have no RDMA layer of Open MPI's own, only osc/pt2pt can, and Debian's
+ * settings leave that out. It has the lowest priority, so with it no window that could be made changes.
+ *
+ * In 5, osc/rdma takes its place, over the BTLs. But there only ob1 starts those. */
 #include "pml.h"
+
+#if TW_SERIES_5
+
+void tw_allow_windows_over_messages(void) {}
+
+/* A BTL is not polled until something has asked for a process's endpoint. */
+int tw_open_btls(bool progress_threads, bool mpi_threads) { return mca_bml_base_init(progress_threads, mpi_threads); }
+
+void tw_btls_forget(ompi_proc_t **procs, size_t count) {
+    if (mca_bml.bml_del_procs) mca_bml.bml_del_procs(count, procs);
+}
+
+void tw_close_btls(void) {
+    if (mca_bml.bml_finalize) mca_bml.bml_finalize();
+}
+
+#else
+
+int tw_open_btls(bool progress_threads, bool mpi_threads) { return (void)progress_threads, (void)mpi_threads, OMPI_SUCCESS; }
+void tw_btls_forget(ompi_proc_t **procs, size_t count) { (void)procs, (void)count; }
+void tw_close_btls(void) {}
 
 /* The `osc` setting, if it comes from the installation and not from the user. The caller frees it. */
 static char *site_choice(void) {
@@ -38,3 +61,5 @@ void tw_allow_windows_over_messages(void) {
     opal_argv_free(left_out);
     free(choice);
 }
+
+#endif

@@ -1,0 +1,46 @@
+# The PML component, for the Open MPI of MPICC. The top Makefile includes this.
+#
+# Each series has its own folder and version file, so one installation can hold both.
+
+# Asked only by the rules that need an Open MPI, and after those have installed it.
+OMPI_VERSION = $(shell $(MPICC) --showme:version 2>&1 | sed -n 's/.*Open MPI \([^ ]*\).*/\1/p')
+SERIES = $(if $(filter 5.%,$(OMPI_VERSION)),openmpi5,openmpi)
+COMPONENT = $(RELEASE)/$(patsubst %5,%5/,$(filter %5,$(SERIES)))mca_pml_tagwire.so
+override OMPI_HEADERS := $(patsubst ~/%,$(HOME)/%,$(OMPI_HEADERS))
+
+# OMPI_HEADERS is an include folder, or a configured source tree. Open MPI 5's mpicc names neither its
+# internal headers nor PMIx's. All are system headers, because they don't pass WARNINGS.
+MPI_CFLAGS = $(if $(OMPI_HEADERS),$(foreach folder,. openmpi opal/include ompi/include \
+	3rd-party/openpmix/include,-isystem "$(OMPI_HEADERS)/$(folder)")) \
+	$(patsubst -I%,-isystem %,$(shell $(MPICC) --showme:compile)) \
+	$(foreach folder,$(shell $(MPICC) --showme:incdirs),-isystem $(folder)/openmpi) \
+	$(addprefix -idirafter ,$(wildcard /usr/lib/*/pmix2/include))
+COMPONENT_CFLAGS = $(CFLAGS) $(WARNINGS) -mcx16 -mprfchw -fPIC -fvisibility=hidden \
+	-Icapi/include $(MPI_CFLAGS)
+
+.PHONY: component stage-component open-mpi-headers
+
+open-mpi-headers: mpi-packages
+	@[ -n "$(OMPI_VERSION)" ] || { echo "MPICC=$(MPICC) is not an Open MPI's mpicc" >&2; exit 1; }
+	@[ -z "$(OMPI_HEADERS)" ] || [ -n "$$(find "$(OMPI_HEADERS)/" -name ompi_config.h)" ] || \
+		{ echo "OMPI_HEADERS=$(OMPI_HEADERS) does not hold Open MPI's ompi_config.h" >&2; exit 1; }
+	@echo '#include "ompi_config.h"' | $(CC) $(MPI_CFLAGS) -M -x c - >/dev/null 2>&1 || { \
+		echo "Open MPI $(OMPI_VERSION) ($(MPICC)) has no internal headers. Configure it" \
+			"--with-devel-headers, or add OMPI_HEADERS=DIR. For Open MPI 5.0.6 or later," \
+			"\`scripts/open-mpi-5-headers DIR\` fills such a folder." >&2; exit 1; }
+
+# No MPI link flags: the process that loads the component has Open MPI's symbols already.
+component: open-mpi-headers
+	$(CARGO) build --locked --release -p tagwire-capi
+	mkdir -p "$(dir $(COMPONENT))"
+	$(CC) $(COMPONENT_CFLAGS) -shared -o "$(COMPONENT)" openmpi/*.c "$(RELEASE)/libtagwire_capi.a" \
+		-Wl,--exclude-libs,ALL -Wl,--gc-sections $(LDFLAGS) -pthread -ldl -lm
+	echo $(OMPI_VERSION) >"$(RELEASE)/$(SERIES)-version"
+
+define install-component-under
+install -D -m 644 -t "$(1)/lib/$(SERIES)" "$(COMPONENT)"
+install -D -m 644 -t "$(1)/share/tagwire" "$(RELEASE)/$(SERIES)-version"
+endef
+
+stage-component: component
+	$(call install-component-under,$(TARGET)/stage)
