@@ -83,7 +83,8 @@ pub mod raw {
     pub use tagwire_transports::{PeerId, ip, rdma};
 
     pub use crate::activity::Activity;
-    pub use crate::driver::{Core, Driver, Sleep, Waiter};
+    pub use crate::address::name::check as check_name;
+    pub use crate::driver::{Core, Driver, Poller, Sleep, Waiter};
     pub use crate::engine::{
         Cancel, Claim, Engine, Found, PeerState, PostedReceive, Snapshot, UnmatchedMessage,
         WaitingFor, WaitingSend,
@@ -91,6 +92,8 @@ pub mod raw {
     pub use crate::job::Launcher;
     pub use crate::pmi::{Pmi, PmiError};
     pub use crate::report::Survey;
-    pub use crate::routes::{Fields, Groups, NetworkState, Routes, Simulated, Value};
+    pub use crate::routes::{
+        Fields, Groups, NetworkState, Routes, Simulated, Value, prepare_process,
+    };
     pub use crate::settings::parse_size;
 }

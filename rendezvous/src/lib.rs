@@ -35,5 +35,5 @@ pub use completion::{Completion, Outcome};
 pub use matcher::Matcher;
 pub use message::{Message, Receive, Unwanted};
 pub use outbox::{Send, Waiting, WaitingFor};
-pub use protocol::{Config, Protocol};
+pub use protocol::{Config, Protocol, Refusal};
 pub use receiver::Unbuffered;

@@ -36,6 +36,20 @@ pub struct Config {
     pub coalesce: bool,
 }
 
+/// Why a message cannot go at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// The transport has no room for it in one frame. Room comes whenever the peer polls.
+    NoRoom,
+    /// Earlier records have yet to leave.
+    Behind {
+        /// How many data frames have gone to the peer.
+        frames: u64,
+    },
+    /// It lacks a link or credit, or is too long. Only a send that is queued gets further.
+    NotEager,
+}
+
 /// One endpoint's side of the protocol with all its peers.
 pub struct Protocol {
     channels: Channels,
@@ -129,6 +143,18 @@ impl Protocol {
             .get(peer)
             .is_some_and(|it| !matches!(it.status, Status::Removing | Status::Removed))
             && self.channels.wake(peer).outbox.cancel(token, &mut self.done)
+    }
+
+    /// Cancels the last send that is queued for a peer, if it has this token and none of it has left.
+    pub fn unsend(&mut self, peer: PeerId, token: u64) -> bool {
+        let last = self.channels.of(peer).outbox.queued().last().filter(|it| it.token == token);
+        let Some(len) = last.map(|it| it.source.len()) else { return false };
+        self.cancel_send(peer, token) && {
+            let counts = &mut self.channels.of(peer).counts;
+            counts.sent -= 1;
+            counts.sent_bytes = counts.sent_bytes.wrapping_sub(len as u64);
+            true
+        }
     }
 
     /// Gives a message that was kept to the receive that matches it.
@@ -363,7 +389,16 @@ impl Protocol {
         self.channels.get(peer).is_some_and(|channel| channel.outbox.has_work())
     }
 
-    /// If so, and it has a link, how many data frames have gone to it.
+    /// Why [`send_now`](Self::send_now) has refused a message of this length.
+    pub fn refusal(&self, peer: PeerId, len: usize) -> Refusal {
+        match self.channels.get(peer).map(|it| (&it.outbox, it.counts.frames)) {
+            Some((outbox, _)) if outbox.link_for_now(len).is_some() => Refusal::NoRoom,
+            Some((outbox, frames)) if !outbox.is_clear() => Refusal::Behind { frames },
+            _ => Refusal::NotEager,
+        }
+    }
+
+    /// If it is held up, and has a link, how many data frames have gone to it.
     pub fn frames_if_held_up(&self, peer: PeerId) -> Option<u64> {
         self.channels
             .get(peer)

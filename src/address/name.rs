@@ -53,6 +53,14 @@ pub(crate) fn encode(address: &Address, kind: Part, part: &[u8]) -> Option<[u8; 
     Some(zerocopy::transmute!(name))
 }
 
+/// Says why these bytes are no endpoint's name, if so.
+pub fn check(name: &[u8; NAME_LEN]) -> Result<()> {
+    match expand(name)? {
+        Cow::Owned(_) => Ok(()),
+        Cow::Borrowed(_) => Err(Error::Address("it is no tagwire endpoint's name".into())),
+    }
+}
+
 /// The address that a name stands for. Any other bytes are left as they are.
 pub(crate) fn expand(bytes: &[u8]) -> Result<Cow<'_, [u8]>> {
     let problem = match *bytes {

@@ -8,7 +8,9 @@ mod catching_up;
 mod core_sharing;
 mod handover;
 mod helper;
+mod inject;
 mod lock;
+mod polling;
 mod shortcuts;
 mod sleepers;
 mod threads;
@@ -26,9 +28,11 @@ use self::background::Background;
 use self::catching_up::CatchingUp;
 use self::helper::{Helper, Loan};
 use self::lock::Lock;
+pub use self::polling::Poller;
 use self::sleepers::{Sleepers, WaitSet};
 pub use self::waiter::Waiter;
 use self::waiter::{Pause, WaitPolicy};
+use crate::activity::Activity;
 use crate::engine::Engine;
 use crate::settings::Progress;
 use crate::{Error, Memory, Result, Settings};
@@ -329,17 +333,24 @@ impl<C: Core> Driver<C> {
                 (Pause::Sleep(seen, _), Sleep::Soundly) => (seen, Duration::MAX),
             };
         // SAFETY: the caller's promise is passed on.
+        unsafe { self.sleep_unless_changed(seen, longest.min(next_copy)) };
+        true
+    }
+
+    /// # Safety
+    /// See [`Driver`].
+    unsafe fn sleep_unless_changed(&self, seen: Activity, longest: Duration) {
+        // SAFETY: the caller's promise is passed on.
         let wait_set = unsafe {
             self.with_inner(|it| it.sleepers.begin_sleep(it.core.engine(), seen, self.locking))
         };
         if let Some(wait_set) = wait_set {
             // SAFETY: `self` owns the engine, and the caller's promise is passed on.
             unsafe {
-                wait_set.sleep(longest.min(next_copy));
+                wait_set.sleep(longest);
                 self.with_inner(|it| it.sleepers.end_sleep(wait_set));
             }
         }
-        true
     }
 
     /// The descriptor for an event loop, open for as long as the driver exists.

@@ -9,7 +9,7 @@ use crate::activity::Activity;
 use crate::settings::Preference;
 
 /// How long a wait spins before it yields, which covers most round trips.
-const SPIN: Duration = Duration::from_micros(30);
+pub(super) const SPIN: Duration = Duration::from_micros(30);
 /// Polls before a spin first reads the clock. Each further stretch is twice as long, so that cheap
 /// polls seldom pay for the clock, and system calls do not overshoot by much.
 const FIRST_STRETCH: u16 = 32;
@@ -111,6 +111,11 @@ impl WaitPolicy {
     #[inline(always)]
     pub fn looks(&self) -> u16 {
         self.unless_crowded(self.looks)
+    }
+
+    /// Whether the user would rather have waiters sleep, even on a core that nobody wants.
+    pub fn spares_cpu(&self) -> bool {
+        self.spin.is_zero()
     }
 
     /// Counts a poll, and says whether `pause` is due.

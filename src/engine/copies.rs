@@ -17,18 +17,18 @@ const LONGEST: usize = 1024;
 const MOST_PER_PEER: usize = 128;
 const MOST: usize = 4096;
 /// A peer that is calling answers sooner, and a send that has left needs nobody to push it.
-const PATIENCE: Duration = Duration::from_millis(1);
+pub(super) const PATIENCE: Duration = Duration::from_millis(1);
 const LONGEST_DELIVERY: Duration = Duration::from_secs(1);
 /// A copy's token is this plus its key. Any token may be the user's, so the rest is compared too.
 const FIRST_TOKEN: u64 = 0xc091_e5d3_7a4b_0000;
 
 struct Copied {
     send: Send,
-    _bytes: Vec<u8>,
+    bytes: Vec<u8>,
 }
 
 /// How many frames a peer had taken, and since when.
-type Standing = (u64, Instant);
+pub(super) type Standing = (u64, Instant);
 
 #[derive(Default)]
 pub(super) struct Copies {
@@ -36,6 +36,8 @@ pub(super) struct Copies {
     /// The peers for which a small send has had to be queued.
     held_up: BTreeMap<PeerId, Option<Standing>>,
     all: Slab<Copied>,
+    /// The length of them all.
+    bytes: usize,
     /// The removed peers that have copies to take, and until when they may.
     removals: BTreeMap<PeerId, Instant>,
 }
@@ -65,12 +67,29 @@ impl Copies {
         if !may_copy(send) || self.all.len() >= MOST || self.has(&done).is_some() {
             return None;
         }
-        let bytes = send.source.bytes()?.to_vec();
-        // SAFETY: the bytes stay where they are, unchanged, until this send's completion.
-        send.source = unsafe { Source::new(bytes.as_ptr(), bytes.len(), None) };
-        (send.token, send.awaited) = (FIRST_TOKEN + self.all.vacant_key() as u64, false);
-        self.all.insert(Copied { send: *send, _bytes: bytes });
+        *send = self.add(send.peer, send.bits, send.word, send.source.bytes()?);
         Some(done)
+    }
+
+    /// The send of a new copy, whose completion nobody sees. It has to be queued.
+    pub fn add(&mut self, peer: PeerId, bits: u64, word: u32, data: &[u8]) -> Send {
+        let (bytes, token) = (data.to_vec(), FIRST_TOKEN + self.all.vacant_key() as u64);
+        // SAFETY: the bytes stay where they are, unchanged, until this send's completion.
+        let source = unsafe { Source::new(bytes.as_ptr(), bytes.len(), None) };
+        let send = Send { source, bits, token, peer, word, synchronous: false, awaited: false };
+        self.bytes += bytes.len();
+        self.all.insert(Copied { send, bytes });
+        send
+    }
+
+    /// Whether something pushes them between the program's calls.
+    pub fn are_allowed(&self) -> bool {
+        self.allowed
+    }
+
+    /// About how much memory they take.
+    pub fn size(&self) -> usize {
+        self.bytes + self.all.len() * 2 * size_of::<Copied>()
     }
 }
 
@@ -124,9 +143,9 @@ impl Engine {
     #[inline(never)]
     pub(super) fn free_copies(&mut self) {
         let copies = &mut self.copies;
-        self.arrivals
-            .protocol
-            .remove_completions(|end| copies.has(end).map(|key| copies.all.remove(key)).is_some());
+        self.arrivals.protocol.remove_completions(|end| {
+            copies.has(end).map(|key| copies.bytes -= copies.all.remove(key).bytes.len()).is_some()
+        });
         copies.removals.retain(|&peer, until| {
             let has_copies = copies.all.iter().any(|(_, it)| it.send.peer == peer);
             let waits = has_copies && Instant::now() < *until;

@@ -12,6 +12,7 @@ mod copies;
 mod directory;
 mod failures;
 mod helping;
+mod inject;
 mod losses;
 mod outlook;
 mod probes;
@@ -38,6 +39,8 @@ pub use self::cancel::Cancel;
 use self::closing::Lifecycle;
 use self::copies::Copies;
 use self::directory::Directory;
+pub(crate) use self::inject::Injection;
+use self::inject::Injections;
 use self::losses::Losses;
 pub(crate) use self::outlook::Outlook;
 use self::probes::Probes;
@@ -64,6 +67,7 @@ pub struct Engine {
     polls_to_look: u8,
     life: Lifecycle,
     standstill: Box<Standstill>,
+    injections: Box<Injections>,
 }
 
 impl Engine {
@@ -118,6 +122,7 @@ impl Engine {
             polls_to_look: helping::POLLS_PER_LOOK,
             life: Lifecycle::begin(settings),
             standstill: Box::new(Standstill::new(settings)),
+            injections: Box::new(Injections::new(settings)),
         }
     }
 

@@ -40,7 +40,7 @@ use self::gate::Gate;
 use self::network::{Network, Paced};
 pub(crate) use self::opening::random_id;
 use self::pace::Pace;
-pub use self::rdma::{Groups, Simulated};
+pub use self::rdma::{Groups, Simulated, prepare_process};
 use self::table::Table;
 use crate::address::{Address, Part};
 use crate::settings::TransportSet;

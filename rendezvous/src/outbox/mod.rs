@@ -136,10 +136,16 @@ impl Outbox {
         (self.params.link != LinkId::NONE).then_some(self.params.link)
     }
 
+    /// Whether a new message would overtake nothing that it has to follow.
+    #[inline(always)]
+    pub fn is_clear(&self) -> bool {
+        self.queues.get().is_none_or(Queues::is_clear)
+    }
+
     /// The link for a message that may go in one frame now. Pairs with `pay`, if it does.
     #[inline(always)]
     pub fn link_for_now(&self, len: usize) -> Option<LinkId> {
-        let may_go = self.queues.get().is_none_or(Queues::is_clear)
+        let may_go = self.is_clear()
             && len <= self.params.eager_limit as usize
             && self.params.allowance.covers(Cost::of(len));
         may_go.then_some(self.params.link)

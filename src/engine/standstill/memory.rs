@@ -11,7 +11,7 @@ const PARTS: u64 = 4;
 const LOCAL_RANKS: [&str; 2] = ["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"];
 
 /// How much a rank that may hold `size` bytes can add to that now.
-pub(super) fn room_beyond(size: u64) -> u64 {
+pub(in crate::engine) fn room_beyond(size: u64) -> u64 {
     let meminfo = read_to_string("/proc/meminfo").ok().filter(|it| !it.is_empty());
     let meminfo = meminfo.or_else(without_proc).unwrap_or_default();
     let groups = read_to_string("/proc/self/cgroup").unwrap_or_default();

@@ -4,7 +4,7 @@
 //! here. So no other poll pays for this. The offers are buffered once nothing moves; if the budget
 //! is full and the program waits, the default budget grows.
 
-mod memory;
+pub(super) mod memory;
 mod timer;
 
 use std::cell::Cell;

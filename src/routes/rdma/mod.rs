@@ -42,6 +42,11 @@ pub(super) fn is_allowed(settings: &Settings) -> bool {
     Rdma::KIND.transports.iter().any(|&name| settings.transports.allows(name))
 }
 
+/// Lets endpoints open their adapters later, even if another library uses one first.
+pub fn prepare_process() {
+    tagwire_transports::rdma::device::verbs::prepare_for_forks();
+}
+
 impl OpenNetwork for Rdma {
     const KIND: &'static Kind = &Kind {
         title: "RDMA",

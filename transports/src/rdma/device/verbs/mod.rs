@@ -99,6 +99,13 @@ pub fn active_in_kernel() -> Vec<String> {
     names
 }
 
+/// Does now what opening a port does to make forks safe. On an old kernel that is possible only
+/// until any library in the process has used an adapter.
+pub fn prepare_for_forks() {
+    // Opening a port reports a failure.
+    let _ = Library::system().map(Library::make_fork_safe);
+}
+
 /// The kernel writes -1 for none.
 fn numa_node(name: &str) -> Option<u32> {
     let text = std::fs::read_to_string(format!("/sys/class/infiniband/{name}/device/numa_node"));

@@ -1,0 +1,71 @@
+//! Giving way for a caller that only ever polls, and does not say whether it waits or tests.
+//!
+//! It counts as waiting while its polls find nothing and come back to back. That may be wrong, and it
+//! may poll other things too, which would not end a sleep. So it yields now and then, and sleeps only
+//! beside a thread that computes on its core, to which a yield would lose a whole time slice.
+
+use std::time::{Duration, Instant};
+
+use super::waiter::SPIN;
+use super::{Core, Driver};
+use crate::activity::Activity;
+
+/// Polls that are further apart than this, on average, have the program's work between them.
+const BACK_TO_BACK: Duration = Duration::from_micros(1);
+const BACK_TO_BACK_ON_SOCKETS: Duration = Duration::from_micros(4);
+/// Polls between looks at the clock, and so between yields or sleeps.
+const STRETCH: u32 = 128;
+const LONGEST_SLEEP: Duration = Duration::from_millis(1);
+
+/// What is known of one caller's polls.
+#[derive(Default)]
+pub struct Poller {
+    /// The polls since the last look, and how many make the next one due.
+    polls: u32,
+    until: u32,
+    /// The engine at that look, and when it ended.
+    seen: Option<(Activity, Instant)>,
+    waited: Duration,
+}
+
+impl<C: Core> Driver<C> {
+    /// Follows a poll that gave its caller nothing.
+    ///
+    /// # Safety
+    /// See [`Driver`].
+    #[inline(always)]
+    pub unsafe fn polled_in_vain(&self, poller: &mut Poller) {
+        poller.polls += 1;
+        if poller.polls >= poller.until {
+            // SAFETY: the caller's promise is passed on.
+            unsafe { self.give_way(poller) };
+        }
+    }
+
+    /// # Safety
+    /// See [`Driver`].
+    #[inline(never)]
+    unsafe fn give_way(&self, poller: &mut Poller) {
+        let core_sharing = &self.policy.core_sharing;
+        // SAFETY: the caller's promise is passed on.
+        let (activity, on_sockets) =
+            unsafe { self.with(|it| (it.engine().activity(), it.engine().uses_sockets())) };
+        let mut now = Instant::now();
+        let longest = if on_sockets { BACK_TO_BACK_ON_SOCKETS } else { BACK_TO_BACK };
+        let stretch = poller.seen.filter(|it| it.0 == activity).map(|it| now - it.1);
+        let stretch = stretch.filter(|&it| it <= longest * poller.polls);
+        poller.waited = stretch.map_or(Duration::ZERO, |it| poller.waited + it);
+        let is_crowded = core_sharing.is_oversubscribed();
+        if stretch.is_some() && (is_crowded || poller.waited >= SPIN) {
+            if core_sharing.has_busy_thread() || self.policy.spares_cpu() {
+                // SAFETY: the caller's promise is passed on.
+                unsafe { self.sleep_unless_changed(activity, LONGEST_SLEEP) };
+            } else {
+                core_sharing.yield_until(None);
+            }
+            now = Instant::now();
+        }
+        poller.seen = Some((activity, now));
+        (poller.polls, poller.until) = (0, if is_crowded { 1 } else { STRETCH });
+    }
+}
