@@ -7,6 +7,7 @@
 # make install PREFIX=DIR   the program, the libraries, completions and the manual; honours DESTDIR
 # make install MPICC=...    the same for another Open MPI; OMPI_HEADERS=DIR if it has no internal headers
 # make install-library ...  the same for libtagwire alone, which needs no Open MPI
+# make install-provider ... and for the libfabric provider alone
 # make dist                 all of it as a tarball in target/dist, to unpack anywhere
 # make stage                the same under target/stage, where the MPI tests look for it
 # make check-install        every way of installing, from a fresh clone; make test tries the quick ones
@@ -102,6 +103,7 @@ completions: program
 
 define install-under
 $(call install-library-under,$(1))
+$(call install-provider-under,$(1))
 install -D -m 755 "$(PROGRAM)" "$(1)/bin/tagwire"
 $(call install-component-under,$(1))
 install -D -m 644 "$(RELEASE)/tagwire.bash" "$(1)/share/bash-completion/completions/tagwire"
@@ -236,4 +238,5 @@ clean:
 	$(CARGO) clean
 
 include capi/library.mk
+include provider/provider.mk
 include openmpi/component.mk

@@ -55,6 +55,7 @@ fn no_part_names_what_is_not_its_business() {
     }
     for (place, but, forbidden) in [
         ("capi/src", &[][..], &[LOCK, TRANSPORTS].concat()[..]),
+        ("provider/src", &[], &[LOCK, TRANSPORTS].concat()),
         ("cli/src", &["stress", "info"], &[LOCK, TRANSPORTS].concat()),
         ("src/driver", &[], NETWORKS),
         ("src/engine", &[], NETWORKS),
