@@ -83,12 +83,15 @@ pub mod raw {
     pub use tagwire_transports::{PeerId, ip, rdma};
 
     pub use crate::activity::Activity;
-    pub use crate::driver::{Core, Driver, Sleep, Waiter};
+    pub use crate::address::name::check as check_name;
+    pub use crate::driver::{Core, Driver, Poller, Sleep, Waiter};
     pub use crate::engine::{Asked, Awaited, Cancel, Claim, Engine, Found, PeerState, Snapshot};
     pub use crate::job::Launcher;
     pub use crate::pmi::{Pmi, PmiError};
     pub use crate::report::{Survey, why};
     pub use crate::roster::{Place, Runtime};
-    pub use crate::routes::{Fields, Groups, NetworkState, Routes, Simulated, Value};
+    pub use crate::routes::{
+        Fields, Groups, NetworkState, Routes, Simulated, Value, prepare_process,
+    };
     pub use crate::settings::parse_size;
 }

@@ -8,8 +8,10 @@ mod catching_up;
 mod core_sharing;
 mod handover;
 mod helper;
+mod inject;
 mod listener;
 mod lock;
+mod polling;
 mod questions;
 mod shortcuts;
 mod sleepers;
@@ -29,6 +31,7 @@ use self::background::Background;
 use self::catching_up::CatchingUp;
 use self::helper::{Helper, Loan};
 use self::lock::Lock;
+pub use self::polling::Poller;
 use self::questions::Questions;
 use self::sleepers::{Sleepers, WaitSet};
 pub use self::waiter::Waiter;
@@ -310,7 +313,7 @@ impl<C: Core> Driver<C> {
         unsafe {
             match self.is_asked() {
                 true => self.timed_pause(waiter, sleep),
-                false => self.give_way(waiter, sleep),
+                false => self.pause_now(waiter, sleep),
             }
         }
     }
@@ -319,7 +322,7 @@ impl<C: Core> Driver<C> {
     ///
     /// # Safety
     /// See [`Driver`].
-    unsafe fn give_way(&self, waiter: &mut Waiter, sleep: Sleep) -> bool {
+    unsafe fn pause_now(&self, waiter: &mut Waiter, sleep: Sleep) -> bool {
         let is_alone = self.helper.as_ref().is_some_and(Helper::has_ended);
         // SAFETY: the caller's promise is passed on.
         let (before, next_copy, activity, on_sockets) = unsafe {

@@ -80,7 +80,7 @@ impl<C: Core> Driver<C> {
         // SAFETY: the caller's promise is passed on.
         unsafe {
             self.with(|core| core.engine().begin_pause(waiter.has_paused));
-            let has_paused = self.give_way(waiter, sleep);
+            let has_paused = self.pause_now(waiter, sleep);
             self.with(|core| core.engine().end_pause());
             has_paused
         }

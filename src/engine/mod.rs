@@ -12,6 +12,7 @@ mod copies;
 mod directory;
 mod failures;
 mod helping;
+mod inject;
 mod inquiry;
 mod losses;
 mod outlook;
@@ -39,6 +40,8 @@ pub use self::cancel::Cancel;
 use self::closing::Lifecycle;
 use self::copies::Copies;
 use self::directory::Directory;
+pub(crate) use self::inject::Injection;
+use self::inject::Injections;
 use self::inquiry::Inquiry;
 pub use self::inquiry::{Asked, Awaited};
 use self::losses::Losses;
@@ -65,6 +68,7 @@ pub struct Engine {
     polls_to_look: u8,
     life: Lifecycle,
     standstill: Box<Standstill>,
+    injections: Box<Injections>,
     inquiry: Box<Inquiry>,
 }
 
@@ -121,6 +125,7 @@ impl Engine {
             polls_to_look: helping::POLLS_PER_LOOK,
             life: Lifecycle::begin(settings),
             standstill: Box::new(Standstill::new(settings)),
+            injections: Box::new(Injections::new(settings)),
             inquiry: Box::default(),
         }
     }
