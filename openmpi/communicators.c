@@ -62,14 +62,16 @@ int tw_add_comm(ompi_communicator_t *comm) {
     tw_comm *ours = calloc(1, sizeof *ours + ranks * sizeof *ours->peers);
     if (!ours) return OMPI_ERR_OUT_OF_RESOURCE;
     ours->context = make_context(tw_comm_id(comm), generation);
+    ours->rank = comm->c_my_rank;
+    ours->processes = ranks + (OMPI_COMM_IS_INTER(comm) ? comm->c_local_group->grp_proc_count : 0);
     comm->c_pml_comm = (void *)ours;
-    tagwire_use_context(tw_endpoint, ours->context, true);
+    tagwire_use_context(tw_endpoint, ours->context, comm);
     return OMPI_SUCCESS;
 }
 
 /* Every receive holds its communicator, so none is left that a message could match. */
 int tw_del_comm(ompi_communicator_t *comm) {
-    tagwire_use_context(tw_endpoint, tw_comm_of(comm)->context, false);
+    tagwire_use_context(tw_endpoint, tw_comm_of(comm)->context, NULL);
     free(comm->c_pml_comm);
     comm->c_pml_comm = NULL;
     return OMPI_SUCCESS;

@@ -62,6 +62,7 @@ typedef mca_coll_base_component_2_4_0_t tw_coll_component;
 static inline uint32_t tw_comm_id(const ompi_communicator_t *comm) { return comm->c_index; }
 
 #pragma weak PMIx_Get
+#pragma weak PMIx_Get_nb
 #pragma weak PMIx_Put
 #pragma weak PMIx_Value_free
 #pragma weak mca_part
@@ -82,6 +83,7 @@ static inline uint32_t tw_comm_id(const ompi_communicator_t *comm) { return comm
 #pragma weak ompi_group_get_proc_ptr_raw
 #pragma weak opal_pmix
 #pragma weak opal_value_t_class
+#pragma weak orte_event_base
 #pragma weak orte_process_info
 #pragma weak orte_util_print_name_args
 

@@ -10,6 +10,7 @@ static bool is_chosen;
 
 static int enable(bool on) {
     is_chosen = on;
+    if (on && opal_using_threads()) tw_find_own_threads();
     tw_take_over_waits(on);
     (on ? tw_open_others : tw_close_others)();
     return on ? opal_progress_register(tw_progress_for_others)

@@ -21,14 +21,26 @@ enum {
 static opal_hash_table_t said;
 static opal_mutex_t said_lock = OPAL_MUTEX_STATIC_INIT;
 
-void tw_say(const char *text) {
+enum { WORDS_ROOM = 1024 };
+
+static void say(const char *occasion, const char *text) {
     void *unused;
     opal_mutex_lock(&said_lock);
     if (opal_hash_table_get_value_ptr(&said, text, strlen(text), &unused) != OPAL_SUCCESS) {
         opal_hash_table_set_value_ptr(&said, text, strlen(text), NULL);
-        opal_output(0, "tagwire: %s", text);
+        opal_output(0, "tagwire: rank %u on %s%s: %s", OMPI_PROC_MY_NAME->vpid, ompi_process_info.nodename, occasion, text);
     }
     opal_mutex_unlock(&said_lock);
+}
+
+void tw_say(const char *text) { say("", text); }
+
+/* The same, with the call and the communicator of the operation that has these bits. */
+static int report_in(uint64_t bits, const char *text) {
+    char occasion[WORDS_ROOM] = ",";
+    tagwire_occasion(tw_endpoint, bits, occasion + 1, sizeof occasion - 1);
+    say(occasion[1] ? occasion : "", text);
+    return MPI_ERR_OTHER;
 }
 
 int tw_report_failure(void) {
@@ -36,24 +48,25 @@ int tw_report_failure(void) {
     return MPI_ERR_OTHER;
 }
 
-int tw_report_loss(uint32_t peer) {
+int tw_report_loss(uint32_t peer, uint64_t bits) {
     /* If the launcher is ending the whole job, this process has nothing to add. */
     static bool has_waited;
     if (!tagwire_has_left(tw_endpoint, peer) && !__atomic_test_and_set(&has_waited, __ATOMIC_RELAXED))
         usleep(1000 * (tagwire_shares_host(tw_endpoint, peer) ? KILL_MILLISECONDS_ON_HOST : KILL_MILLISECONDS));
     tagwire_explain(tw_endpoint, &(tagwire_completion){.peer = peer, .outcome = TAGWIRE_PEER_LOST});
-    return tw_report_failure();
+    return report_in(bits, tagwire_last_error());
 }
 
 static int report(const tw_operation *operation, const tagwire_completion *completion) {
-    if (completion->outcome == TAGWIRE_PEER_LOST) return tw_report_loss(completion->peer);
+    if (completion->outcome == TAGWIRE_PEER_LOST) return tw_report_loss(completion->peer, completion->bits);
     if (completion->outcome == TAGWIRE_DECLINED && (operation->kind & TW_SYNCHRONOUS)) {
-        tw_say("a synchronous send cannot end: its receiver has freed the communicator, or has "
-               "finalized, without receiving it");
-        return MPI_ERR_OTHER;
+        char text[WORDS_ROOM] = "a synchronous send cannot end: ";
+        tagwire_peer_name(tw_endpoint, completion->peer, text + strlen(text), sizeof text / 2);
+        return report_in(completion->bits,
+                         strcat(text, " has freed the communicator, or has finalized, without receiving it"));
     }
     tagwire_explain(tw_endpoint, completion);
-    return tw_report_failure();
+    return report_in(completion->bits, tagwire_last_error());
 }
 
 static void end_stranded(tw_request *request) {
@@ -75,7 +88,8 @@ void tw_give_up(tw_request *request) {
 void tw_fail_stranded(tw_request *request) {
     /* Another thread may yet cancel a receive. */
     if (opal_using_threads() && !(request->operation.kind & TW_SEND)) {
-        if (time(NULL) - request->stranded_at >= EXPLAIN_SECONDS) tw_report_loss(request->stranded.peer);
+        if (time(NULL) - request->stranded_at >= EXPLAIN_SECONDS)
+            tw_report_loss(request->stranded.peer, request->stranded.bits);
     } else if (completes_pair(request, TW_GIVEN_UP)) {
         tw_end(&request->operation, report(&request->operation, &request->stranded));
     }

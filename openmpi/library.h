@@ -1,5 +1,5 @@
-/* Calls into the library that only this component makes, from capi/src/shortcuts.rs and component.rs.
- * They check no argument, and libtagwire does not export them. */
+/* Calls into the library that only this component makes, from capi/src/shortcuts.rs, runtime.rs and
+ * component.rs. They check no argument, and libtagwire does not export them. */
 #ifndef PML_TAGWIRE_LIBRARY_H
 #define PML_TAGWIRE_LIBRARY_H
 
@@ -31,12 +31,52 @@ bool tagwire_send_now(tagwire_endpoint *endpoint, uint32_t peer, uint64_t bits, 
 bool tagwire_isend_now(tagwire_endpoint *endpoint, uint32_t peer, uint64_t bits, uint32_t word,
                        const void *data, size_t len);
 
+/* For `tagwire why`, and for messages. */
+
+typedef struct {
+    char name[256];
+    uint32_t rank, size;
+} tagwire_description;
+
+/* The job that an endpoint is in. Any thread may call these, at any time. */
+typedef struct {
+    uint64_t job;
+    uint32_t rank, size;
+    /* A rank's address, from malloc, or null. */
+    uint8_t *(*address_of)(uint32_t rank, size_t *len);
+    /* Takes what tagwire_use_context was given. */
+    void (*describe)(void *handle, tagwire_description *into);
+    /* The collective whose messages have this tag, or null. */
+    const char *(*collective)(int tag);
+    /* Whether a thread never runs the program's code. */
+    bool (*has_thread)(uint32_t thread);
+    /* Whether the program sends no more, and waits for the other ranks. */
+    bool (*is_finalizing)(void);
+} tagwire_runtime;
+
+/* Gives a peer's rank in that job, or -1. */
+void tagwire_name_peer(tagwire_endpoint *endpoint, uint32_t peer, int64_t rank);
+
+/* Each replaces an empty string: by "rank 3 (process 812 on node7)", and by " in MPI_Barrier on
+ * MPI_COMM_WORLD" for an operation with these bits. */
+void tagwire_peer_name(tagwire_endpoint *endpoint, uint32_t peer, char *into, size_t room);
+void tagwire_occasion(tagwire_endpoint *endpoint, uint64_t bits, char *into, size_t room);
+
+/* While this is so, a thread says after each pause what keeps it from sending: operations, of which
+ * it names at most TAGWIRE_MOST_AWAITED, or a probe. Or else it says that it polls. */
+enum { TAGWIRE_MOST_AWAITED = 65 };
+bool tagwire_is_asked(tagwire_endpoint *endpoint);
+void tagwire_declare_wait(tagwire_endpoint *endpoint, const uint64_t *tokens, size_t count, bool is_for_any);
+void tagwire_declare_probe(tagwire_endpoint *endpoint, uint32_t source, uint64_t bits, uint64_t ignore);
+void tagwire_declare_polling(tagwire_endpoint *endpoint);
+
 /* The rest. */
 
 /* A tagwire_open that follows btl_tcp_if_include, btl_tcp_if_exclude and a range of ports, unless
  * tagwire's own settings say otherwise. Each may be null. */
-tagwire_status tagwire_open_at_site(const tagwire_options *options, const char *include, const char *exclude,
-                                    const char *ports, tagwire_endpoint **endpoint);
+tagwire_status tagwire_open_at_site(const tagwire_options *options, const tagwire_runtime *runtime,
+                                    const char *include, const char *exclude, const char *ports,
+                                    tagwire_endpoint **endpoint);
 
 /* A tagwire_progress that polls only once, for a wait. */
 int tagwire_poll(tagwire_endpoint *endpoint, tagwire_completion *completions, int capacity);
@@ -53,9 +93,9 @@ bool tagwire_has_left(tagwire_endpoint *endpoint, uint32_t peer);
 /* Whether a peer is reached over shared memory. */
 bool tagwire_shares_host(tagwire_endpoint *endpoint, uint32_t peer);
 
-/* Says whether messages with this context, the upper half of the match bits, may still be received.
- * If not, those that wait are dropped, and so are those that come later. */
-void tagwire_use_context(tagwire_endpoint *endpoint, uint32_t context, bool used);
+/* Says whether messages with this context, the upper half of the match bits, may still be received,
+ * by a handle for its communicator. With null, those that wait are dropped, and so are later ones. */
+void tagwire_use_context(tagwire_endpoint *endpoint, uint32_t context, void *handle);
 
 /* Lets the helper thread run these two, which touch nothing but their packer and its buffer. */
 void tagwire_trust_callbacks(tagwire_pack_fn pack, tagwire_unpack_fn unpack);

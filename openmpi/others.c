@@ -17,7 +17,10 @@ static ompi_osc_base_component_query_fn_t plain_query;
 
 /* A turn polls only once, since the call that gives it may be about to end. */
 int tw_progress_for_others(void) {
-    if (!__atomic_load_n(&in_turn, __ATOMIC_RELAXED)) return tw_progress();
+    if (!__atomic_load_n(&in_turn, __ATOMIC_RELAXED)) {
+        if (OPAL_UNLIKELY(tagwire_is_asked(tw_endpoint))) tagwire_declare_polling(tw_endpoint);
+        return tw_progress();
+    }
     tagwire_completion completions[TW_BATCH];
     int count = tw_poll(tagwire_poll, completions);
     tw_complete_all(completions, count);

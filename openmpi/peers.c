@@ -12,25 +12,33 @@ int tw_publish_address(void) {
     return result;
 }
 
+uint8_t *tw_published_address(const opal_process_name_t *name, size_t *len) {
+    uint8_t *address = NULL;
+    int result;
+    OPAL_MODEX_RECV(result, tw_component_version, name, (void **)&address, len);
+    return result == OPAL_SUCCESS ? address : NULL;
+}
+
 /* A process's peer number plus one, or zero after saying why it has none. */
 static uint32_t peer_of(ompi_proc_t *proc) {
     void **known = &proc->proc_endpoints[OMPI_PROC_ENDPOINT_TAG_PML];
     if (*known) return (uint32_t)(uintptr_t)*known;
 
-    uint8_t *address = NULL;
+    const opal_process_name_t *name = &proc->super.proc_name;
+    bool is_in_job = name->jobid == OMPI_PROC_MY_NAME->jobid;
     size_t len = 0;
-    int result;
+    uint8_t *address = tw_published_address(name, &len);
     uint32_t peer;
-    OPAL_MODEX_RECV(result, tw_component_version, &proc->super.proc_name, (void **)&address, &len);
     const char *problem = NULL;
-    if (result != OPAL_SUCCESS || !address)
+    if (!address)
         problem = "it published no address; every process must run with --mca pml tagwire";
     else if (tagwire_add_peer(tw_endpoint, address, len, &peer) != TAGWIRE_OK)
         problem = tagwire_last_error();
     else
         *known = (void *)(uintptr_t)(peer + 1);
+    if (!problem) tagwire_name_peer(tw_endpoint, peer, is_in_job ? (int64_t)name->vpid : -1);
     char *line;
-    if (problem && asprintf(&line, "process %s: %s", OMPI_NAME_PRINT(&proc->super.proc_name), problem) > 0) {
+    if (problem && asprintf(&line, "cannot reach rank %u%s: %s", name->vpid, is_in_job ? "" : " of another job", problem) > 0) {
         tw_say(line);
         free(line);
     }

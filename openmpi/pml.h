@@ -24,14 +24,21 @@ int tw_open_failures(void);
 void tw_close_failures(void);
 /* Prints a line, unless it has been printed before. */
 void tw_say(const char *text) __attribute__((cold));
-/* Says why the library's last call failed, or why a peer is lost, and returns the MPI error. */
+/* Says why the library's last call failed, or why a peer is lost to an operation with these bits, and
+ * returns the MPI error. */
 int tw_report_failure(void) __attribute__((cold));
-int tw_report_loss(uint32_t peer) __attribute__((cold));
+int tw_report_loss(uint32_t peer, uint64_t bits) __attribute__((cold));
 
 /* site.c */
 
 /* Opens tw_endpoint, with these flags of tagwire_options. */
 tagwire_status tw_open_endpoint(uint64_t flags);
+
+/* why.c */
+
+const tagwire_runtime *tw_runtime(void);
+/* Finds out which threads are Open MPI's. */
+void tw_find_own_threads(void);
 
 /* windows.c */
 
@@ -46,6 +53,8 @@ void tw_close_btls(void);
 
 typedef struct {
     uint32_t context;
+    /* This process's rank, and how many there are in both groups. */
+    uint32_t rank, processes;
     /* Whether requests on it have callbacks, as on those that osc/pt2pt makes for its windows. */
     bool has_callbacks;
     /* Each remote rank's peer number plus one, or zero until that rank is first used. */
@@ -72,6 +81,8 @@ static inline uint64_t tw_bits(const ompi_communicator_t *comm, int tag) {
 extern bool tw_has_peers;
 
 int tw_publish_address(void);
+/* A process's address, from malloc, or null. */
+uint8_t *tw_published_address(const opal_process_name_t *name, size_t *len);
 int tw_resolve_peer(ompi_communicator_t *comm, int rank) __attribute__((cold));
 int tw_add_procs(ompi_proc_t **procs, size_t count);
 int tw_del_procs(ompi_proc_t **procs, size_t count);

@@ -15,7 +15,7 @@ static int look(int rank, int tag, ompi_communicator_t *comm, bool blocks, int *
     tagwire_status result = tagwire_iprobe(tw_endpoint, pattern.source, pattern.bits, pattern.ignore,
                                            &seen, message ? &claim : NULL);
     if (result == TAGWIRE_ERR_PEER_LOST)
-        return blocks || !tagwire_has_left(tw_endpoint, pattern.source) ? tw_report_loss(pattern.source)
+        return blocks || !tagwire_has_left(tw_endpoint, pattern.source) ? tw_report_loss(pattern.source, pattern.bits)
                                                                         : MPI_SUCCESS;
     if (result < 0) return tw_report_failure();
     if (result == TAGWIRE_PENDING) return MPI_SUCCESS;
@@ -57,8 +57,12 @@ int tw_mprobe(int rank, int tag, ompi_communicator_t *comm, ompi_message_t **mes
     OBJ_RETAIN(comm);
     int found, error;
     tw_waiter waiter = {0};
-    while ((error = look(rank, tag, comm, true, &found, message, status)) == MPI_SUCCESS && !found)
+    while ((error = look(rank, tag, comm, true, &found, message, status)) == MPI_SUCCESS && !found) {
+        tw_pattern it;
+        if (tw_is_to_declare(&waiter) && tw_make_pattern(comm, rank, tag, &it) == MPI_SUCCESS)
+            tagwire_declare_probe(tw_endpoint, it.source, it.bits, it.ignore);
         tw_turn(&waiter);
+    }
     OBJ_RELEASE(comm);
     tw_serve_others();
     return error;

@@ -233,6 +233,12 @@ void tw_stop_polling(void);
 /* The operation may be gone. */
 void tw_wake_sleeper(const tw_operation *ended);
 
+/* why.c */
+
+/* Each says what the calling thread waits for: a blocking call's operation, or all or any requests. */
+void tw_declare_operation(const tw_operation *operation) __attribute__((cold));
+void tw_declare_requests(size_t count, ompi_request_t **requests, bool is_for_any) __attribute__((cold));
+
 /* waits.c */
 
 typedef struct {
@@ -240,7 +246,15 @@ typedef struct {
     bool polled;
     unsigned pauses;   /* how often it has given up the core */
     unsigned searched; /* that count when it last looked for a request that has failed */
+    unsigned declared; /* and when it last looked whether `tagwire why` asks */
 } tw_waiter;
+
+/* Whether a wait is to say what it is for. Until it has paused, the test is one that it has anyway. */
+static inline bool tw_is_to_declare(tw_waiter *waiter) {
+    if (OPAL_LIKELY(!waiter->pauses) || waiter->declared == waiter->pauses) return false;
+    waiter->declared = waiter->pauses;
+    return tagwire_is_asked(tw_endpoint);
+}
 
 /* One turn of a waiting loop: it may pause, and then makes progress. */
 void tw_turn(tw_waiter *waiter);

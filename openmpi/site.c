@@ -39,7 +39,7 @@ tagwire_status tw_open_endpoint(uint64_t flags) {
         snprintf(ports, sizeof ports, "%ld-%ld", from, to < LAST_PORT ? to : LAST_PORT);
     }
     tagwire_status status =
-        tagwire_open_at_site(TAGWIRE_ARGS(tagwire_options, .flags = flags), include.stringval,
+        tagwire_open_at_site(TAGWIRE_ARGS(tagwire_options, .flags = flags), tw_runtime(), include.stringval,
                              exclude.stringval, *ports ? ports : NULL, &tw_endpoint);
     free(include.stringval);
     free(exclude.stringval);

@@ -75,9 +75,18 @@ void tw_turn(tw_waiter *waiter) { turn(waiter); }
 
 static inline bool finds_trouble(tw_waiter *waiter, size_t count, ompi_request_t **requests);
 
-/* Whether a wait has lasted long enough to leave the polling to another thread. */
-static inline bool may_share(const tw_waiter *waiter) {
-    return OPAL_UNLIKELY(waiter->pauses) && opal_using_threads();
+/* For a wait for all these requests, or with none for a blocking call's operation. */
+static inline void declare(tw_waiter *waiter, const tw_operation *operation, size_t count, ompi_request_t **requests) {
+    if (!tw_is_to_declare(waiter)) return;
+    if (count) tw_declare_requests(count, requests, false);
+    else tw_declare_operation(operation);
+}
+
+/* Whether such a wait has lasted long enough to leave the polling to another thread. */
+static inline bool may_share(tw_waiter *waiter, const tw_operation *operation, size_t count, ompi_request_t **requests) {
+    if (OPAL_LIKELY(!waiter->pauses)) return false;
+    declare(waiter, operation, count, requests);
+    return opal_using_threads();
 }
 
 /* For a caller whose own caller has a whole batch on the stack, which may be as small as 16 KiB. */
@@ -95,6 +104,7 @@ static __attribute__((noinline)) bool share_wait(tw_waiter *waiter, const tw_ope
     ompi_request_t *request = count ? *requests : NULL;
     bool polls = false, is_over;
     while (!(is_over = tw_is_over(operation, request)) && !finds_trouble(waiter, count, requests)) {
+        declare(waiter, operation, count, requests);
         if (polls || (polls = tw_poll_or_sleep(operation, request))) {
             bool others_are_due = begin_turn(waiter);
             end_turn(!poll_for_a_few() && others_are_due);
@@ -114,7 +124,7 @@ static inline bool share_wait_for_first(tw_waiter *waiter, size_t count, ompi_re
 void tw_wait(tw_operation *operation) {
     tw_waiter waiter = {0};
     while (!tw_is_over(operation, NULL)) {
-        if (may_share(&waiter)) share_wait(&waiter, operation, 0, NULL);
+        if (may_share(&waiter, operation, 0, NULL)) share_wait(&waiter, operation, 0, NULL);
         else turn(&waiter);
     }
 }
@@ -169,7 +179,7 @@ static __attribute__((noinline)) int wait_on(ompi_request_t **handle, ompi_statu
     for (tw_waiter waiter = {.polled = polled}; !tw_has_ended(request);) {
         if (!is_ours(request)) return defaults.req_wait(handle, status);
         if (OPAL_UNLIKELY(tw_is_stranded(request))) tw_fail_stranded((tw_request *)request);
-        if (may_share(&waiter) && share_wait_for_first(&waiter, 1, handle)) break;
+        if (may_share(&waiter, NULL, 1, handle) && share_wait_for_first(&waiter, 1, handle)) break;
         if (poll_for(handle, status, begin_turn(&waiter))) return OMPI_SUCCESS;
     }
     if (opal_using_threads() || !retire(handle)) return defaults.req_wait(handle, status);
@@ -215,8 +225,10 @@ static inline bool finds_trouble(tw_waiter *waiter, size_t count, ompi_request_t
 /* Waits for the one request. False if there is trouble with any. */
 static bool await(ompi_request_t *request, size_t count, ompi_request_t **requests) {
     if (!is_ours(request)) return false;
-    for (tw_waiter waiter = {0}; !tw_has_ended(request); turn(&waiter))
+    for (tw_waiter waiter = {0}; !tw_has_ended(request); turn(&waiter)) {
         if (finds_trouble(&waiter, count, requests)) return false;
+        declare(&waiter, NULL, count, requests);
+    }
     return true;
 }
 
@@ -322,7 +334,7 @@ static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t
         if (handles != all.next) waiter = (tw_waiter){0};
         handles = all.next;
         if (!is_ours(*handles) || finds_trouble(&waiter, all.end - handles, handles)) break;
-        if (may_share(&waiter)) {
+        if (may_share(&waiter, NULL, all.end - handles, handles)) {
             if (!share_wait_for_first(&waiter, all.end - handles, handles)) break;
             continue;
         }
@@ -342,6 +354,7 @@ static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t
 static void await_any(size_t count, ompi_request_t **requests) {
     for (tw_waiter waiter = {0}; all_pending(count, requests); turn(&waiter)) {
         if (OPAL_LIKELY(!waiter.pauses)) continue;
+        if (tw_is_to_declare(&waiter)) tw_declare_requests(count, requests, true);
         size_t i = 0;
         while (i < count && (!is_active(requests[i]) || is_stranded(requests[i]))) i++;
         if (i == count) fail_stranded(count, requests);

@@ -15,8 +15,9 @@ use tagwire_transports::MAX_ADDRESS;
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use crate::report::words;
 use crate::settings::TransportSet;
-use crate::{Error, Result};
+use crate::{Error, Result, roster};
 
 const MAGIC: [u8; 2] = *b"tw";
 /// Covers the address and the records of the protocol.
@@ -27,13 +28,15 @@ const VERSION: u8 = 2;
 pub(crate) enum Part {
     Shm = 1,
     Rdma = 2,
-    /// Comes last, and takes what room is left: process u32 | the end of the host's name.
+    /// Takes what room is left: process u32 | the end of the host's name.
     Origin = 3,
     Ip = 4,
     /// Where peers on the same host can ask whether it has ended, if they reach it by a network.
     Presence = 5,
     /// All that a [`name`] has of an endpoint with IP: where to ask for its whole address.
     Brief = 6,
+    /// Follows the origin, if there is room: the rank that its launcher has told it, as a u32.
+    Rank = 7,
     #[cfg(test)]
     Test = 255,
 }
@@ -43,13 +46,19 @@ pub(crate) enum Part {
 pub(crate) struct Origin {
     pub pid: u32,
     pub host: String,
+    pub rank: Option<u32>,
 }
 
 impl Origin {
     pub fn here() -> Self {
         let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
         let host = host.trim().split('.').next().unwrap_or_default().into();
-        Self { pid: std::process::id(), host }
+        Self { pid: std::process::id(), host, rank: roster::launched_as().map(|it| it.0) }
+    }
+
+    /// "rank 3 (process 812 on node7)", or only the process.
+    pub fn name(&self) -> String {
+        words::rank_and_process(self.rank, self.pid, &self.host)
     }
 
     /// Hosts of one cluster differ in the ends of their names, so a long name loses its start.
@@ -121,10 +130,16 @@ impl<'a> Address<'a> {
         let mut bytes = head.as_bytes().to_vec();
         let used = bytes.len() + parts.iter().map(|(_, part)| 2 + part.len()).sum::<usize>();
         // The origin's kind and length, and the checksum, take four bytes.
-        let origin = origin.and_then(|origin| origin.encode(MAX_ADDRESS.checked_sub(used + 4)?));
-        for (kind, part) in
-            parts.iter().copied().chain(origin.as_deref().map(|it| (Part::Origin, it)))
-        {
+        let room = MAX_ADDRESS.saturating_sub(used + 4);
+        let place = origin.and_then(|origin| origin.encode(room));
+        let has_room =
+            |rank: &[u8; 4]| place.as_ref().is_some_and(|it| it.len() + 2 + rank.len() <= room);
+        let rank = origin.and_then(|it| it.rank).map(u32::to_le_bytes).filter(has_room);
+        let last = [
+            place.as_deref().map(|it| (Part::Origin, it)),
+            rank.as_ref().map(|it| (Part::Rank, &it[..])),
+        ];
+        for (kind, part) in parts.iter().copied().chain(last.into_iter().flatten()) {
             bytes.extend([kind as u8, part.len() as u8].iter().chain(part));
         }
         bytes.extend(checksum(&bytes));
@@ -166,7 +181,13 @@ impl<'a> Address<'a> {
 
     pub fn origin(&self) -> Option<Origin> {
         let (pid, host) = self.part(Part::Origin)?.split_first_chunk()?;
-        Some(Origin { pid: u32::from_le_bytes(*pid), host: String::from_utf8_lossy(host).into() })
+        let rank =
+            self.part(Part::Rank).and_then(|it| Some(u32::from_le_bytes(it.try_into().ok()?)));
+        Some(Origin {
+            pid: u32::from_le_bytes(*pid),
+            host: String::from_utf8_lossy(host).into(),
+            rank,
+        })
     }
 
     /// Its process and host if it tells them, and else its identity.

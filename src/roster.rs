@@ -49,6 +49,11 @@ pub trait Runtime: Send + Sync {
         None
     }
 
+    /// Whether a thread is its own, which never runs the program's code.
+    fn has_thread(&self, _thread: u32) -> bool {
+        false
+    }
+
     /// Whether the program has finished sending, and waits for all ranks to do so.
     fn is_finalizing(&self) -> bool {
         false
@@ -73,13 +78,21 @@ pub(crate) fn digest(secret: u64) -> u64 {
     SipHasher24::new().hash(&secret.to_le_bytes())
 }
 
+fn number(name: &str) -> Option<u32> {
+    std::env::var(name).ok()?.parse().ok()
+}
+
+/// The rank and the job's size that a launcher has put in the environment.
+pub(crate) fn launched_as() -> Option<(u32, u32)> {
+    let pairs = [("PMI_RANK", "PMI_SIZE"), ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")];
+    let told = pairs.iter().find_map(|(rank, size)| number(rank).zip(number(size)));
+    told.filter(|(rank, size)| rank < size)
+}
+
 /// What the environment tells of an endpoint that was given no place: a number that it shares with
 /// the job's other processes on this host, and perhaps its rank and the job's size.
 pub(crate) fn guess_place() -> (u64, Option<(u32, u32)>) {
-    let number = |name: &str| std::env::var(name).ok()?.parse::<u32>().ok();
-    let pairs = [("PMI_RANK", "PMI_SIZE"), ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")];
-    let told = pairs.iter().find_map(|(rank, size)| number(rank).zip(number(size)));
-    let Some(told) = told.filter(|(rank, size)| rank < size) else {
+    let Some(told) = launched_as() else {
         return (getpgrp().as_raw() as u64, None);
     };
     // A wrapper script comes between a rank and its parent, but not between it and this socket.

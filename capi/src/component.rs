@@ -1,7 +1,7 @@
 //! What the Open MPI component needs besides the public API and the [short cuts](crate::shortcuts).
 //! `openmpi/library.h` declares these calls, which check no argument.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, c_char, c_int, c_void};
 
 use tagwire::Settings;
 use tagwire::raw::{Engine, PackFn, PeerId, Ticket, UnpackFn, callbacks};
@@ -25,6 +25,7 @@ unsafe fn ask(endpoint: &Endpoint, question: impl FnOnce(&mut State) -> bool) ->
 #[unsafe(no_mangle)]
 unsafe extern "C" fn tagwire_open_at_site(
     options: *const Options,
+    runtime: *const c_void,
     include: *const c_char,
     exclude: *const c_char,
     ports: *const c_char,
@@ -45,7 +46,10 @@ unsafe extern "C" fn tagwire_open_at_site(
         if let Some(range) = ports {
             settings = settings.or_ports("btl_tcp_port_min_v4, with its range,", &range)?;
         }
-        Ok(drive(Engine::open(&settings)?, &settings)?)
+        let mut engine = Engine::open(&settings)?;
+        // SAFETY: the header's contract.
+        unsafe { crate::runtime::place(&mut engine, runtime) };
+        Ok(drive(engine, &settings)?)
     };
     // SAFETY: the header's contract.
     unsafe { create(options, endpoint, open) }
@@ -86,12 +90,13 @@ unsafe extern "C" fn tagwire_shares_host(endpoint: &Endpoint, peer: u32) -> bool
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn tagwire_use_context(endpoint: &Endpoint, context: u32, used: bool) {
+unsafe extern "C" fn tagwire_use_context(endpoint: &Endpoint, context: u32, handle: *mut c_void) {
     let set = |state: &mut State| {
-        if used {
-            state.use_context(context)
+        if handle.is_null() {
+            state.retire_context(context);
         } else {
-            state.retire_context(context)
+            state.use_context(context);
+            state.name_context(context, handle as usize);
         }
         Ok(OK)
     };

@@ -41,6 +41,8 @@ mod ledger;
 /// cbindgen:ignore
 mod ranks;
 /// cbindgen:ignore
+mod runtime;
+/// cbindgen:ignore
 mod shortcuts;
 mod state;
 #[cfg(test)]

@@ -93,7 +93,7 @@ impl Connection {
             request.missing.truncate(rest);
             for (rank, address) in &addresses {
                 if let Ok(peer) = engine.add_peer(address) {
-                    engine.name_peer(peer, *rank);
+                    engine.name_peer(peer, Some(*rank));
                     engine.meet(peer);
                 }
             }

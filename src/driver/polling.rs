@@ -56,13 +56,22 @@ impl<C: Core> Driver<C> {
         let stretch = stretch.filter(|&it| it <= longest * poller.polls);
         poller.waited = stretch.map_or(Duration::ZERO, |it| poller.waited + it);
         let is_crowded = core_sharing.is_oversubscribed();
-        if stretch.is_some() && (is_crowded || poller.waited >= SPIN) {
-            if core_sharing.has_busy_thread() || self.policy.spares_cpu() {
-                // SAFETY: the caller's promise is passed on.
-                unsafe { self.sleep(activity, false, LONGEST_SLEEP, false) };
-            } else {
-                core_sharing.yield_until(None);
-            }
+        let is_due = stretch.is_some() && (is_crowded || poller.waited >= SPIN);
+        let pause = || match is_due {
+            // SAFETY: the caller's promise is passed on.
+            true if core_sharing.has_busy_thread() || self.policy.spares_cpu() => unsafe {
+                self.sleep(activity, false, LONGEST_SLEEP, false);
+            },
+            true => core_sharing.yield_until(None),
+            false => {}
+        };
+        let is_asked = self.is_asked();
+        match is_asked {
+            // SAFETY: the caller's promise is passed on.
+            true => unsafe { self.declare_polling(longest * (poller.polls + 1), pause) },
+            false => pause(),
+        }
+        if is_due || is_asked {
             now = Instant::now();
         }
         poller.seen = Some((activity, now));

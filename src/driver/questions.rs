@@ -12,7 +12,7 @@ use nix::unistd::gettid;
 
 use super::listener::{Listener, Visit};
 use super::{Core, Driver, Inner, Sleep, Waiter};
-use crate::engine::{Awaited, Engine};
+use crate::engine::{Awaited, Engine, mpi_call};
 
 /// The listener, if it could be opened. Of several threads that want it, one gets it.
 pub(super) struct Questions(Option<Mutex<Listener>>);
@@ -65,12 +65,48 @@ impl<C: Core> Driver<C> {
     #[cold]
     #[inline(never)]
     pub unsafe fn declare(&self, awaited: impl FnOnce(&mut C) -> Awaited) {
-        let declare = |core: &mut C| {
-            let awaited = awaited(core);
-            core.engine().declare_wait(gettid().as_raw() as u32, awaited);
-        };
         // SAFETY: the caller's promise is passed on.
-        unsafe { self.with(declare) }
+        unsafe {
+            let thread = self.declare_call();
+            self.with(|core| {
+                let awaited = awaited(core);
+                core.engine().declare_wait(thread, awaited);
+            });
+        }
+    }
+
+    /// Says that the calling thread polls, and times its `pause`. The time since its last one counts
+    /// as waiting too, if it is no more than `back_to_back`.
+    ///
+    /// # Safety
+    /// See [`Driver`].
+    #[cold]
+    #[inline(never)]
+    pub unsafe fn declare_polling(&self, back_to_back: Duration, pause: impl FnOnce()) {
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            let thread = self.declare_call();
+            self.with(|core| core.engine().begin_pause_in_polling(thread, back_to_back));
+            pause();
+            self.with(|core| core.engine().end_pause());
+        }
+    }
+
+    /// Says which MPI call the calling thread is in, and gives that thread.
+    ///
+    /// # Safety
+    /// See [`Driver`].
+    unsafe fn declare_call(&self) -> u32 {
+        let thread = gettid().as_raw() as u32;
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            if self.with(|core| core.engine().wants_call(thread)) {
+                // It takes the dynamic linker's lock, so the engine is not held.
+                let call = mpi_call();
+                self.with(|core| core.engine().declare_call(thread, call));
+            }
+        }
+        thread
     }
 
     /// # Safety

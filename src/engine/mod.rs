@@ -43,6 +43,7 @@ use self::directory::Directory;
 pub(crate) use self::inject::Injection;
 use self::inject::Injections;
 use self::inquiry::Inquiry;
+pub(crate) use self::inquiry::mpi_call;
 pub use self::inquiry::{Asked, Awaited};
 use self::losses::Losses;
 pub(crate) use self::outlook::Outlook;
@@ -267,9 +268,9 @@ impl Engine {
     /// Drops the unmatched messages that have this context as the upper half of their match bits,
     /// and those that come later. Their sends end as if they were buffered, unless synchronous.
     pub fn retire_context(&mut self, context: u32) {
-        let Arrivals { protocol, queues, .. } = &mut self.arrivals;
+        let Arrivals { protocol, queues, directory, .. } = &mut self.arrivals;
         queues.retired.insert(context);
-        self.inquiry.names.contexts.remove(&context);
+        directory.names.contexts.remove(&context);
         let all = Pattern { source: None, bits: u64::from(context) << 32, ignore: u32::MAX.into() };
         while let Some((envelope, message)) = queues.unexpected.take(&all) {
             protocol.decline(PeerId(envelope.source), message, Unwanted::Retired);

@@ -6,7 +6,7 @@ use tagwire_transports::{Fault, PeerId};
 
 use super::Engine;
 use crate::address::Origin;
-use crate::report::answer::Identity;
+use crate::report::answer::{Dialect, Identity};
 use crate::routes::{Fields, NetworkState, Route};
 use crate::{Stats, report};
 
@@ -30,6 +30,8 @@ pub struct PeerState {
     pub peer: PeerId,
     /// Its rank, if that is known.
     pub rank: Option<u32>,
+    /// What the program calls it: that rank, or else its number if the program goes by those.
+    pub number: Option<u32>,
     /// Its process, or zero.
     pub pid: u32,
     /// Its host, or nothing.
@@ -70,10 +72,12 @@ impl Engine {
             let route = self.routes.route(&address.view()).map(|route| route.using(name));
             let reason = with_reasons.then(|| self.routes.reason(&address.view(), route, in_use));
             let (reason, transport) = (reason.unwrap_or_default(), route.map(Route::name));
-            let Origin { pid, host } = address.view().origin().unwrap_or_default();
+            let Origin { pid, host, .. } = address.view().origin().unwrap_or_default();
             let rank = self.arrivals.directory.rank_of(peer);
+            let by_numbers = self.arrivals.directory.names.dialect() == Dialect::Context;
+            let number = rank.or(by_numbers.then_some(peer.0));
             let fault = self.arrivals.directory.fault(peer).cloned();
-            PeerState { peer, rank, pid, host, transport, reason, fault, counts, network }
+            PeerState { peer, rank, number, pid, host, transport, reason, fault, counts, network }
         };
         self.arrivals.protocol.counts().map(state).collect()
     }

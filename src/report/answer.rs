@@ -122,6 +122,8 @@ records! {
         thread: u32,
         /// How often it has been seen in a wait.
         turns: u64,
+        /// The MPI call that it is in, if that is known.
+        call: Option<String>,
         /// Whether one of the operations is enough.
         is_for_any: bool,
         /// Whether any other operation of the endpoint may make it send, too.
@@ -204,7 +206,9 @@ records! {
         is_finalizing: bool,
         /// How many threads could call at once.
         threads: u32,
-        /// What those wait in.
+        /// The MPI call that one of them polls in, if that is known.
+        polls_in: Option<String>,
+        /// What they wait in.
         waits: Vec<Wait>,
         /// Its receives, sends and last probe.
         pending: Vec<Operation>,

@@ -16,25 +16,22 @@ fn append(text: &mut String, fields: &Fields) {
     }
 }
 
-/// A rank and its host under these names, as far as they are known.
-fn place(names: [&'static str; 2], rank: Option<u32>, host: &str) -> Fields {
-    let host = (!host.is_empty()).then(|| Value::Word(words::text(host).replace(' ', "_")));
-    let values = [rank.map(|it| Value::Number(it.into())), host];
-    names.into_iter().zip(values).filter_map(|(name, value)| Some((name, value?))).collect()
+/// A host's name as one word, if it is known.
+fn host_field(name: &'static str, host: &str) -> Option<(&'static str, Value)> {
+    (!host.is_empty()).then(|| (name, Value::Word(words::text(host).replace(' ', "_"))))
 }
 
 /// One line for each peer that was used, one for the endpoint, and those of its networks' parts.
 pub(crate) fn write(snapshot: &Snapshot) -> String {
-    let (prefix, mut text) = (format!("tagwire: pid={}", std::process::id()), String::new());
-    let own = place(["rank", "host"], snapshot.who.rank, &snapshot.who.host);
-    for PeerState { peer, rank, host, transport, reason, counts: it, network, .. } in
-        &snapshot.peers
-    {
+    let (mut prefix, mut text) = (format!("tagwire: pid={}", std::process::id()), String::new());
+    let rank = snapshot.who.rank.map(|it| ("rank", Value::Number(it.into())));
+    append(&mut prefix, &rank.into_iter().chain(host_field("host", &snapshot.who.host)).collect());
+    for PeerState { number, host, transport, reason, counts: it, network, .. } in &snapshot.peers {
         let _ = write!(
             text,
             "{prefix} peer={} transport={} why=\"{reason}\" sent={} sent_bytes={} received={} \
              received_bytes={} frames={} coalesced={} offered={} fetched={}",
-            peer.0,
+            number.map_or("other".into(), |it| it.to_string()),
             transport.unwrap_or("none"),
             it.sent,
             it.sent_bytes,
@@ -46,13 +43,11 @@ pub(crate) fn write(snapshot: &Snapshot) -> String {
             it.fetched,
         );
         append(&mut text, network);
-        append(&mut text, &place(["peer_rank", "peer_host"], *rank, host));
-        append(&mut text, &own);
+        append(&mut text, &host_field("peer_host", host).into_iter().collect());
         text.push('\n');
     }
     let _ = write!(text, "{prefix} unexpected_peak={}", snapshot.unexpected_peak);
     snapshot.networks.iter().rev().for_each(|network| append(&mut text, &network.totals));
-    append(&mut text, &own);
     text.push('\n');
     for part in snapshot.networks.iter().flat_map(|network| &network.parts) {
         text += &prefix;

@@ -11,6 +11,7 @@ mod diagnosis;
 mod socket_name;
 pub(crate) mod stall;
 mod survey;
+pub(crate) mod warning;
 pub(crate) mod wire;
 pub(crate) mod words;
 

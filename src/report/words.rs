@@ -31,6 +31,32 @@ pub(crate) fn rank_and_process(rank: Option<u32>, pid: u32, host: &str) -> Strin
     }
 }
 
+/// Whether an MPI call is about particular messages or requests.
+fn is_point_to_point(call: &str) -> bool {
+    let has = |part| call.to_ascii_lowercase().contains(part);
+    ["send", "recv", "probe", "mpi_wait", "mpi_test", "mpi_request", "mpi_start"]
+        .into_iter()
+        .any(has)
+}
+
+/// Whether an MPI call returns even if what it looks for has not happened.
+pub(crate) fn returns_at_once(call: &str) -> bool {
+    let starts = ["MPI_Test", "MPI_Win_test", "MPI_Request", "MPI_Parrived", "MPI_I"];
+    starts.iter().any(|it| call.starts_with(it))
+        && !call.starts_with("MPI_Init")
+        && !call.starts_with("MPI_Inter")
+}
+
+/// The collective that an operation is part of, from what its tag says and the call that waits for it.
+pub(crate) fn collective<'a>(
+    by_tag: Option<&'a str>,
+    call: Option<&'a str>,
+    dialect: Dialect,
+) -> Option<&'a str> {
+    let may_be_one = by_tag.is_some() || dialect == Dialect::Bits;
+    call.filter(|it| may_be_one && !is_point_to_point(it)).or(by_tag)
+}
+
 fn scaled(mut value: f64, step: f64, units: [&str; 5]) -> String {
     let mut unit = 0;
     while value >= step && unit < units.len() - 1 {
@@ -95,8 +121,13 @@ impl Envelope {
         let tag = match (dialect, ignore) {
             (Dialect::Mpi | Dialect::Context, 0) => format!("tag {}", bits as i32),
             (Dialect::Mpi | Dialect::Context, 0x7fff_ffff | 0xffff_ffff) => "any tag".into(),
-            (_, 0) => return Self { tag: format!("tag {bits:#x}"), space: None },
-            _ => return Self { tag: format!("tag {bits:#x} ignoring {ignore:#x}"), space: None },
+            (_, 0) => return Self { tag: format!("tag bits {bits:#x}"), space: None },
+            _ => {
+                return Self {
+                    tag: format!("tag bits {bits:#x} ignoring {ignore:#x}"),
+                    space: None,
+                };
+            }
         };
         let space = match on.map(|it| it.name.as_str()) {
             Some(name @ ("MPI_COMM_WORLD" | "MPI_COMM_SELF")) => name.into(),

@@ -154,7 +154,11 @@ impl Routes {
             return self.admit_by_name(peer.id, brief);
         }
         match self.route(peer) {
-            None => return Err(Error::Unreachable(self.obstacles(peer, None).join("; "))),
+            None => {
+                let mut reasons = self.obstacles(peer, None);
+                reasons.extend(peer.origin().map(|it| format!("the peer is {}", it.name())));
+                return Err(Error::Unreachable(reasons.join("; ")));
+            }
             Some(Route::Network { nth, .. }) => self.networks.quicken(nth, Pace::Expected),
             Some(_) => {}
         }

@@ -1,8 +1,5 @@
 //! Opens the transports that the settings allow, and puts the endpoint's address together.
 
-use std::io::Write;
-use std::sync::Once;
-
 use tagwire_transports::ip::Presence;
 use tagwire_transports::loopback::Loopback;
 use tagwire_transports::shm::{self, Shm};
@@ -12,6 +9,7 @@ use super::devices::Devices;
 use super::table::Table;
 use super::{Networks, Routes, Simulated};
 use crate::address::{Address, Origin, Part};
+use crate::report::warning::Warning;
 use crate::settings::TransportName;
 use crate::{Error, Result, Settings};
 
@@ -142,7 +140,7 @@ impl Routes {
 
     /// Warns, once, of a transport that should have opened and did not; or fails if nothing is left.
     fn complain(&self) -> Result<()> {
-        static WARN: Once = Once::new();
+        static WARN: Warning = Warning::new();
         let (mut titles, mut reasons, mut best) = (Vec::new(), Vec::new(), None);
         if let Some(why) = &self.shm_failure {
             titles.push(TransportName::Shm.as_str());
@@ -172,10 +170,7 @@ impl Routes {
             None if self.shm.is_some() => "only peers on this host can be reached".into(),
             None => return Err(Error::Open(why)),
         };
-        WARN.call_once(|| {
-            let line = format!("tagwire: warning: {result}: {why}\n");
-            let _ = std::io::stderr().write_all(line.as_bytes());
-        });
+        WARN.give(format_args!("{result}: {why}"));
         Ok(())
     }
 }

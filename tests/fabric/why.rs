@@ -49,7 +49,7 @@ impl Job {
                 size: size as u32,
                 runtime: mpi.clone(),
             });
-            it.engine.set_dialect(Dialect::Mpi);
+            it.engine.set_dialect(Dialect::Mpi, 0);
             it.engine.name_context(0, rank);
         }
         Self { world, mpi, waits: vec![(Vec::new(), false); size] }
@@ -57,7 +57,7 @@ impl Job {
 
     fn introduce(&mut self, at: usize, other: usize) {
         let peer = self.world.peer(at, other).unwrap();
-        self.world.ranks[at].engine.name_peer(peer, other as u32);
+        self.world.ranks[at].engine.name_peer(peer, Some(other as u32));
     }
 
     fn send(&mut self, from: usize, to: usize, id: u32, len: usize) -> Op {
@@ -132,7 +132,7 @@ impl Host for Job {
             let engine = &mut self.world.ranks[at].engine;
             for &rank in &request.missing {
                 let peer = engine.add_peer(&self.mpi.address_of(rank).unwrap()).unwrap();
-                engine.name_peer(peer, rank);
+                engine.name_peer(peer, Some(rank));
                 engine.meet(peer);
             }
             answers.push(vec![None; request.questions.len()]);

@@ -144,7 +144,7 @@ fn exchange(confine: impl FnOnce(&Rank)) -> Vec<String> {
 
 #[track_caller]
 fn assert_falls_back(log: &str, cause: &str) {
-    let warning = "warning: shm is not used, which leaves IP: shared memory cannot be set up: ";
+    let warning = ": shm is not used, which leaves IP: shared memory cannot be set up: ";
     assert_eq!(
         (log.matches("warning").count(), log.matches("transport=udp").count()),
         (1, 2),

@@ -14,9 +14,10 @@ use std::collections::HashMap;
 use std::os::fd::RawFd;
 
 use tagwire::Settings;
+use tagwire::raw::why::Dialect;
 use tagwire::raw::{Claim, Driver, Engine, Poller};
 
-use self::bits::{PLAIN, RECEIPT};
+use self::bits::{HAS_DATA, PLAIN, RECEIPT};
 pub use self::control::open;
 pub use self::ledger::Direction;
 use self::ledger::{Ledger, Queues};
@@ -78,6 +79,7 @@ impl Endpoint {
         }
         let mut engine = Engine::open(&settings)?;
         engine.retire_context(bits::context(RECEIPT));
+        engine.set_dialect(Dialect::Bits, HAS_DATA);
         engine.watch_contexts(bits::context(PLAIN));
         let (name, mut driver) = (engine.name()?, Driver::new(engine, &settings)?);
         if domain.has_threads() {

@@ -6,11 +6,11 @@
 
 mod timing;
 
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64};
-use std::sync::{Arc, Once};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -22,6 +22,7 @@ use self::timing::{Timing, USEFUL_ABSENCE};
 use super::{Core, Inner, Shared, handover, threads};
 use crate::Result;
 use crate::engine::Engine;
+use crate::report::warning::Warning;
 
 /// Polls that find nothing before it sleeps. It may be on the program's core.
 const IDLE_POLLS: u32 = 8;
@@ -78,12 +79,11 @@ pub(super) struct Helper {
 }
 
 fn do_without(why: &io::Error) {
-    static SAID: Once = Once::new();
-    let text = format!(
-        "tagwire: the helper thread cannot start, so messages move only during calls: {}\n",
+    static WARNING: Warning = Warning::new();
+    WARNING.give(format_args!(
+        "the helper thread cannot start, so messages move only during calls: {}",
         threads::explain_failure(why)
-    );
-    SAID.call_once(|| _ = io::stderr().write_all(text.as_bytes()));
+    ));
 }
 
 impl Helper {

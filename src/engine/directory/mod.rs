@@ -12,6 +12,7 @@ use tagwire_transports::{Fault, PeerId};
 
 use self::index::Index;
 use self::rows::Rows;
+use super::inquiry::Names;
 use crate::address::{Address, OwnedAddress, Part, name};
 use crate::roster::Roster;
 use crate::{Error, Result};
@@ -23,9 +24,7 @@ pub(super) struct Directory {
     learned: HashMap<u32, Box<[u8]>>,
     by_id: Index,
     roster: Roster,
-    /// By peer, one more than its rank or else zero, where ranks are not the numbers.
-    ranks: Vec<u32>,
-    pub own_rank: Option<u32>,
+    pub names: Box<Names>,
     faults: HashMap<PeerId, Fault>,
     /// The peers whose silence has had its warning.
     pub warned: hashbrown::HashSet<PeerId>,
@@ -39,8 +38,8 @@ impl Directory {
     /// One whose index is not rebuilt until it has more than this many peers.
     pub fn with_capacity(peers: usize) -> Self {
         let (addresses, by_id) = (Rows::with_capacity(peers), Index::with_capacity(peers));
-        let (learned, roster, ranks, own_rank, faults, warned) = Default::default();
-        Self { addresses, learned, by_id, roster, ranks, own_rank, faults, warned }
+        let (learned, roster, names, faults, warned) = Default::default();
+        Self { addresses, learned, by_id, roster, names, faults, warned }
     }
 
     /// Keeps the first numbers for a job's ranks. It comes before any `add`.
@@ -115,21 +114,9 @@ impl Directory {
         OwnedAddress::from_body(learned.unwrap_or_else(|| self.addresses.get(row as usize)))
     }
 
-    pub fn set_rank(&mut self, PeerId(peer): PeerId, rank: u32) {
-        if peer >= self.roster.size {
-            self.ranks.resize(self.ranks.len().max(peer as usize + 1), 0);
-            self.ranks[peer as usize] = rank.wrapping_add(1);
-        }
-    }
-
-    pub fn rank_of(&self, PeerId(peer): PeerId) -> Option<u32> {
-        let named = || self.ranks.get(peer as usize)?.checked_sub(1);
-        (peer < self.roster.size).then_some(peer).or_else(named)
-    }
-
-    /// Whether the program knows its peers by ranks alone.
-    pub fn has_named_ranks(&self) -> bool {
-        !self.ranks.is_empty()
+    /// Whether a peer's number is its rank.
+    pub fn is_rank(&self, peer: PeerId) -> bool {
+        peer.0 < self.roster.size
     }
 
     pub fn set_fault(&mut self, peer: PeerId, fault: Fault) {

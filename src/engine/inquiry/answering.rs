@@ -1,7 +1,6 @@
 //! Puts an answer together. It takes time in proportion to the peers in use and the queues.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use hashbrown::HashMap;
@@ -9,7 +8,7 @@ use tagwire_matching::Pattern;
 use tagwire_rendezvous::{Waiting, WaitingFor};
 use tagwire_transports::Fault;
 
-use super::Awaited;
+use super::{Awaited, threads};
 use crate::engine::{Engine, PeerState, standstill};
 use crate::report::answer::{Absence, Answer, Kind, MOST_PIDS, Operation, Traffic, Wait};
 use crate::roster;
@@ -17,17 +16,6 @@ use crate::routes::Value;
 
 /// The most entries in each list of operations, and the most communicators that none of them is on.
 const MOST_LISTED: usize = 128;
-
-/// The threads of this process that are not the library's own.
-fn threads() -> Option<u32> {
-    let is_ours = |name: &[u8]| [&b"tagwire\n"[..], b"tagwire-unmaps\n"].contains(&name);
-    // A thread has its program's name unless it is given one.
-    let can_tell = !is_ours(&fs::read("/proc/self/comm").ok()?);
-    fs::read_dir("/proc/self/task").ok()?.try_fold(0, |count, task| {
-        let name = fs::read(task.ok()?.path().join("comm")).ok()?;
-        Some(count + u32::from(!(can_tell && is_ours(&name))))
-    })
-}
 
 fn absence(fault: &Fault) -> Absence {
     match fault {
@@ -41,7 +29,9 @@ fn absence(fault: &Fault) -> Absence {
 impl Engine {
     fn operation(&self, kind: Kind, pattern: Pattern, len: usize) -> Operation {
         let Pattern { source: peer, bits, ignore } = pattern;
-        let collective = self.inquiry.names.collective(bits);
+        let names = &self.arrivals.directory.names;
+        let (bits, ignore) = (bits & !names.hidden, ignore & !names.hidden);
+        let collective = names.collective(bits);
         Operation { kind, peer, bits, ignore, len: len as u64, collective }
     }
 
@@ -99,7 +89,7 @@ impl Engine {
             || self.routes.has_joined_groups()
     }
 
-    fn wait(&self, thread: u32, turns: u64, awaited: &Awaited, named: &Named) -> Wait {
+    fn wait(&self, thread: u32, turns: u64, awaited: &Awaited, named: &Named, moves: u64) -> Wait {
         let Awaited { tokens, probe, is_for_any, is_open } = awaited;
         let found = tokens.iter().filter_map(|token| named[token].clone());
         let mut operations: Vec<_> = found.collect();
@@ -108,7 +98,9 @@ impl Engine {
             has_matched |= self.arrivals.queues.unexpected.iter().any(|it| pattern.matches(*it.0));
             operations.push(self.operation(Kind::Probe, pattern, 0));
         }
-        Wait { thread, turns, is_for_any: *is_for_any, is_open: *is_open, has_matched, operations }
+        let (is_for_any, is_open) = (*is_for_any, *is_open);
+        let call = self.inquiry.waits.call_of(thread, moves);
+        Wait { thread, turns, call, is_for_any, is_open, has_matched, operations }
     }
 
     /// Its state now, with that of these processes. It has waits say what they are for from here on.
@@ -160,10 +152,13 @@ impl Engine {
         (moves, is_busy, unexpected.len()).hash(&mut digest);
 
         let declared = waits.declared.iter();
-        let all_waits: Vec<_> =
-            declared.map(|(&thread, (it, turns))| self.wait(thread, *turns, it, &named)).collect();
+        let all_waits: Vec<_> = declared
+            .map(|(&thread, (it, turns))| self.wait(thread, *turns, it, &named, moves))
+            .collect();
         let operations = all_waits.iter().flat_map(|it| &it.operations).chain(&pending);
-        let names = &self.inquiry.names;
+        let (names, runtime) = (&self.arrivals.directory.names, self.runtime());
+        let is_runtimes = |thread| runtime.as_ref().is_some_and(|it| it.has_thread(thread));
+        let threads = if waits.is_shared { threads::count(is_runtimes) } else { Some(1) };
         let contexts = operations.chain(&unmatched).map(Operation::context);
         let contexts: BTreeSet<_> =
             contexts.chain(names.contexts.keys().copied().take(MOST_LISTED)).collect();
@@ -177,8 +172,9 @@ impl Engine {
             moves,
             digest: digest.finish(),
             is_busy,
-            is_finalizing: self.runtime().is_some_and(|it| it.is_finalizing()),
-            threads: if waits.is_shared { threads().unwrap_or(u32::MAX) } else { 1 },
+            is_finalizing: runtime.is_some_and(|it| it.is_finalizing()),
+            threads: threads.unwrap_or(u32::MAX),
+            polls_in: waits.call_of(waits.poller, moves),
             waits: all_waits,
             pending,
             receives: self.arrivals.queues.posted.len() as u64,

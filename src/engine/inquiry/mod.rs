@@ -5,6 +5,8 @@
 
 mod answering;
 mod names;
+mod stack;
+mod threads;
 mod waits;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,7 +15,8 @@ use std::time::Duration;
 use nix::unistd::geteuid;
 use tagwire_transports::PeerId;
 
-use self::names::Names;
+pub(super) use self::names::Names;
+pub(crate) use self::stack::mpi_call;
 pub use self::waits::Awaited;
 use self::waits::Waits;
 use super::Engine;
@@ -55,7 +58,6 @@ struct Open {
 
 #[derive(Default)]
 pub(super) struct Inquiry {
-    pub names: Names,
     waits: Waits,
     serial: u64,
     open: BTreeMap<u64, Open>,

@@ -4,7 +4,7 @@
 //! the core says what it is for, and is timed. Its end is never announced: the asker sees that a
 //! thread is still waiting because it has said so again since the last answer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -62,6 +62,11 @@ pub(super) struct Waits {
     asked_at: Duration,
     /// By thread, with how often it has said so.
     pub declared: BTreeMap<u32, (Awaited, u64)>,
+    /// By thread, the MPI call that it was found in, and the count of moves then.
+    found_in: BTreeMap<u32, (Option<String>, u64)>,
+    /// The threads that have looked for that since the last question, and the last one that polled.
+    have_looked: BTreeSet<u32>,
+    pub poller: u32,
     pub is_shared: bool,
     pub calls: u64,
     /// How many threads are in a pause, and up to when the time has been counted.
@@ -89,9 +94,16 @@ impl Waits {
         } else if !self.is_asked.load(Relaxed) || now - self.asked_at > ATTENTION {
             self.counted_to = now;
             self.declared.clear();
+            self.found_in.clear();
         }
+        self.have_looked.clear();
         self.asked_at = now;
         self.is_asked.store(true, Relaxed);
+    }
+
+    /// The MPI call that a thread is in, unless a message has moved since it looked.
+    pub fn call_of(&self, thread: u32, moves: u64) -> Option<String> {
+        self.found_in.get(&thread).filter(|it| it.1 == moves)?.0.clone()
     }
 
     /// Takes the count of moves, and says for how long it is known to have been that.
@@ -114,6 +126,26 @@ impl Engine {
             let entry = declared.entry(thread).or_default();
             *entry = (awaited, entry.1 + 1);
         }
+    }
+
+    /// Whether a thread is to [say which call it is in](Self::declare_call). That is so once for
+    /// each question.
+    pub(crate) fn wants_call(&mut self, thread: u32) -> bool {
+        let waits = &mut self.inquiry.waits;
+        let has_room = waits.found_in.len() < MOST_THREADS || waits.found_in.contains_key(&thread);
+        has_room && waits.have_looked.insert(thread)
+    }
+
+    pub(crate) fn declare_call(&mut self, thread: u32, call: Option<String>) {
+        let moves = self.moves();
+        self.inquiry.waits.found_in.insert(thread, (call, moves));
+    }
+
+    /// Begins a pause of a thread that only polls. It goes on with one that ended so shortly before.
+    pub(crate) fn begin_pause_in_polling(&mut self, thread: u32, back_to_back: Duration) {
+        let gap = self.time() - self.inquiry.waits.counted_to;
+        self.inquiry.waits.poller = thread;
+        self.begin_pause(gap <= back_to_back);
     }
 
     /// Says that other threads may call while one waits.
@@ -140,7 +172,7 @@ impl Engine {
         waits.pausing += 1;
     }
 
-    /// Pairs with that.
+    /// Pairs with either of those.
     pub(crate) fn end_pause(&mut self) {
         let now = self.time();
         let waits = &mut self.inquiry.waits;

@@ -8,7 +8,6 @@ pub(super) mod memory;
 mod timer;
 
 use std::cell::Cell;
-use std::io::Write;
 use std::time::{Duration, Instant};
 
 use tagwire_transports::PeerId;
@@ -17,6 +16,7 @@ use self::timer::{Due, Look, Timer};
 use super::Engine;
 use super::arrivals::Arrivals;
 use crate::Settings;
+use crate::report::warning::warn;
 
 /// The first step for a program that only looks now and then. Each makes the growth fourfold.
 const SMALL_STEP: u64 = 16 << 10;
@@ -88,14 +88,13 @@ impl Engine {
 
     fn warn_of_standstill(&mut self, held: u64) {
         if !std::mem::replace(&mut self.standstill.has_warned, true) {
-            let line = format!(
-                "tagwire: warning: {} stands still: it holds {} MiB of messages that it has \
+            warn(format_args!(
+                "{} stands still: it holds {} MiB of messages that it has \
                  not received, and its share of the host's memory allows no more, so their senders \
-                 wait. Receive them earlier, or set TAGWIRE_UNEXPECTED_LIMIT higher\n",
-                self.own_name(),
+                 wait. Receive them earlier, or set TAGWIRE_UNEXPECTED_LIMIT higher",
+                self.arrivals.directory.names.own(),
                 held >> 20
-            );
-            let _ = std::io::stderr().write_all(line.as_bytes());
+            ));
         }
     }
 

@@ -30,12 +30,14 @@ pub(super) enum Shape {
     /// With the length of a send.
     PointToPoint(Kind, u64, Envelope),
     /// Its name, and its communicator's words and context.
-    Collective(String, String, u32),
+    Collective(String, String, Option<u32>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Deed {
     pub state: State,
+    /// The MPI call that it is in, unless the shape says that; and whether it has to stay there.
+    pub call: (Option<String>, bool),
     pub shape: Option<Shape>,
     /// How many other operations it waits for, and whether one is enough.
     pub others: (usize, bool),
@@ -48,6 +50,10 @@ pub(super) struct Deed {
 fn envelope(answer: &Answer, operation: &Operation) -> Envelope {
     let communicator = answer.communicator(operation.context());
     Envelope::new(answer.dialect, operation.bits, operation.ignore, communicator)
+}
+
+fn context(answer: &Answer, operation: &Operation) -> Option<u32> {
+    (answer.dialect != Dialect::Bits).then(|| operation.context())
 }
 
 /// The one way in which a message differs from what a receive wants, if there is just one.
@@ -83,17 +89,16 @@ impl<'a> Job<'a> {
         })
     }
 
-    fn hint(&self, index: usize, operation: &Operation, stuck: &[bool]) -> Option<Hint> {
+    fn hint(&self, index: usize, operation: &'a Operation, stuck: &[bool]) -> Option<Hint> {
         let answer = self.members[index].answer?;
-        if let Some(collective) = &operation.collective {
-            // A rank that is ahead has sent for a later collective too.
-            let is_rival = |it: &&Operation| {
-                it.context() == operation.context()
-                    && it.collective.as_ref().is_some_and(|it| it != collective)
-            };
+        if let Some(collective) = self.members[index].collective(operation) {
             let peer = self.other_side(index, operation).filter(|&it| stuck[it] && stuck[index])?;
-            let rival = self.members[peer].awaited().into_iter().find(is_rival)?;
-            return rival.collective.clone().map(Hint::OtherCollective);
+            let is_alongside = |it: &&Operation| context(answer, it) == context(answer, operation);
+            let theirs = self.members[peer].awaited().into_iter().filter(is_alongside);
+            let rival = theirs
+                .filter_map(|it| self.members[peer].collective(it))
+                .find(|&it| it != collective)?;
+            return Some(Hint::OtherCollective(rival.into()));
         }
         if operation.is_send() {
             return self.hint_for_send(index, operation, stuck);
@@ -139,12 +144,13 @@ impl<'a> Job<'a> {
 
     pub(super) fn deed(&self, index: usize, stuck: &[bool]) -> Deed {
         let member = &self.members[index];
-        let state = member.state;
+        let (state, is_kept) = (member.state, member.state == State::Waiting || member.is_kept());
         let Some(((operation, hint), answer)) =
             self.main_operation(index, stuck).zip(member.answer)
         else {
             return Deed {
                 state,
+                call: (member.call(None).map(words::text), is_kept),
                 shape: None,
                 others: (0, false),
                 hint: None,
@@ -153,10 +159,21 @@ impl<'a> Job<'a> {
             };
         };
         let (words, peer) = (envelope(answer, operation), self.other_side(index, operation));
-        if let Some(name) = &operation.collective {
-            let shape = Shape::Collective(words::text(name), words.on(), operation.context());
-            return Deed { state, shape: Some(shape), others: (0, false), hint, peer, there: None };
+        if let Some(name) = member.collective(operation) {
+            let shape =
+                Some(Shape::Collective(words::text(name), words.on(), context(answer, operation)));
+            return Deed {
+                state,
+                call: (None, is_kept),
+                shape,
+                others: (0, false),
+                hint,
+                peer,
+                there: None,
+            };
         }
+        let is_plain = |it: &&str| ["MPI_Recv", "MPI_Send", "MPI_Ssend", "MPI_Probe"].contains(it);
+        let call = member.call(Some(operation)).filter(|it| !is_plain(it)).map(words::text);
         let there = |index: usize| {
             let member = &self.members[index];
             let rank = member.answer?.communicator(operation.context())?.rank;
@@ -165,10 +182,10 @@ impl<'a> Job<'a> {
         let (own, theirs) = (there(index), peer.and_then(there));
         let differs = own.into_iter().chain(theirs).any(|it| it.1);
         let others = member.awaited().len() - 1;
-        let is_for_any =
-            others > 0 && (state == State::Polling || member.waits.iter().any(|it| it.is_for_any));
+        let is_for_any = others > 0 && (!is_kept || member.waits.iter().any(|it| it.is_for_any));
         Deed {
             state,
+            call: (call, is_kept),
             shape: Some(Shape::PointToPoint(operation.kind, operation.len, words)),
             others: (others, is_for_any),
             hint,

@@ -78,9 +78,13 @@ impl Job<'_> {
     /// What follows the names of a group.
     fn doing(&self, Group { members, deed, peers }: &Group) -> String {
         let count = members.len();
-        let verb = match deed.state {
-            State::Polling => by_number(count, "polls for", "poll for"),
-            _ => by_number(count, "waits in", "wait in"),
+        let (waits, polls) = (by_number(count, "waits", "wait"), by_number(count, "polls", "poll"));
+        let verb = match &deed.call {
+            (Some(call), true) if deed.shape.is_none() => return format!("{waits} in {call}"),
+            (Some(call), true) => format!("{waits} in {call} for"),
+            (Some(call), false) => format!("{polls} in {call} for"),
+            (None, true) => format!("{waits} in"),
+            (None, false) => format!("{polls} for"),
         };
         let (kind, len, envelope) = match &deed.shape {
             None => return predicate(deed.state, count).into(),
@@ -208,7 +212,7 @@ impl Job<'_> {
             let hint = deed.hint.as_ref().filter(|_| !is_collective);
             let is_root = roots.binary_search(&index).is_ok();
             alike
-                .entry((deed.state, &deed.shape, deed.others, hint, is_root))
+                .entry((deed.state, &deed.shape, &deed.call, deed.others, hint, is_root))
                 .or_default()
                 .push(index);
         }
@@ -257,7 +261,8 @@ impl Job<'_> {
         let those = |has: &dyn Fn(&super::Member) -> bool| {
             Vec::from_iter((0..stuck.len()).filter(|&it| stuck[it] && has(&self.members[it])))
         };
-        let polling = those(&|it| it.state == State::Polling);
+        let polling = those(&|it| it.state == State::Polling && !it.is_kept());
+        let kept = those(&|it| it.is_kept());
         let threaded = those(&|it| {
             it.state == State::Waiting
                 && it.answer.is_some_and(|answer| it.waits.len() < answer.threads as usize)
@@ -265,6 +270,9 @@ impl Job<'_> {
         let mut doubts = Vec::new();
         if !polling.is_empty() {
             doubts.push(format!("{} may stop polling", self.names(&polling)));
+        }
+        if !kept.is_empty() {
+            doubts.push(format!("the MPI may have other ways to free {}", self.names(&kept)));
         }
         if !threaded.is_empty() {
             doubts.push(format!("another thread of {} may send", self.names(&threaded)));

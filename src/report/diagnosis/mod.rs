@@ -113,12 +113,44 @@ impl<'a> Member<'a> {
         Self { who, state, before, answer: Some(answer), waits }
     }
 
+    /// The MPI call in which it polls, or waits for this.
+    fn call(&self, operation: Option<&Operation>) -> Option<&'a str> {
+        let is_it = |it: &Operation| operation.is_none_or(|operation| std::ptr::eq(it, operation));
+        match self.state {
+            State::Polling => self.answer?.polls_in.as_deref(),
+            State::Waiting => {
+                self.waits.iter().find(|it| it.operations.iter().any(is_it))?.call.as_deref()
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether it is the MPI that polls, within a call that the program cannot leave.
+    fn is_kept(&self) -> bool {
+        self.state == State::Polling
+            && self.call(None).is_some_and(|it| !words::returns_at_once(it))
+    }
+
+    /// The collective that one of its operations is part of.
+    fn collective(&self, operation: &'a Operation) -> Option<&'a str> {
+        words::collective(
+            operation.collective.as_deref(),
+            self.call(Some(operation)),
+            self.answer?.dialect,
+        )
+    }
+
     /// What it waits or polls for. Receives from any source are often there all the time.
     fn awaited(&self) -> Vec<&'a Operation> {
         match (self.state, self.answer) {
             (State::Waiting, _) => self.waits.iter().flat_map(|it| &it.operations).collect(),
             (State::Polling, Some(Answer { pending, .. })) => {
-                let is_telling = |it: &&Operation| it.peer.is_some() || it.kind == Kind::Probe;
+                let in_collective =
+                    self.is_kept() && pending.iter().any(|it| it.collective.is_some());
+                let is_telling = |it: &&Operation| match in_collective {
+                    true => it.collective.is_some(),
+                    false => it.peer.is_some() || it.kind == Kind::Probe,
+                };
                 let named: Vec<_> = pending.iter().filter(is_telling).collect();
                 if named.is_empty() { pending.iter().collect() } else { named }
             }

@@ -4,8 +4,8 @@ use tagwire_transports::rdma::device::Device;
 use tagwire_transports::rdma::device::verbs::{NotDirect, VerbsDevice};
 use tagwire_transports::rdma::port::Port;
 
-use super::warning::Warning;
 use crate::Settings;
+use crate::report::warning::Warning;
 
 /// Warns, once, if the direct path should have worked and did not.
 pub(super) fn choose_path(device: &mut VerbsDevice, settings: &Settings) {

@@ -7,7 +7,6 @@ mod groups;
 mod pinning;
 mod ranking;
 mod state;
-mod warning;
 
 use std::time::Duration;
 
@@ -17,12 +16,12 @@ use tagwire_transports::rdma::port::{QpType, Unreachable};
 
 pub use self::adapter::Simulated;
 pub use self::groups::Groups;
-use self::warning::Warning;
 use super::Routes;
 use super::description::NetworkState;
 use super::network::{Kind, Network, OpenNetwork};
 use super::opening::{Host, Missing};
 use crate::address::Part;
+use crate::report::warning::Warning;
 use crate::settings::TransportName;
 use crate::{Result, Settings, Stats};
 

@@ -7,8 +7,8 @@ use tagwire_rendezvous::registration::{Cache, Change, Monitor, MonitorError, Wat
 use tagwire_transports::rdma::device::verbs;
 use tagwire_transports::rdma::pins::{COPIED_IF_UNCACHED, PinCache};
 
-use super::warning::Warning;
 use crate::Settings;
+use crate::report::warning::Warning;
 
 /// The automatic pin budget where the memlock limit allows it.
 const LARGEST_BUDGET: u64 = 4 << 30;
