@@ -39,7 +39,8 @@ pub fn require(holds: bool, error: c_int) -> Result {
 #[cold]
 pub fn complain(cause: impl Display) {
     // One write keeps the lines of different ranks apart.
-    let _ = std::io::stderr().write_all(format!("tagwire: {cause}\n").as_bytes());
+    let _ = std::io::stderr()
+        .write_all(format!("tagwire: {}: {cause}\n", tagwire::raw::why::own_name()).as_bytes());
 }
 
 /// # Safety

@@ -13,6 +13,8 @@ use crate::activity::Activity;
 /// Polls that are further apart than this, on average, have the program's work between them.
 const BACK_TO_BACK: Duration = Duration::from_micros(1);
 const BACK_TO_BACK_ON_SOCKETS: Duration = Duration::from_micros(4);
+/// The same for the time that `tagwire why` shows as waiting, where a wrong guess costs nothing.
+const NO_WORK_BETWEEN: Duration = Duration::from_micros(10);
 /// Polls between looks at the clock, and so between yields or sleeps.
 const STRETCH: u32 = 128;
 const LONGEST_SLEEP: Duration = Duration::from_millis(1);
@@ -68,7 +70,7 @@ impl<C: Core> Driver<C> {
         let is_asked = self.is_asked();
         match is_asked {
             // SAFETY: the caller's promise is passed on.
-            true => unsafe { self.declare_polling(longest * (poller.polls + 1), pause) },
+            true => unsafe { self.declare_polling(NO_WORK_BETWEEN * (poller.polls + 1), pause) },
             false => pause(),
         }
         if is_due || is_asked {

@@ -23,6 +23,7 @@ pub mod why {
     pub use super::crawl::{Crawl, Host, Look};
     pub use super::diagnosis::{Diagnosis, Figures, Flow, Rank, State, Verdict};
     pub use super::socket_name::OtherRelease;
+    pub use super::warning::own_name;
     pub use super::wire::Wire;
     pub use super::words::{count, duration, ranges, size, text};
 }

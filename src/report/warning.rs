@@ -12,6 +12,11 @@ pub(crate) fn warn(text: impl Display) {
     let _ = std::io::stderr().write_all(format!("tagwire: warning: {text}\n").as_bytes());
 }
 
+/// "rank 3 (process 812 on node7)" for this process, as far as its launcher has told.
+pub fn own_name() -> String {
+    Origin::here().name()
+}
+
 /// One about a process's own setup, which it gives once.
 pub(crate) struct Warning(Once);
 
@@ -21,6 +26,6 @@ impl Warning {
     }
 
     pub fn give(&self, text: impl Display) {
-        self.0.call_once(|| warn(format_args!("{}: {text}", Origin::here().name())));
+        self.0.call_once(|| warn(format_args!("{}: {text}", own_name())));
     }
 }

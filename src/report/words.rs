@@ -96,7 +96,7 @@ pub fn ranges(numbers: &[u32]) -> String {
         let step = rest.get(1).map_or(1, |next| next - first);
         let len = 1 + rest.windows(2).take_while(|pair| pair[1] - pair[0] == step).count();
         let (part, taken) = match (step, len) {
-            (1, 2..) => (format!("{first}-{}", rest[len - 1]), len),
+            (1, 3..) => (format!("{first}-{}", rest[len - 1]), len),
             (_, 5..) => (format!("{first},{},...,{}", rest[1], rest[len - 1]), len),
             _ => (first.to_string(), 1),
         };
@@ -121,7 +121,10 @@ impl Envelope {
         let tag = match (dialect, ignore) {
             (Dialect::Mpi | Dialect::Context, 0) => format!("tag {}", bits as i32),
             (Dialect::Mpi | Dialect::Context, 0x7fff_ffff | 0xffff_ffff) => "any tag".into(),
-            (_, 0) => return Self { tag: format!("tag bits {bits:#x}"), space: None },
+            // Every MPI ignores some upper bits of its own.
+            _ if ignore as u32 == 0 && (dialect == Dialect::Bits || ignore == 0) => {
+                return Self { tag: format!("tag bits {bits:#x}"), space: None };
+            }
             _ => {
                 return Self {
                     tag: format!("tag bits {bits:#x} ignoring {ignore:#x}"),

@@ -105,7 +105,8 @@ impl<'a> Builder<'a> {
             State::Finalizing => return Vec::new(),
             State::Waiting if has_all_threads || !self.is_strict => {}
             State::Polling if !self.is_strict && self.job.is_held_up(index) => {
-                return member.awaited().into_iter().map(|it| of(self, it)).collect();
+                let ways: Vec<_> = member.awaited().into_iter().map(|it| of(self, it)).collect();
+                return if ways.is_empty() { vec![self.anyone] } else { ways };
             }
             _ => return vec![self.always],
         }

@@ -11,17 +11,32 @@ pub(super) enum Miss {
     Communicator,
     Context,
     Source,
+    /// In bits that are not read.
+    Bits,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Hint {
-    /// The receiver has a message, from the awaited rank unless it misses by its source.
+    /// The receiver has a message, from the awaited rank unless it misses by its source. The last
+    /// is that message's sender, if the receive does not name it.
     Holds(Miss, Envelope, Option<usize>),
     /// The message of the send is with its receiver, which wants this.
     IsHeld(Miss, Envelope),
     /// The rank that is waited for in a collective has sent for this other one.
     OtherCollective(String),
     ReliesOnBuffering,
+}
+
+impl Hint {
+    /// The same for all ranks that have it about any sender.
+    pub fn folded(&self) -> Self {
+        match self {
+            Self::Holds(miss, envelope, sender) => {
+                Self::Holds(*miss, envelope.clone(), sender.map(|_| 0))
+            }
+            other => other.clone(),
+        }
+    }
 }
 
 /// An operation without its other side.
@@ -66,8 +81,8 @@ fn miss(dialect: Dialect, wanted: &Operation, message: &Operation) -> Option<Mis
         }
         (true, 0, 0) => None,
         (false, 0, 0) => Some(Miss::Source),
+        (true, ..) if dialect == Dialect::Bits => Some(Miss::Bits),
         (true, 0, _) => Some(Miss::Tag),
-        (true, ..) if dialect == Dialect::Bits => Some(Miss::Tag),
         (true, _, 0) if dialect == Dialect::Mpi => Some(Miss::Communicator),
         (true, _, 0) => Some(Miss::Context),
         _ => None,

@@ -58,6 +58,7 @@ fn part(miss: Miss) -> &'static str {
         Miss::Communicator => "communicator",
         Miss::Context => "context",
         Miss::Source => "source",
+        Miss::Bits => "tag or its communicator",
     }
 }
 
@@ -69,10 +70,19 @@ impl Job<'_> {
             Peers::Offset(0) => "their own rank".into(),
             Peers::Offset(1) => "the next rank".into(),
             Peers::Offset(by) if by == self.size - 1 => "the rank before".into(),
+            Peers::Offset(by) if 2 * by == self.size => format!("the rank {by} away"),
             Peers::Offset(by) if by <= self.size / 2 => format!("the rank {by} above"),
             Peers::Offset(by) => format!("the rank {} below", self.size - by),
             Peers::Various => "various ranks".into(),
         }
+    }
+
+    /// The members that have a communicator with this context.
+    fn having(&self, context: u32) -> impl Iterator<Item = usize> {
+        let has_it = move |&it: &usize| {
+            self.members[it].answer.is_some_and(|it| it.communicator(context).is_some())
+        };
+        (0..self.members.len()).filter(has_it)
     }
 
     /// What follows the names of a group.
@@ -89,8 +99,13 @@ impl Job<'_> {
         let (kind, len, envelope) = match &deed.shape {
             None => return predicate(deed.state, count).into(),
             Some(Shape::PointToPoint(kind, len, envelope)) => (kind, len, envelope.whole()),
-            Some(Shape::Collective(name, on, _)) => {
+            Some(Shape::Collective(name, on, context)) => {
+                // A receive from any source is for those of the communicator that are elsewhere.
+                let takes_any =
+                    |&it: &usize| self.members[it].awaited().iter().any(|it| it.peer.is_none());
+                let context = context.filter(|_| members.iter().any(takes_any));
                 let awaited = members.iter().flat_map(|&it| self.waits_for(it));
+                let awaited = awaited.chain(context.into_iter().flat_map(|it| self.having(it)));
                 let outside: BTreeSet<_> =
                     awaited.filter(|it| members.binary_search(it).is_err()).collect();
                 let behind = if outside.is_empty() { "" } else { ", behind " };
@@ -127,7 +142,11 @@ impl Job<'_> {
             Hint::Holds(miss, envelope, sender) => format!(
                 "{} holds an unmatched message from {}, {}: it differs only in its {}",
                 if is_one { self.names(members) } else { "each".into() },
-                sender.map_or(peer, |it| self.names(&[it])),
+                sender.map_or(peer, |it| if is_one {
+                    self.names(&[it])
+                } else {
+                    "another rank".into()
+                }),
                 envelope.whole(),
                 part(*miss)
             ),
@@ -209,7 +228,7 @@ impl Job<'_> {
         let mut alike: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (index, deed) in deeds.iter().enumerate() {
             let is_collective = matches!(deed.shape, Some(Shape::Collective(..)));
-            let hint = deed.hint.as_ref().filter(|_| !is_collective);
+            let hint = deed.hint.as_ref().filter(|_| !is_collective).map(Hint::folded);
             let is_root = roots.binary_search(&index).is_ok();
             alike
                 .entry((deed.state, &deed.shape, &deed.call, deed.others, hint, is_root))
@@ -298,7 +317,7 @@ impl Job<'_> {
                     lines.extend(self.running(members));
                     continue;
                 }
-                (&[only], None) if deed.state != State::Finalizing => {
+                (&[only], None) if !self.is_held_up(only) => {
                     let who = &self.members[only].who;
                     words::rank_and_process(who.rank, who.pid, &who.host)
                 }

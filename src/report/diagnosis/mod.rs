@@ -212,7 +212,9 @@ impl<'a> Job<'a> {
 
     fn is_held_up(&self, index: usize) -> bool {
         let member = &self.members[index];
-        matches!(member.state, State::Waiting | State::Finalizing) || !member.awaited().is_empty()
+        matches!(member.state, State::Waiting | State::Finalizing)
+            || member.is_kept()
+            || !member.awaited().is_empty()
     }
 
     /// Those that are waited for, and do not wait themselves.
@@ -221,7 +223,10 @@ impl<'a> Job<'a> {
         let named: BTreeSet<_> =
             all.clone().flat_map(|it| self.waits_for(it)).filter(is_free).collect();
         let waits_for_anyone = |it: &Member| {
-            it.state == State::Finalizing || it.awaited().iter().any(|it| it.peer.is_none())
+            let awaited = it.awaited();
+            it.state == State::Finalizing
+                || (it.is_kept() && awaited.is_empty())
+                || awaited.iter().any(|it| it.peer.is_none())
         };
         match named.is_empty() && self.members.iter().any(waits_for_anyone) {
             true => all.filter(is_free).collect(),
