@@ -1,7 +1,4 @@
 //! Sending, receiving and probing, in MPI's words.
-//!
-//! The 64 match bits are the context above the tag. "Any tag" ignores only the low 31, so that it
-//! never takes a message with a negative tag.
 
 use std::marker::PhantomData;
 
@@ -11,7 +8,8 @@ use tagwire_rendezvous::{Completion, Outcome, Send, Source, Target};
 use crate::operations::{Operations, Scope};
 use crate::request::{self, Progress};
 use crate::{
-    Endpoint, Group, Message, OneThread, Peer, RecvBuffer, Request, Result, SendBuffer, Status,
+    Endpoint, Group, Masked, Matching, Message, OneThread, Peer, RecvBuffer, Request, Result,
+    SendBuffer, Status, Tags,
 };
 
 /// In place of a peer: a message from anyone matches.
@@ -33,37 +31,34 @@ struct SendMode {
 ///
 /// A `Context` is a cheap handle: copies, and others with the same number, are the same space.
 /// The buffers of its requests outlive `'b`, which is `'static` outside a [`scope`](Self::scope).
+/// `K` says what its calls take for a tag: see [`Endpoint::match_bits`].
 #[derive(Debug)]
-pub struct Context<'e, 'b, T = OneThread> {
+pub struct Context<'e, 'b, T = OneThread, K = Tags> {
     pub(crate) endpoint: &'e Endpoint<T>,
     id: u32,
     word: u32,
     pub(crate) scope: Scope,
     /// Invariant, or a shorter `'b` could be had for the asking.
     buffers: PhantomData<fn(&'b ()) -> &'b ()>,
+    matching: PhantomData<K>,
 }
 
-impl<T> Clone for Context<'_, '_, T> {
+impl<T, K> Clone for Context<'_, '_, T, K> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<T> Copy for Context<'_, '_, T> {}
+impl<T, K> Copy for Context<'_, '_, T, K> {}
 
-impl<'e, T> Context<'e, 'static, T> {
+impl<'e, T, K> Context<'e, 'static, T, K> {
     pub(crate) fn new(endpoint: &'e Endpoint<T>, id: u32) -> Self {
-        Self { endpoint, id, word: 0, scope: Scope::STATIC, buffers: PhantomData }
+        let (buffers, matching) = Default::default();
+        Self { endpoint, id, word: 0, scope: Scope::STATIC, buffers, matching }
     }
 }
 
-impl<'e, 'b, T> Context<'e, 'b, T> {
-    /// The same context, sending this word with each message: a runtime's place for the sender's
-    /// rank in its communicator. It takes no part in matching.
-    pub fn with_word(self, word: u32) -> Self {
-        Self { word, ..self }
-    }
-
+impl<'e, T> Context<'e, '_, T> {
     /// Joins the multicast [`Group`] with this number, to send to it in this context. It waits for
     /// the network to agree.
     ///
@@ -72,6 +67,14 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
     /// already, or is refused.
     pub fn join(self, group: u16) -> Result<Group<'e, T>> {
         Group::join(self.endpoint, group, self.bits(0), self.word)
+    }
+}
+
+impl<'e, 'b, T, K: Matching> Context<'e, 'b, T, K> {
+    /// The same context, sending this word with each message: a runtime's place for the sender's
+    /// rank in its communicator. It takes no part in matching.
+    pub fn with_word(self, word: u32) -> Self {
+        Self { word, ..self }
     }
 
     /// Runs `body` with this context made able to borrow buffers for its requests. At the end,
@@ -100,9 +103,9 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
     ///     std::mem::forget(world.irecv(tagwire::ANY_SOURCE, 3, &mut short_lived));
     /// });
     /// ```
-    pub fn scope<'env, R>(self, body: impl for<'s> FnOnce(Context<'s, 'env, T>) -> R) -> R {
-        let Self { endpoint, id, word, .. } = self;
-        endpoint.scope(|scope| body(Context { endpoint, id, word, scope, buffers: PhantomData }))
+    pub fn scope<'env, R>(self, body: impl for<'s> FnOnce(Context<'s, 'env, T, K>) -> R) -> R {
+        let (Self { endpoint, id, word, matching, .. }, buffers) = (self, PhantomData);
+        endpoint.scope(|scope| body(Context { endpoint, id, word, scope, buffers, matching }))
     }
 
     /// Sends a message, and returns when its buffer is free. A large one waits for its receive.
@@ -112,7 +115,7 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
     /// [`Error::NoSuchPeer`](crate::Error::NoSuchPeer) if it is not this endpoint's, and
     /// [`Error::Callback`](crate::Error::Callback) if packing fails.
     #[inline]
-    pub fn send(self, to: Peer, tag: i32, data: impl SendBuffer) -> Result<()> {
+    pub fn send(self, to: Peer, tag: K::Tag, data: impl SendBuffer) -> Result<()> {
         self.send_and_wait(to, tag, data, false)
     }
 
@@ -120,7 +123,7 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
     ///
     /// # Errors
     /// As for [`send`](Self::send).
-    pub fn ssend(self, to: Peer, tag: i32, data: impl SendBuffer) -> Result<()> {
+    pub fn ssend(self, to: Peer, tag: K::Tag, data: impl SendBuffer) -> Result<()> {
         self.send_and_wait(to, tag, data, true)
     }
 
@@ -132,7 +135,7 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
     pub fn isend<B: SendBuffer + 'b>(
         self,
         to: Peer,
-        tag: i32,
+        tag: K::Tag,
         data: B,
     ) -> Result<Request<'e, B, T>> {
         self.request_send(to, tag, data, false)
@@ -145,7 +148,7 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
     pub fn issend<B: SendBuffer + 'b>(
         self,
         to: Peer,
-        tag: i32,
+        tag: K::Tag,
         data: B,
     ) -> Result<Request<'e, B, T>> {
         self.request_send(to, tag, data, true)
@@ -162,7 +165,7 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
     pub fn recv(
         self,
         from: impl Into<Option<Peer>>,
-        tag: impl Into<Option<i32>>,
+        tag: impl Into<K::Selector>,
         mut room: impl RecvBuffer,
     ) -> Result<Status> {
         let pattern = self.pattern(from, tag);
@@ -183,7 +186,7 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
     pub fn irecv<B: RecvBuffer + 'b>(
         self,
         from: impl Into<Option<Peer>>,
-        tag: impl Into<Option<i32>>,
+        tag: impl Into<K::Selector>,
         room: B,
     ) -> Result<Request<'e, B, T>> {
         let pattern = self.pattern(from, tag);
@@ -200,7 +203,7 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
     pub fn probe(
         self,
         from: impl Into<Option<Peer>>,
-        tag: impl Into<Option<i32>>,
+        tag: impl Into<K::Selector>,
     ) -> Result<Status> {
         let pattern = self.pattern(from, tag);
         self.endpoint.wait_for(|it| it.engine.probe(pattern)).map(Status::found)
@@ -213,7 +216,7 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
     pub fn iprobe(
         self,
         from: impl Into<Option<Peer>>,
-        tag: impl Into<Option<i32>>,
+        tag: impl Into<K::Selector>,
     ) -> Result<Option<Status>> {
         let pattern = self.pattern(from, tag);
         Ok(self.after_progress(|it| it.engine.probe(pattern))?.map(Status::found))
@@ -226,10 +229,12 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
     pub fn mprobe(
         self,
         from: impl Into<Option<Peer>>,
-        tag: impl Into<Option<i32>>,
+        tag: impl Into<K::Selector>,
     ) -> Result<Message<'e, 'b, T>> {
         let pattern = self.pattern(from, tag);
-        self.endpoint.wait_for(|it| it.engine.claim(pattern)).map(|it| Message::new(self, it))
+        self.endpoint
+            .wait_for(|it| it.engine.claim(pattern))
+            .map(|it| Message::new(self.with_tags(), it))
     }
 
     /// An [`mprobe`](Self::mprobe) that makes progress once and does not wait.
@@ -239,10 +244,12 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
     pub fn improbe(
         self,
         from: impl Into<Option<Peer>>,
-        tag: impl Into<Option<i32>>,
+        tag: impl Into<K::Selector>,
     ) -> Result<Option<Message<'e, 'b, T>>> {
         let pattern = self.pattern(from, tag);
-        Ok(self.after_progress(|it| it.engine.claim(pattern))?.map(|it| Message::new(self, it)))
+        Ok(self
+            .after_progress(|it| it.engine.claim(pattern))?
+            .map(|it| Message::new(self.with_tags(), it)))
     }
 
     fn after_progress<R>(self, look: impl FnOnce(&mut Operations) -> Result<R>) -> Result<R> {
@@ -250,23 +257,32 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
         self.endpoint.with(look)
     }
 
-    #[inline(always)]
-    fn bits(self, tag: i32) -> u64 {
-        u64::from(self.id) << 32 | u64::from(tag as u32)
+    /// For a message that has matched, to which the way of matching is nothing.
+    pub(crate) fn with_tags(self) -> Context<'e, 'b, T> {
+        let Self { endpoint, id, word, scope, buffers, .. } = self;
+        Context { endpoint, id, word, scope, buffers, matching: PhantomData }
     }
 
     #[inline(always)]
-    fn pattern(self, from: impl Into<Option<Peer>>, tag: impl Into<Option<i32>>) -> Pattern {
-        let (source, tag) = (from.into().map(|peer| peer.0.0), tag.into());
-        let ignore = if tag.is_some() { 0 } else { i32::MAX as u64 };
-        Pattern { source, bits: self.bits(tag.unwrap_or(0)), ignore }
+    fn bits(self, tag: K::Tag) -> u64 {
+        K::bits(self.id, tag)
+    }
+
+    #[inline(always)]
+    pub(crate) fn pattern(
+        self,
+        from: impl Into<Option<Peer>>,
+        tag: impl Into<K::Selector>,
+    ) -> Pattern {
+        let Masked { bits, ignore } = K::masked(self.id, tag.into());
+        Pattern { source: from.into().map(|peer| peer.0.0), bits, ignore }
     }
 
     #[inline(always)]
     fn send_and_wait(
         self,
         to: Peer,
-        tag: i32,
+        tag: K::Tag,
         mut data: impl SendBuffer,
         synchronous: bool,
     ) -> Result<()> {
@@ -287,7 +303,7 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
     fn request_send<B: SendBuffer + 'b>(
         self,
         to: Peer,
-        tag: i32,
+        tag: K::Tag,
         data: B,
         synchronous: bool,
     ) -> Result<Request<'e, B, T>> {
@@ -302,7 +318,7 @@ impl<'e, 'b, T> Context<'e, 'b, T> {
     fn start_send(
         self,
         to: Peer,
-        tag: i32,
+        tag: K::Tag,
         source: Source,
         SendMode { synchronous, awaited }: SendMode,
     ) -> Result<(Progress, usize)> {

@@ -11,7 +11,8 @@ use tagwire_rendezvous::Target;
 use crate::driver::{Driver, Sleep, Waiter};
 use crate::engine::{Engine, Found};
 use crate::operations::{Operations, Scope};
-use crate::{Context, Error, Memory, Peer, Result, Settings, Stats};
+use crate::tasks::Reactor;
+use crate::{Context, Error, MatchBits, Memory, Peer, Result, Settings, Stats};
 
 /// Marks an endpoint that one thread uses at a time, and that so needs no lock.
 #[derive(Debug)]
@@ -51,10 +52,11 @@ pub struct Endpoint<T = OneThread> {
 }
 
 /// Closes when it is dropped.
-struct Open(Driver<Operations>);
+struct Open(Driver<Operations>, Reactor);
 
 impl Open {
     fn close(&mut self) -> Result<()> {
+        self.1.stop(&self.0);
         if self.0.is_inherited() {
             return Ok(());
         }
@@ -68,6 +70,7 @@ impl Open {
 
 impl Drop for Open {
     fn drop(&mut self) {
+        self.1.stop(&self.0);
         // A peer may be waiting for what the panicking code would have done next.
         if !std::thread::panicking() {
             let _ = self.close();
@@ -95,11 +98,11 @@ impl Endpoint {
 
     pub(crate) fn around(engine: Engine, settings: &Settings) -> Result<Self> {
         let address = engine.address().into();
-        let open = Open(Driver::new(Operations::new(engine), settings)?);
+        let open = Open(Driver::new(Operations::new(engine), settings)?, Reactor::default());
         Ok(Self { open, address, threads: PhantomData })
     }
 
-    /// Makes it one that threads can use at once, at the cost of a lock in each call.
+    /// Makes it one that threads and async tasks can use at once, at the cost of a lock in each call.
     ///
     /// ```
     /// let endpoint = tagwire::Endpoint::open()?.into_shared();
@@ -121,6 +124,13 @@ impl Endpoint {
         let Self { mut open, address, .. } = self;
         open.0.share();
         Endpoint { open, address, threads: PhantomData }
+    }
+}
+
+impl Endpoint<ManyThreads> {
+    /// Follows a task's beginning to wait.
+    pub(crate) fn attend_to_tasks(&self) -> Result<()> {
+        self.open.1.attend(&self.open.0)
     }
 }
 
@@ -153,6 +163,23 @@ impl<T> Endpoint<T> {
     /// The space of messages with this number. A message matches only receives of its own context.
     pub fn context(&self, id: u32) -> Context<'_, 'static, T> {
         Context::new(self, id)
+    }
+
+    /// All of the endpoint's messages, by their 64 match bits. Its sends take those in place of a
+    /// tag, and its receives and probes take them or a [`Masked`](crate::Masked). They are the bits of
+    /// the C API, and a [`context`](Self::context)'s messages have its number as their upper half.
+    ///
+    /// ```
+    /// # let endpoint = tagwire::Endpoint::open()?;
+    /// # let me = endpoint.add_peer(endpoint.address())?;
+    /// let all = endpoint.match_bits();
+    /// all.send(me, 0xabc0_0000_0000_0007, b"hello")?;
+    /// let any_number = tagwire::Masked { bits: 0xabc << 52, ignore: 0xffff };
+    /// assert_eq!(all.recv(me, any_number, &mut [0u8; 8])?.bits & 0xffff, 7);
+    /// # Ok::<(), tagwire::Error>(())
+    /// ```
+    pub fn match_bits(&self) -> Context<'_, 'static, T, MatchBits> {
+        Context::new(self, 0)
     }
 
     /// A buffer of `len` zeroes that this endpoint's peers on the host copy from and to with no

@@ -3,7 +3,8 @@
 //!
 //! A standalone program gets its rank and peers from [`Job::join`]. A runtime opens an
 //! [`Endpoint`], swaps addresses by its own means, and adds peers at any time. Messages are sent
-//! and received in a [`Context`].
+//! and received in a [`Context`]. A struct can hold an [`OwnedRequest`] beside its endpoint, and an
+//! async task waits with [`Request::wait_async`] or [`Context::recv_async`].
 //!
 //! ```
 //! use tagwire::{ANY_SOURCE, Job};
@@ -44,15 +45,18 @@ mod losses;
 mod memory;
 mod message;
 mod operations;
+mod owned;
 mod packing;
 mod pmi;
 mod report;
 mod request;
 mod roster;
 mod routes;
+mod selectors;
 mod settings;
 mod stats;
 mod status;
+mod tasks;
 mod wait;
 
 pub use address::name::NAME_LEN;
@@ -64,8 +68,10 @@ pub use group::Group;
 pub use job::Job;
 pub use memory::Memory;
 pub use message::Message;
+pub use owned::{OwnedRequest, Owner};
 pub use packing::{Pack, Packed, Unpack, gather, scatter};
 pub use request::Request;
+pub use selectors::{Masked, MatchBits, Matching, Tags};
 pub use settings::{SettingInfo, Settings, SettingsError};
 pub use stats::{GroupCounts, Stats};
 pub use status::{Peer, Status};

@@ -1,6 +1,8 @@
 //! The safe API's table of operations that the engine has not finished, or whose result has not
 //! been taken. An operation's key here is its token in the engine.
 
+use std::task::Waker;
+
 use slab::Slab;
 use tagwire_matching::Pattern;
 use tagwire_rendezvous::{Completion, Outcome, Receive, Send, Target};
@@ -8,6 +10,7 @@ use tagwire_rendezvous::{Completion, Outcome, Receive, Send, Target};
 use crate::driver::Core;
 use crate::engine::{Cancel, Engine};
 use crate::request::Progress;
+use crate::tasks::Tasks;
 use crate::{Error, Result};
 
 /// A set of operations that all end before their buffers do.
@@ -21,6 +24,8 @@ impl Scope {
 
 enum State {
     Running,
+    /// Running, and a task waits for it.
+    Awaited,
     /// Its request was dropped, and has left the buffer here.
     Orphaned {
         _buffer: Box<dyn std::marker::Send>,
@@ -41,6 +46,7 @@ pub(crate) struct Operations {
     scopes: Slab<usize>,
     /// The first failure that no request was left to report.
     unreported: Option<Error>,
+    pub tasks: Box<Tasks>,
 }
 
 impl Core for Operations {
@@ -57,6 +63,7 @@ impl Operations {
             table: Slab::with_capacity(64),
             scopes: Slab::from_iter([(0, 0)]),
             unreported: None,
+            tasks: Box::default(),
         }
     }
 
@@ -108,14 +115,39 @@ impl Operations {
             match state {
                 State::Running => *state = State::Done(completion),
                 // The tuple is a copy made here alone, so the arm above moves it only once.
-                _ => self.discard((completion,)),
+                _ => self.file_rare((completion,)),
             }
         }
     }
 
+    #[cold]
+    fn file_rare(&mut self, (completion,): (Completion,)) {
+        let key = completion.token as usize;
+        match &mut self.table[key].state {
+            state @ State::Awaited => {
+                *state = State::Done(completion);
+                self.tasks.end(key);
+            }
+            _ => self.discard(completion),
+        }
+    }
+
+    /// Has this task woken when a running operation ends, and gives the one that was to be.
+    pub fn await_end(&mut self, key: usize, waker: Waker) -> Option<Waker> {
+        self.table[key].state = State::Awaited;
+        self.tasks.of_operations.insert(key, waker)
+    }
+
+    /// Takes back what `await_end` was given.
+    pub fn stop_awaiting(&mut self, key: usize) -> Option<Waker> {
+        let waker = self.tasks.of_operations.remove(&key)?;
+        self.table[key].state = State::Running;
+        Some(waker)
+    }
+
     /// Ends an operation whose result nobody will ask for.
     #[cold]
-    fn discard(&mut self, (completion,): (Completion,)) {
+    fn discard(&mut self, completion: Completion) {
         if matches!(
             completion.outcome,
             Outcome::PeerLost | Outcome::Declined | Outcome::CallbackFailed
@@ -145,8 +177,13 @@ impl Operations {
             self.engine.cancel(ticket);
         }
         self.collect();
+        if let State::Awaited = self.table[key].state {
+            // Its waker cannot be dropped here.
+            self.tasks.end(key);
+            self.engine.stir();
+        }
         match self.table[key].state {
-            State::Done(completion) => self.discard((completion,)),
+            State::Done(completion) => self.discard(completion),
             _ => self.table[key].state = State::Orphaned { _buffer: buffer },
         }
     }

@@ -18,7 +18,8 @@ pub(crate) enum Progress {
 /// A send or receive that owns its buffer `B` until it ends.
 ///
 /// Dropping it cancels a receive that has not matched; anything else runs on, and the endpoint
-/// keeps the buffer meanwhile.
+/// keeps the buffer meanwhile. So a receive that has matched takes its message with it: to be sure of
+/// none, [`cancel`](Self::cancel) it and read its result.
 ///
 /// ```
 /// # let endpoint = tagwire::Endpoint::open()?;
@@ -32,7 +33,7 @@ pub(crate) enum Progress {
 #[must_use = "dropping a receive cancels it, and dropping a send hides its result"]
 pub struct Request<'e, B: Send, T = OneThread> {
     pub(crate) endpoint: &'e Endpoint<T>,
-    progress: Progress,
+    pub(crate) progress: Progress,
     capacity: usize,
     /// Whether a wait or a test has given its result.
     pub(crate) reported: bool,

@@ -25,6 +25,8 @@ pub struct Status {
     pub source: Peer,
     /// Its tag.
     pub tag: i32,
+    /// All its match bits, of which the tag is the lower half.
+    pub bits: u64,
     /// Its length in bytes.
     pub len: usize,
     /// What its sender gave to [`Context::with_word`](crate::Context::with_word), or 0.
@@ -39,6 +41,6 @@ impl Status {
 
     #[inline]
     pub(crate) fn new(peer: u32, bits: u64, len: usize, word: u32) -> Self {
-        Self { source: Peer(PeerId(peer)), tag: bits as i32, len, word }
+        Self { source: Peer(PeerId(peer)), tag: bits as i32, bits, len, word }
     }
 }

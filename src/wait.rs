@@ -1,7 +1,7 @@
 //! Waiting for several requests at once.
 
 use crate::driver::Waiter;
-use crate::{Request, Result, Status};
+use crate::{OwnedRequest, Owner, Request, Result, Status};
 
 mod sealed {
     use crate::driver::Waiter;
@@ -19,11 +19,12 @@ mod sealed {
     }
 }
 
-/// A [`Request`] or a reference to one. Requests with different buffers can be waited for together
+/// A [`Request`], an [`OwnedRequest`] or a reference to one. Requests with different buffers can be waited for together
 /// as `&mut dyn Wait`.
 pub trait Wait: sealed::Sealed {}
 
 impl<B: Send, T> Wait for Request<'_, B, T> {}
+impl<B: Send, O: Owner> Wait for OwnedRequest<B, O> {}
 impl<W: Wait + ?Sized> Wait for &mut W {}
 
 impl<B: Send, T> sealed::Sealed for Request<'_, B, T> {
@@ -46,6 +47,24 @@ impl<B: Send, T> sealed::Sealed for Request<'_, B, T> {
     #[inline]
     fn result(&mut self, block: bool) -> Option<Result<Status>> {
         (block || self.has_ended()).then(|| self.wait())
+    }
+}
+
+impl<B: Send, O: Owner> sealed::Sealed for OwnedRequest<B, O> {
+    fn is_reported(&self) -> bool {
+        self.request().is_reported()
+    }
+
+    fn endpoint(&self) -> *const () {
+        self.request().endpoint()
+    }
+
+    fn poll(&self, waiter: Option<&mut Waiter>) {
+        self.request().poll(waiter);
+    }
+
+    fn result(&mut self, block: bool) -> Option<Result<Status>> {
+        self.request_mut().result(block)
     }
 }
 

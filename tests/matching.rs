@@ -3,7 +3,7 @@
 pub mod common;
 
 use common::{LARGE, Pair, SIZES, data, open};
-use tagwire::{ANY_SOURCE, ANY_TAG, Error, wait_all};
+use tagwire::{ANY_SOURCE, ANY_TAG, Error, Masked, wait_all};
 
 #[test]
 fn a_message_goes_to_the_oldest_receive_whatever_its_wildcards() {
@@ -212,4 +212,32 @@ fn a_peer_of_another_endpoint_that_this_one_lacks_is_refused() {
     assert!(matches!(world.send(pair.to_b, 0, b"x"), Err(Error::NoSuchPeer { .. })));
     assert!(matches!(world.recv(pair.to_b, 0, &mut [0u8]), Err(Error::NoSuchPeer { .. })));
     assert!(matches!(world.probe(pair.to_b, 0), Err(Error::NoSuchPeer { .. })));
+}
+
+#[test]
+fn an_ignore_mask_leaves_any_of_the_64_bits_open_in_every_kind_of_receive() {
+    let (pair, mut random) = (Pair::new(&[]), fastrand::Rng::with_seed(2));
+    let (from, to) = (pair.a.match_bits().with_word(9), pair.b.match_bits());
+    for round in 0..64 * 4 {
+        let (bits, compared) = (random.u64(..) >> 1, 1 << (round / 4));
+        let ignore = random.u64(..) & !compared;
+        let (wanted, len) = (Masked { bits: bits ^ ignore, ignore }, SIZES[round / 4 % 4]);
+        let posted = (round % 4 == 0).then(|| to.irecv(None, wanted, vec![0; len]).unwrap());
+        let send = |bits| from.isend(pair.to_b, bits, data(bits as u16 as usize, len)).unwrap();
+        let _sends = [bits ^ compared, bits].map(send);
+        pair.settle();
+        let mut receive = posted.unwrap_or_else(|| match round % 4 {
+            1 => to.irecv(pair.to_a, wanted, vec![0; len]).unwrap(),
+            2 => to.improbe(None, wanted).unwrap().unwrap().irecv(vec![0; len]).unwrap(),
+            _ => to.irecv(None, to.probe(None, wanted).unwrap().bits, vec![0; len]).unwrap(),
+        });
+        let status = pair.finish(&mut receive).unwrap();
+        assert_eq!((status.bits, status.word), (bits, 9));
+        assert!(receive.into_buffer() == data(bits as u16 as usize, len));
+        // The one that differs is left, and is a context's message like any other.
+        let other = bits ^ compared;
+        let context = pair.b.context((other >> 32) as u32);
+        let mut rest = context.irecv(None, other as i32, vec![0u8; len]).unwrap();
+        assert_eq!(pair.finish(&mut rest).unwrap().bits, other);
+    }
 }

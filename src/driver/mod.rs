@@ -4,6 +4,7 @@
 //! with one thread takes no lock, except in its first call after the helper thread has worked.
 
 mod background;
+mod caller;
 mod catching_up;
 mod core_sharing;
 mod handover;

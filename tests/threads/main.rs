@@ -1,4 +1,4 @@
-//! Threads on one endpoint, sleeping waits, the progress thread and the stall report.
+//! Threads on one endpoint, sleeping waits, async tasks, the progress thread and the stall report.
 
 #[path = "../common/mod.rs"]
 pub mod common;
@@ -8,6 +8,7 @@ pub mod mock;
 mod background;
 mod callbacks;
 mod exchange;
+mod futures;
 mod helper;
 mod rare_calls;
 mod sharing;

@@ -35,3 +35,9 @@ fn halo_is_correct_on_any_number_of_ranks() {
     }
     assert!(run(&mut command(halo)).ok().contains("of 1 x 1 is correct"));
 }
+
+#[test]
+fn tokio_calls_answers_every_call() {
+    let output = run(tagwire("run -n 3").arg(example("tokio_calls"))).ok();
+    assert_eq!(output.matches("got 100 right answers").count(), 2, "{output}");
+}

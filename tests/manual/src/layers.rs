@@ -50,7 +50,8 @@ fn breaches(place: &str, but: &[&str], forbidden: &[&str]) -> Vec<String> {
 fn no_part_names_what_is_not_its_business() {
     let rust_api = ["endpoint", "context", "operations", "request", "message", "group", "wait"];
     let mut found = Vec::new();
-    for file in rust_api.map(|name| format!("src/{name}.rs")) {
+    let more = ["src/owned.rs", "src/tasks"].map(String::from);
+    for file in rust_api.map(|name| format!("src/{name}.rs")).into_iter().chain(more) {
         found.extend(breaches(&file, &[], &[LOCK, &TRANSPORTS[1..]].concat()));
     }
     for (place, but, forbidden) in [
