@@ -7,6 +7,7 @@
 mod devices;
 mod error;
 mod kinds;
+mod names;
 mod site;
 #[cfg(test)]
 mod tests;
@@ -24,8 +25,10 @@ use tagwire_transports::rdma::device::verbs::PortOptions;
 use self::devices::Devices;
 pub(crate) use self::devices::{Author, DeviceList, DeviceName};
 pub use self::error::SettingsError;
-pub use self::kinds::parse_size;
-use self::kinds::{Count, Field, Kind, OneOf, OrAuto, OrOff, Partition, Ports, Size, Switch, Time};
+use self::kinds::{
+    Count, Field, Kind, Limit, OneOf, OrAuto, OrOff, Partition, Ports, Size, Switch, Time,
+};
+pub use self::kinds::{parse_size, parse_time};
 use self::transports::ListOf;
 pub(crate) use self::transports::{TransportName, TransportSet};
 
@@ -109,13 +112,13 @@ settings! {
         "Most bytes of user buffers kept pinned. With auto, a quarter of the memlock limit, up to 4 GiB, or 4 GiB with CAP_IPC_LOCK.";
     peer_timeout: Option<Option<Duration>> = "TAGWIRE_PEER_TIMEOUT", "auto", OrAuto(OrOff(Time(10..=3_600_000_000))),
         "How long a peer on the network may be silent before it counts as lost. With auto, off under a launcher that watches its ranks, and else 10 min.";
-    max_connections: u32 = "TAGWIRE_MAX_CONNECTIONS", "64", Count(1..=1 << 20),
+    max_connections: u32 = "TAGWIRE_MAX_CONNECTIONS", "64", Limit(Count(1..=1 << 20)),
         "Most RC and XRC connections that an endpoint holds, and most over tcp. Other peers are reached over UD, or take turns on tcp.";
     unexpected_limit: Option<usize> = "TAGWIRE_UNEXPECTED_LIMIT", "auto", OrAuto(Size(0..=1 << 40)),
         "Most bytes of unmatched payload that an endpoint holds. With auto, 16 MiB, and more while the job would otherwise stand still.";
     eager_limit: Option<u32> = "TAGWIRE_EAGER_LIMIT", "auto", OrAuto(Size(0..=1 << 20)),
         "Largest message sent without waiting for its receive. With auto, any below 256 KiB.";
-    credits: Option<u32> = "TAGWIRE_CREDITS", "auto", OrAuto(Count(1..=65536)),
+    credits: Option<u32> = "TAGWIRE_CREDITS", "auto", OrAuto(Limit(Count(1..=65536))),
         "Most frames in flight to one peer. With auto, 2048 in shared memory, 256 on RDMA and 64 on udp and tcp.";
     coalesce: bool = "TAGWIRE_COALESCE", "on", Switch,
         "Pack messages that wait for credit into one frame.";
@@ -152,7 +155,8 @@ pub struct SettingInfo {
 impl Settings {
     /// The defaults, changed by the `TAGWIRE_*` environment variables.
     ///
-    /// A `TAGWIRE_*` variable that is not a setting gets a warning on stderr, once per process.
+    /// A `TAGWIRE_*` variable that is not a setting gets a warning on stderr, once in a job: from
+    /// rank 0, or from a process that no launcher started.
     ///
     /// # Errors
     ///
@@ -161,17 +165,22 @@ impl Settings {
         static WARN: Once = Once::new();
         let mut unknown = Vec::new();
         let settings = Self::from_variables(std::env::vars_os(), &mut unknown);
-        if !unknown.is_empty() {
+        if !unknown.is_empty() && crate::pmi::speaks_for_job() {
             WARN.call_once(|| {
                 for error in unknown {
-                    // One write keeps the lines of different ranks apart, and a closed stderr is no
-                    // reason to fail.
+                    // One write keeps the line whole, and a closed stderr is no reason to fail.
                     let line = format!("tagwire: warning: {error}\n");
                     let _ = std::io::stderr().write_all(line.as_bytes());
                 }
             });
         }
         settings
+    }
+
+    /// The same with no warning, for a launcher whose rank 0 will give that.
+    #[doc(hidden)]
+    pub fn from_env_quietly() -> Result<Self, SettingsError> {
+        Self::from_variables(std::env::vars_os(), &mut Vec::new())
     }
 
     fn from_variables(
@@ -181,7 +190,7 @@ impl Settings {
         let mut known = Vec::new();
         for (name, value) in variables {
             let name = name.to_string_lossy();
-            if normal_name(&name).starts_with(PREFIX) {
+            if names::normal(&name).starts_with(PREFIX) {
                 match Declaration::named(&name) {
                     Ok(declaration) => known.push((name == declaration.name, declaration, value)),
                     Err(error) => unknown.push(error),
@@ -247,22 +256,10 @@ impl Settings {
 
 impl Declaration {
     fn named(name: &str) -> Result<&'static Self, SettingsError> {
-        let normal = normal_name(name);
-        let short = normal.strip_prefix(PREFIX).unwrap_or(&normal);
-        let likeness = |other: &Self| strsim::jaro_winkler(short, other.short_name());
-        let nearest = DECLARATIONS
-            .iter()
-            .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
-            .expect("there are settings");
-        if nearest.short_name() == short {
-            Ok(nearest)
-        } else {
-            Err(SettingsError::UnknownName { name: name.to_owned(), nearest: nearest.name })
-        }
-    }
-
-    fn short_name(&self) -> &'static str {
-        &self.name[PREFIX.len()..]
+        let short = names::short(name);
+        DECLARATIONS.iter().find(|it| it.name[PREFIX.len()..] == short).ok_or_else(|| {
+            SettingsError::UnknownName { name: name.to_owned(), nearest: names::nearest(name).0 }
+        })
     }
 
     fn apply(&self, mut settings: Settings, value: &str) -> Result<Settings, SettingsError> {
@@ -277,11 +274,6 @@ impl Declaration {
         })?;
         Ok(settings)
     }
-}
-
-fn normal_name(name: &str) -> String {
-    let words = unquote(name).split(|c: char| c == '-' || c == '_' || c.is_whitespace());
-    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_").to_ascii_uppercase()
 }
 
 /// Job scripts and environment files often pass on quotes that a shell would have removed.

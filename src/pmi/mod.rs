@@ -3,6 +3,7 @@
 //! Launchers speak PMI-1 or PMIx. In both, what a rank has put can be got by any other once all
 //! have passed a barrier, and at any time after that.
 
+mod launchers;
 mod pmi1;
 mod pmix;
 #[cfg(test)]
@@ -14,6 +15,8 @@ use std::{env, io, process};
 
 use tagwire_transports::{explain, shortage};
 
+pub use self::launchers::launcher_of_several;
+pub(crate) use self::launchers::speaks_for_job;
 use self::pmi1::Pmi1;
 use self::pmix::Pmix;
 

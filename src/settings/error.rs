@@ -5,12 +5,12 @@
 #[non_exhaustive]
 pub enum SettingsError {
     /// No setting has this name.
-    #[error("{name:?} is not a setting; the nearest is {nearest}")]
+    #[error("{name:?} is not a setting; {}", advice(name))]
     #[non_exhaustive]
     UnknownName {
         /// The name as it was given.
         name: String,
-        /// The setting whose name is most like it.
+        /// The setting whose name is most like it. The message gives that only if it is near.
         nearest: &'static str,
     },
     /// The setting does not take this value.
@@ -31,4 +31,11 @@ pub enum SettingsError {
         /// The setting.
         name: &'static str,
     },
+}
+
+fn advice(unknown: &str) -> String {
+    match super::names::nearest(unknown) {
+        (name, true) => format!("the nearest is {name}"),
+        (_, false) => "`tagwire info` lists those".into(),
+    }
 }

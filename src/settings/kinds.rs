@@ -23,8 +23,8 @@ pub(super) struct Switch;
 impl Kind<bool> for Switch {
     fn parse(&self, text: &str) -> Option<bool> {
         match text.to_ascii_lowercase().as_str() {
-            "on" | "1" | "yes" | "true" => Some(true),
-            "off" | "0" | "no" | "false" => Some(false),
+            "on" | "1" | "y" | "yes" | "true" => Some(true),
+            "off" | "0" | "n" | "no" | "false" => Some(false),
             _ => None,
         }
     }
@@ -51,6 +51,27 @@ impl Kind<u32> for Count {
 
     fn accepts(&self) -> String {
         format!("a whole number from {} to {}", self.0.start(), self.0.end())
+    }
+}
+
+fn is_infinite(text: &str) -> bool {
+    ["inf", "infinity"].iter().any(|word| text.eq_ignore_ascii_case(word))
+}
+
+/// A count that is a limit, so that `inf` is the greatest.
+pub(super) struct Limit(pub(super) Count);
+
+impl Kind<u32> for Limit {
+    fn parse(&self, text: &str) -> Option<u32> {
+        if is_infinite(text) { Some(*self.0.0.end()) } else { self.0.parse(text) }
+    }
+
+    fn show(&self, value: &u32) -> String {
+        self.0.show(value)
+    }
+
+    fn accepts(&self) -> String {
+        self.0.accepts()
     }
 }
 
@@ -95,12 +116,13 @@ impl Kind<PKey> for Partition {
     }
 }
 
-/// A number of bytes. Units are binary however they are spelled.
+/// A number of bytes. Units are binary however they are spelled, and `inf` is the greatest.
 pub(super) struct Size(pub(super) RangeInclusive<u64>);
 
 impl<T: Copy + TryFrom<u64> + TryInto<u64>> Kind<T> for Size {
     fn parse(&self, text: &str) -> Option<T> {
-        parse_size(text).filter(|bytes| self.0.contains(bytes))?.try_into().ok()
+        let bytes = if is_infinite(text) { Some(*self.0.end()) } else { parse_size(text) };
+        bytes.filter(|bytes| self.0.contains(bytes))?.try_into().ok()
     }
 
     fn show(&self, value: &T) -> String {
@@ -177,6 +199,11 @@ const TIME_UNITS: [(u64, &[&str]); 4] = [
     (1, &["ms"]),
 ];
 
+/// Reads a trimmed time, such as `90`, `250ms` or `1.5 h`.
+pub fn parse_time(text: &str) -> Option<Duration> {
+    Time(0..=u64::MAX).parse(text)
+}
+
 impl Kind<Duration> for Time {
     fn parse(&self, text: &str) -> Option<Duration> {
         let end = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
@@ -218,12 +245,13 @@ impl<T: Copy + PartialEq> Kind<T> for OneOf<T> {
     }
 }
 
-/// Any way of saying "off", or else a value of another kind.
+/// Any way of saying "off", such as a time of `inf`, or else a value of another kind.
 pub(super) struct OrOff<K>(pub(super) K);
 
 impl<T, K: Kind<T>> Kind<Option<T>> for OrOff<K> {
     fn parse(&self, text: &str) -> Option<Option<T>> {
-        if Switch.parse(text) == Some(false) { Some(None) } else { self.0.parse(text).map(Some) }
+        let is_off = Switch.parse(text) == Some(false) || is_infinite(text);
+        if is_off { Some(None) } else { self.0.parse(text).map(Some) }
     }
 
     fn show(&self, value: &Option<T>) -> String {

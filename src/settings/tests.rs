@@ -96,6 +96,48 @@ fn an_unknown_name_is_refused_with_the_nearest() {
 }
 
 #[test]
+fn only_a_name_that_is_really_near_is_suggested() {
+    for (slip, meant) in [
+        ("TRANSPORT", "TRANSPORTS"),
+        ("TRASNPORTS", "TRANSPORTS"),
+        ("REPROT", "REPORT"),
+        ("EAGERLIMIT", "EAGER_LIMIT"),
+        ("LIMIT_EAGER", "EAGER_LIMIT"),
+        ("TIMEOUT", "PEER_TIMEOUT"),
+        ("NET_DEVICES", "DEVICES"),
+        ("IB_SL", "SL"),
+        ("PORT", "PORTS"),
+    ] {
+        let message = refusal(&format!("TAGWIRE_{slip}"), "1");
+        assert!(message.ends_with(&format!("the nearest is TAGWIRE_{meant}")), "{message}");
+    }
+    for name in
+        "ROOT HOME DIR PREFIX VERSION LIB INC BIN PATH SRC CC DEBUG REPO REPORT_DIR".split(' ')
+    {
+        let message = refusal(&format!("TAGWIRE_{name}"), "1");
+        assert!(message.ends_with("is not a setting; `tagwire info` lists those"), "{message}");
+    }
+}
+
+#[test]
+fn inf_is_the_greatest_limit_or_no_timeout() {
+    for (name, same) in [
+        ("eager_limit", "1M"),
+        ("unexpected_limit", "1T"),
+        ("pin_budget", "1T"),
+        ("max_connections", "1048576"),
+        ("credits", "65536"),
+        ("peer_timeout", "n"),
+        ("stall_report", "off"),
+    ] {
+        assert_eq!(with(name, " INF "), with(name, same), "{name}");
+    }
+    for name in ["gid_index", "progress_cpu", "expected_peers", "sl", "report"] {
+        assert!(refusal(name, "inf").contains("it takes"), "{name}");
+    }
+}
+
+#[test]
 fn a_size_means_the_same_in_any_spelling() {
     for text in ["16M", "16 MiB", "16MB", "16777216", "16777216 b", " \"16m\" ", "'16384 Ki'"] {
         assert_eq!(with("unexpected_limit", text).unexpected_limit, Some(16 << 20), "{text}");
@@ -176,7 +218,7 @@ fn a_time_means_the_same_in_any_spelling() {
     for text in ["90", "90s", "90 Seconds", "1.5 MIN", "90000ms", ".025h"] {
         assert_eq!(with("peer_timeout", text).longest_silence(), Duration::from_secs(90), "{text}");
     }
-    for text in ["9ms", "1001h", "-1", "s", "1e3", "inf", "3 days"] {
+    for text in ["9ms", "1001h", "-1", "s", "1e3", "nan", "3 days"] {
         assert!(refusal("peer_timeout", text).contains("from 10 ms to 1000 h"), "{text}");
     }
 }
@@ -195,7 +237,7 @@ fn ports_mean_the_same_in_any_spelling_and_a_sites_yield_to_the_users() {
 
 #[test]
 fn a_switch_takes_the_usual_words() {
-    for (on, off) in [("1", "0"), ("ON", "Off"), ("yes", "NO"), ("True", "false")] {
+    for (on, off) in [("1", "0"), ("y", "N"), ("ON", "Off"), ("yes", "NO"), ("True", "false")] {
         assert!(with("report", on).report, "{on}");
         assert!(!with("coalesce", off).coalesce, "{off}");
     }

@@ -48,8 +48,15 @@ impl fmt::Display for TransportName {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct TransportSet(u8);
+/// The allowed ones, and whether they were asked for by name, which only a health check minds.
+#[derive(Clone, Copy, Debug, Eq)]
+pub(crate) struct TransportSet(u8, bool);
+
+impl PartialEq for TransportSet {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
 
 impl TransportSet {
     /// Its form in an address.
@@ -58,11 +65,15 @@ impl TransportSet {
     }
 
     pub(crate) fn from_bits(bits: u8) -> Self {
-        Self(bits)
+        Self(bits, false)
     }
 
     pub(crate) fn is_only(self, name: TransportName) -> bool {
         self.0 == name.bit()
+    }
+
+    pub(crate) fn names(self, name: TransportName) -> bool {
+        self.1 && self.allows(name)
     }
 
     pub(crate) fn allows(self, name: TransportName) -> bool {
@@ -85,7 +96,7 @@ impl Kind<TransportSet> for ListOf {
     fn parse(&self, text: &str) -> Option<TransportSet> {
         let all = self.0.iter().fold(0, |bits, name| bits | name.bit());
         if text.eq_ignore_ascii_case("all") {
-            return Some(TransportSet(all));
+            return Some(TransportSet(all, false));
         }
         // `^rc,^ud` can mean only one thing. `rc,^ud` is unclear, and fails as an unknown name.
         let leave_out = text.starts_with('^');
@@ -95,7 +106,7 @@ impl Kind<TransportSet> for ListOf {
             listed |= self.0.iter().find(|name| word.eq_ignore_ascii_case(name.as_str()))?.bit();
         }
         let allowed = if leave_out { all & !listed } else { listed };
-        (listed != 0 && allowed != 0).then_some(TransportSet(allowed))
+        (listed != 0 && allowed != 0).then_some(TransportSet(allowed, !leave_out))
     }
 
     fn show(&self, value: &TransportSet) -> String {
