@@ -96,10 +96,10 @@ pub mod raw {
         WaitingFor, WaitingSend,
     };
     pub use crate::job::Launcher;
-    pub use crate::pmi::{Pmi, PmiError};
+    pub use crate::pmi::{Pmi, PmiError, launcher_of_several};
     pub use crate::report::Survey;
     pub use crate::routes::{
-        Fields, Groups, NetworkState, Routes, Simulated, Value, prepare_process,
+        Fields, Groups, NetworkState, Path, Routes, Simulated, Value, prepare_process,
     };
-    pub use crate::settings::parse_size;
+    pub use crate::settings::{parse_size, parse_time};
 }

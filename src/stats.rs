@@ -1,5 +1,14 @@
 //! What an endpoint has counted.
 
+#[cfg(feature = "unstable-internals")]
+impl<T> crate::Endpoint<T> {
+    /// What carries a peer now.
+    #[doc(hidden)]
+    pub fn path(&self, peer: crate::Peer) -> Option<crate::raw::Path> {
+        self.with(|it| Ok(it.engine.path(peer.0))).ok()?
+    }
+}
+
 /// An endpoint's figures, from [`Endpoint::stats`](crate::Endpoint::stats). Counts run from its
 /// opening, over all peers, itself included. Multicast has [its own](GroupCounts).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

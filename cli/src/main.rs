@@ -2,6 +2,7 @@
 
 mod bench;
 mod completions;
+mod hosts;
 mod info;
 mod mpirun;
 mod parse;
@@ -37,7 +38,7 @@ fn main() -> ExitCode {
         Command::Mpirun(_) => mpirun::main(),
         Command::Bench(args) => bench::main(&args),
         Command::Stress(args) => stress::main(&args),
-        Command::Info(_) => info::main(),
+        Command::Info(args) => info::main(&args),
         Command::Completions(args) => completions::main(&args),
     };
     outcome.unwrap_or_else(|error| {

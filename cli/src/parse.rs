@@ -5,9 +5,13 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
 use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser};
 use clap::{Arg, Command, ValueEnum};
+use tagwire::raw::parse_time;
+
+const LONGEST_DAYS: u128 = 365;
 
 pub fn count<T>(range: RangeInclusive<T>) -> impl Fn(&str) -> Result<T, String> + Clone
 where
@@ -26,6 +30,17 @@ pub fn chance(text: &str) -> Result<f64, String> {
     let chance = number.parse().ok().map(|number: f64| number / whole);
     let chance = chance.filter(|chance| (0.0..=1.0).contains(chance));
     chance.ok_or_else(|| "give a chance from 0 to 1 or from 0% to 100%, such as 0.05 or 5%".into())
+}
+
+/// A time as the settings take it, or a number of days.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let text = text.trim().to_ascii_lowercase();
+    let days = ["d", "day", "days"].iter().find_map(|unit| text.strip_suffix(unit));
+    let days = days.and_then(|count| parse_time(&format!("{count}h"))?.checked_mul(24));
+    let time = days.or_else(|| parse_time(&text));
+    time.filter(|time| (1..=LONGEST_DAYS * 86_400_000).contains(&time.as_millis())).ok_or_else(
+        || format!("give a time of up to {LONGEST_DAYS} days, such as 30s, 10min, 12h or 1d"),
+    )
 }
 
 pub fn svg_file(text: &str) -> Result<PathBuf, String> {

@@ -29,6 +29,12 @@ impl Engine {
         matches!(self.routes.route(&address.view()), Some(Route::Shm { .. }))
     }
 
+    /// What carries a peer that it knows.
+    pub(crate) fn path(&self, peer: PeerId) -> Option<crate::routes::Path> {
+        self.arrivals.directory.check(peer).ok()?;
+        self.routes.path(peer, &self.arrivals.directory.address(peer).view())
+    }
+
     /// What a completion means, for an operation whose buffer had this capacity.
     #[inline]
     pub fn result(&self, completion: &Completion, capacity: usize) -> Result<Status> {

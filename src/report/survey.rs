@@ -21,6 +21,8 @@ pub struct Survey {
     pub data_paths: Vec<(String, &'static str)>,
     /// Why ports that look usable, or devices that are named, would not be used.
     pub left_out: Vec<String>,
+    /// What the settings ask for by name and this host cannot give, with the reasons.
+    pub unmet: Vec<String>,
 }
 
 impl Survey {
@@ -33,6 +35,7 @@ impl Survey {
             interfaces: Routes::interfaces(settings),
             transports: routes.survey().map(|(name, state)| (name.as_str(), state)).collect(),
             cache: routes.rdma().map(|_| cache().map_err(ToString::to_string)),
+            unmet: routes.unmet(settings),
             data_paths: routes.data_paths(),
             left_out: (routes.rdma().iter().flat_map(|rdma| rdma.left_out.clone()))
                 .chain(Routes::unknown_devices(settings))

@@ -15,6 +15,7 @@ mod naming;
 mod network;
 mod opening;
 mod pace;
+mod paths;
 mod rdma;
 mod table;
 #[cfg(test)]
@@ -40,6 +41,7 @@ use self::gate::Gate;
 use self::network::{Network, Paced};
 pub(crate) use self::opening::random_id;
 use self::pace::Pace;
+pub use self::paths::Path;
 pub use self::rdma::{Groups, Simulated, prepare_process};
 use self::table::Table;
 use crate::address::{Address, Part};

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use tagwire::{ANY_SOURCE, ANY_TAG, Context, Peer, Request};
 
 use super::Rounds;
+use super::laps::Histogram;
 use super::payload::Message;
 use super::team::Team;
 use crate::{Result, parse};
@@ -49,15 +50,15 @@ pub fn check_depth(depth: usize) -> Result<()> {
     Err(format!("--sizes gives a queue depth of {depth}; depths go from 1 to 1M").into())
 }
 
-/// Seconds per message, on rank 0.
+/// Seconds per message, on rank 0: the mean, median and 99th percentile of the rounds.
 pub fn time(
     team: &Team,
     options: Options,
     depth: usize,
     rounds: Rounds,
     validate: bool,
-) -> Result<f64> {
-    let mut total = Duration::ZERO;
+) -> Result<[f64; 3]> {
+    let (mut total, mut histogram) = (Duration::ZERO, Histogram::default());
     let partner = team.partner()?;
     for round in 0..u64::from(rounds.warm_up) + u64::from(rounds.timed) {
         let first = validate.then_some(Message { sender: 1, number: round * depth as u64 });
@@ -69,9 +70,10 @@ pub fn time(
         let time = this.receive()?;
         if round >= rounds.warm_up.into() {
             total += time;
+            histogram.add(time);
         }
     }
-    Ok(total.as_secs_f64() / f64::from(rounds.timed) / depth as f64)
+    Ok(histogram.beside(total.as_secs_f64() / f64::from(rounds.timed)).divided_by(depth as f64).0)
 }
 
 /// One filling and emptying of the queue.

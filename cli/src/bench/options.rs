@@ -9,18 +9,18 @@ use crate::{Result, parse, run};
 
 const THREADS: RangeInclusive<u32> = 1..=256;
 
-/// Measure latency, bandwidth, message rate, overlap or matching cost.
+/// Measure latency, bandwidth, message rate, overlap or matching cost, or find a bad link.
 ///
 /// Starts its own ranks on this host, unless a launcher has started it.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tagwire bench latency --sizes 8,4K,1M --plot latency.svg")]
 pub struct Args {
     #[command(subcommand)]
-    pub benchmark: Benchmark,
+    pub task: Task,
     /// Message sizes, or queue depths for `matching`: 1,8,4K,1MiB, or 1:4M for each doubling
-    /// [default: 1:4M; for `matching`, 1:64K]
+    /// [default: 1:4M; for `matching`, 1:64K; for `links`, 8,1M]
     #[arg(long, global = true, value_name = "LIST")]
-    sizes: Option<Sizes>,
+    pub sizes: Option<Sizes>,
     /// Timed iterations for each size [default: as in OSU, fewer above 8 KiB]
     #[arg(long, global = true, value_name = "N", value_parser = parse::count(1..=u32::MAX))]
     pub iterations: Option<u32>,
@@ -40,6 +40,29 @@ pub struct Args {
     #[arg(long, global = true, value_name = "FILE.svg", value_parser = parse::svg_file)]
     #[arg(value_hint = clap::ValueHint::FilePath)]
     pub plot: Option<PathBuf>,
+    /// Add runs that were saved with --json to the plot
+    #[arg(long, global = true, value_name = "FILE.json", num_args = 1..)]
+    #[arg(value_hint = clap::ValueHint::FilePath)]
+    pub overlay: Vec<PathBuf>,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Task {
+    #[command(flatten)]
+    Measure(Benchmark),
+    /// Time every pair of hosts, and name the outliers; --plot draws a heat map
+    ///
+    /// It needs a launcher. The exit status is 1 if a link carries nothing.
+    #[command(
+        after_help = "Example:\n  srun -N 64 --mpi=pmix tagwire bench links --plot links.svg"
+    )]
+    Links,
+    /// Draw runs that were saved with --json, and measure nothing
+    #[command(after_help = "Example:\n  tagwire bench plot old.json new.json --plot both.svg")]
+    Plot {
+        #[arg(value_name = "FILE.json", required = true, value_hint = clap::ValueHint::FilePath)]
+        runs: Vec<PathBuf>,
+    },
 }
 
 #[derive(Clone, Copy, clap::Subcommand)]
@@ -152,8 +175,8 @@ impl Benchmark {
 }
 
 impl Args {
-    pub fn sizes(&self) -> Result<Vec<usize>> {
-        let is_matching = matches!(self.benchmark, Benchmark::Matching(_));
+    pub fn sizes(&self, benchmark: Benchmark) -> Result<Vec<usize>> {
+        let is_matching = matches!(benchmark, Benchmark::Matching(_));
         let default = if is_matching { "1:64K" } else { "1:4M" };
         let Sizes(sizes) = self.sizes.clone().map_or_else(|| default.parse(), Ok)?;
         if is_matching && self.alloc {

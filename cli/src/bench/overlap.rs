@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use nix::time::ClockId;
 
 use super::Rounds;
+use super::laps::{Histogram, Times};
 use super::link::Link;
 use super::team::Team;
 use crate::Result;
@@ -15,26 +16,30 @@ use crate::Result;
 /// In seconds.
 const SHORTEST_COMPUTATION: f64 = 1e-3;
 
-/// The seconds of a transfer and of the computation, the part of the first that is hidden, and the
-/// seconds of a send to the computing receiver.
+/// The mean, median and 99th percentile of a transfer's seconds; those of the computation; the part
+/// of a transfer that is hidden; and the seconds of a send to the computing receiver.
 pub fn measure(team: &Team, size: usize, rounds: Rounds, validate: bool) -> Result<Vec<f64>> {
-    let (_, transfer) = run(team, size, rounds, validate, Duration::ZERO)?;
+    let (_, Times([transfer, median, slow])) = run(team, size, rounds, validate, Duration::ZERO)?;
     let computation = (2.0 * transfer).max(SHORTEST_COMPUTATION);
-    let (send, lost) = run(team, size, rounds, validate, Duration::from_secs_f64(computation))?;
-    Ok(vec![transfer, computation, (1.0 - lost / transfer).clamp(0.0, 1.0), send])
+    let (send, Times([lost, ..])) =
+        run(team, size, rounds, validate, Duration::from_secs_f64(computation))?;
+    Ok(vec![transfer, median, slow, computation, (1.0 - lost / transfer).clamp(0.0, 1.0), send])
 }
 
-/// The mean seconds that a message takes from its sender, and from its receiver.
+/// The mean seconds that a message takes from its sender, and those that it takes from its receiver.
 fn run(
     team: &Team,
     size: usize,
     rounds: Rounds,
     validate: bool,
     busy: Duration,
-) -> Result<(f64, f64)> {
-    let mean = |step: &mut dyn FnMut() -> Result<Duration>| -> Result<f64> {
+) -> Result<(f64, Times)> {
+    let mut histogram = Histogram::default();
+    let mut mean = |step: &mut dyn FnMut() -> Result<Duration>| -> Result<f64> {
         (0..rounds.warm_up).try_for_each(|_| step().map(drop))?;
-        let total = (0..rounds.timed).map(|_| step()).sum::<Result<Duration>>()?;
+        let total = (0..rounds.timed)
+            .map(|_| step().inspect(|&time| histogram.add(time)))
+            .sum::<Result<Duration>>()?;
         Ok(total.as_secs_f64() / f64::from(rounds.timed))
     };
     let (send, lost) = if team.leads() {
@@ -58,7 +63,8 @@ fn run(
         };
         (0.0, mean(&mut step)?)
     };
-    Ok((team.sum(send)?, team.sum(lost)?))
+    let received = team.merge(if team.leads() { Histogram::default() } else { histogram })?;
+    Ok((team.sum(send)?, received.beside(team.sum(lost)?)))
 }
 
 /// Uses at least this much CPU time, and says how much.

@@ -1,147 +1,103 @@
-//! A benchmark's output: OSU's table, a row as soon as it is measured, or JSON at the end;
-//! and its charts.
+//! A benchmark's output: OSU's table, a row as soon as it is measured, or JSON at the end.
 
 use serde_json::{Value, json};
 
+use super::columns::{self, Column};
 use super::pairs::WINDOW;
+use super::saved::Run;
+use super::team::Carriers;
 use super::{Args, Benchmark};
-use crate::plot::{Chart, Scale};
+use crate::hosts::{self, Host};
 
-struct Column {
-    heading: &'static str,
-    /// Its name in JSON.
-    key: &'static str,
-    decimals: usize,
-    scale: Scale,
-    /// From the measurements (seconds, or messages per second) and the size.
-    value: fn(&[f64], usize) -> f64,
-}
-
-const LATENCY: Column = Column {
-    heading: "Latency (us)",
-    key: "latency_us",
-    decimals: 3,
-    scale: Scale::Doubling,
-    value: |it, _| it[0] * 1e6,
-};
-const MATCH_TIME: Column =
-    Column { heading: "Time/message (us)", key: "message_us", scale: Scale::Linear, ..LATENCY };
-const BANDWIDTH: Column = Column {
-    heading: "Bandwidth (MB/s)",
-    key: "bandwidth_mb_s",
-    decimals: 2,
-    scale: Scale::Linear,
-    value: |it, size| it[0] * size as f64 / 1e6,
-};
-const RATE: Column =
-    Column { heading: "Messages/s", key: "messages_per_s", value: |it, _| it[0], ..BANDWIDTH };
-/// Of the figures that `overlap::measure` gives.
-const OVERLAP: [Column; 4] = [
-    Column { heading: "Transfer (us)", key: "transfer_us", ..LATENCY },
-    Column { heading: "Compute (us)", key: "compute_us", value: |it, _| it[1] * 1e6, ..LATENCY },
-    Column {
-        heading: "Overlap (%)",
-        key: "overlap_percent",
-        value: |it, _| it[2] * 100.0,
-        ..BANDWIDTH
-    },
-    Column {
-        heading: "Busy send (us)",
-        key: "busy_send_us",
-        value: |it, _| it[3] * 1e6,
-        ..LATENCY
-    },
+/// The facts that say what was run, and those that say what it ran on.
+pub const OPTIONS: &[&str] = &[
+    "benchmark",
+    "version",
+    "ranks",
+    "validate",
+    "alloc",
+    "window",
+    "queue",
+    "wildcard",
+    "threads",
 ];
+pub const PLACE: &[&str] = &["transport", "device", "hosts"];
 
 pub struct Report {
     json: bool,
-    name: &'static str,
-    /// What was run, as names and values.
-    facts: Vec<(&'static str, Value)>,
-    /// The heading of the first column.
-    across: &'static str,
-    columns: &'static [Column],
-    rows: Vec<Value>,
+    pub run: Run,
+    /// What has carried any row, and the latest.
+    all: Carriers,
+    latest: Option<Carriers>,
 }
 
 impl Report {
-    pub fn new(args: &Args, ranks: usize) -> Report {
-        let mut facts = vec![
-            ("benchmark", json!(args.benchmark.name())),
-            ("version", json!(env!("CARGO_PKG_VERSION"))),
-            ("ranks", json!(ranks)),
-            ("validate", json!(args.validate)),
-            ("alloc", json!(args.alloc)),
-        ];
-        let window = ("window", json!(WINDOW));
-        let (across, columns, more): (_, &[Column], _) = match args.benchmark {
-            Benchmark::Latency | Benchmark::MultiLat | Benchmark::LatencyMt { .. } => {
-                ("Size", &[LATENCY], vec![])
+    pub fn new(args: &Args, benchmark: Benchmark, hosts: &[Host]) -> Report {
+        let mut object = json!({
+            "benchmark": benchmark.name(),
+            "version": env!("CARGO_PKG_VERSION"),
+            "ranks": hosts.iter().map(|it| it.ranks.len()).sum::<usize>(),
+            "validate": args.validate,
+            "alloc": args.alloc,
+            "hosts": Vec::from_iter(hosts.iter().map(|it| &it.name)),
+            "results": [],
+        });
+        match benchmark {
+            Benchmark::Bw | Benchmark::Bibw | Benchmark::MbwMr { .. } => {
+                object["window"] = json!(WINDOW)
             }
-            Benchmark::Bw | Benchmark::Bibw => ("Size", &[BANDWIDTH], vec![window]),
-            Benchmark::Overlap => ("Size", &OVERLAP, vec![]),
-            Benchmark::MbwMr { .. } => ("Size", &[BANDWIDTH, RATE], vec![window]),
             Benchmark::Matching(options) => {
-                let queue = json!(format!("{:?}", options.queue).to_lowercase());
-                let wildcard = json!(format!("{:?}", options.wildcard).to_lowercase());
-                ("Depth", &[MATCH_TIME], vec![("queue", queue), ("wildcard", wildcard)])
+                object["queue"] = json!(format!("{:?}", options.queue).to_lowercase());
+                object["wildcard"] = json!(format!("{:?}", options.wildcard).to_lowercase());
             }
-        };
-        facts.extend(more);
-        facts.extend(args.benchmark.threads().map(|threads| ("threads", json!(threads))));
-        Report {
-            json: args.json,
-            name: args.benchmark.name(),
-            facts,
-            across,
-            columns,
-            rows: Vec::new(),
+            _ => {}
         }
-    }
-
-    pub fn title(&self) -> String {
-        let fact = |(name, value): &(&str, Value)| format!("{name}: {value}").replace('"', "");
-        format!("tagwire {}", self.facts.iter().map(fact).collect::<Vec<_>>().join(", "))
-    }
-
-    pub fn header(&self) -> String {
-        if self.json {
-            return String::new();
+        if let Some(threads) = benchmark.threads() {
+            object["threads"] = json!(threads);
         }
-        let headings: String = self.columns.iter().map(|c| format!("{:>20}", c.heading)).collect();
-        format!("# {}\n# {:<10}{headings}\n", self.title(), self.across)
+        let columns = columns::of(benchmark.name()).expect("every benchmark has columns");
+        let run = Run { name: "this run".into(), object, columns };
+        Report { json: args.json, run, all: Carriers::default(), latest: None }
     }
 
-    pub fn row(&mut self, size: usize, iterations: u32, measured: &[f64]) -> String {
-        let mut object = json!({ "size": size, "iterations": iterations });
+    /// The first row comes with the header, since only traffic shows which transport it takes.
+    pub fn row(&mut self, size: usize, iterations: u32, measured: &[f64], by: Carriers) -> String {
+        let mut row = json!({ "size": size, "iterations": iterations });
         let mut line = format!("{size:<12}");
-        for Column { key, decimals, value, .. } in self.columns {
+        for Column { key, decimals, value, .. } in self.run.columns {
             let value = value(measured, size);
-            object[key] = json!(value);
+            row[key] = json!(value);
             line += &format!("{value:>20.decimals$}");
         }
-        self.rows.push(object);
-        if self.json { String::new() } else { line + "\n" }
+        self.all.merge(&by);
+        describe(&mut row, &by);
+        describe(&mut self.run.object, &self.all);
+        let comment = match self.latest.replace(by.clone()) {
+            None => self.header(),
+            Some(before) if before == by => String::new(),
+            Some(_) => {
+                let [transport, device] = by.names().map(|it| hosts::brief(&it));
+                format!("# from here on, transport: {transport}, device: {device}\n")
+            }
+        };
+        self.run.object["results"].as_array_mut().expect("`new` made it").push(row);
+        if self.json { String::new() } else { comment + &line + "\n" }
+    }
+
+    fn header(&self) -> String {
+        let Run { columns, .. } = self.run;
+        let headings: String = columns.iter().map(|it| format!("{:>20}", it.heading)).collect();
+        let (options, place) = (self.run.facts(OPTIONS), self.run.facts(PLACE));
+        format!("# tagwire {options}\n# {place}\n# {:<10}{headings}\n", columns::across(columns))
     }
 
     pub fn footer(&self) -> String {
-        if !self.json {
-            return String::new();
-        }
-        let object: Value =
-            self.facts.iter().cloned().chain([("results", json!(self.rows))]).collect();
-        format!("{object:#}\n")
+        if self.json { format!("{:#}\n", self.run.object) } else { String::new() }
     }
+}
 
-    /// One for each column.
-    pub fn charts(&self) -> Vec<Chart> {
-        let chart = |column: &Column| {
-            let point = |row: &Value| row["size"].as_f64().zip(row[column.key].as_f64());
-            let mut points: Vec<_> = self.rows.iter().filter_map(point).collect();
-            points.sort_by(|a, b| a.0.total_cmp(&b.0));
-            let (x, y) = ((self.across, Scale::Sizes), (column.heading, column.scale));
-            Chart { x, y, lines: vec![(self.name, points)] }
-        };
-        self.columns.iter().map(chart).collect()
-    }
+pub fn describe(object: &mut Value, carriers: &Carriers) {
+    let [transport, device] = carriers.names();
+    object["transport"] = json!(transport);
+    object["device"] = json!(device);
 }

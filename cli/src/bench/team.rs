@@ -2,11 +2,48 @@
 //!
 //! As in OSU, the lower half of the ranks leads, and rank `r` is paired with `r + size / 2`.
 
-use tagwire::{Context, Job, Memory, OneThread, Peer};
+use std::collections::BTreeSet;
 
+use tagwire::{Context, Endpoint, Job, Memory, OneThread, Peer};
+
+use super::laps::Histogram;
 use crate::Result;
+use crate::hosts::{self, Host};
 
 const TAG: i32 = 0;
+
+/// The transports that carry some pairs, each with its device or an empty name.
+#[derive(Clone, Default, PartialEq)]
+pub struct Carriers(BTreeSet<(String, String)>);
+
+impl Carriers {
+    pub fn of<T>(endpoint: &Endpoint<T>, peer: Peer) -> Self {
+        let path = endpoint.path(peer).into_iter();
+        Self(
+            path.map(|it| (it.transport.into(), hosts::printable(&it.device.unwrap_or_default())))
+                .collect(),
+        )
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.0.extend(other.0.iter().cloned());
+    }
+
+    /// The transports, and the devices.
+    pub fn names(&self) -> [Vec<&str>; 2] {
+        let devices = self.0.iter().flat_map(|it| it.1.split(',')).filter(|it| !it.is_empty());
+        [hosts::distinct(self.0.iter().map(|it| &it.0[..])), hosts::distinct(devices)]
+    }
+
+    pub fn to_text(&self) -> String {
+        self.0.iter().map(|(transport, device)| format!("{transport} {device}\n")).collect()
+    }
+
+    pub fn from_text(text: &str) -> Self {
+        let pairs = text.lines().filter_map(|line| line.split_once(' '));
+        Self(pairs.map(|(transport, device)| (transport.into(), device.into())).collect())
+    }
+}
 
 pub struct Team<'a, T = OneThread> {
     job: &'a Job<T>,
@@ -68,6 +105,46 @@ impl<'a, T> Team<'a, T> {
             self.control.recv(self.job.peer(0)?, TAG, &mut total)?;
         }
         Ok(total[0])
+    }
+
+    /// Gives rank 0 the sum of all ranks' histograms.
+    pub fn merge(&self, mut mine: Histogram) -> Result<Histogram> {
+        if !self.is_root() {
+            self.control.send(self.job.peer(0)?, TAG, &mine.counts)?;
+            return Ok(mine);
+        }
+        let mut theirs = Histogram::default();
+        for rank in 1..self.size() {
+            self.control.recv(self.job.peer(rank)?, TAG, &mut theirs.counts)?;
+            mine.merge(&theirs);
+        }
+        Ok(mine)
+    }
+
+    /// Gives rank 0 every rank's text, and the others nothing.
+    fn gather(&self, mine: String) -> Result<Vec<String>> {
+        if !self.is_root() {
+            self.control.send(self.job.peer(0)?, TAG, mine.as_bytes())?;
+            return Ok(Vec::new());
+        }
+        let theirs = (1..self.size()).map(|rank| {
+            let message = self.control.mprobe(self.job.peer(rank)?, TAG)?;
+            let mut bytes = vec![0; message.status().len];
+            message.recv(&mut bytes)?;
+            Ok(String::from_utf8(bytes)?)
+        });
+        [Ok(mine)].into_iter().chain(theirs).collect()
+    }
+
+    /// Gives rank 0 the job's hosts.
+    pub fn hosts(&self) -> Result<Vec<Host>> {
+        Ok(hosts::group(&self.gather(hosts::identity())?))
+    }
+
+    /// Gives rank 0 what carries the pairs now.
+    pub fn carriers(&self) -> Result<Carriers> {
+        let mine = Carriers::of(self.job.endpoint(), self.partner()?);
+        Ok(Carriers::from_text(&self.gather(mine.to_text())?.concat()))
     }
 
     /// Tells whether every rank says yes.

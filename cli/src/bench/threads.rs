@@ -1,12 +1,12 @@
 //! The loops in which threads share an endpoint, each with a tag of its own.
 
 use std::sync::Barrier;
-use std::time::Instant;
 use std::{process, thread};
 
 use tagwire::ManyThreads;
 
 use super::Rounds;
+use super::laps::{Histogram, Laps};
 use super::link::Link;
 use super::pairs::WINDOW;
 use crate::Result;
@@ -20,7 +20,7 @@ pub fn latency(
     size: usize,
     rounds: Rounds,
     validate: bool,
-) -> Result<f64> {
+) -> Result<[f64; 3]> {
     let links = |thread| -> Result<_> {
         let outgoing = Link::outgoing(team, size, 1, validate)?.of_thread(thread);
         Ok((outgoing, Link::incoming(team, size, 1, validate)?.of_thread(thread)))
@@ -33,23 +33,34 @@ pub fn latency(
                 .chain(mine(rounds.timed))
                 .try_for_each(|_| incoming.receive().and_then(|()| outgoing.send()))
         });
-        return team.sum(0.0);
+        return Ok(team.merge(Histogram::default())?.beside(0.0).0);
     }
     let mut links = (0..threads).map(links).collect::<Result<Vec<_>>>()?;
-    let mut play = |count| {
-        (0..count).try_for_each(|round| {
+    let mut play = |count| -> Result<_> {
+        let mut laps = Laps::start();
+        for round in 0..count {
             let (outgoing, incoming) = &mut links[(round % threads) as usize];
-            outgoing.send().and_then(|()| incoming.receive())
-        })
+            outgoing.send()?;
+            laps.lap();
+            incoming.receive()?;
+        }
+        Ok(laps.finish())
     };
     play(rounds.warm_up)?;
-    let start = Instant::now();
-    play(rounds.timed)?;
-    team.sum(start.elapsed().as_secs_f64() / f64::from(rounds.timed) / 2.0)
+    let (start, end, histogram) = play(rounds.timed)?;
+    let mean = (end - start).as_secs_f64() / f64::from(rounds.timed);
+    Ok(team.merge(histogram)?.beside(mean).divided_by(2.0).0)
 }
 
 /// Messages per second from all the leaders' threads, each running the loop of `pairs::rate`.
-pub fn rate(team: &Team, threads: u32, size: usize, rounds: Rounds, validate: bool) -> Result<f64> {
+/// The percentiles are of one thread.
+pub fn rate(
+    team: &Team,
+    threads: u32,
+    size: usize,
+    rounds: Rounds,
+    validate: bool,
+) -> Result<[f64; 3]> {
     let together = Barrier::new(threads as usize);
     let spans = on_threads(team, threads, |thread| {
         let (out, back) = (Link::outgoing, Link::incoming);
@@ -67,16 +78,20 @@ pub fn rate(team: &Team, threads: u32, size: usize, rounds: Rounds, validate: bo
             team.barrier()?;
         }
         together.wait();
-        let start = Instant::now();
-        (0..rounds.timed).try_for_each(step)?;
-        Ok((start, Instant::now()))
+        let mut laps = Laps::start();
+        (0..rounds.timed).try_for_each(|round| step(round).map(|()| laps.lap()))?;
+        Ok(laps.finish())
     });
+    let mut histogram = Histogram::default();
+    spans.iter().filter(|_| team.leads()).for_each(|it| histogram.merge(&it.2));
     // From the first start to the last end, since threads may take turns on a core.
-    let whole = spans.into_iter().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+    let whole = spans.iter().map(|it| (it.0, it.1)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
     let seconds = whole.filter(|_| team.leads()).map_or(0.0, |it| (it.1 - it.0).as_secs_f64());
     let pairs = (team.size() / 2) as f64;
     let messages = pairs * f64::from(threads) * f64::from(rounds.timed) * WINDOW as f64;
-    Ok(messages / (team.sum(seconds)? / pairs))
+    let mean = messages / (team.sum(seconds)? / pairs);
+    let [_, median, slow] = team.merge(histogram)?.beside(0.0).rates(WINDOW as f64);
+    Ok([mean, median, slow])
 }
 
 /// Gives each thread's result. An error ends the process: the other threads might wait for ever.

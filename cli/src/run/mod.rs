@@ -66,8 +66,24 @@ pub fn check_launched(asked: Option<usize>, started: usize) -> Result<()> {
     }
 }
 
+/// Refuses to go on as one of several processes that their launcher has not made a job.
+pub fn check_alone() -> Result<()> {
+    let Some(launcher) = tagwire::raw::launcher_of_several() else { return Ok(()) };
+    let remedy = match launcher {
+        "srun" => "add --mpi=pmix or --mpi=pmi2",
+        _ => "have it serve PMIx or PMI-1",
+    };
+    Err(format!(
+        "{launcher} has started this process with no way to find the others, so each would test \
+         only its own host; {remedy}. To test each host by itself, put `tagwire run -n 2` before \
+         this command"
+    )
+    .into())
+}
+
 /// Starts a job whose ranks run this process's own command line.
 pub fn again_as_job(ranks: usize) -> Result<ExitCode> {
+    check_alone()?;
     let command = [env::current_exe()?.into()].into_iter().chain(env::args_os().skip(1)).collect();
     main(&Args { ranks, bind: None, command })
 }

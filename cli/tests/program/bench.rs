@@ -1,6 +1,6 @@
 //! `tagwire bench`: its tables, JSON and plots, its validation, and what it refuses.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::{TAGWIRE, job, run, tagwire};
 
@@ -26,9 +26,9 @@ fn every_benchmark_prints_a_row_for_each_size() {
         let mut bench = tagwire(&format!("bench {name} --iterations 2 --sizes"));
         let table = run(bench.arg("1:4, 1 kib")).ok();
         let columns = match name {
-            "overlap" => 5,
-            "mbw-mr" => 3,
-            _ => 2,
+            "overlap" => 7,
+            "mbw-mr" => 5,
+            _ => 4,
         };
         assert_eq!(sizes(&table, columns), [1, 2, 4, 1024]);
     }
@@ -48,7 +48,7 @@ fn messages_of_all_sizes_pass_validation() {
         "overlap",
     ] {
         let args = format!("bench {name} --validate --iterations 2 --sizes 0,1,13,4K,70001,1M");
-        assert_eq!(run(&mut tagwire(&args)).ok().lines().count(), 2 + 6);
+        assert_eq!(run(&mut tagwire(&args)).ok().lines().count(), 3 + 6);
     }
 }
 
@@ -58,7 +58,7 @@ fn matching_passes_validation_in_both_queues_under_every_wildcard() {
         for wildcard in ["none", "source", "TAG", "both"] {
             let options = format!("--queue {queue} --wildcard {wildcard} --sizes 1,5000");
             let args = format!("bench matching --validate --iterations 2 {options}");
-            assert_eq!(sizes(&run(&mut tagwire(&args)).ok(), 2), [1, 5000]);
+            assert_eq!(sizes(&run(&mut tagwire(&args)).ok(), 4), [1, 5000]);
         }
     }
 }
@@ -90,6 +90,55 @@ fn json_has_osus_iteration_counts_and_megabytes() {
 }
 
 #[test]
+fn every_benchmark_gives_percentiles_and_says_what_carried_it() {
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
+    for (name, transport, device) in NAMES
+        .map(|name| (name, "shm", None))
+        .into_iter()
+        .chain([("mbw-mr --threads 2", "shm", None), ("latency", "udp", Some("lo"))])
+    {
+        let mut bench = tagwire(&format!("bench {name} --sizes 64 --iterations 1 --json"));
+        let report: Value =
+            serde_json::from_str(&run(bench.env("TAGWIRE_TRANSPORTS", transport)).ok()).unwrap();
+        let row = report["results"][0].as_object().unwrap();
+        assert_eq!([&report["transport"], &row["transport"]], [&json!([transport]); 2]);
+        assert_eq!(
+            (&report["device"], &report["hosts"]),
+            (&json!(device.as_slice()), &json!([host.trim()]))
+        );
+        // Of one iteration, all three are the same, as far as the histogram tells.
+        let figure = |keys: &[&str]| keys.iter().find_map(|&key| row.get(key)?.as_f64()).unwrap();
+        let mean = figure(&["latency_us", "bandwidth_mb_s", "transfer_us", "message_us"]);
+        for keys in [["median_us", "median_mb_s"], ["p99_us", "p99_mb_s"]] {
+            assert!(
+                name.contains("threads") || (figure(&keys) / mean - 1.0).abs() < 0.005,
+                "{report:#}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_launcher_that_gives_no_job_is_refused_and_a_batch_script_is_not() {
+    let under = |variables: &str, args: &str| {
+        run(tagwire(args).envs(variables.split(' ').map(|it| it.split_once('=').unwrap())))
+    };
+    const STEP: &str = "SLURM_PROCID=0 SLURM_NTASKS=2 SLURM_STEP_NUM_TASKS=2";
+    const BENCH: &str = "bench latency --sizes 8 --iterations 1";
+    for args in [BENCH, "bench links", "stress --real"] {
+        under(STEP, args).fails(1, "--mpi=pmix");
+    }
+    for variables in
+        ["SLURM_PROCID=1", "OMPI_COMM_WORLD_SIZE=2", "ALPS_APP_PE=0", "FLUX_JOB_SIZE=4"]
+    {
+        under(variables, BENCH).fails(1, "no way to find the others");
+    }
+    under("SLURM_PROCID=0 SLURM_NTASKS=64", BENCH).ok();
+    under("SLURM_PROCID=0 SLURM_NTASKS=1 SLURM_STEP_NUM_TASKS=1", BENCH).ok();
+    run(tagwire("run -n 2").arg(TAGWIRE).args(BENCH.split(' ')).env("SLURM_PROCID", "1")).ok();
+}
+
+#[test]
 fn json_names_the_threads_and_the_overlap() {
     let report = |name: &str| -> Value {
         let args = format!("bench {name} --sizes 1M --iterations 2 --json");
@@ -108,11 +157,15 @@ fn a_plot_has_a_chart_for_each_column_and_a_dot_for_each_size_but_zero() {
     let directory = tempfile::tempdir().unwrap();
     let file = directory.path().join("plot.svg");
     for (args, dots, labels) in [
-        ("latency --sizes 0,4K,1", 2, &["Latency (us)", "Size", "1K"][..]),
+        (
+            "latency --sizes 0,4K,1",
+            6,
+            &["Latency (us)", "Size", "1K", "median", "99th percentile"][..],
+        ),
         ("latency --sizes 0", 0, &["Latency (us)"]),
-        ("mbw-mr --sizes 8 --json", 2, &["Bandwidth (MB/s)", "Messages/s", "8"]),
-        ("overlap --sizes 1:4", 12, &["Transfer (us)", "Overlap (%)", "Busy send (us)"]),
-        ("matching --sizes 1,1K", 2, &["Time/message (us)", "Depth"]),
+        ("mbw-mr --sizes 8 --json", 4, &["Bandwidth (MB/s)", "Messages/s", "8"]),
+        ("overlap --sizes 1:4", 18, &["Transfer (us)", "Overlap (%)", "Busy send (us)"]),
+        ("matching --sizes 1,1K", 6, &["Time/message (us)", "Depth"]),
     ] {
         run(tagwire(&format!("bench {args} --iterations 2 --plot")).arg(&file)).ok();
         let svg = std::fs::read_to_string(&file).unwrap();
@@ -133,7 +186,7 @@ fn under_a_launcher_it_uses_the_ranks_that_it_is_given() {
     };
     let table = launched(4, "bench multi-lat --sizes 8 --iterations 5").ok();
     assert!(table.contains("ranks: 4"), "{table}");
-    assert_eq!(sizes(&table, 2), [8]);
+    assert_eq!(sizes(&table, 4), [8]);
     launched(3, "bench latency").fails(1, "exactly 2 ranks, not 3");
     launched(2, "bench mbw-mr -n 4").fails(1, "the launcher started 2");
 }

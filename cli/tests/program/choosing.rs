@@ -1,5 +1,7 @@
 //! What the program says about transports on any host, with or without RDMA.
 
+use serde_json::{Value, json};
+
 use crate::support::{TAGWIRE, TWO_HOSTS, command, run, tagwire};
 
 /// The rest of the line of `tagwire info` that starts with this word, singly spaced.
@@ -21,6 +23,42 @@ fn info_gives_each_transport_with_the_reason_if_it_is_unusable() {
     let udp = row(&info, "udp");
     assert!(udp.starts_with("usable on lo, with a buffer of "), "{udp}");
     assert_eq!(row(&info, "lo"), "127.0.0.1/8 65535 up");
+}
+
+#[test]
+fn info_is_a_health_check_of_the_transports_that_are_listed() {
+    // With this list no RDMA port is usable, whatever the host has.
+    let info = |transports, args| {
+        run(tagwire(args).envs([("TAGWIRE_TRANSPORTS", transports), ("TAGWIRE_DEVICES", "lo")]))
+    };
+    for (transports, problem) in [
+        ("all", None),
+        ("^tcp", None),
+        ("shm, udp", None),
+        ("shm,RC", Some("asks for rc, which is unusable")),
+        ("shm,rc,xrc,ud,udp,tcp", Some("asks for rc")),
+        ("^shm,udp,tcp", Some("no transport is usable")),
+        ("sctp", Some("TAGWIRE_TRANSPORTS cannot be")),
+    ] {
+        let (text, json) = (info(transports, "info"), info(transports, "info --json"));
+        let object: Value = serde_json::from_str(&json.stdout).unwrap();
+        assert_eq!(object["ok"], problem.is_none(), "{object:#}");
+        let Some(problem) = problem else {
+            assert_eq!(row(&text.ok(), "shm"), "usable within this host");
+            assert_eq!(
+                object["transports"][0],
+                json!({"name": "shm", "usable": true, "where": "within this host"})
+            );
+            assert!(object["transports"][1]["reason"].is_string() && json.status == Some(0));
+            assert_eq!(
+                object["settings"]["TAGWIRE_DEVICES"],
+                json!({"value": "lo", "default": "auto"})
+            );
+            continue;
+        };
+        [text, json].iter().for_each(|it| it.fails(1, problem));
+        assert!(object["problems"][0].as_str().unwrap().contains(problem), "{object:#}");
+    }
 }
 
 #[test]

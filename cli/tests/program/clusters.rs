@@ -80,3 +80,31 @@ fn pmix_without_its_library_or_its_server_is_explained() {
     std::fs::write(folder.path().join("libpmix.so.2"), "").unwrap();
     run(orphan().env("LD_LIBRARY_PATH", folder.path())).fails(1, "install libpmix");
 }
+
+#[test]
+fn a_name_that_is_no_setting_gets_one_warning_in_a_job() {
+    const BENCH: &str = "bench multi-lat -n 4 --sizes 8 --iterations 1";
+    let mut jobs = vec![tagwire(BENCH), tagwire("stress --real --rounds 1"), tagwire("info")];
+    for mut launcher in launchers(4).into_iter().chain([tagwire("run -n 4")]) {
+        // The variables of a launcher that this one was started under.
+        launcher.arg("env").args(["SLURM_PROCID=1", TAGWIRE]).args(BENCH.split(' '));
+        jobs.push(launcher);
+    }
+    for mut job in jobs {
+        let finished = run(job.env("TAGWIRE_ROOT", "/opt/tagwire"));
+        finished.fails(0, "warning: \"TAGWIRE_ROOT\" is not a setting; `tagwire info` lists those");
+        assert_eq!(finished.stderr.matches("TAGWIRE_").count(), 1, "{job:?}: {finished:#?}");
+    }
+    run(tagwire("info").envs([("TAGWIRE_ROOT", "/opt/tagwire"), ("SLURM_PROCID", "1")])).ok();
+}
+
+#[test]
+fn links_finds_its_hosts_through_either_protocol() {
+    let apart = r#"exec unshare --user --map-root-user --uts sh -c 'hostname n$((${PMI_RANK:-$PMIX_RANK} / 2)); exec "$0" "$@"' "$0" "$@""#;
+    for mut launcher in launchers(5) {
+        launcher.args(["sh", "-c", apart]).env("TAGWIRE_DEVICES", "lo");
+        let found = figures(&mut launcher, "bench links --sizes 1K --iterations 5 --json");
+        assert_eq!(found["hosts"], Value::from(["n0", "n1", "n2"]));
+        assert!(found["latency_us"][1][2].is_number(), "{found}");
+    }
+}

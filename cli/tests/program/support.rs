@@ -17,7 +17,7 @@ pub const TIMEOUT: Duration = Duration::from_secs(120);
 pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new(program);
     for (name, _) in std::env::vars_os() {
-        if ["TAGWIRE_", "PMI_", "PMIX_", "OMPI_"]
+        if ["TAGWIRE_", "PMI_", "PMIX_", "OMPI_", "SLURM_"]
             .iter()
             .any(|ours| name.to_string_lossy().starts_with(ours))
         {
