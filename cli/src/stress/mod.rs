@@ -4,6 +4,7 @@
 //! it gets. `simulation` runs all ranks in this process, and `real` runs one in each.
 
 mod buffers;
+mod by_host;
 mod check;
 mod heap;
 mod huge_pages;
@@ -34,7 +35,12 @@ use crate::{Result, run};
 const DESCRIBED: usize = 20;
 
 pub fn main(args: &Args) -> Result<ExitCode> {
-    let settings = args.settings()?;
+    if args.real && !Pmi::is_offered() {
+        // A bad setting is reported once here, and not by every rank.
+        args.settings(Settings::from_env_quietly()?)?;
+        return run::again_as_job(run::parse_ranks(&args.ranks.unwrap_or(4).to_string())?);
+    }
+    let settings = args.settings(Settings::from_env()?)?;
     if args.real { on_processes(args, &settings) } else { simulated(args, &settings) }
 }
 
@@ -54,17 +60,14 @@ fn simulated(args: &Args, settings: &Settings) -> Result<ExitCode> {
 }
 
 fn on_processes(args: &Args, settings: &Settings) -> Result<ExitCode> {
-    let Some(pmi) = Pmi::from_env()? else {
-        let ranks = run::parse_ranks(&args.ranks.unwrap_or(4).to_string())?;
-        return run::again_as_job(ranks);
-    };
+    let pmi = Pmi::from_env()?.ok_or("no launcher has started this rank")?;
     let size = pmi.size() as u32;
     run::check_launched(args.ranks.map(|ranks| ranks as usize), pmi.size())?;
     if !(2..=MAX_RANKS).contains(&size) {
         return Err(format!("stress needs from 2 to {MAX_RANKS} ranks, not {size}").into());
     }
     let bar = if pmi.rank() == 0 { progress_bar() } else { ProgressBar::hidden() };
-    let report = real::run(pmi, (args.plan(size), args.seed), settings, &bar)?;
+    let report = real::run(pmi, args, settings, &bar)?;
     drop(bar);
     report.as_ref().map(|report| show(args, report)).transpose()?;
     Ok(verdict(&report))

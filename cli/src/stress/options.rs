@@ -1,16 +1,24 @@
 //! The command line of `tagwire stress`, and the settings, plan and cluster that it stands for.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use tagwire::Settings;
+use tagwire::raw::parse_size;
 
-use super::plan::{Pattern, Plan};
+use super::plan::{Pattern, Plan, USUAL_LARGEST};
 use super::simulation::Cluster;
 use crate::{Result, parse};
 
 /// These two keep a simulation within about 16 GiB.
 pub const MAX_RANKS: u32 = 32_768;
 const MAX_ALLTOALL: u32 = 4096;
+
+fn largest(text: &str) -> std::result::Result<u32, &'static str> {
+    let size = parse_size(text.trim()).and_then(|size| u32::try_from(size).ok());
+    size.filter(|size| (USUAL_LARGEST..=256 << 20).contains(size))
+        .ok_or("give a size from 96K to 256M")
+}
 
 /// Run many ranks on a simulated fabric, and check every message.
 ///
@@ -69,12 +77,19 @@ pub struct Args {
     /// Use real processes and devices; starts them on this host unless a launcher has
     #[arg(long, conflicts_with_all = ["ranks_per_node", "loss", "reorder", "refuse_qps", "plot", "scaling"])]
     pub real: bool,
+    /// With --real, go on for this long, such as 30s, 10min or 1d
+    #[arg(long, value_name = "TIME", requires = "real", conflicts_with = "rounds", value_parser = parse::duration)]
+    pub duration: Option<Duration>,
+    /// With --real, the longest message, from 96K to 256M [default: 2M]
+    #[arg(long, value_name = "SIZE", requires = "real", value_parser = largest)]
+    largest: Option<u32>,
 }
 
 impl Args {
-    pub fn settings(&self) -> Result<Settings> {
+    /// Those of the environment, as the options change them.
+    pub fn settings(&self, environment: Settings) -> Result<Settings> {
         let given = [("transports", &self.transports), ("max-connections", &self.max_connections)];
-        given.into_iter().try_fold(Settings::from_env()?, |settings, (name, value)| match value {
+        given.into_iter().try_fold(environment, |settings, (name, value)| match value {
             Some(value) => Ok(settings.set(name, value).map_err(|it| format!("--{name}: {it}"))?),
             None => Ok(settings),
         })
@@ -90,7 +105,11 @@ impl Args {
     }
 
     pub fn plan(&self, ranks: u32) -> Plan {
-        Plan::new(self.pattern, ranks, self.rounds, self.burst, self.seed)
+        let mut plan = Plan::new(self.pattern, ranks, self.rounds, self.burst, self.seed);
+        if self.real {
+            plan.largest = self.largest.unwrap_or(2 << 20);
+        }
+        plan
     }
 
     pub fn cluster(&self) -> Cluster {

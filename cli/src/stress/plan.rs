@@ -11,6 +11,11 @@ const WINDOW: u32 = 16;
 const PARTNERS: u32 = 4;
 /// After this many rounds, `shifting` drops half of its partners for new ones.
 const PHASE: u32 = 4;
+/// The longest of the usual messages, which are all that a simulation has memory for.
+pub const USUAL_LARGEST: u32 = 96 << 10;
+/// From this length, every transport takes a message by rendezvous. One in so many is that long.
+const RENDEZVOUS: u32 = 256 << 10;
+const RENDEZVOUS_ONE_IN: u32 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Pattern {
@@ -60,8 +65,12 @@ pub struct Plan {
     pub pattern: Pattern,
     pub ranks: u32,
     pub rounds: u32,
+    /// The longest message.
+    pub largest: u32,
     burst: u8,
     seed: u64,
+    /// How far `shifting` has come in the plans before this one.
+    shifted: u32,
     /// The ranks in a circle, on which partners are a distance apart; and each rank's position
     /// there.
     circle: Vec<u32>,
@@ -76,6 +85,8 @@ enum Draw {
     Burst,
     MessageSpec,
     RecvMode,
+    Large,
+    Sequel,
 }
 
 impl Plan {
@@ -94,7 +105,23 @@ impl Plan {
         }
         let mut positions = circle.clone();
         (0..).zip(&circle).for_each(|(position, &rank)| positions[rank as usize] = position);
-        Self { pattern, ranks, rounds, burst, seed, circle, positions }
+        Self {
+            pattern,
+            ranks,
+            rounds,
+            largest: USUAL_LARGEST,
+            burst,
+            seed,
+            shifted: 0,
+            circle,
+            positions,
+        }
+    }
+
+    /// Becomes the plan that follows it in a run without end: as long, with other messages.
+    pub fn advance(&mut self) {
+        self.seed = draw(self.seed, Draw::Sequel, []).u64(..);
+        self.shifted = (self.shifted + self.rounds / PHASE * (PARTNERS / 2)) % (self.ranks - 1);
     }
 
     fn steps_per_round(&self) -> u32 {
@@ -122,7 +149,7 @@ impl Plan {
                 (0..PARTNERS).map(|_| random.u32(1..ranks)).collect()
             }
             Pattern::Shifting => {
-                let first = step / PHASE * (PARTNERS / 2);
+                let first = self.shifted + step / PHASE * (PARTNERS / 2);
                 (first..first + PARTNERS).map(|it| 1 + it % (ranks - 1)).collect()
             }
         };
@@ -169,9 +196,20 @@ impl Plan {
             0..85 => random.u32(..=256),
             85..97 => random.u32(257..=4 << 10),
             97..99 => random.u32(4 << 10..=32 << 10),
-            _ => random.u32(32 << 10..=96 << 10),
+            _ => random.u32(32 << 10..=USUAL_LARGEST),
         };
+        let len = self.large_len(planned).unwrap_or(len);
         MessageSpec { len: len as usize, synchronous: random.u32(..32) == 0, content: random }
+    }
+
+    /// Each doubling up to the largest is about as likely as another.
+    fn large_len(&self, PlannedMessage { from, to, step, index }: PlannedMessage) -> Option<u32> {
+        if self.largest == USUAL_LARGEST {
+            return None;
+        }
+        let mut random = draw(self.seed, Draw::Large, [from, to, step, index.into()]);
+        let most = self.largest >> random.u32(..(self.largest / RENDEZVOUS).max(2).ilog2());
+        (random.u32(..RENDEZVOUS_ONE_IN) == 0).then(|| random.u32(most / 2..=most))
     }
 
     pub fn recv_mode(&self, rank: u32, step: u32) -> RecvMode {

@@ -7,6 +7,7 @@ use clap::ValueEnum;
 use serde_json::{Value, json};
 use tagwire::Settings;
 
+use super::by_host::ByHost;
 use super::plan::Plan;
 use super::simulation::Cluster;
 use super::tally::Tally;
@@ -39,7 +40,7 @@ pub struct Model {
 pub struct Report {
     pub pattern: String,
     pub ranks: u32,
-    rounds: u32,
+    pub rounds: u64,
     seed: u64,
     transports: String,
     pub max_connections: u64,
@@ -47,6 +48,8 @@ pub struct Report {
     pub bytes_per_peer: u64,
     pub elapsed: Duration,
     pub model: Option<Model>,
+    /// Only a real run has it.
+    pub by_host: Option<ByHost>,
     /// Some of the errors, in words.
     pub complaints: Vec<String>,
 }
@@ -60,7 +63,7 @@ impl Report {
         Self {
             pattern: plan.pattern.to_possible_value().expect("none is hidden").get_name().into(),
             ranks: plan.ranks,
-            rounds: plan.rounds,
+            rounds: plan.rounds.into(),
             seed,
             transports: setting("TAGWIRE_TRANSPORTS"),
             max_connections: setting("TAGWIRE_MAX_CONNECTIONS").parse().expect("it is a count"),
@@ -68,6 +71,7 @@ impl Report {
             bytes_per_peer: 0,
             elapsed: Duration::ZERO,
             model: None,
+            by_host: None,
             complaints: Vec::new(),
         }
     }
@@ -111,6 +115,7 @@ impl Report {
         let keys = object.as_object().into_iter().flat_map(|object| object.keys());
         object["not_applicable"] =
             keys.filter(|key| self.tally.inapplicable(key).is_some()).cloned().collect();
+        self.by_host.iter().for_each(|it| object["hosts"] = it.json());
         if let Some(Model { cluster, time, heap_bytes, .. }) = &self.model {
             object["ranks_per_node"] = json!(cluster.ranks_per_node);
             object["loss"] = json!(cluster.loss);
@@ -137,8 +142,11 @@ impl Report {
     /// The course of a simulation.
     pub fn charts(&self) -> [Chart; 2] {
         let samples = self.model.iter().flat_map(|model| &model.samples);
-        let line = |name, value: fn(&Sample) -> f64| {
-            (name, samples.clone().map(|it| (it.time.as_secs_f64() * 1e3, value(it))).collect())
+        let line = |name: &str, value: fn(&Sample) -> f64| {
+            (
+                name.into(),
+                samples.clone().map(|it| (it.time.as_secs_f64() * 1e3, value(it))).collect(),
+            )
         };
         let x = ("simulated time (ms)", Scale::Linear);
         let chart = |y, lines| Chart { x, y: (y, Scale::Linear), lines };
@@ -173,6 +181,7 @@ impl Report {
         let kinds =
             format!("{unexpected} unexpected, {wildcards} by wildcard, {rendezvous} by rendezvous");
         line("messages", format!("{messages} ({kinds})"));
+        line("largest message", format!("{} bytes", self.tally.largest_message));
         line("errors", self.tally.errors.to_string());
         let frames = format!("{xrc_frames} xrc, {rc_frames} rc, {ud_frames} ud");
         line("RDMA frames", figure("rc_frames", frames));
@@ -197,6 +206,6 @@ impl Report {
         if self.model.is_some() {
             let _ = writeln!(text, "Simulated: {ASSUMPTIONS}.");
         }
-        text
+        text + &self.by_host.as_ref().map(ByHost::table).unwrap_or_default()
     }
 }

@@ -85,7 +85,8 @@ impl Scaling {
     pub fn charts(&self) -> [Chart; 2] {
         let chart = |y, value: fn(&Report) -> u64| {
             let point = |report: &Report| (f64::from(report.ranks), value(report) as f64);
-            let lines = self.0.iter().map(|(name, it)| (*name, it.iter().map(point).collect()));
+            let lines =
+                self.0.iter().map(|(name, it)| (name.to_string(), it.iter().map(point).collect()));
             Chart { x: ("ranks", Scale::Doubling), y: (y, Scale::Doubling), lines: lines.collect() }
         };
         let pairs = chart("queue pairs per rank", Report::queue_pairs);

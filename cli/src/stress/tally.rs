@@ -26,7 +26,7 @@ tally! {
     sums: messages bytes errors unexpected wildcards rendezvous
         resends promotions evictions failovers rc_frames xrc_frames ud_frames udp_packets;
     // Ranks that share a port all see its retries, so those are not summed.
-    peaks: adapter_retries peak_connections peak_queue_pairs pinned_bytes ports;
+    peaks: largest_message adapter_retries peak_connections peak_queue_pairs pinned_bytes ports;
 }
 
 /// The retries of an adapter that does not tell. No merge hides it.

@@ -121,6 +121,12 @@ fn what_cannot_be_done_is_refused_with_the_reason() {
         ("--ranks 4097", 1, "at most 4096"),
         ("--real --ranks 1025", 1, "1024"),
         ("--real --loss 1%", 2, "cannot be used with"),
+        ("--duration 1h", 2, "--real"),
+        ("--real --duration 1h --rounds 2", 2, "cannot be used with"),
+        ("--real --duration 1:00:00", 2, "such as 30s"),
+        ("--real --duration 0", 2, "such as 30s"),
+        ("--real --duration 366d", 2, "up to 365 days"),
+        ("--real --largest 1K", 2, "from 96K"),
         ("--loss 5", 2, "0.05 or 5%"),
         ("--loss NaN", 2, "0.05 or 5%"),
         ("--pattern star", 2, "alltoall, stencil, ring"),
@@ -157,10 +163,22 @@ fn plots_are_labelled_as_simulated() {
 fn real_processes_exchange_the_same_messages() {
     for pattern in PATTERNS {
         let args = format!("--ranks 3 --rounds 8 --pattern {pattern}");
-        let (real, simulated) = (figures(&format!("{args} --real")), figures(&args));
+        let (real, simulated) = (figures(&format!("{args} --real --largest 96K")), figures(&args));
         assert_eq!(real["simulated"], false);
         for key in ["messages", "bytes", "wildcards"] {
             assert_eq!(number(&real, key), number(&simulated, key), "{pattern}");
         }
     }
+}
+
+#[test]
+fn a_real_run_lasts_as_long_as_it_is_told_and_has_rendezvous_sizes() {
+    let output = run(tagwire("stress --real --json -n 3 --duration").arg(" 0.5 S")).ok();
+    let figures: Value = serde_json::from_str(&output).unwrap();
+    assert!(figures["wall_seconds"].as_f64().unwrap() >= 0.5);
+    assert!((256 << 10..=2 << 20).contains(&number(&figures, "largest_message")), "{figures:#}");
+    // Each round has one to four messages for each of the six pairs.
+    let pairs = 6 * number(&figures, "rounds");
+    assert!((pairs..=4 * pairs).contains(&number(&figures, "messages")), "{figures:#}");
+    assert_eq!(figures["hosts"][0]["messages"], figures["messages"]);
 }

@@ -95,7 +95,7 @@ fn info_and_the_report_show_each_port_and_its_share() {
 fn stress_shows_the_losses_of_two_ports_on_rc_and_ud() {
     // Without a timeout, RC waits a second for each packet that it loses last.
     let script = r#"ends=(a b); end=${ends[PMI_RANK]}; export TAGWIRE_PEER_TIMEOUT=30s
-        TAGWIRE_DEVICES=${end}0,${end}1 exec "$0" stress --real --rounds 8 --burst 32 "$@""#;
+        TAGWIRE_DEVICES=${end}0,${end}1 exec "$0" stress --real --largest 96K --rounds 8 --burst 32 "$@""#;
     let connected = "promotions peak_connections adapter_retries";
     for (transport, loss, moved, inapplicable, of_port) in [
         ("rc", 5, connected, String::new(), "port_retries"),

@@ -66,6 +66,11 @@ impl Rank {
         self.steps_begun - u32::from(self.step.is_some())
     }
 
+    /// Begins again, on the next plan. All ranks have finished the last.
+    pub fn rewind(&mut self) {
+        self.steps_begun = 0;
+    }
+
     /// Polls once and does what has become possible; true if anything happened. After an error
     /// the rank cannot go on.
     pub fn turn(&mut self, world: &World) -> tagwire::Result<bool> {
@@ -162,6 +167,7 @@ impl Rank {
                 }
                 self.tally.messages += 1;
                 self.tally.bytes += completion.len as u64;
+                self.tally.largest_message = self.tally.largest_message.max(completion.len as u64);
                 self.buffers.give(buffer);
             }
             None => self.complain("an operation completed twice"),

@@ -97,3 +97,26 @@ fn catches_a_duplicated_message() {
 fn catches_a_lost_message() {
     catches(|outgoing| drop(outgoing.remove(1)), "message 1 of step 0 from rank 1 never came");
 }
+
+#[test]
+fn plan_after_plan_leaves_the_heap_as_it_was() {
+    let settings = Settings::default().set("transports", "shm").unwrap();
+    let mut ranks =
+        [0, 1, 2].map(|me| Rank::new(Engine::open(&settings).unwrap(), me, Box::new(drop)));
+    let addresses = ranks.iter().map(|it| it.engine.address().to_vec()).collect();
+    let mut world = World { plan: Plan::new(Pattern::Alltoall, 3, Some(4), 4, 1), addresses };
+    let mut run = |plans| {
+        for _ in 0..plans {
+            while ranks.iter().any(|it| it.steps_done() < world.plan.steps()) {
+                ranks.iter_mut().for_each(|it| _ = it.turn(&world).unwrap());
+            }
+            world.plan.advance();
+            ranks.iter_mut().for_each(Rank::rewind);
+        }
+    };
+    run(500);
+    // Each rank's spare buffer varies, by less than 16 bytes for each of these messages would add.
+    let (growth, ()) = crate::stress::heap::growth(|| run(1000));
+    assert!(growth < 512 << 10, "{growth}");
+    assert!(ranks.iter().all(|it| it.tally.errors == 0 && it.tally.messages > 25_000));
+}
