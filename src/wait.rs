@@ -19,8 +19,8 @@ mod sealed {
     }
 }
 
-/// A [`Request`], an [`OwnedRequest`] or a reference to one. Requests with different buffers can be waited for together
-/// as `&mut dyn Wait`.
+/// A [`Request`], an [`OwnedRequest`] or a reference to one. Requests with different buffers can be
+/// waited for together as `&mut dyn Wait`.
 pub trait Wait: sealed::Sealed {}
 
 impl<B: Send, T> Wait for Request<'_, B, T> {}

@@ -25,10 +25,12 @@ pub(super) fn nearest(name: &str) -> (&'static str, bool) {
     best.map(|(name, is_near, _)| (name, is_near)).expect("there are settings")
 }
 
-/// A typo for each five letters, words left out, or words in front, as in UCX's `NET_DEVICES`.
+/// A typo for each five letters, words left out or cut short, or words in front, as in UCX's
+/// `NET_DEVICES`.
 fn is_slip_for(given: &str, known: &str) -> bool {
     let [typed, meant] = [given, known].map(|it| it.replace('_', ""));
+    let is_known = |word| known.split('_').any(|it| it.starts_with(word));
     strsim::damerau_levenshtein(&typed, &meant) <= meant.len() / 5
-        || (typed.len() >= 5 && given.split('_').all(|word| known.split('_').any(|it| it == word)))
+        || (typed.len() >= 5 && given.split('_').all(is_known))
         || given.ends_with(&format!("_{known}"))
 }

@@ -107,6 +107,7 @@ fn only_a_name_that_is_really_near_is_suggested() {
         ("NET_DEVICES", "DEVICES"),
         ("IB_SL", "SL"),
         ("PORT", "PORTS"),
+        ("MAX_CONN", "MAX_CONNECTIONS"),
     ] {
         let message = refusal(&format!("TAGWIRE_{slip}"), "1");
         assert!(message.ends_with(&format!("the nearest is TAGWIRE_{meant}")), "{message}");

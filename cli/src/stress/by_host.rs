@@ -12,12 +12,21 @@ use super::tally::Tally;
 use crate::hosts::Host;
 
 /// The JSON keys and headings of a rank's counts.
-const KEYS: [&str; 7] =
-    ["messages", "errors", "packets", "drops", "resends", "duplicates", "adapter_retries"];
+const KEYS: [&str; 8] = [
+    "messages",
+    "errors",
+    "packets",
+    "drops",
+    "resends",
+    "duplicates",
+    "adapter_retries",
+    "tcp_retries",
+];
 const PACKETS: usize = 2;
 const DROPS: usize = 3;
 const RESENDS: usize = 4;
-/// Ranks that share a port all see its retries, so those are not summed.
+/// The counts from here on are the adapter's and the kernel's. All ranks of a host see the same, so
+/// they are not summed.
 const RETRIES: usize = 6;
 const UNKNOWN: u64 = u64::MAX;
 /// So many hosts get a row in the table.
@@ -25,8 +34,15 @@ const SHOWN: usize = 20;
 
 type Counts = [u64; KEYS.len()];
 
-/// A rank's, from its open engine and what it has read there.
-pub fn counts(engine: &Engine, tally: &Tally) -> Counts {
+/// The TCP segments that this host has sent again since it started, for any program.
+pub fn tcp_retries() -> Option<u64> {
+    let table = std::fs::read_to_string("/proc/net/snmp").ok()?;
+    let mut lines = table.lines().filter(|line| line.starts_with("Tcp:")).map(|it| it.split(' '));
+    lines.next()?.zip(lines.next()?).find(|it| it.0 == "RetransSegs")?.1.parse().ok()
+}
+
+/// A rank's, from its open engine, what it has read there, and `tcp_retries` at the start.
+pub fn counts(engine: &Engine, tally: &Tally, tcp_at_start: Option<u64>) -> Counts {
     let udp = engine.routes().udp().into_iter().flat_map(|it| it.peer_stats());
     let udp = udp.map(|it| [it.counts.packets, it.counts.drops, it.counts.duplicates]);
     let rdma = engine.routes().rdma().map(|it| it.total_stats());
@@ -34,7 +50,14 @@ pub fn counts(engine: &Engine, tally: &Tally) -> Counts {
     let [packets, drops, duplicates] =
         all.fold([0; 3], |sum, it| [0, 1, 2].map(|at| sum[at] + it[at]));
     let retries = tally.known_retries().unwrap_or(UNKNOWN);
-    [tally.messages, tally.errors, packets, drops, tally.resends, duplicates, retries]
+    let tcp = match engine.routes().tcp() {
+        Some(tcp) if tcp.peer_stats().any(|it| it.connects > 0) => {
+            tcp_retries().zip(tcp_at_start).and_then(|(now, start)| now.checked_sub(start))
+        }
+        _ => Some(0),
+    };
+    let tcp = tcp.unwrap_or(UNKNOWN);
+    [tally.messages, tally.errors, packets, drops, tally.resends, duplicates, retries, tcp]
 }
 
 pub struct ByHost {
@@ -47,8 +70,12 @@ fn known(count: u64) -> Option<u64> {
     Some(count).filter(|&it| it != UNKNOWN)
 }
 
+fn retries(counts: &Counts) -> u64 {
+    counts[RETRIES..].iter().copied().filter_map(known).sum()
+}
+
 fn losses(counts: &Counts) -> u64 {
-    counts[DROPS] + counts[RESENDS] + known(counts[RETRIES]).unwrap_or(0)
+    counts[DROPS] + counts[RESENDS] + retries(counts)
 }
 
 impl ByHost {
@@ -68,7 +95,7 @@ impl ByHost {
         for (at, (sum, &count)) in
             self.hosts[self.places[rank]].1.iter_mut().zip(counts).enumerate()
         {
-            *sum = if at == RETRIES { count.max(*sum) } else { *sum + count };
+            *sum = if at >= RETRIES { count.max(*sum) } else { *sum + count };
         }
     }
 
@@ -93,9 +120,8 @@ impl ByHost {
     pub fn summary(&self) -> String {
         let worst = self.ranked().into_iter().take(3).filter(|it| losses(&it.1) > 0);
         let describe = |(host, it): &(Host, Counts)| {
-            let retries = known(it[RETRIES]).filter(|&count| count > 0);
-            let retries = retries.map(|it| format!(", {it} adapter retries")).unwrap_or_default();
-            format!("{} ({} drops, {} resends{retries})", host.name, it[DROPS], it[RESENDS])
+            let (drops, resends, retries) = (it[DROPS], it[RESENDS], retries(it));
+            format!("{} ({drops} drops, {resends} resends, {retries} retries)", host.name)
         };
         match Vec::from_iter(worst.map(describe)).join(", ") {
             none if none.is_empty() => "no loss counted".into(),
@@ -113,11 +139,11 @@ impl ByHost {
             ranked.iter().take(SHOWN).map(|it| it.0.name.chars().count()).fold(4, usize::max);
         let line = |name: &str, cells: [String; KEYS.len()]| {
             let cells =
-                cells.iter().zip(KEYS).map(|(it, key)| format!(" {it:>0$}", key.len().max(12)));
+                cells.iter().zip(KEYS).map(|(it, key)| format!(" {it:>0$}", key.len().max(11)));
             format!("  {name:<width$}{}\n", String::from_iter(cells))
         };
         let mut text = String::from(
-            "By host: drops were lost on the way to it, and resends on the way from it\n",
+            "By host: drops were lost on the way to it, resends and retries on the way from it\n",
         );
         text += &line("host", KEYS.map(String::from));
         for (host, counts) in ranked.iter().take(SHOWN) {

@@ -53,7 +53,8 @@ pub fn run(
     }
     // After an error the engine stays open, or its peers could fail first and hide the cause.
     let mut rank = ManuallyDrop::new(Rank::new(engine, me, Box::new(drop)));
-    let mut run = Run { rank: &mut rank, me, duration: args.duration, complained: 0 };
+    let (duration, tcp_at_start) = (args.duration, by_host::tcp_retries());
+    let mut run = Run { rank: &mut rank, me, duration, tcp_at_start, complained: 0 };
     let outcome = run.follow_plans(&mut world, &mut report, bar);
     run.complain();
     let host = host.lines().next().unwrap_or_default();
@@ -70,6 +71,7 @@ struct Run<'a> {
     rank: &'a mut Rank,
     me: u32,
     duration: Option<Duration>,
+    tcp_at_start: Option<u64>,
     /// How many of the rank's complaints have been printed.
     complained: usize,
 }
@@ -130,7 +132,7 @@ impl Run<'_> {
     /// Gives rank 0's report the figures of all ranks.
     fn count(&mut self, world: &World, report: &mut Report) -> Result<()> {
         self.rank.conclude(world);
-        let counts = by_host::counts(&self.rank.engine, &self.rank.tally);
+        let counts = by_host::counts(&self.rank.engine, &self.rank.tally, self.tcp_at_start);
         let mut words = Vec::from(counts);
         words.extend(self.rank.tally.fields().map(|(_, value)| *value));
         report.tally = Tally::default();

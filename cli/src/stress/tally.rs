@@ -82,9 +82,7 @@ impl Tally {
     pub fn inapplicable(&self, key: &str) -> Option<&'static str> {
         let frames = self.rc_frames + self.xrc_frames + self.ud_frames;
         let (count, why) = match key {
-            "retransmits" | "resends" => {
-                (frames + self.udp_packets, "no message crossed a network")
-            }
+            "retransmits" | "resends" => (frames + self.udp_packets, "no peer used udp or RDMA"),
             "udp_packets" => (self.udp_packets, "no peer used udp"),
             "rc_frames" | "xrc_frames" | "ud_frames" => (frames, "no peer used RDMA"),
             "promotions" | "evictions" | "peak_connections" | "adapter_retries" => {

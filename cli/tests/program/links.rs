@@ -95,15 +95,21 @@ fn a_benchmark_between_hosts_names_them_and_what_joins_them() {
     assert!(table.contains("\n# transport: tcp, device: net0, hosts: n0, n1\n"), "{table}");
 }
 
+/// Drops every tenth packet of this protocol that comes to `n2`.
+fn loss_of(protocol: &str) -> String {
+    format!(
+        "ip netns exec n2 nft 'add table inet loss
+        add chain inet loss in {{ type filter hook input priority 0; }}
+        add rule inet loss in meta l4proto {protocol} numgen inc mod 10 == 0 drop'"
+    )
+}
+
 /// Every tenth datagram is dropped, so the least run loses hundreds, and a queue that overflows on
 /// a loaded machine loses few beside those.
 #[test]
 fn stress_shows_at_which_host_packets_are_lost() {
-    const LOSS: &str = "ip netns exec n2 nft 'add table inet loss
-        add chain inet loss in { type filter hook input priority 0; }
-        add rule inet loss in meta l4proto udp numgen inc mod 10 == 0 drop'";
     let args = "stress --real --transports shm,udp --duration 0.2s --largest 512K --json";
-    let found: Value = serde_json::from_str(&run(&mut on_four_hosts(LOSS, 5, args)).ok()).unwrap();
+    let found: Value = serde_json::from_str(&run(&mut on_four_hosts(&loss_of("udp"), 5, args)).ok()).unwrap();
     let hosts = found["hosts"].as_array().unwrap();
     let all = |key: &str| Vec::from_iter(hosts.iter().map(|it| it[key].as_u64().unwrap()));
     assert_eq!((&hosts[2]["host"], all("ranks")), (&json!("n2"), vec![2, 1, 1, 1]));
@@ -111,5 +117,15 @@ fn stress_shows_at_which_host_packets_are_lost() {
     assert!([0, 1, 3].iter().all(|&host| all("resends")[host] > 0), "{found:#}");
     for key in ["messages", "resends", "errors"] {
         assert_eq!(found[key], all(key).iter().sum::<u64>(), "{found:#}");
+    }
+}
+
+#[test]
+fn stress_shows_the_kernels_retries_over_tcp() {
+    let args = "stress --real --transports tcp --rounds 4 --burst 32 --largest 96K --json";
+    let found: Value =
+        serde_json::from_str(&run(&mut on_four_hosts(&loss_of("tcp"), 3, args)).ok()).unwrap();
+    for partner in [0, 1] {
+        assert!(found["hosts"][partner]["tcp_retries"].as_u64().unwrap() > 0, "{found:#}");
     }
 }
