@@ -129,6 +129,11 @@ impl Routes {
         self.ip()?.udp()
     }
 
+    /// The same for TCP.
+    pub fn tcp(&self) -> Option<&Tcp> {
+        self.ip()?.tcp()
+    }
+
     /// A sentence for each word of `TAGWIRE_DEVICES` that means nothing on this host.
     pub(crate) fn unknown_devices(settings: &Settings) -> Vec<String> {
         let lacks = |name| format!("TAGWIRE_DEVICES names {name}, which this host lacks");

@@ -109,7 +109,8 @@ fn loss_of(protocol: &str) -> String {
 #[test]
 fn stress_shows_at_which_host_packets_are_lost() {
     let args = "stress --real --transports shm,udp --duration 0.2s --largest 512K --json";
-    let found: Value = serde_json::from_str(&run(&mut on_four_hosts(&loss_of("udp"), 5, args)).ok()).unwrap();
+    let found: Value =
+        serde_json::from_str(&run(&mut on_four_hosts(&loss_of("udp"), 5, args)).ok()).unwrap();
     let hosts = found["hosts"].as_array().unwrap();
     let all = |key: &str| Vec::from_iter(hosts.iter().map(|it| it[key].as_u64().unwrap()));
     assert_eq!((&hosts[2]["host"], all("ranks")), (&json!("n2"), vec![2, 1, 1, 1]));
