@@ -32,22 +32,6 @@ impl Sink for Arrived {
     fn lost(&mut self, _: PeerId, fault: Fault) {
         panic!("the other thread is lost: {fault}");
     }
-
-    fn burst<'a>(
-        &mut self,
-        _: PeerId,
-        _: impl tagwire_transports::Burst<'a>,
-    ) -> (usize, ControlFlow<()>) {
-        (0, ControlFlow::Continue(()))
-    }
-
-    fn identify(&mut self, _: u64) -> Option<PeerId> {
-        None
-    }
-
-    fn datagram(&mut self, _: PeerId, _: Header, _: &[u8]) -> bool {
-        false
-    }
 }
 
 struct Side {

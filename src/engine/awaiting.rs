@@ -4,7 +4,7 @@
 use std::ops::ControlFlow;
 
 use tagwire_matching::{Envelope, Pattern};
-use tagwire_transports::{Burst, Fault, Header, PeerId, Silence, Sink, Transport, bytes};
+use tagwire_transports::{Fault, Header, PeerId, Silence, Sink, Transport, bytes};
 
 use super::arrivals::Arrivals;
 use super::shortcuts::RECEIVES_PER_POLL;
@@ -82,10 +82,6 @@ impl Sink for Awaiting<'_> {
         self.found = Some(Found { bits, len, peer: from.0, word });
         bytes::copy(self.room, payload);
         ControlFlow::Break(())
-    }
-
-    fn burst<'a>(&mut self, _: PeerId, _: impl Burst<'a>) -> (usize, ControlFlow<()>) {
-        (0, ControlFlow::Continue(()))
     }
 
     fn introduce(&mut self, address: &[u8]) -> Option<PeerId> {

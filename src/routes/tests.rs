@@ -29,22 +29,6 @@ impl Sink for Introductions {
     fn fetched(&mut self, _: u32, _: bool) {}
 
     fn lost(&mut self, _: PeerId, _: Fault) {}
-
-    fn burst<'a>(
-        &mut self,
-        _: PeerId,
-        _: impl tagwire_transports::Burst<'a>,
-    ) -> (usize, ControlFlow<()>) {
-        (0, ControlFlow::Continue(()))
-    }
-
-    fn identify(&mut self, _: u64) -> Option<PeerId> {
-        None
-    }
-
-    fn datagram(&mut self, _: PeerId, _: Header, _: &[u8]) -> bool {
-        false
-    }
 }
 
 fn open(fabric: &Fabric, id: u64, transports: &str) -> (Routes, Box<[u8]>) {

@@ -140,7 +140,9 @@ pub trait Sink {
 
     /// Takes as many of a peer's next frames as suits it, and says how many; the rest come by
     /// `frame`. `Break` means the same as there.
-    fn burst<'a>(&mut self, from: PeerId, frames: impl Burst<'a>) -> (usize, ControlFlow<()>);
+    fn burst<'a>(&mut self, _from: PeerId, _frames: impl Burst<'a>) -> (usize, ControlFlow<()>) {
+        (0, ControlFlow::Continue(()))
+    }
 
     /// Ends a [`Transport::fetch`]; the transport no longer touches its buffer. If it is not
     /// `complete`, the contents are undefined and the data has to come in frames.
@@ -166,10 +168,15 @@ pub trait Sink {
     }
 
     /// The known peer that has this identity, for a multicast datagram that names its sender so.
-    fn identify(&mut self, id: u64) -> Option<PeerId>;
+    /// A sink needs this and `datagram` only if its owner joins groups.
+    fn identify(&mut self, _id: u64) -> Option<PeerId> {
+        None
+    }
 
     /// Takes a message that a peer sent to a group, or returns false for lack of room.
-    fn datagram(&mut self, from: PeerId, header: Header, payload: &[u8]) -> bool;
+    fn datagram(&mut self, _from: PeerId, _header: Header, _payload: &[u8]) -> bool {
+        false
+    }
 }
 
 /// One way of carrying frames. See the module's description for what each must guarantee.

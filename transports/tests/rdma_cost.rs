@@ -56,22 +56,6 @@ impl Sink for Frames {
     fn lost(&mut self, _: PeerId, fault: Fault) {
         panic!("{fault}");
     }
-
-    fn burst<'a>(
-        &mut self,
-        _: PeerId,
-        _: impl tagwire_transports::Burst<'a>,
-    ) -> (usize, ControlFlow<()>) {
-        (0, ControlFlow::Continue(()))
-    }
-
-    fn identify(&mut self, _: u64) -> Option<PeerId> {
-        None
-    }
-
-    fn datagram(&mut self, _: PeerId, _: Header, _: &[u8]) -> bool {
-        false
-    }
 }
 
 fn open(fabric: &Fabric, node: NodeId, id: u64, qp_types: QpTypes, pools: Pools) -> Port {

@@ -45,18 +45,6 @@ impl Sink for Seen {
     fn lost(&mut self, peer: PeerId, fault: Fault) {
         self.lost.push((peer.0, fault));
     }
-
-    fn burst<'a>(&mut self, _: PeerId, _: impl crate::Burst<'a>) -> (usize, ControlFlow<()>) {
-        (0, ControlFlow::Continue(()))
-    }
-
-    fn identify(&mut self, _: u64) -> Option<PeerId> {
-        None
-    }
-
-    fn datagram(&mut self, _: PeerId, _: Header, _: &[u8]) -> bool {
-        false
-    }
 }
 
 fn header(bits: u64) -> Header {

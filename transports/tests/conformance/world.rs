@@ -46,22 +46,6 @@ impl Sink for Node {
         assert!(self.lost.iter().all(|lost| lost.0 != peer.0 as usize), "lost twice");
         self.lost.push((peer.0 as usize, fault));
     }
-
-    fn burst<'a>(
-        &mut self,
-        _: PeerId,
-        _: impl tagwire_transports::Burst<'a>,
-    ) -> (usize, ControlFlow<()>) {
-        (0, ControlFlow::Continue(()))
-    }
-
-    fn identify(&mut self, _: u64) -> Option<PeerId> {
-        None
-    }
-
-    fn datagram(&mut self, _: PeerId, _: Header, _: &[u8]) -> bool {
-        false
-    }
 }
 
 pub struct World<R: Rig> {

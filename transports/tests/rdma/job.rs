@@ -97,22 +97,6 @@ impl Sink for Log {
         let peer = peer.0 as usize;
         self.ended.contains(&peer) || (stranger && self.refusing.contains(&peer))
     }
-
-    fn burst<'a>(
-        &mut self,
-        _: PeerId,
-        _: impl tagwire_transports::Burst<'a>,
-    ) -> (usize, ControlFlow<()>) {
-        (0, ControlFlow::Continue(()))
-    }
-
-    fn identify(&mut self, _: u64) -> Option<PeerId> {
-        None
-    }
-
-    fn datagram(&mut self, _: PeerId, _: Header, _: &[u8]) -> bool {
-        false
-    }
 }
 
 pub struct Rank {

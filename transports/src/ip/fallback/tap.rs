@@ -7,7 +7,7 @@ use super::peers::{Peers, Way};
 use super::search::FALL;
 use crate::ip::tcp::wire::Record;
 use crate::ip::udp::Udp;
-use crate::{Burst, Fault, Header, PeerId, Silence, Sink};
+use crate::{Fault, Header, PeerId, Silence, Sink};
 
 /// What is seen to after the poll, in order.
 pub enum Event {
@@ -72,10 +72,6 @@ impl<S: Sink> Sink for Tap<'_, S> {
             }
         }
         self.sink.frame(from, header, payload)
-    }
-
-    fn burst<'a>(&mut self, _: PeerId, _: impl Burst<'a>) -> (usize, ControlFlow<()>) {
-        (0, ControlFlow::Continue(()))
     }
 
     fn fetched(&mut self, token: u32, complete: bool) {
