@@ -26,5 +26,4 @@ macro_rules! pages_with_examples {
 pages_with_examples! {
     readme: "README.md",
     embedding: "docs/embedding.md",
-    settings: "docs/settings.md",
 }
