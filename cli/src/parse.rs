@@ -32,15 +32,35 @@ pub fn chance(text: &str) -> Result<f64, String> {
     chance.ok_or_else(|| "give a chance from 0 to 1 or from 0% to 100%, such as 0.05 or 5%".into())
 }
 
-/// A time as the settings take it, or a number of days.
+/// A time as the settings take it, a number of days, a sum such as `1d12h`, or Slurm's `1-12:00:00`.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let text = text.trim().to_ascii_lowercase();
-    let days = ["d", "day", "days"].iter().find_map(|unit| text.strip_suffix(unit));
-    let days = days.and_then(|count| parse_time(&format!("{count}h"))?.checked_mul(24));
-    let time = days.or_else(|| parse_time(&text));
+    let (days, clock) = text.split_once('-').unwrap_or(("0", &text));
+    let time = match Vec::from_iter(clock.split(':'))[..] {
+        [hours, minutes, seconds] => sum_of_times(&format!("{days}d{hours}h{minutes}m{seconds}s")),
+        [_, _] => {
+            return Err("that could be hours or minutes; write 1h30min, or 1:30:00".into());
+        }
+        _ => parse_time(&text).or_else(|| sum_of_times(&text)),
+    };
     time.filter(|time| (1..=LONGEST_DAYS * 86_400_000).contains(&time.as_millis())).ok_or_else(
         || format!("give a time of up to {LONGEST_DAYS} days, such as 30s, 10min, 12h or 1d"),
     )
+}
+
+/// Each number has a unit, or the 30 of `1h30` would be seconds.
+fn sum_of_times(mut text: &str) -> Option<Duration> {
+    let mut sum = Duration::ZERO;
+    while !text.is_empty() {
+        let (number, rest) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic())?);
+        let end = rest.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(rest.len());
+        sum = sum.checked_add(match &rest[..end] {
+            "d" | "day" | "days" => parse_time(&format!("{number}h"))?.checked_mul(24)?,
+            unit => parse_time(&format!("{number}{unit}"))?,
+        })?;
+        text = rest[end..].trim_start();
+    }
+    Some(sum)
 }
 
 pub fn svg_file(text: &str) -> Result<PathBuf, String> {
@@ -69,5 +89,24 @@ impl<E: ValueEnum + Send + Sync + 'static> TypedValueParser for Word<E> {
 
     fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
         self.0.possible_values()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_duration_means_the_same_in_any_spelling() {
+        for text in
+            ["129600", "1.5d", " 36 HRS\r", "1d12h", "1 day 720 mins", "36:00:00", "1-12:00:00"]
+        {
+            assert_eq!(duration(text), Ok(Duration::from_secs(36 * 3600)), "{text}");
+        }
+        for text in ["", "0", "1h30", "h", "-1", "1-12", "1,5h", "1e3", "inf", "366d", "::", "1é"]
+        {
+            assert!(duration(text).unwrap_err().contains("such as 30s"), "{text}");
+        }
+        assert!(duration("1:30").unwrap_err().contains("hours or minutes"));
     }
 }

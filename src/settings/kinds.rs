@@ -193,9 +193,9 @@ pub(super) struct Time(pub(super) RangeInclusive<u64>);
 
 /// Each unit's milliseconds and its spellings, largest first.
 const TIME_UNITS: [(u64, &[&str]); 4] = [
-    (3_600_000, &["h", "hour", "hours"]),
-    (60_000, &["min", "m", "minute", "minutes"]),
-    (1000, &["s", "", "sec", "second", "seconds"]),
+    (3_600_000, &["h", "hr", "hrs", "hour", "hours"]),
+    (60_000, &["min", "m", "mins", "minute", "minutes"]),
+    (1000, &["s", "", "sec", "secs", "second", "seconds"]),
     (1, &["ms"]),
 ];
 

@@ -72,7 +72,7 @@ fn a_damaged_or_unfit_file_is_refused_with_its_name_and_the_cause() {
     let changed = |old, new| OLD.replace(old, new).into_bytes();
     for (bytes, cause) in [
         (Vec::new(), "it is empty"),
-        (OLD[..100].into(), "at line 8"),
+        (OLD[..100].into(), "at line 7"),
         (OLD.repeat(2).into(), "trailing characters at line 20"),
         (b"# tagwire benchmark: latency\n".into(), "with --json"),
         (b"\xff\xfe{\0}\0".into(), "UTF-8"),

@@ -123,7 +123,7 @@ fn what_cannot_be_done_is_refused_with_the_reason() {
         ("--real --loss 1%", 2, "cannot be used with"),
         ("--duration 1h", 2, "--real"),
         ("--real --duration 1h --rounds 2", 2, "cannot be used with"),
-        ("--real --duration 1:00:00", 2, "such as 30s"),
+        ("--real --duration 1:00", 2, "hours or minutes"),
         ("--real --duration 0", 2, "such as 30s"),
         ("--real --duration 366d", 2, "up to 365 days"),
         ("--real --largest 1K", 2, "from 96K"),

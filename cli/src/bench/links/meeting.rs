@@ -60,13 +60,14 @@ impl<'a> Meeting<'a> {
         Ok(Self { context: endpoint.context(0), endpoint, method, buffer })
     }
 
-    /// Waits for the peer, and times the link if either wants that. One of the two `is_first`.
+    /// Waits for the peer, and times the link if either wants that. It also gives how long that
+    /// took. One of the two `is_first`.
     pub fn hold(
         &mut self,
         peer: Peer,
         is_first: bool,
         is_wanted: bool,
-    ) -> tagwire::Result<Option<Timing>> {
+    ) -> tagwire::Result<Option<(Timing, Duration)>> {
         let (mut send, mut theirs) =
             (self.context.isend(peer, WANTED, vec![u8::from(is_wanted)])?, [0u8]);
         self.context.recv(peer, WANTED, &mut theirs)?;
@@ -75,18 +76,20 @@ impl<'a> Meeting<'a> {
             return Ok(None);
         }
         let Method { small, large, round_trips } = *self.method;
+        let began = Instant::now();
         let transfers = round_trips.div_ceil(TRIPS_PER_TRANSFER);
         let [median, p99] = self.series(peer, is_first, (small, small), round_trips)?;
         let [there, _] = self.series(peer, is_first, (large, 0), transfers)?;
         let [back, _] = self.series(peer, !is_first, (large, 0), transfers)?;
         let [out, back] = if is_first { [there, back] } else { [back, there] };
         let rate = |seconds: f64| large as f64 / seconds / 1e6;
-        Ok(Some(Timing {
+        let timing = Timing {
             latency_us: median / 2.0 * 1e6,
             p99_us: p99 / 2.0 * 1e6,
             mb_s: [rate(out), rate(back)],
             transport: self.endpoint.path(peer).map_or("none", |it| it.transport).into(),
-        }))
+        };
+        Ok(Some((timing, began.elapsed())))
     }
 
     /// The median and 99th percentile, at both ends, of the seconds that a message of one length and

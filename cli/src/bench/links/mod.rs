@@ -2,8 +2,8 @@
 //!
 //! The first rank of each host takes part. The hosts meet as in a round-robin tournament, all in
 //! pairs at once, so the time grows with their number and not with that of the links. A host waits
-//! only for its next partner. A second tournament times again the links that looked slow, which
-//! then have the network nearly to themselves, and the better figures stand.
+//! only for its next partner. Further tournaments time again the links that look slow, which then
+//! have the network nearly to themselves. The best figures stand, since noise only ever adds time.
 
 mod findings;
 mod meeting;
@@ -11,6 +11,7 @@ mod output;
 
 use std::mem::ManuallyDrop;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use tagwire::raw::Pmi;
 use tagwire::{Endpoint, Peer, Settings};
@@ -24,6 +25,9 @@ use crate::{Result, hosts, run};
 
 /// Unless the user has set one. Without it, a dead link would be waited for.
 const PEER_TIMEOUT: &str = "30s";
+/// A link that looks slow is timed twice, and up to so often while that has taken less than so long.
+const TOURNAMENTS: u32 = 8;
+const LONGEST_ON_LINK: Duration = Duration::from_secs(3);
 /// The contexts of the messages that are not timed.
 const GREETINGS: u32 = 1;
 const RESULTS: u32 = 2;
@@ -131,24 +135,26 @@ fn measure(
 ) -> Result<Row> {
     let mut meeting = Meeting::new(endpoint, method)?;
     let mut timings: Vec<Option<Timing>> = vec![None; peers.len()];
-    let mut carriers = Carriers::default();
+    let (mut carriers, mut spent) = (Carriers::default(), vec![Duration::ZERO; peers.len()]);
     greet(endpoint, me, peers);
-    for _tournament in 0..2 {
+    for tournament in 0..TOURNAMENTS {
         let typical = Typical::of(timings.iter().flatten());
         for host in partners(me, peers.len()).flatten() {
             let (Ok(peer), before) = (peers[host].clone(), timings[host].take()) else { continue };
-            let is_wanted =
-                before.as_ref().zip(typical).is_none_or(|(it, typical)| typical.is_beyond(it));
+            let is_wanted = (tournament < 2 || spent[host] < LONGEST_ON_LINK)
+                && before.as_ref().zip(typical).is_none_or(|(it, typical)| typical.is_beyond(it));
             match meeting.hold(peer, me < host, is_wanted) {
-                Ok(now) => timings[host] = now.into_iter().chain(before).reduce(Timing::better),
+                Ok(None) => timings[host] = before,
+                Ok(Some((now, took))) => {
+                    timings[host] = Some(before.into_iter().fold(now, Timing::better));
+                    spent[host] += took;
+                    carriers.merge(&Carriers::of(endpoint, peer));
+                }
                 Err(error) => {
                     // Or the peer might go on waiting.
                     endpoint.remove_peer(peer)?;
                     peers[host] = Err(error);
                 }
-            }
-            if is_wanted {
-                carriers.merge(&Carriers::of(endpoint, peer));
             }
         }
     }
