@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use tagwire_matching::Pattern;
 use tagwire_rendezvous::{Completion, Outcome, Send, Source, Target};
 
+use crate::engine::Awaited;
 use crate::operations::{Operations, Scope};
 use crate::request::{self, Progress};
 use crate::{
@@ -206,7 +207,9 @@ impl<'e, 'b, T, K: Matching> Context<'e, 'b, T, K> {
         tag: impl Into<K::Selector>,
     ) -> Result<Status> {
         let pattern = self.pattern(from, tag);
-        self.endpoint.wait_for(|it| it.engine.probe(pattern)).map(Status::found)
+        self.endpoint
+            .wait_for(|| Awaited::message(pattern), |it| it.engine.probe(pattern))
+            .map(Status::found)
     }
 
     /// A [`probe`](Self::probe) that makes progress once and does not wait.
@@ -233,7 +236,7 @@ impl<'e, 'b, T, K: Matching> Context<'e, 'b, T, K> {
     ) -> Result<Message<'e, 'b, T>> {
         let pattern = self.pattern(from, tag);
         self.endpoint
-            .wait_for(|it| it.engine.claim(pattern))
+            .wait_for(|| Awaited::message(pattern), |it| it.engine.claim(pattern))
             .map(|it| Message::new(self.with_tags(), it))
     }
 

@@ -9,6 +9,7 @@ mod parse;
 mod plot;
 mod run;
 mod stress;
+mod why;
 
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -26,6 +27,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 enum Command {
     Run(run::Args),
     Mpirun(mpirun::Args),
+    Why(why::Args),
     Bench(bench::Args),
     Stress(stress::Args),
     Info(info::Args),
@@ -36,6 +38,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse_from(respelled(std::env::args_os())) {
         Command::Run(args) => run::main(&args),
         Command::Mpirun(_) => mpirun::main(),
+        Command::Why(args) => why::main(&args),
         Command::Bench(args) => bench::main(&args),
         Command::Stress(args) => stress::main(&args),
         Command::Info(args) => info::main(&args),

@@ -3,6 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::thread::JoinHandle;
 
+use super::background::Background;
 use super::waiter::WaitPolicy;
 use super::{Core, Driver, threads};
 use crate::settings::Preference;
@@ -23,6 +24,9 @@ impl<C: Core> Driver<C> {
             catching_up: Default::default(),
             background: None,
             helper: None,
+            is_asked: self.is_asked.clone(),
+            leaves_questions: self.helper.is_some()
+                || self.background.as_ref().is_some_and(Background::answers),
             process: self.process,
         };
         threads::spawn(None, move || work(&handle))?.map_err(|error| {

@@ -59,7 +59,7 @@ impl<C: Core> Driver<C> {
         if stretch.is_some() && (is_crowded || poller.waited >= SPIN) {
             if core_sharing.has_busy_thread() || self.policy.spares_cpu() {
                 // SAFETY: the caller's promise is passed on.
-                unsafe { self.sleep_unless_changed(activity, LONGEST_SLEEP) };
+                unsafe { self.sleep(activity, false, LONGEST_SLEEP, false) };
             } else {
                 core_sharing.yield_until(None);
             }

@@ -23,3 +23,4 @@ mod softroce;
 mod stress;
 mod support;
 mod two_devices;
+mod why;
