@@ -386,8 +386,9 @@ impl<C: Core> Driver<C> {
         has_lost_helper: bool,
     ) {
         let has_helper = self.helper.is_some() && !has_lost_helper;
-        let answers = !(has_helper || self.leaves_questions)
-            && !self.background.as_ref().is_some_and(Background::answers);
+        let answers = !(has_helper
+            || self.leaves_questions
+            || self.background.as_ref().is_some_and(Background::answers));
         let begin = |it: &mut Inner<C>| {
             if is_at_rest {
                 it.core.engine().note_rest();
