@@ -96,9 +96,10 @@ const tagwire_runtime *tw_runtime(void) {
         .has_thread = has_thread,
         .is_finalizing = is_finalizing,
     };
-    /* Two launchers may give their jobs one number, but not one folder. */
+    /* Two launchers may give their jobs one number, but not one random key. */
+    const char *key = getenv("OMPI_MCA_orte_precondition_transports");
     runtime.job = OMPI_PROC_MY_NAME->jobid;
-    for (const char *it = ompi_process_info.job_session_dir; it && *it; it++) runtime.job = runtime.job * 257 + *it;
+    for (; key && *key; key++) runtime.job = runtime.job * 257 + *key;
     runtime.rank = OMPI_PROC_MY_NAME->vpid, runtime.size = ompi_process_info.num_procs;
     return &runtime;
 }

@@ -4,8 +4,9 @@
 use std::{
     env,
     fs::{self, File},
-    path::PathBuf,
-    process::{Command, Stdio},
+    os::unix::process::{CommandExt, ExitStatusExt},
+    path::{Path, PathBuf},
+    process::{Command, ExitStatus, Stdio},
     sync::{Mutex, PoisonError},
 };
 
@@ -132,7 +133,38 @@ impl Job {
         self.launch(program).1
     }
 
+    /// Runs `program`, and meanwhile gives its working folder to `during`. That says whether the job
+    /// will end, or else has ended its ranks. Says whether it has succeeded. Such jobs may overlap.
+    pub fn run_while(
+        self,
+        program: &[&str],
+        during: impl FnOnce(&Path) -> bool,
+    ) -> (bool, Finished) {
+        let (code, job) = self.launch_by(program, |command, folder| {
+            let mut child = command.process_group(0).spawn().expect("coreutils' timeout runs");
+            if during(folder) {
+                return child.wait().expect("it is our child");
+            }
+            // Open MPI's mpirun may crash or hang over ranks that die in MPI_Finalize.
+            // SAFETY: a system call with no pointer.
+            unsafe { libc::killpg(child.id() as i32, libc::SIGKILL) };
+            child.wait().map(|_| ExitStatus::from_raw(1 << 8)).expect("it is our child")
+        });
+        (code == 0, job)
+    }
+
     fn launch(self, program: &[&str]) -> (i32, Finished) {
+        self.launch_by(program, |command, _| {
+            let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+            command.status().expect("coreutils' timeout runs")
+        })
+    }
+
+    fn launch_by(
+        self,
+        program: &[&str],
+        run: impl FnOnce(&mut Command, &Path) -> ExitStatus,
+    ) -> (i32, Finished) {
         let log_path = self.folder.path().join("log");
         let log = File::create(&log_path).expect("a writable folder");
         let mut command = self.command();
@@ -140,10 +172,7 @@ impl Job {
         command.stdout(log.try_clone().expect("a spare descriptor")).stderr(log);
         // The test harness shows this when the test fails.
         println!("{command:?}");
-        let status = {
-            let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
-            command.status().expect("coreutils' timeout runs")
-        };
+        let status = run(&mut command, self.folder.path());
         let mut log = String::from_utf8_lossy(&fs::read(log_path).expect("the log")).into_owned();
         if self.mpi != Mpi::OpenMpi4 {
             // A rank's output is in its file instead, not as well.
@@ -245,7 +274,8 @@ impl Job {
     }
 }
 
-fn staged_program() -> PathBuf {
+/// The `tagwire` of `make stage`.
+pub fn staged_program() -> PathBuf {
     let program = target_folder().join("stage/bin/tagwire");
     assert!(program.exists(), "{} is missing; run `make stage`", program.display());
     program

@@ -15,7 +15,7 @@ mod mpi;
 pub mod plan;
 mod report;
 
-pub use job::{Finished, Job, Layer};
+pub use job::{Finished, Job, Layer, staged_program};
 pub use mpi::Mpi;
 pub use report::Traffic;
 
