@@ -8,6 +8,7 @@ mod by_host;
 mod check;
 mod heap;
 mod huge_pages;
+mod interruption;
 mod options;
 mod plan;
 mod rank;
@@ -70,7 +71,12 @@ fn on_processes(args: &Args, settings: &Settings) -> Result<ExitCode> {
     let report = real::run(pmi, args, settings, &bar)?;
     drop(bar);
     report.as_ref().map(|report| show(args, report)).transpose()?;
-    Ok(verdict(&report))
+    let status = verdict(&report);
+    if report.is_some() && interruption::has_come() {
+        crate::complain("a signal has ended the run before its --duration");
+        return Ok(ExitCode::FAILURE);
+    }
+    Ok(status)
 }
 
 fn show(args: &Args, report: &Report) -> Result<bool> {

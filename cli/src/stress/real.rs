@@ -15,7 +15,7 @@ use super::by_host::{self, ByHost};
 use super::rank::{Rank, STEP_BITS, World};
 use super::report::Report;
 use super::tally::Tally;
-use super::{Args, heap};
+use super::{Args, heap, interruption};
 use crate::{Result, hosts};
 
 /// A rank that completes nothing for this long has stalled.
@@ -50,6 +50,9 @@ pub fn run(
         let identities =
             (0..pmi.size()).map(|rank| Ok(String::from_utf8(pmi.fetch("host", rank)?)?));
         report.by_host = Some(ByHost::new(hosts::group(&identities.collect::<Result<Vec<_>>>()?)));
+    }
+    if args.duration.is_some() {
+        interruption::catch()?;
     }
     // After an error the engine stays open, or its peers could fail first and hide the cause.
     let mut rank = ManuallyDrop::new(Rank::new(engine, me, Box::new(drop)));
@@ -95,7 +98,7 @@ impl Run<'_> {
                 &mut [],
                 |_, _| (),
                 || match started.elapsed() {
-                    time if time >= duration => STOP,
+                    time if time >= duration || interruption::has_come() => STOP,
                     time if time >= news_at => COUNT,
                     _ => GO_ON,
                 },

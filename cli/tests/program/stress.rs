@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::support::{run, tagwire};
+use crate::support::{TAGWIRE, job, run, tagwire};
 
 const PATTERNS: [&str; 6] = ["alltoall", "stencil", "ring", "incast", "random", "shifting"];
 
@@ -181,4 +181,19 @@ fn a_real_run_lasts_as_long_as_it_is_told_and_has_rendezvous_sizes() {
     let pairs = 6 * number(&figures, "rounds");
     assert!((pairs..=4 * pairs).contains(&number(&figures, "messages")), "{figures:#}");
     assert_eq!(figures["hosts"][0]["messages"], figures["messages"]);
+}
+
+#[test]
+fn a_long_run_that_is_told_to_end_gives_its_report() {
+    // TERM is bit 14 of the signals that a process catches.
+    let script = r#"[ $PMI_RANK = 0 ] || exec "$0" "$@"
+        "$0" "$@" &
+        until [ /proc/$!/exe -ef "$0" ] && (( 0x$(sed -n 's/^SigCgt:\s*//p' /proc/$!/status) >> 14 & 1 ))
+        do sleep 0.01; done
+        kill $!; wait $!"#;
+    let args = [TAGWIRE, "stress", "--real", "--duration", "1d", "--json"];
+    let finished = run(job(2, script).args(args));
+    finished.fails(1, "before its --duration");
+    let figures: Value = serde_json::from_str(&finished.stdout).unwrap();
+    assert!(number(&figures, "messages") > 0 && figures["errors"] == 0, "{figures:#}");
 }

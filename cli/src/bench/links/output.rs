@@ -186,8 +186,5 @@ mod tests {
         assert!(svg.len() < 3 << 20, "{}", svg.len());
         // The one link is in each map twice, and the colour is in the key.
         assert_eq!(svg.matches(r##"fill="#7F0000""##).count(), 4 + 1);
-        if let Some(to) = std::env::var_os("KEEP") {
-            std::fs::write(to, svg).unwrap();
-        }
     }
 }
