@@ -1,4 +1,4 @@
-//! Lets INT or TERM end a long run with its report. A second one ends the process as usual.
+//! Lets INT or TERM end a long run with its report. One that is stuck is left to its launcher's KILL.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,8 +12,7 @@ extern "C" fn note(_: std::ffi::c_int) {
 }
 
 pub fn catch() -> nix::Result<()> {
-    let flags = SaFlags::SA_RESETHAND | SaFlags::SA_RESTART;
-    let action = SigAction::new(SigHandler::Handler(note), flags, SigSet::empty());
+    let action = SigAction::new(SigHandler::Handler(note), SaFlags::SA_RESTART, SigSet::empty());
     // SAFETY: the handler only stores to an atomic.
     let install = |signal| unsafe { sigaction(signal, &action) }.map(drop);
     [Signal::SIGINT, Signal::SIGTERM].into_iter().try_for_each(install)

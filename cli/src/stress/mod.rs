@@ -69,8 +69,6 @@ fn on_processes(args: &Args, settings: &Settings) -> Result<ExitCode> {
     }
     let bar = if pmi.rank() == 0 { progress_bar() } else { ProgressBar::hidden() };
     let report = real::run(pmi, args, settings, &bar)?;
-    drop(bar);
-    report.as_ref().map(|report| show(args, report)).transpose()?;
     let status = verdict(&report);
     if report.is_some() && interruption::has_come() {
         crate::complain("a signal has ended the run before its --duration");

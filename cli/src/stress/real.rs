@@ -15,7 +15,7 @@ use super::by_host::{self, ByHost};
 use super::rank::{Rank, STEP_BITS, World};
 use super::report::Report;
 use super::tally::Tally;
-use super::{Args, heap, interruption};
+use super::{Args, heap, interruption, show};
 use crate::{Result, hosts};
 
 /// A rank that completes nothing for this long has stalled.
@@ -29,7 +29,7 @@ const GO_ON: u64 = 0;
 const COUNT: u64 = 1;
 const STOP: u64 = 2;
 
-/// Gives the report at rank 0. Each rank prints its own complaints.
+/// Prints and gives the report at rank 0. Each rank prints its own complaints.
 pub fn run(
     mut pmi: Pmi,
     args: &Args,
@@ -62,6 +62,11 @@ pub fn run(
     run.complain();
     let host = host.lines().next().unwrap_or_default();
     outcome.map_err(|error| format!("rank {me} on {host}: {error}"))?;
+    // Before the close: a launcher that is ending the job no longer answers.
+    if me == 0 {
+        bar.finish_and_clear();
+        show(args, &report)?;
+    }
     let mut engine = ManuallyDrop::into_inner(rank).engine;
     while let ControlFlow::Continue(worked) = engine.close_step() {
         yield_unless(worked);
