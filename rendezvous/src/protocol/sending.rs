@@ -22,7 +22,7 @@ pub enum Refusal {
 
 impl Protocol {
     /// Sends a small message to an open peer at once, or returns false having done nothing.
-    /// `write` is a [`Transport::send`].
+    /// `write` is a [`Transport::send`](tagwire_transports::Transport::send).
     #[inline(always)]
     pub fn send_now(
         &mut self,
