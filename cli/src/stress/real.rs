@@ -15,7 +15,7 @@ use super::by_host::{self, ByHost};
 use super::rank::{Rank, STEP_BITS, World};
 use super::report::Report;
 use super::tally::Tally;
-use super::{Args, heap};
+use super::{Args, heap, interruption, show};
 use crate::{Result, hosts};
 
 /// A rank that completes nothing for this long has stalled.
@@ -29,7 +29,7 @@ const GO_ON: u64 = 0;
 const COUNT: u64 = 1;
 const STOP: u64 = 2;
 
-/// Gives the report at rank 0. Each rank prints its own complaints.
+/// Prints and gives the report at rank 0. Each rank prints its own complaints.
 pub fn run(
     mut pmi: Pmi,
     args: &Args,
@@ -51,6 +51,9 @@ pub fn run(
             (0..pmi.size()).map(|rank| Ok(String::from_utf8(pmi.fetch("host", rank)?)?));
         report.by_host = Some(ByHost::new(hosts::group(&identities.collect::<Result<Vec<_>>>()?)));
     }
+    if args.duration.is_some() {
+        interruption::catch()?;
+    }
     // After an error the engine stays open, or its peers could fail first and hide the cause.
     let mut rank = ManuallyDrop::new(Rank::new(engine, me, Box::new(drop)));
     let (duration, tcp_at_start) = (args.duration, by_host::tcp_retries());
@@ -59,6 +62,11 @@ pub fn run(
     run.complain();
     let host = host.lines().next().unwrap_or_default();
     outcome.map_err(|error| format!("rank {me} on {host}: {error}"))?;
+    // Before the close: a launcher that is ending the job no longer answers.
+    if me == 0 {
+        bar.finish_and_clear();
+        show(args, &report)?;
+    }
     let mut engine = ManuallyDrop::into_inner(rank).engine;
     while let ControlFlow::Continue(worked) = engine.close_step() {
         yield_unless(worked);
@@ -95,7 +103,7 @@ impl Run<'_> {
                 &mut [],
                 |_, _| (),
                 || match started.elapsed() {
-                    time if time >= duration => STOP,
+                    time if time >= duration || interruption::has_come() => STOP,
                     time if time >= news_at => COUNT,
                     _ => GO_ON,
                 },
