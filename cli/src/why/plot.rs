@@ -23,7 +23,11 @@ const MOST_LABELLED: usize = 8;
 const BLUE: RGBColor = RGBColor(0, 114, 178);
 const ORANGE: RGBColor = RGBColor(230, 159, 0);
 const RED: RGBColor = RGBColor(170, 30, 30);
+const PINK: RGBColor = RGBColor(232, 160, 160);
 const GREY: RGBColor = RGBColor(200, 200, 200);
+
+/// The kinds of wait that never end.
+const DEADLOCKED: [(RGBColor, &str); 2] = [(PINK, "deadlocked"), (RED, "in the cycle")];
 
 type Page<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
@@ -40,7 +44,8 @@ fn write(
 #[derive(Clone, Copy, Default)]
 struct Cell {
     value: f64,
-    is_deadlocked: bool,
+    /// An index into `DEADLOCKED`.
+    deadlock: Option<usize>,
 }
 
 struct Square<'a> {
@@ -68,11 +73,11 @@ impl Square<'_> {
         let middle = |nth: usize| (edge(nth) + edge(nth + 1)) / 2;
         for (nth, cell) in self.cells.iter().enumerate().filter(|it| it.1.value > 0.0) {
             let (row, column, share) = (nth / count, nth % count, cell.value / self.most);
-            let colour = if cell.is_deadlocked { RED } else { shade(self.colour, share) };
+            let colour = cell.deadlock.map_or(shade(self.colour, share), |it| DEADLOCKED[it].0);
             let corners = [0, 1].map(|by| (left + edge(column + by), TOP + edge(row + by)));
             page.draw(&Rectangle::new(corners, colour.filled()))?;
             if count <= MOST_LABELLED {
-                let is_dark = cell.is_deadlocked || (self.colour == BLUE && share > 0.6);
+                let is_dark = colour == RED || (self.colour == BLUE && share > 0.6);
                 let style = (15, HPos::Center, if is_dark { WHITE } else { BLACK });
                 write(
                     page,
@@ -106,17 +111,17 @@ impl Square<'_> {
     }
 
     fn legend(&self, page: &Page) -> Result<()> {
-        let any = |is_deadlocked| {
-            self.cells.iter().any(|it| it.value > 0.0 && it.is_deadlocked == is_deadlocked)
-        };
-        let steps = [0.1, 0.5, 1.0].into_iter().filter(|_| any(false));
+        let any = |deadlock| self.cells.iter().any(|it| it.value > 0.0 && it.deadlock == deadlock);
+        let steps = [0.1, 0.5, 1.0].into_iter().filter(|_| any(None));
         let entries =
             steps.map(|share| (shade(self.colour, share), (self.figure)(share * self.most)));
-        let entries = entries.chain(any(true).then(|| (RED, "deadlocked".into())));
-        for (left, (colour, words)) in (self.left..).step_by(SIDE as usize / 4).zip(entries) {
+        let endless = DEADLOCKED.iter().enumerate().filter(|it| any(Some(it.0)));
+        let mut left = self.left;
+        for (colour, words) in entries.chain(endless.map(|(_, it)| (it.0, it.1.into()))) {
             let top = TOP + SIDE + 14;
             page.draw(&Rectangle::new([(left, top), (left + 16, top + 16)], colour.filled()))?;
             write(page, &words, (left + 22, top + 8), (15, HPos::Left, BLACK))?;
+            left += 38 + 7 * words.len() as i32;
         }
         Ok(())
     }
@@ -135,8 +140,8 @@ fn render(headline: &str, diagnosis: &Diagnosis) -> Result<String> {
         }
         for &to in &rank.waits_for {
             let is_deadlocked = rank.is_deadlocked && ranks[to].is_deadlocked;
-            waits[cell(to)] =
-                Cell { value: 1.0, is_deadlocked: is_deadlocked || waits[cell(to)].is_deadlocked };
+            let deadlock = is_deadlocked.then_some(rank.holds_up_a_cycle.into());
+            waits[cell(to)] = Cell { value: 1.0, deadlock: deadlock.max(waits[cell(to)].deadlock) };
         }
     }
     let most = sent.iter().map(|it| it.value).fold(0.0, f64::max);

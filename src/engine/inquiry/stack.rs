@@ -18,12 +18,13 @@ unsafe extern "C" {
         visit: extern "C" fn(*mut c_void, &mut Vec<usize>) -> c_int,
         frames: &mut Vec<usize>,
     ) -> c_int;
-    fn _Unwind_GetIP(frame: *mut c_void) -> usize;
+    #[link_name = "_Unwind_GetIP"]
+    fn return_address(frame: *mut c_void) -> usize;
 }
 
 extern "C" fn visit(frame: *mut c_void, frames: &mut Vec<usize>) -> c_int {
     // SAFETY: the unwinder has just given it.
-    frames.push(unsafe { _Unwind_GetIP(frame) });
+    frames.push(unsafe { return_address(frame) });
     if frames.len() < MOST_FRAMES { GO_ON } else { STOP }
 }
 

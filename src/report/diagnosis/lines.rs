@@ -12,6 +12,8 @@ use crate::report::words;
 const MOST_GROUPS: usize = 12;
 /// So many ranks with peers at one distance are a pattern.
 const PATTERN: usize = 3;
+/// Ranks are told apart where their shares of time spent waiting differ by so much.
+const FAR_LESS: f64 = 0.25;
 
 /// The other sides of a group's operations.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -206,7 +208,7 @@ impl Job<'_> {
     }
 
     /// For each member, how long a queue of others waits behind it. In a cycle that has no end.
-    fn depths(&self) -> Vec<usize> {
+    pub(super) fn depths(&self) -> Vec<usize> {
         let edges: Vec<_> = (0..self.members.len()).map(|it| self.waits_for(it)).collect();
         let (mut waiters, mut depths) = (vec![0; edges.len()], vec![usize::MAX; edges.len()]);
         edges.iter().flatten().for_each(|&it| waiters[it] += 1);
@@ -229,7 +231,7 @@ impl Job<'_> {
         for (index, deed) in deeds.iter().enumerate() {
             let is_collective = matches!(deed.shape, Some(Shape::Collective(..)));
             let hint = deed.hint.as_ref().filter(|_| !is_collective).map(Hint::folded);
-            let is_root = roots.binary_search(&index).is_ok();
+            let is_root = deed.state != State::Running && roots.binary_search(&index).is_ok();
             alike
                 .entry((deed.state, &deed.shape, &deed.call, deed.others, hint, is_root))
                 .or_default()
@@ -260,11 +262,23 @@ impl Job<'_> {
         groups
     }
 
-    /// Those that exchange messages: the ones that mostly wait apart from the others, which they wait for.
-    fn running(&self, members: &[usize]) -> Vec<String> {
-        let share = |index| self.figures(index).map_or(0.0, |it| it.waiting);
-        let (waiting, working): (Vec<_>, Vec<_>) =
-            members.iter().partition(|&&it| share(it) >= 0.5);
+    fn share_waited(&self, index: usize) -> f64 {
+        self.figures(index).map_or(0.0, |it| it.waiting)
+    }
+
+    /// Those that exchange messages: any that wait far less than the others, and those others.
+    fn working_and_waiting(&self) -> [Vec<usize>; 2] {
+        let all = (0..self.members.len()).filter(|&it| self.members[it].state == State::Running);
+        let mut all: Vec<_> = all.map(|it| (self.share_waited(it), it)).collect();
+        all.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let gap = |&at: &usize| all[at].0 - all[at - 1].0;
+        let widest = (1..all.len()).max_by(|a, b| gap(a).total_cmp(&gap(b)));
+        let (working, waiting) = all.split_at(widest.filter(|it| gap(it) >= FAR_LESS).unwrap_or(0));
+        [working, waiting].map(|it| Vec::from_iter(BTreeSet::from_iter(it.iter().map(|it| it.1))))
+    }
+
+    fn running(&self) -> Vec<String> {
+        let share = |index| self.share_waited(index);
         let line = |members: &Vec<usize>| {
             let (count, shares) = (members.len(), members.iter().map(|&it| share(it)));
             let percent = 100.0 * shares.sum::<f64>() / count as f64;
@@ -272,7 +286,7 @@ impl Job<'_> {
                 (predicate(State::Running, count), by_number(count, "waits", "wait"));
             format!("{} {doing}, and {verb} {percent:.0}% of the time", self.names(members))
         };
-        [working, waiting].iter().filter(|it| !it.is_empty()).map(line).collect()
+        self.working_and_waiting().iter().filter(|it| !it.is_empty()).map(line).collect()
     }
 
     /// Why ranks that wait for each other may go on even so.
@@ -314,7 +328,7 @@ impl Job<'_> {
             let Group { members, deed, .. } = group;
             let name = match (&members[..], &deed.shape) {
                 _ if deed.state == State::Running => {
-                    lines.extend(self.running(members));
+                    lines.extend(self.running());
                     continue;
                 }
                 (&[only], None) if !self.is_held_up(only) => {
@@ -370,7 +384,11 @@ impl Job<'_> {
             }
             (Verdict::Waiting, None) => "waiting".into(),
             (Verdict::Running, _) => {
-                return format!("running, {} messages a second", words::count(rate.abs()));
+                let [working, waiting] = self.working_and_waiting();
+                let are_few = (1..=waiting.len()).contains(&working.len());
+                let pace = are_few.then(|| format!(", at the pace of {}", self.names(&working)));
+                let rate = words::count(rate.abs());
+                return format!("running, {rate} messages a second{}", pace.unwrap_or_default());
             }
             (Verdict::Idle, _) if self.members.iter().all(|it| it.answer.is_none()) => {
                 return "no rank answers".into();

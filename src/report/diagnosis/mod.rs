@@ -62,6 +62,8 @@ pub struct Rank {
     pub is_held_up: bool,
     /// Whether it can never go on.
     pub is_deadlocked: bool,
+    /// Whether ranks that wait for each other in a cycle wait for it.
+    pub holds_up_a_cycle: bool,
     /// Its counts and rates, if it has answered twice.
     pub figures: Option<Figures>,
 }
@@ -270,6 +272,7 @@ impl Diagnosis {
         let quiet = Duration::from_micros(quiet);
         let stuck = if verdict == Verdict::Deadlock { &deadlocked } else { &stalled };
         let deeds: Vec<_> = (0..all().len()).map(|it| job.deed(it, stuck)).collect();
+        let depths = job.depths();
         let rank = |(index, member): (usize, &Member)| {
             let (doing, hints) = job.alone(index, &deeds[index]);
             Rank {
@@ -280,6 +283,7 @@ impl Diagnosis {
                 waits_for: job.waits_for(index),
                 is_held_up: job.is_held_up(index),
                 is_deadlocked: deadlocked[index],
+                holds_up_a_cycle: depths[index] == usize::MAX,
                 figures: job.figures(index),
             }
         };
