@@ -107,16 +107,21 @@ impl<'a, T> Team<'a, T> {
         Ok(total[0])
     }
 
-    /// Gives rank 0 the sum of all ranks' histograms.
+    /// Gives rank 0 the sum of all ranks' histograms. Only the buckets in use are sent, each as its
+    /// place and its count, so that a report of the traffic is the benchmark's.
     pub fn merge(&self, mut mine: Histogram) -> Result<Histogram> {
         if !self.is_root() {
-            self.control.send(self.job.peer(0)?, TAG, &mine.counts)?;
+            let used = (0..).zip(&mine.counts).filter(|it| *it.1 > 0);
+            let words = Vec::from_iter(used.flat_map(|(place, &count)| [place, count]));
+            self.control.send(self.job.peer(0)?, TAG, &words)?;
             return Ok(mine);
         }
-        let mut theirs = Histogram::default();
+        let mut words = vec![0u64; 2 * mine.counts.len()];
         for rank in 1..self.size() {
-            self.control.recv(self.job.peer(rank)?, TAG, &mut theirs.counts)?;
-            mine.merge(&theirs);
+            let len = self.control.recv(self.job.peer(rank)?, TAG, &mut words)?.len;
+            for &[place, count] in words[..len / size_of::<u64>()].as_chunks().0 {
+                mine.counts[place as usize] += count;
+            }
         }
         Ok(mine)
     }

@@ -6,14 +6,14 @@ use crate::support::{TAGWIRE, job, run, tagwire};
 fn a_job_of_256_ranks_joins_and_passes_messages() {
     let table =
         run(&mut tagwire("bench multi-lat -n 256 --sizes 8 --iterations 1 --validate")).ok();
-    assert!(table.contains("ranks: 256") && table.lines().count() == 3, "{table}");
+    assert!(table.contains("ranks: 256") && table.lines().count() == 4, "{table}");
 }
 
 #[test]
 fn a_rank_can_run_one_program_after_another() {
     let script =
         r#"for run in 1 2 3; do "$0" bench latency --sizes 8 --iterations 2 || exit; done"#;
-    assert_eq!(run(job(2, script).arg(TAGWIRE)).ok().lines().count(), 3 * 3);
+    assert_eq!(run(job(2, script).arg(TAGWIRE)).ok().lines().count(), 3 * 4);
 }
 
 #[test]
