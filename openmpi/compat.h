@@ -44,28 +44,48 @@
 /* Each series has its own form of these:
  *
  * tw_comm_id       A number that is the same for a communicator on all its ranks, and is used again
- *                  once it is freed.
- * TW_OWN_TABLES    The tables that fit.c checks besides the common ones.
+ *                  once it is freed. One that is made from a group alone has none, but a
+ * tw_comm_serial   number that the launcher has given it, and gives to no other.
+ * TW_MODULE_FLAGS  What the component can do.
+ * TW_OWN_TABLES    The tables, and in TW_OWN_CLASSES the classes, that fit.c checks besides the common ones.
  * #pragma weak     The symbols that the other series lacks. The component has to load there too, in
  *                  order to say why it refuses. */
 #if TW_SERIES_5
 
 #include "ompi/mca/bml/base/base.h"
 #include "ompi/mca/part/part.h"
+#include "ompi/mca/pml/base/pml_base_request.h"
+#include "opal/mca/accelerator/base/base.h"
 #include "opal/mca/pmix/pmix-internal.h"
 
 #define TW_PML_VERSION MCA_PML_BASE_VERSION_2_1_0
 #define TW_MODEX_SCOPE PMIX_GLOBAL
-#define TW_OWN_TABLES(X) X(mca_bml) X(mca_part) X(opal_process_info)
+#define TW_OWN_TABLES(X) X(mca_bml) X(mca_part) X(opal_process_info) X(opal_accelerator)
+#define TW_OWN_CLASSES(X) X(mca_pml_base_request_t)
+#define TW_MODULE_FLAGS MCA_PML_BASE_FLAG_SUPPORTS_EXT_CID
+#define TW_HAS_TOLERANCE OPAL_ENABLE_FT_MPI
 typedef mca_coll_base_component_2_4_0_t tw_coll_component;
 
 static inline uint32_t tw_comm_id(const ompi_communicator_t *comm) { return comm->c_index; }
+
+static inline bool tw_comm_serial(const ompi_communicator_t *comm, uint64_t *serial, uint64_t *below) {
+    *serial = comm->c_contextid.cid_base, *below = comm->c_contextid.cid_sub.u64;
+    return !OMPI_COMM_IS_GLOBAL_INDEX(comm);
+}
 
 #pragma weak PMIx_Get
 #pragma weak PMIx_Put
 #pragma weak PMIx_Value_free
 #pragma weak mca_part
+#pragma weak ompi_comm_is_proc_active
+#pragma weak ompi_errhandler_proc_failed_internal
+#pragma weak ompi_ftmpi_enabled
+#pragma weak ompi_ftmpi_output_handle
 #pragma weak ompi_pmix_print_name
+#pragma weak ompi_rank_failure_cbfunc
+#pragma weak ompi_request_is_failed_fn
+#pragma weak opal_accelerator
+#pragma weak opal_accelerator_base_selected_component
 #pragma weak opal_pmix_convert_jobid
 
 #else
@@ -75,9 +95,16 @@ static inline uint32_t tw_comm_id(const ompi_communicator_t *comm) { return comm
 #define TW_PML_VERSION MCA_PML_BASE_VERSION_2_0_0
 #define TW_MODEX_SCOPE OPAL_PMIX_GLOBAL
 #define TW_OWN_TABLES(X)
+#define TW_OWN_CLASSES(X)
+#define TW_MODULE_FLAGS 0
+#define TW_HAS_TOLERANCE 0
 typedef mca_coll_base_component_2_0_0_t tw_coll_component;
 
 static inline uint32_t tw_comm_id(const ompi_communicator_t *comm) { return comm->c_contextid; }
+
+static inline bool tw_comm_serial(const ompi_communicator_t *comm, uint64_t *serial, uint64_t *below) {
+    return (void)comm, *serial = *below = 0, false;
+}
 
 #pragma weak ompi_group_get_proc_ptr_raw
 #pragma weak opal_pmix
@@ -86,6 +113,39 @@ static inline uint32_t tw_comm_id(const ompi_communicator_t *comm) { return comm
 #pragma weak orte_util_print_name_args
 
 #endif
+
+/* In a job that tolerates faults, Open MPI reads each request as an mca_pml_base_request_t: its kind,
+ * from the TW_RESERVED_BYTES after the common part, and its peer and tag, from far beyond. And a
+ * communicator has an epoch, which its members have agreed on. */
+#if TW_HAS_TOLERANCE
+
+enum {
+    TW_RESERVED_BYTES = offsetof(mca_pml_base_request_t, req_comm) - sizeof(ompi_request_t),
+    TW_MOST_REQUEST_BYTES = offsetof(mca_pml_base_request_t, req_peer),
+    TW_TOLERANT_REQUEST_BYTES = sizeof(mca_pml_base_request_t),
+};
+
+static inline bool tw_tolerates_faults(void) { return ompi_ftmpi_enabled; }
+static inline bool tw_is_revoked(const ompi_communicator_t *comm) { return comm->comm_revoked; }
+static inline uint32_t tw_comm_epoch(const ompi_communicator_t *comm) { return comm->c_epoch; }
+
+#else
+
+enum { TW_RESERVED_BYTES = 0, TW_MOST_REQUEST_BYTES = INT_MAX, TW_TOLERANT_REQUEST_BYTES = 0 };
+
+static inline bool tw_tolerates_faults(void) { return false; }
+static inline bool tw_is_revoked(const ompi_communicator_t *comm) { return (void)comm, false; }
+static inline uint32_t tw_comm_epoch(const ompi_communicator_t *comm) { return (void)comm, 0; }
+
+#endif
+
+/* Where an MCA parameter's value is, or null if there is no such parameter. */
+static inline const void *tw_setting(const char *name) {
+    const void *value = NULL;
+    int index;
+    if (mca_base_var_find_by_name(name, &index) == OPAL_SUCCESS) mca_base_var_get_value(index, &value, NULL, NULL);
+    return value;
+}
 
 /* The most that `tw_comm_id` may be. */
 enum { TW_MAX_COMM_ID = 1 << 24 };

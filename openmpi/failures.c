@@ -37,6 +37,7 @@ int tw_report_failure(void) {
 }
 
 int tw_report_loss(uint32_t peer) {
+    if (tw_tolerates_faults() && !tagwire_has_left(tw_endpoint, peer)) return tw_announce_loss(peer);
     /* If the launcher is ending the whole job, this process has nothing to add. */
     static bool has_waited;
     if (!tagwire_has_left(tw_endpoint, peer) && !__atomic_test_and_set(&has_waited, __ATOMIC_RELAXED))
@@ -57,7 +58,8 @@ static int report(const tw_operation *operation, const tagwire_completion *compl
 }
 
 static void end_stranded(tw_request *request) {
-    if (request->super.req_state == OMPI_REQUEST_INVALID && (request->operation.kind & TW_SEND))
+    if (request->super.req_state == OMPI_REQUEST_INVALID && (request->operation.kind & TW_SEND) &&
+        !tw_is_revoked(request->super.req_mpi_object.comm))
         report(&request->operation, &request->stranded);
     tw_end_cancelled(&request->operation);
 }
@@ -81,11 +83,18 @@ void tw_fail_stranded(tw_request *request) {
     }
 }
 
+static int rank_of(ompi_communicator_t *comm, uint32_t peer) {
+    for (int rank = 0; rank < comm->c_remote_group->grp_proc_count; rank++)
+        if (tw_peer_table(comm)[rank] == peer + 1) return rank;
+    return MPI_ANY_SOURCE;
+}
+
 static void fail_request(tw_request *request, const tagwire_completion *completion, bool unwanted) {
     ompi_communicator_t *comm = request->super.req_mpi_object.comm;
     bool is_internal = (int32_t)completion->bits < 0;
     bool is_finalizing = ompi_mpi_state >= OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT;
-    if (unwanted && (!is_internal || is_finalizing)) {
+    /* Where faults are tolerated, Open MPI has yet to hear why, and then ends the request itself. */
+    if (unwanted && (!is_internal || is_finalizing || tw_tolerates_faults())) {
         request->stranded = *completion;
         request->stranded_at = time(NULL);
         if (completes_pair(request, TW_STRANDED)) end_stranded(request);
@@ -93,9 +102,12 @@ static void fail_request(tw_request *request, const tagwire_completion *completi
     }
     int error = report(&request->operation, completion);
     /* Open MPI drops some errors of its own messages, and then tries again for ever. */
-    if (is_internal && !is_finalizing && comm->error_handler == MPI_ERRORS_ARE_FATAL)
+    if (is_internal && !is_finalizing && !tw_tolerates_faults() && comm->error_handler == MPI_ERRORS_ARE_FATAL)
         OMPI_ERRHANDLER_INVOKE(comm, error, "a collective operation");
-    tw_end(&request->operation, error);
+    ompi_status_public_t status = ompi_status_empty;
+    status.MPI_ERROR = error;
+    if (tw_tolerates_faults()) status.MPI_SOURCE = rank_of(comm, completion->peer);
+    tw_end_with(&request->operation, status);
 }
 
 void tw_complete_failed(tw_operation *operation, const tagwire_completion *completion) {

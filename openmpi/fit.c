@@ -13,7 +13,7 @@
 #define CLASSES(X)                                                                                      \
     X(ompi_communicator_t) X(ompi_request_t) X(ompi_message_t) X(ompi_datatype_t) X(opal_datatype_t)    \
     X(ompi_proc_t) X(ompi_group_t) X(opal_mutex_t) X(opal_list_t) X(opal_free_list_t)                   \
-    X(opal_hash_table_t) X(opal_pointer_array_t)
+    X(opal_hash_table_t) X(opal_pointer_array_t) TW_OWN_CLASSES(X)
 #define TABLES(X) X(mca_pml) X(ompi_request_functions) TW_OWN_TABLES(X)
 
 /* As the dynamic linker knows it, or zero. */

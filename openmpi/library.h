@@ -57,6 +57,15 @@ bool tagwire_shares_host(tagwire_endpoint *endpoint, uint32_t peer);
  * If not, those that wait are dropped, and so are those that come later. */
 void tagwire_use_context(tagwire_endpoint *endpoint, uint32_t context, bool used);
 
+/* The same with `used` false, and its receives that have not matched end as TAGWIRE_CANCELLED. */
+void tagwire_revoke_context(tagwire_endpoint *endpoint, uint32_t context);
+
+/* Takes a peer for dead, as if a transport had found it so. */
+void tagwire_declare_dead(tagwire_endpoint *endpoint, uint32_t peer);
+
+/* Gives the endpoint TAGWIRE_THREADS, while no thread is in a call on it. */
+void tagwire_share(tagwire_endpoint *endpoint);
+
 /* Lets the helper thread run these two, which touch nothing but their packer and its buffer. */
 void tagwire_trust_callbacks(tagwire_pack_fn pack, tagwire_unpack_fn unpack);
 

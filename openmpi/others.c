@@ -3,7 +3,10 @@
  * Those move only when Open MPI's progress engine turns, which a call that ends at once does not
  * make it do. So a program's first window or nonblocking collective puts a look for such work in
  * front of its blocking calls, waits and tests. A program that has neither never pays for that. */
+#define _GNU_SOURCE
 #include "request.h"
+
+#include <dlfcn.h>
 
 /* A collective's end may set off the next step of something else, such as MPI_Comm_idup. */
 enum { TURNS_AFTER_WORK = 8 };
@@ -13,6 +16,7 @@ static int turns_owed;
 static opal_list_t *collectives;
 static mca_pml_base_module_t plain;
 static ompi_request_fns_t plain_requests;
+static ompi_osc_base_component_t *window_component;
 static ompi_osc_base_component_query_fn_t plain_query;
 
 /* A turn polls only once, since the call that gives it may be about to end. */
@@ -105,10 +109,16 @@ static int query(ompi_win_t *window, void **base, size_t size, int unit, ompi_co
 /* Open MPI asks each of its one-sided components about each new window, so one of them will do. */
 void tw_open_others(void) {
     collectives = tw_running_collectives();
-    ompi_osc_base_component_t *component = tw_first_window_component();
-    if (!component || plain_query) return;
-    plain_query = component->osc_query;
-    component->osc_query = query;
+    if (window_component || !(window_component = tw_first_window_component())) return;
+    plain_query = window_component->osc_query;
+    window_component->osc_query = query;
 }
 
-void tw_close_others(void) { collectives = NULL, turns_owed = 0; }
+/* Another session may follow, with this component loaded anew. The one-sided one may be unloaded. */
+void tw_close_others(void) {
+    Dl_info unused;
+    if (window_component && dladdr(window_component, &unused) && window_component->osc_query == query)
+        window_component->osc_query = plain_query;
+    if (is_watching) ompi_request_functions = plain_requests;
+    window_component = NULL, collectives = NULL, turns_owed = 0, is_watching = false;
+}

@@ -1,12 +1,16 @@
-/* Streams a derived datatype a piece at a time, by walking Open MPI's description of it.
+/* Streams a derived datatype a piece at a time, by walking the description that Open MPI has compiled
+ * at its commit.
  *
  * A description is a list of rows, each some evenly spaced blocks, within nested loops. A piece may
- * end at any byte. Open MPI's convertor is not used, since it overflows a buffer of its own when one
- * ends within an element of over 16 bytes. */
+ * end at any byte. Open MPI's convertor is not used: in 4.1 it overflows a buffer of its own when a
+ * piece ends within an element of over 16 bytes, and in 5.0 it misplaces short blocks whose stride is
+ * no multiple of their element's size. */
+#include "blocks.h"
 #include "pml.h"
 
-/* The processor does not foresee the jumps between blocks, so lines are asked for early. */
-enum { LINE = 64, BYTES_AHEAD = 2048, MOST_ASKED_FOR = 512 };
+/* A loop of rows alone is copied in batches of rounds. In a batch, a row of few blocks goes a block at
+ * a time through all the rounds, so an array of structures costs one tight loop for each field. */
+enum { FEWEST_ROUNDS = 4, MOST_ROUNDS = 64, FEW_BLOCKS = 8 };
 
 typedef struct {
     const tw_entry *first;
@@ -14,10 +18,14 @@ typedef struct {
     /* What the displacements of its rows are from, in this round. */
     uintptr_t origin;
     ptrdiff_t extent;
+    /* The bytes of a round if it may be copied in batches, or else zero. */
+    size_t round_size;
 } loop;
 
 struct tw_packer {
     ompi_datatype_t *type;
+    /* As tw_device_address gives it. */
+    const void *on_device;
     /* What is left of the current row, whose first block has `skip` bytes done. */
     tw_row row;
     size_t skip;
@@ -27,27 +35,63 @@ struct tw_packer {
     loop loops[];
 };
 
-static inline void next_row(tw_packer *packer) {
-    for (;;) {
-        const tw_entry *entry = packer->next++;
-        loop *inner = packer->inner;
-        size_t rounds;
-        ptrdiff_t extent;
-        if (OPAL_LIKELY(tw_read_row(entry, &packer->row))) {
-            packer->row.start += inner->origin;
-            if (OPAL_LIKELY(packer->row.blocks && packer->row.length)) return;
-        } else if (tw_read_loop(entry, &rounds, &extent)) {
-            *++packer->inner = (loop){packer->next, rounds, inner->origin, extent};
-        } else if (--inner->rounds_left) {
-            inner->origin += inner->extent;
-            packer->next = inner->first;
-        } else {
-            packer->inner--;
+static loop new_loop(const tw_entry *first, size_t rounds, uintptr_t origin, ptrdiff_t extent) {
+    loop it = {first, rounds, origin, extent, 0};
+    if (rounds <= FEWEST_ROUNDS) return it;
+    size_t size = 0;
+    for (tw_row row; tw_read_row(first, &row); first++) size += row.blocks * row.length;
+    if (!tw_read_loop(first, &rounds, &extent)) it.round_size = size;
+    return it;
+}
+
+INLINE void copy_batch(uint8_t *bytes, const loop *it, size_t rounds, bool packing) {
+    tw_row row;
+    for (const tw_entry *entry = it->first; tw_read_row(entry, &row); entry++) {
+        row.start += it->origin;
+        bool is_across = row.blocks <= FEW_BLOCKS && row.length <= LINE;
+        tw_row line = is_across ? (tw_row){row.start, rounds, row.length, it->extent} : row;
+        size_t step = is_across ? it->round_size : row.length, lines = is_across ? row.blocks : rounds;
+        for (uint8_t *at = bytes; lines; lines--) {
+            copy_blocks(at, step, line, packing);
+            at += is_across ? row.length : it->round_size, line.start += is_across ? row.stride : it->extent;
         }
+        bytes += row.blocks * row.length;
     }
 }
 
-/* Copies of a type that is one row often continue that row. */
+/* At a round's start, copies as many rounds as fit, but not the last, and returns their bytes. */
+static __attribute__((noinline)) size_t copy_rounds(loop *it, uint8_t *bytes, size_t len, bool packing) {
+    size_t all = len / it->round_size < it->rounds_left ? len / it->round_size : it->rounds_left - 1;
+    for (size_t left = all, rounds; left; left -= rounds, bytes += rounds * it->round_size) {
+        rounds = left < MOST_ROUNDS ? left : MOST_ROUNDS;
+        if (packing) copy_batch(bytes, it, rounds, true);
+        else copy_batch(bytes, it, rounds, false);
+        it->origin += rounds * it->extent;
+    }
+    it->rounds_left -= all;
+    return all * it->round_size;
+}
+
+/* Takes one entry, after which the packer may have a row. */
+INLINE void take_entry(tw_packer *packer) {
+    const tw_entry *entry = packer->next++;
+    loop *inner = packer->inner;
+    size_t rounds;
+    ptrdiff_t extent;
+    if (OPAL_LIKELY(tw_read_row(entry, &packer->row))) {
+        packer->row.start += inner->origin;
+        if (OPAL_UNLIKELY(!packer->row.length)) packer->row.blocks = 0;
+    } else if (tw_read_loop(entry, &rounds, &extent)) {
+        *++packer->inner = new_loop(packer->next, rounds, inner->origin, extent);
+    } else if (--inner->rounds_left) {
+        inner->origin += inner->extent;
+        packer->next = inner->first;
+    } else {
+        packer->inner--;
+    }
+}
+
+/* Copies of a type that is one row often continue that row, or even its block. */
 static void join_rows(tw_packer *packer) {
     tw_row *row = &packer->row;
     loop *copies = packer->loops;
@@ -55,6 +99,7 @@ static void join_rows(tw_packer *packer) {
     else if (row->stride * (ptrdiff_t)row->blocks != copies->extent) return;
     row->blocks *= copies->rounds_left;
     copies->rounds_left = 1;
+    if (row->stride == (ptrdiff_t)row->length) row->length *= row->blocks, row->blocks = 1;
 }
 
 tw_packer *tw_packer_new(tw_buffer buffer) {
@@ -62,10 +107,10 @@ tw_packer *tw_packer_new(tw_buffer buffer) {
     tw_packer *packer = malloc(sizeof *packer + (tw_loop_depth(type) + 1) * sizeof(loop));
     if (!packer) return NULL;
     OMPI_DATATYPE_RETAIN(buffer.type);
-    *packer = (tw_packer){.type = buffer.type, .next = tw_entries(type), .inner = packer->loops};
-    *packer->inner = (loop){packer->next, buffer.count, (uintptr_t)buffer.base, type->ub - type->lb};
-    next_row(packer);
-    if (tw_entry_count(type) == 1) join_rows(packer);
+    *packer = (tw_packer){
+        .type = buffer.type, .on_device = tw_device_address(buffer), .next = tw_entries(type), .inner = packer->loops};
+    *packer->inner = new_loop(packer->next, buffer.count, (uintptr_t)buffer.base, type->ub - type->lb);
+    if (tw_entry_count(type) == 1) take_entry(packer), join_rows(packer);
     return packer;
 }
 
@@ -74,62 +119,38 @@ void tw_packer_free(tw_packer *packer) {
     free(packer);
 }
 
-#define INLINE static inline __attribute__((always_inline))
-
-INLINE void copy(uint8_t *bytes, uintptr_t block, size_t len, bool packing) {
-    if (packing) memcpy(bytes, (void *)block, len);
-    else memcpy((void *)block, bytes, len);
-}
-
-INLINE void copy_small(uint8_t *bytes, tw_row row, size_t length, bool packing) {
-    for (; row.blocks--; bytes += length, row.start += row.stride) copy(bytes, row.start, length, packing);
-}
-
-INLINE void copy_large(uint8_t *bytes, tw_row row, bool packing) {
-    size_t asked = row.length < MOST_ASKED_FOR ? row.length : MOST_ASKED_FOR;
-    uintptr_t ahead = (BYTES_AHEAD / row.length + 1) * (uintptr_t)row.stride;
-    for (size_t left = row.blocks * row.length; left; left -= row.length) {
-        for (size_t at = 0; at < asked; at += LINE) {
-            const uint8_t *in_block = (uint8_t *)(row.start + ahead + at);
-            __builtin_prefetch(packing ? bytes + BYTES_AHEAD + at : in_block, 1);
-            /* What follows a piece that is being read may not have been written yet. */
-            if (packing || left > BYTES_AHEAD + at)
-                __builtin_prefetch(packing ? in_block : bytes + BYTES_AHEAD + at, 0);
-        }
-        copy(bytes, row.start, row.length, packing);
-        bytes += row.length, row.start += row.stride;
-    }
-}
-
-/* With a constant length, a block is a load and a store. */
-INLINE void copy_blocks(uint8_t *bytes, tw_row row, bool packing) {
-    if (row.length == 8) copy_small(bytes, row, 8, packing);
-    else if (row.length == 4) copy_small(bytes, row, 4, packing);
-    else if (row.length == 16) copy_small(bytes, row, 16, packing);
-    else if (row.length == 2) copy_small(bytes, row, 2, packing);
-    else if (row.length == 1) copy_small(bytes, row, 1, packing);
-    else if (row.length < LINE || row.blocks == 1) copy_small(bytes, row, row.length, packing);
-    else copy_large(bytes, row, packing);
+/* Passes as much of the current block as `len` allows, and says how much that is, and where. */
+INLINE size_t take_part(tw_packer *packer, size_t len, uintptr_t *start) {
+    tw_row *row = &packer->row;
+    size_t part = row->length - packer->skip < len ? row->length - packer->skip : len;
+    *start = row->start + packer->skip;
+    if ((packer->skip += part) == row->length) packer->skip = 0, row->blocks--, row->start += row->stride;
+    return part;
 }
 
 /* Pieces come in order, and none goes past the buffer's size. */
 INLINE void stream(tw_packer *packer, uint8_t *bytes, size_t len, bool packing) {
-    for (tw_row *row = &packer->row; len > 0;) {
-        if (!row->blocks) next_row(packer);
-        tw_row whole = *row;
-        size_t done;
-        if (OPAL_UNLIKELY(packer->skip || len < row->length)) {
-            done = row->length - packer->skip < len ? row->length - packer->skip : len;
-            copy(bytes, row->start + packer->skip, done, packing);
-            packer->skip = (packer->skip + done) % row->length;
-            whole.blocks = !packer->skip;
-        } else {
-            if (whole.blocks * whole.length > len) whole.blocks = len / whole.length;
-            copy_blocks(bytes, whole, packing);
-            done = whole.blocks * whole.length;
+    for (size_t done; len > 0; bytes += done, len -= done) {
+        tw_row *row = &packer->row;
+        done = 0;
+        if (!row->blocks) {
+            loop *inner = packer->inner;
+            if (inner->round_size && packer->next == inner->first && len >= inner->round_size)
+                done = copy_rounds(inner, bytes, len, packing);
+            take_entry(packer);
+            if (done || !row->blocks) continue;
         }
+        if (OPAL_UNLIKELY(packer->skip || len < row->length)) {
+            uintptr_t start;
+            done = take_part(packer, len, &start);
+            copy(bytes, start, done, packing);
+            continue;
+        }
+        tw_row whole = *row;
+        if (whole.blocks * whole.length > len) whole.blocks = len / whole.length;
+        copy_blocks(bytes, whole.length, whole, packing);
+        done = whole.blocks * whole.length;
         row->blocks -= whole.blocks, row->start += whole.blocks * row->stride;
-        bytes += done, len -= done;
     }
 }
 
@@ -142,3 +163,29 @@ int tw_unpack(void *packer, size_t offset, const uint8_t *data, size_t len) {
     (void)offset;
     return stream(packer, (uint8_t *)data, len, false), 0;
 }
+
+static int stream_with_device(tw_packer *packer, uint8_t *bytes, size_t len, bool packing) {
+    tw_bind_to_device(packer->on_device);
+    for (size_t done; len > 0; bytes += done, len -= done) {
+        while (!packer->row.blocks) take_entry(packer);
+        uintptr_t start;
+        done = take_part(packer, len, &start);
+        if (tw_copy_with_device(packing ? bytes : (void *)start, packing ? (void *)start : bytes, done)) continue;
+        tw_say("Open MPI's accelerator component has failed to copy a message's data");
+        return 1;
+    }
+    return 0;
+}
+
+static int pack_from_device(void *packer, size_t offset, uint8_t *out, size_t len) {
+    (void)offset;
+    return stream_with_device(packer, out, len, true);
+}
+
+static int unpack_to_device(void *packer, size_t offset, const uint8_t *data, size_t len) {
+    (void)offset;
+    return stream_with_device(packer, (uint8_t *)data, len, false);
+}
+
+tagwire_pack_fn tw_pack_of(const tw_packer *packer) { return packer->on_device ? pack_from_device : tw_pack; }
+tagwire_unpack_fn tw_unpack_of(const tw_packer *packer) { return packer->on_device ? unpack_to_device : tw_unpack; }

@@ -14,8 +14,7 @@ int tw_publish_address(void) {
 
 /* A process's peer number plus one, or zero after saying why it has none. */
 static uint32_t peer_of(ompi_proc_t *proc) {
-    void **known = &proc->proc_endpoints[OMPI_PROC_ENDPOINT_TAG_PML];
-    if (*known) return (uint32_t)(uintptr_t)*known;
+    if (tw_known_peer(proc)) return tw_known_peer(proc);
 
     uint8_t *address = NULL;
     size_t len = 0;
@@ -28,14 +27,14 @@ static uint32_t peer_of(ompi_proc_t *proc) {
     else if (tagwire_add_peer(tw_endpoint, address, len, &peer) != TAGWIRE_OK)
         problem = tagwire_last_error();
     else
-        *known = (void *)(uintptr_t)(peer + 1);
+        proc->proc_endpoints[OMPI_PROC_ENDPOINT_TAG_PML] = (void *)(uintptr_t)(peer + 1);
     char *line;
     if (problem && asprintf(&line, "process %s: %s", OMPI_NAME_PRINT(&proc->super.proc_name), problem) > 0) {
         tw_say(line);
         free(line);
     }
     free(address);
-    return (uint32_t)(uintptr_t)*known;
+    return tw_known_peer(proc);
 }
 
 int tw_resolve_peer(ompi_communicator_t *comm, int rank) {

@@ -29,11 +29,7 @@ int tw_start_all(size_t count, ompi_request_t **requests) {
         tw_request *request = (tw_request *)requests[i];
         if (!request->super.req_persistent) return MPI_ERR_REQUEST;
         if (request->super.req_complete_cb) tw_comm_of(request->call.comm)->has_callbacks = true;
-        OPAL_THREAD_ADD_FETCH32(&request->references, 1);
-        request->super.req_status.MPI_ERROR = MPI_SUCCESS;
-        request->operation.kind = TW_RECEIVE;
-        request->super.req_complete = REQUEST_PENDING;
-        request->super.req_state = OMPI_REQUEST_ACTIVE;
+        tw_request_restart(request);
         int error = request->sending
                         ? tw_start_send(&request->operation, &request->call)
                         : tw_start_recv(&request->operation, &request->call, &request->ticket);

@@ -12,6 +12,9 @@
 extern tagwire_endpoint *tw_endpoint;
 extern const mca_base_component_t *const tw_component_version;
 
+/* Lets threads share the endpoint, if a session has asked for them since it was opened. */
+void tw_follow_thread_level(void);
+
 /* fit.c */
 
 /* Whether the running Open MPI is laid out as the component's headers say. If not, and `explain` is
@@ -27,6 +30,13 @@ void tw_say(const char *text) __attribute__((cold));
 /* Says why the library's last call failed, or why a peer is lost, and returns the MPI error. */
 int tw_report_failure(void) __attribute__((cold));
 int tw_report_loss(uint32_t peer) __attribute__((cold));
+
+/* tolerance.c, which changes a table of entry points if the job tolerates faults */
+
+void tw_open_tolerance(mca_pml_base_module_t *module);
+void tw_close_tolerance(void);
+/* Tells Open MPI that a peer has failed, and returns the MPI error. */
+int tw_announce_loss(uint32_t peer) __attribute__((cold));
 
 /* site.c */
 
@@ -70,6 +80,11 @@ static inline uint64_t tw_bits(const ompi_communicator_t *comm, int tag) {
 
 /* Whether any other process may be waiting for this one. */
 extern bool tw_has_peers;
+
+/* A process's peer number plus one, or zero until it has one. */
+static inline uint32_t tw_known_peer(const ompi_proc_t *proc) {
+    return (uint32_t)(uintptr_t)proc->proc_endpoints[OMPI_PROC_ENDPOINT_TAG_PML];
+}
 
 int tw_publish_address(void);
 int tw_resolve_peer(ompi_communicator_t *comm, int rank) __attribute__((cold));
@@ -146,6 +161,19 @@ tw_packer *tw_packer_new(tw_buffer buffer);
 void tw_packer_free(tw_packer *packer);
 int tw_pack(void *packer, size_t offset, uint8_t *out, size_t len);
 int tw_unpack(void *packer, size_t offset, const uint8_t *data, size_t len);
+/* Those two, or for a device's memory two that stay off the library's helper thread. */
+tagwire_pack_fn tw_pack_of(const tw_packer *packer);
+tagwire_unpack_fn tw_unpack_of(const tw_packer *packer);
+
+/* accelerator.c */
+
+/* Changes a table of entry points, if Open MPI has an accelerator. */
+void tw_open_accelerator(mca_pml_base_module_t *module);
+/* An address of the buffer that is in a device's memory, or null. */
+const void *tw_device_address(tw_buffer buffer);
+/* A thread does the first, with such an address, before the second. */
+void tw_bind_to_device(const void *address);
+bool tw_copy_with_device(void *to, const void *from, size_t len);
 
 /* The entry points of send.c, recv.c and probe.c */
 

@@ -7,9 +7,9 @@ static inline int prepare(tw_operation *operation, tw_buffer buffer, tagwire_rec
                                 .capacity = tw_size(buffer),
                                 .token = (uintptr_t)operation};
     if (OPAL_LIKELY(tw_is_contiguous(buffer))) return MPI_SUCCESS;
-    args->data = operation->packer = tw_packer_new(buffer);
-    args->unpack = tw_unpack;
-    return operation->packer ? MPI_SUCCESS : MPI_ERR_NO_MEM;
+    if (!(args->data = operation->packer = tw_packer_new(buffer))) return MPI_ERR_NO_MEM;
+    args->unpack = tw_unpack_of(operation->packer);
+    return MPI_SUCCESS;
 }
 
 /* Ends a receive that the library has not taken. A source that is lost counts as if that came later. */

@@ -59,10 +59,14 @@ static int cancel_request(ompi_request_t *handle, int unused) {
     tw_request *request = (tw_request *)handle;
     if (tw_has_ended(handle)) return OMPI_SUCCESS;
     tw_operation *operation = &request->operation;
-    if (__atomic_load_n(&operation->kind, __ATOMIC_RELAXED) & TW_SEND) {
+    int kind = __atomic_load_n(&operation->kind, __ATOMIC_RELAXED);
+    /* Open MPI's waits cancel a revoked request again at every turn. */
+    if (kind & TW_GIVEN_UP) return OMPI_SUCCESS;
+    if (kind & TW_SEND) {
         tagwire_cancel_send(tw_endpoint, operation->peer, (uintptr_t)operation);
         tw_give_up(request);
     } else if (tagwire_withdraw(tw_endpoint, request->ticket)) {
+        operation->kind |= TW_GIVEN_UP;
         tw_end_cancelled(operation);
     } else {
         tw_give_up(request);
@@ -71,7 +75,7 @@ static int cancel_request(ompi_request_t *handle, int unused) {
 }
 
 static tw_request *make_request(void) {
-    tw_request *request = calloc(1, sizeof *request);
+    tw_request *request = calloc(1, tw_tolerates_faults() ? TW_TOLERANT_REQUEST_BYTES : sizeof *request);
     if (!request) return NULL;
     OBJ_CONSTRUCT(&request->super, ompi_request_t);
     OMPI_REQUEST_INIT(&request->super, false);
@@ -133,6 +137,10 @@ void tw_end(tw_operation *operation, int error) {
 }
 
 void tw_end_cancelled(tw_operation *operation) {
+    if (tw_tolerates_faults()) {
+        tw_end_interrupted(tw_request_of(operation));
+        return;
+    }
     ompi_status_public_t status = ompi_status_empty;
     status._cancelled = true;
     tw_end_with(operation, status);

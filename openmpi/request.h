@@ -42,6 +42,7 @@ typedef struct {
 
 typedef struct tw_request {
     ompi_request_t super;
+    char reserved[TW_RESERVED_BYTES];
     tw_operation operation;
     uint64_t ticket; /* of its latest receive; one that has ended cancels nothing */
     int32_t references;
@@ -57,6 +58,8 @@ typedef struct tw_request {
     tagwire_completion stranded;
     time_t stranded_at;
 } tw_request;
+
+_Static_assert(sizeof(tw_request) <= TW_MOST_REQUEST_BYTES, "a request overlaps what Open MPI reads");
 
 static inline tw_request *tw_request_of(tw_operation *operation) {
     return (tw_request *)((char *)operation - offsetof(tw_request, operation));
@@ -135,6 +138,15 @@ static inline tw_request *tw_request_new(ompi_communicator_t *comm, int32_t refe
     return request;
 }
 
+/* Makes a persistent request active. */
+static inline void tw_request_restart(tw_request *request) {
+    OPAL_THREAD_ADD_FETCH32(&request->references, 1);
+    request->super.req_status.MPI_ERROR = MPI_SUCCESS;
+    request->operation.kind = TW_RECEIVE;
+    request->super.req_complete = REQUEST_PENDING;
+    request->super.req_state = OMPI_REQUEST_ACTIVE;
+}
+
 /* Ends a new request that neither the library nor the program has been given. */
 static inline void tw_request_end_unseen(tw_request *request, uint32_t word, uint64_t bits, size_t len) {
     tw_store_status(&request->super.req_status, word, bits, len);
@@ -157,6 +169,11 @@ void tw_complete(const tagwire_completion *completion);
 void tw_end_with(tw_operation *operation, ompi_status_public_t status);
 void tw_end(tw_operation *operation, int error);
 void tw_end_cancelled(tw_operation *operation);
+
+/* tolerance.c */
+
+/* Ends a request that was cancelled: by the program, or for the sake of a failure or a revocation. */
+void tw_end_interrupted(tw_request *request) __attribute__((cold));
 
 /* failures.c */
 

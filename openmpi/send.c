@@ -39,7 +39,7 @@ static int start_unbuffered(tw_operation *operation, const tw_call *call) {
     if (!tw_is_contiguous(call->buffer)) {
         if (!(operation->packer = tw_packer_new(call->buffer))) return MPI_ERR_NO_MEM;
         args.data = operation->packer;
-        args.pack = tw_pack;
+        args.pack = tw_pack_of(operation->packer);
     }
     tagwire_completion completion;
     tagwire_status status = tagwire_start_send(tw_endpoint, &args, &completion);
@@ -75,9 +75,9 @@ static int find_room(tw_request *request, size_t size) {
 static int pack_whole(tw_buffer buffer, void *into) {
     tw_packer *packer = tw_packer_new(buffer);
     if (!packer) return MPI_ERR_NO_MEM;
-    tw_pack(packer, 0, into, tw_size(buffer));
+    bool has_failed = tw_pack_of(packer)(packer, 0, into, tw_size(buffer));
     tw_packer_free(packer);
-    return MPI_SUCCESS;
+    return has_failed ? MPI_ERR_OTHER : MPI_SUCCESS;
 }
 
 /* Copies the message, and sends the copy by a request that nobody else has. */
