@@ -18,7 +18,7 @@ MPI_CFLAGS = $(if $(OMPI_HEADERS),$(foreach folder,. openmpi opal/include ompi/i
 COMPONENT_CFLAGS = $(CFLAGS) $(WARNINGS) -mcx16 -mprfchw -fPIC -fvisibility=hidden \
 	-Icapi/include $(MPI_CFLAGS)
 
-.PHONY: component stage-component open-mpi-headers
+.PHONY: component stage-component stage-open-mpi-5 stand-in-accelerator open-mpi-headers
 
 open-mpi-headers: mpi-packages
 	@[ -n "$(OMPI_VERSION)" ] || { echo "MPICC=$(MPICC) is not an Open MPI's mpicc" >&2; exit 1; }
@@ -44,3 +44,22 @@ endef
 
 stage-component: component
 	$(call install-component-under,$(TARGET)/stage)
+
+# For the tests: the component for the Open MPI 5 of scripts/install-mpi, one that does not fit it, and
+# an accelerator.
+HEADERS_5 := $(TARGET)/open-mpi-5-headers
+MISFIT := COMPONENT="$(TARGET)/misfit/lib/openmpi5/mca_pml_tagwire.so" CFLAGS="-D'c_mtl_comm=c_mtl_comm,*added'"
+
+$(HEADERS_5)/.whole:
+	scripts/open-mpi-5-headers "$(HEADERS_5)"
+	touch "$@"
+
+stage-open-mpi-5: $(HEADERS_5)/.whole
+	prefix=$$(scripts/install-mpi openmpi5) && \
+	set -- MPICC="$$prefix/bin/mpicc" OMPI_HEADERS="$(HEADERS_5)" && \
+	$(MAKE) stage-component stand-in-accelerator "$$@" && $(MAKE) component "$$@" $(MISFIT)
+
+stand-in-accelerator:
+	mkdir -p "$(TARGET)/accelerator"
+	$(CC) $(COMPONENT_CFLAGS) -iquote openmpi -shared -o "$(TARGET)/accelerator/mca_accelerator_standin.so" \
+		tests/mpi/accelerator/stand_in.c

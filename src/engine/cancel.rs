@@ -42,6 +42,16 @@ impl Engine {
         completion.map(|completion| self.arrivals.protocol.complete(completion)).is_some()
     }
 
+    /// Ends each such receive whose context, the upper half of the match bits, is this one.
+    pub fn cancel_context(&mut self, context: u32) {
+        self.activity.advance();
+        let posted = &mut self.arrivals.queues.posted;
+        for (_, receive) in posted.take_where(|it, _| it.bits >> 32 == u64::from(context)) {
+            let cancelled = Completion::unmatched(receive.token, 0, Outcome::Cancelled);
+            self.arrivals.protocol.complete(cancelled);
+        }
+    }
+
     /// Cancels the send to this peer that alone has this token, or asks the peer to; its completion
     /// says which way it went. False if it is too late for that.
     pub fn cancel_send(&mut self, peer: PeerId, token: u64) -> bool {

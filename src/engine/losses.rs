@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tagwire_matching::Pattern;
 use tagwire_rendezvous::{Completion, Outcome, Unwanted};
-use tagwire_transports::{Fault, PeerId};
+use tagwire_transports::{Fault, PeerId, Transport};
 
 use super::Engine;
 use super::arrivals::Arrivals;
@@ -95,6 +95,15 @@ impl Engine {
     pub fn fail_any_source_on_loss(&mut self, on: bool) {
         self.activity.advance();
         self.arrivals.change_losses(|losses| losses.end_any_source = on);
+    }
+
+    /// Loses a peer that the launcher knows to be dead. What it has sent can still be received.
+    pub fn declare_dead(&mut self, peer: PeerId) {
+        self.progress();
+        if let Some(link) = self.arrivals.protocol.link_to(peer) {
+            self.routes.disconnect(link, Fault::Died);
+            self.progress();
+        }
     }
 
     /// See [`Endpoint::remove_peer`](crate::Endpoint::remove_peer).

@@ -10,6 +10,12 @@
 #define CHECK(condition) ((condition) ? (void)0 : fail(__FILE__, __LINE__, #condition))
 #define LENGTH(array) ((int)(sizeof(array) / sizeof *(array)))
 
+#if OMPI_MAJOR_VERSION >= 5
+#define OPEN_MPI_5 true
+#else
+#define OPEN_MPI_5 false
+#endif
+
 /* LARGE is past every eager limit. */
 enum { SMALL = 24, LARGE = (1 << 20) + 3 };
 
@@ -26,7 +32,7 @@ struct test_case {
 extern const struct test_case request_cases[], mode_cases[], matching_cases[], error_cases[],
     datatype_cases[], flow_cases[], communicator_cases[], one_sided_cases[], spawn_cases[],
     thread_cases[], waiting_cases[], leftover_cases[], status_cases[], ending_cases[], fatal_cases[],
-    other_work_cases[];
+    other_work_cases[], partitioned_cases[], session_cases[], tolerance_cases[], device_cases[];
 
 /* A fresh duplicate of MPI_COMM_WORLD, which the case must leave with no message pending. */
 extern MPI_Comm comm;
@@ -61,11 +67,16 @@ bool status_is(const MPI_Status *status, int source, int tag, int bytes);
 bool was_cancelled(const MPI_Status *status);
 int class_of(int error);
 
+/* Copies the first `len` bytes of `count` items to or from their packed form. */
+void copy_by_type_map(char *origin, int count, MPI_Datatype type, char *packed, size_t len, bool packing);
+
 /* Gives another rank time to get ahead. It makes a fault likelier to show; no check needs it. */
 void dawdle(void);
 
 /* The whole life of a process that spawn.c started, or endings.c. */
 void serve_parent(MPI_Comm parent);
 void serve_and_finalize(MPI_Comm parent);
+/* And of one that never calls MPI_Init. */
+void run_sessions_alone(void);
 
 #endif

@@ -1,6 +1,6 @@
 /* Derived datatypes. Odd element sizes make fragments end inside an element.
  *
- * MPI_Pack and MPI_Unpack, which involve no messaging layer, say what a receive must produce. */
+ * A plain loop says what a receive must produce, since MPI_Pack has faults of its own. */
 #include "check.h"
 
 #include <stddef.h>
@@ -31,20 +31,17 @@ static void transfer(int from, MPI_Datatype send_type, int send_count, MPI_Datat
     if (rank == 1) {
         struct region got = region_for(receive_type, receive_count);
         struct region expected = region_for(receive_type, receive_count);
-        int send_size, receive_size, packed_at = 0, unpacked_at = 0;
+        int send_size, receive_size;
         MPI_Type_size(send_type, &send_size);
         MPI_Type_size(receive_type, &receive_size);
-        /* Zeros follow the message, so that the rest of a partial receive unpacks as blank. */
-        int room = receive_size * receive_count;
-        char *packed = blank(room);
-        MPI_Pack(source.origin, send_count, send_type, packed, room, &packed_at, comm);
-        if (room)
-            MPI_Unpack(packed, room, &unpacked_at, expected.origin, receive_count, receive_type,
-                       comm);
+        int sent = send_size * send_count, room = receive_size * receive_count;
+        char *packed = blank(sent);
+        copy_by_type_map(source.origin, send_count, send_type, packed, sent, true);
+        copy_by_type_map(expected.origin, receive_count, receive_type, packed, sent < room ? sent : room, false);
 
         MPI_Status status;
-        MPI_Recv(got.origin, receive_count, receive_type, from, 0, comm, &status);
-        CHECK(status_is(&status, from, 0, send_size * send_count));
+        int error = MPI_Recv(got.origin, receive_count, receive_type, from, 0, comm, &status);
+        CHECK(sent > room ? class_of(error) == MPI_ERR_TRUNCATE : status_is(&status, from, 0, sent));
         CHECK(!memcmp(got.memory, expected.memory, got.bytes));
     }
     MPI_Wait(&request, MPI_STATUS_IGNORE);
@@ -63,6 +60,12 @@ static void exercise(MPI_Datatype type, int bytes) {
     }
     transfer(0, type, count, type, 2 * count);
     transfer(0, type, 0, type, count);
+    /* MPI does not say what a truncated receive holds. */
+    if (on_layer("tagwire")) {
+        MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+        transfer(0, type, count + 1, type, count);
+        transfer(0, MPI_PACKED, count * size * 2 / 3, type, count);
+    }
     transfer(0, type, 0, type, 0);
     MPI_Type_free(&type);
 }
@@ -161,6 +164,35 @@ static void rows_of_long_blocks(int bytes) {
     }
 }
 
+/* The convertor of Open MPI 5.0 gets these wrong. */
+static void stride_that_is_no_multiple_of_the_element(int bytes) {
+    if (on_ob1() && OPEN_MPI_5) return;
+    for (int length = 1; length < 10; length += 4) {
+        MPI_Datatype row;
+        MPI_Type_create_hvector(4 + bytes / 16 / length, length, 16 * length + 8, MPI_C_DOUBLE_COMPLEX, &row);
+        exercise(row, 0);
+        MPI_Type_create_hvector(4, length, 8 * length + 4, MPI_DOUBLE, &row);
+        exercise(row, bytes);
+    }
+}
+
+static void blocks_of_every_short_length(void) {
+    for (int length = 1; length <= 70; length++) {
+        MPI_Datatype row;
+        MPI_Type_vector(1 + length % 11, length, length % 2 ? length + 3 : -length - 1, MPI_BYTE, &row);
+        exercise(row, length % 8 ? 3000 : 70000);
+    }
+}
+
+static void faces_and_insides_of_a_grid(void) {
+    int sizes[] = {34, 21, 40}, shapes[][3] = {{1, 19, 38}, {32, 1, 38}, {32, 19, 1}, {32, 19, 3}, {32, 2, 2}, {32, 19, 38}};
+    for (int i = 0; i < LENGTH(shapes); i++) {
+        MPI_Datatype part;
+        MPI_Type_create_subarray(3, sizes, shapes[i], (int[]){1, 1, 1}, MPI_ORDER_C, MPI_DOUBLE, &part);
+        exercise(part, 20000);
+    }
+}
+
 static int below(unsigned *seed, int bound) { return rand_r(seed) % bound; }
 
 /* No two of its blocks overlap. */
@@ -188,10 +220,12 @@ static MPI_Datatype random_type(unsigned *seed, int depth) {
     return type;
 }
 
+/* Each is freed before the next is made, which often has its address. */
 static void nested_types_of_every_shape(void) {
+    if (on_ob1() && OPEN_MPI_5) return;
     for (unsigned first = 0; first < 150; first++) {
         unsigned seed = first;
-        exercise(random_type(&seed, 1 + first % 4), first % 10 ? 500 : 70000);
+        exercise(random_type(&seed, 1 + first % 4), first % 7 ? 2000 : 70000);
     }
 }
 
@@ -256,6 +290,9 @@ const struct test_case datatype_cases[] = {
     ONCE(type_of_no_size),
     ONCE(large_vectors_of_different_shapes),
     SIZED(rows_of_long_blocks),
+    SIZED(stride_that_is_no_multiple_of_the_element),
+    ONCE(blocks_of_every_short_length),
+    ONCE(faces_and_insides_of_a_grid),
     ONCE(nested_types_of_every_shape),
     SIZED(message_that_ends_inside_an_item),
     SIZED(absolute_addresses_from_mpi_bottom),

@@ -1,7 +1,7 @@
 /* Usage: directed NAME...
  *
  * Runs the named groups or cases. Rank 0 prints "passed NAME" for each, on standard error.
- * Naming the group `threads` first asks for MPI_THREAD_MULTIPLE. */
+ * Naming the group `threads` first asks for MPI_THREAD_MULTIPLE, and `sessions-alone` stands alone. */
 #include "check.h"
 
 #include <stdio.h>
@@ -19,7 +19,10 @@ static const struct {
     {"flow", flow_cases},
     {"statuses", status_cases},
     {"other-work", other_work_cases},
+    {"partitioned", partitioned_cases},
+    {"devices", device_cases},
     /* For two or more. */
+    {"sessions", session_cases},
     {"leftovers", leftover_cases},
     {"endings", ending_cases},
     {"communicators", communicator_cases},
@@ -27,7 +30,8 @@ static const struct {
     {"spawn", spawn_cases},
     {"threads", thread_cases},
     {"waiting", waiting_cases},
-    /* Each ends the job. */
+    /* Each may end the job. */
+    {"tolerance", tolerance_cases},
     {"fatal", fatal_cases},
 };
 
@@ -89,6 +93,7 @@ static void run_named(const char *name) {
 
 int main(int argc, char **argv) {
     program = argv[0];
+    if (argc == 2 && !strcmp(argv[1], "sessions-alone")) return run_sessions_alone(), 0;
     bool threads = argc > 1 && !strcmp(argv[1], "threads");
     int wanted = threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, provided;
     MPI_Init_thread(&argc, &argv, wanted, &provided);
