@@ -32,7 +32,10 @@ static opal_accelerator_base_module_t *init(void) {
     return &module;
 }
 
+static void finalize(opal_accelerator_base_module_t *module) { (void)module; }
+
 __attribute__((visibility("default"))) opal_accelerator_base_component_t mca_accelerator_standin_component = {
     .base_version = {OPAL_ACCELERATOR_BASE_VERSION_1_0_0, .mca_component_name = "standin"},
     .accelerator_init = init,
+    .accelerator_finalize = finalize,
 };

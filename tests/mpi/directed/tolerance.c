@@ -10,6 +10,8 @@
 enum { VICTIM = 3, NEVER = 7, LAST_WORDS = 8, GO = 9 };
 
 #define FAILS(call, class) CHECK(class_of(call) == (class))
+/* ob1 lets some sends succeed that nobody has received. */
+#define SEND_FAILS(call, class) CHECK(class_of(call) == (class) || on_ob1())
 
 static void shrink_and_carry_on(MPI_Comm broken, int survivors) {
     MPI_Comm fresh;
@@ -46,7 +48,9 @@ static void revocation_ends_every_wait(void) {
     if (rank == 3) FAILS(MPI_Barrier(doomed), MPIX_ERR_REVOKED);
     for (int i = 0; i < 4; i++) {
         MPI_Status status;
-        FAILS(MPI_Wait(&requests[i], &status), MPIX_ERR_REVOKED);
+        int class = class_of(MPI_Wait(&requests[i], &status));
+        /* A standard send succeeds if its receiver has dropped it. On ob1 so does a synchronous one. */
+        CHECK(class == MPIX_ERR_REVOKED || (class == MPI_SUCCESS && (i == 1 || (i == 2 && on_ob1()))));
         CHECK(!was_cancelled(&status));
     }
     if (requests[3] != MPI_REQUEST_NULL) MPI_Request_free(&requests[3]);
@@ -61,12 +65,12 @@ static void revocation_ends_every_wait(void) {
 
 static void receive_from_anyone_outlasts_the_death(MPI_Request *request, char *room) {
     MPI_Status status;
-    int acknowledged;
+    int acknowledged, ended;
     FAILS(MPI_Wait(request, &status), MPIX_ERR_PROC_FAILED_PENDING);
     FAILS(MPI_Recv(room, SMALL, MPI_BYTE, MPI_ANY_SOURCE, NEVER, comm, &status), MPIX_ERR_PROC_FAILED);
     FAILS(MPI_Probe(MPI_ANY_SOURCE, NEVER, comm, &status), MPIX_ERR_PROC_FAILED);
     MPIX_Comm_ack_failed(comm, ranks, &acknowledged);
-    CHECK(acknowledged == 1);
+    CHECK(acknowledged == 1 && MPI_Test(request, &ended, &status) == MPI_SUCCESS && !ended);
     /* Nobody sends before all have seen their receives pending. */
     CHECK(MPIX_Comm_agree(comm, &acknowledged) == MPI_SUCCESS);
     send_pattern(SMALL, (rank + 1) % VICTIM, GO, comm);
@@ -95,10 +99,10 @@ static void survivors_shrink_and_carry_on(void) {
     if (rank == 2) FAILS(MPI_Probe(VICTIM, NEVER, comm, &status), MPIX_ERR_PROC_FAILED);
     FAILS(MPI_Wait(&requests[0], &status), MPIX_ERR_PROC_FAILED);
     CHECK(status.MPI_SOURCE == VICTIM && !was_cancelled(&status));
-    FAILS(MPI_Wait(&requests[1], &status), MPIX_ERR_PROC_FAILED);
+    SEND_FAILS(MPI_Wait(&requests[1], &status), MPIX_ERR_PROC_FAILED);
     FAILS(MPI_Send(data, SMALL, MPI_BYTE, VICTIM, NEVER, comm), MPIX_ERR_PROC_FAILED);
     CHECK(MPI_Isend(data, SMALL, MPI_BYTE, VICTIM, NEVER, comm, &requests[2]) == MPI_SUCCESS);
-    FAILS(MPI_Wait(&requests[2], &status), MPIX_ERR_PROC_FAILED);
+    SEND_FAILS(MPI_Wait(&requests[2], &status), MPIX_ERR_PROC_FAILED);
     FAILS(MPI_Barrier(comm), MPIX_ERR_PROC_FAILED);
 
     int flag = 1;
