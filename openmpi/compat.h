@@ -55,6 +55,7 @@
 #include "ompi/mca/bml/base/base.h"
 #include "ompi/mca/part/part.h"
 #include "ompi/mca/pml/base/pml_base_request.h"
+#include "ompi/runtime/params.h"
 #include "opal/mca/accelerator/base/base.h"
 #include "opal/mca/pmix/pmix-internal.h"
 

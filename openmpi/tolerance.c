@@ -190,6 +190,9 @@ static void hear_of_failure(ompi_communicator_t *comm, int rank, bool is_remote)
     ompi_proc_t *proc = ompi_group_peer_lookup(is_remote ? comm->c_remote_group : comm->c_local_group, rank);
     uint32_t known = tw_known_peer(proc);
     if (known && proc != ompi_proc_local()) tagwire_declare_dead(tw_endpoint, known - 1);
+    /* The launcher's barrier in MPI_Finalize now and then waits for the dead process for ever. The
+     * survivors agree on the failures and have a barrier of their own just before it. */
+    if (comm == MPI_COMM_WORLD) ompi_async_mpi_finalize = true;
     if (next_to_hear) next_to_hear(comm, rank, is_remote);
 }
 
