@@ -26,7 +26,8 @@ impl Progress {
 /// A send or receive that owns its buffer `B` until it ends.
 ///
 /// Dropping it cancels a receive that has not matched; anything else runs on, and the endpoint
-/// keeps the buffer meanwhile.
+/// keeps the buffer meanwhile. So a receive that has matched takes its message with it: to be sure of
+/// none, [`cancel`](Self::cancel) it and read its result.
 ///
 /// ```
 /// # let endpoint = tagwire::Endpoint::open()?;

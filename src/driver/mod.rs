@@ -4,6 +4,7 @@
 //! with one thread takes no lock, except in its first call after the helper thread has worked.
 
 mod background;
+mod caller;
 mod catching_up;
 mod core_sharing;
 mod handover;
@@ -147,6 +148,8 @@ pub struct Driver<C: Core> {
     background: Option<Background>,
     helper: Option<Helper>,
     is_asked: Arc<AtomicBool>,
+    /// Whether questions are left to the thread of the driver that this is a handle to.
+    leaves_questions: bool,
     /// In a forked child the lock may be held by a thread that is not there.
     process: u32,
 }
@@ -168,6 +171,7 @@ impl<C: Core> Driver<C> {
             background,
             helper: None,
             is_asked,
+            leaves_questions: false,
             process: std::process::id(),
         };
         if let Some(bell) = bell {
@@ -382,7 +386,9 @@ impl<C: Core> Driver<C> {
         has_lost_helper: bool,
     ) {
         let has_helper = self.helper.is_some() && !has_lost_helper;
-        let answers = !has_helper && !self.background.as_ref().is_some_and(Background::answers);
+        let answers = !(has_helper
+            || self.leaves_questions
+            || self.background.as_ref().is_some_and(Background::answers));
         let begin = |it: &mut Inner<C>| {
             if is_at_rest {
                 it.core.engine().note_rest();
