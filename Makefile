@@ -1,6 +1,7 @@
 # make run                  build, then show latency and bandwidth
 # make test                 every check; each one in CHECKS is also a target
 # make test-mpi             the MPI tests, with those on Soft-RoCE that make test leaves out
+# make test-mpi MPI_TEST_SERIES=5   the same under Open MPI 5, of which make test runs a part
 # make stress-seeds         1,000 small simulated jobs on a bad fabric; make test runs 42
 # make mpi-seeds            2,000 random MPI programs against ob1; make test runs 200
 # make fuzz                 every parser of untrusted bytes, for FUZZ_SECONDS each; or FUZZ_TARGETS
@@ -48,7 +49,7 @@ TEST_PACKAGES := hpcc libclang-dev libibverbs-dev libjemalloc2 libmpich-dev libp
 QUICK_CHECKS := check-format check-shell check-c
 SLOW_CHECKS := check-python check-clippy check-doc
 CHECKS := $(QUICK_CHECKS) $(SLOW_CHECKS) test-rust test-silent-peer test-valgrind test-mpi \
-	test-install
+	test-open-mpi-5 test-install
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 LINT := $(TARGET)/lint
@@ -76,7 +77,7 @@ MEMCHECK := TAGWIRE_TRANSPORTS=shm $(LIMITED) $(CARGO) test --locked --workspace
 # cargo is parallel already, and apt takes one caller at a time.
 .NOTPARALLEL:
 
-all: program component completions
+all: open-mpi-headers program component completions
 
 run: program
 	"$(PROGRAM)" bench latency
@@ -92,7 +93,7 @@ test: $(QUICK_CHECKS)
 		$(MAKE) test-rust; status=$$?; \
 		wait $$silent || status=1; cat "$(TARGET)/silent-peer.log"; \
 		wait $$beside || status=1; cat "$(TARGET)/beside.log"; exit $$status
-	$(MAKE) test-valgrind test-mpi test-install MPI_FILTER='--skip mpi_programs_work_on_soft_roce'
+	$(MAKE) test-valgrind test-mpi test-open-mpi-5 test-install MPI_FILTER='--skip mpi_programs_work_on_soft_roce'
 
 program: build-packages
 	$(if $(TESTED_PROGRAM),mkdir -p "$(RELEASE)",$(CARGO) build --locked --release -p tagwire-cli)
@@ -180,11 +181,15 @@ test-valgrind: test-packages
 	$(MEMCHECK) --lib -- shm::tests shm::direct
 	$(MEMCHECK) --test shm --test matching
 
-build-mpi-tests: test-packages stage
+build-mpi-tests: test-packages stage stage-open-mpi-5
 	$(MPI_TESTS) --no-run
 
 test-mpi: build-mpi-tests
 	$(MPI_TESTS) --no-fail-fast -- $(MPI_FILTER)
+
+test-open-mpi-5: build-mpi-tests
+	MPI_TEST_SERIES=5 $(MPI_TESTS) --test directed -- --skip on_ob1 --skip library:: --skip open_mpi_5::
+	MPI_TEST_SERIES=5 MPI_TEST_ROUNDS=60 $(MPI_TESTS) --test comparison -- with_default_settings
 
 compare: stage
 	@scripts/install-packages hpcc iproute2 python3

@@ -20,13 +20,15 @@ COMPONENT_CFLAGS = $(CFLAGS) $(WARNINGS) -mcx16 -mprfchw -fPIC -fvisibility=hidd
 
 .PHONY: component stage-component stage-open-mpi-5 stand-in-accelerator open-mpi-headers
 
-open-mpi-headers: mpi-packages
-	@[ -n "$(OMPI_VERSION)" ] || { echo "MPICC=$(MPICC) is not an Open MPI's mpicc" >&2; exit 1; }
+# Debian's Open MPI is installed only for its own mpicc.
+open-mpi-headers: $(if $(filter mpicc.openmpi,$(MPICC)),mpi-packages,build-packages)
+	@[ -n "$(OMPI_VERSION)" ] || { echo "MPICC=$(MPICC) is missing, or is not an Open MPI's mpicc. For" \
+		"MPICH or Intel MPI, leave it out." >&2; exit 1; }
 	@[ -z "$(OMPI_HEADERS)" ] || [ -n "$$(find "$(OMPI_HEADERS)/" -name ompi_config.h)" ] || \
 		{ echo "OMPI_HEADERS=$(OMPI_HEADERS) does not hold Open MPI's ompi_config.h" >&2; exit 1; }
 	@echo '#include "ompi_config.h"' | $(CC) $(MPI_CFLAGS) -M -x c - >/dev/null 2>&1 || { \
 		echo "Open MPI $(OMPI_VERSION) ($(MPICC)) has no internal headers. Configure it" \
-			"--with-devel-headers, or add OMPI_HEADERS=DIR. For Open MPI 5.0.6 or later," \
+			"--with-devel-headers, or add OMPI_HEADERS=DIR. For Open MPI 5.0.7 or later," \
 			"\`scripts/open-mpi-5-headers DIR\` fills such a folder." >&2; exit 1; }
 
 # No MPI link flags: the process that loads the component has Open MPI's symbols already.

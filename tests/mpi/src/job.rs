@@ -42,9 +42,9 @@ pub struct Job {
 }
 
 impl Job {
-    /// A job of `ranks` processes on this host, under Open MPI 4.1.
+    /// A job of `ranks` processes on this host, under [`Mpi::chosen`].
     pub fn new(layer: Layer, ranks: usize) -> Self {
-        Self::with(Mpi::OpenMpi4, layer, ranks)
+        Self::with(Mpi::chosen(), layer, ranks)
     }
 
     /// The same under any MPI.
@@ -94,7 +94,7 @@ impl Job {
         Self { wrapper, ..self }
     }
 
-    /// Sets one of Open MPI's parameters. The other MPIs ignore it.
+    /// Sets one of Open MPI's parameters, by its name in 4.1. The other MPIs ignore it.
     pub fn mca(mut self, name: &'static str, value: &'static str) -> Self {
         self.mca.retain(|(other, _)| *other != name);
         self.mca.push((name, value));
@@ -205,8 +205,15 @@ impl Job {
         if self.hosts.is_some() {
             command.args(["--host", &self.host_list()]);
         }
-        for (name, value) in &self.mca {
-            command.args(["--mca", name, value]);
+        for &(name, value) in &self.mca {
+            match (self.mpi, name, value) {
+                (Mpi::OpenMpi5, "osc", "pt2pt") => command.args(["--mca", "osc", "rdma"]),
+                (Mpi::OpenMpi5, "btl_vader_single_copy_mechanism", "none") => {
+                    command.args(["--mca", "smsc", "^cma"])
+                }
+                (Mpi::OpenMpi5, "orte_enable_recovery", "1") => command.arg("--enable-recovery"),
+                _ => command.args(["--mca", name, value]),
+            };
         }
     }
 

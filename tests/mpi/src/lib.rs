@@ -8,6 +8,7 @@
 //! | `MPI_TEST_ROUNDS` | length of each random program | 150; in the Soft-RoCE guest, 20; in runs of many seeds, 3 |
 //! | `MPI_TEST_SEED` | added to each random program's seed; the first of `make mpi-seeds` | 0 |
 //! | `MPI_TEST_SEEDS` | how many seeds `make mpi-seeds` runs | 2000 |
+//! | `MPI_TEST_SERIES` | Open MPI 4 or 5, for the tests that name no MPI | 4 |
 //! | `MPI_TEST_TIMEOUT` | seconds after which a job counts as hung | 240 |
 
 mod job;
@@ -19,7 +20,8 @@ pub use job::{Finished, Job, Layer};
 pub use mpi::Mpi;
 pub use report::Traffic;
 
-fn target_folder() -> std::path::PathBuf {
+/// The build's folder, where `make` stages what the tests use.
+pub fn target_folder() -> std::path::PathBuf {
     let test = std::env::current_exe().expect("the test's own path");
     test.ancestors().nth(3).expect("tests are in TARGET/PROFILE/deps").into()
 }

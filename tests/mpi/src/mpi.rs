@@ -7,7 +7,7 @@ use std::{
     sync::OnceLock,
 };
 
-use crate::target_folder;
+use crate::{parameter, target_folder};
 
 const PACKAGE: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -25,6 +25,15 @@ pub enum Mpi {
 }
 
 impl Mpi {
+    /// The series of Open MPI that `MPI_TEST_SERIES` names, for the tests that name none.
+    pub fn chosen() -> Self {
+        match parameter("MPI_TEST_SERIES", 4) {
+            4 => Self::OpenMpi4,
+            5 => Self::OpenMpi5,
+            other => panic!("MPI_TEST_SERIES={other} is neither 4 nor 5"),
+        }
+    }
+
     /// Whether it has Open MPI's ABI and options, and not MPICH's.
     pub fn is_open_mpi(self) -> bool {
         matches!(self, Self::OpenMpi4 | Self::OpenMpi5)

@@ -2,11 +2,13 @@
 //! sound MPI.
 
 mod library;
+#[path = "workloads/open_mpi_5.rs"]
+mod open_mpi_5;
 
 use tagwire_mpi_tests::{Job, Layer, Mpi, Traffic};
 
 fn program() -> &'static str {
-    Mpi::OpenMpi4.directed_program()
+    Mpi::chosen().directed_program()
 }
 
 /// Gives what tagwire carried for rank 0.

@@ -40,7 +40,7 @@ fn mpi_programs_work_on_soft_roce() {
     }
     staged::build_cases(references.path());
     hosting::build(references.path());
-    Mpi::OpenMpi4.directed_program();
+    Mpi::chosen().directed_program();
     guest::run_with(
         &[
             format!("MPI_TEST_ROUNDS={rounds}"),
@@ -120,7 +120,7 @@ fn netpipe_finds_data_intact_over_rc_and_ud() {
 #[ignore = "runs in the Soft-RoCE guest"]
 fn a_spawned_job_talks_to_its_parent_over_rc() {
     let job = Job::new(Layer::Tagwire, 2).settings(&[RC]);
-    let job = job.run(&[Mpi::OpenMpi4.directed_program(), "spawn"]);
+    let job = job.run(&[Mpi::chosen().directed_program(), "spawn"]);
     let report = job.stderr(0);
     // The other parent, and three children.
     assert_eq!(report.matches(" transport=rc ").count(), 4, "{}", job.log);
@@ -134,7 +134,7 @@ fn six_ranks_run_all_to_all_with_two_connections_each() {
     for transports in [RC, ("TAGWIRE_TRANSPORTS", "rc,ud")] {
         let job =
             Job::new(Layer::Tagwire, 6).settings(&[transports, ("TAGWIRE_MAX_CONNECTIONS", "2")]);
-        let job = job.run(&[Mpi::OpenMpi4.directed_program(), CASE]);
+        let job = job.run(&[Mpi::chosen().directed_program(), CASE]);
         assert!(job.stderr(0).contains(&format!("passed {CASE}")), "{}", job.log);
         let is_capped = |rank| {
             [1, 2]

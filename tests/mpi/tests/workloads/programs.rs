@@ -12,7 +12,8 @@ pub const DEFAULT_ROUNDS: u64 = 150;
 
 /// What one job runs.
 pub struct Program {
-    pub mpi: Mpi,
+    /// `None` for [`Mpi::chosen`].
+    pub mpi: Option<Mpi>,
     pub ranks: usize,
     pub seed: u64,
     /// How many seeds, from that one on.
@@ -32,10 +33,10 @@ pub static PROGRAMS: [Program; 3] = [
 
 impl Program {
     pub const fn new(ranks: usize, seed: u64, features: Features) -> Self {
-        Self::on(Mpi::OpenMpi4, ranks, seed, features)
+        Self::on(None, ranks, seed, features)
     }
 
-    pub const fn on(mpi: Mpi, ranks: usize, seed: u64, features: Features) -> Self {
+    pub const fn on(mpi: Option<Mpi>, ranks: usize, seed: u64, features: Features) -> Self {
         Self {
             mpi,
             ranks,
@@ -45,6 +46,10 @@ impl Program {
             features,
             reference: OnceLock::new(),
         }
+    }
+
+    fn mpi(&self) -> Mpi {
+        self.mpi.unwrap_or_else(Mpi::chosen)
     }
 
     fn seed(&self) -> u64 {
@@ -76,7 +81,7 @@ impl Program {
             // ob1's shared memory does not reach another job's processes.
             job = job.mca("btl", "self,vader,tcp");
         }
-        let program = match self.mpi.is_open_mpi() {
+        let program = match self.mpi().is_open_mpi() {
             true => env!("CARGO_BIN_EXE_random-program"),
             false => env!("CARGO_BIN_EXE_random-program-mpich"),
         };
@@ -99,7 +104,7 @@ impl Program {
     }
 
     pub fn reference(&self) -> &[String] {
-        self.reference.get_or_init(|| self.run(Job::with(self.mpi, Layer::Own, self.ranks)).1)
+        self.reference.get_or_init(|| self.run(Job::with(self.mpi(), Layer::Own, self.ranks)).1)
     }
 
     /// For each rank. Barriers, signals and truncated messages come on top of this.
@@ -126,7 +131,7 @@ impl Program {
         settings: &[(&'static str, &'static str)],
         adapt: fn(Job) -> Job,
     ) -> Finished {
-        self.agrees(adapt(Job::with(self.mpi, Layer::Tagwire, self.ranks).settings(settings)))
+        self.agrees(adapt(Job::with(self.mpi(), Layer::Tagwire, self.ranks).settings(settings)))
     }
 
     /// Runs it in this job, and checks that tagwire carried its messages, and to the same effect.
