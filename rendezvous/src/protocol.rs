@@ -236,11 +236,6 @@ impl Protocol {
         Ok(())
     }
 
-    /// The link to a peer that is in use, once it has one.
-    pub fn link_to(&self, peer: PeerId) -> Option<LinkId> {
-        self.channels.get(peer).filter(|it| it.status == Status::Open)?.outbox.link()
-    }
-
     #[cold]
     fn condemn(&mut self, peer: PeerId, violation: Violation) {
         let channel = self.channels.wake(peer);

@@ -1,6 +1,6 @@
 //! A peer's life: its first use, and its loss or removal.
 
-use tagwire_transports::PeerId;
+use tagwire_transports::{LinkId, PeerId};
 
 use super::Protocol;
 use crate::channel::Status;
@@ -10,6 +10,11 @@ impl Protocol {
     #[inline(always)]
     pub fn is_open(&self, peer: PeerId) -> bool {
         self.channels.get(peer).is_some_and(|channel| !channel.status.has_ended())
+    }
+
+    /// The link to a peer that is in use, once it has one.
+    pub fn link_to(&self, peer: PeerId) -> Option<LinkId> {
+        self.channels.get(peer).filter(|it| it.status == Status::Open)?.outbox.link()
     }
 
     /// Starts using a peer: the next flush connects to it, so that its loss will be noticed.
