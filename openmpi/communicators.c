@@ -87,6 +87,7 @@ static int choose_context(ompi_communicator_t *comm, uint32_t *context) {
 
 int tw_add_comm(ompi_communicator_t *comm) {
     tw_follow_thread_level();
+    if (TW_SERIES_5) tw_meet_other_jobs(comm);
     uint32_t context;
     int result = choose_context(comm, &context);
     if (result != OMPI_SUCCESS) return result;

@@ -87,7 +87,9 @@ static inline bool tw_comm_serial(const ompi_communicator_t *comm, uint64_t *ser
 #pragma weak ompi_request_is_failed_fn
 #pragma weak opal_accelerator
 #pragma weak opal_accelerator_base_selected_component
+#pragma weak opal_output_check_verbosity
 #pragma weak opal_pmix_convert_jobid
+#pragma weak opal_threads_base_wait_sync_list
 
 #else
 

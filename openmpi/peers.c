@@ -42,6 +42,15 @@ int tw_resolve_peer(ompi_communicator_t *comm, int rank) {
     return tw_peer_table(comm)[rank] ? MPI_SUCCESS : MPI_ERR_OTHER;
 }
 
+/* Open MPI 5 leaves these out of tw_add_procs, and its launcher never answers for a job that has ended. */
+void tw_meet_other_jobs(ompi_communicator_t *comm) {
+    ompi_group_t *groups[] = {comm->c_remote_group, comm->c_local_group};
+    for (int side = 0; side < (OMPI_COMM_IS_INTER(comm) ? 2 : 1); side++)
+        for (int rank = 0; rank < groups[side]->grp_proc_count; rank++)
+            if (ompi_group_get_proc_name(groups[side], rank).jobid != OMPI_PROC_MY_NAME->jobid)
+                peer_of(ompi_group_peer_lookup(groups[side], rank));
+}
+
 int tw_add_procs(ompi_proc_t **procs, size_t count) {
     int result = mca_pml_base_pml_check_selected("tagwire", procs, count);
     for (size_t i = 0; i < count && result == OMPI_SUCCESS; i++) {

@@ -88,6 +88,7 @@ static inline uint32_t tw_known_peer(const ompi_proc_t *proc) {
 
 int tw_publish_address(void);
 int tw_resolve_peer(ompi_communicator_t *comm, int rank) __attribute__((cold));
+void tw_meet_other_jobs(ompi_communicator_t *comm);
 int tw_add_procs(ompi_proc_t **procs, size_t count);
 int tw_del_procs(ompi_proc_t **procs, size_t count);
 

@@ -166,7 +166,6 @@ static void rows_of_long_blocks(int bytes) {
 
 /* The convertor of Open MPI 5.0 gets these wrong. */
 static void stride_that_is_no_multiple_of_the_element(int bytes) {
-    if (on_ob1() && OPEN_MPI_5) return;
     for (int length = 1; length < 10; length += 4) {
         MPI_Datatype row;
         MPI_Type_create_hvector(4 + bytes / 16 / length, length, 16 * length + 8, MPI_C_DOUBLE_COMPLEX, &row);
@@ -222,7 +221,6 @@ static MPI_Datatype random_type(unsigned *seed, int depth) {
 
 /* Each is freed before the next is made, which often has its address. */
 static void nested_types_of_every_shape(void) {
-    if (on_ob1() && OPEN_MPI_5) return;
     for (unsigned first = 0; first < 150; first++) {
         unsigned seed = first;
         exercise(random_type(&seed, 1 + first % 4), first % 7 ? 2000 : 70000);

@@ -49,7 +49,6 @@ on_both_layers! {
     errors_are_returned: 2 ranks, "btl_vader_single_copy_mechanism" = "none" => ["errors"];
     statuses_have_every_field: 2 ranks => ["statuses"];
     leftover_messages_do_no_harm: 2 ranks => ["leftovers"];
-    derived_datatypes_arrive_intact: 2 ranks => ["datatypes"];
     flow_control_never_deadlocks: 2 ranks => ["flow"];
     communicators_and_windows_work: 4 ranks => ["communicators", "one-sided"];
     windows_work_over_messages: 3 ranks, "osc" = "pt2pt" => ["one-sided"];
@@ -59,6 +58,17 @@ on_both_layers! {
     spawned_processes_are_reached: 2 ranks, "btl" = "self,vader,tcp" => ["spawn"];
     workers_may_finalize_early: 1 ranks, "btl" = "self,vader,tcp" => ["endings"];
     threads_share_the_layer: 2 ranks => ["threads"];
+}
+
+/// ob1 of Open MPI 5.0 corrupts several of them.
+#[test]
+fn derived_datatypes_arrive_intact_on_ob1() {
+    passes(Job::with(Mpi::OpenMpi4, Layer::Own, 2), &["datatypes"]);
+}
+
+#[test]
+fn derived_datatypes_arrive_intact() {
+    passes(Job::new(Layer::Tagwire, 2), &["datatypes"]).assert_at_least(Traffic::each_way(1, 1));
 }
 
 /// With threads, ob1 4.1.4 hangs in `MPI_Waitall` on a request that has failed already.
@@ -85,7 +95,9 @@ fn workers_may_finalize_early_on_a_network() {
 #[test]
 fn windows_span_hosts_with_no_flag() {
     let job = Job::new(Layer::Tagwire, 2).on_two_hosts(&[]).mca("btl", "self,vader,tcp");
-    passes(job, &["one-sided"]).assert_at_least(Traffic::each_way(1, 1 << 20));
+    // Open MPI 5 moves the data itself.
+    let bytes = if job.mpi() == Mpi::OpenMpi4 { 1 << 20 } else { 1 };
+    passes(job, &["one-sided"]).assert_at_least(Traffic::each_way(1, bytes));
 }
 
 /// Only `osc/pt2pt` sends a window's data as messages.
@@ -95,13 +107,15 @@ fn windows_on_one_host_do_not_use_messages() {
     assert!(traffic.sent_bytes < 1 << 20, "{traffic:?}");
 }
 
+/// Only under 4.1 does the component touch that choice.
 #[test]
 fn users_own_choice_of_osc_stands() {
-    let job = || Job::new(Layer::Tagwire, 2).on_two_hosts(&[]).mca("btl", "self,vader,tcp");
+    let (mpi, btls) = (Mpi::OpenMpi4, "self,vader,tcp");
+    let job = || Job::with(mpi, Layer::Tagwire, 2).on_two_hosts(&[]).mca("btl", btls);
     let from_file =
         job().input("mine.conf", "osc = ^ucx,pt2pt\n").mca("mca_base_param_files", "mine.conf");
     for job in [job().mca("osc", "^ucx,pt2pt"), from_file] {
-        let log = job.run_to_failure(&[program(), "one-sided"]).log;
+        let log = job.run_to_failure(&[mpi.directed_program(), "one-sided"]).log;
         assert!(log.contains("MPI_Win_create") || log.contains("MPI_ERR_WIN"), "{log}");
     }
 }
