@@ -21,8 +21,7 @@ uint8_t *tw_published_address(const opal_process_name_t *name, size_t *len) {
 
 /* A process's peer number plus one, or zero after saying why it has none. */
 static uint32_t peer_of(ompi_proc_t *proc) {
-    void **known = &proc->proc_endpoints[OMPI_PROC_ENDPOINT_TAG_PML];
-    if (*known) return (uint32_t)(uintptr_t)*known;
+    if (tw_known_peer(proc)) return tw_known_peer(proc);
 
     const opal_process_name_t *name = &proc->super.proc_name;
     bool is_in_job = name->jobid == OMPI_PROC_MY_NAME->jobid;
@@ -35,7 +34,7 @@ static uint32_t peer_of(ompi_proc_t *proc) {
     else if (tagwire_add_peer(tw_endpoint, address, len, &peer) != TAGWIRE_OK)
         problem = tagwire_last_error();
     else
-        *known = (void *)(uintptr_t)(peer + 1);
+        proc->proc_endpoints[OMPI_PROC_ENDPOINT_TAG_PML] = (void *)(uintptr_t)(peer + 1);
     if (!problem) tagwire_name_peer(tw_endpoint, peer, is_in_job ? (int64_t)name->vpid : -1);
     char *line;
     if (problem && asprintf(&line, "cannot reach rank %u%s: %s", name->vpid, is_in_job ? "" : " of another job", problem) > 0) {
@@ -43,12 +42,21 @@ static uint32_t peer_of(ompi_proc_t *proc) {
         free(line);
     }
     free(address);
-    return (uint32_t)(uintptr_t)*known;
+    return tw_known_peer(proc);
 }
 
 int tw_resolve_peer(ompi_communicator_t *comm, int rank) {
     tw_peer_table(comm)[rank] = peer_of(ompi_comm_peer_lookup(comm, rank));
     return tw_peer_table(comm)[rank] ? MPI_SUCCESS : MPI_ERR_OTHER;
+}
+
+/* Open MPI 5 leaves these out of tw_add_procs, and its launcher never answers for a job that has ended. */
+void tw_meet_other_jobs(ompi_communicator_t *comm) {
+    ompi_group_t *groups[] = {comm->c_remote_group, comm->c_local_group};
+    for (int side = 0; side < (OMPI_COMM_IS_INTER(comm) ? 2 : 1); side++)
+        for (int rank = 0; rank < groups[side]->grp_proc_count; rank++)
+            if (ompi_group_get_proc_name(groups[side], rank).jobid != OMPI_PROC_MY_NAME->jobid)
+                peer_of(ompi_group_peer_lookup(groups[side], rank));
 }
 
 int tw_add_procs(ompi_proc_t **procs, size_t count) {
