@@ -10,7 +10,7 @@ static bool is_chosen, is_shared;
 
 static int enable(bool on) {
     is_chosen = on;
-    if (on && opal_using_threads()) tw_find_own_threads();
+    if (on && is_shared) tw_find_own_threads();
     (on ? tw_open_others : tw_close_others)();
     tw_take_over_waits(on && !tw_tolerates_faults());
     return on ? opal_progress_register(tw_progress_for_others)

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 static uint8_t *address_of(uint32_t rank, size_t *len) {
-    /* Before that, the launcher would keep the caller until the rank has started. */
+    /* Before that, or with sessions alone, the launcher would keep the caller until the rank has started. */
     if (ompi_mpi_state < OMPI_MPI_STATE_INIT_COMPLETED) return NULL;
     return tw_published_address(&(opal_process_name_t){OMPI_PROC_MY_NAME->jobid, rank}, len);
 }
@@ -85,7 +85,7 @@ static bool has_thread(uint32_t thread) {
 
 /* With other jobs, it has yet to exchange messages to disconnect. */
 static bool is_finalizing(void) {
-    return ompi_mpi_state >= OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT && !ompi_comm_num_dyncomm;
+    return ompi_mpi_state == OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT && !ompi_comm_num_dyncomm;
 }
 
 const tagwire_runtime *tw_runtime(void) {
