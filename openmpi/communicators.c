@@ -85,6 +85,12 @@ static int choose_context(ompi_communicator_t *comm, uint32_t *context) {
     return result;
 }
 
+static bool has_outsiders(ompi_group_t *group) {
+    for (int rank = 0; rank < group->grp_proc_count; rank++)
+        if (ompi_group_get_proc_name(group, rank).jobid != OMPI_PROC_MY_NAME->jobid) return true;
+    return false;
+}
+
 int tw_add_comm(ompi_communicator_t *comm) {
     tw_follow_thread_level();
     if (TW_SERIES_5) tw_meet_other_jobs(comm);
@@ -97,6 +103,7 @@ int tw_add_comm(ompi_communicator_t *comm) {
     ours->context = context;
     ours->rank = comm->c_my_rank;
     ours->processes = ranks + (OMPI_COMM_IS_INTER(comm) ? comm->c_local_group->grp_proc_count : 0);
+    ours->has_outsiders = comm != MPI_COMM_WORLD && (has_outsiders(comm->c_local_group) || has_outsiders(comm->c_remote_group));
     comm->c_pml_comm = (void *)ours;
     tagwire_use_context(tw_endpoint, ours->context, comm);
     return OMPI_SUCCESS;

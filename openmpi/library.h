@@ -36,6 +36,7 @@ bool tagwire_isend_now(tagwire_endpoint *endpoint, uint32_t peer, uint64_t bits,
 typedef struct {
     char name[256];
     uint32_t rank, size;
+    bool has_outsiders;
 } tagwire_description;
 
 /* The job that an endpoint is in. Any thread may call these, at any time. */

@@ -63,8 +63,9 @@ void tw_close_btls(void);
 
 typedef struct {
     uint32_t context;
-    /* This process's rank, and how many there are in both groups. */
+    /* This process's rank, and how many there are in both groups. Some may be of another job. */
     uint32_t rank, processes;
+    bool has_outsiders;
     /* Whether requests on it have callbacks, as on those that osc/pt2pt makes for its windows. */
     bool has_callbacks;
     /* Each remote rank's peer number plus one, or zero until that rank is first used. */

@@ -16,6 +16,7 @@ static uint8_t *address_of(uint32_t rank, size_t *len) {
 static void describe(void *handle, tagwire_description *into) {
     ompi_communicator_t *comm = handle;
     into->rank = tw_comm_of(comm)->rank, into->size = tw_comm_of(comm)->processes;
+    into->has_outsiders = tw_comm_of(comm)->has_outsiders;
     const char *name = comm->c_name;
     if (name && (comm->c_flags & OMPI_COMM_NAMEISSET)) memcpy(into->name, name, strnlen(name, MPI_MAX_OBJECT_NAME));
 }

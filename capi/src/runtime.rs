@@ -6,7 +6,7 @@ use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tagwire::raw::why::{Communicator, Dialect};
+use tagwire::raw::why::{Communicator, Dialect, MOST_AWAITED};
 use tagwire::raw::{Awaited, PeerId, Place, Runtime};
 
 use crate::guard::{Endpoint, OK, guarded};
@@ -23,6 +23,7 @@ struct Description {
     name: [u8; NAME_ROOM],
     rank: u32,
     size: u32,
+    has_outsiders: bool,
 }
 
 /// `tagwire_runtime`.
@@ -52,11 +53,13 @@ impl Runtime for Component {
     }
 
     fn communicator(&self, handle: usize) -> Option<Communicator> {
-        let mut found = Description { name: [0; NAME_ROOM], rank: 0, size: 0 };
+        let mut found =
+            Description { name: [0; NAME_ROOM], rank: 0, size: 0, has_outsiders: false };
         // SAFETY: the engine forgets a handle with its context, before the communicator is freed.
         unsafe { (self.describe)(handle as *mut c_void, &mut found) };
         let name = String::from_utf8_lossy(found.name.split(|&it| it == 0).next()?).into();
-        Some(Communicator { context: 0, name, rank: found.rank, size: found.size })
+        let Description { rank, size, has_outsiders, .. } = found;
+        Some(Communicator { context: 0, name, rank, size, has_outsiders })
     }
 
     fn collective(&self, tag: i32) -> Option<String> {
@@ -176,4 +179,4 @@ unsafe extern "C" fn tagwire_declare_polling(endpoint: &Endpoint) {
 }
 
 // The header's `TAGWIRE_MOST_AWAITED` is one more, which shows that there are more.
-const _: () = assert!(Awaited::MOST == 64);
+const _: () = assert!(MOST_AWAITED == 64);

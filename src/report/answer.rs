@@ -5,6 +5,8 @@ use super::wire::{Bytes, choices, records};
 
 /// The most ranks that pass on one question.
 pub const LONGEST_PATH: usize = 32;
+/// The most operations that are named for one wait.
+pub const MOST_AWAITED: usize = 64;
 /// The most processes that one question asks about.
 pub const MOST_PIDS: usize = 256;
 
@@ -180,6 +182,8 @@ records! {
         rank: u32,
         /// How many processes are in it.
         size: u32,
+        /// Whether some of them are of another job.
+        has_outsiders: bool,
     }
 
     /// A rank at one moment. Its lists, other than `peers`, may be cut short.

@@ -133,7 +133,7 @@ impl Envelope {
             }
         };
         let space = match on.map(|it| it.name.as_str()) {
-            Some(name @ ("MPI_COMM_WORLD" | "MPI_COMM_SELF")) => name.into(),
+            Some(name @ ("MPI_COMM_WORLD" | "MPI_COMM_SELF" | "MPI_COMM_PARENT")) => name.into(),
             Some("") => format!("an unnamed communicator of {}", on.map_or(0, |it| it.size)),
             Some(name) => format!("\"{}\"", text(name)),
             None if dialect == Dialect::Mpi => "a communicator that it does not have".into(),

@@ -21,7 +21,7 @@ impl Runtime for Mpi {
 
     fn communicator(&self, rank: usize) -> Option<Communicator> {
         let (name, size) = ("MPI_COMM_WORLD".into(), self.0.len() as u32);
-        Some(Communicator { context: 0, name, rank: rank as u32, size })
+        Some(Communicator { context: 0, name, rank: rank as u32, size, has_outsiders: false })
     }
 
     fn collective(&self, tag: i32) -> Option<String> {

@@ -48,14 +48,16 @@ fn has_ended(look: &Look) -> bool {
 }
 
 fn headline(job: &Job, diagnosis: &Diagnosis) -> String {
-    let count = diagnosis.ranks.len();
-    let noun = match (diagnosis.ranks.iter().all(|it| it.who.rank.is_some()), count) {
-        (true, 1) => "rank",
-        (true, _) => "ranks",
-        (false, 1) => "endpoint",
-        (false, _) => "endpoints",
+    let counted = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    let ranks = diagnosis.ranks.iter().filter(|it| it.who.rank.is_some()).count();
+    let size = match (ranks, diagnosis.ranks.len() - ranks) {
+        (_, 0) => counted(ranks, "rank"),
+        (0, others) => counted(others, "endpoint"),
+        (_, others) => {
+            format!("{} and {}", counted(ranks, "rank"), counted(others, "other endpoint"))
+        }
     };
-    format!("{}, {count} {noun}: {}", job.name(), diagnosis.summary)
+    format!("{}, {size}: {}", job.name(), diagnosis.summary)
 }
 
 /// Says whether anyone still reads.

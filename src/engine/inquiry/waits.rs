@@ -14,6 +14,7 @@ use tagwire_matching::Pattern;
 
 use crate::activity::Activity;
 use crate::engine::Engine;
+use crate::report::answer::MOST_AWAITED;
 
 /// How long after a question that goes on.
 const ATTENTION: Duration = Duration::from_secs(10);
@@ -35,12 +36,9 @@ pub struct Awaited {
 }
 
 impl Awaited {
-    /// The most operations that are named.
-    pub const MOST: usize = 64;
-
     /// All of these operations. It is enough to know of some that cannot end.
     pub fn all(tokens: impl IntoIterator<Item = u64>) -> Self {
-        Self { tokens: tokens.into_iter().take(Self::MOST).collect(), ..Self::default() }
+        Self { tokens: tokens.into_iter().take(MOST_AWAITED).collect(), ..Self::default() }
     }
 
     /// Any of these.
@@ -186,7 +184,7 @@ impl Engine {
     /// That of an operation that a thread has said it waits for, or else of the oldest.
     fn awaited_peer(&self) -> Option<u32> {
         let declared = || self.inquiry.waits.declared.values().map(|it| &it.0);
-        let (arrivals, most) = (&self.arrivals, Awaited::MOST);
+        let (arrivals, most) = (&self.arrivals, MOST_AWAITED);
         let receives = arrivals.queues.posted.iter().map(|(it, to)| (to.token, it.source));
         let sends =
             arrivals.protocol.waiting_sends().map(|it| (it.send.token, Some(it.send.peer.0)));

@@ -69,11 +69,16 @@ impl<'a> Builder<'a> {
 
     /// That a message may come from any source in this context, or in any.
     fn any_source(&self, answer: &Answer, context: Option<u32>) -> usize {
-        let size = context.and_then(|it| answer.communicator(it)).map(|it| it.size as usize);
-        match (context.and_then(|it| self.communicators.get(&it)), size) {
-            (Some(&(found, node)), Some(size)) if found == size => node,
-            // The communicator may have processes of another job that no rank has talked to.
-            (_, Some(size)) if self.is_strict && size > self.job.members.len() => self.always,
+        let own = context.and_then(|it| answer.communicator(it));
+        let has_outsiders = || {
+            own.map_or(answer.communicators.iter().any(|it| it.has_outsiders), |it| {
+                it.has_outsiders
+            })
+        };
+        match (context.and_then(|it| self.communicators.get(&it)), own) {
+            (Some(&(found, node)), Some(own)) if found == own.size as usize => node,
+            // No rank may have talked to those, so that they are not among the members.
+            _ if has_outsiders() => self.always,
             _ if self.is_strict && !answer.who.is_whole => self.always,
             _ => self.anyone,
         }

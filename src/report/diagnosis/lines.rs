@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::hints::{Deed, Hint, Miss, Shape};
 use super::{Job, State, Verdict};
-use crate::report::answer::{Absence, Kind};
+use crate::report::answer::{Absence, Kind, MOST_AWAITED};
 use crate::report::words;
 
 /// The most groups of ranks that get a line.
@@ -120,6 +120,7 @@ impl Job<'_> {
         let (peer, size) = (self.peers(*peers), words::size(*len as f64));
         let operation = match kind {
             Kind::Receive | Kind::Message => format!("a receive from {peer}"),
+            Kind::Probe if deed.call.0.is_some() => format!("a message from {peer}"),
             Kind::Probe => format!("a probe for a message from {peer}"),
             Kind::Send => format!("a send of {size} to {peer}"),
             Kind::SynchronousSend => format!("a synchronous send of {size} to {peer}"),
@@ -129,10 +130,11 @@ impl Job<'_> {
             Some((own, None)) => format!(" (where it is rank {own})"),
             None => String::new(),
         };
-        let others = match deed.others {
-            (0, _) => String::new(),
-            (more, true) => format!(", or {more} more"),
-            (more, false) => format!(", and {more} more"),
+        let word = if deed.others.1 { "or" } else { "and" };
+        let others = match deed.others.0 {
+            0 => String::new(),
+            more if more + 1 >= MOST_AWAITED => format!(", {word} at least {more} more"),
+            more => format!(", {word} {more} more"),
         };
         format!("{verb} {operation}, {envelope}{there}{others}")
     }

@@ -155,6 +155,8 @@ fn correct_programs_are_never_deadlocked() {
     );
     let doubt = "this is not certain to last: another thread of ranks 0-3 may send";
     is_slow(one_host(), "threads_late", "stalled", &["*", "*", "*", "*", doubt]);
+    let lines = ["rank 0 waits in a receive from any rank, *", "ranks 1-3 wait in MPI_Barrier *"];
+    is_slow(one_host(), "late_child", "waiting", &lines);
     is_slow(two_hosts(), "late_for_any_source", FOR_THE_LAST, FROM_ANY);
     is_slow(
         two_hosts(),

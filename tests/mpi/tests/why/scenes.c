@@ -12,7 +12,7 @@
 enum { LAST = 3, LARGE = 8 << 20 };
 
 static int rank, number;
-static char large[LARGE];
+static char large[LARGE], **arguments;
 
 static void send_to(int to, int tag, MPI_Comm comm) { MPI_Send(&number, 1, MPI_INT, to, tag, comm); }
 
@@ -139,6 +139,22 @@ static void late_for_any_source(void) {
     if (rank > 0) send_to(rank - 1, 1, WORLD);
 }
 
+/* Rank 0 has a child, which is late, and which no rank has talked to. */
+static void late_child(void) {
+    MPI_Comm other;
+    MPI_Comm_get_parent(&other);
+    if (other != MPI_COMM_NULL) {
+        compute();
+        send_to(0, 1, other);
+        MPI_Comm_disconnect(&other);
+    } else if (rank == 0) {
+        MPI_Comm_spawn(arguments[0], arguments + 1, 1, MPI_INFO_NULL, 0, MPI_COMM_SELF, &other, MPI_ERRCODES_IGNORE);
+        receive(MPI_ANY_SOURCE, 1, other);
+        MPI_Comm_disconnect(&other);
+    }
+    MPI_Barrier(WORLD);
+}
+
 static void *receive_on_thread(void *tag) {
     receive(rank ^ 1, *(int *)tag, WORLD);
     return NULL;
@@ -186,7 +202,7 @@ static void dies(void) {
     X(wrong_tag) X(wrong_communicator) X(hostile_name) X(head_to_head) X(synchronous_ring)            \
     X(sendrecv_ring) X(skipped_collective) X(other_collective) X(skipped_nonblocking) X(skipped_dup)  \
     X(between_groups) X(probe) X(test_loop) X(wait_all) X(wait_any) X(late) X(late_for_any_source)    \
-    X(threads_wait) X(threads_late) X(slow) X(dies)
+    X(threads_wait) X(threads_late) X(slow) X(dies) X(late_child)
 
 int main(int argc, char **argv) {
     void (*scene)(void) = NULL;
@@ -196,8 +212,11 @@ int main(int argc, char **argv) {
     int level = strncmp(argv[1], "threads", 7) ? MPI_THREAD_SINGLE : MPI_THREAD_MULTIPLE;
     MPI_Init_thread(&argc, &argv, level, &level);
     MPI_Comm_rank(WORLD, &rank);
+    arguments = argv;
+    MPI_Comm parent;
+    MPI_Comm_get_parent(&parent);
     char name[32];
-    snprintf(name, sizeof name, "pid.%d", rank);
+    snprintf(name, sizeof name, "%s.%d", parent == MPI_COMM_NULL ? "pid" : "child", rank);
     FILE *file = fopen(name, "w");
     if (!file || fprintf(file, "%d\n", getpid()) < 0 || fclose(file)) return 2;
     scene();
