@@ -130,3 +130,29 @@ fn manuals_c_code_is_from_the_examples() {
         assert!(examples.contains(&words(block)), "no example has this:\n{block}");
     }
 }
+
+#[test]
+fn why_sees_the_waits_of_the_c_api() {
+    let output = run(&format!(
+        r#"echo '#include <tagwire.h>
+        int main(void) {{
+            tagwire_endpoint *endpoint;
+            tagwire_request request;
+            uint32_t rank;
+            size_t index;
+            if (tagwire_join(NULL, &endpoint, &rank, NULL)) return 1;
+            if (rank == 0) return tagwire_probe(endpoint, 1, 5, 0, NULL, NULL);
+            tagwire_recv_args args = {{.size = sizeof args, .source = 0, .bits = 6}};
+            return tagwire_irecv(endpoint, &args, &request) || tagwire_wait_any(endpoint, &request, 1, &index, NULL);
+        }}' >hang.c
+        {C99} hang.c {FLAGS}
+        "$STAGE/bin/tagwire" run -n 2 ./a.out & trap "kill $!" EXIT
+        until "$STAGE/bin/tagwire" why $! >answer && grep -q ': deadlock' answer; do kill -0 $!; sleep 0.1; done
+        tail -n +2 answer"#
+    ));
+    assert_eq!(
+        output,
+        "  rank 0 waits in a probe for a message from rank 1, tag 5, on context 0\n  \
+         rank 1 waits in a receive from rank 0, tag 6, on context 0\n"
+    );
+}
