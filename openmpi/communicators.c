@@ -103,7 +103,8 @@ int tw_add_comm(ompi_communicator_t *comm) {
     ours->context = context;
     ours->rank = comm->c_my_rank;
     ours->processes = ranks + (OMPI_COMM_IS_INTER(comm) ? comm->c_local_group->grp_proc_count : 0);
-    ours->has_outsiders = comm != MPI_COMM_WORLD && (has_outsiders(comm->c_local_group) || has_outsiders(comm->c_remote_group));
+    ours->has_outsiders =
+        comm != MPI_COMM_WORLD && (has_outsiders(comm->c_local_group) || has_outsiders(comm->c_remote_group));
     comm->c_pml_comm = (void *)ours;
     tagwire_use_context(tw_endpoint, ours->context, comm);
     return OMPI_SUCCESS;

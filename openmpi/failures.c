@@ -28,7 +28,8 @@ static void say(const char *occasion, const char *text) {
     opal_mutex_lock(&said_lock);
     if (opal_hash_table_get_value_ptr(&said, text, strlen(text), &unused) != OPAL_SUCCESS) {
         opal_hash_table_set_value_ptr(&said, text, strlen(text), NULL);
-        opal_output(0, "tagwire: rank %u on %s%s: %s", OMPI_PROC_MY_NAME->vpid, ompi_process_info.nodename, occasion, text);
+        opal_output(0, "tagwire: rank %u on %s%s: %s", OMPI_PROC_MY_NAME->vpid, ompi_process_info.nodename,
+                    occasion, text);
     }
     opal_mutex_unlock(&said_lock);
 }

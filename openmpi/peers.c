@@ -37,7 +37,8 @@ static uint32_t peer_of(ompi_proc_t *proc) {
         proc->proc_endpoints[OMPI_PROC_ENDPOINT_TAG_PML] = (void *)(uintptr_t)(peer + 1);
     if (!problem) tagwire_name_peer(tw_endpoint, peer, is_in_job ? (int64_t)name->vpid : -1);
     char *line;
-    if (problem && asprintf(&line, "cannot reach rank %u%s: %s", name->vpid, is_in_job ? "" : " of another job", problem) > 0) {
+    const char *whose = is_in_job ? "" : " of another job";
+    if (problem && asprintf(&line, "cannot reach rank %u%s: %s", name->vpid, whose, problem) > 0) {
         tw_say(line);
         free(line);
     }

@@ -83,7 +83,8 @@ static inline void declare(tw_waiter *waiter, const tw_operation *operation, siz
 }
 
 /* Whether such a wait has lasted long enough to leave the polling to another thread. */
-static inline bool may_share(tw_waiter *waiter, const tw_operation *operation, size_t count, ompi_request_t **requests) {
+static inline bool may_share(tw_waiter *waiter, const tw_operation *operation, size_t count,
+                             ompi_request_t **requests) {
     if (OPAL_LIKELY(!waiter->pauses)) return false;
     declare(waiter, operation, count, requests);
     return opal_using_threads();

@@ -116,7 +116,8 @@ void tw_declare_requests(size_t count, ompi_request_t **requests, bool is_for_an
         ompi_request_t *request = requests[i];
         /* One that another thread has just ended must still count for a wait that it ends. */
         bool counts = is_for_any ? request->req_state != OMPI_REQUEST_INACTIVE : !tw_has_ended(request);
-        if (counts && request->req_free == tw_request_free) tokens[named++] = (uintptr_t)&((tw_request *)request)->operation;
+        if (counts && request->req_free == tw_request_free)
+            tokens[named++] = (uintptr_t)&((tw_request *)request)->operation;
     }
     tagwire_declare_wait(tw_endpoint, tokens, named, is_for_any);
 }

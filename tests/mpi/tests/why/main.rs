@@ -239,19 +239,20 @@ fn under_the_provider_it_shows_ranks_calls_and_tag_bits() {
 #[test]
 fn a_stall_over_udp_is_reported_once_in_the_users_words() {
     let job = two_hosts().settings(&[("TAGWIRE_STALL_REPORT", "200ms")]);
-    let (_, job) = play(job, "wrong_communicator", |scene| {
-        let has_reported =
-            |rank| scene.file(&format!("output/1/rank.{rank}/stderr")).contains("stall:");
-        while !(0..4).all(has_reported) {
+    play(job, "wrong_communicator", |scene| {
+        let words = r#" on right) waits in MPI_Allreduce on "solver", behind rank 0; "#;
+        let is_it =
+            |line: &&str| line.starts_with("tagwire: stall: rank 3 (") && line.contains(words);
+        let reports = || scene.file("output/1/rank.3/stderr").lines().filter(is_it).count();
+        scene.until("deadlock", WRONG_COMMUNICATOR);
+        // A rank that started late may have ended an earlier stall.
+        let earlier = reports();
+        while reports() == 0 {
             scene.until("deadlock", WRONG_COMMUNICATOR);
         }
         sleep(Duration::from_secs(1));
+        assert!(reports() <= earlier + 1, "{}", scene.file("output/1/rank.3/stderr"));
     });
-    let last = job.stderr(3);
-    let reports =
-        Vec::from_iter(last.lines().filter(|line| line.starts_with("tagwire: stall: rank 3 (")));
-    let words = r#" on right) waits in MPI_Allreduce on "solver", behind rank "#;
-    assert!(matches!(reports[..], [only] if only.contains(words)), "{last}");
 }
 
 /// The rank that dies is the first of the communicator, and the last of the job.

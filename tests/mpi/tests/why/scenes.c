@@ -183,7 +183,8 @@ static void slow(void) {
         int count = 1 << round % 18, before = (rank - 1) & LAST;
         if (rank == LAST) usleep(20000);
         for (int i = 0; i < count; i++) out[i] = round + i + rank;
-        MPI_Sendrecv(out, count, MPI_INT, (rank + 1) & LAST, 1, in, count, MPI_INT, before, 1, WORLD, MPI_STATUS_IGNORE);
+        MPI_Sendrecv(out, count, MPI_INT, (rank + 1) & LAST, 1, in, count, MPI_INT, before, 1, WORLD,
+                     MPI_STATUS_IGNORE);
         for (int i = 0; i < count; i++)
             if (in[i] != round + i + before) abort();
         stops = rank == LAST && !access("go", F_OK);
