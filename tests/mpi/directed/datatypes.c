@@ -59,7 +59,8 @@ static void exercise(MPI_Datatype type, int bytes) {
     for (int from = 0; from < 2; from++) {
         transfer(from, type, count, type, count);
         transfer(from, type, count, MPI_PACKED, count * size);
-        transfer(from, MPI_PACKED, count * size, type, count);
+        /* MPICH 5 copies to itself in pieces, and fails if one ends within an element. */
+        if (from == 0 || !on_layer("mpich")) transfer(from, MPI_PACKED, count * size, type, count);
     }
     transfer(0, type, count, type, 2 * count);
     transfer(0, type, 0, type, count);

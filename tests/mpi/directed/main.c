@@ -1,6 +1,7 @@
 /* Usage: directed NAME...
  *
- * Runs the named groups or cases. Rank 0 prints "passed NAME" for each, on standard error.
+ * Runs the named groups or cases, but for any case that is named as -CASE. Rank 0 prints
+ * "passed NAME" for each, on standard error.
  * Naming the group `threads` first asks for MPI_THREAD_MULTIPLE. */
 #include "check.h"
 
@@ -61,6 +62,7 @@ static void run(const struct test_case *test, int bytes) {
     /* After a hang, the last of these lines names the case. */
     if (rank == 0) fprintf(stderr, "running %s(%d)\n", test->name, bytes);
     MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    MPI_Comm_set_errhandler(comm, MPI_ERRORS_ARE_FATAL);
     if (test->once)
         test->once();
     else
@@ -73,12 +75,19 @@ static void run(const struct test_case *test, int bytes) {
     while (allocated) free(allocations[--allocated]);
 }
 
-static void run_named(const char *name) {
+static bool is_left_out(const char *name, char **words) {
+    for (; *words; words++)
+        if (**words == '-' && !strcmp(*words + 1, name)) return true;
+    return false;
+}
+
+static void run_named(const char *name, char **words) {
     bool found = false;
     for (int group = 0; group < LENGTH(groups); group++) {
         for (const struct test_case *test = groups[group].cases; test->name; test++) {
             if (strcmp(name, groups[group].name) && strcmp(name, test->name)) continue;
             found = true;
+            if (is_left_out(test->name, words)) continue;
             if (test->once) run(test, 0);
             for (int i = 0; test->sized && i < LENGTH(sizes); i++) run(test, sizes[i]);
         }
@@ -103,6 +112,12 @@ int main(int argc, char **argv) {
         (argc > 1 ? serve_and_finalize : serve_parent)(parent);
         return MPI_Finalize();
     }
-    for (int i = 1; i < argc; i++) run_named(argv[i]);
+    /* These give a request's error to the handler of a predefined communicator. */
+    if (on_layer("mpich intel")) {
+        MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+        MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
+    }
+    for (int i = 1; i < argc; i++)
+        if (*argv[i] != '-') run_named(argv[i], argv);
     return MPI_Finalize();
 }

@@ -77,12 +77,13 @@ static void null_process_completes_at_once(void) {
 static void tags_reach_the_largest_int(void) {
     int *limit, found;
     MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, &limit, &found);
-    CHECK(found && *limit == INT_MAX);
+    /* An MPI over libfabric keeps some bits for itself. */
+    CHECK(found && (*limit == INT_MAX || on_layer("cm mpich intel")));
     /* Each tag lacks one bit of the largest, and they are received in reverse. */
     for (int bit = 0; rank == 0 && bit < 32; bit++)
-        send_pattern(SMALL, 1, INT_MAX & ~(1u << bit), comm);
+        send_pattern(SMALL, 1, *limit & ~(1u << bit), comm);
     for (int bit = 31; rank == 1 && bit >= 0; bit--)
-        receive_pattern(SMALL, 0, INT_MAX & ~(1u << bit), comm);
+        receive_pattern(SMALL, 0, *limit & ~(1u << bit), comm);
 }
 
 static void status_counts_items_and_elements(void) {
