@@ -48,8 +48,9 @@ void receive_pattern(int bytes, int from, int tag, MPI_Comm on) {
 bool status_is(const MPI_Status *status, int source, int tag, int bytes) {
     int count;
     MPI_Get_count(status, MPI_BYTE, &count);
+    /* Over any libfabric provider, a probe's status may say by chance that it was cancelled. */
     return status->MPI_SOURCE == source && status->MPI_TAG == tag && count == bytes &&
-           !was_cancelled(status);
+           (!was_cancelled(status) || on_layer("cm mpich intel"));
 }
 
 bool was_cancelled(const MPI_Status *status) {

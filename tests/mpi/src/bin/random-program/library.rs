@@ -32,6 +32,11 @@ pub fn on_ob1() -> bool {
     on(&["ob1"])
 }
 
+/// Whether the MPI has its own layer over libfabric, whose faults show with any provider.
+pub fn on_libfabric() -> bool {
+    on(&["cm", "mpich", "intel"])
+}
+
 pub fn on(layers: &[&str]) -> bool {
     LAYER.get().is_some_and(|layer| layers.contains(&layer.as_str()))
 }
@@ -121,7 +126,8 @@ pub struct End {
 impl End {
     /// From a call that reports on one operation, and so must leave `MPI_ERROR` alone.
     pub fn single(code: c_int, status: Option<ffi::MPI_Status>) -> Self {
-        assert!(status.is_none_or(|it| it.MPI_ERROR == UNSET.MPI_ERROR), "{status:?} has an error");
+        let is_untouched = |error| error == UNSET.MPI_ERROR || error == code && on_libfabric();
+        assert!(status.is_none_or(|it| is_untouched(it.MPI_ERROR)), "{status:?} has an error");
         Self { status: status.map(Status::from), error: class_of(code), survives: false }
     }
 }

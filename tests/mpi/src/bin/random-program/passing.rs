@@ -10,7 +10,7 @@ use crate::{
     communicator::{Comm, Idup},
     completion,
     lane::Lane,
-    library::{SUCCESS, note, on_ob1},
+    library::{SUCCESS, note, on_libfabric, on_ob1},
 };
 
 pub struct Communicators<'a> {
@@ -68,7 +68,9 @@ impl<'a> Communicators<'a> {
         let comm = self.passing.remove(&index).expect("a communicator that was made");
         // ob1 gives a leftover that comes after the free to the next communicator with its context,
         // and never ends a large one's send. So there all arrive first, and large ones are received.
-        let timing = |leftover: &Leftover| if on_ob1() { Timing::Arrived } else { leftover.timing };
+        // The layers over libfabric bear no leftover at all, so there every one is received.
+        let come_first = on_ob1() || on_libfabric();
+        let timing = |it: &Leftover| if come_first { Timing::Arrived } else { it.timing };
         for leftover in plan.leftovers.iter().filter(|leftover| leftover.from == rank) {
             if timing(leftover) == Timing::Unsent {
                 self.base.await_signal(leftover.to);
@@ -89,7 +91,7 @@ impl<'a> Communicators<'a> {
             if timing(leftover) == Timing::Arrived {
                 assert_eq!(comm.probe(from, leftover.tag).size as usize, leftover.size);
             }
-            if on_ob1() && !leftover.is_eager() {
+            if on_libfabric() || on_ob1() && !leftover.is_eager() {
                 comm.receive(from as usize, leftover.tag, leftover.size);
             }
             note(format!("leftover {:?}", timing(leftover)));

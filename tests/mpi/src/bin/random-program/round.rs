@@ -15,7 +15,7 @@ use crate::{
     completion::{self, Bystanders},
     ffi::{MPI_ANY_SOURCE, MPI_ANY_TAG},
     lane::Lane,
-    library::{End, SUCCESS, Status, note, on_ob1, poll},
+    library::{End, SUCCESS, Status, note, on, on_libfabric, on_ob1, poll},
     passing::Communicators,
     persistent::{Arguments, Idle},
     verify::Outcome,
@@ -120,7 +120,8 @@ impl<'a> Performance<'a> {
     fn probe(&mut self, id: usize, lookup: Lookup) -> Envelope {
         let comm = self.communicators.get(self.round.receives[id].pattern.communicator);
         let (status, claim) = calls::probe(comm, self.envelope(id), lookup);
-        self.probed.insert(id, status);
+        // Those layers copy the flag from memory that they have not set.
+        self.probed.insert(id, Status { cancelled: status.cancelled && !on_libfabric(), ..status });
         self.claims.extend(claim.map(|claim| (id, claim)));
         (status.source, status.tag)
     }
@@ -211,7 +212,9 @@ impl<'a> Performance<'a> {
         };
         let mut inspected = vec![None; requests.len()];
         for ((request, pending), seen) in requests.iter().zip(&mut pendings).zip(&mut inspected) {
-            if finish.inspect && pending.ended.is_none() {
+            // These take a persistent request for inactive once they have shown its status.
+            let may_inspect = !(pending.is_persistent && on(&["mpich", "intel"]));
+            if finish.inspect && may_inspect && pending.ended.is_none() {
                 let status = poll(|| pending.inspect());
                 note("MPI_Request_get_status");
                 if let Request::Receive(_) = request {
@@ -254,7 +257,7 @@ impl<'a> Performance<'a> {
             let is_sound = end.error == SUCCESS && end.survives == pending.is_persistent;
             assert!(is_sound && !end.status.is_some_and(|it| it.cancelled), "{request:?}: {end:?}");
             // MPI leaves a send's status open, but Open MPI's windows read a persistent one's.
-            if pending.is_persistent {
+            if pending.is_persistent && !on_libfabric() {
                 self.lines.push(format!("persistent {request:?} {:?}", end.status));
             }
             if let Request::Barrier(_) = request {
