@@ -3,6 +3,8 @@
 # make test-mpi             the MPI tests, with those on Soft-RoCE that make test leaves out
 # make stress-seeds         1,000 small simulated jobs on a bad fabric; make test runs 42
 # make mpi-seeds            2,000 random MPI programs against ob1; make test runs 200
+# make fabtests             libfabric's own tests of the provider
+# make test-provider-rdma   MPICH and Intel MPI through the provider, on the mlx5 mock and Soft-RoCE
 # make fuzz                 every parser of untrusted bytes, for FUZZ_SECONDS each; or FUZZ_TARGETS
 # make install PREFIX=DIR   the program, the libraries, completions and the manual; honours DESTDIR
 # make install MPICC=...    the same for another Open MPI; OMPI_HEADERS=DIR if it has no internal headers
@@ -129,7 +131,7 @@ dist: all
 	@echo "made $(DIST_DIR)/$(DIST).tar.gz"
 
 check-install: mpi-packages
-	@scripts/install-packages git pkg-config
+	@scripts/install-packages git libfabric-bin pkg-config
 	$(LIMITED) scripts/check-install
 
 test-install: test-packages all
@@ -147,7 +149,7 @@ check-format: test-packages
 
 check-shell: test-packages
 	$(LIMITED) shellcheck .ci/run scripts/* benches/compare-softroce benches/yardstick/hpcc \
-		tests/mlx5-mock/run
+		tests/mlx5-mock/run provider/tests/pingpong
 
 check-python: test-packages $(LINT)/bin/mypy
 	$(LIMITED) "$(LINT)/bin/ruff" check --no-cache $(PYTHON) $(PYTHON_TESTS)

@@ -229,6 +229,14 @@ impl Settings {
         self
     }
 
+    /// For an endpoint that peers will know only by its name. If that has no room for its address,
+    /// it answers questions about the rest over IP, even where no message may go that way.
+    #[doc(hidden)]
+    pub fn named(mut self) -> Self {
+        self.devices.needs_name = true;
+        self
+    }
+
     /// How RDMA ports are to be opened.
     #[doc(hidden)]
     pub fn port_options(&self) -> PortOptions {

@@ -48,7 +48,7 @@ impl State {
     fn add_to(&mut self, key: usize, which: usize, amount: u64) {
         let Counter { base, sources, .. } = &mut self.counters[key];
         base[which] = base[which].wrapping_add(amount);
-        sources.iter().for_each(|&(endpoint, _)| self.endpoints[endpoint].wake_sleepers());
+        sources.iter().for_each(|&(endpoint, _)| self.endpoints[endpoint].notify());
     }
 }
 

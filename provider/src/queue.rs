@@ -72,6 +72,17 @@ impl Queue {
         self.push(CqEntry { flags: entry.flags | HAS_FAILED, ..entry }, FI_ADDR_UNSPEC);
     }
 
+    /// Moves the oldest entry of a kind to the front.
+    pub fn put_first(&mut self, is_wanted: impl Fn(&CqEntry) -> bool) {
+        let Some(nth) = self.entries.iter().position(|it| is_wanted(&it.0)) else { return };
+        let has_failed = |it: &(CqEntry, Addr)| it.0.flags & HAS_FAILED != 0;
+        if has_failed(&self.entries[nth]) {
+            let before = self.entries.range(..nth).filter(|it| has_failed(it)).count();
+            self.failures.make_contiguous()[..=before].rotate_right(1);
+        }
+        self.entries.make_contiguous()[..=nth].rotate_right(1);
+    }
+
     /// # Safety
     /// `into` has room for `count` entries, and so has `sources` unless it is null.
     #[inline(always)]
@@ -237,7 +248,7 @@ unsafe extern "C" fn signal(fid: *mut Fid) -> c_int {
             let queue = &mut queues[key];
             require(queue.may_wait, libc::EINVAL)?;
             queue.is_signalled = true;
-            queue.endpoints.iter().for_each(|&it| endpoints[it].wake_sleepers());
+            queue.endpoints.iter().for_each(|&it| endpoints[it].notify());
             Ok(())
         })
     })

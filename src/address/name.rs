@@ -36,6 +36,11 @@ struct Name {
     checksum: [u8; 2],
 }
 
+/// Whether a name has room for these parts themselves.
+pub(crate) fn holds(parts: &[(Part, Vec<u8>)]) -> bool {
+    parts.len() <= 1 && parts.iter().all(|(_, part)| part.len() <= ROOM)
+}
+
 /// The name of the endpoint with this address; `None` if the part is too long.
 pub(crate) fn encode(address: &Address, kind: Part, part: &[u8]) -> Option<[u8; NAME_LEN]> {
     let mut room = [0; ROOM];

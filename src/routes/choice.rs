@@ -60,7 +60,8 @@ impl Routes {
     pub(crate) fn route(&self, peer: &Address) -> Option<Route> {
         within_host(self.id, self.shm.as_ref(), peer).or_else(|| {
             (0..).zip(self.networks.iter()).find_map(|(nth, Entry { kind, network })| {
-                let name = network.ok()?.reach(peer.part(kind.part)?)?;
+                let network = network.ok().filter(|_| !self.only_looks_up(kind.part))?;
+                let name = network.reach(peer.part(kind.part)?)?;
                 Some(Route::Network { nth, part: kind.part, name })
             })
         })
@@ -80,7 +81,8 @@ impl Routes {
         }
         (0..).zip(self.networks.iter()).find_map(|(nth, Entry { kind, network })| {
             let route = Route::Network { nth, part: kind.part, name: kind.transports[0] };
-            (network.is_ok() && peer.part(kind.part).is_some()).then_some(route)
+            let is_open = network.is_ok() && !self.only_looks_up(kind.part);
+            (is_open && peer.part(kind.part).is_some()).then_some(route)
         })
     }
 
@@ -97,6 +99,9 @@ impl Routes {
         match entry.map(|entry| entry.network) {
             _ if !self.allowed.allows(name) => {
                 Err(format!("TAGWIRE_TRANSPORTS is {} here", self.allowed))
+            }
+            Some(Ok(_)) if entry.is_some_and(|it| self.only_looks_up(it.kind.part)) => {
+                Err("TAGWIRE_DEVICES names no network interface".into())
             }
             Some(Ok(network)) => network.runs_on(name),
             Some(Err(missing)) => Err(missing.reason().into()),

@@ -12,7 +12,7 @@ use super::description::{InUse, NetworkState, Value, numbers};
 use super::devices::Devices;
 use super::network::{Kind, Network, OpenNetwork};
 use super::opening::{Host, Missing};
-use crate::address::Part;
+use crate::address::{Part, name};
 use crate::settings::{Author, DeviceName, TransportName};
 use crate::{Error, Result, Settings, Stats};
 
@@ -32,11 +32,26 @@ impl OpenNetwork for Ip {
     };
 
     fn open(host: &mut Host) -> Result<Result<Self, Missing>> {
-        match host.devices {
-            Some(devices) => devices.open_ip(host.id, host.room()),
-            None => Ok(Err(Missing::Absent("a simulated host has no sockets".into()))),
+        let Some(devices) = host.devices else {
+            return Ok(Err(Missing::Absent("a simulated host has no sockets".into())));
+        };
+        let opened = devices.open_ip(host.id, host.room())?;
+        if opened.is_ok() || !host.settings.devices.needs_name || name::holds(&host.parts) {
+            return Ok(opened);
         }
+        host.ip_only_looks_up = true;
+        open_for_lookups(host)
     }
+}
+
+/// Opens both protocols on the interfaces that the settings list, or else on the usual ones.
+fn open_for_lookups(host: &Host) -> Result<Result<Ip, Missing>> {
+    let transports = Settings::default().transports;
+    let mut settings = Settings { transports, ..host.settings.clone() };
+    if Devices::find(&settings).chosen().is_err() {
+        settings.devices.wanted.clear();
+    }
+    Devices::find(&settings).open_ip(host.id, host.room())
 }
 
 impl Network for Ip {

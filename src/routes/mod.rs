@@ -69,6 +69,8 @@ pub struct Routes {
     shm_failure: Option<String>,
     loopback: Loopback,
     networks: Networks,
+    /// It is then no route, and no part of the address.
+    ip_only_looks_up: bool,
     presence: Option<Presence>,
     heap: allocator::LazyHeap,
     id: u64,

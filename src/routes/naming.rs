@@ -25,6 +25,11 @@ impl Routes {
         })
     }
 
+    /// Whether this network is open for names alone, and may carry no message.
+    pub(super) fn only_looks_up(&self, network: Part) -> bool {
+        network == Part::Ip && self.ip_only_looks_up
+    }
+
     /// Says why the peer with this brief cannot be asked for its address, if so.
     pub(super) fn admit_by_name(&self, id: u64, brief: &[u8]) -> Result<()> {
         let why = match self.ip().map(|ip| ip.can_look_up(id, brief)) {

@@ -43,6 +43,8 @@ pub(super) struct Host<'a> {
     pub simulated: Vec<Simulated>,
     /// The parts of the address that the transports before it have.
     pub parts: Vec<(Part, Vec<u8>)>,
+    /// The settings leave IP out, and it is open only for the sake of [names](super::naming).
+    pub ip_only_looks_up: bool,
 }
 
 impl Host<'_> {
@@ -106,8 +108,9 @@ impl Routes {
     ) -> Result<Self> {
         let Settings { transports: allowed, eager_limit, .. } = *settings;
         let parts = shm.iter().map(|shm| (Part::Shm, shm.part().to_vec())).collect();
-        let mut host = Host { id, settings, devices, simulated, parts };
+        let mut host = Host { id, settings, devices, simulated, parts, ip_only_looks_up: false };
         let networks = Networks::open(&mut host)?;
+        host.parts.retain(|(part, _)| *part != Part::Ip || !host.ip_only_looks_up);
         // Without shared memory, peers on this host come by RDMA, which tells of no death.
         let needs_presence = shm.is_none() && devices.is_some() && networks.0.get().is_ok();
         let presence = needs_presence.then(|| Presence::open(id).ok()).flatten();
@@ -127,6 +130,7 @@ impl Routes {
             shm_failure: None,
             loopback: Loopback::new(local_credits(settings)),
             networks,
+            ip_only_looks_up: host.ip_only_looks_up,
             presence,
             heap: None,
             id,

@@ -91,6 +91,8 @@ pub(crate) struct DeviceList {
     pub author: Author,
     /// Whether only loopback is used, unless the list asks for more.
     pub is_one_host: bool,
+    /// Whether the endpoint has to have a name, even if that takes interfaces beyond the list.
+    pub needs_name: bool,
 }
 
 impl DeviceList {

@@ -4,14 +4,22 @@ use std::process::Command;
 
 use super::installation::Installation;
 use super::line::Line;
-use super::{Variable, provider_variables};
+use super::{Variable, program, provider_variables};
 use crate::Result;
 
 /// Each Hydra starts the other's programs too, so both libraries' variables are set.
 const REQUIRED: [(&str, &str); 2] =
     [("MPIR_CVAR_CH4_NETMOD", "ofi"), ("I_MPI_OFI_PROVIDER", "tagwire")];
-/// These turn off the MPI's own shared memory. An option may keep that, and leave tagwire the rest.
-const WITHIN_A_HOST: [(&str, &str); 2] = [("MPIR_CVAR_NOLOCAL", "1"), ("I_MPI_FABRICS", "ofi")];
+/// An option may give these other values.
+const DEFAULTS: [(&str, &str); 3] = [
+    // These turn off the MPI's own shared memory. With that kept, tagwire has the rest.
+    ("MPIR_CVAR_NOLOCAL", "1"),
+    ("I_MPI_FABRICS", "ofi"),
+    // MPICH 5 divides by zero after it has received some structures through iovecs.
+    ("MPIR_CVAR_CH4_OFI_ENABLE_PT2PT_NOPACK", "0"),
+];
+/// Without this, Intel MPI's messages between two worlds never match. It leaves tags only 18 bits.
+const OTHER_WORLDS: (&str, &str) = ("I_MPI_SPAWN", "on");
 /// An old way to name the provider, which MPICH prefers to `FI_PROVIDER` and warns about.
 const OLD_PROVIDER: &str = "MPIR_CVAR_OFI_USE_PROVIDER";
 
@@ -27,7 +35,9 @@ pub fn prepare(
     for (name, value) in REQUIRED {
         line.insist(name, value)?;
     }
-    let defaults = WITHIN_A_HOST.into_iter().filter(|(name, _)| !line.sets_for_all(name));
+    let joins = line.value(OTHER_WORLDS.0).is_none() && program::joins_other_worlds(&line);
+    let defaults = DEFAULTS.into_iter().chain(joins.then_some(OTHER_WORLDS));
+    let defaults = defaults.filter(|(name, _)| !line.sets_for_all(name));
     variables.extend(REQUIRED.into_iter().chain(defaults).map(|it| (it.0.into(), it.1.into())));
 
     // Hydra passes on the environment by itself, but not with `-genvnone`, and Intel's mpirun may

@@ -1,5 +1,5 @@
-//! Refuses a program whose MPI library does not fit the launcher. It would run as so many jobs of
-//! one rank, or without tagwire, and neither MPI would say so.
+//! What a program's file tells of it. One whose MPI library does not fit the launcher would run as
+//! so many jobs of one rank, or without tagwire, and neither MPI would say so.
 //!
 //! Only what is certain is refused. A script, or a program that this host lacks, is let through.
 
@@ -68,30 +68,40 @@ pub fn check(line: &Line, launcher: &Launcher) -> Result<()> {
     Ok(())
 }
 
+/// Whether a program's own file names a call that reaches processes outside `MPI_COMM_WORLD`.
+pub fn joins_other_worlds(line: &Line) -> bool {
+    let files = line.programs().filter_map(|(words, directory)| unwrapped(words, directory));
+    files.filter_map(|(_, path)| fs::read(path).ok()).any(|mut bytes| {
+        bytes.make_ascii_lowercase();
+        let has = |call| memmem::find(&bytes, format!("mpi_comm_{call}").as_bytes()).is_some();
+        ["spawn", "accept", "connect", "join"].into_iter().any(has)
+    })
+}
+
+/// The place among a command's words of the program that its wrappers run, and that one's file.
+fn unwrapped(words: &[OsString], directory: &Path) -> Option<(usize, PathBuf)> {
+    let is_wrapper = |word: &OsStr| {
+        WRAPPERS.split_whitespace().any(|it| Path::new(word).file_name() == Some(it.as_ref()))
+    };
+    let candidates = if is_wrapper(words.first()?) { words } else { &words[..1] };
+    let mut others = candidates.iter().enumerate().filter(|(_, word)| !is_wrapper(word));
+    others.find_map(|(place, word)| Some((place, find(word, directory)?)))
+}
+
 /// The MPI program of this command, its library's file, and what that is.
 fn linked<'a>(
     words: &'a [OsString],
     directory: &Path,
-    mut library_path: Option<OsString>,
+    library_path: Option<OsString>,
 ) -> Option<(&'a OsStr, String, Library)> {
-    let is_wrapper = |word: &OsStr| {
-        WRAPPERS.split_whitespace().any(|it| Path::new(word).file_name() == Some(it.as_ref()))
-    };
-    for (place, word) in words.iter().enumerate() {
-        if let Some((_, value)) = split(word).filter(|(name, _)| *name == LIBRARY_PATH) {
-            library_path = Some(value.into());
-        } else if !is_wrapper(word) {
-            let Some(path) = find(word, directory) else {
-                if place == 0 { break } else { continue }
-            };
-            let mut ldd = Command::new("ldd");
-            ldd.envs(library_path.map(|it| (LIBRARY_PATH, it))).current_dir(directory);
-            let listing = ldd.arg(path.canonicalize().ok()?).output().ok()?.stdout;
-            let (file, library) = library_in(&String::from_utf8_lossy(&listing))?;
-            return Some((word, file, library));
-        }
-    }
-    None
+    let (place, path) = unwrapped(words, directory)?;
+    let given = words[..place].iter().filter_map(|it| split(it)).rfind(|it| it.0 == LIBRARY_PATH);
+    let library_path = given.map(|it| it.1.into()).or(library_path);
+    let mut ldd = Command::new("ldd");
+    ldd.envs(library_path.map(|it| (LIBRARY_PATH, it))).current_dir(directory);
+    let listing = ldd.arg(path.canonicalize().ok()?).output().ok()?.stdout;
+    let (file, library) = library_in(&String::from_utf8_lossy(&listing))?;
+    Some((&words[place], file, library))
 }
 
 /// From the lines of `ldd`, such as `libmpi.so.40 => /usr/lib/libmpi.so.40 (0x7f00)`.

@@ -170,9 +170,20 @@ fn hydra_is_given_the_provider_whatever_the_site_has_set() {
             Prefix::with(version).passes(&site, "-n 2 a : b"),
             "-genv FI_PROVIDER_PATH @/lib/libfabric:/site -genv FI_PROVIDER tagwire \
              -genv MPIR_CVAR_CH4_NETMOD ofi -genv I_MPI_OFI_PROVIDER tagwire \
-             -genv MPIR_CVAR_NOLOCAL 1 -genv I_MPI_FABRICS ofi -genv TAGWIRE_REPORT 1 -n 2 a : b"
+             -genv MPIR_CVAR_NOLOCAL 1 -genv I_MPI_FABRICS ofi \
+             -genv MPIR_CVAR_CH4_OFI_ENABLE_PT2PT_NOPACK 0 -genv TAGWIRE_REPORT 1 -n 2 a : b"
         );
     }
+}
+
+#[test]
+fn intel_mpi_is_prepared_for_a_program_that_spawns_unless_the_user_has_chosen() {
+    let prefix = Prefix::with(INTEL);
+    prefix.script("parent", "MPI_Comm_spawn");
+    prefix.script("loner", "MPI_Comm_size");
+    assert!(prefix.passes(&[], "loner : nice -n 1 parent").contains(" -genv I_MPI_SPAWN on "));
+    assert!(!prefix.passes(&[], "loner parent").contains("I_MPI_SPAWN"));
+    assert!(!prefix.passes(&[("I_MPI_SPAWN", "off")], "parent").contains("I_MPI_SPAWN"));
 }
 
 #[test]
@@ -181,7 +192,7 @@ fn the_users_options_are_merged_and_the_programs_own_are_left_alone() {
     let line = "-genv FI_PROVIDER_PATH=/x -ppn 2 -genv I_MPI_FABRICS shm:ofi a -genv FI_PROVIDER b";
     let passed = prefix.passes(&[], line);
     assert!(passed.starts_with("-genv FI_PROVIDER_PATH @/lib/libfabric:/x "), "{passed}");
-    assert!(passed.ends_with(&line.replace("-genv FI_PROVIDER_PATH=/x", "NOLOCAL 1")), "{passed}");
+    assert!(passed.ends_with(&line.replace("-genv FI_PROVIDER_PATH=/x", "NOPACK 0")), "{passed}");
 
     prefix.launcher("mpirun", OPEN_MPI);
     prefix.script("node", "");

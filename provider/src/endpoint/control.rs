@@ -1,9 +1,10 @@
-//! An endpoint's life: opening, binding, enabling, options, cancelling and closing.
+//! An endpoint's life: opening, binding, enabling, options and closing.
 
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
 use super::calls::{MESSAGES, RMA, TAGGED};
+use super::cancel::cancel;
 use super::ledger::Direction;
 use super::{Endpoint, Handle, INJECT_SIZE, MAX_MESSAGE, RECV_DEFAULTS, SEND_DEFAULTS};
 use crate::abi::*;
@@ -175,18 +176,6 @@ unsafe extern "C" fn control(fid: *mut Fid, command: c_int, argument: *mut u64) 
             _ => Err(libc::ENOSYS),
         })
     }
-}
-
-unsafe extern "C" fn cancel(fid: *mut Fid, context: Context) -> isize {
-    // SAFETY: libfabric's contract.
-    counted(|| unsafe {
-        require(context != 0, libc::EINVAL)?;
-        Handle::of(fid).enter(|State { endpoints, queues, .. }, key| {
-            endpoints[key].with(|engine, ledger| ledger.cancel(engine, queues, context))?;
-            endpoints[key].wake_sleepers();
-            Ok(0)
-        })
-    })
 }
 
 unsafe extern "C" fn get_name(fid: *mut Fid, into: *mut u8, len: *mut usize) -> c_int {

@@ -7,6 +7,7 @@ use tagwire::raw::{Cancel, Completion, Engine, Outcome, PeerId, Send, Source};
 
 use super::bits::{HAS_DATA, RECEIPT, TAG};
 use super::buffer::Pieces;
+use super::cancel::Contexts;
 use super::peers::Peers;
 use super::plain::Plain;
 use super::reads::Request;
@@ -69,6 +70,7 @@ pub struct Ledger {
     pub peers: Peers,
     pub plain: Plain,
     pub request: Option<Request>,
+    pub contexts: Contexts,
     pub regions: Arc<Regions>,
     /// By `Direction`: the key of its queue, and its counts.
     pub queues: [Option<usize>; 3],
@@ -196,13 +198,5 @@ impl Ledger {
         let send =
             Send { source, bits: RECEIPT, token, peer, word: 0, synchronous: true, awaited: false };
         start(engine, send).into_iter().for_each(|end| self.complete_any(engine, queues, end));
-    }
-
-    /// Cancels an operation with this context, if there is one that has not matched.
-    pub fn cancel(&mut self, engine: &mut Engine, queues: &mut Queues, context: Context) {
-        if !self.cancel_plain(queues, context) {
-            let mut own = self.operations.iter().filter(|(_, it)| it.context == context);
-            own.any(|(key, it)| engine.cancel_operation(it.cancel, key as u64));
-        }
     }
 }

@@ -3,6 +3,7 @@
 pub mod bits;
 mod buffer;
 mod calls;
+mod cancel;
 mod control;
 mod ledger;
 mod peers;
@@ -72,7 +73,7 @@ pub struct Endpoint {
 
 impl Endpoint {
     fn open(domain: &Domain, attr: &Attributes) -> tagwire::Result<Self> {
-        let mut settings = Settings::from_env()?;
+        let mut settings = Settings::from_env()?.named();
         if LAUNCHED.iter().any(|name| std::env::var_os(name).is_some()) {
             settings = settings.watched();
         }
@@ -158,7 +159,7 @@ impl Endpoint {
     }
 
     /// Tells those who sleep on that of something that the engine has not seen.
-    pub fn wake_sleepers(&mut self) {
+    pub fn notify(&mut self) {
         if self.has_threads {
             let _ = self.with(|engine, _| engine.stir());
         }

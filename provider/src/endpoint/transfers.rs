@@ -192,7 +192,7 @@ impl Endpoint {
             // SAFETY: as promised for the buffer.
             unsafe { self.ledger.plain.add_multi(of, (start, len), context, shown) };
         }
-        self.wake_sleepers();
+        self.notify();
         Ok(())
     }
 

@@ -95,9 +95,19 @@ fn messages_follow_the_manual_on_udp_and_tcp() {
 
 #[test]
 fn messages_follow_the_manual_on_the_mlx5_mock() {
-    for (allowed, ports, transport) in [("rc", "ib", "rc"), ("ud", "ib", "ud")] {
+    // A name holds one port. Peers have to ask for two.
+    for (transport, ports) in [("rc", "ib"), ("ud", "ib"), ("xrc", "ib,ib")] {
         let command = [&[MOCK, "--ports", ports, "./rules"][..], &ONE_PROCESS].concat();
-        was_carried_by(transport, &run(&[("TAGWIRE_TRANSPORTS", allowed)], &command));
+        let printed = run(&[("TAGWIRE_TRANSPORTS", transport)], &command);
+        was_carried_by(transport, &printed);
+        assert_eq!(printed.contains(" udp_port="), ports != "ib", "{printed}");
+    }
+}
+
+#[test]
+fn names_work_where_the_settings_leave_shared_memory_and_rdma_but_no_ip() {
+    for setting in [("TAGWIRE_TRANSPORTS", "shm,rc"), ("TAGWIRE_DEVICES", "mlx5_0")] {
+        was_carried_by("shm", &run(&[setting], &[MOCK, "--ports", "ib", "./rules", "multi"]));
     }
 }
 

@@ -192,7 +192,39 @@ static void reads_get_only_what_is_registered_for_them(void) {
     }
 }
 
+/* MPICH loses the message unless its next read has that entry. */
+static void receive_that_is_cancelled_too_late_ends_first(void) {
+    enum { LAST = 20 };
+    struct fi_cq_tagged_entry entry;
+    open_both();
+    for (int tag = 0; tag < LAST; tag++) RETRY(fi_tinject(a.ep, out, 8, OTHER, tag));
+    OK(tsend(&a, 8, LAST, NULL, FI_DELIVERY_COMPLETE));
+    next(&a);
+    /* The first two are truncated. */
+    for (int tag = 0; tag <= LAST; tag++) OK(trecv(&b, tag < 2 ? tag : 8, tag, CONTEXT(1 + tag), 0));
+    OK(fi_cancel(&b.ep->fid, CONTEXT(1 + LAST)));
+    CHECK(fi_cq_read(b.cq, &entry, 1) == 1 && entry.tag == LAST);
+    OK(fi_cancel(&b.ep->fid, CONTEXT(2)));
+    CHECK(next_failure(&b).olen == 7 && next_failure(&b).olen == 8);
+    for (uint64_t tag = 2; tag < LAST; tag++) CHECK(next(&b).tag == tag);
+}
+
+static void many_receives_are_cancelled_in_any_order(void) {
+    enum { COUNT = 50000, STEP = 7919 };
+    open_both();
+    for (int i = 1; i <= COUNT; i++) OK(trecv(&a, 1, 1, CONTEXT(i), 0));
+    for (long i = 0; i < COUNT; i++) {
+        void *context = CONTEXT(1 + i * STEP % COUNT);
+        OK(fi_cancel(&a.ep->fid, context));
+        struct fi_cq_err_entry failure = next_failure(&a);
+        CHECK(failure.err == FI_ECANCELED && failure.op_context == context);
+    }
+    is_quiet(&a);
+}
+
 const struct test_case message_cases[] = {
+    CASE(receive_that_is_cancelled_too_late_ends_first),
+    CASE(many_receives_are_cancelled_in_any_order),
     CASE(completions_describe_their_messages),
     CASE(masks_sources_and_kinds_decide_matches),
     CASE(sources_count_only_if_asked_for_and_inserted),

@@ -5,7 +5,7 @@ use tagwire_mpi_tests::plan::{Layout, Mode};
 use crate::{
     buffer::Buffer,
     calls::{Envelope, Pending},
-    library::{note, on_ob1},
+    library::{note, on},
 };
 
 /// All that a persistent request fixes.
@@ -33,8 +33,8 @@ impl Idle {
         buffer: Buffer,
         make: impl FnOnce(Buffer) -> Pending,
     ) -> Pending {
-        // When ob1 starts a large buffered send again, it sends from where the last copy was.
-        let may_restart = !on_ob1() || arguments.mode != Some(Mode::Buffered);
+        // When ob1 or cm starts a buffered send again, it sends from where the last copy was.
+        let may_restart = !on(&["ob1", "cm"]) || arguments.mode != Some(Mode::Buffered);
         let idle = self.0.iter().position(|(other, _)| may_restart && other == arguments);
         let mut request = match idle {
             Some(index) => {

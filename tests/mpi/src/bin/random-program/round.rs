@@ -88,7 +88,19 @@ impl<'a> Performance<'a> {
         (this.outcomes, this.lines)
     }
 
-    fn send(&mut self, id: usize, mode: Mode, call: Call) {
+    /// Whether a probe may take this message some steps before its receive.
+    fn may_be_held(&self, id: usize) -> bool {
+        let Round { steps, receives, .. } = self.round;
+        let holds =
+            |it: &Step| matches!(*it, Step::Claim(by, _) if receives[by].candidates.contains(&id));
+        steps.iter().flatten().any(holds)
+    }
+
+    fn send(&mut self, id: usize, mut mode: Mode, call: Call) {
+        // Those layers match acknowledgements by tag, so it would take that of a later send.
+        if on_libfabric() && mode == Mode::Synchronous && self.may_be_held(id) {
+            mode = Mode::Standard;
+        }
         let (message, request) = (&self.round.messages[id], Request::Send(id));
         let (communicator, layout) = (message.communicator, &message.layout);
         let envelope = (self.round.communicators[communicator].rank_of(message.to), message.tag);

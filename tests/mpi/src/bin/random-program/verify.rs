@@ -9,7 +9,7 @@ use tagwire_mpi_tests::plan::{Arrangement, Message, Receive, Round};
 
 use crate::{
     buffer::{Buffer, payload},
-    library::{ERR_IN_STATUS, ERR_TRUNCATE, End, SUCCESS, Status, note},
+    library::{ERR_IN_STATUS, ERR_TRUNCATE, End, SUCCESS, Status, note, on_libfabric},
 };
 
 /// No transport's fragment is longer, nor any eager message.
@@ -49,6 +49,8 @@ pub fn transcript(
         }
         if receive.candidates.is_empty() {
             holds(&[])?;
+            // MPI leaves the rest of its status open, and those layers leave it to chance.
+            let end = End { status: end.status.filter(|_| !on_libfabric()), ..*end };
             lines.push(format!("receive {id} cancelled, {end:?}"));
             continue;
         }
