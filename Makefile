@@ -149,7 +149,7 @@ check-format: test-packages
 
 check-shell: test-packages
 	$(LIMITED) shellcheck .ci/run scripts/* benches/compare-softroce benches/yardstick/hpcc \
-		tests/mlx5-mock/run provider/tests/pingpong
+		tests/mlx5-mock/run provider/tests/pingpong provider/tests/fabtests
 
 check-python: test-packages $(LINT)/bin/mypy
 	$(LIMITED) "$(LINT)/bin/ruff" check --no-cache $(PYTHON) $(PYTHON_TESTS)

@@ -27,7 +27,7 @@ test-provider-rdma: build-mpi-tests
 	$(MPI_TESTS) --test provider -- --ignored --exact on_the_mlx5_mock on_soft_roce
 
 fabtests: provider
-	@scripts/install-packages autoconf automake iproute2 libfabric-dev libtool make
+	@scripts/install-packages iproute2 xz-utils
 	$(call install-provider-under,$(TARGET)/fabtests)
 	$(LIMITED) provider/tests/fabtests "$(TARGET)/fabtests"
 

@@ -267,16 +267,18 @@ unsafe extern "C" fn read_failure(fid: *mut Fid, out: *mut CqErrEntry, _flags: u
             (*out).entry = CqEntry { flags: entry.flags & !HAS_FAILED, ..entry };
             ((*out).olen, (*out).err) = (failure.overflow, failure.error);
             (*out).prov_errno = failure.error;
-            let mut room = if api >= version(1, 5) { (*out).err_data_size } else { 0 };
+            let (text, has_size) = (failure.explanation.as_bytes(), api >= version(1, 5));
+            let mut room = if has_size { (*out).err_data_size } else { 0 };
             if room == 0 || (*out).err_data.is_null() {
                 queue.explanation.resize(LONGEST_EXPLANATION, 0);
                 ((*out).err_data, room) = (queue.explanation.as_mut_ptr().cast(), usize::MAX);
             }
-            let text = failure.explanation.as_bytes();
-            // A program that passes the same entry again passes this queue's buffer as its own.
-            let len = copy_text(text, (*out).err_data, room.min(LONGEST_EXPLANATION));
-            if api >= version(1, 5) {
-                (*out).err_data_size = if text.is_empty() { 0 } else { len };
+            // A program that passes the same entry again passes this queue's buffer as its own. One
+            // that expects a peek to fail may pass an entry that it has not set.
+            let room = if text.is_empty() { 0 } else { room.min(LONGEST_EXPLANATION) };
+            let len = copy_text(text, (*out).err_data, room);
+            if has_size {
+                (*out).err_data_size = len;
             }
             if api >= version(1, 20) {
                 (*out).src_addr = source;
@@ -296,10 +298,10 @@ unsafe extern "C" fn explain(
     // SAFETY: libfabric's contract, and `read_failure` has ended the explanation with a zero.
     unsafe {
         let text = match error {
-            _ if explanation.as_ref().is_some_and(|&it| it != 0) => CStr::from_ptr(explanation),
             libc::ENOMSG => c"no such message has arrived",
             libc::ECANCELED => c"the operation was cancelled",
             FI_ETRUNC => c"the message is longer than the buffer",
+            _ if explanation.as_ref().is_some_and(|&it| it != 0) => CStr::from_ptr(explanation),
             _ => c"the operation has failed",
         };
         if copy_text(text.to_bytes(), into, room) == 0 { text.as_ptr() } else { into }

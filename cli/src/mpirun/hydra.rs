@@ -18,13 +18,19 @@ const DEFAULTS: [(&str, &str); 3] = [
     // MPICH 5 divides by zero after it has received some structures through iovecs.
     ("MPIR_CVAR_CH4_OFI_ENABLE_PT2PT_NOPACK", "0"),
 ];
-/// Without this, Intel MPI's messages between two worlds never match. It leaves tags only 18 bits.
-const OTHER_WORLDS: (&str, &str) = ("I_MPI_SPAWN", "on");
+/// Intel MPI fits the sender's bits in a tag to one world, so messages between two never match.
+/// These fix the bits: 65,535 ranks, and tags below 2²¹.
+const FOR_OTHER_WORLDS: [(&str, &str); 3] = [
+    ("I_MPI_SPAWN", "on"),
+    ("MPIR_CVAR_CH4_OFI_RANK_BITS", "17"),
+    ("MPIR_CVAR_CH4_OFI_TAG_BITS", "22"),
+];
 /// An old way to name the provider, which MPICH prefers to `FI_PROVIDER` and warns about.
 const OLD_PROVIDER: &str = "MPIR_CVAR_OFI_USE_PROVIDER";
 
 pub fn prepare(
     command: &mut Command,
+    is_intel: bool,
     mut line: Line,
     settings: Vec<Variable>,
     installation: &Installation,
@@ -35,8 +41,9 @@ pub fn prepare(
     for (name, value) in REQUIRED {
         line.insist(name, value)?;
     }
-    let joins = line.value(OTHER_WORLDS.0).is_none() && program::joins_other_worlds(&line);
-    let defaults = DEFAULTS.into_iter().chain(joins.then_some(OTHER_WORLDS));
+    let has_chosen = FOR_OTHER_WORLDS.iter().any(|(name, _)| line.value(name).is_some());
+    let joins = is_intel && !has_chosen && program::joins_other_worlds(&line);
+    let defaults = DEFAULTS.into_iter().chain(FOR_OTHER_WORLDS.into_iter().filter(|_| joins));
     let defaults = defaults.filter(|(name, _)| !line.sets_for_all(name));
     variables.extend(REQUIRED.into_iter().chain(defaults).map(|it| (it.0.into(), it.1.into())));
 

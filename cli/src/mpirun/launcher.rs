@@ -31,7 +31,9 @@ impl fmt::Display for Release {
 pub enum Kind {
     OpenMpi(Release),
     /// That of MPICH and its descendants, Intel MPI among them.
-    Hydra,
+    Hydra {
+        is_intel: bool,
+    },
 }
 
 pub struct Launcher {
@@ -80,13 +82,13 @@ fn recognise(name: &str) -> std::result::Result<Option<Kind>, String> {
     if let Some(release) = word_after("(Open MPI)").or_else(|| word_after("(OpenRTE)")) {
         Ok(Some(Kind::OpenMpi(Release(release.into()))))
     } else if text.contains("Intel(R) MPI") {
-        Ok(Some(Kind::Hydra))
+        Ok(Some(Kind::Hydra { is_intel: true }))
     } else if text.contains("HYDRA build details") {
         match word_after("--with-device=").map(|it| it.trim_matches('\'')) {
             Some(device) if !may_use_libfabric(device) => Err(format!(
                 "`{name}` belongs to an MPICH with no libfabric (its device is {device})"
             )),
-            _ => Ok(Some(Kind::Hydra)),
+            _ => Ok(Some(Kind::Hydra { is_intel: false })),
         }
     } else if output.status.success() {
         Err(format!("`{name} --version` names no MPI that tagwire knows"))

@@ -176,11 +176,13 @@ fn option(word: &OsStr, after: &[OsString], kind: &Kind, directory: &mut PathBuf
             let variable = split(word).map(|(name, value)| (name, value.into())).or(inherited);
             (1, variable.map_or(Role::Other, |it| sets(it.0, &it.1, release.major() >= 5)))
         }
-        (Kind::Hydra, "genv" | "env", [word, more @ ..]) => match (split(word), more.first()) {
-            (Some((variable, value)), _) => (1, sets(variable, value, name == "genv")),
-            (None, Some(value)) => (2, sets(word, value, name == "genv")),
-            (None, None) => (1, Role::Other),
-        },
+        (Kind::Hydra { .. }, "genv" | "env", [word, more @ ..]) => {
+            match (split(word), more.first()) {
+                (Some((variable, value)), _) => (1, sets(variable, value, name == "genv")),
+                (None, Some(value)) => (2, sets(word, value, name == "genv")),
+                (None, None) => (1, Role::Other),
+            }
+        }
         (_, "wdir" | "wd" | "gwdir", [path, ..]) => {
             *directory = path.into();
             (1, Role::Other)

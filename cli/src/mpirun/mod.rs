@@ -51,7 +51,9 @@ pub fn main() -> Result<ExitCode> {
         Kind::OpenMpi(release) => {
             open_mpi::prepare(&mut command, release, line, settings, &installation)?;
         }
-        Kind::Hydra => hydra::prepare(&mut command, line, settings, &installation)?,
+        &Kind::Hydra { is_intel } => {
+            hydra::prepare(&mut command, is_intel, line, settings, &installation)?;
+        }
     }
     Err(format!("cannot run {}: {}", launcher.name, command.exec()).into())
 }

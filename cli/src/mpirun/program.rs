@@ -42,7 +42,7 @@ pub fn check(line: &Line, launcher: &Launcher) -> Result<()> {
                  MPICH for ch4:ofi",
             ),
             (Library::Mpich { .. }, Kind::OpenMpi(_)) => ("MPICH or Intel MPI".into(), its_own),
-            (Library::OpenMpi(_), Kind::Hydra) => ("Open MPI".into(), its_own),
+            (Library::OpenMpi(_), Kind::Hydra { .. }) => ("Open MPI".into(), its_own),
             // `--prefix` gives the ranks the launcher's own library.
             (Library::OpenMpi(Some(major)), Kind::OpenMpi(release))
                 if major != release.major() && !line.has_option("prefix") =>
@@ -53,7 +53,7 @@ pub fn check(line: &Line, launcher: &Launcher) -> Result<()> {
         };
         let ours = match &launcher.kind {
             Kind::OpenMpi(release) => format!("Open MPI {release}'s"),
-            Kind::Hydra => "MPICH's or Intel MPI's".into(),
+            Kind::Hydra { .. } => "MPICH's or Intel MPI's".into(),
         };
         let first =
             launcher.passed_over.as_ref().map_or(String::new(), |why| format!(", as {why}"));

@@ -184,6 +184,8 @@ fn intel_mpi_is_prepared_for_a_program_that_spawns_unless_the_user_has_chosen() 
     assert!(prefix.passes(&[], "loner : nice -n 1 parent").contains(" -genv I_MPI_SPAWN on "));
     assert!(!prefix.passes(&[], "loner parent").contains("I_MPI_SPAWN"));
     assert!(!prefix.passes(&[("I_MPI_SPAWN", "off")], "parent").contains("I_MPI_SPAWN"));
+    prefix.launcher("mpirun", MPICH);
+    assert!(!prefix.passes(&[], "parent").contains("_BITS"));
 }
 
 #[test]

@@ -209,6 +209,15 @@ static void receive_that_is_cancelled_too_late_ends_first(void) {
     for (uint64_t tag = 2; tag < LAST; tag++) CHECK(next(&b).tag == tag);
 }
 
+/* As one of libfabric's own tests does. */
+static void failed_peek_writes_through_no_pointer_of_an_unset_entry(void) {
+    struct fi_cq_err_entry failure;
+    memset(&failure, 0x55, sizeof failure);
+    open_both();
+    OK(trecv(&a, 0, 1, NULL, FI_PEEK));
+    CHECK(fi_cq_readerr(a.cq, &failure, 0) == 1 && failure.err == FI_ENOMSG && !failure.err_data_size);
+}
+
 static void many_receives_are_cancelled_in_any_order(void) {
     enum { COUNT = 50000, STEP = 7919 };
     open_both();
@@ -224,6 +233,7 @@ static void many_receives_are_cancelled_in_any_order(void) {
 
 const struct test_case message_cases[] = {
     CASE(receive_that_is_cancelled_too_late_ends_first),
+    CASE(failed_peek_writes_through_no_pointer_of_an_unset_entry),
     CASE(many_receives_are_cancelled_in_any_order),
     CASE(completions_describe_their_messages),
     CASE(masks_sources_and_kinds_decide_matches),
