@@ -21,14 +21,26 @@ enum {
 static opal_hash_table_t said;
 static opal_mutex_t said_lock = OPAL_MUTEX_STATIC_INIT;
 
-void tw_say(const char *text) {
+enum { WORDS_ROOM = 1024 };
+
+static void say(const char *occasion, const char *text) {
     void *unused;
     opal_mutex_lock(&said_lock);
     if (opal_hash_table_get_value_ptr(&said, text, strlen(text), &unused) != OPAL_SUCCESS) {
         opal_hash_table_set_value_ptr(&said, text, strlen(text), NULL);
-        opal_output(0, "tagwire: %s", text);
+        opal_output(0, "tagwire: rank %u on %s%s: %s", OMPI_PROC_MY_NAME->vpid, ompi_process_info.nodename, occasion, text);
     }
     opal_mutex_unlock(&said_lock);
+}
+
+void tw_say(const char *text) { say("", text); }
+
+/* The same, with the call and the communicator of the operation that has these bits. */
+static int report_in(uint64_t bits, const char *text) {
+    char occasion[WORDS_ROOM] = ",";
+    tagwire_occasion(tw_endpoint, bits, occasion + 1, sizeof occasion - 1);
+    say(occasion[1] ? occasion : "", text);
+    return MPI_ERR_OTHER;
 }
 
 int tw_report_failure(void) {
@@ -36,28 +48,31 @@ int tw_report_failure(void) {
     return MPI_ERR_OTHER;
 }
 
-int tw_report_loss(uint32_t peer) {
+int tw_report_loss(uint32_t peer, uint64_t bits) {
+    if (tw_tolerates_faults() && !tagwire_has_left(tw_endpoint, peer)) return tw_announce_loss(peer);
     /* If the launcher is ending the whole job, this process has nothing to add. */
     static bool has_waited;
     if (!tagwire_has_left(tw_endpoint, peer) && !__atomic_test_and_set(&has_waited, __ATOMIC_RELAXED))
         usleep(1000 * (tagwire_shares_host(tw_endpoint, peer) ? KILL_MILLISECONDS_ON_HOST : KILL_MILLISECONDS));
     tagwire_explain(tw_endpoint, &(tagwire_completion){.peer = peer, .outcome = TAGWIRE_PEER_LOST});
-    return tw_report_failure();
+    return report_in(bits, tagwire_last_error());
 }
 
 static int report(const tw_operation *operation, const tagwire_completion *completion) {
-    if (completion->outcome == TAGWIRE_PEER_LOST) return tw_report_loss(completion->peer);
+    if (completion->outcome == TAGWIRE_PEER_LOST) return tw_report_loss(completion->peer, completion->bits);
     if (completion->outcome == TAGWIRE_DECLINED && (operation->kind & TW_SYNCHRONOUS)) {
-        tw_say("a synchronous send cannot end: its receiver has freed the communicator, or has "
-               "finalized, without receiving it");
-        return MPI_ERR_OTHER;
+        char text[WORDS_ROOM] = "a synchronous send cannot end: ";
+        tagwire_peer_name(tw_endpoint, completion->peer, text + strlen(text), sizeof text / 2);
+        return report_in(completion->bits,
+                         strcat(text, " has freed the communicator, or has finalized, without receiving it"));
     }
     tagwire_explain(tw_endpoint, completion);
-    return tw_report_failure();
+    return report_in(completion->bits, tagwire_last_error());
 }
 
 static void end_stranded(tw_request *request) {
-    if (request->super.req_state == OMPI_REQUEST_INVALID && (request->operation.kind & TW_SEND))
+    if (request->super.req_state == OMPI_REQUEST_INVALID && (request->operation.kind & TW_SEND) &&
+        !tw_is_revoked(request->super.req_mpi_object.comm))
         report(&request->operation, &request->stranded);
     tw_end_cancelled(&request->operation);
 }
@@ -75,17 +90,25 @@ void tw_give_up(tw_request *request) {
 void tw_fail_stranded(tw_request *request) {
     /* Another thread may yet cancel a receive. */
     if (opal_using_threads() && !(request->operation.kind & TW_SEND)) {
-        if (time(NULL) - request->stranded_at >= EXPLAIN_SECONDS) tw_report_loss(request->stranded.peer);
+        if (time(NULL) - request->stranded_at >= EXPLAIN_SECONDS)
+            tw_report_loss(request->stranded.peer, request->stranded.bits);
     } else if (completes_pair(request, TW_GIVEN_UP)) {
         tw_end(&request->operation, report(&request->operation, &request->stranded));
     }
+}
+
+static int rank_of(ompi_communicator_t *comm, uint32_t peer) {
+    for (int rank = 0; rank < comm->c_remote_group->grp_proc_count; rank++)
+        if (tw_peer_table(comm)[rank] == peer + 1) return rank;
+    return MPI_ANY_SOURCE;
 }
 
 static void fail_request(tw_request *request, const tagwire_completion *completion, bool unwanted) {
     ompi_communicator_t *comm = request->super.req_mpi_object.comm;
     bool is_internal = (int32_t)completion->bits < 0;
     bool is_finalizing = ompi_mpi_state >= OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT;
-    if (unwanted && (!is_internal || is_finalizing)) {
+    /* Where faults are tolerated, Open MPI has yet to hear why, and then ends the request itself. */
+    if (unwanted && (!is_internal || is_finalizing || tw_tolerates_faults())) {
         request->stranded = *completion;
         request->stranded_at = time(NULL);
         if (completes_pair(request, TW_STRANDED)) end_stranded(request);
@@ -93,9 +116,12 @@ static void fail_request(tw_request *request, const tagwire_completion *completi
     }
     int error = report(&request->operation, completion);
     /* Open MPI drops some errors of its own messages, and then tries again for ever. */
-    if (is_internal && !is_finalizing && comm->error_handler == MPI_ERRORS_ARE_FATAL)
+    if (is_internal && !is_finalizing && !tw_tolerates_faults() && comm->error_handler == MPI_ERRORS_ARE_FATAL)
         OMPI_ERRHANDLER_INVOKE(comm, error, "a collective operation");
-    tw_end(&request->operation, error);
+    ompi_status_public_t status = ompi_status_empty;
+    status.MPI_ERROR = error;
+    if (tw_tolerates_faults()) status.MPI_SOURCE = rank_of(comm, completion->peer);
+    tw_end_with(&request->operation, status);
 }
 
 void tw_complete_failed(tw_operation *operation, const tagwire_completion *completion) {

@@ -127,6 +127,9 @@ impl State {
             endpoints[endpoint].poll_inline(queues)?;
             nth += 1;
         }
+        if let (true, &[only]) = (queues[key].entries.is_empty(), &queues[key].endpoints[..]) {
+            endpoints[only].linger(queues);
+        }
         let queue = &mut queues[key];
         if queue.entries.is_empty() {
             queue.endpoints.first().into_iter().for_each(|&it| endpoints[it].polled_in_vain());

@@ -15,9 +15,10 @@ use std::collections::HashMap;
 use std::os::fd::RawFd;
 
 use tagwire::Settings;
+use tagwire::raw::why::Dialect;
 use tagwire::raw::{Claim, Driver, Engine, Poller};
 
-use self::bits::{PLAIN, RECEIPT};
+use self::bits::{HAS_DATA, PLAIN, RECEIPT};
 pub use self::control::open;
 pub use self::ledger::Direction;
 use self::ledger::{Ledger, Queues};
@@ -79,6 +80,7 @@ impl Endpoint {
         }
         let mut engine = Engine::open(&settings)?;
         engine.retire_context(bits::context(RECEIPT));
+        engine.set_dialect(Dialect::Bits, HAS_DATA);
         engine.watch_contexts(bits::context(PLAIN));
         let (name, mut driver) = (engine.name()?, Driver::new(engine, &settings)?);
         if domain.has_threads() {
@@ -143,6 +145,15 @@ impl Endpoint {
     pub fn poll(&mut self, queues: &mut Queues) {
         // One that is shut down has nothing more to tell.
         let _ = self.poll_inline(queues);
+    }
+
+    /// Follows a read that found nothing, and takes an answer that comes within a moment.
+    #[inline(always)]
+    pub fn linger(&mut self, queues: &mut Queues) {
+        // SAFETY: the borrow is exclusive.
+        if unsafe { self.driver.linger(&mut self.poller) } {
+            let _ = self.with(|engine, ledger| ledger.collect(engine, queues));
+        }
     }
 
     /// Follows a call that found nothing, and gives way if the program seems to be waiting.

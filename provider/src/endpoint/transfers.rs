@@ -176,6 +176,7 @@ impl Endpoint {
         )?;
         let ticket = posted.map_err(|error| self.ledger.peers.refuse(&error))?;
         self.ledger.operations.insert(Operation { cancel: ticket.into(), ..it });
+        self.poller.expect();
         Ok(())
     }
 
