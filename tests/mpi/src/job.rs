@@ -251,15 +251,20 @@ impl Job {
         command.args(["-errfile-pattern", "stderr.%g.%r"]);
         // Ranks may outnumber the cores.
         command.envs([("I_MPI_PIN", "0"), ("I_MPI_THREAD_YIELD", "2"), ("I_MPI_SPIN_COUNT", "1")]);
-        let (interface, place) = match self.hosts {
-            Some(_) => ("data0", ["-hosts".into(), self.host_list()]),
-            None => ("lo", ["-iface".into(), "lo".into()]),
+        let interface = if self.hosts.is_some() { "data0" } else { "lo" };
+        match self.hosts {
+            // Intel's ignores a count after a host's name.
+            Some(_) => {
+                command.args(["-hosts", "left,right", "-ppn", &self.ranks.div_ceil(2).to_string()])
+            }
+            None => command.args(["-iface", interface]),
         };
-        command.args(place);
         if self.layer == Layer::Own {
             // Its shared memory within a host, and libfabric's tcp between hosts.
             let own = [("MPIR_CVAR_CH4_NETMOD", "ofi"), ("FI_PROVIDER", "tcp")];
             command.envs(own).env("FI_TCP_IFACE", interface);
+            // MPICH crashes without this, which `tagwire mpirun` sets too.
+            command.env("MPIR_CVAR_CH4_OFI_ENABLE_PT2PT_NOPACK", "0");
         }
     }
 
