@@ -17,7 +17,7 @@ use crate::domain::{Member, State};
 use crate::handle::{counted, require};
 
 /// How long a call waits for the rest of a message.
-const PATIENCE_MS: c_int = 1000;
+const LONGEST_WAIT_MS: c_int = 1000;
 const SEARCHES_PER_INDEX: usize = 8;
 const TAGGED_RECV: u64 = FI_TAGGED | FI_RECV;
 
@@ -95,7 +95,7 @@ pub unsafe extern "C" fn cancel(fid: *mut Fid, context: Context) -> isize {
             Ok(())
         };
         // If the sender takes longer, the receive ends as any other does.
-        let _ = domain.block(PATIENCE_MS, |_| vec![key], look);
+        let _ = domain.block(LONGEST_WAIT_MS, |_| vec![key], look);
         Ok(0)
     })
 }
