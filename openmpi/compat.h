@@ -8,9 +8,6 @@
 #if OMPI_MAJOR_VERSION != 4 && OMPI_MAJOR_VERSION != 5
 #error "the tagwire component is written for Open MPI 4.1 and 5"
 #endif
-#if OMPI_MAJOR_VERSION != OPAL_MAJOR_VERSION
-#error "MPICC and OMPI_HEADERS belong to different series of Open MPI"
-#endif
 #define TW_SERIES_5 (OMPI_MAJOR_VERSION == 5)
 
 #if TW_SERIES_5

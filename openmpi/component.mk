@@ -12,8 +12,8 @@ override OMPI_HEADERS := $(patsubst ~/%,$(HOME)/%,$(OMPI_HEADERS))
 # internal headers nor PMIx's. All are system headers, because they don't pass WARNINGS.
 MPI_CFLAGS = $(if $(OMPI_HEADERS),$(foreach folder,. openmpi opal/include ompi/include \
 	3rd-party/openpmix/include,-isystem "$(OMPI_HEADERS)/$(folder)")) \
-	$(patsubst -I%,-isystem %,$(shell $(MPICC) --showme:compile)) \
-	$(foreach folder,$(shell $(MPICC) --showme:incdirs),-isystem $(folder)/openmpi) \
+	$(patsubst -I%,-isystem %,$(shell $(MPICC) --showme:compile 2>/dev/null)) \
+	$(foreach folder,$(shell $(MPICC) --showme:incdirs 2>/dev/null),-isystem $(folder)/openmpi) \
 	$(addprefix -idirafter ,$(wildcard /usr/lib/*/pmix2/include))
 COMPONENT_CFLAGS = $(CFLAGS) $(WARNINGS) -mcx16 -mprfchw -fPIC -fvisibility=hidden \
 	-Icapi/include $(MPI_CFLAGS)
@@ -24,12 +24,15 @@ COMPONENT_CFLAGS = $(CFLAGS) $(WARNINGS) -mcx16 -mprfchw -fPIC -fvisibility=hidd
 open-mpi-headers: $(if $(filter mpicc.openmpi,$(MPICC)),mpi-packages,build-packages)
 	@[ -n "$(OMPI_VERSION)" ] || { echo "MPICC=$(MPICC) is missing, or is not an Open MPI's mpicc. For" \
 		"MPICH or Intel MPI, leave it out." >&2; exit 1; }
-	@[ -z "$(OMPI_HEADERS)" ] || [ -n "$$(find "$(OMPI_HEADERS)/" -name ompi_config.h)" ] || \
+	@[ -z "$(OMPI_HEADERS)" ] || [ -n "$$(find "$(OMPI_HEADERS)/" -name ompi_config.h 2>/dev/null)" ] || \
 		{ echo "OMPI_HEADERS=$(OMPI_HEADERS) does not hold Open MPI's ompi_config.h" >&2; exit 1; }
 	@echo '#include "ompi_config.h"' | $(CC) $(MPI_CFLAGS) -M -x c - >/dev/null 2>&1 || { \
 		echo "Open MPI $(OMPI_VERSION) ($(MPICC)) has no internal headers. Configure it" \
 			"--with-devel-headers, or add OMPI_HEADERS=DIR. For Open MPI 5.0.7 or later," \
 			"\`scripts/open-mpi-5-headers DIR\` fills such a folder." >&2; exit 1; }
+	@major=$$(echo OPAL_MAJOR_VERSION | $(CC) $(MPI_CFLAGS) -include opal_config.h -E -P -x c - | tail -n 1); \
+		[ "$$major" = $(firstword $(subst ., ,$(OMPI_VERSION))) ] || { echo "MPICC=$(MPICC) is Open MPI" \
+			"$(OMPI_VERSION)'s, but the headers are Open MPI $$major's; check OMPI_HEADERS" >&2; exit 1; }
 
 # No MPI link flags: the process that loads the component has Open MPI's symbols already.
 component: open-mpi-headers
