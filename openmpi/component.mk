@@ -34,12 +34,16 @@ open-mpi-headers: $(if $(filter mpicc.openmpi,$(MPICC)),mpi-packages,build-packa
 		[ "$$major" = $(firstword $(subst ., ,$(OMPI_VERSION))) ] || { echo "MPICC=$(MPICC) is Open MPI" \
 			"$(OMPI_VERSION)'s, but the headers are Open MPI $$major's; check OMPI_HEADERS" >&2; exit 1; }
 
-# No MPI link flags: the process that loads the component has Open MPI's symbols already.
+# The process has libmpi already, so no path to it is kept. Naming it gives the component its symbols
+# where they are private to whoever loaded it, as under Python.
+MPI_LIBRARIES = $(addprefix -L,$(shell $(MPICC) --showme:libdirs)) -Wl,--push-state,--no-as-needed \
+	$(addprefix -l,$(firstword $(shell $(MPICC) --showme:libs))) -Wl,--pop-state
+
 component: open-mpi-headers
 	$(CARGO) build --locked --release -p tagwire-capi
 	mkdir -p "$(dir $(COMPONENT))"
 	$(CC) $(COMPONENT_CFLAGS) -shared -o "$(COMPONENT)" openmpi/*.c "$(RELEASE)/libtagwire_capi.a" \
-		-Wl,--exclude-libs,ALL -Wl,--gc-sections $(LDFLAGS) -pthread -ldl -lm
+		-Wl,--exclude-libs,ALL -Wl,--gc-sections $(LDFLAGS) -pthread -ldl -lm $(MPI_LIBRARIES)
 	echo $(OMPI_VERSION) >"$(RELEASE)/$(SERIES)-version"
 
 define install-component-under

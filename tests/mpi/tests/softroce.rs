@@ -34,7 +34,7 @@ fn mpi_programs_work_on_soft_roce() {
     // A job takes seconds to start in the guest, so ob1's runs are made here.
     let references = tempfile::tempdir().unwrap();
     for program in &PROGRAMS {
-        let transcripts = program.run_for(rounds, Job::new(Layer::Own, program.ranks)).1;
+        let transcripts = program.run_for(rounds, program.reference_job()).1;
         fs::write(references.path().join(program.ranks.to_string()), transcripts.join("\0"))
             .unwrap();
     }
@@ -45,6 +45,7 @@ fn mpi_programs_work_on_soft_roce() {
         &[
             format!("MPI_TEST_ROUNDS={rounds}"),
             format!("MPI_TEST_SEED={}", parameter("MPI_TEST_SEED", 0)),
+            format!("MPI_TEST_SERIES={}", parameter("MPI_TEST_SERIES", 4)),
             format!("MPI_TEST_TIMEOUT={}", parameter("MPI_TEST_TIMEOUT", 480)),
             format!("{REFERENCES}={}", references.path().display()),
         ],
