@@ -396,6 +396,9 @@ static __attribute__((noinline)) int end_all(size_t count, ompi_request_t **hand
     size_t i = 0;
     while (i < count && tw_has_ended(handles[i])) i++;
     if (i < count) tw_progress();
+    /* Open MPI 5 keeps a persistent request that has failed, whose error has been reported. */
+    for (i = 0; i < count; i++)
+        if (is_ours(handles[i]) && !is_active(handles[i])) handles[i]->req_status.MPI_ERROR = MPI_SUCCESS;
     int error = defaults.req_test_all(count, handles, ended, statuses);
     for (i = 0; i < count && !error && *ended; i++)
         if (is_ours(handles[i]) && handles[i]->req_status.MPI_ERROR != MPI_SUCCESS) error = MPI_ERR_IN_STATUS;
