@@ -6,7 +6,7 @@ use tagwire_mpi_tests::plan::{Arrangement, ELEMENTS, Element, Layout};
 
 use crate::{
     ffi,
-    library::{check, note, on_ob1},
+    library::{check, is_open_mpi_5, note, on_ob1},
 };
 
 /// The library's handle, unless it lacks that one. Open MPI may say so by a size of 0.
@@ -90,7 +90,9 @@ impl Datatype {
 
     fn predefined(element: &Element) -> Self {
         // ob1 overflows a buffer when a fragment ends inside one of 32 bytes, so it gets bytes.
-        match handle_of(element).filter(|_| !(on_ob1() && element.size() == 32)) {
+        // In Open MPI 5 it misplaces elements of any size.
+        let is_unsound = on_ob1() && (element.size() == 32 || element.size() > 1 && is_open_mpi_5());
+        match handle_of(element).filter(|_| !is_unsound) {
             Some(raw) => Self { raw, is_derived: false },
             None => Self::predefined(&ELEMENTS[0]).vector(1, element.size(), element.size()),
         }
