@@ -72,6 +72,7 @@ static inline bool tw_comm_serial(const ompi_communicator_t *comm, uint64_t *ser
 }
 
 #pragma weak PMIx_Get
+#pragma weak PMIx_Get_nb
 #pragma weak PMIx_Put
 #pragma weak PMIx_Value_free
 #pragma weak mca_part
@@ -109,6 +110,7 @@ static inline bool tw_comm_serial(const ompi_communicator_t *comm, uint64_t *ser
 #pragma weak ompi_group_get_proc_ptr_raw
 #pragma weak opal_pmix
 #pragma weak opal_value_t_class
+#pragma weak orte_event_base
 #pragma weak orte_process_info
 #pragma weak orte_util_print_name_args
 

@@ -11,6 +11,7 @@ mod diagnosis;
 mod socket_name;
 pub(crate) mod stall;
 mod survey;
+pub(crate) mod warning;
 pub(crate) mod wire;
 pub(crate) mod words;
 
@@ -22,6 +23,7 @@ pub mod why {
     pub use super::crawl::{Crawl, Host, Look};
     pub use super::diagnosis::{Diagnosis, Figures, Flow, Rank, State, Verdict};
     pub use super::socket_name::OtherRelease;
+    pub use super::warning::own_name;
     pub use super::wire::Wire;
     pub use super::words::{count, duration, ranges, size, text};
 }

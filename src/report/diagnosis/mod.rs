@@ -62,6 +62,8 @@ pub struct Rank {
     pub is_held_up: bool,
     /// Whether it can never go on.
     pub is_deadlocked: bool,
+    /// Whether ranks that wait for each other in a cycle wait for it.
+    pub holds_up_a_cycle: bool,
     /// Its counts and rates, if it has answered twice.
     pub figures: Option<Figures>,
 }
@@ -113,12 +115,44 @@ impl<'a> Member<'a> {
         Self { who, state, before, answer: Some(answer), waits }
     }
 
+    /// The MPI call in which it polls, or waits for this.
+    fn call(&self, operation: Option<&Operation>) -> Option<&'a str> {
+        let is_it = |it: &Operation| operation.is_none_or(|operation| std::ptr::eq(it, operation));
+        match self.state {
+            State::Polling => self.answer?.polls_in.as_deref(),
+            State::Waiting => {
+                self.waits.iter().find(|it| it.operations.iter().any(is_it))?.call.as_deref()
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether it is the MPI that polls, within a call that the program cannot leave.
+    fn is_kept(&self) -> bool {
+        self.state == State::Polling
+            && self.call(None).is_some_and(|it| !words::returns_at_once(it))
+    }
+
+    /// The collective that one of its operations is part of.
+    fn collective(&self, operation: &'a Operation) -> Option<&'a str> {
+        words::collective(
+            operation.collective.as_deref(),
+            self.call(Some(operation)),
+            self.answer?.dialect,
+        )
+    }
+
     /// What it waits or polls for. Receives from any source are often there all the time.
     fn awaited(&self) -> Vec<&'a Operation> {
         match (self.state, self.answer) {
             (State::Waiting, _) => self.waits.iter().flat_map(|it| &it.operations).collect(),
             (State::Polling, Some(Answer { pending, .. })) => {
-                let is_telling = |it: &&Operation| it.peer.is_some() || it.kind == Kind::Probe;
+                let in_collective =
+                    self.is_kept() && pending.iter().any(|it| it.collective.is_some());
+                let is_telling = |it: &&Operation| match in_collective {
+                    true => it.collective.is_some(),
+                    false => it.peer.is_some() || it.kind == Kind::Probe,
+                };
                 let named: Vec<_> = pending.iter().filter(is_telling).collect();
                 if named.is_empty() { pending.iter().collect() } else { named }
             }
@@ -180,7 +214,9 @@ impl<'a> Job<'a> {
 
     fn is_held_up(&self, index: usize) -> bool {
         let member = &self.members[index];
-        matches!(member.state, State::Waiting | State::Finalizing) || !member.awaited().is_empty()
+        matches!(member.state, State::Waiting | State::Finalizing)
+            || member.is_kept()
+            || !member.awaited().is_empty()
     }
 
     /// Those that are waited for, and do not wait themselves.
@@ -189,7 +225,10 @@ impl<'a> Job<'a> {
         let named: BTreeSet<_> =
             all.clone().flat_map(|it| self.waits_for(it)).filter(is_free).collect();
         let waits_for_anyone = |it: &Member| {
-            it.state == State::Finalizing || it.awaited().iter().any(|it| it.peer.is_none())
+            let awaited = it.awaited();
+            it.state == State::Finalizing
+                || (it.is_kept() && awaited.is_empty())
+                || awaited.iter().any(|it| it.peer.is_none())
         };
         match named.is_empty() && self.members.iter().any(waits_for_anyone) {
             true => all.filter(is_free).collect(),
@@ -233,6 +272,7 @@ impl Diagnosis {
         let quiet = Duration::from_micros(quiet);
         let stuck = if verdict == Verdict::Deadlock { &deadlocked } else { &stalled };
         let deeds: Vec<_> = (0..all().len()).map(|it| job.deed(it, stuck)).collect();
+        let depths = job.depths();
         let rank = |(index, member): (usize, &Member)| {
             let (doing, hints) = job.alone(index, &deeds[index]);
             Rank {
@@ -243,6 +283,7 @@ impl Diagnosis {
                 waits_for: job.waits_for(index),
                 is_held_up: job.is_held_up(index),
                 is_deadlocked: deadlocked[index],
+                holds_up_a_cycle: depths[index] == usize::MAX,
                 figures: job.figures(index),
             }
         };
