@@ -91,10 +91,15 @@ impl Datatype {
     fn predefined(element: &Element) -> Self {
         // ob1 overflows a buffer when a fragment ends inside one of 32 bytes, so it gets bytes.
         // In Open MPI 5 it misplaces elements of any size.
-        let is_unsound = on_ob1() && (element.size() == 32 || element.size() > 1 && is_open_mpi_5());
+        let is_unsound =
+            on_ob1() && (element.size() == 32 || element.size() > 1 && is_open_mpi_5());
         match handle_of(element).filter(|_| !is_unsound) {
             Some(raw) => Self { raw, is_derived: false },
-            None => Self::predefined(&ELEMENTS[0]).vector(1, element.size(), element.size()),
+            None => {
+                let parts =
+                    element.parts.map(|(at, len)| (at, len, Self::predefined(&ELEMENTS[0])));
+                Self::structure(&parts).resized(element.extent)
+            }
         }
     }
 
