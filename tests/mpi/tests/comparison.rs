@@ -10,7 +10,7 @@ mod seeds;
 use std::collections::HashSet;
 
 use tagwire_mpi_tests::{
-    Job, Layer, Traffic,
+    Traffic,
     plan::{self, Step},
 };
 
@@ -54,7 +54,7 @@ fn programs_use_every_kind_of_call_and_size() {
 #[test]
 fn transcripts_on_ob1_do_not_depend_on_timing() {
     let program = &PROGRAMS[2];
-    let job = Job::new(Layer::Own, program.ranks).mca("btl_vader_eager_limit", "1024");
+    let job = program.reference_job().mca("btl_vader_eager_limit", "1024");
     let (job, transcripts) = program.run(job);
     assert!(transcripts == program.reference(), "two runs on ob1 differ");
     assert_eq!(job.traffic(0), Traffic::default(), "tagwire took part in the reference run");

@@ -34,7 +34,7 @@ fn mpi_programs_work_on_soft_roce() {
     // A job takes seconds to start in the guest, so ob1's runs are made here.
     let references = tempfile::tempdir().unwrap();
     for program in &PROGRAMS {
-        let transcripts = program.run_for(rounds, Job::new(Layer::Own, program.ranks)).1;
+        let transcripts = program.run_for(rounds, program.reference_job()).1;
         fs::write(references.path().join(program.ranks.to_string()), transcripts.join("\0"))
             .unwrap();
     }

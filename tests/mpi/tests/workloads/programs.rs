@@ -103,8 +103,15 @@ impl Program {
         (job, transcripts)
     }
 
+    /// A job on the MPI's own transport. Open MPI 5's corrupts some datatypes and misses some
+    /// truncations, so 4.1's stands in.
+    pub fn reference_job(&self) -> Job {
+        let mpi = if self.mpi().is_open_mpi() { Mpi::OpenMpi4 } else { self.mpi() };
+        Job::with(mpi, Layer::Own, self.ranks)
+    }
+
     pub fn reference(&self) -> &[String] {
-        self.reference.get_or_init(|| self.run(Job::with(self.mpi(), Layer::Own, self.ranks)).1)
+        self.reference.get_or_init(|| self.run(self.reference_job()).1)
     }
 
     /// For each rank. Barriers, signals and truncated messages come on top of this.

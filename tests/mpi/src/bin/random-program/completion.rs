@@ -10,8 +10,7 @@ use crate::{
     calls::{Pending, null_request},
     ffi,
     library::{
-        ERR_IN_STATUS, ERR_PENDING, End, SUCCESS, UNSET, class_of, has_threads, is_open_mpi_5,
-        note, on_ob1, poll,
+        ERR_IN_STATUS, ERR_PENDING, End, SUCCESS, UNSET, class_of, has_threads, note, on_ob1, poll,
     },
 };
 
@@ -78,14 +77,13 @@ pub fn complete(
 }
 
 /// On ob1, three calls hide a persistent request's failure, and with threads `MPI_Waitall` hangs
-/// on any failure. In 5.0.11, `MPI_Testall` may hide any. Their nearest kin give what they should.
+/// on any failure. Their nearest kin give what they should.
 fn sound_on_ob1(completion: Completion, requests: &[Pending]) -> Completion {
     let fails = requests.iter().any(|request| request.fails);
     let hides = requests.iter().any(|request| request.fails && request.is_persistent);
     match completion {
         Testany if hides => Waitany,
         Testall | Waitall if hides => Waitsome,
-        Testall if is_open_mpi_5() => Testsome,
         Waitall if fails && has_threads() => Waitsome,
         _ => completion,
     }

@@ -6,7 +6,7 @@ use tagwire_mpi_tests::plan::{Arrangement, ELEMENTS, Element, Layout};
 
 use crate::{
     ffi,
-    library::{check, is_open_mpi_5, note, on_ob1},
+    library::{check, note, on_ob1},
 };
 
 /// The library's handle, unless it lacks that one. Open MPI may say so by a size of 0.
@@ -90,16 +90,9 @@ impl Datatype {
 
     fn predefined(element: &Element) -> Self {
         // ob1 overflows a buffer when a fragment ends inside one of 32 bytes, so it gets bytes.
-        // In Open MPI 5 it misplaces elements of any size.
-        let is_unsound =
-            on_ob1() && (element.size() == 32 || element.size() > 1 && is_open_mpi_5());
-        match handle_of(element).filter(|_| !is_unsound) {
+        match handle_of(element).filter(|_| !(on_ob1() && element.size() == 32)) {
             Some(raw) => Self { raw, is_derived: false },
-            None => {
-                let parts =
-                    element.parts.map(|(at, len)| (at, len, Self::predefined(&ELEMENTS[0])));
-                Self::structure(&parts).resized(element.extent)
-            }
+            None => Self::predefined(&ELEMENTS[0]).vector(1, element.size(), element.size()),
         }
     }
 

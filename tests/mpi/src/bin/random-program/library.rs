@@ -32,16 +32,6 @@ pub fn on_ob1() -> bool {
     on(&["ob1"])
 }
 
-pub fn is_open_mpi_5() -> bool {
-    static ANSWER: OnceLock<bool> = OnceLock::new();
-    *ANSWER.get_or_init(|| {
-        let mut text = vec![0u8; ffi::MPI_MAX_LIBRARY_VERSION_STRING as usize];
-        // SAFETY: there is room for the longest answer.
-        check(unsafe { ffi::MPI_Get_library_version(text.as_mut_ptr().cast(), &mut 0) });
-        text.starts_with(b"Open MPI v5")
-    })
-}
-
 pub fn on(layers: &[&str]) -> bool {
     LAYER.get().is_some_and(|layer| layers.contains(&layer.as_str()))
 }

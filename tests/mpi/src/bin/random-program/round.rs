@@ -248,6 +248,9 @@ impl<'a> Performance<'a> {
                 note("receive outlives its communicator");
             }
             let (probed, buffer) = (self.probed.remove(&id), pending.buffer.clone());
+            // Open MPI 4.1 frees a persistent request that has failed, and 5 keeps it.
+            let may_go = pending.is_persistent && end.error != SUCCESS;
+            let end = End { survives: end.survives && !may_go, ..end };
             self.outcomes
                 .insert(id, Outcome { end, probed, buffer: ManuallyDrop::into_inner(buffer) });
         } else {
