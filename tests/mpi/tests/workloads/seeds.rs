@@ -4,7 +4,7 @@
 use std::{collections::HashSet, panic};
 
 use tagwire_mpi_tests::{
-    Finished, parameter,
+    Finished, Mpi, parameter,
     plan::{Completion, ELEMENTS, Features},
 };
 
@@ -80,7 +80,9 @@ fn a_job_of_each_kind_agrees_with_ob1_and_together_they_exercise_every_feature()
             done.extend(notes.lines().flat_map(|it| [it.to_string(), format!("{osc}: {it}")]));
         }
     });
-    assert_eq!(done.iter().find(|note| note.starts_with("no MPI_")), None, "a datatype is lacking");
+    // The table of datatypes is that of Debian's 4.1.
+    let lacking = done.iter().find(|note| note.starts_with("no MPI_"));
+    assert!(lacking.is_none() || Mpi::chosen() == Mpi::OpenMpi5, "{lacking:?}");
     let mut missing = everything();
     missing.retain(|note| !done.contains(note));
     assert!(missing.is_empty(), "no rank noted any of {missing:#?}");
