@@ -3,6 +3,7 @@
 pub mod bits;
 mod buffer;
 mod calls;
+mod cancel;
 mod control;
 mod ledger;
 mod peers;
@@ -73,7 +74,7 @@ pub struct Endpoint {
 
 impl Endpoint {
     fn open(domain: &Domain, attr: &Attributes) -> tagwire::Result<Self> {
-        let mut settings = Settings::from_env()?;
+        let mut settings = Settings::from_env()?.named();
         if LAUNCHED.iter().any(|name| std::env::var_os(name).is_some()) {
             settings = settings.watched();
         }
@@ -146,6 +147,15 @@ impl Endpoint {
         let _ = self.poll_inline(queues);
     }
 
+    /// Follows a read that found nothing, and takes an answer that comes within a moment.
+    #[inline(always)]
+    pub fn linger(&mut self, queues: &mut Queues) {
+        // SAFETY: the borrow is exclusive.
+        if unsafe { self.driver.linger(&mut self.poller) } {
+            let _ = self.with(|engine, ledger| ledger.collect(engine, queues));
+        }
+    }
+
     /// Follows a call that found nothing, and gives way if the program seems to be waiting.
     #[inline(always)]
     pub fn polled_in_vain(&mut self) {
@@ -160,7 +170,7 @@ impl Endpoint {
     }
 
     /// Tells those who sleep on that of something that the engine has not seen.
-    pub fn wake_sleepers(&mut self) {
+    pub fn notify(&mut self) {
         if self.has_threads {
             let _ = self.with(|engine, _| engine.stir());
         }
