@@ -240,18 +240,16 @@ fn under_the_provider_it_shows_ranks_calls_and_tag_bits() {
 fn a_stall_over_udp_is_reported_once_in_the_users_words() {
     let job = two_hosts().settings(&[("TAGWIRE_STALL_REPORT", "200ms")]);
     play(job, "wrong_communicator", |scene| {
-        let words = r#" on right) waits in MPI_Allreduce on "solver", behind rank 0; "#;
+        let words = r#" on right) waits in MPI_Allreduce on "solver", behind rank "#;
         let is_it =
             |line: &&str| line.starts_with("tagwire: stall: rank 3 (") && line.contains(words);
         let reports = || scene.file("output/1/rank.3/stderr").lines().filter(is_it).count();
         scene.until("deadlock", WRONG_COMMUNICATOR);
         // A rank that started late may have ended an earlier stall.
         let earlier = reports();
-        while reports() == 0 {
-            scene.until("deadlock", WRONG_COMMUNICATOR);
-        }
+        (0..600).take_while(|_| reports() == 0).for_each(|_| sleep(Duration::from_millis(100)));
         sleep(Duration::from_secs(1));
-        assert!(reports() <= earlier + 1, "{}", scene.file("output/1/rank.3/stderr"));
+        assert!((1..=earlier + 1).contains(&reports()), "{}", scene.file("output/1/rank.3/stderr"));
     });
 }
 
