@@ -56,7 +56,7 @@ RELEASE := $(TARGET)/release
 # `make test` names the program that it has built for its tests, which saves minutes.
 PROGRAM := $(or $(TESTED_PROGRAM),$(RELEASE)/tagwire)
 PYTHON := benches/yardstick/compare benches/yardstick/congestion benches/yardstick/cost \
-	benches/yardstick/plot
+	benches/yardstick/libraries.py benches/yardstick/plot
 PYTHON_TESTS := tests/mpi/tests/workloads/objects.py
 DIST_DIR ?= $(TARGET)/dist
 DIST = $(shell "$(PROGRAM)" --version | tr ' ' -)-$(shell uname -m)-linux
@@ -147,7 +147,7 @@ check-format: test-packages
 
 check-shell: test-packages
 	$(LIMITED) shellcheck .ci/run scripts/* benches/compare-softroce benches/yardstick/hpcc \
-		tests/mlx5-mock/run
+		benches/yardstick/lammps tests/mlx5-mock/run
 
 check-python: test-packages $(LINT)/bin/mypy
 	$(LIMITED) "$(LINT)/bin/ruff" check --no-cache $(PYTHON) $(PYTHON_TESTS)

@@ -11,6 +11,7 @@ static bool is_chosen;
 static int enable(bool on) {
     is_chosen = on;
     tw_take_over_waits(on);
+    tw_offer_memory(on);
     (on ? tw_open_others : tw_close_others)();
     return on ? opal_progress_register(tw_progress_for_others)
               : opal_progress_unregister(tw_progress_for_others);

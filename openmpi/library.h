@@ -57,6 +57,12 @@ bool tagwire_shares_host(tagwire_endpoint *endpoint, uint32_t peer);
  * If not, those that wait are dropped, and so are those that come later. */
 void tagwire_use_context(tagwire_endpoint *endpoint, uint32_t context, bool used);
 
+/* The address of ordinary memory that peers on this host can map, or 0; and its end. After
+ * tagwire_abandon_mem, what has not been freed stays valid for ever. */
+uintptr_t tagwire_alloc_mem(tagwire_endpoint *endpoint, size_t len, size_t align);
+void tagwire_free_mem(uintptr_t address);
+void tagwire_abandon_mem(void);
+
 /* Lets the helper thread run these two, which touch nothing but their packer and its buffer. */
 void tagwire_trust_callbacks(tagwire_pack_fn pack, tagwire_unpack_fn unpack);
 

@@ -173,6 +173,11 @@ int tw_mprobe(int rank, int tag, ompi_communicator_t *comm, ompi_message_t **mes
 int tw_improbe(int rank, int tag, ompi_communicator_t *comm, int *found, ompi_message_t **message,
                ompi_status_public_t *status);
 
+/* memory.c */
+
+/* Starts or stops serving MPI_Alloc_mem. */
+void tw_offer_memory(bool on);
+
 /* persistent.c */
 
 int tw_isend_init(const void *base, size_t count, ompi_datatype_t *type, int rank, int tag,

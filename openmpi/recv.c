@@ -89,6 +89,8 @@ int tw_recv(void *base, size_t count, ompi_datatype_t *type, int rank, int tag,
 /* Another thread may free the communicator or the datatype meanwhile. */
 int tw_recv_with_threads(void *base, size_t count, ompi_datatype_t *type, int rank, int tag,
                          ompi_communicator_t *comm, ompi_status_public_t *status) {
+    if (OMPI_COMM_IS_INTRINSIC(comm) && ompi_datatype_is_predefined(type))
+        return tw_recv(base, count, type, rank, tag, comm, status);
     OBJ_RETAIN(comm);
     OMPI_DATATYPE_RETAIN(type);
     int error = tw_recv(base, count, type, rank, tag, comm, status);

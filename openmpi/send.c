@@ -105,7 +105,7 @@ static int start(tw_operation *operation, const tw_call *call) {
 }
 
 int tw_start_send(tw_operation *operation, const tw_call *call) {
-    if (!send_by(tagwire_isend_now, call)) return start(operation, call);
+    if (!send_by(tagwire_send_short, call) && !send_by(tagwire_isend_now, call)) return start(operation, call);
     tw_end_with(operation, sent(call));
     return MPI_SUCCESS;
 }

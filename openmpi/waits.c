@@ -124,30 +124,42 @@ void tw_wait_alone(tw_operation *operation) {
         begin_turn(&waiter);
 }
 
+/* For a request that has ended. */
+static inline bool has_gone_well(const ompi_request_t *request) {
+    return is_ours(request) && request->req_status.MPI_ERROR == MPI_SUCCESS;
+}
+
 /* On the only thread, frees a request that has ended, if it went well and there is no more to that.
  * Its status stays readable until the next is started. */
 static inline bool retire(ompi_request_t **handle) {
     ompi_request_t *request = *handle;
-    if (request != &ompi_request_empty &&
-        (!is_ours(request) ||
-         request->req_status.MPI_ERROR != MPI_SUCCESS || !tw_request_free_plain((tw_request *)request)))
+    if (request != &ompi_request_empty && !(has_gone_well(request) && tw_request_free_plain((tw_request *)request)))
         return false;
     *handle = MPI_REQUEST_NULL;
     return true;
 }
 
 /* Whether a completion is all that a request needs, and its waiter the only one who has to know. */
-static inline bool ends_plainly(const tw_request *request, const tagwire_completion *completion) {
+static inline bool ends_quietly(const tw_request *request, const tagwire_completion *completion) {
     return completion->token == (uintptr_t)request + offsetof(tw_request, operation) &&
-           completion->outcome == TAGWIRE_DONE && !request->operation.packer &&
-           !request->super.req_complete_cb && tw_request_is_plain(request);
+           completion->outcome == TAGWIRE_DONE && !request->operation.packer && !request->super.req_complete_cb;
 }
 
-/* On the only thread, a request's completion frees it, with no step between. */
+/* Makes a persistent request inactive, after such a completion or if it has ended well. */
+static inline bool rest(tw_request *request) {
+    if (!request->super.req_persistent || !is_active(&request->super) || opal_using_threads()) return false;
+    request->super.req_complete = REQUEST_COMPLETED;
+    request->super.req_state = OMPI_REQUEST_INACTIVE;
+    request->references = 1;
+    return true;
+}
+
+/* On the only thread, a request's completion frees or rests it, with no step between. */
 static inline bool end_by(ompi_request_t **handle, const tagwire_completion *completion) {
     tw_request *request = (tw_request *)*handle;
-    if (!ends_plainly(request, completion) || opal_using_threads() || !tw_request_free_unless_last(request))
-        return false;
+    if (!ends_quietly(request, completion)) return false;
+    if (OPAL_UNLIKELY(!tw_request_is_plain(request))) return rest(request);
+    if (opal_using_threads() || !tw_request_free_unless_last(request)) return false;
     *handle = MPI_REQUEST_NULL;
     return true;
 }
@@ -172,7 +184,8 @@ static __attribute__((noinline)) int wait_on(ompi_request_t **handle, ompi_statu
         if (may_share(&waiter) && share_wait_for_first(&waiter, 1, handle)) break;
         if (poll_for(handle, status, begin_turn(&waiter))) return OMPI_SUCCESS;
     }
-    if (opal_using_threads() || !retire(handle)) return defaults.req_wait(handle, status);
+    if (opal_using_threads() || !(retire(handle) || (has_gone_well(request) && rest((tw_request *)request))))
+        return defaults.req_wait(handle, status);
     if (status != MPI_STATUS_IGNORE) OMPI_COPY_STATUS(status, request->req_status, false);
     return OMPI_SUCCESS;
 }
@@ -280,18 +293,26 @@ static inline void retire_next(all_state *all, tw_request *request) {
     all->count++;
 }
 
+/* Frees or rests the next request, if that is all there is to do. */
+static inline bool pass(all_state *all, tw_request *request) {
+    if (OPAL_LIKELY(tw_request_is_plain(request))) {
+        retire_next(all, request);
+        *all->next = MPI_REQUEST_NULL;
+    } else if (!rest(request)) {
+        return false;
+    }
+    all->next++;
+    return true;
+}
+
 /* Passes the next request, which has ended, if it went well and there is no more to that. */
 static inline bool pass_ended(all_state *all, ompi_request_t *request) {
-    if (request != &ompi_request_empty) {
-        tw_request *ours = (tw_request *)request;
-        if (!is_ours(request) || request->req_status.MPI_ERROR != MPI_SUCCESS ||
-            __atomic_load_n(&ours->references, __ATOMIC_ACQUIRE) != 1 ||
-            !tw_request_is_plain(ours) || request->req_complete_cb)
-            return false;
-        retire_next(all, ours);
-    }
+    tw_request *ours = (tw_request *)request;
+    if (request == &ompi_request_empty) *all->next++ = MPI_REQUEST_NULL;
+    else if (!has_gone_well(request) || __atomic_load_n(&ours->references, __ATOMIC_ACQUIRE) != 1 ||
+             request->req_complete_cb || !pass(all, ours))
+        return false;
     if (all->status != MPI_STATUSES_IGNORE) *all->status++ = request->req_status;
-    *all->next++ = MPI_REQUEST_NULL;
     return true;
 }
 
@@ -299,10 +320,8 @@ static inline bool pass_ended(all_state *all, ompi_request_t *request) {
 static inline bool pass_completion(all_state *all, const tagwire_completion *completion) {
     if (all->next == all->end) return false;
     tw_request *request = (tw_request *)*all->next;
-    if (!ends_plainly(request, completion)) return false;
-    retire_next(all, request);
+    if (!ends_quietly(request, completion) || !pass(all, request)) return false;
     if (all->status != MPI_STATUSES_IGNORE) tw_set_status(all->status++, completion);
-    *all->next++ = MPI_REQUEST_NULL;
     return true;
 }
 

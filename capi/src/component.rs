@@ -2,10 +2,12 @@
 //! `openmpi/library.h` declares these calls, which check no argument.
 
 use std::ffi::{CStr, c_char, c_int};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use tagwire::Settings;
 use tagwire::raw::{Engine, PackFn, PeerId, Ticket, UnpackFn, callbacks};
+use tagwire::{Memory, Settings};
 
+use crate::arenas::{Arenas, PAGE};
 use crate::completion::Completion;
 use crate::endpoint::{create, drive};
 use crate::guard::{Endpoint, OK, PENDING};
@@ -97,6 +99,33 @@ unsafe extern "C" fn tagwire_use_context(endpoint: &Endpoint, context: u32, used
     };
     // SAFETY: the header's contract.
     unsafe { endpoint.with(set) };
+}
+
+fn arenas() -> MutexGuard<'static, Option<Arenas<Memory>>> {
+    static ARENAS: Mutex<Option<Arenas<Memory>>> = Mutex::new(None);
+    ARENAS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tagwire_alloc_mem(endpoint: &Endpoint, len: usize, align: usize) -> usize {
+    let mut address = None;
+    let take = |state: &mut State| {
+        address = arenas().get_or_insert_default().take(len, |size| state.alloc_ordinary(size));
+        true
+    };
+    // SAFETY: the header's contract.
+    _ = align <= PAGE && unsafe { ask(endpoint, take) };
+    address.unwrap_or(0)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tagwire_free_mem(address: usize) {
+    arenas().iter_mut().for_each(|arenas| arenas.give_back(address));
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tagwire_abandon_mem() {
+    arenas().take().map(Arenas::abandon);
 }
 
 #[unsafe(no_mangle)]

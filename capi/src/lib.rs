@@ -19,6 +19,7 @@ mod options;
 
 mod send;
 
+mod arenas;
 mod buffer;
 mod recv;
 mod request;

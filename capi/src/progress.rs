@@ -192,8 +192,9 @@ pub(crate) unsafe fn progress<const CATCHES_UP: bool>(
                         if !state.is_open() || state.ledger.is_in_use() {
                             return NOT_PLAIN;
                         }
-                        if (state.has_completions() || state.progress_inline())
-                            && CATCHES_UP
+                        if !CATCHES_UP {
+                            _ = state.has_completions() || state.progress_for_wait();
+                        } else if (state.has_completions() || state.progress_inline())
                             && state.is_behind()
                         {
                             return BEHIND;

@@ -17,7 +17,8 @@
 //!
 //! # Cost
 //!
-//! Entries wait in one array, in order, and traffic that matches in order touches nothing else. A
+//! Entries wait in one array, in order, and traffic that matches in order touches nothing else, also
+//! behind up to eight receives that stay posted. A
 //! search that has to step over more than a few entries turns to a hash table of their positions,
 //! which it first brings up to date. So the amortised cost of matching does not depend on the depth
 //! of the queue.

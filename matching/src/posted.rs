@@ -3,6 +3,9 @@
 //! Receives are numbered as they are posted, and no number is used twice. Once a search needs
 //! tables, each receive is in that of its class, or else in the overflow. The oldest match is then
 //! the first in line of what each of those offers.
+//!
+//! A few receives that a message has passed over are set aside as *standing*, such as a wildcard
+//! that stays posted for a whole run. The traffic behind them is then in order again.
 
 use std::cmp::Ordering;
 
@@ -50,6 +53,8 @@ impl Key for Posting {
 /// Receives that wait for a message, in the order that they were posted.
 #[derive(Debug)]
 pub struct PostedQueue<T> {
+    /// Older than all in `line`, oldest first.
+    standing: Vec<(Posting, T)>,
     line: Line<Posting, T>,
     last_number: u64,
     tables: Vec<Table>,
@@ -60,9 +65,14 @@ pub struct PostedQueue<T> {
 
 impl<T> Default for PostedQueue<T> {
     fn default() -> Self {
-        let (tables, overflow) = (Vec::new(), Vec::new());
-        Self { line: Line::default(), last_number: 0, tables, sorted: 0, overflow }
+        let (standing, tables, overflow) = Default::default();
+        Self { standing, line: Line::default(), last_number: 0, tables, sorted: 0, overflow }
     }
+}
+
+#[inline(always)]
+fn first_to_accept<T>(standing: &[(Posting, T)], envelope: Envelope) -> Option<usize> {
+    standing.iter().position(|(it, _)| it.pattern.matches(envelope))
 }
 
 impl<T> PostedQueue<T> {
@@ -84,24 +94,35 @@ impl<T> PostedQueue<T> {
     /// Removes the oldest receive that accepts `envelope`.
     #[inline(always)]
     pub fn take(&mut self, envelope: Envelope) -> Option<T> {
+        if let Some(at) = first_to_accept(&self.standing, envelope) {
+            return Some(self.take_standing(at));
+        }
         let at = match self.line.front_if(|it| it.pattern.matches(envelope)) {
             Some(front) => front,
-            None if self.len() <= 1 => return None,
+            None if self.line.len() <= 1 => return None,
             None => self.search(envelope)?,
         };
         self.line.take(at)
     }
 
-    /// The same, if that receive is the oldest of all.
+    /// The same, if that receive is the oldest of all that are not standing.
     #[inline(always)]
     pub fn take_oldest(&mut self, envelope: Envelope) -> Option<T> {
-        self.line.take(self.line.front_if(|it| it.pattern.matches(envelope))?)
+        let front = self.line.front_if(|it| it.pattern.matches(envelope))?;
+        if self.stands_for(envelope) { None } else { self.line.take(front) }
     }
 
-    /// Some of the oldest receives, in order.
+    /// Some of the oldest receives that are not standing, in order. Each comes with a test of
+    /// whether a message is for it, given that those before it have had theirs.
     #[inline(always)]
-    pub fn oldest(&mut self) -> impl Iterator<Item = (&Pattern, &mut T)> {
-        self.line.oldest().map(|(posting, value)| (&posting.pattern, value))
+    pub fn oldest(&mut self) -> impl Iterator<Item = (impl Fn(Envelope) -> bool, &mut T)> {
+        let standing = &self.standing[..];
+        self.line.oldest().map(move |(posting, value)| {
+            (
+                move |it| posting.pattern.matches(it) && first_to_accept(standing, it).is_none(),
+                value,
+            )
+        })
     }
 
     /// Removes the first `count` of those that [`oldest`](Self::oldest) gave.
@@ -126,6 +147,7 @@ impl<T> PostedQueue<T> {
         if self.line.tables() == 0 {
             let near = self.line.scan(SHORT, wanted);
             if near.is_some() || self.line.span().len() <= SHORT {
+                near.inspect(|&at| self.set_aside_before(at));
                 return near;
             }
             self.sorted = self.line.span().start;
@@ -137,6 +159,20 @@ impl<T> PostedQueue<T> {
         let overflown = overflow.iter().copied().find(|&at| wanted(line.key(at)));
         let offered = tables[..line.tables()].iter_mut().filter_map(|it| it.find(line, envelope));
         offered.chain(overflown).min()
+    }
+
+    fn set_aside_before(&mut self, end: usize) {
+        for at in self.line.span().start..end {
+            if self.standing.len() < SHORT {
+                let posting = *self.line.key(at);
+                self.standing.extend(self.line.take(at).map(|value| (posting, value)));
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn take_standing(&mut self, at: usize) -> T {
+        self.standing.remove(at).1
     }
 
     /// Opens a table for the class of each new receive, as far as there are tables.
@@ -161,6 +197,9 @@ impl<T> PostedQueue<T> {
 
     /// Removes the receive that `ticket` names, if it is still waiting.
     pub fn cancel(&mut self, Ticket(number): Ticket) -> Option<T> {
+        if let Some(at) = self.standing.iter().position(|(it, _)| it.number == number) {
+            return Some(self.take_standing(at));
+        }
         let mut span = self.line.span();
         // Numbers and positions go up together, but for the holes that have been closed.
         let newer = usize::try_from(self.last_number.checked_sub(number)?).ok()?;
@@ -179,7 +218,8 @@ impl<T> PostedQueue<T> {
 
     /// Every receive, oldest first.
     pub fn iter(&self) -> impl Iterator<Item = (&Pattern, &T)> {
-        self.line.iter().map(|(posting, value)| (&posting.pattern, value))
+        let standing = self.standing.iter().map(|(posting, value)| (posting, value));
+        standing.chain(self.line.iter()).map(|(posting, value)| (&posting.pattern, value))
     }
 
     /// Removes the receives that `wanted` picks, oldest first. It visits every receive.
@@ -187,14 +227,28 @@ impl<T> PostedQueue<T> {
         &mut self,
         mut wanted: impl FnMut(&Pattern, &T) -> bool,
     ) -> Vec<(Pattern, T)> {
-        let taken = self.line.take_where(|posting, value| wanted(&posting.pattern, value));
+        let mut taken: Vec<_> =
+            self.standing.extract_if(.., |(it, value)| wanted(&it.pattern, value)).collect();
+        taken.extend(self.line.take_where(|it, value| wanted(&it.pattern, value)));
         taken.into_iter().map(|(posting, value)| (posting.pattern, value)).collect()
     }
 
     /// How many receives are waiting.
     #[inline(always)]
     pub fn len(&self) -> usize {
-        self.line.len()
+        self.standing.len() + self.line.len()
+    }
+
+    /// Whether every receive that waits, if any does, is standing.
+    #[inline(always)]
+    pub fn are_all_standing(&self) -> bool {
+        self.line.len() == 0
+    }
+
+    /// Whether a standing receive accepts `envelope`.
+    #[inline(always)]
+    pub fn stands_for(&self, envelope: Envelope) -> bool {
+        first_to_accept(&self.standing, envelope).is_some()
     }
 
     /// Whether no receive is waiting.

@@ -8,7 +8,7 @@
 //! | `send_now` | a message that fits one frame, or on UD several, on the same terms | the send queue and the completion |
 //! | `post` | a receive while no message is unexpected, from a source that is in use | the search and the panic guard |
 //! | `recv_waiting` | a receive whose message of up to 26 bytes is unexpected already | the completion |
-//! | `recv_now` | a blocking receive over shared memory or RDMA with nothing else under way | the posted queue and the completion; on shared memory, the poll of everything else |
+//! | `recv_now` | a blocking receive over shared memory or RDMA with nothing else under way but receives that stay posted | the posted queue and the completion; on shared memory, the poll of everything else |
 
 use tagwire_matching::{Pattern, Ticket};
 use tagwire_rendezvous::{Receive, Target};

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use tagwire_matching::{Envelope, PostedQueue, UnexpectedQueue};
+use tagwire_matching::{Envelope, Pattern, PostedQueue, UnexpectedQueue};
 use tagwire_rendezvous::{Matcher, Message, Protocol, Receive};
 use tagwire_transports::{Burst, Fault, Header, PeerId, Silence, Sink};
 
@@ -19,6 +19,13 @@ pub(super) struct Queues {
     pub retired: Retired,
 }
 
+impl Queues {
+    #[inline(never)]
+    pub fn has_message_for(&mut self, pattern: Pattern) -> bool {
+        self.unexpected.peek(&pattern).is_some()
+    }
+}
+
 impl Matcher for Queues {
     #[inline(always)]
     fn take_oldest(&mut self, from: PeerId, bits: u64) -> Option<Receive> {
@@ -27,8 +34,8 @@ impl Matcher for Queues {
 
     #[inline(always)]
     fn oldest(&mut self) -> impl Iterator<Item = (impl Fn(PeerId, u64) -> bool, &mut Receive)> {
-        self.posted.oldest().map(|(pattern, receive)| {
-            (|from: PeerId, bits| pattern.matches(Envelope { source: from.0, bits }), receive)
+        self.posted.oldest().map(|(is_for, receive)| {
+            (move |from: PeerId, bits| is_for(Envelope { source: from.0, bits }), receive)
         })
     }
 
@@ -74,6 +81,8 @@ pub(super) struct Arrivals {
     pub queues: Queues,
     pub directory: Directory,
     pub losses: Losses,
+    /// Whether the present poll is a wait's, which polls again if it has to.
+    pub is_waiting: bool,
     pub evidence: Box<Evidence>,
 }
 
@@ -82,7 +91,11 @@ impl Arrivals {
     fn wants_more(&self) -> ControlFlow<()> {
         // Looking further would delay a completion by a cache miss, only to find a message that
         // has no receive yet.
-        if self.queues.posted.is_empty() && self.protocol.has_completions() {
+        let posted = &self.queues.posted;
+        if posted.are_all_standing()
+            && self.protocol.has_completions()
+            && (self.is_waiting || posted.is_empty())
+        {
             ControlFlow::Break(())
         } else {
             ControlFlow::Continue(())

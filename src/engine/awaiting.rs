@@ -30,7 +30,7 @@ impl Engine {
         let may_go = room.len() <= LARGEST_ROOM
             && self.routes.polls_adapter()
             && !self.shortcuts.is_multiple_of(RECEIVES_PER_POLL);
-        if !(may_go && self.life.is_open() && self.arrivals.queues.posted.is_empty()) {
+        if !(may_go && self.life.is_open() && self.arrivals.queues.posted.are_all_standing()) {
             return None;
         }
         let pattern = Pattern { source: Some(source), bits, ignore };
@@ -51,7 +51,7 @@ impl Engine {
     }
 }
 
-/// The engine's sink, with one receive that is older than any in the queues.
+/// The engine's sink, with one receive that only standing ones come before.
 struct Awaiting<'a> {
     arrivals: &'a mut Arrivals,
     pattern: Pattern,
@@ -75,6 +75,7 @@ impl Sink for Awaiting<'_> {
             && self.pattern.matches(Envelope { source: from.0, bits })
             && len <= self.room.len()
             && queues.unexpected.is_empty()
+            && !queues.posted.stands_for(Envelope { source: from.0, bits })
             && protocol.bypass(from).is_some_and(|is_whole| is_whole(header, len));
         if !is_taken {
             return self.pass_on(from, header, payload);

@@ -113,6 +113,7 @@ impl Engine {
                 queues: Queues::default(),
                 directory,
                 losses: Losses::default(),
+                is_waiting: false,
                 evidence: Box::default(),
             },
             probes: Probes::default(),
@@ -129,6 +130,12 @@ impl Engine {
     /// See [`Endpoint::alloc`](crate::Endpoint::alloc).
     pub fn alloc(&mut self, len: usize) -> Result<Memory> {
         self.routes.alloc(len)
+    }
+
+    /// Memory that peers on this host can map, if there is any to be had, and that is ordinary
+    /// otherwise: a page takes room once it is used, and a forked child has its own copy.
+    pub fn alloc_ordinary(&mut self, len: usize) -> Option<Memory> {
+        self.routes.alloc_ordinary(len)
     }
 
     /// What peers need to reach this endpoint.
@@ -305,7 +312,17 @@ impl Engine {
         self.progress_inline()
     }
 
-    /// The same, for a caller that does little else. It is a lot of code.
+    /// The same for a wait that polls until it ends. It may stop at a completion, though a standing
+    /// receive's message has come too.
+    #[inline(always)]
+    pub fn progress_for_wait(&mut self) -> bool {
+        self.arrivals.is_waiting = true;
+        let worked = self.progress_inline();
+        self.arrivals.is_waiting = false;
+        worked
+    }
+
+    /// A `progress` for a caller that does little else. It is a lot of code.
     #[inline(always)]
     pub fn progress_inline(&mut self) -> bool {
         let mut worked = self.poll();

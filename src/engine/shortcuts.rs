@@ -83,8 +83,8 @@ impl Engine {
         )
     }
 
-    /// Receives the source's next message past the queues, if nothing else is under way and it
-    /// comes while `keep_looking` says to wait.
+    /// Receives the source's next message past the queues, if nothing else is under way but
+    /// standing receives, and it comes while `keep_looking` says to wait.
     #[inline(always)]
     pub(crate) fn recv_now(
         &mut self,
@@ -102,7 +102,8 @@ impl Engine {
         self.shortcuts = self.shortcuts.wrapping_add(1);
         let Arrivals { protocol, queues, .. } = &mut self.arrivals;
         if self.shortcuts.is_multiple_of(RECEIVES_PER_POLL)
-            || !(queues.posted.is_empty() && queues.unexpected.is_empty() && self.life.is_open())
+            || !(queues.posted.are_all_standing() && self.life.is_open())
+            || (!queues.unexpected.is_empty() && queues.has_message_for(pattern))
         {
             return None;
         }
@@ -113,7 +114,10 @@ impl Engine {
             #[inline(always)]
             |header, data| {
                 let (bits, len) = (header.bits, data.len());
-                let wanted = pattern.matches(Envelope { source: peer, bits }) && len <= room.len();
+                let envelope = Envelope { source: peer, bits };
+                let wanted = pattern.matches(envelope)
+                    && len <= room.len()
+                    && !queues.posted.stands_for(envelope);
                 (wanted && is_whole(header, len)).then(|| {
                     bytes::copy(room, data);
                     Found { bits, len, peer, word: header.word }

@@ -21,6 +21,12 @@ impl Routes {
         Ok(Memory(block))
     }
 
+    pub(crate) fn alloc_ordinary(&mut self, len: usize) -> Option<Memory> {
+        self.shm.as_ref()?;
+        let block = self.heap().alloc_ordinary(len);
+        block.inspect_err(|why| log::debug!("{len} bytes are not shared: {why}")).ok().map(Memory)
+    }
+
     fn heap(&mut self) -> &Arc<Heap> {
         self.heap.get_or_insert_with(|| {
             let heap = Heap::new();

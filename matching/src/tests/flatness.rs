@@ -82,6 +82,22 @@ fn traffic_in_order_is_never_searched_or_hashed() {
 }
 
 #[test]
+fn traffic_behind_receives_that_stay_posted_is_in_order_too() {
+    let mut posted = PostedQueue::default();
+    for n in 0..5 {
+        posted.push(mixed(n).1, n);
+    }
+    assert_eq!(posted.take(mixed(4).0), Some(4));
+    for n in 5..1000 {
+        posted.push(mixed(n).1, n);
+        assert_eq!(posted.take_oldest(mixed(n).0), Some(n));
+    }
+    posted.push(mixed(1).1, 1000);
+    assert_eq!(posted.take_oldest(mixed(1).0), None, "the older one has the first claim");
+    assert_eq!([(); 2].map(|()| posted.take(mixed(1).0)), [Some(1), Some(1000)]);
+}
+
+#[test]
 fn posted_receives_cost_the_same_at_any_depth() {
     for wildcard in WILDCARDS {
         assert_flat(8, |depth| posted_in_reverse(depth, |n| pair(wildcard, n)));

@@ -77,7 +77,15 @@ fn check_posted(steps: &[Step]) {
                     _ => step.envelope,
                 };
                 let expected = remove_first(&mut list, |entry| accepts(&entry.0, envelope));
-                assert_eq!(queue.take(envelope), expected.map(|entry| entry.2));
+                let quickly = match step.noise >> 32 & 3 {
+                    0 => queue.take_oldest(envelope),
+                    1 => {
+                        let first = queue.oldest().next().filter(|(is_for, _)| is_for(envelope));
+                        first.map(|(_, value)| *value).inspect(|_| queue.remove_oldest(1))
+                    }
+                    _ => None,
+                };
+                assert_eq!(quickly.or_else(|| queue.take(envelope)), expected.map(|entry| entry.2));
             }
             Action::CancelOrPeek => {
                 let ticket = step.pick(&tickets).copied().unwrap_or(Ticket::from_bits(step.noise));
@@ -93,6 +101,7 @@ fn check_posted(steps: &[Step]) {
         assert_eq!((queue.len(), queue.is_empty()), (list.len(), list.is_empty()));
     }
     let rest: Vec<_> = list.iter().map(|entry| (entry.0, entry.2)).collect();
+    assert_eq!(queue.iter().map(|(&pattern, &value)| (pattern, value)).collect::<Vec<_>>(), rest);
     assert_eq!(queue.take_where(|_, _| true), rest);
 }
 

@@ -26,7 +26,7 @@ struct test_case {
 extern const struct test_case request_cases[], mode_cases[], matching_cases[], error_cases[],
     datatype_cases[], flow_cases[], communicator_cases[], one_sided_cases[], spawn_cases[],
     thread_cases[], waiting_cases[], leftover_cases[], status_cases[], ending_cases[], fatal_cases[],
-    other_work_cases[];
+    other_work_cases[], memory_cases[];
 
 /* A fresh duplicate of MPI_COMM_WORLD, which the case must leave with no message pending. */
 extern MPI_Comm comm;

@@ -17,6 +17,7 @@ static const struct {
     {"errors", error_cases},
     {"datatypes", datatype_cases},
     {"flow", flow_cases},
+    {"memory", memory_cases},
     {"statuses", status_cases},
     {"other-work", other_work_cases},
     /* For two or more. */

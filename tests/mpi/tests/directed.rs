@@ -48,6 +48,7 @@ on_both_layers! {
     statuses_have_every_field: 2 ranks => ["statuses"];
     leftover_messages_do_no_harm: 2 ranks => ["leftovers"];
     derived_datatypes_arrive_intact: 2 ranks => ["datatypes"];
+    allocated_memory_is_ordinary: 2 ranks => ["memory"];
     flow_control_never_deadlocks: 2 ranks => ["flow"];
     communicators_and_windows_work: 4 ranks => ["communicators", "one-sided"];
     windows_work_over_messages: 3 ranks, "osc" = "pt2pt" => ["one-sided"];

@@ -1,8 +1,11 @@
-//! Descriptors that a forked child does not keep, which Linux has no flag for.
+//! What a forked child does not share with its parent, where Linux has no flag for that: some
+//! descriptors, and some mappings of a file (`copies`).
 //!
 //! Peers learn of a death from what the kernel then closes, and a child's copy of a descriptor
 //! would keep that open. So `fork` has handlers that close the child's copies. A bare `clone` runs
 //! none, and is covered only once it execs.
+
+mod copies;
 
 use std::cell::UnsafeCell;
 use std::fs::File;
@@ -12,6 +15,9 @@ use std::ops::{Deref, Range};
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub(crate) use self::copies::CopyOnFork;
+use self::copies::Region;
 
 /// Owns a `T` whose descriptor is closed in a forked child. Its number stays taken there, by a
 /// descriptor on which all I/O fails, so the child may still drop it.
@@ -27,9 +33,9 @@ impl<T: AsRawFd> CloseOnFork<T> {
     /// fork, or make or drop another of these.
     pub fn open<E>(open: impl FnOnce() -> Result<T, E>) -> Result<Self, E> {
         install_handlers();
-        let mut descriptors = descriptors();
+        let mut unshared = unshared();
         let owner = open()?;
-        descriptors.push(owner.as_raw_fd());
+        unshared.descriptors.push(owner.as_raw_fd());
         Ok(Self { owner: ManuallyDrop::new(owner) })
     }
 }
@@ -51,23 +57,27 @@ impl<T: AsRawFd + Read> Read for CloseOnFork<T> {
 
 impl<T: AsRawFd> Drop for CloseOnFork<T> {
     fn drop(&mut self) {
-        let (mut descriptors, own) = (descriptors(), self.owner.as_raw_fd());
-        descriptors.retain(|&descriptor| descriptor != own);
+        let (mut unshared, own) = (unshared(), self.owner.as_raw_fd());
+        unshared.descriptors.retain(|&descriptor| descriptor != own);
         // SAFETY: it is not used again.
         unsafe { ManuallyDrop::drop(&mut self.owner) };
     }
 }
 
-type Descriptors = MutexGuard<'static, Vec<RawFd>>;
+/// What the next child is to close, and to have a copy of.
+struct Unshared {
+    descriptors: Vec<RawFd>,
+    regions: Vec<Region>,
+}
 
-/// Those that the next child is to close.
-fn descriptors() -> Descriptors {
-    static ALL: Mutex<Vec<RawFd>> = Mutex::new(Vec::new());
+fn unshared() -> MutexGuard<'static, Unshared> {
+    static ALL: Mutex<Unshared> =
+        Mutex::new(Unshared { descriptors: Vec::new(), regions: Vec::new() });
     ALL.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The lock, on its way from the handler before a fork to those after it.
-struct Held(UnsafeCell<Option<Descriptors>>);
+struct Held(UnsafeCell<Option<MutexGuard<'static, Unshared>>>);
 
 // SAFETY: only the thread that holds the lock touches the cell.
 unsafe impl Sync for Held {}
@@ -91,23 +101,27 @@ fn install_handlers() {
 }
 
 extern "C" fn before_fork() {
-    let descriptors = descriptors();
+    let mut unshared = unshared();
+    unshared.regions.iter_mut().for_each(Region::make_copy);
     // SAFETY: this thread holds the lock.
-    unsafe { *HELD.0.get() = Some(descriptors) };
+    unsafe { *HELD.0.get() = Some(unshared) };
 }
 
 extern "C" fn in_parent() {
     // SAFETY: this thread has held the lock since `before_fork`.
-    drop(unsafe { (*HELD.0.get()).take() });
+    if let Some(mut unshared) = unsafe { (*HELD.0.get()).take() } {
+        unshared.regions.iter_mut().for_each(Region::drop_copy);
+    }
 }
 
 /// Allocates nothing, since a thread that was not copied may hold the allocator's lock.
 extern "C" fn in_child() {
     INHERITED.store(true, Relaxed);
     // SAFETY: as in `in_parent`.
-    if let Some(mut descriptors) = unsafe { (*HELD.0.get()).take() } {
+    if let Some(mut unshared) = unsafe { (*HELD.0.get()).take() } {
+        unshared.regions.drain(..).for_each(Region::use_copy);
         // The list is emptied: a child may close every descriptor, and reuse the numbers.
-        descriptors.drain(..).for_each(release);
+        unshared.descriptors.drain(..).for_each(release);
     }
 }
 

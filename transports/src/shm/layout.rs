@@ -24,7 +24,7 @@ pub(super) const SLOT_BYTES: usize = 8 << 10;
 pub(super) const LARGE_RINGS: usize = 12;
 /// The first two are as large as a core's own cache. A line has then left its reader's by the time
 /// that it is written again, which is a third faster; more senders push each other's lines out.
-const LONG_RINGS: usize = 2;
+pub(super) const LONG_RINGS: usize = 2;
 pub(super) const LONG_RING_BYTES: usize = 512 << 10;
 const OTHER_RING_BYTES: usize = 96 << 10;
 /// How many incoming transfers can have their sender's help at a time.

@@ -40,9 +40,14 @@ impl Mapping {
         Self::new(-1, 0, len, libc::MAP_POPULATE | libc::MAP_ANONYMOUS)
     }
 
+    /// Maps a range whose pages are allocated as they are used.
+    pub fn lazy(file: &File, at: usize, len: usize) -> io::Result<Self> {
+        Self::new(file.as_raw_fd(), at, len, 0)
+    }
+
     /// Maps a range with holes, which a core dump must not fill.
     pub fn sparse(file: &File, at: usize, len: usize) -> io::Result<Self> {
-        let mapping = Self::new(file.as_raw_fd(), at, len, 0)?;
+        let mapping = Self::lazy(file, at, len)?;
         let (pages, len) = mapping.pages();
         // SAFETY: advice on the mapping just made, which changes none of its contents.
         unsafe { libc::madvise(pages, len, libc::MADV_DONTDUMP) };

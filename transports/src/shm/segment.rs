@@ -77,6 +77,9 @@ impl Segment {
         let segment = Self::new(Mapping::sparse(&file, 0, slot_at(slots))?, None, slots, spares);
         segment.prefer_this_node();
         memfd::allocate(&file, 0, SLOTS_AT)?;
+        // The kernel clears a page at its first use, which would hold up a pair's first messages.
+        let long_rings = segment.front.start().wrapping_add(LARGE_RINGS_AT);
+        populate(long_rings, LONG_RINGS * LONG_RING_BYTES);
         segment.header().magic.store(MAGIC, Relaxed);
         segment.header().name.store(name.0, Relaxed);
         Ok((file, segment))
@@ -200,6 +203,13 @@ impl Segment {
     }
 }
 
+/// Maps the pages of a part of a mapping. The kernel does many at a time for a read, and those of
+/// such a file may then be written too. If it refuses, that costs only speed.
+fn populate(start: *mut u8, len: usize) {
+    // SAFETY: this advice changes no contents, whatever the range.
+    unsafe { libc::madvise(start.cast(), len, libc::MADV_POPULATE_READ) };
+}
+
 #[inline(always)]
 fn word(mapping: &Mapping, offset: u32) -> Option<&AtomicU32> {
     let offset = offset as usize & !3;
@@ -246,17 +256,9 @@ impl Ring {
         self.start.as_ptr().wrapping_add(line as usize * LINE)
     }
 
-    /// Maps all its pages at once, which spares the first lap a fault for each. A kernel that
-    /// refuses costs only speed.
+    /// Maps all its pages at once, which spares the first lap a fault for each.
     pub fn populate(&self) {
-        // SAFETY: advice on a part of the mapping, which changes none of its contents.
-        unsafe {
-            libc::madvise(
-                self.start.as_ptr().cast(),
-                self.lines as usize * LINE,
-                libc::MADV_POPULATE_WRITE,
-            )
-        };
+        populate(self.start.as_ptr(), self.lines as usize * LINE);
     }
 
     /// Hints that a line is about to be read.

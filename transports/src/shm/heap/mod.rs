@@ -19,6 +19,7 @@ use std::{io, process, slice};
 
 use super::mapping::Mapping;
 use super::memfd;
+use crate::fork::CopyOnFork;
 use crate::host;
 
 /// The file's name, which shows in `/proc/self/maps`.
@@ -102,6 +103,41 @@ impl Heap {
 
     /// Gives `len` zeroes from a page boundary on, with all their memory in place.
     pub fn alloc(self: &Arc<Self>, len: usize) -> Result<Block, HeapError> {
+        let (file_range, file) = self.reserve(len)?;
+        let (at, size) = (file_range.at as usize, file_range.size);
+        let Some(file) = file else {
+            return Ok(Block { _own: None, mapping: Mapping::anonymous(size)?, file_range, len });
+        };
+        for done in (0..size).step_by(PIECE) {
+            memfd::allocate(file, at + done, PIECE.min(size - done))?;
+        }
+        Ok(self.enter(Block {
+            _own: None,
+            mapping: Mapping::populated(file, at, size)?,
+            file_range,
+            len,
+        }))
+    }
+
+    /// The same, but as ordinary memory: a page takes room once it is used, and a forked child has
+    /// its own copy. It fails where peers could not map it.
+    pub fn alloc_ordinary(self: &Arc<Self>, len: usize) -> Result<Block, HeapError> {
+        let (file_range, file) = self.reserve(len)?;
+        let (at, size) = (file_range.at, file_range.size);
+        let file = file.ok_or(io::Error::from(io::ErrorKind::Unsupported))?;
+        let mapping = Mapping::lazy(file, at as usize, size)?;
+        // SAFETY: the block drops this before its mapping, and its range keeps the file.
+        let own = unsafe { CopyOnFork::new(mapping.start(), size, file.as_raw_fd(), at) };
+        Ok(self.enter(Block { _own: Some(own), mapping, file_range, len }))
+    }
+
+    fn enter(&self, block: Block) -> Block {
+        self.allocator().mapped.insert(block.as_ptr().addr(), (block.file_range.at, block.len));
+        block
+    }
+
+    /// Takes a range for `len` bytes, and gives the file if the range is in it.
+    fn reserve(self: &Arc<Self>, len: usize) -> Result<(FileRange, Option<&File>), HeapError> {
         if self.owner != process::id() {
             return Err(HeapError::Inherited);
         }
@@ -123,15 +159,7 @@ impl Heap {
         drop(allocator);
 
         let file_range = FileRange { heap: self.clone(), at, size };
-        let Some(file) = grown? else {
-            return Ok(Block { mapping: Mapping::anonymous(size)?, file_range, len });
-        };
-        for done in (0..size).step_by(PIECE) {
-            memfd::allocate(file, at as usize + done, PIECE.min(size - done))?;
-        }
-        let mapping = Mapping::populated(file, at as usize, size)?;
-        self.allocator().mapped.insert(mapping.start().addr(), (at, len));
-        Ok(Block { mapping, file_range, len })
+        Ok((file_range, grown?))
     }
 
     /// The file, if there is one and it may be that long.
@@ -198,6 +226,7 @@ impl Drop for FileRange {
 
 /// One buffer of a [`Heap`].
 pub struct Block {
+    _own: Option<CopyOnFork>,
     /// Dropped before the range: the registration cache learns of an unmap, but not of a hole.
     mapping: Mapping,
     file_range: FileRange,
