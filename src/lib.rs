@@ -3,7 +3,8 @@
 //!
 //! A standalone program gets its rank and peers from [`Job::join`]. A runtime opens an
 //! [`Endpoint`], swaps addresses by its own means, and adds peers at any time. Messages are sent
-//! and received in a [`Context`].
+//! and received in a [`Context`]. A struct can hold an [`OwnedRequest`] beside its endpoint, and an
+//! async task waits with [`Request::wait_async`] or [`Context::recv_async`].
 //!
 //! ```
 //! use tagwire::{ANY_SOURCE, Job};
@@ -44,15 +45,18 @@ mod losses;
 mod memory;
 mod message;
 mod operations;
+mod owned;
 mod packing;
 mod pmi;
 mod report;
 mod request;
 mod roster;
 mod routes;
+mod selectors;
 mod settings;
 mod stats;
 mod status;
+mod tasks;
 mod wait;
 
 pub use address::name::NAME_LEN;
@@ -64,8 +68,10 @@ pub use group::Group;
 pub use job::Job;
 pub use memory::Memory;
 pub use message::Message;
+pub use owned::{OwnedRequest, Owner};
 pub use packing::{Pack, Packed, Unpack, gather, scatter};
 pub use request::Request;
+pub use selectors::{Masked, MatchBits, Matching, Tags};
 pub use settings::{SettingInfo, Settings, SettingsError};
 pub use stats::{GroupCounts, Stats};
 pub use status::{Peer, Status};
@@ -85,15 +91,13 @@ pub mod raw {
     pub use crate::activity::Activity;
     pub use crate::address::name::check as check_name;
     pub use crate::driver::{Core, Driver, Poller, Sleep, Waiter};
-    pub use crate::engine::{
-        Cancel, Claim, Engine, Found, PeerState, PostedReceive, Snapshot, UnmatchedMessage,
-        WaitingFor, WaitingSend,
-    };
+    pub use crate::engine::{Asked, Awaited, Cancel, Claim, Engine, Found, PeerState, Snapshot};
     pub use crate::job::Launcher;
-    pub use crate::pmi::{Pmi, PmiError};
-    pub use crate::report::Survey;
+    pub use crate::pmi::{Pmi, PmiError, launcher_of_several};
+    pub use crate::report::{Survey, why};
+    pub use crate::roster::{Place, Runtime};
     pub use crate::routes::{
-        Fields, Groups, NetworkState, Routes, Simulated, Value, prepare_process,
+        Fields, Groups, NetworkState, Path, Routes, Simulated, Value, prepare_process,
     };
-    pub use crate::settings::parse_size;
+    pub use crate::settings::{parse_size, parse_time};
 }

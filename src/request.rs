@@ -5,6 +5,7 @@ use std::mem::{ManuallyDrop, MaybeUninit};
 
 use tagwire_rendezvous::Completion;
 
+use crate::engine::Awaited;
 use crate::{Endpoint, Error, OneThread, Result, Status};
 
 /// An operation, without its buffer.
@@ -15,10 +16,18 @@ pub(crate) enum Progress {
     Done(Completion),
 }
 
+impl Progress {
+    #[inline(always)]
+    pub fn token(&self) -> Option<u64> {
+        if let &Self::Running(key) = self { Some(key as u64) } else { None }
+    }
+}
+
 /// A send or receive that owns its buffer `B` until it ends.
 ///
 /// Dropping it cancels a receive that has not matched; anything else runs on, and the endpoint
-/// keeps the buffer meanwhile.
+/// keeps the buffer meanwhile. So a receive that has matched takes its message with it: to be sure of
+/// none, [`cancel`](Self::cancel) it and read its result.
 ///
 /// ```
 /// # let endpoint = tagwire::Endpoint::open()?;
@@ -32,7 +41,7 @@ pub(crate) enum Progress {
 #[must_use = "dropping a receive cancels it, and dropping a send hides its result"]
 pub struct Request<'e, B: Send, T = OneThread> {
     pub(crate) endpoint: &'e Endpoint<T>,
-    progress: Progress,
+    pub(crate) progress: Progress,
     capacity: usize,
     /// Whether a wait or a test has given its result.
     pub(crate) reported: bool,
@@ -132,15 +141,19 @@ pub(crate) fn wait<T>(
     progress: &mut Progress,
     capacity: usize,
 ) -> Result<Status> {
-    endpoint.wait_for(|operations| {
-        let completion = match *progress {
-            Progress::Done(completion) => Some(completion),
-            Progress::Running(key) => operations.take(key),
-        };
-        let Some(completion) = completion else { return Ok(None) };
-        *progress = Progress::Done(completion);
-        operations.engine.result(&completion, capacity).map(Some)
-    })
+    let token = progress.token();
+    endpoint.wait_for(
+        move || Awaited::all(token),
+        |operations| {
+            let completion = match *progress {
+                Progress::Done(completion) => Some(completion),
+                Progress::Running(key) => operations.take(key),
+            };
+            let Some(completion) = completion else { return Ok(None) };
+            *progress = Progress::Done(completion);
+            operations.engine.result(&completion, capacity).map(Some)
+        },
+    )
 }
 
 impl<B: Send, T> Drop for Request<'_, B, T> {

@@ -2,12 +2,14 @@
 
 mod bench;
 mod completions;
+mod hosts;
 mod info;
 mod mpirun;
 mod parse;
 mod plot;
 mod run;
 mod stress;
+mod why;
 
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -25,6 +27,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 enum Command {
     Run(run::Args),
     Mpirun(mpirun::Args),
+    Why(why::Args),
     Bench(bench::Args),
     Stress(stress::Args),
     Info(info::Args),
@@ -35,9 +38,10 @@ fn main() -> ExitCode {
     let outcome = match Command::parse_from(respelled(std::env::args_os())) {
         Command::Run(args) => run::main(&args),
         Command::Mpirun(_) => mpirun::main(),
+        Command::Why(args) => why::main(&args),
         Command::Bench(args) => bench::main(&args),
         Command::Stress(args) => stress::main(&args),
-        Command::Info(_) => info::main(),
+        Command::Info(args) => info::main(&args),
         Command::Completions(args) => completions::main(&args),
     };
     outcome.unwrap_or_else(|error| {

@@ -4,13 +4,16 @@
 //! with one thread takes no lock, except in its first call after the helper thread has worked.
 
 mod background;
+mod caller;
 mod catching_up;
 mod core_sharing;
 mod handover;
 mod helper;
 mod inject;
+mod listener;
 mod lock;
 mod polling;
+mod questions;
 mod shortcuts;
 mod sleepers;
 mod threads;
@@ -20,6 +23,7 @@ use std::cell::UnsafeCell;
 use std::mem::ManuallyDrop;
 use std::os::fd::RawFd;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use tagwire_transports::shm::HeapError;
@@ -29,6 +33,7 @@ use self::catching_up::CatchingUp;
 use self::helper::{Helper, Loan};
 use self::lock::Lock;
 pub use self::polling::Poller;
+use self::questions::Questions;
 use self::sleepers::{Sleepers, WaitSet};
 pub use self::waiter::Waiter;
 use self::waiter::{Pause, WaitPolicy};
@@ -36,6 +41,9 @@ use crate::activity::Activity;
 use crate::engine::Engine;
 use crate::settings::Progress;
 use crate::{Error, Memory, Result, Settings};
+
+/// After so long a wait with no news, the engine notes since when no message has moved.
+const AT_REST: Duration = Duration::from_millis(4);
 
 /// An engine, and whatever a front end keeps under the same lock.
 pub trait Core: Send + 'static {
@@ -75,6 +83,7 @@ struct Inner<C> {
 struct Shared<C> {
     lock: Lock,
     inner: UnsafeCell<Inner<C>>,
+    questions: Questions,
 }
 
 // SAFETY: `inner` is reached only under the lock, or by the only thread that uses the driver.
@@ -117,10 +126,13 @@ impl<C: Core> Shared<C> {
         unsafe { self.run(action) }
     }
 
-    fn sleep_on(&self, wait_set: WaitSet, longest: Duration) {
-        // SAFETY: `self` owns the engine.
-        unsafe { wait_set.sleep(longest) };
+    /// Says whether an asker has connected.
+    fn sleep_on(&self, wait_set: WaitSet, longest: Duration) -> bool {
+        let (listener, due) = self.questions.alarms();
+        // SAFETY: `self` owns the engine and the listener.
+        let is_asked = unsafe { wait_set.sleep(listener, longest.min(due)) };
         self.locked((|inner: &mut Inner<C>| inner.sleepers.end_sleep(wait_set),));
+        is_asked
     }
 }
 
@@ -135,6 +147,9 @@ pub struct Driver<C: Core> {
     catching_up: CatchingUp,
     background: Option<Background>,
     helper: Option<Helper>,
+    is_asked: Arc<AtomicBool>,
+    /// Whether questions are left to the thread of the driver that this is a handle to.
+    leaves_questions: bool,
     /// In a forked child the lock may be held by a thread that is not there.
     process: u32,
 }
@@ -143,8 +158,10 @@ impl<C: Core> Driver<C> {
     /// Takes charge of an engine, and starts the threads that the settings ask for.
     pub fn new(mut core: C, settings: &Settings) -> Result<Self> {
         let bell = (settings.progress == Progress::Auto).then(|| core.engine().bell());
-        let inner = Inner { core, sleepers: Sleepers::default(), calls: 0, loan: None };
-        let shared = Arc::new(Shared { lock: Lock::default(), inner: UnsafeCell::new(inner) });
+        let (questions, is_asked) = (Questions::open(core.engine()), core.engine().is_asked());
+        let sleepers = Sleepers::new(settings.progress != Progress::Calls);
+        let inner = UnsafeCell::new(Inner { core, sleepers, calls: 0, loan: None });
+        let shared = Arc::new(Shared { lock: Lock::default(), inner, questions });
         let background = Background::start(&shared, settings)?;
         let mut driver = Self {
             shared: ManuallyDrop::new(shared),
@@ -153,6 +170,8 @@ impl<C: Core> Driver<C> {
             catching_up: CatchingUp::default(),
             background,
             helper: None,
+            is_asked,
+            leaves_questions: false,
             process: std::process::id(),
         };
         if let Some(bell) = bell {
@@ -171,6 +190,7 @@ impl<C: Core> Driver<C> {
     pub fn share(&mut self) {
         self.locking = true;
         self.shared.lock.share();
+        self.with_lock(|inner| inner.core.engine().share());
     }
 
     #[inline(always)]
@@ -293,6 +313,20 @@ impl<C: Core> Driver<C> {
         if self.policy.spins_on(waiter, self.shared.lock.is_contended()) {
             return false;
         }
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            match self.is_asked() {
+                true => self.timed_pause(waiter, sleep),
+                false => self.pause_now(waiter, sleep),
+            }
+        }
+    }
+
+    /// Yields or sleeps, unless something has happened.
+    ///
+    /// # Safety
+    /// See [`Driver`].
+    unsafe fn pause_now(&self, waiter: &mut Waiter, sleep: Sleep) -> bool {
         let is_alone = self.helper.as_ref().is_some_and(Helper::has_ended);
         // SAFETY: the caller's promise is passed on.
         let (before, next_copy, activity, on_sockets) = unsafe {
@@ -307,7 +341,7 @@ impl<C: Core> Driver<C> {
         if activity != before {
             return false;
         }
-        let (seen, longest) =
+        let (seen, quiet, longest) =
             match (self.policy.pause(waiter, activity, self.locking, on_sockets), sleep) {
                 (Pause::None, _) => return false,
                 (Pause::Nap(time), Sleep::Briefly | Sleep::Soundly)
@@ -327,28 +361,49 @@ impl<C: Core> Driver<C> {
                     core_sharing.yield_until(signs.flatten());
                     return true;
                 }
-                (Pause::Sleep(seen, quiet), Sleep::Briefly) => {
-                    (seen, (quiet / 8).clamp(Duration::from_micros(500), Duration::from_millis(10)))
-                }
-                (Pause::Sleep(seen, _), Sleep::Soundly) => (seen, Duration::MAX),
+                (Pause::Sleep(seen, quiet), Sleep::Briefly) => (
+                    seen,
+                    quiet,
+                    (quiet / 8).clamp(Duration::from_micros(500), Duration::from_millis(10)),
+                ),
+                (Pause::Sleep(seen, quiet), Sleep::Soundly) => (seen, quiet, Duration::MAX),
             };
         // SAFETY: the caller's promise is passed on.
-        unsafe { self.sleep_unless_changed(seen, longest.min(next_copy)) };
+        unsafe { self.sleep(seen, quiet >= AT_REST, longest.min(next_copy), is_alone) };
         true
     }
 
+    /// Sleeps, unless the engine has changed since `seen`. With `has_lost_helper`, or with no thread
+    /// to begin with, it answers questions too.
+    ///
     /// # Safety
     /// See [`Driver`].
-    unsafe fn sleep_unless_changed(&self, seen: Activity, longest: Duration) {
-        // SAFETY: the caller's promise is passed on.
-        let wait_set = unsafe {
-            self.with_inner(|it| it.sleepers.begin_sleep(it.core.engine(), seen, self.locking))
+    unsafe fn sleep(
+        &self,
+        seen: Activity,
+        is_at_rest: bool,
+        longest: Duration,
+        has_lost_helper: bool,
+    ) {
+        let has_helper = self.helper.is_some() && !has_lost_helper;
+        let answers = !(has_helper
+            || self.leaves_questions
+            || self.background.as_ref().is_some_and(Background::answers));
+        let begin = |it: &mut Inner<C>| {
+            if is_at_rest {
+                it.core.engine().note_rest();
+            }
+            it.sleepers.begin_sleep(it.core.engine(), seen, self.locking || has_helper)
         };
-        if let Some(wait_set) = wait_set {
-            // SAFETY: `self` owns the engine, and the caller's promise is passed on.
-            unsafe {
-                wait_set.sleep(longest);
-                self.with_inner(|it| it.sleepers.end_sleep(wait_set));
+        // SAFETY: `self` owns the engine and the listener, and the caller's promise is passed on.
+        unsafe {
+            let Some(wait_set) = self.with_inner(begin) else { return };
+            let questions = answers.then_some(&self.shared.questions);
+            let (listener, due) = questions.map_or((None, Duration::MAX), Questions::alarms);
+            let is_asked = wait_set.sleep(listener, longest.min(due));
+            self.with_inner(|it| it.sleepers.end_sleep(wait_set));
+            if let Some(questions) = questions {
+                questions.serve(is_asked, &mut |action| self.with_inner(|it| it.visit(action)));
             }
         }
     }

@@ -29,6 +29,12 @@ impl Engine {
         matches!(self.routes.route(&address.view()), Some(Route::Shm { .. }))
     }
 
+    /// What carries a peer that it knows.
+    pub(crate) fn path(&self, peer: PeerId) -> Option<crate::routes::Path> {
+        self.arrivals.directory.check(peer).ok()?;
+        self.routes.path(peer, &self.arrivals.directory.address(peer).view())
+    }
+
     /// What a completion means, for an operation whose buffer had this capacity.
     #[inline]
     pub fn result(&self, completion: &Completion, capacity: usize) -> Result<Status> {
@@ -67,7 +73,8 @@ impl Engine {
         let address = self.arrivals.directory.address(peer);
         let route = self.routes.route_in_use(peer, &address.view());
         let route = route.map(|it| format!(" ({}, over {})", it.place(&address.view()), it.name()));
-        let description = format!("peer {}{} is lost: {cause}", peer.0, route.unwrap_or_default());
+        let name = self.arrivals.directory.name_of(peer);
+        let description = format!("{name}{} is lost: {cause}", route.unwrap_or_default());
         Error::PeerLost { peer: Peer(peer), description }
     }
 }

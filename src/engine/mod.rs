@@ -13,6 +13,7 @@ mod directory;
 mod failures;
 mod helping;
 mod inject;
+mod inquiry;
 mod losses;
 mod outlook;
 mod probes;
@@ -41,13 +42,13 @@ use self::copies::Copies;
 use self::directory::Directory;
 pub(crate) use self::inject::Injection;
 use self::inject::Injections;
+use self::inquiry::Inquiry;
+pub use self::inquiry::{Asked, Awaited};
 use self::losses::Losses;
 pub(crate) use self::outlook::Outlook;
 use self::probes::Probes;
 pub use self::probes::{Claim, Found};
-pub use self::snapshot::{
-    PeerState, PostedReceive, Snapshot, UnmatchedMessage, WaitingFor, WaitingSend,
-};
+pub use self::snapshot::{PeerState, Snapshot};
 use self::standstill::Standstill;
 pub(crate) use self::standstill::never_waits;
 use crate::activity::Activity;
@@ -68,6 +69,7 @@ pub struct Engine {
     life: Lifecycle,
     standstill: Box<Standstill>,
     injections: Box<Injections>,
+    inquiry: Box<Inquiry>,
 }
 
 impl Engine {
@@ -115,6 +117,7 @@ impl Engine {
                 losses: Losses::default(),
                 is_waiting: false,
                 evidence: Box::default(),
+                strangers: Default::default(),
             },
             probes: Probes::default(),
             copies: Copies::default(),
@@ -124,6 +127,7 @@ impl Engine {
             life: Lifecycle::begin(settings),
             standstill: Box::new(Standstill::new(settings)),
             injections: Box::new(Injections::new(settings)),
+            inquiry: Box::default(),
         }
     }
 
@@ -256,7 +260,7 @@ impl Engine {
 
     fn await_probe(&mut self, pattern: Pattern) -> Result<()> {
         self.await_source(pattern)?;
-        self.probes.note_failure(pattern, self.activity);
+        self.probes.note_failure(pattern);
         Ok(())
     }
 
@@ -272,6 +276,7 @@ impl Engine {
     pub fn retire_context(&mut self, context: u32) {
         let Arrivals { protocol, queues, .. } = &mut self.arrivals;
         queues.retired.insert(context);
+        self.inquiry.names.contexts.remove(&context);
         let all = Pattern { source: None, bits: u64::from(context) << 32, ignore: u32::MAX.into() };
         while let Some((envelope, message)) = queues.unexpected.take(&all) {
             protocol.decline(PeerId(envelope.source), message, Unwanted::Retired);

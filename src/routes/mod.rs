@@ -15,6 +15,7 @@ mod naming;
 mod network;
 mod opening;
 mod pace;
+mod paths;
 mod rdma;
 mod table;
 #[cfg(test)]
@@ -40,6 +41,7 @@ use self::gate::Gate;
 use self::network::{Network, Paced};
 pub(crate) use self::opening::random_id;
 use self::pace::Pace;
+pub use self::paths::Path;
 pub use self::rdma::{Groups, Simulated, prepare_process};
 use self::table::Table;
 use crate::address::{Address, Part};
@@ -74,6 +76,7 @@ pub struct Routes {
     allowed: TransportSet,
     eager_limit: Option<u32>,
     wrote: bool,
+    has_joined_groups: bool,
 }
 
 impl Routes {
