@@ -71,9 +71,15 @@ impl Source {
     /// Fills `out` from `offset` on; false if the callback fails.
     #[inline]
     pub fn read(&self, offset: usize, out: &mut [u8]) -> bool {
+        self.read_by(bytes::Store::Plain, offset, out)
+    }
+
+    /// The same, with contiguous data stored in this way.
+    #[inline]
+    pub(crate) fn read_by(&self, store: bytes::Store, offset: usize, out: &mut [u8]) -> bool {
         assert!(offset + out.len() <= self.len);
         match (self.bytes(), self.pack) {
-            (Some(data), _) => bytes::copy(out, &data[offset..][..out.len()]),
+            (Some(data), _) => store.copy(out, &data[offset..][..out.len()]),
             (_, Some(pack)) if !out.is_empty() => {
                 // SAFETY: as promised to `new`.
                 return unsafe { pack(self.data.cast(), offset, out.as_mut_ptr(), out.len()) } == 0;

@@ -26,6 +26,7 @@ mod tests;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
+use tagwire_transports::bytes::Store;
 use tagwire_transports::ip::{Ip, Presence};
 use tagwire_transports::loopback::Loopback;
 use tagwire_transports::rdma::Rdma;
@@ -240,6 +241,21 @@ impl Transport for Routes {
                 self.networks.send_with(route.wrapping_sub(FIRST_NETWORK), link, lane, want, fill)
             }
         };
+        self.wrote |= sent;
+        sent
+    }
+
+    #[inline]
+    fn send_copy(
+        &mut self,
+        link: LinkId,
+        want: usize,
+        fill: impl FnOnce(&mut [u8], Store) -> (Header, usize),
+    ) -> bool {
+        let ((SHM, link), Some(shm)) = (link.split_route(), &mut self.shm) else {
+            return self.send_with(link, Lane::Data, want, |room| fill(room, Store::Plain));
+        };
+        let sent = shm.send_copy(link, want, fill);
         self.wrote |= sent;
         sent
     }

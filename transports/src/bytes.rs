@@ -4,7 +4,58 @@
 pub const SHORT: usize = 48;
 
 /// How far ahead of itself a long copy asks for the lines that it will write.
-pub const AHEAD: usize = 2048;
+const AHEAD: usize = 2048;
+
+/// A way to write memory. Where another core has read it last, each is the fastest by far on some
+/// processor, or for some pair of its cores.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Store {
+    /// As [`copy`] does.
+    #[default]
+    Plain,
+    /// By vectors, into lines that have been asked for ahead.
+    Prefetched,
+    /// By the string instruction, which can take whole lines without reading them.
+    String,
+    /// Past the caches.
+    Streamed,
+}
+
+impl Store {
+    /// Copies `from` to `to`, which is as long.
+    #[inline(always)]
+    pub fn copy(self, to: &mut [u8], from: &[u8]) {
+        match self {
+            Self::Plain => copy(to, from),
+            _ => self.copy_long(&mut to[..from.len()], from),
+        }
+    }
+
+    #[inline(never)]
+    fn copy_long(self, to: &mut [u8], from: &[u8]) {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Prefetched if from.len() >= 1024 && is_x86_feature_detected!("avx2") => {
+                to.chunks(64).take(AHEAD / 64).for_each(|line| prepare_to_write(line.as_ptr()));
+                // SAFETY: the guard has found the feature.
+                unsafe { by_vectors::<true>(to, from) }
+            }
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: it moves that many bytes forward, and the caller has made the lengths equal.
+            Self::String => unsafe {
+                std::arch::asm!(
+                    "rep movsb",
+                    inout("rdi") to.as_mut_ptr() => _,
+                    inout("rsi") from.as_ptr() => _,
+                    inout("rcx") from.len() => _,
+                    options(nostack, preserves_flags),
+                );
+            },
+            Self::Streamed => stream(to, from),
+            _ => copy(to, from),
+        }
+    }
+}
 
 /// Moves the first and the last `N` bytes, which cover any length from `N` to twice that.
 #[inline(always)]
@@ -44,16 +95,18 @@ pub fn copy(to: &mut [u8], from: &[u8]) {
         64..=128 => ends::<64>(to, from),
         #[cfg(target_arch = "x86_64")]
         // SAFETY: the guard has found the feature.
-        1024..=32768 if is_x86_feature_detected!("avx2") => unsafe { by_vectors(to, from) },
+        1024..=32768 if is_x86_feature_detected!("avx2") => unsafe {
+            by_vectors::<false>(to, from)
+        },
         _ => to.copy_from_slice(from),
     }
 }
 
-/// The C library would use `rep movsb` for these sizes, which is slower on lines that another core
-/// holds.
+/// The C library would use `rep movsb` for these sizes, which on some processors is slow to read
+/// lines that another core holds.
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
-fn by_vectors(to: &mut [u8], from: &[u8]) {
+fn by_vectors<const PREFETCHES: bool>(to: &mut [u8], from: &[u8]) {
     const BLOCK: usize = 128;
     const STEP: usize = 4 * BLOCK;
     let move_block = |to: &mut [u8; BLOCK], from: &[u8; BLOCK]| {
@@ -76,7 +129,7 @@ fn by_vectors(to: &mut [u8], from: &[u8]) {
     // Nothing beyond the end is asked for.
     let (early, late) = steps.split_at(steps.len().saturating_sub(AHEAD / STEP));
     let (to_early, to_late) = to_steps.split_at_mut(early.len());
-    to_early.iter_mut().zip(early).for_each(|(to, from)| move_blocks(to, from, true));
+    to_early.iter_mut().zip(early).for_each(|(to, from)| move_blocks(to, from, PREFETCHES));
     to_late.iter_mut().zip(late).for_each(|(to, from)| move_blocks(to, from, false));
     if !rest.is_empty() {
         move_blocks(to_rest, rest, false);
@@ -109,7 +162,7 @@ fn prepare_to_write_at<const OFFSET: usize>(base: *const u8) {
 }
 
 /// Copies `from` to `to`, which is as long, past the caches where the processor can do that.
-pub fn stream(to: &mut [u8], from: &[u8]) {
+fn stream(to: &mut [u8], from: &[u8]) {
     #[cfg(target_arch = "x86_64")]
     if to.as_ptr().addr().is_multiple_of(64) {
         use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
@@ -144,12 +197,17 @@ mod tests {
     }
 
     #[test]
-    fn every_length_is_streamed_exactly_to_any_place() {
-        let from: Vec<u8> = (1..=255).cycle().take(200).collect();
-        for (len, skip) in (0..200).flat_map(|len| (0..64).map(move |skip| (len, skip))) {
-            let mut to = vec![0; skip + len + 1];
-            super::stream(&mut to[skip..skip + len], &from[..len]);
-            assert_eq!(to, [&vec![0; skip], &from[..len], &[0]].concat());
+    fn every_length_is_stored_exactly_to_any_place_in_every_way() {
+        use super::Store;
+        let from: Vec<u8> = (1..=255).cycle().take(5000).collect();
+        for len in (0..200).chain([1024, 1025, 2177, 4999]) {
+            for store in [Store::Prefetched, Store::String, Store::Streamed] {
+                for skip in 0..64 {
+                    let mut to = vec![0; skip + len + 1];
+                    store.copy(&mut to[skip..skip + len], &from[..len]);
+                    assert_eq!(to, [&vec![0; skip], &from[..len], &[0]].concat());
+                }
+            }
         }
     }
 }

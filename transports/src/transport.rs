@@ -8,6 +8,7 @@ use std::ops::ControlFlow;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
+use crate::bytes::Store;
 use crate::{Link, LinkId};
 
 /// A payload of this many bytes fits one frame on every transport.
@@ -202,6 +203,20 @@ pub trait Transport {
     ) -> bool
     where
         Self: Sized;
+
+    /// The same for a data frame that `fill` copies from memory, in the way that it is told.
+    #[inline(always)]
+    fn send_copy(
+        &mut self,
+        link: LinkId,
+        want: usize,
+        fill: impl FnOnce(&mut [u8], Store) -> (Header, usize),
+    ) -> bool
+    where
+        Self: Sized,
+    {
+        self.send_with(link, Lane::Data, want, |room| fill(room, Store::Plain))
+    }
 
     /// Sends `payload` whole in one data frame, or returns false if it cannot do so now. This is
     /// the path of a small message: no allocation, system call, lock or atomic read-modify-write.

@@ -9,6 +9,7 @@ use std::collections::VecDeque;
 
 use crate::credit::{Allowance, Cost, Request, Spend};
 use slab::Slab;
+use tagwire_transports::bytes::Store;
 use tagwire_transports::{Handle, Header, LARGE};
 use zerocopy::IntoBytes;
 
@@ -141,6 +142,12 @@ impl Backlog {
         }
     }
 
+    /// Whether the first message's data lies in memory, and takes no callback.
+    #[inline(always)]
+    pub fn is_contiguous(&self) -> bool {
+        self.queue.front().is_some_and(|send| send.source.bytes().is_some())
+    }
+
     /// Whether the next `write` would need a callback that this thread may not run.
     #[inline(always)]
     pub fn must_wait(&self) -> bool {
@@ -164,7 +171,12 @@ impl Backlog {
     /// Writes the record that `step` asked room for. With less room than that, but at least
     /// [`MIN_FRAME`](tagwire_transports::MIN_FRAME), it writes a piece.
     #[inline]
-    pub fn write(&mut self, room: &mut [u8], done: &mut Completions) -> (Header, usize) {
+    pub fn write(
+        &mut self,
+        room: &mut [u8],
+        store: Store,
+        done: &mut Completions,
+    ) -> (Header, usize) {
         let send = self.queue[0];
         let len = send.source.len();
         let header = |kind| Header { kind, word: send.word, bits: send.bits };
@@ -182,7 +194,7 @@ impl Backlog {
             Stage::Offer(handle) => return (header(wire::OFFER), self.write_offer(handle, room)),
         };
 
-        if !send.source.read(sent, &mut room[..piece]) {
+        if !send.source.read_by(store, sent, &mut room[..piece]) {
             confirm.map(|id| self.take_awaiting(id));
             done.push(send.completion(Outcome::CallbackFailed));
             self.advance();

@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 
 use crate::credit::{Allowance, Request};
+use tagwire_transports::bytes::Store;
 use tagwire_transports::{Handle, Header, Lane, LinkId, Transport};
 
 use super::backlog::{self, Backlog, Cancellation, Step};
@@ -26,6 +27,21 @@ struct Stream {
     id: SendId,
     sent: usize,
     len: usize,
+}
+
+/// Sends a frame of a message, which `fill` copies from memory or else has packed.
+#[inline(always)]
+fn send_data(
+    via: &mut impl Transport,
+    link: LinkId,
+    is_copy: bool,
+    want: usize,
+    fill: impl FnOnce(&mut [u8], Store) -> (Header, usize),
+) -> bool {
+    match is_copy {
+        true => via.send_copy(link, want, fill),
+        false => via.send_with(link, Lane::Data, want, |room| fill(room, Store::Plain)),
+    }
 }
 
 #[derive(Default)]
@@ -175,7 +191,10 @@ impl Queues {
             let sent = if coalesce && self.backlog.small_lengths().nth(1).is_some() {
                 self.send_batch(params, via, counts, done)
             } else {
-                via.send_with(link, Lane::Data, want, |room| self.backlog.write(room, done))
+                let is_copy = self.backlog.is_contiguous();
+                send_data(via, link, is_copy, want, |room, store| {
+                    self.backlog.write(room, store, done)
+                })
             };
             if !sent {
                 break;
@@ -237,7 +256,9 @@ impl Queues {
             while self.backlog.small_lengths().next().is_some() {
                 match self.backlog.step(&mut params.allowance, params.eager_limit as usize) {
                     Step::Write(_) if self.backlog.must_wait() => break,
-                    Step::Write(len) if batch.push(len, |room| self.backlog.write(room, done)) => {}
+                    Step::Write(len)
+                        if batch.push(len, |room| self.backlog.write(room, Store::Plain, done)) => {
+                    }
                     Step::Ask(need) => {
                         self.controls.push_back(Control::Request(Request::Ask(need)).header());
                         break;
@@ -249,7 +270,7 @@ impl Queues {
             counts.coalesced += packed;
             match batch.used() {
                 // The transport's frames are too short for even the first.
-                0 => self.backlog.write(room, done),
+                0 => self.backlog.write(room, Store::Plain, done),
                 used => (Header { kind: wire::BATCH, ..Header::default() }, used),
             }
         })
@@ -270,8 +291,9 @@ impl Queues {
                 break;
             }
             let mut packed = true;
-            let sent = via.send_with(link, Lane::Data, stream.len - stream.sent, |room| {
-                packed = stream.send.source.read(stream.sent, room);
+            let is_copy = stream.send.source.bytes().is_some();
+            let sent = send_data(via, link, is_copy, stream.len - stream.sent, |room, store| {
+                packed = stream.send.source.read_by(store, stream.sent, room);
                 stream.sent += room.len();
                 let (kind, len) =
                     if packed { (wire::DATA, room.len()) } else { (wire::ABANDON_DATA, 0) };

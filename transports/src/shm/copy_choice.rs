@@ -36,11 +36,16 @@ impl CopyChoice {
             Some(since) if found => {
                 self.stalled_since = None;
                 if now() - since >= ABSENCE {
-                    self.direct_ones_due = DIRECT_AFTER_ABSENCE;
+                    self.note_absence();
                 }
             }
             _ => {}
         }
+    }
+
+    /// One side was away while the ring needed it.
+    pub fn note_absence(&mut self) {
+        self.direct_ones_due = DIRECT_AFTER_ABSENCE;
     }
 
     /// Whether the next message goes directly, whatever that costs.

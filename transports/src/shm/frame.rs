@@ -28,6 +28,8 @@ const PREFETCHED_LINES: u32 = 17;
 pub(super) const JUMP: u8 = Header::RESERVED;
 /// Asks the sender of an offer to help with the copy.
 pub(super) const ASSIST: u8 = Header::RESERVED + 1;
+/// A piece of an offered message. The word is its transfer's generation, the bits its first unit.
+pub(super) const PIECE: u8 = Header::RESERVED + 2;
 
 /// The part of a stamp that describes the frame.
 #[derive(Clone, Copy)]

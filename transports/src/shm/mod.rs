@@ -55,7 +55,8 @@ use self::segment::Segment;
 pub use self::signs::RingSigns;
 use self::spares::Spares;
 use self::wake_socket::WakeSocket;
-use crate::{Fault, Handle, Header, LARGE, Lane, Link, LinkId, PeerId, Sink, Transport};
+use crate::bytes::Store;
+use crate::{Fault, Handle, Header, Lane, Link, LinkId, PeerId, Sink, Transport};
 
 /// Up to this size, two copies through the ring that overlap beat the system calls of a direct one.
 /// Above it they may, and `copy_choice` finds out.
@@ -80,7 +81,6 @@ pub struct Config {
 pub struct Shm {
     inbox: Inbox,
     links: Links,
-    fetcher: Fetcher,
     heap: Option<Arc<Heap>>,
     windows: Windows,
     control_sink: ControlSink,
@@ -102,13 +102,18 @@ pub struct Shm {
 /// Takes what the inbox finds that is for the transport itself.
 #[derive(Default)]
 struct ControlSink {
+    fetcher: Fetcher,
     copy_helper: CopyHelper,
     corrupt: Vec<(PeerId, &'static str)>,
 }
 
 impl Events for ControlSink {
     fn own_frame(&mut self, from: PeerId, header: Header, payload: &[u8]) {
-        if header.kind != frame::ASSIST || !self.copy_helper.accept(from, payload) {
+        if header.kind == frame::PIECE {
+            if !self.fetcher.take_piece(from, header, payload) {
+                self.corrupt(from, "a piece that is not the next of its message");
+            }
+        } else if header.kind != frame::ASSIST || !self.copy_helper.accept(from, payload) {
             self.corrupt(from, "a request that is damaged, or for a buffer not offered to it");
         }
     }
@@ -135,7 +140,6 @@ impl Shm {
         Ok(Self {
             inbox: Inbox::new(segment),
             links: Links::default(),
-            fetcher: Fetcher::new(),
             heap: None,
             windows: Windows::new(spares),
             control_sink: ControlSink::default(),
@@ -203,7 +207,7 @@ impl Shm {
 
     #[inline(always)]
     fn has_no_copying(&self) -> bool {
-        self.fetcher.is_idle() && self.control_sink.copy_helper.is_idle()
+        self.control_sink.fetcher.is_idle() && self.control_sink.copy_helper.is_idle()
     }
 
     /// The common case of [`Transport::send`], which cannot panic: a short payload, with room
@@ -222,17 +226,21 @@ impl Shm {
         self.address.part.host.obstacle(&part.host).map_or(Ok(part.pid()), Err)
     }
 
-    /// Copies one chunk: a fetch's if there is one, since the peer then has its own to do.
+    /// Relays a few pieces, or else copies one chunk: a fetch's if there is one, since the peer then
+    /// has its own to do.
     #[inline(never)]
     fn copy(&mut self, sink: &mut impl Sink) -> bool {
         // The number of a process that died long ago may be another's by now.
         let has_news = self.liveness_timer.is_due_now() && self.on_timer(sink);
         let report = |token, complete| sink.fetched(token, complete);
-        let Self { inbox, links, windows, fetcher, .. } = self;
-        let may_read = !(self.is_helper && fetcher.is_assisted(inbox.header()));
+        let Self { inbox, links, windows, control_sink, .. } = self;
+        let ControlSink { fetcher, copy_helper, .. } = control_sink;
         inbox.header().presence.note_copying();
+        let relayed = !self.is_helper && copy_helper.relay(links);
+        let may_read = !(relayed || self.is_helper && fetcher.is_assisted(inbox.header()));
         let worked = fetcher.work(inbox, links, windows, may_read, report)
-            || (!self.is_helper && self.control_sink.copy_helper.work(links, windows));
+            || relayed
+            || (!self.is_helper && copy_helper.work(links, windows));
         inbox.header().presence.note_poll();
         if self.windows.any_wanted() {
             self.ask_for_windows();
@@ -252,7 +260,9 @@ impl Shm {
                 }
             }
         }
-        while let Some((link, fault)) = self.links.next_lost(|link| self.fetcher.uses(link)) {
+        while let Some((link, fault)) =
+            self.links.next_lost(|link| self.control_sink.fetcher.uses(link))
+        {
             self.windows.forget(link);
             self.contacts.forget(link);
             let remote = &self.links[link];
@@ -288,6 +298,17 @@ impl Transport for Shm {
         self.links.outbound(link).is_some_and(|outbound| outbound.send_with(lane, want, fill))
     }
 
+    #[inline]
+    fn send_copy(
+        &mut self,
+        link: LinkId,
+        want: usize,
+        fill: impl FnOnce(&mut [u8], Store) -> (Header, usize),
+    ) -> bool {
+        let fill = |room: &mut [u8], store, _: &mut Vec<u8>| fill(room, store);
+        self.links.outbound(link).is_some_and(|it| it.send_piece(Lane::Data, want, fill))
+    }
+
     #[inline(always)]
     fn send(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
         match self.links.outbound(link) {
@@ -297,9 +318,8 @@ impl Transport for Shm {
     }
 
     fn prefers_frames(&mut self, link: LinkId, data: *const u8, len: usize, awaited: bool) -> bool {
-        (awaited || len < LARGE)
-            && !self.location_of(data, len).is_in_heap()
-            && self.links.outbound(link).is_some_and(|it| it.prefers_ring(len, awaited))
+        !self.location_of(data, len).is_in_heap()
+            && self.links.outbound(link).is_some_and(|it| it.prefers_frames(len, awaited))
     }
 
     unsafe fn expose(&mut self, link: LinkId, data: *const u8, len: usize) -> Option<Handle> {
@@ -307,14 +327,20 @@ impl Transport for Shm {
         let worthwhile =
             (self.config.single_copy || location.is_in_heap()) && len > EAGER_LIMIT as usize;
         let peer = self.links[link].peer;
+        let relays = !location.is_in_heap()
+            && self.links.outbound(link).is_some_and(|it| it.prefers_relay(len));
         // SAFETY: the caller keeps the buffer until `retract`, or until the link has failed.
         worthwhile.then(|| unsafe {
-            self.control_sink.copy_helper.expose(link, peer, data, len, location)
+            self.control_sink.copy_helper.expose(link, peer, data, len, location, relays)
         })
     }
 
-    fn retract(&mut self, _: LinkId, handle: Handle) {
-        self.control_sink.copy_helper.retract(handle);
+    fn retract(&mut self, link: LinkId, handle: Handle) {
+        if self.control_sink.copy_helper.retract(handle)
+            && let Some(outbound) = self.links.outbound(link)
+        {
+            outbound.note_absence();
+        }
     }
 
     unsafe fn fetch(
@@ -332,8 +358,8 @@ impl Transport for Shm {
         if possible {
             let into = (into, self.location_of(into, len));
             // SAFETY: the caller keeps the buffer until it is reported, which `shut_down` awaits.
-            unsafe { self.fetcher.add(link, from, into, len, token) };
-            self.fetcher.start(self.inbox.header(), &mut self.links);
+            unsafe { self.control_sink.fetcher.add(link, from, into, len, token) };
+            self.control_sink.fetcher.start(self.inbox.header(), &mut self.links);
         }
         possible
     }
@@ -362,7 +388,7 @@ impl Transport for Shm {
         let news = self.inbox.arm(&self.wake_socket) | self.links.arm(&self.wake_socket);
         let check = self.liveness_timer.before_sleep();
         // The end of a sender's chunk rings no doorbell either, and is never far off.
-        contacts.min(if news || !self.fetcher.is_idle() { SECOND_LOOK } else { check })
+        contacts.min(if news || !self.has_no_copying() { SECOND_LOOK } else { check })
     }
 
     fn undelivered_at(&mut self, link: LinkId) -> Option<Duration> {
@@ -384,9 +410,14 @@ impl Transport for Shm {
         self.links.fail_all();
         self.inbox.header().closed.store(layout::hung_up::CLOSED, SeqCst);
         self.contacts.close();
-        while !self.fetcher.is_idle() {
-            if !self.fetcher.work(&self.inbox, &mut self.links, &mut self.windows, true, |_, _| ())
-            {
+        while !self.control_sink.fetcher.is_idle() {
+            if !self.control_sink.fetcher.work(
+                &self.inbox,
+                &mut self.links,
+                &mut self.windows,
+                true,
+                |_, _| (),
+            ) {
                 std::thread::yield_now();
                 if self.liveness_timer.is_due_now() && self.liveness_timer.take_check() {
                     self.check_peers();

@@ -1,41 +1,49 @@
-//! Whether long frames are written through the sender's cache, or straight to memory.
+//! By which kind of [`Store`] long frames are written.
 //!
 //! Between cores that share no cache, a line costs two slow trips: to take it from the reader, and
-//! to hand it back. Going by way of memory is then twice as fast, and otherwise twice as slow. The
-//! sender times its writes, and now and then tries the other kind for a lap of the ring.
+//! to hand it back. A store that skips one is then up to three times as fast, and otherwise may be
+//! half as fast. Both ends time their copies, and the sender now and then tries the other kinds for
+//! a lap of the ring.
 
 use std::time::Duration;
 
 use super::cost::Cost;
+use crate::bytes::Store;
 
-/// Shorter frames are never streamed.
-pub(super) const STREAMED_FROM: usize = 3072;
+/// Shorter frames are always stored plainly.
+pub(super) const CHOSEN_FROM: usize = 3072;
+const KINDS: [Store; 3] = [Store::Prefetched, Store::String, Store::Streamed];
+/// In sixteenths, how much a kind's cost counts. Memory is shared by every core.
+const WEIGHTS: [u64; 3] = [16, 16, 18];
 /// Bytes from one timed frame to the next.
 const SAMPLED_EVERY: usize = 100_000;
 const SAMPLES_PER_TRIAL: u8 = 4;
-/// Bytes between trials, which then cost less than a hundredth. It starts at a part of that, in
-/// case the choice came from a moment's noise.
-const FIRST_PERIOD: usize = 16 << 20;
+/// Bytes between rounds of trials, which then cost about a hundredth. It starts at a part of that,
+/// in case the choice came from a moment's noise.
+const FIRST_PERIOD: usize = 32 << 20;
 const PERIOD: usize = 256 << 20;
 
 #[derive(Default)]
 pub(super) struct StoreChoice {
-    streaming: bool,
-    /// Of cached stores, and of streaming ones.
-    costs: [Cost; 2],
-    /// The kind that won the last trial, and how many before it in a row.
-    streak: (bool, u8),
-    /// Since the kind last changed: the bytes sent in any way, those written, and the samples.
+    kind: usize,
+    /// By kind: what writes cost, and the reads that followed them.
+    writes: [Cost; 3],
+    reads: [u32; 3],
+    /// The kind that was in use at the start of the last round, and of how many before it in a row.
+    streak: (usize, u8),
+    /// The bytes sent in any way since then.
     age: usize,
+    /// Since the kind last changed.
     written: usize,
-    samples: u8,
     next_sample: usize,
+    /// How many the present kind has had since its cost was forgotten.
+    samples: u8,
 }
 
 impl StoreChoice {
     #[inline(always)]
-    pub fn is_streaming(&self) -> bool {
-        self.streaming
+    pub fn store(&self) -> Store {
+        KINDS[self.kind]
     }
 
     /// Whether the present kind has yet to show its cost.
@@ -49,13 +57,13 @@ impl StoreChoice {
         self.age = self.age.saturating_add(len);
     }
 
-    /// What a write has lately cost at best.
+    /// What a write has lately cost.
     pub fn cost(&self) -> u32 {
-        self.costs.iter().map(Cost::get).filter(|&cost| cost != 0).min().unwrap_or(0)
+        self.writes[self.kind].get()
     }
 
     /// Counts a long frame, and says whether to time it. The first lap after a change only shows
-    /// where the other kind has left the lines.
+    /// where another kind has left the lines.
     #[inline(always)]
     pub fn wants_timed(&mut self, len: usize, lap: usize) -> bool {
         self.grow_older(len);
@@ -63,26 +71,34 @@ impl StoreChoice {
         self.written > lap.max(self.next_sample)
     }
 
-    pub fn sample(&mut self, len: usize, took: Duration) {
-        self.costs[usize::from(self.streaming)].sample(len, took);
+    /// Takes the time of a write, and the reader's present cost.
+    pub fn sample(&mut self, len: usize, took: Duration, read: u32) {
+        self.writes[self.kind].sample(len, took);
+        self.reads[self.kind] = read;
         (self.samples, self.next_sample) =
             (self.samples.saturating_add(1), self.written + SAMPLED_EVERY);
-        let [cached, streamed] = self.costs.each_ref().map(Cost::get);
-        // Memory is shared by every core, and the reader's part is slower too.
-        let streaming_wins = streamed < cached / 8 * 7;
         if self.is_on_trial() {
             return;
         }
-        if self.samples == SAMPLES_PER_TRIAL && streaming_wins == self.streaming {
+        if self.age > (FIRST_PERIOD << self.streak.1).min(PERIOD) {
             let (last, wins) = self.streak;
-            self.streak =
-                (streaming_wins, if last == streaming_wins { (wins + 1).min(8) } else { 0 });
+            self.streak = (self.kind, if last == self.kind { (wins + 1).min(8) } else { 0 });
+            self.age = 0;
+            (0..KINDS.len()).filter(|&it| it != self.kind).for_each(|it| self.writes[it].forget());
         }
-        let period = (FIRST_PERIOD << self.streak.1).min(PERIOD);
-        if streaming_wins != self.streaming || self.age > period {
-            self.streaming = !self.streaming;
-            (self.age, self.written, self.samples, self.next_sample) = (0, 0, 0, 0);
-            self.costs[usize::from(self.streaming)].forget();
+        let best = (0..KINDS.len()).min_by_key(|&kind| self.score(kind)).unwrap_or(0);
+        if best != self.kind {
+            (self.kind, self.written, self.next_sample) = (best, 0, 0);
+            self.samples = if self.cost() == 0 { 0 } else { SAMPLES_PER_TRIAL };
+        }
+    }
+
+    /// Zero for a kind that is due a trial. The present one wins a close call.
+    fn score(&self, kind: usize) -> u64 {
+        let weight = WEIGHTS[kind] - u64::from(kind == self.kind);
+        match self.writes[kind].get() {
+            0 => 0,
+            write => (u64::from(write) + u64::from(self.reads[kind])) * weight,
         }
     }
 }
@@ -91,29 +107,32 @@ impl StoreChoice {
 mod tests {
     use super::*;
 
-    /// The share of two periods' frames that is streamed, at these nanoseconds for each KiB.
-    fn streamed(store_choice: &mut StoreChoice, costs: [u64; 2]) -> f64 {
+    /// The share of two periods' frames that one kind has, at these nanoseconds for each KiB.
+    fn share(choice: &mut StoreChoice, of: Store, writes: [u64; 3], reads: [u32; 3]) -> f64 {
         let (len, lap) = (8 << 10, 512 << 10);
         let write = |_: &usize| {
-            let streaming = store_choice.is_streaming();
-            if store_choice.wants_timed(len, lap) {
-                store_choice.sample(len, Duration::from_nanos(8 * costs[usize::from(streaming)]));
+            let kind = choice.kind;
+            if choice.wants_timed(len, lap) {
+                choice.sample(len, Duration::from_nanos(8 * writes[kind]), reads[kind] << 10);
             }
-            streaming
+            KINDS[kind] == of
         };
         let frames = 2 * PERIOD / len;
         (0..frames).filter(write).count() as f64 / frames as f64
     }
 
     #[test]
-    fn the_faster_kind_is_found_again_when_the_costs_change() {
-        let mut store_choice = StoreChoice::default();
-        for (costs, wins) in
-            [([55, 110], false), ([220, 100], true), ([110, 100], false), ([220, 100], true)]
-        {
-            streamed(&mut store_choice, costs);
-            let share = streamed(&mut store_choice, costs);
-            assert!(if wins { share > 0.97 } else { share < 0.03 }, "{costs:?}: {share}");
+    fn the_fastest_kind_is_found_again_when_the_costs_change() {
+        let mut choice = StoreChoice::default();
+        for (writes, reads, best) in [
+            ([55, 80, 110], [40; 3], Store::Prefetched),
+            ([220, 220, 100], [40; 3], Store::Streamed),
+            ([150, 45, 45], [40; 3], Store::String),
+            ([55, 45, 110], [30, 90, 90], Store::Prefetched),
+        ] {
+            share(&mut choice, best, writes, reads);
+            let share = share(&mut choice, best, writes, reads);
+            assert!(share > 0.97, "{writes:?}: {share}");
         }
     }
 }

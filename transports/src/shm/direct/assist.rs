@@ -10,10 +10,15 @@ use zerocopy::FromBytes;
 
 use super::claim::Plan;
 use super::{BufferLocation, Exposure, Request, cross_copy, is_lasting};
+use crate::shm::frame::PIECE;
 use crate::shm::heap::windows::{Direction, Windows};
 use crate::shm::layout::{TRANSFERS, Transfer};
 use crate::shm::links::{Links, Remote};
-use crate::{Handle, LinkId, PeerId};
+use crate::shm::outbound::Relayed;
+use crate::{Handle, Header, LinkId, PeerId};
+
+/// How many pieces are relayed between two polls.
+const PIECES_PER_POLL: usize = 4;
 
 struct Exposed {
     link: LinkId,
@@ -21,6 +26,8 @@ struct Exposed {
     data: usize,
     len: usize,
     in_heap: bool,
+    /// Whether it was to be relayed, and none of it has been.
+    awaits_relay: bool,
 }
 
 struct Job {
@@ -28,6 +35,8 @@ struct Job {
     plan: Plan,
     slot: usize,
     into: BufferLocation,
+    /// If it relays, the units before its last piece.
+    unrelayed: Option<u16>,
 }
 
 #[derive(Default)]
@@ -48,23 +57,28 @@ impl CopyHelper {
         data: *const u8,
         len: usize,
         location: BufferLocation,
+        relays: bool,
     ) -> Handle {
         let data = data.expose_provenance();
+        let (in_heap, flag) = (location.is_in_heap(), if relays { Exposure::RELAYS } else { 0 });
         let key =
-            self.exposed.insert(Exposed { link, peer, data, len, in_heap: location.is_in_heap() });
-        Handle(zerocopy::transmute!(Exposure::new(location.pack(), key as u32)))
+            self.exposed.insert(Exposed { link, peer, data, len, in_heap, awaits_relay: relays });
+        Handle(zerocopy::transmute!(Exposure::new(location.pack(), key as u32 | flag)))
     }
 
-    pub fn retract(&mut self, handle: Handle) {
+    /// Says whether its receiver has waited in vain for a relay.
+    pub fn retract(&mut self, handle: Handle) -> bool {
         let exposure: Exposure = zerocopy::transmute!(handle.0);
-        self.exposed.try_remove(exposure.key as usize);
-        self.jobs.retain(|job| job.key != exposure.key as usize);
+        let key = (exposure.key & !Exposure::RELAYS) as usize;
+        self.jobs.retain(|job| job.key != key);
+        self.exposed.try_remove(key).is_some_and(|it| it.awaits_relay)
     }
 
     /// Takes the payload of an `ASSIST` frame; false if it is not a sound one.
     pub fn accept(&mut self, from: PeerId, payload: &[u8]) -> bool {
         let Ok(request) = Request::read_from_bytes(payload) else { return false };
-        let (key, len, slot) = (request.key as usize, request.len as usize, request.slot as usize);
+        let key = (request.key & !Exposure::RELAYS) as usize;
+        let (len, slot) = (request.len as usize, request.slot as usize);
         let offered = self.exposed.get(key).is_some_and(|it| it.peer == from && len <= it.len);
         let sound = offered
             && slot < TRANSFERS
@@ -72,11 +86,15 @@ impl CopyHelper {
             && request.checksum == request.right_checksum();
         if sound {
             let plan = Plan::new(request.generation, len);
+            let (into, relays) =
+                (BufferLocation::unpack(request.into), request.key & Exposure::RELAYS != 0);
+            self.exposed[key].awaits_relay &= relays;
             self.jobs.push_back(Job {
                 key,
                 plan,
                 slot,
-                into: BufferLocation::unpack(request.into),
+                into,
+                unrelayed: relays.then_some(plan.units),
             });
         }
         sound
@@ -85,6 +103,26 @@ impl CopyHelper {
     #[inline(always)]
     pub fn is_idle(&self) -> bool {
         self.jobs.is_empty()
+    }
+
+    /// Relays a few pieces, and says whether it has.
+    pub fn relay(&mut self, links: &mut Links) -> bool {
+        let (mut pieces, mut index, mut full) = (0, 0, None);
+        while pieces < PIECES_PER_POLL
+            && let Some(job) = self.jobs.get_mut(index)
+        {
+            let exposed = &mut self.exposed[job.key];
+            if job.unrelayed.is_none() || full == Some(exposed.link) {
+                index += 1;
+                continue;
+            }
+            match job.relay_piece(exposed, links) {
+                Relayed::Piece => (pieces, exposed.awaits_relay) = (pieces + 1, false),
+                Relayed::RingIsFull => full = Some(exposed.link),
+                Relayed::NoMore => drop(self.jobs.remove(index)),
+            }
+        }
+        pieces > 0
     }
 
     /// Writes one chunk, if any is left to claim.
@@ -96,8 +134,10 @@ impl CopyHelper {
                 !(exposed.in_heap && job.into.is_in_heap())
                     || job.shared(&links[exposed.link]).is_some_and(has_back)
             };
-            let index = self.jobs.iter().position(is_due).unwrap_or(0);
-            let Some(job) = self.jobs.get(index) else { return false };
+            let mut direct =
+                self.jobs.iter().enumerate().filter(|(_, job)| job.unrelayed.is_none());
+            let next = direct.clone().find(|(_, job)| is_due(job)).or_else(|| direct.next());
+            let Some((index, job)) = next else { return false };
             if job.write_chunk(&self.exposed[job.key], links, windows) {
                 return true;
             }
@@ -110,6 +150,23 @@ impl Job {
     /// The word that divides the copy, while the link is open.
     fn shared<'a>(&self, remote: &'a Remote) -> Option<&'a Transfer> {
         Some(&remote.outbound()?.header().transfers[self.slot].0)
+    }
+
+    fn relay_piece(&mut self, exposed: &Exposed, links: &mut Links) -> Relayed {
+        let (Some(outbound), Some(left)) = (links.outbound(exposed.link), &mut self.unrelayed)
+        else {
+            return Relayed::NoMore;
+        };
+        outbound.relay(((*left).into(), self.plan.unit), |segment_header, most| {
+            let claim =
+                self.plan.claim_piece(&segment_header.transfers[self.slot].0, most as u16)?;
+            *left = claim.start;
+            let (bytes, word) = (self.plan.bytes(&claim), self.plan.generation);
+            let start = std::ptr::with_exposed_provenance(exposed.data + bytes.start);
+            // SAFETY: the buffer is exposed on an open link, and `accept` bounded the plan.
+            let payload = unsafe { std::slice::from_raw_parts(start, bytes.len()) };
+            Some((Header { kind: PIECE, word, bits: claim.start.into() }, payload))
+        })
     }
 
     fn write_chunk(&self, exposed: &Exposed, links: &mut Links, windows: &mut Windows) -> bool {

@@ -18,8 +18,8 @@ const MAX_CHUNK: usize = 2 << 20;
 pub(super) struct Plan {
     pub generation: u32,
     len: usize,
-    unit: usize,
-    units: u16,
+    pub unit: usize,
+    pub units: u16,
     /// How many units one claim takes.
     chunk: u16,
 }
@@ -86,6 +86,11 @@ impl Plan {
     /// The sender's claim. Pairs with `finish_back` or `return_back`.
     pub fn claim_back(&self, shared: &Transfer) -> Option<Range<u16>> {
         self.claim(shared, |left, n| [left.end - n..left.end, left.start..left.end - n])
+    }
+
+    /// The sender's claim of a piece that it relays at once.
+    pub fn claim_piece(&self, shared: &Transfer, most: u16) -> Option<Range<u16>> {
+        Self { chunk: most, ..*self }.claim_back(shared)
     }
 
     /// The sender has written its claim.

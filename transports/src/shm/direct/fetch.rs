@@ -1,7 +1,7 @@
 //! The receiver's side of a direct copy.
 //!
 //! A fetch that has a transfer slot ends only when its sender has no chunk in hand or is dead,
-//! whatever else went wrong: until then the sender may write to the buffer.
+//! whatever else went wrong: until then the sender may write to the buffer. One that relays never does.
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,10 +16,12 @@ use crate::shm::heap::windows::{Direction, Windows};
 use crate::shm::inbox::Inbox;
 use crate::shm::layout::{SegmentHeader, TRANSFERS};
 use crate::shm::links::Links;
-use crate::{Handle, Header, Lane, LinkId};
+use crate::{Handle, Header, Lane, LinkId, PeerId, bytes};
 
 /// How long a helper thread leaves the copying to senders that do none.
 const PATIENCE: Duration = Duration::from_millis(1);
+/// How long a sender that meant to relay may be silent before its buffer is read.
+const RELAY_PATIENCE: Duration = Duration::from_micros(30);
 
 struct Fetch {
     link: LinkId,
@@ -43,6 +45,15 @@ struct Running {
     slot: usize,
     /// How many units were read, all from the front and without a gap; `None` after a failure.
     read: Option<u16>,
+    relay: Option<Relay>,
+}
+
+struct Relay {
+    peer: PeerId,
+    /// This unit and all later ones have come.
+    from: u16,
+    /// Since when it has been waiting for any piece from that peer.
+    idle_since: Option<Instant>,
 }
 
 pub struct Fetcher {
@@ -54,18 +65,15 @@ pub struct Fetcher {
     watched: Option<(u32, Instant)>,
 }
 
-impl Fetcher {
-    pub fn new() -> Self {
-        let (running, waiting) = (VecDeque::new(), VecDeque::new());
-        Self {
-            running,
-            waiting,
-            free_slots: (0..TRANSFERS).collect(),
-            generation: 0,
-            watched: None,
-        }
+impl Default for Fetcher {
+    fn default() -> Self {
+        let (running, waiting, free_slots) =
+            (VecDeque::new(), VecDeque::new(), (0..TRANSFERS).collect());
+        Self { running, waiting, free_slots, generation: 0, watched: None }
     }
+}
 
+impl Fetcher {
     /// Queues a fetch. Pairs with its report by `work`.
     ///
     /// # Safety
@@ -91,8 +99,13 @@ impl Fetcher {
             self.generation = self.generation.wrapping_add(1);
             let plan = Plan::new(self.generation, fetch.len);
             plan.open(&segment_header.transfers[slot].0);
+            // A sender that can map the buffer writes to it faster still.
+            let key =
+                fetch.from.key & if fetch.location.is_in_heap() { !Exposure::RELAYS } else { !0 };
+            let relay = Relay { peer: links[fetch.link].peer, from: plan.units, idle_since: None };
+            let relay = (key & Exposure::RELAYS != 0).then_some(relay);
             let mut request = Request {
-                key: fetch.from.key,
+                key,
                 into: fetch.location.pack(),
                 len: fetch.len as u64,
                 slot: slot as u32,
@@ -107,8 +120,31 @@ impl Fetcher {
                     (Header { kind: ASSIST, ..Header::default() }, room.len())
                 });
             }
-            self.running.push_back(Running { fetch, plan, slot, read: Some(0) });
+            self.running.push_back(Running { fetch, plan, slot, read: Some(0), relay });
         }
+    }
+
+    /// Takes a relayed piece; false if it is not the one that was due. That of a fetch which has
+    /// failed is dropped.
+    pub fn take_piece(&mut self, from: PeerId, header: Header, payload: &[u8]) -> bool {
+        let mut is_sound = true;
+        for Running { fetch, plan, read, relay, .. } in &mut self.running {
+            let Some(relay) = relay.as_mut().filter(|it| it.peer == from) else { continue };
+            relay.idle_since = None;
+            if plan.generation != header.word {
+                continue;
+            }
+            let bytes = plan.bytes(&(header.bits as u16..relay.from));
+            is_sound = (u64::from(read.unwrap_or(0))..relay.from.into()).contains(&header.bits)
+                && bytes.len() == payload.len();
+            if is_sound {
+                relay.from = header.bits as u16;
+                let into = std::ptr::with_exposed_provenance_mut(fetch.into + bytes.start);
+                // SAFETY: the plan keeps the piece within the buffer that `add` was given.
+                bytes::copy(unsafe { std::slice::from_raw_parts_mut(into, bytes.len()) }, payload);
+            }
+        }
+        is_sound
     }
 
     #[inline(always)]
@@ -149,15 +185,21 @@ impl Fetcher {
         mut report: impl FnMut(u32, bool),
     ) -> bool {
         let (mut copied, mut ended, mut index) = (false, false, 0);
-        let next = self.next_front_half(inbox.header());
+        let (next, mut now) = (self.next_front_half(inbox.header()), None);
         while !copied && let Some(running) = self.running.get_mut(index) {
             // The wait is bounded, since a sender may never have got the request for help.
             let waits = |next: u32| {
                 (1..TRANSFERS as u32).contains(&next.wrapping_sub(running.plan.generation))
                     && running.fetch.is_between_heaps()
             };
-            copied =
-                may_read && !next.is_some_and(waits) && running.read_chunk(inbox, links, windows);
+            let expects_piece = |relay: &mut Relay| {
+                let now = *now.get_or_insert_with(Instant::now);
+                now - *relay.idle_since.get_or_insert(now) < RELAY_PATIENCE
+            };
+            copied = may_read
+                && !next.is_some_and(waits)
+                && !running.relay.as_mut().is_some_and(expects_piece)
+                && running.read_chunk(inbox, links, windows);
             match running.outcome(inbox, links) {
                 Some(complete) => {
                     report(running.fetch.token, complete);
@@ -221,6 +263,13 @@ impl Running {
     /// Whether the data is all there, once nobody writes to the buffer any more.
     fn outcome(&self, inbox: &Inbox, links: &Links) -> Option<bool> {
         let remote = &links[self.fetch.link];
+        if let Some(relay) = &self.relay {
+            return match self.read {
+                Some(read) if read == relay.from => Some(!inbox.has_hung_up(remote.peer)),
+                Some(_) if remote.outbound().is_some() => None,
+                _ => Some(false),
+            };
+        }
         match self.plan.meeting(&inbox.header().transfers[self.slot].0) {
             // A sender that hung up during the copy may have reused its buffer.
             Some(met) => {

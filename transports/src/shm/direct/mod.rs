@@ -8,6 +8,9 @@
 //! Between two heaps, each side does its own half of every transfer before it takes from the
 //! other's: the lines of a reused buffer then stay in one core's cache.
 //!
+//! Where system calls are slower than two copies, the sender *relays* its claims through the ring
+//! instead. The receiver then reads only once no piece has come for a while.
+//!
 //! An address that has passed through a ring is used only if its checksum is right.
 //!
 //! Under Yama the system calls need the other process's leave. That is for its program, MPI or
@@ -81,6 +84,9 @@ struct Exposure {
 }
 
 impl Exposure {
+    /// Set in the key if the sender means to relay.
+    const RELAYS: u32 = 1 << 31;
+
     fn new(location: u64, key: u32) -> Self {
         Self { location, key, checksum: checksum(&[location, key.into()]) }
     }

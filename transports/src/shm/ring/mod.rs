@@ -129,6 +129,16 @@ impl<W: Words> Producer<W> {
         self.cursor.frames
     }
 
+    /// How many lines were passed, wrapping.
+    pub fn lines(&self) -> u32 {
+        self.cursor.position().lines
+    }
+
+    /// As far as it has seen.
+    pub fn is_half_full(&self) -> bool {
+        self.left().0 < self.words.lines() / 2
+    }
+
     /// The first line of room for a data frame, if that is known without touching shared memory.
     #[inline(always)]
     pub fn reserve_known(&self, lines: u32) -> Option<u32> {

@@ -1,24 +1,26 @@
 //! The sending side of a pair: a slot in the peer's segment, and the ring that goes with it.
 
+mod long;
+
 use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU32, fence};
-use std::time::Instant;
 
-use super::address::Name;
-use super::copy_choice::CopyChoice;
-use super::frame::{self, JUMP, Tag};
-use super::layout::{LINE, LONG_RING_BYTES, SENDER_SLOTS, SegmentHeader, hung_up};
-use super::passing::Failure;
-use super::ring::{Producer, Words};
-use super::segment::{Ring, Segment};
-use super::slots::{self, State};
-use super::spares::Spares;
-use super::store_choice::{STREAMED_FROM, StoreChoice};
-use super::wake_socket::{Probe, WakeSocket};
-use crate::{Fault, Header, LARGE, Lane, bytes};
+pub(super) use self::long::Relayed;
+use crate::shm::address::Name;
+use crate::shm::copy_choice::CopyChoice;
+use crate::shm::frame::{self, JUMP, Tag};
+use crate::shm::layout::{LINE, LONG_RING_BYTES, SENDER_SLOTS, SegmentHeader, hung_up};
+use crate::shm::passing::Failure;
+use crate::shm::ring::Producer;
+use crate::shm::segment::{Ring, Segment};
+use crate::shm::slots::{self, State};
+use crate::shm::spares::Spares;
+use crate::shm::store_choice::{CHOSEN_FROM, StoreChoice};
+use crate::shm::wake_socket::{Probe, WakeSocket};
+use crate::{Fault, Header, Lane, bytes};
 
 /// How many lines ahead of a short frame the producer asks for ownership. A burst of frames would
 /// otherwise take its cache misses one after another; much further, and the consumer's own
@@ -26,28 +28,33 @@ use crate::{Fault, Header, LARGE, Lane, bytes};
 const AHEAD: usize = 4;
 /// Longer messages go in pieces, so that the two sides copy at the same time.
 const MAX_PAYLOAD: usize = 20 << 10;
-const PIECE: usize = 16 << 10;
-/// The receiver copies the last piece alone, so the pieces of the last stretch are half as long.
-const LAST_STRETCH: usize = 32 << 10;
+/// Moving to a large ring takes as long as hundreds of messages. A sender that never finds its
+/// small one half full does so after this many lines.
+const LINES_BEFORE_GROWTH: u32 = 4096;
 
 /// More lines or frames than a pair's rings hold together: two large ones, and its own between.
 const MOST_LAG: u32 = (3 * LONG_RING_BYTES / LINE) as u32;
 
+#[allow(dead_code)]
+const _A: usize = AHEAD;
+pub static X: [AtomicU32; 6] = [const { AtomicU32::new(0) }; 6];
 pub(super) struct Outbound {
     producer: Producer<Ring>,
     slot: usize,
     in_large_ring: bool,
     /// A large ring could not be mapped since `tidy` last ran.
     lacks_room: bool,
-    /// The count of frames when `tidy` last ran.
-    frames_seen: u32,
+    /// The count of lines when `tidy` last ran.
+    lines_seen: u32,
     /// The count of frames when one was last refused.
     refused_at: Option<u32>,
     /// How many senders connected to this peer before.
     pub arrival: u32,
     copy_choice: CopyChoice,
     store_choice: StoreChoice,
-    /// Where a frame is filled before it is streamed.
+    /// Whether the ring is the faster way for a message that is about to be offered, if known.
+    offer_by_ring: Option<bool>,
+    /// Where a frame is packed before it is stored in some other way than by vectors.
     stage: Vec<u8>,
 }
 
@@ -60,6 +67,11 @@ impl Outbound {
         introduction: &[u8],
         credits: u32,
     ) -> Result<Self, Fault> {
+        for (x, v) in
+            X.iter().zip(std::env::var("XX").unwrap_or("4,4,16,16,32,4096".into()).split(','))
+        {
+            x.store(v.parse().unwrap(), Relaxed);
+        }
         let failed = |error| Fault::from(Failure::Here(error));
         let segment =
             Segment::attach(file, name, spares).map_err(failed)?.ok_or_else(
@@ -100,11 +112,12 @@ impl Outbound {
             slot: index,
             in_large_ring: false,
             lacks_room: false,
-            frames_seen: 0,
+            lines_seen: 0,
             refused_at: None,
             arrival,
             copy_choice: CopyChoice::default(),
             store_choice: StoreChoice::default(),
+            offer_by_ring: None,
             stage: Vec::new(),
         };
         link.ring_doorbell();
@@ -124,28 +137,9 @@ impl Outbound {
         self.producer.frames()
     }
 
-    /// Chooses the way of a message above the eager limit. One that is not `awaited` has to fit at
-    /// once, or its receiver would depend on the sender's next call.
-    pub fn prefers_ring(&mut self, len: usize, awaited: bool) -> bool {
-        self.grow();
-        // Headers, and the lines that are skipped at the ring's end.
-        let lines = (len + len / 32 + MAX_PAYLOAD) / LINE;
-        let slot = self.producer.words().slot();
-        let (ring, direct) =
-            (self.store_choice.cost().max(slot.ring_cost.get()), slot.direct_cost.get());
-        let by_ring = self.in_large_ring
-            && !(len >= LARGE && self.header().presence.is_helped())
-            && (awaited || self.producer.has_room(lines as u32, (2 * len / PIECE + 1) as u32))
-            && !self.copy_choice.avoids_ring(len)
-            && (self.copy_choice.is_by_ring(len, ring, direct) || self.store_choice.is_on_trial());
-        if !by_ring {
-            self.store_choice.grow_older(len);
-        }
-        by_ring
-    }
-
-    fn max_payload(&self) -> usize {
-        Tag::capacity(self.producer.max_lines()).min(MAX_PAYLOAD)
+    /// The most payload that the present ring takes in a frame.
+    fn capacity(&self) -> usize {
+        Tag::capacity(self.producer.max_lines())
     }
 
     /// Sends a payload in one frame, if it is short enough and there is room.
@@ -169,7 +163,7 @@ impl Outbound {
             let tag = frame::write_short(start, header, payload);
             AtomicU32::from_ptr(start.cast()).store(lap | tag.0, Release);
         }
-        bytes::prepare_to_write(start.wrapping_add(AHEAD * LINE));
+        bytes::prepare_to_write(start.wrapping_add(X[0].load(Relaxed) as usize * LINE));
         self.announce();
         true
     }
@@ -177,70 +171,40 @@ impl Outbound {
     #[inline(never)]
     fn send_any(&mut self, kind: u8, word: u32, bits: u64, payload: &[u8]) -> bool {
         let len = payload.len();
-        if len > self.max_payload() {
+        if len > self.capacity().min(MAX_PAYLOAD) {
             return false;
         }
-        let lines = Tag::new(0, len, len).lines();
-        let line = self.producer.reserve_known(lines).or_else(|| self.reserve_data(lines));
-        let Some(line) = line else { return false };
-        let header = Header { kind, word, bits };
-        if len >= STREAMED_FROM {
-            self.write_long(line, len, |room, stage| {
-                if stage.is_some() {
-                    bytes::stream(room, payload)
-                } else {
-                    bytes::copy(room, payload)
-                }
-                (header, len)
-            });
-        } else {
-            self.write(
-                line,
-                len,
-                #[inline(always)]
-                |room| {
-                    bytes::copy(room, payload);
-                    (header, len)
-                },
-            );
-        }
+        let Some(line) = self.room_for(len, Lane::Data) else { return false };
+        self.write_copy(line, Header { kind, word, bits }, payload);
         true
     }
 
-    pub fn send_with(
-        &mut self,
-        lane: Lane,
-        want: usize,
-        fill: impl FnOnce(&mut [u8]) -> (Header, usize),
-    ) -> bool {
-        let piece = if want > LAST_STRETCH { PIECE } else { PIECE / 2 };
-        // A small rest is not worth a frame of its own.
-        let piece = if want > piece + piece / 4 { piece } else { want };
-        if want > self.max_payload().min(piece) {
-            self.grow();
+    /// The first line of room for a payload of this length.
+    #[inline(always)]
+    fn room_for(&mut self, len: usize, lane: Lane) -> Option<u32> {
+        let lines = Tag::new(0, len, len).lines();
+        self.producer.reserve_known(lines).or_else(|| self.reserve(lines, lane))
+    }
+
+    /// Publishes a copy of a payload in the lines just reserved.
+    #[inline(always)]
+    fn write_copy(&mut self, line: u32, header: Header, payload: &[u8]) {
+        let len = payload.len();
+        if len >= CHOSEN_FROM {
+            return self.write_long(line, len, |room, store, _| {
+                store.copy(room, payload);
+                (header, len)
+            });
         }
-        let room = piece.min(self.max_payload());
-        let lines = Tag::new(0, room, room).lines();
-        let line = self.producer.reserve_known(lines).or_else(|| match lane {
-            Lane::Data => self.reserve_data(lines),
-            Lane::Control => self.reserve(lines, lane),
-        });
-        if room >= PIECE {
-            self.copy_choice.note_room(line.is_some(), Instant::now);
-        }
-        let Some(line) = line else { return false };
-        if room < STREAMED_FROM {
-            self.write(line, room, fill);
-            return true;
-        }
-        self.write_long(line, room, |room, stage| {
-            let Some(stage) = stage else { return fill(room) };
-            stage.resize(stage.len().max(room.len()), 0);
-            let (header, len) = fill(&mut stage[..room.len()]);
-            bytes::stream(room, &stage[..len.min(room.len())]);
-            (header, len)
-        });
-        true
+        self.write(
+            line,
+            len,
+            #[inline(always)]
+            |room| {
+                bytes::copy(room, payload);
+                (header, len)
+            },
+        );
     }
 
     /// Publishes a frame in the lines just reserved for `room` bytes.
@@ -253,36 +217,10 @@ impl Outbound {
         let tag = unsafe { frame::write(ring, line, room, fill) };
         self.producer.publish(tag.lines(), lines as u32, tag.0);
         self.announce();
-        // The next frame is likely to be as long. Its first line is being polled.
-        prepare_to_write(start, lines + 1..2 * lines + 1);
-    }
-
-    /// The same for a frame that may be streamed, in which case `fill` is also given the stage.
-    #[inline(never)]
-    fn write_long(
-        &mut self,
-        line: u32,
-        room: usize,
-        fill: impl FnOnce(&mut [u8], Option<&mut Vec<u8>>) -> (Header, usize),
-    ) {
-        let Self { producer, store_choice, stage, .. } = self;
-        let (ring, streams) = (producer.words(), store_choice.is_streaming());
-        let timed = store_choice.wants_timed(room, ring.lines() as usize * LINE);
-        let fill = |room: &mut [u8]| {
-            let start = timed.then(now_that_stores_are_done);
-            if !streams {
-                prepare_to_write(room.as_ptr(), 0..bytes::AHEAD / LINE);
-            }
-            let filled = fill(room, streams.then_some(stage));
-            start.inspect(|&start| {
-                store_choice.sample(room.len(), now_that_stores_are_done() - start)
-            });
-            filled
-        };
-        // SAFETY: every caller has reserved those lines.
-        let tag = unsafe { frame::write(ring, line, room, fill) };
-        producer.publish(tag.lines(), Tag::new(0, room, room).lines(), tag.0);
-        self.announce();
+        // The next frames are likely to be as long. The first line after this one is being polled.
+        let ahead =
+            (lines + 1).max((X[1].load(Relaxed) as usize * lines).min(X[2].load(Relaxed) as usize));
+        prepare_to_write(start, ahead..ahead + lines);
     }
 
     #[inline(always)]
@@ -294,15 +232,14 @@ impl Outbound {
     }
 
     #[inline(never)]
-    fn reserve_data(&mut self, lines: u32) -> Option<u32> {
-        if self.producer.frames().wrapping_sub(self.frames_seen) > self.producer.max_lines() {
-            self.grow();
-        }
-        self.reserve(lines, Lane::Data)
-    }
-
     fn reserve(&mut self, lines: u32, lane: Lane) -> Option<u32> {
-        let line = self.producer.reserve(lines, lane);
+        let mut line = self.producer.reserve(lines, lane);
+        let is_busy = self.producer.lines().wrapping_sub(self.lines_seen)
+            > X[5].load(Relaxed).max(LINES_BEFORE_GROWTH * 0);
+        if !self.in_large_ring && lane == Lane::Data && (is_busy || self.producer.is_half_full()) {
+            self.grow();
+            line = self.producer.reserve(lines, lane);
+        }
         self.refused_at = line.is_none().then(|| self.producer.frames());
         line
     }
@@ -352,20 +289,20 @@ impl Outbound {
     /// Gives up a large ring that was idle since the last call, if another sender wants one.
     pub fn tidy(&mut self) {
         if self.in_large_ring
-            && self.producer.frames() == self.frames_seen
+            && self.producer.lines() == self.lines_seen
             && self.header().large_ring_wanted.load(Relaxed) != 0
             && self.producer.consumer_has_entered()
         {
             self.jump(None);
         }
-        (self.frames_seen, self.lacks_room) = (self.producer.frames(), false);
+        (self.lines_seen, self.lacks_room) = (self.producer.lines(), false);
     }
 
     /// What the peer's segment says against going on.
     pub fn refusal(&self) -> Option<Fault> {
         closure(self.header()).or_else(|| match self.header().slots[self.slot].get().0 {
             State::Open if self.producer.lag() <= MOST_LAG => None,
-            State::Refused => Some(super::given_up()),
+            State::Refused => Some(crate::shm::given_up()),
             _ => Some(Fault::Corrupt("a damaged slot or ring position")),
         })
     }
@@ -382,11 +319,6 @@ impl Outbound {
 #[inline(always)]
 fn prepare_to_write(start: *const u8, lines: Range<usize>) {
     lines.for_each(|line| bytes::prepare_to_write(start.wrapping_add(line * LINE)));
-}
-
-fn now_that_stores_are_done() -> Instant {
-    fence(SeqCst);
-    Instant::now()
 }
 
 fn closure(segment_header: &SegmentHeader) -> Option<Fault> {

@@ -1,0 +1,173 @@
+//! Long messages: which way they go, the pieces that they are cut into, and how those are stored.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::fence;
+use std::time::Instant;
+
+use super::Outbound;
+use crate::bytes::Store;
+use crate::shm::frame::{self, Tag};
+use crate::shm::layout::{LINE, SegmentHeader};
+use crate::shm::ring::Words;
+use crate::shm::store_choice::CHOSEN_FROM;
+use crate::{Header, LARGE, Lane};
+
+const PIECE: usize = 16 << 10;
+/// With stores that have to end before the next piece can begin.
+const LONG_PIECE: usize = 2 * PIECE;
+
+/// The outcome of [`Outbound::relay`].
+pub enum Relayed {
+    Piece,
+    RingIsFull,
+    NoMore,
+}
+
+impl Outbound {
+    fn is_ring_faster(&mut self, len: usize) -> bool {
+        self.grow();
+        let slot = self.producer.words().slot();
+        let (ring, direct) =
+            (self.store_choice.cost().max(slot.ring_cost.get()), slot.direct_cost.get());
+        let by_ring = self.in_large_ring
+            && !(len >= LARGE && self.header().presence.is_helped())
+            && !self.copy_choice.avoids_ring(len)
+            && (self.copy_choice.is_by_ring(len, ring, direct) || self.store_choice.is_on_trial());
+        if !by_ring {
+            self.store_choice.grow_older(len);
+        }
+        by_ring
+    }
+
+    /// Whether a message above the eager limit goes at once even so. One that is not `awaited` has
+    /// to fit, or its receiver would depend on the sender's next call.
+    pub fn prefers_frames(&mut self, len: usize, awaited: bool) -> bool {
+        // Headers, and the lines that are skipped at the ring's end.
+        let lines = (len + len / 32 + LONG_PIECE + PIECE) / LINE;
+        let by_ring = self.is_ring_faster(len);
+        let at_once = by_ring
+            && len < LARGE
+            && (awaited || self.producer.has_room(lines as u32, (2 * len / PIECE + 1) as u32));
+        self.offer_by_ring = (!at_once).then_some(by_ring);
+        at_once
+    }
+
+    /// Whether a message that is offered is best [relayed](Self::relay).
+    pub fn prefers_relay(&mut self, len: usize) -> bool {
+        self.offer_by_ring.take().unwrap_or_else(|| self.is_ring_faster(len))
+    }
+
+    /// A message was to be relayed, and its receiver had to read all of it.
+    pub fn note_absence(&mut self) {
+        self.copy_choice.note_absence();
+    }
+
+    /// The length of the next piece, when so much is left.
+    fn piece_of(&mut self, left: usize) -> usize {
+        let x = |n: usize| (super::X[n].load(SeqCst) as usize) << 10;
+        let whole = if self.store_choice.store() == Store::Prefetched { x(3) } else { x(4) };
+        // The receiver copies the last piece alone, so those of the last stretch are half as long.
+        let piece = if left > 2 * whole { whole } else { whole / 2 };
+        // A small rest is not worth a frame of its own.
+        let piece = if left > piece + piece / 4 { piece } else { left };
+        if left > self.capacity().min(piece) {
+            self.grow();
+        }
+        piece.min(self.capacity())
+    }
+
+    fn room_for_piece(&mut self, len: usize, lane: Lane) -> Option<u32> {
+        let line = self.room_for(len, lane);
+        if len >= PIECE {
+            self.copy_choice.note_room(line.is_some(), Instant::now);
+        }
+        line
+    }
+
+    /// See [`Transport::send_with`](crate::Transport::send_with).
+    pub fn send_with(
+        &mut self,
+        lane: Lane,
+        want: usize,
+        fill: impl FnOnce(&mut [u8]) -> (Header, usize),
+    ) -> bool {
+        self.send_piece(lane, want, |room, store, stage| {
+            if matches!(store, Store::Plain | Store::Prefetched) {
+                return fill(room);
+            }
+            stage.resize(stage.len().max(room.len()), 0);
+            let (header, len) = fill(&mut stage[..room.len()]);
+            store.copy(room, &stage[..len.min(room.len())]);
+            (header, len)
+        })
+    }
+
+    /// The same for a `fill` that stores as it is told. It is also lent the stage.
+    pub fn send_piece(
+        &mut self,
+        lane: Lane,
+        want: usize,
+        fill: impl FnOnce(&mut [u8], Store, &mut Vec<u8>) -> (Header, usize),
+    ) -> bool {
+        let len = self.piece_of(want);
+        let Some(line) = self.room_for_piece(len, lane) else { return false };
+        match len {
+            ..CHOSEN_FROM => {
+                self.write(line, len, |room| fill(room, Store::Plain, &mut Vec::new()))
+            }
+            _ => self.write_long(line, len, fill),
+        }
+        true
+    }
+
+    /// Sends a piece of an offered message, of which so many `units` of `unit` bytes are left. Once
+    /// there is room, `claim` is told for how many, and gives the frame unless none are left.
+    pub fn relay<'a>(
+        &mut self,
+        (units, unit): (usize, usize),
+        claim: impl FnOnce(&SegmentHeader, usize) -> Option<(Header, &'a [u8])>,
+    ) -> Relayed {
+        let units = self.piece_of(units * unit) / unit;
+        if units == 0 {
+            return Relayed::NoMore;
+        }
+        let Some(line) = self.room_for_piece(units * unit, Lane::Data) else {
+            return Relayed::RingIsFull;
+        };
+        let Some((header, payload)) = claim(self.header(), units) else { return Relayed::NoMore };
+        assert!(payload.len() <= units * unit);
+        self.write_copy(line, header, payload);
+        Relayed::Piece
+    }
+
+    /// Publishes a long frame in the lines just reserved for `room` bytes.
+    #[inline(never)]
+    pub(super) fn write_long(
+        &mut self,
+        line: u32,
+        room: usize,
+        fill: impl FnOnce(&mut [u8], Store, &mut Vec<u8>) -> (Header, usize),
+    ) {
+        let Self { producer, store_choice, stage, .. } = self;
+        let ring = producer.words();
+        let timed = store_choice.wants_timed(room, ring.lines() as usize * LINE);
+        let fill = |room: &mut [u8]| {
+            let start = timed.then(now_that_stores_are_done);
+            let filled = fill(room, store_choice.store(), stage);
+            if let Some(start) = start {
+                let took = now_that_stores_are_done() - start;
+                store_choice.sample(room.len(), took, ring.slot().ring_cost.get());
+            }
+            filled
+        };
+        // SAFETY: every caller has reserved those lines.
+        let tag = unsafe { frame::write(ring, line, room, fill) };
+        producer.publish(tag.lines(), Tag::new(0, room, room).lines(), tag.0);
+        self.announce();
+    }
+}
+
+fn now_that_stores_are_done() -> Instant {
+    fence(SeqCst);
+    Instant::now()
+}
