@@ -20,7 +20,7 @@ pub(crate) fn take_in_order<'a>(
     matcher: &mut impl Matcher,
     done: &mut Completions,
 ) -> usize {
-    let (affordable, mut payload) = (account.channel.share.ample() / Cost::of(bytes::SHORT).0, 0);
+    let (affordable, mut payload) = (account.channel.share.ample() / Cost::of(bytes::BRIEF).0, 0);
     // The receives come first: a look at one frame more could be a cache miss.
     let completions = matcher.oldest().map_while(
         #[inline(always)]

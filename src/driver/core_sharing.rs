@@ -35,6 +35,8 @@ const MICROS_PER_EXCUSE: i64 = 5000;
 /// What one thread has seen of its yields.
 #[derive(Clone, Copy, Default)]
 struct Sample {
+    /// Whether `switches` has been read. Those of a program's start say nothing of its waits.
+    has_begun: bool,
     yields: u32,
     switches: i64,
     /// How many of those helper threads may have caused.
@@ -95,7 +97,7 @@ impl CoreSharing {
     /// Yields once; or with signs, up to a few times until they show news.
     pub fn yield_until(&self, signs: Option<RingSigns>) {
         let mut sample = LAST.get();
-        if sample.yields >= YIELDS_PER_SAMPLE || sample.suspicion > 0 {
+        if sample.yields >= YIELDS_PER_SAMPLE || sample.suspicion > 0 || !sample.has_begun {
             return LAST.set(self.yield_and_sample(sample));
         }
         let mut spins = MOST_SPINS;
@@ -133,7 +135,7 @@ impl CoreSharing {
         let switches = usage.map_or(last.switches, |usage| usage.involuntary_context_switches());
         let excused = helper::WAKE_UPS.load(Relaxed) + self.micros() as i64 / MICROS_PER_EXCUSE;
         let recent = switches - last.switches - (excused - last.excused).max(0);
-        let recent = recent.clamp(0, YIELDS_PER_SAMPLE.into());
+        let recent = if last.has_begun { recent.clamp(0, YIELDS_PER_SAMPLE.into()) } else { 0 };
         let score = ((last.score - FORGOTTEN_PER_SAMPLE).max(0) + recent).min(MOST_REMEMBERED);
         let (slices, suspicion) = match last.suspicion {
             _ if took >= SLICE && switches > last.switches => {
@@ -147,6 +149,6 @@ impl CoreSharing {
             self.busy_until.store(self.micros() + BUSY_REMEMBERED.as_micros() as u64, Relaxed);
         }
         self.crowded.store(score > 0 && !is_busy, Relaxed);
-        Sample { yields: 0, switches, excused, score, slices, suspicion }
+        Sample { has_begun: true, yields: 0, switches, excused, score, slices, suspicion }
     }
 }

@@ -4,7 +4,7 @@
 //!
 //! | short cut | applies to | saves |
 //! |---|---|---|
-//! | `send_short` | up to 48 bytes over shared memory or RDMA, with credit and nothing queued before it | all checks, the panic guard and the completion |
+//! | `send_short` | up to 112 bytes over shared memory, or 48 over RDMA, with credit and nothing queued before it | all checks, the panic guard and the completion |
 //! | `send_now` | a message that fits one frame, or on UD several, on the same terms | the send queue and the completion |
 //! | `post` | a receive while no message is unexpected, from a source that is in use | the search and the panic guard |
 //! | `recv_waiting` | a receive whose message of up to 26 bytes is unexpected already | the completion |
@@ -48,7 +48,7 @@ impl<C: Core> Driver<C> {
     /// See [`Driver`].
     #[inline(always)]
     pub unsafe fn send_short(&self, peer: PeerId, bits: u64, word: u32, data: &[u8]) -> bool {
-        if data.len() > bytes::SHORT {
+        if data.len() > bytes::BRIEF {
             return false;
         }
         // SAFETY: the caller's promise is passed on, and the call neither panics nor calls back.

@@ -17,7 +17,7 @@ impl Engine {
     /// Sends a short message over shared memory or RDMA. A closed engine refuses it.
     #[inline(always)]
     pub(crate) fn send_short(&mut self, peer: PeerId, bits: u64, word: u32, data: &[u8]) -> bool {
-        debug_assert!(data.len() <= bytes::SHORT);
+        debug_assert!(data.len() <= bytes::BRIEF);
         self.activity.advance();
         self.arrivals.protocol.send_now(
             #[inline(always)]

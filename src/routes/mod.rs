@@ -26,7 +26,7 @@ mod tests;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use tagwire_transports::bytes::Store;
+use tagwire_transports::bytes::{self, Store};
 use tagwire_transports::ip::{Ip, Presence};
 use tagwire_transports::loopback::Loopback;
 use tagwire_transports::rdma::Rdma;
@@ -102,7 +102,13 @@ impl Routes {
         );
         let (route, link) = link.split_route();
         is_sent
-            || self.networks.send::<true>(route.wrapping_sub(FIRST_NETWORK), link, header, payload)
+            || payload.len() <= bytes::SHORT
+                && self.networks.send::<true>(
+                    route.wrapping_sub(FIRST_NETWORK),
+                    link,
+                    header,
+                    payload,
+                )
     }
 
     pub(crate) fn polls_by_system_call(&self) -> bool {

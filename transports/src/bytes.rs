@@ -2,6 +2,8 @@
 
 /// The most bytes that are moved inline, which saves a call and the registers that it would spill.
 pub const SHORT: usize = 48;
+/// The same where a frame may take two cache lines.
+pub const BRIEF: usize = SHORT + 64;
 
 /// How far ahead of itself a long copy asks for the lines that it will write.
 const AHEAD: usize = 2048;
@@ -68,15 +70,16 @@ fn ends<const N: usize>(to: &mut [u8], from: &[u8]) {
     }
 }
 
-/// Copies `from`, which has at most [`SHORT`] bytes, to `to`, which is as long.
+/// Copies `from`, which has at most [`BRIEF`] bytes, to `to`, which is as long.
 #[inline(always)]
 pub fn copy_short(to: &mut [u8], from: &[u8]) {
-    debug_assert!(from.len() <= SHORT);
+    debug_assert!(from.len() <= BRIEF);
     let to = &mut to[..from.len()];
     if (8..=16).contains(&from.len()) {
         return ends::<8>(to, from);
     }
     match from.len() {
+        64.. => ends::<64>(to, from),
         32.. => ends::<32>(to, from),
         16.. => ends::<16>(to, from),
         4.. => ends::<4>(to, from),
@@ -90,8 +93,7 @@ pub fn copy_short(to: &mut [u8], from: &[u8]) {
 pub fn copy(to: &mut [u8], from: &[u8]) {
     let to = &mut to[..from.len()];
     match from.len() {
-        ..=SHORT => copy_short(to, from),
-        49..64 => ends::<32>(to, from),
+        ..64 => copy_short(to, from),
         64..=128 => ends::<64>(to, from),
         #[cfg(target_arch = "x86_64")]
         // SAFETY: the guard has found the feature.

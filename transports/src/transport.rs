@@ -121,7 +121,7 @@ pub struct Silence {
     pub is_owed: bool,
 }
 
-/// One peer's next frames, for as long as they are at hand and [short](crate::bytes::SHORT).
+/// One peer's next frames, for as long as they are at hand and [brief](crate::bytes::BRIEF).
 pub trait Burst<'a>: Iterator<Item = (Header, &'a [u8])> + Clone {}
 
 impl<'a, T: Iterator<Item = (Header, &'a [u8])> + Clone> Burst<'a> for T {}

@@ -108,7 +108,32 @@ static void status_counts_items_and_elements(void) {
     MPI_Type_free(&triple);
 }
 
+/* Others pass it for a while, by blocking and nonblocking receives, and it still comes first. */
+static void receive_that_stays_posted_keeps_its_place(void) {
+    enum { PASSING = 200, STANDING_TAG = 9 };
+    for (int words = 1; words <= 16; words *= 16)
+        for (int blocking = 0; blocking < 2; blocking++) {
+            int value[PASSING + 2][16] = {0}, first[16] = {0};
+            MPI_Request standing = MPI_REQUEST_NULL, requests[PASSING + 1];
+            if (rank == 1) MPI_Irecv(first, words, MPI_INT, MPI_ANY_SOURCE, STANDING_TAG, comm, &standing);
+            MPI_Barrier(comm);
+            for (int i = 0; i < PASSING + 2 - rank; i++) {
+                int tag = i < PASSING ? 1 : STANDING_TAG;
+                value[i][words - 1] = rank ? -1 : i;
+                if (rank == 0) MPI_Send(value[i], words, MPI_INT, 1, tag, comm);
+                else if (blocking) MPI_Recv(value[i], words, MPI_INT, 0, tag, comm, MPI_STATUS_IGNORE);
+                else MPI_Irecv(value[i], words, MPI_INT, 0, tag, comm, &requests[i]);
+            }
+            if (rank == 0) continue;
+            if (!blocking) MPI_Waitall(PASSING + 1, requests, MPI_STATUSES_IGNORE);
+            MPI_Wait(&standing, MPI_STATUS_IGNORE);
+            for (int i = 0; i <= PASSING; i++) CHECK(value[i][words - 1] == i + (i == PASSING));
+            CHECK(first[words - 1] == PASSING);
+        }
+}
+
 const struct test_case matching_cases[] = {
+    ONCE(receive_that_stays_posted_keeps_its_place),
     SIZED(matched_probe_takes_the_message_out_of_the_queue),
     ONCE(empty_message_can_be_probed),
     ONCE(null_process_completes_at_once),

@@ -18,7 +18,8 @@ use crate::{Header, bytes};
 const HEADER: usize = 16;
 /// The most payload that shares a line with its header.
 pub(super) const ONE_LINE: usize = LINE - HEADER;
-const _: () = assert!(ONE_LINE == bytes::SHORT);
+pub(super) const TWO_LINES: usize = ONE_LINE + LINE;
+const _: () = assert!(ONE_LINE == bytes::SHORT && TWO_LINES == bytes::BRIEF);
 const ALIGNED: u32 = 1 << 29;
 /// From this size up a payload is aligned: one more line costs less than a misaligned copy.
 const ALIGN_FROM: usize = 1024;
@@ -91,17 +92,17 @@ pub(super) unsafe fn write(
     }
 }
 
-/// The same for a copy of a payload that fits one line.
+/// The same for a copy of a payload that fits two lines.
 ///
 /// # Safety
-/// The caller has reserved that line.
+/// The caller has reserved the lines that it takes.
 #[inline(always)]
 pub(super) unsafe fn write_short(start: *mut u8, header: Header, payload: &[u8]) -> Tag {
     // SAFETY: as in `write`.
     unsafe {
         start.add(4).cast::<u32>().write(header.word);
         start.add(8).cast::<u64>().write(header.bits);
-        bytes::copy_short(slice::from_raw_parts_mut(start.add(HEADER), ONE_LINE), payload);
+        bytes::copy_short(slice::from_raw_parts_mut(start.add(HEADER), payload.len()), payload);
     }
     Tag::new(header.kind, 0, payload.len())
 }
@@ -125,26 +126,29 @@ pub(super) fn prepare_to_read(ring: &Ring, line: u32, tag: Tag) {
         .for_each(|line| ring.prepare_to_read(line));
 }
 
-/// The frames from some line on, up to the first that is not one line long and for the sink.
+/// The frames from some line on, up to the first that is not `LINES` long and for the sink.
 #[derive(Clone)]
-pub(super) struct ShortFrames<'a> {
+pub(super) struct ShortFrames<'a, const LINES: u32> {
     next: *mut u8,
     end: *mut u8,
     lap: u32,
     ring: PhantomData<&'a Ring>,
 }
 
-impl<'a> ShortFrames<'a> {
+impl<'a, const LINES: u32> ShortFrames<'a, LINES> {
+    const BYTES: usize = LINES as usize * LINE;
+    const SHORTEST: usize = if LINES == 1 { 0 } else { Self::BYTES - LINE - HEADER + 1 };
+
     /// At most `most` of them. The borrow keeps them from being released.
     #[inline(always)]
     pub fn new(consumer: &'a Consumer<Ring>, most: u32) -> Self {
         let (ring, (line, _, lap)) = (consumer.words(), consumer.awaited());
-        let (next, count) = (ring.line(line), most.min(ring.lines() - line));
-        Self { next, end: next.wrapping_add(count as usize * LINE), lap, ring: PhantomData }
+        let (next, count) = (ring.line(line), most.min((ring.lines() - line) / LINES));
+        Self { next, end: next.wrapping_add(count as usize * Self::BYTES), lap, ring: PhantomData }
     }
 }
 
-impl<'a> Iterator for ShortFrames<'a> {
+impl<'a, const LINES: u32> Iterator for ShortFrames<'a, LINES> {
     type Item = (Header, &'a [u8]);
 
     #[inline(always)]
@@ -156,12 +160,12 @@ impl<'a> Iterator for ShortFrames<'a> {
         let tag = unsafe { AtomicU32::from_ptr(self.next.cast()) }.load(Acquire) ^ self.lap;
         // Another lap, the aligned flag or a kind of the transport's own ends up in the high bits.
         let len = (tag & !u32::from(Header::RESERVED - 1)).rotate_right(8) as usize;
-        if len > ONE_LINE {
+        if !(Self::SHORTEST..=Self::BYTES - HEADER).contains(&len) {
             return None;
         }
-        // SAFETY: the frame is published, is this one line, and is not released during `'a`.
+        // SAFETY: the frame is published, is these lines, and is not released during `'a`.
         let frame = unsafe { view(self.next, Tag(tag), HEADER, len) };
-        self.next = self.next.wrapping_add(LINE);
+        self.next = self.next.wrapping_add(Self::BYTES);
         Some(frame)
     }
 }

@@ -67,7 +67,7 @@ impl Sender {
         if self.consumer.peek().is_none() {
             return Drained::Nothing;
         }
-        let Some((header, payload)) = ShortFrames::new(&self.consumer, 1).next() else {
+        let Some((header, payload)) = ShortFrames::<1>::new(&self.consumer, 1).next() else {
             return self.drain(sink, events);
         };
         let flow = sink.frame(self.peer, header, payload);
@@ -85,17 +85,22 @@ impl Sender {
         while left > 0
             && let Some((line, tag)) = self.consumer.peek()
         {
-            let (count, flow) = match Tag(tag).len() {
-                ..=frame::ONE_LINE => sink.burst(self.peer, ShortFrames::new(&self.consumer, left)),
-                _ => (0, Continue(())),
+            let Self { consumer, peer, .. } = self;
+            let (lines, (count, flow)) = match Tag(tag).len() {
+                ..=frame::ONE_LINE => (1, sink.burst(*peer, ShortFrames::<1>::new(consumer, left))),
+                len if len <= frame::TWO_LINES => {
+                    (2, sink.burst(*peer, ShortFrames::<2>::new(consumer, left)))
+                }
+                _ => (1, (0, Continue(()))),
             };
             // Whatever a sink says, the cursor stays in the ring.
-            let count = (count as u32).min(left).min(self.consumer.words().lines() - line);
+            let count =
+                (count as u32).min(left).min((self.consumer.words().lines() - line) / lines);
             left -= count.max(1);
             let taken = if count == 0 {
                 self.take_any(line, Tag(tag), sink, events)
             } else {
-                self.consumer.release_short(count);
+                self.consumer.release_short(count, lines);
                 Drained::after(flow)
             };
             match taken {

@@ -3,6 +3,7 @@
 mod damage;
 mod mapping;
 pub(super) mod processes;
+mod relay;
 
 use std::ops::ControlFlow;
 use std::os::unix::fs::MetadataExt;

@@ -5,7 +5,7 @@ use std::sync::atomic::fence;
 use std::time::Instant;
 
 use super::Outbound;
-use crate::bytes::Store;
+use crate::bytes::{self, Store};
 use crate::shm::frame::{self, Tag};
 use crate::shm::layout::{LINE, SegmentHeader};
 use crate::shm::ring::Words;
@@ -64,8 +64,7 @@ impl Outbound {
 
     /// The length of the next piece, when so much is left.
     fn piece_of(&mut self, left: usize) -> usize {
-        let x = |n: usize| (super::X[n].load(SeqCst) as usize) << 10;
-        let whole = if self.store_choice.store() == Store::Prefetched { x(3) } else { x(4) };
+        let whole = if self.store_choice.store() == Store::Prefetched { PIECE } else { LONG_PIECE };
         // The receiver copies the last piece alone, so those of the last stretch are half as long.
         let piece = if left > 2 * whole { whole } else { whole / 2 };
         // A small rest is not worth a frame of its own.
@@ -152,6 +151,8 @@ impl Outbound {
         let ring = producer.words();
         let timed = store_choice.wants_timed(room, ring.lines() as usize * LINE);
         let fill = |room: &mut [u8]| {
+            // The next frame's first line is cleared before this one is published.
+            bytes::prepare_to_write(room.as_ptr_range().end.wrapping_add(LINE - 1));
             let start = timed.then(now_that_stores_are_done);
             let filled = fill(room, store_choice.store(), stage);
             if let Some(start) = start {

@@ -22,10 +22,11 @@ use crate::shm::store_choice::{CHOSEN_FROM, StoreChoice};
 use crate::shm::wake_socket::{Probe, WakeSocket};
 use crate::{Fault, Header, Lane, bytes};
 
-/// How many lines ahead of a short frame the producer asks for ownership. A burst of frames would
+/// How many short frames ahead the producer asks for ownership. A burst of frames would
 /// otherwise take its cache misses one after another; much further, and the consumer's own
 /// prefetching takes the line back before it is written.
 const AHEAD: usize = 4;
+const MOST_LINES_AHEAD: usize = 16;
 /// Longer messages go in pieces, so that the two sides copy at the same time.
 const MAX_PAYLOAD: usize = 20 << 10;
 /// Moving to a large ring takes as long as hundreds of messages. A sender that never finds its
@@ -35,9 +36,6 @@ const LINES_BEFORE_GROWTH: u32 = 4096;
 /// More lines or frames than a pair's rings hold together: two large ones, and its own between.
 const MOST_LAG: u32 = (3 * LONG_RING_BYTES / LINE) as u32;
 
-#[allow(dead_code)]
-const _A: usize = AHEAD;
-pub static X: [AtomicU32; 6] = [const { AtomicU32::new(0) }; 6];
 pub(super) struct Outbound {
     producer: Producer<Ring>,
     slot: usize,
@@ -67,11 +65,6 @@ impl Outbound {
         introduction: &[u8],
         credits: u32,
     ) -> Result<Self, Fault> {
-        for (x, v) in
-            X.iter().zip(std::env::var("XX").unwrap_or("4,4,16,16,32,4096".into()).split(','))
-        {
-            x.store(v.parse().unwrap(), Relaxed);
-        }
         let failed = |error| Fault::from(Failure::Here(error));
         let segment =
             Segment::attach(file, name, spares).map_err(failed)?.ok_or_else(
@@ -152,18 +145,22 @@ impl Outbound {
     /// The common case of `send`. In any other, it returns false having done nothing.
     #[inline(always)]
     pub fn send_short(&mut self, header: Header, payload: &[u8]) -> bool {
-        if payload.len() > frame::ONE_LINE {
-            return false;
+        match payload.len() {
+            ..=frame::ONE_LINE => self.send_lines::<1>(header, payload),
+            len => len <= frame::TWO_LINES && self.send_lines::<2>(header, payload),
         }
-        let Some((line, lap)) = self.producer.take_line() else { return false };
-        let ring = self.producer.words();
-        let start = ring.line(line);
-        // SAFETY: the line is taken, and starts with its stamp.
+    }
+
+    #[inline(always)]
+    fn send_lines<const LINES: usize>(&mut self, header: Header, payload: &[u8]) -> bool {
+        let Some((line, lap)) = self.producer.take_lines(LINES == 2) else { return false };
+        let start = self.producer.words().line(line);
+        // SAFETY: the lines are taken, and start with their stamp.
         unsafe {
             let tag = frame::write_short(start, header, payload);
             AtomicU32::from_ptr(start.cast()).store(lap | tag.0, Release);
         }
-        bytes::prepare_to_write(start.wrapping_add(X[0].load(Relaxed) as usize * LINE));
+        prepare_to_write(start, AHEAD * LINES..(AHEAD + 1) * LINES);
         self.announce();
         true
     }
@@ -218,8 +215,7 @@ impl Outbound {
         self.producer.publish(tag.lines(), lines as u32, tag.0);
         self.announce();
         // The next frames are likely to be as long. The first line after this one is being polled.
-        let ahead =
-            (lines + 1).max((X[1].load(Relaxed) as usize * lines).min(X[2].load(Relaxed) as usize));
+        let ahead = (AHEAD * lines).min(MOST_LINES_AHEAD).max(lines + 1);
         prepare_to_write(start, ahead..ahead + lines);
     }
 
@@ -234,8 +230,7 @@ impl Outbound {
     #[inline(never)]
     fn reserve(&mut self, lines: u32, lane: Lane) -> Option<u32> {
         let mut line = self.producer.reserve(lines, lane);
-        let is_busy = self.producer.lines().wrapping_sub(self.lines_seen)
-            > X[5].load(Relaxed).max(LINES_BEFORE_GROWTH * 0);
+        let is_busy = self.producer.lines().wrapping_sub(self.lines_seen) > LINES_BEFORE_GROWTH;
         if !self.in_large_ring && lane == Lane::Data && (is_busy || self.producer.is_half_full()) {
             self.grow();
             line = self.producer.reserve(lines, lane);

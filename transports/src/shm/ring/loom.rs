@@ -72,17 +72,15 @@ impl Words for Model {
 }
 
 fn produce(producer: &mut Producer<Model>, number: usize, lines: u32) {
-    if lines == 1 {
-        // A ring this small has no room for data, so the line is reserved as for control.
-        producer.clear_until = producer.reserve(1, Lane::Control).map_or(0, |line| line + 1);
-        if let Some((line, lap)) = producer.take_line() {
-            // SAFETY: the line is taken, which is what loom checks.
-            producer.words().lines[line as usize].body.with_mut(|body| unsafe { *body = number });
-            return producer.words().store_stamp(line, lap | 1, Ordering::Release);
-        }
+    let mut taken = None;
+    if lines <= 2 && (lines == 1 || number % 2 == 0) {
+        // A ring this small has no room for data, so the lines are reserved as for control.
+        producer.clear_until =
+            producer.reserve(lines, Lane::Control).map_or(0, |line| line + lines);
+        taken = producer.take_lines(lines == 2);
     }
     let first = loop {
-        match producer.reserve(lines, Lane::Control) {
+        match taken.map(|(line, _)| line).or_else(|| producer.reserve(lines, Lane::Control)) {
             Some(first) => break first,
             None => thread::yield_now(),
         }
@@ -96,7 +94,10 @@ fn produce(producer: &mut Producer<Model>, number: usize, lines: u32) {
             line.stamp.store((producer.cursor.lap ^ LAP_MASK) | PAYLOAD, Relaxed);
         }
     }
-    producer.publish(lines, lines, lines);
+    match taken {
+        Some((line, lap)) => producer.words().store_stamp(line, lap | lines, Ordering::Release),
+        None => producer.publish(lines, lines, lines),
+    }
 }
 
 fn next(consumer: &mut Consumer<Model>) -> (u32, u32) {
@@ -135,7 +136,7 @@ fn check(frames: &'static [u32], flaw: Flaw) {
             }
             match lines {
                 0 => consumer.jump(other.clone()),
-                1 => consumer.release_short(1),
+                1 | 2 => consumer.release_short(1, lines),
                 _ => consumer.release(lines),
             }
         }

@@ -145,21 +145,25 @@ impl<W: Words> Producer<W> {
         (self.cursor.at + lines <= self.clear_until).then_some(self.cursor.at)
     }
 
-    /// Takes one line for a data frame, if that needs no look at shared memory and no wrap. It
-    /// gives the line and its lap; the caller publishes the frame by storing its stamp, with
-    /// `Release`.
+    /// Takes one line for a data frame, or else two, if that needs no look at shared memory and no
+    /// wrap. It gives the first and its lap; the caller publishes the frame by storing its stamp,
+    /// with `Release`.
     #[inline(always)]
-    pub fn take_line(&mut self) -> Option<(u32, u32)> {
-        let Cursor { at, lap, .. } = self.cursor;
-        let began = self.began_frame.get_mut(at as usize..at as usize + 2)?;
-        if at >= self.clear_until {
+    pub fn take_lines(&mut self, is_pair: bool) -> Option<(u32, u32)> {
+        let (Cursor { at, lap, .. }, lines) = (&self.cursor, 1 + u32::from(is_pair));
+        let (at, lap) = (*at, *lap);
+        let began = self.began_frame.get_mut(at as usize..at as usize + lines as usize + 1)?;
+        if at + lines > self.clear_until {
             return None;
         }
         began[0] = true;
-        let is_stale = !began[1];
-        self.cursor.advance(1);
+        if is_pair {
+            began[1] = false;
+        }
+        let is_stale = !began[lines as usize];
+        self.cursor.advance(lines);
         if is_stale {
-            self.words.store_stamp(at + 1, 0, Relaxed);
+            self.words.store_stamp(at + lines, 0, Relaxed);
         }
         Some((at, lap))
     }
@@ -337,11 +341,11 @@ impl<W: Words> Consumer<W> {
         }
     }
 
-    /// Gives back so many frames of one line each, which lie within the ring.
+    /// Gives back so many frames of so many `lines` each, which lie within the ring.
     #[inline(always)]
-    pub fn release_short(&mut self, frames: u32) {
+    pub fn release_short(&mut self, frames: u32, lines: u32) {
         self.cursor.frames = self.cursor.frames.wrapping_add(frames).wrapping_sub(1);
-        self.release(frames);
+        self.release(frames * lines);
     }
 
     /// Follows the jump that `peek` found.
