@@ -18,23 +18,26 @@ MPI_CFLAGS = $(if $(OMPI_HEADERS),$(foreach folder,. openmpi opal/include ompi/i
 COMPONENT_CFLAGS = $(CFLAGS) $(WARNINGS) -mcx16 -mprfchw -fPIC -fvisibility=hidden \
 	-Icapi/include $(MPI_CFLAGS)
 
-.PHONY: component stage-component open-mpi-headers
+.PHONY: component stage-component stage-open-mpi-5 stand-in-accelerator open-mpi-headers
 
-open-mpi-headers: mpi-packages
-	@[ -n "$(OMPI_VERSION)" ] || { echo "MPICC=$(MPICC) is not an Open MPI's mpicc" >&2; exit 1; }
+# Debian's Open MPI is installed only for its own mpicc.
+open-mpi-headers: $(if $(filter mpicc.openmpi,$(MPICC)),mpi-packages,build-packages)
+	@[ -n "$(OMPI_VERSION)" ] || { echo "MPICC=$(MPICC) is missing, or is not an Open MPI's mpicc. For" \
+		"MPICH or Intel MPI, leave it out." >&2; exit 1; }
 	@[ -z "$(OMPI_HEADERS)" ] || [ -n "$$(find "$(OMPI_HEADERS)/" -name ompi_config.h)" ] || \
 		{ echo "OMPI_HEADERS=$(OMPI_HEADERS) does not hold Open MPI's ompi_config.h" >&2; exit 1; }
 	@echo '#include "ompi_config.h"' | $(CC) $(MPI_CFLAGS) -M -x c - >/dev/null 2>&1 || { \
 		echo "Open MPI $(OMPI_VERSION) ($(MPICC)) has no internal headers. Configure it" \
-			"--with-devel-headers, or add OMPI_HEADERS=DIR. For Open MPI 5.0.6 or later," \
+			"--with-devel-headers, or add OMPI_HEADERS=DIR. For Open MPI 5.0.7 or later," \
 			"\`scripts/open-mpi-5-headers DIR\` fills such a folder." >&2; exit 1; }
 
-# No MPI link flags: the process that loads the component has Open MPI's symbols already.
+# No MPI link flags: the process that loads the component has Open MPI's symbols already. It stays
+# loaded, since memory from MPI_Alloc_mem needs its fork handlers after MPI_Finalize too.
 component: open-mpi-headers
 	$(CARGO) build --locked --release -p tagwire-capi
 	mkdir -p "$(dir $(COMPONENT))"
 	$(CC) $(COMPONENT_CFLAGS) -shared -o "$(COMPONENT)" openmpi/*.c "$(RELEASE)/libtagwire_capi.a" \
-		-Wl,--exclude-libs,ALL -Wl,--gc-sections $(LDFLAGS) -pthread -ldl -lm
+		-Wl,--exclude-libs,ALL -Wl,--gc-sections -Wl,-z,nodelete $(LDFLAGS) -pthread -ldl -lm
 	echo $(OMPI_VERSION) >"$(RELEASE)/$(SERIES)-version"
 
 define install-component-under
@@ -44,3 +47,22 @@ endef
 
 stage-component: component
 	$(call install-component-under,$(TARGET)/stage)
+
+# For the tests: the component for the Open MPI 5 of scripts/install-mpi, one that does not fit it, and
+# an accelerator.
+HEADERS_5 := $(TARGET)/open-mpi-5-headers
+MISFIT := COMPONENT="$(TARGET)/misfit/lib/openmpi5/mca_pml_tagwire.so" CFLAGS="-D'c_mtl_comm=c_mtl_comm,*added'"
+
+$(HEADERS_5)/.whole:
+	scripts/open-mpi-5-headers "$(HEADERS_5)"
+	touch "$@"
+
+stage-open-mpi-5: $(HEADERS_5)/.whole
+	prefix=$$(scripts/install-mpi openmpi5) && \
+	set -- MPICC="$$prefix/bin/mpicc" OMPI_HEADERS="$(HEADERS_5)" && \
+	$(MAKE) stage-component stand-in-accelerator "$$@" && $(MAKE) component "$$@" $(MISFIT)
+
+stand-in-accelerator:
+	mkdir -p "$(TARGET)/accelerator"
+	$(CC) $(COMPONENT_CFLAGS) -iquote openmpi -shared -o "$(TARGET)/accelerator/mca_accelerator_standin.so" \
+		tests/mpi/accelerator/stand_in.c

@@ -63,6 +63,15 @@ uintptr_t tagwire_alloc_mem(tagwire_endpoint *endpoint, size_t len, size_t align
 void tagwire_free_mem(uintptr_t address);
 void tagwire_abandon_mem(void);
 
+/* The same with `used` false, and its receives that have not matched end as TAGWIRE_CANCELLED. */
+void tagwire_revoke_context(tagwire_endpoint *endpoint, uint32_t context);
+
+/* Takes a peer for dead, as if a transport had found it so. */
+void tagwire_declare_dead(tagwire_endpoint *endpoint, uint32_t peer);
+
+/* Gives the endpoint TAGWIRE_THREADS, while no thread is in a call on it. */
+void tagwire_share(tagwire_endpoint *endpoint);
+
 /* Lets the helper thread run these two, which touch nothing but their packer and its buffer. */
 void tagwire_trust_callbacks(tagwire_pack_fn pack, tagwire_unpack_fn unpack);
 

@@ -2,8 +2,6 @@
  * call. Where it gives nothing, Open MPI falls back on malloc. */
 #include "pml.h"
 
-#include "opal/mca/mpool/base/base.h"
-
 /* Messages up to this size go through a ring, wherever they lie. */
 enum { MOST_UNSHARED = 32 << 10 };
 

@@ -14,8 +14,7 @@ int tw_publish_address(void) {
 
 /* A process's peer number plus one, or zero after saying why it has none. */
 static uint32_t peer_of(ompi_proc_t *proc) {
-    void **known = &proc->proc_endpoints[OMPI_PROC_ENDPOINT_TAG_PML];
-    if (*known) return (uint32_t)(uintptr_t)*known;
+    if (tw_known_peer(proc)) return tw_known_peer(proc);
 
     uint8_t *address = NULL;
     size_t len = 0;
@@ -28,19 +27,28 @@ static uint32_t peer_of(ompi_proc_t *proc) {
     else if (tagwire_add_peer(tw_endpoint, address, len, &peer) != TAGWIRE_OK)
         problem = tagwire_last_error();
     else
-        *known = (void *)(uintptr_t)(peer + 1);
+        proc->proc_endpoints[OMPI_PROC_ENDPOINT_TAG_PML] = (void *)(uintptr_t)(peer + 1);
     char *line;
     if (problem && asprintf(&line, "process %s: %s", OMPI_NAME_PRINT(&proc->super.proc_name), problem) > 0) {
         tw_say(line);
         free(line);
     }
     free(address);
-    return (uint32_t)(uintptr_t)*known;
+    return tw_known_peer(proc);
 }
 
 int tw_resolve_peer(ompi_communicator_t *comm, int rank) {
     tw_peer_table(comm)[rank] = peer_of(ompi_comm_peer_lookup(comm, rank));
     return tw_peer_table(comm)[rank] ? MPI_SUCCESS : MPI_ERR_OTHER;
+}
+
+/* Open MPI 5 leaves these out of tw_add_procs, and its launcher never answers for a job that has ended. */
+void tw_meet_other_jobs(ompi_communicator_t *comm) {
+    ompi_group_t *groups[] = {comm->c_remote_group, comm->c_local_group};
+    for (int side = 0; side < (OMPI_COMM_IS_INTER(comm) ? 2 : 1); side++)
+        for (int rank = 0; rank < groups[side]->grp_proc_count; rank++)
+            if (ompi_group_get_proc_name(groups[side], rank).jobid != OMPI_PROC_MY_NAME->jobid)
+                peer_of(ompi_group_peer_lookup(groups[side], rank));
 }
 
 int tw_add_procs(ompi_proc_t **procs, size_t count) {
