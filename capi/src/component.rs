@@ -114,7 +114,7 @@ unsafe extern "C" fn tagwire_alloc_mem(endpoint: &Endpoint, len: usize, align: u
         true
     };
     // SAFETY: the header's contract.
-    _ = align <= PAGE && unsafe { ask(endpoint, take) };
+    _ = align <= PAGE && !endpoint.0.is_inherited() && unsafe { ask(endpoint, take) };
     address.unwrap_or(0)
 }
 
