@@ -1,9 +1,16 @@
 //! Copying, tuned for the sizes that messages have.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 /// The most bytes that are moved inline, which saves a call and the registers that it would spill.
 pub const SHORT: usize = 48;
 /// The same where a frame may take two cache lines.
 pub const BRIEF: usize = SHORT + 64;
+
+/// Longer copies are left to the C library.
+#[cfg(target_arch = "x86_64")]
+const LONGEST_PIECE: usize = 40 << 10;
 
 /// How far ahead of itself a long copy asks for the lines that it will write.
 const AHEAD: usize = 2048;
@@ -59,6 +66,15 @@ impl Store {
     }
 }
 
+static BY_STRING: AtomicBool = AtomicBool::new(false);
+
+/// Says whether this process's long [copies](copy) are to use the string instruction.
+pub fn copy_by_string(on: bool) {
+    if BY_STRING.load(Relaxed) != on {
+        BY_STRING.store(on, Relaxed);
+    }
+}
+
 /// Moves the first and the last `N` bytes, which cover any length from `N` to twice that.
 #[inline(always)]
 fn ends<const N: usize>(to: &mut [u8], from: &[u8]) {
@@ -96,8 +112,10 @@ pub fn copy(to: &mut [u8], from: &[u8]) {
         ..64 => copy_short(to, from),
         64..=128 => ends::<64>(to, from),
         #[cfg(target_arch = "x86_64")]
+        4096..=LONGEST_PIECE if BY_STRING.load(Relaxed) => Store::String.copy_long(to, from),
+        #[cfg(target_arch = "x86_64")]
         // SAFETY: the guard has found the feature.
-        1024..=32768 if is_x86_feature_detected!("avx2") => unsafe {
+        1024..=LONGEST_PIECE if is_x86_feature_detected!("avx2") => unsafe {
             by_vectors::<false>(to, from)
         },
         _ => to.copy_from_slice(from),

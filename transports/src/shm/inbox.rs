@@ -8,12 +8,13 @@
 use std::ops::ControlFlow::{self, Continue};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use hashbrown::HashMap;
 
 use super::frame::{self, JUMP, ShortFrames, Tag};
 use super::layout::{LARGE_RINGS, SegmentHeader, hung_up};
+use super::load_choice::LoadChoice;
 use super::ring::{Consumer, Words};
 use super::segment::{Ring, Segment};
 use super::signs::{RingSigns, Sign};
@@ -25,9 +26,6 @@ use crate::{Header, MAX_ADDRESS, PeerId, Sink};
 const POLLED: usize = 16;
 /// How many frames one sender delivers before the next is polled.
 const FRAMES_PER_POLL: u32 = 64;
-/// One in so many frames of this length or more is timed, for the sender's choice of a way.
-const TIMED_EVERY: u8 = 7;
-const TIMED_FROM: usize = 8000;
 
 /// Takes what the inbox finds besides frames for the [`Sink`].
 pub(super) trait Events {
@@ -42,7 +40,7 @@ struct Sender {
     peer: PeerId,
     slot: usize,
     large_ring: Option<usize>,
-    long_frames: u8,
+    load_choice: LoadChoice,
     broken: bool,
 }
 
@@ -140,14 +138,14 @@ impl Sender {
         } else if let Some((header, payload)) = unsafe { frame::read(ring, line, tag) } {
             frame::prepare_to_read(ring, line, tag);
             let mut flow = Continue(());
-            self.long_frames = self.long_frames.wrapping_add((payload.len() >= TIMED_FROM).into());
-            let timed = payload.len() >= TIMED_FROM && self.long_frames.is_multiple_of(TIMED_EVERY);
-            let start = timed.then(Instant::now);
+            let timing = self.load_choice.begin(payload.len());
             match header.kind {
                 ..Header::RESERVED => flow = sink.frame(self.peer, header, payload),
                 _ => events.own_frame(self.peer, header, payload),
             }
-            start.inspect(|start| ring.slot().ring_cost.sample(payload.len(), start.elapsed()));
+            if let Some(timing) = timing {
+                self.load_choice.end(timing, payload.len(), &ring.slot().ring_cost);
+            }
             self.consumer.release(tag.lines());
             return Drained::after(flow);
         } else {
@@ -276,7 +274,7 @@ impl Inbox {
                     peer,
                     slot,
                     large_ring: None,
-                    long_frames: 0,
+                    load_choice: LoadChoice::default(),
                     broken: false,
                 });
                 self.slots.insert(peer, slot);

@@ -16,6 +16,7 @@ mod inbox;
 mod layout;
 mod links;
 mod liveness_timer;
+mod load_choice;
 mod mapping;
 mod memfd;
 mod outbound;
