@@ -85,6 +85,12 @@ static int choose_context(ompi_communicator_t *comm, uint32_t *context) {
     return result;
 }
 
+static bool has_outsiders(ompi_group_t *group) {
+    for (int rank = 0; rank < group->grp_proc_count; rank++)
+        if (ompi_group_get_proc_name(group, rank).jobid != OMPI_PROC_MY_NAME->jobid) return true;
+    return false;
+}
+
 int tw_add_comm(ompi_communicator_t *comm) {
     tw_follow_thread_level();
     if (TW_SERIES_5) tw_meet_other_jobs(comm);
@@ -95,15 +101,18 @@ int tw_add_comm(ompi_communicator_t *comm) {
     tw_comm *ours = calloc(1, sizeof *ours + ranks * sizeof *ours->peers);
     if (!ours) return OMPI_ERR_OUT_OF_RESOURCE;
     ours->context = context;
+    ours->rank = comm->c_my_rank;
+    ours->processes = ranks + (OMPI_COMM_IS_INTER(comm) ? comm->c_local_group->grp_proc_count : 0);
+    ours->has_outsiders = comm != MPI_COMM_WORLD && (has_outsiders(comm->c_local_group) || has_outsiders(comm->c_remote_group));
     comm->c_pml_comm = (void *)ours;
-    tagwire_use_context(tw_endpoint, ours->context, true);
+    tagwire_use_context(tw_endpoint, ours->context, comm);
     return OMPI_SUCCESS;
 }
 
 /* Every receive holds its communicator, so none is left that a message could match. */
 int tw_del_comm(ompi_communicator_t *comm) {
     uint32_t context = tw_comm_of(comm)->context;
-    tagwire_use_context(tw_endpoint, context, false);
+    tagwire_use_context(tw_endpoint, context, NULL);
     if ((context & NO_ID) == NO_ID) OPAL_THREAD_SCOPED_LOCK(&uses_lock, opal_hash_table_remove_value_uint32(&serials, context));
     free(comm->c_pml_comm);
     comm->c_pml_comm = NULL;

@@ -5,6 +5,8 @@ use super::wire::{Bytes, choices, records};
 
 /// The most ranks that pass on one question.
 pub const LONGEST_PATH: usize = 32;
+/// The most operations that are named for one wait.
+pub const MOST_AWAITED: usize = 64;
 /// The most processes that one question asks about.
 pub const MOST_PIDS: usize = 256;
 
@@ -122,6 +124,8 @@ records! {
         thread: u32,
         /// How often it has been seen in a wait.
         turns: u64,
+        /// The MPI call that it is in, if that is known.
+        call: Option<String>,
         /// Whether one of the operations is enough.
         is_for_any: bool,
         /// Whether any other operation of the endpoint may make it send, too.
@@ -178,6 +182,8 @@ records! {
         rank: u32,
         /// How many processes are in it.
         size: u32,
+        /// Whether some of them are of another job.
+        has_outsiders: bool,
     }
 
     /// A rank at one moment. Its lists, other than `peers`, may be cut short.
@@ -204,7 +210,9 @@ records! {
         is_finalizing: bool,
         /// How many threads could call at once.
         threads: u32,
-        /// What those wait in.
+        /// The MPI call that one of them polls in, if that is known.
+        polls_in: Option<String>,
+        /// What they wait in.
         waits: Vec<Wait>,
         /// Its receives, sends and last probe.
         pending: Vec<Operation>,

@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use super::hints::{Deed, Hint, Miss, Shape};
 use super::{Job, State, Verdict};
-use crate::report::answer::{Absence, Kind};
+use crate::report::answer::{Absence, Kind, MOST_AWAITED};
 use crate::report::words;
 
 /// The most groups of ranks that get a line.
 const MOST_GROUPS: usize = 12;
 /// So many ranks with peers at one distance are a pattern.
 const PATTERN: usize = 3;
+/// Ranks are told apart where their shares of time spent waiting differ by so much.
+const FAR_LESS: f64 = 0.25;
 
 /// The other sides of a group's operations.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,6 +60,7 @@ fn part(miss: Miss) -> &'static str {
         Miss::Communicator => "communicator",
         Miss::Context => "context",
         Miss::Source => "source",
+        Miss::Bits => "tag or its communicator",
     }
 }
 
@@ -69,24 +72,42 @@ impl Job<'_> {
             Peers::Offset(0) => "their own rank".into(),
             Peers::Offset(1) => "the next rank".into(),
             Peers::Offset(by) if by == self.size - 1 => "the rank before".into(),
+            Peers::Offset(by) if 2 * by == self.size => format!("the rank {by} away"),
             Peers::Offset(by) if by <= self.size / 2 => format!("the rank {by} above"),
             Peers::Offset(by) => format!("the rank {} below", self.size - by),
             Peers::Various => "various ranks".into(),
         }
     }
 
+    /// The members that have a communicator with this context.
+    fn having(&self, context: u32) -> impl Iterator<Item = usize> {
+        let has_it = move |&it: &usize| {
+            self.members[it].answer.is_some_and(|it| it.communicator(context).is_some())
+        };
+        (0..self.members.len()).filter(has_it)
+    }
+
     /// What follows the names of a group.
     fn doing(&self, Group { members, deed, peers }: &Group) -> String {
         let count = members.len();
-        let verb = match deed.state {
-            State::Polling => by_number(count, "polls for", "poll for"),
-            _ => by_number(count, "waits in", "wait in"),
+        let (waits, polls) = (by_number(count, "waits", "wait"), by_number(count, "polls", "poll"));
+        let verb = match &deed.call {
+            (Some(call), true) if deed.shape.is_none() => return format!("{waits} in {call}"),
+            (Some(call), true) => format!("{waits} in {call} for"),
+            (Some(call), false) => format!("{polls} in {call} for"),
+            (None, true) => format!("{waits} in"),
+            (None, false) => format!("{polls} for"),
         };
         let (kind, len, envelope) = match &deed.shape {
             None => return predicate(deed.state, count).into(),
             Some(Shape::PointToPoint(kind, len, envelope)) => (kind, len, envelope.whole()),
-            Some(Shape::Collective(name, on, _)) => {
+            Some(Shape::Collective(name, on, context)) => {
+                // A receive from any source is for those of the communicator that are elsewhere.
+                let takes_any =
+                    |&it: &usize| self.members[it].awaited().iter().any(|it| it.peer.is_none());
+                let context = context.filter(|_| members.iter().any(takes_any));
                 let awaited = members.iter().flat_map(|&it| self.waits_for(it));
+                let awaited = awaited.chain(context.into_iter().flat_map(|it| self.having(it)));
                 let outside: BTreeSet<_> =
                     awaited.filter(|it| members.binary_search(it).is_err()).collect();
                 let behind = if outside.is_empty() { "" } else { ", behind " };
@@ -99,6 +120,7 @@ impl Job<'_> {
         let (peer, size) = (self.peers(*peers), words::size(*len as f64));
         let operation = match kind {
             Kind::Receive | Kind::Message => format!("a receive from {peer}"),
+            Kind::Probe if deed.call.0.is_some() => format!("a message from {peer}"),
             Kind::Probe => format!("a probe for a message from {peer}"),
             Kind::Send => format!("a send of {size} to {peer}"),
             Kind::SynchronousSend => format!("a synchronous send of {size} to {peer}"),
@@ -108,10 +130,11 @@ impl Job<'_> {
             Some((own, None)) => format!(" (where it is rank {own})"),
             None => String::new(),
         };
-        let others = match deed.others {
-            (0, _) => String::new(),
-            (more, true) => format!(", or {more} more"),
-            (more, false) => format!(", and {more} more"),
+        let word = if deed.others.1 { "or" } else { "and" };
+        let others = match deed.others.0 {
+            0 => String::new(),
+            more if more + 1 >= MOST_AWAITED => format!(", {word} at least {more} more"),
+            more => format!(", {word} {more} more"),
         };
         format!("{verb} {operation}, {envelope}{there}{others}")
     }
@@ -123,7 +146,11 @@ impl Job<'_> {
             Hint::Holds(miss, envelope, sender) => format!(
                 "{} holds an unmatched message from {}, {}: it differs only in its {}",
                 if is_one { self.names(members) } else { "each".into() },
-                sender.map_or(peer, |it| self.names(&[it])),
+                sender.map_or(peer, |it| if is_one {
+                    self.names(&[it])
+                } else {
+                    "another rank".into()
+                }),
                 envelope.whole(),
                 part(*miss)
             ),
@@ -183,7 +210,7 @@ impl Job<'_> {
     }
 
     /// For each member, how long a queue of others waits behind it. In a cycle that has no end.
-    fn depths(&self) -> Vec<usize> {
+    pub(super) fn depths(&self) -> Vec<usize> {
         let edges: Vec<_> = (0..self.members.len()).map(|it| self.waits_for(it)).collect();
         let (mut waiters, mut depths) = (vec![0; edges.len()], vec![usize::MAX; edges.len()]);
         edges.iter().flatten().for_each(|&it| waiters[it] += 1);
@@ -205,10 +232,10 @@ impl Job<'_> {
         let mut alike: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (index, deed) in deeds.iter().enumerate() {
             let is_collective = matches!(deed.shape, Some(Shape::Collective(..)));
-            let hint = deed.hint.as_ref().filter(|_| !is_collective);
-            let is_root = roots.binary_search(&index).is_ok();
+            let hint = deed.hint.as_ref().filter(|_| !is_collective).map(Hint::folded);
+            let is_root = deed.state != State::Running && roots.binary_search(&index).is_ok();
             alike
-                .entry((deed.state, &deed.shape, deed.others, hint, is_root))
+                .entry((deed.state, &deed.shape, &deed.call, deed.others, hint, is_root))
                 .or_default()
                 .push(index);
         }
@@ -237,11 +264,23 @@ impl Job<'_> {
         groups
     }
 
-    /// Those that exchange messages: the ones that mostly wait apart from the others, which they wait for.
-    fn running(&self, members: &[usize]) -> Vec<String> {
-        let share = |index| self.figures(index).map_or(0.0, |it| it.waiting);
-        let (waiting, working): (Vec<_>, Vec<_>) =
-            members.iter().partition(|&&it| share(it) >= 0.5);
+    fn share_waited(&self, index: usize) -> f64 {
+        self.figures(index).map_or(0.0, |it| it.waiting)
+    }
+
+    /// Those that exchange messages: any that wait far less than the others, and those others.
+    fn working_and_waiting(&self) -> [Vec<usize>; 2] {
+        let all = (0..self.members.len()).filter(|&it| self.members[it].state == State::Running);
+        let mut all: Vec<_> = all.map(|it| (self.share_waited(it), it)).collect();
+        all.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let gap = |&at: &usize| all[at].0 - all[at - 1].0;
+        let widest = (1..all.len()).max_by(|a, b| gap(a).total_cmp(&gap(b)));
+        let (working, waiting) = all.split_at(widest.filter(|it| gap(it) >= FAR_LESS).unwrap_or(0));
+        [working, waiting].map(|it| Vec::from_iter(BTreeSet::from_iter(it.iter().map(|it| it.1))))
+    }
+
+    fn running(&self) -> Vec<String> {
+        let share = |index| self.share_waited(index);
         let line = |members: &Vec<usize>| {
             let (count, shares) = (members.len(), members.iter().map(|&it| share(it)));
             let percent = 100.0 * shares.sum::<f64>() / count as f64;
@@ -249,7 +288,7 @@ impl Job<'_> {
                 (predicate(State::Running, count), by_number(count, "waits", "wait"));
             format!("{} {doing}, and {verb} {percent:.0}% of the time", self.names(members))
         };
-        [working, waiting].iter().filter(|it| !it.is_empty()).map(line).collect()
+        self.working_and_waiting().iter().filter(|it| !it.is_empty()).map(line).collect()
     }
 
     /// Why ranks that wait for each other may go on even so.
@@ -257,7 +296,8 @@ impl Job<'_> {
         let those = |has: &dyn Fn(&super::Member) -> bool| {
             Vec::from_iter((0..stuck.len()).filter(|&it| stuck[it] && has(&self.members[it])))
         };
-        let polling = those(&|it| it.state == State::Polling);
+        let polling = those(&|it| it.state == State::Polling && !it.is_kept());
+        let kept = those(&|it| it.is_kept());
         let threaded = those(&|it| {
             it.state == State::Waiting
                 && it.answer.is_some_and(|answer| it.waits.len() < answer.threads as usize)
@@ -265,6 +305,9 @@ impl Job<'_> {
         let mut doubts = Vec::new();
         if !polling.is_empty() {
             doubts.push(format!("{} may stop polling", self.names(&polling)));
+        }
+        if !kept.is_empty() {
+            doubts.push(format!("the MPI may have other ways to free {}", self.names(&kept)));
         }
         if !threaded.is_empty() {
             doubts.push(format!("another thread of {} may send", self.names(&threaded)));
@@ -287,10 +330,10 @@ impl Job<'_> {
             let Group { members, deed, .. } = group;
             let name = match (&members[..], &deed.shape) {
                 _ if deed.state == State::Running => {
-                    lines.extend(self.running(members));
+                    lines.extend(self.running());
                     continue;
                 }
-                (&[only], None) if deed.state != State::Finalizing => {
+                (&[only], None) if !self.is_held_up(only) => {
                     let who = &self.members[only].who;
                     words::rank_and_process(who.rank, who.pid, &who.host)
                 }
@@ -343,7 +386,11 @@ impl Job<'_> {
             }
             (Verdict::Waiting, None) => "waiting".into(),
             (Verdict::Running, _) => {
-                return format!("running, {} messages a second", words::count(rate.abs()));
+                let [working, waiting] = self.working_and_waiting();
+                let are_few = (1..=waiting.len()).contains(&working.len());
+                let pace = are_few.then(|| format!(", at the pace of {}", self.names(&working)));
+                let rate = words::count(rate.abs());
+                return format!("running, {rate} messages a second{}", pace.unwrap_or_default());
             }
             (Verdict::Idle, _) if self.members.iter().all(|it| it.answer.is_none()) => {
                 return "no rank answers".into();

@@ -49,7 +49,7 @@ pub(super) struct Outbound {
     /// How many senders connected to this peer before.
     pub arrival: u32,
     copy_choice: CopyChoice,
-    store_choice: StoreChoice,
+    store_choice: Box<StoreChoice>,
     /// Whether the ring is the faster way for a message that is about to be offered, if known.
     offer_by_ring: Option<bool>,
     /// Where a frame is packed before it is stored in some other way than by vectors.
@@ -109,7 +109,7 @@ impl Outbound {
             refused_at: None,
             arrival,
             copy_choice: CopyChoice::default(),
-            store_choice: StoreChoice::default(),
+            store_choice: Box::default(),
             offer_by_ring: None,
             stage: Vec::new(),
         };
