@@ -130,7 +130,7 @@ extern "C" fn tagwire_free_mem(address: usize) {
 
 #[unsafe(no_mangle)]
 extern "C" fn tagwire_abandon_mem() {
-    arenas().take().map(Arenas::abandon);
+    arenas().take().unwrap_or_default().abandon();
 }
 
 #[unsafe(no_mangle)]
