@@ -4,6 +4,8 @@
 # make test-mpi MPI_TEST_SERIES=5   the same under Open MPI 5, of which make test runs a part
 # make stress-seeds         1,000 small simulated jobs on a bad fabric; make test runs 42
 # make mpi-seeds            2,000 random MPI programs against ob1; make test runs 200
+# make fabtests             libfabric's own tests of the provider
+# make test-provider-rdma   MPICH and Intel MPI through the provider, on the mlx5 mock and Soft-RoCE
 # make fuzz                 every parser of untrusted bytes, for FUZZ_SECONDS each; or FUZZ_TARGETS
 # make install PREFIX=DIR   the program, the libraries, completions and the manual; honours DESTDIR
 # make install MPICC=...    the same for another Open MPI; OMPI_HEADERS=DIR if it has no internal headers
@@ -131,7 +133,7 @@ dist: all
 	@echo "made $(DIST_DIR)/$(DIST).tar.gz"
 
 check-install: mpi-packages
-	@scripts/install-packages git pkg-config
+	@scripts/install-packages git libfabric-bin pkg-config
 	$(LIMITED) scripts/check-install
 
 test-install: test-packages all
@@ -149,7 +151,7 @@ check-format: test-packages
 
 check-shell: test-packages
 	$(LIMITED) shellcheck .ci/run scripts/* benches/compare-softroce benches/yardstick/hpcc \
-		benches/yardstick/lammps tests/mlx5-mock/run
+		benches/yardstick/lammps tests/mlx5-mock/run provider/tests/pingpong provider/tests/fabtests
 
 check-python: test-packages $(LINT)/bin/mypy
 	$(LIMITED) "$(LINT)/bin/ruff" check --no-cache $(PYTHON) $(PYTHON_TESTS)
@@ -190,7 +192,8 @@ test-mpi: build-mpi-tests
 
 test-open-mpi-5: build-mpi-tests
 	MPI_TEST_SERIES=5 $(MPI_TESTS) --test directed -- --skip on_ob1 --skip library:: --skip open_mpi_5::
-	MPI_TEST_SERIES=5 MPI_TEST_ROUNDS=60 $(MPI_TESTS) --test comparison -- with_default_settings
+	MPI_TEST_SERIES=5 MPI_TEST_ROUNDS=60 $(MPI_TESTS) --test comparison --test applications -- \
+		with_default_settings buffers_on_tagwire
 
 compare: stage stage-open-mpi-5 peers
 	@scripts/install-packages hpcc lammps

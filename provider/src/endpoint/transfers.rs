@@ -176,6 +176,7 @@ impl Endpoint {
         )?;
         let ticket = posted.map_err(|error| self.ledger.peers.refuse(&error))?;
         self.ledger.operations.insert(Operation { cancel: ticket.into(), ..it });
+        self.poller.expect();
         Ok(())
     }
 
@@ -192,7 +193,7 @@ impl Endpoint {
             // SAFETY: as promised for the buffer.
             unsafe { self.ledger.plain.add_multi(of, (start, len), context, shown) };
         }
-        self.wake_sleepers();
+        self.notify();
         Ok(())
     }
 

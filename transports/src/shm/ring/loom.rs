@@ -73,7 +73,7 @@ impl Words for Model {
 
 fn produce(producer: &mut Producer<Model>, number: usize, lines: u32) {
     let mut taken = None;
-    if lines <= 2 && (lines == 1 || number % 2 == 0) {
+    if lines <= 2 && (lines == 1 || number.is_multiple_of(2)) {
         // A ring this small has no room for data, so the lines are reserved as for control.
         producer.clear_until =
             producer.reserve(lines, Lane::Control).map_or(0, |line| line + lines);

@@ -15,7 +15,7 @@ use crate::{
     completion::{self, Bystanders},
     ffi::{MPI_ANY_SOURCE, MPI_ANY_TAG},
     lane::Lane,
-    library::{End, SUCCESS, Status, note, on_ob1, poll},
+    library::{End, SUCCESS, Status, note, on, on_libfabric, on_ob1, poll},
     passing::Communicators,
     persistent::{Arguments, Idle},
     verify::Outcome,
@@ -88,7 +88,19 @@ impl<'a> Performance<'a> {
         (this.outcomes, this.lines)
     }
 
-    fn send(&mut self, id: usize, mode: Mode, call: Call) {
+    /// Whether a probe may take this message some steps before its receive.
+    fn may_be_held(&self, id: usize) -> bool {
+        let Round { steps, receives, .. } = self.round;
+        let holds =
+            |it: &Step| matches!(*it, Step::Claim(by, _) if receives[by].candidates.contains(&id));
+        steps.iter().flatten().any(holds)
+    }
+
+    fn send(&mut self, id: usize, mut mode: Mode, call: Call) {
+        // Those layers match acknowledgements by tag, so it would take that of a later send.
+        if on_libfabric() && mode == Mode::Synchronous && self.may_be_held(id) {
+            mode = Mode::Standard;
+        }
         let (message, request) = (&self.round.messages[id], Request::Send(id));
         let (communicator, layout) = (message.communicator, &message.layout);
         let envelope = (self.round.communicators[communicator].rank_of(message.to), message.tag);
@@ -120,7 +132,8 @@ impl<'a> Performance<'a> {
     fn probe(&mut self, id: usize, lookup: Lookup) -> Envelope {
         let comm = self.communicators.get(self.round.receives[id].pattern.communicator);
         let (status, claim) = calls::probe(comm, self.envelope(id), lookup);
-        self.probed.insert(id, status);
+        // Those layers copy the flag from memory that they have not set.
+        self.probed.insert(id, Status { cancelled: status.cancelled && !on_libfabric(), ..status });
         self.claims.extend(claim.map(|claim| (id, claim)));
         (status.source, status.tag)
     }
@@ -211,7 +224,9 @@ impl<'a> Performance<'a> {
         };
         let mut inspected = vec![None; requests.len()];
         for ((request, pending), seen) in requests.iter().zip(&mut pendings).zip(&mut inspected) {
-            if finish.inspect && pending.ended.is_none() {
+            // These take a persistent request for inactive once they have shown its status.
+            let may_inspect = !(pending.is_persistent && on(&["mpich", "intel"]));
+            if finish.inspect && may_inspect && pending.ended.is_none() {
                 let status = poll(|| pending.inspect());
                 note("MPI_Request_get_status");
                 if let Request::Receive(_) = request {
@@ -248,13 +263,16 @@ impl<'a> Performance<'a> {
                 note("receive outlives its communicator");
             }
             let (probed, buffer) = (self.probed.remove(&id), pending.buffer.clone());
+            // Open MPI 4.1 frees a persistent request that has failed, and 5 keeps it.
+            let may_go = pending.is_persistent && end.error != SUCCESS;
+            let end = End { survives: end.survives && !may_go, ..end };
             self.outcomes
                 .insert(id, Outcome { end, probed, buffer: ManuallyDrop::into_inner(buffer) });
         } else {
             let is_sound = end.error == SUCCESS && end.survives == pending.is_persistent;
             assert!(is_sound && !end.status.is_some_and(|it| it.cancelled), "{request:?}: {end:?}");
             // MPI leaves a send's status open, but Open MPI's windows read a persistent one's.
-            if pending.is_persistent {
+            if pending.is_persistent && !on_libfabric() {
                 self.lines.push(format!("persistent {request:?} {:?}", end.status));
             }
             if let Request::Barrier(_) = request {
