@@ -15,7 +15,8 @@
 # make stage                the same under target/stage, where the MPI tests look for it
 # make check-install        every way of installing, from a fresh clone; make test tries the quick ones
 # make hardware-check       the conformance suites and benchmarks on this host's RDMA adapter
-# make compare ARGS=...     shared memory against the other MPI libraries that are installed
+# make compare ARGS=...     shared memory against ob1, UCX, MPICH and Intel MPI; without ARGS, the next one too
+# make compare-provider ... the libfabric provider against libfabric's own; ARGS=hosts for two hosts
 # make sweep ARGS=...       the same for every size up to 16 MiB, with plots under target/
 # make compare-udp          udp against ob1 over TCP, between two network namespaces, also through narrow links
 # make bench-softroce       RC and UD against UCX, in an emulated guest
@@ -59,7 +60,7 @@ RELEASE := $(TARGET)/release
 # `make test` names the program that it has built for its tests, which saves minutes.
 PROGRAM := $(or $(TESTED_PROGRAM),$(RELEASE)/tagwire)
 PYTHON := benches/yardstick/compare benches/yardstick/congestion benches/yardstick/cost \
-	benches/yardstick/plot
+	benches/yardstick/libraries.py benches/yardstick/plot
 PYTHON_TESTS := tests/mpi/tests/workloads/objects.py
 DIST_DIR ?= $(TARGET)/dist
 DIST = $(shell "$(PROGRAM)" --version | tr ' ' -)-$(shell uname -m)-linux
@@ -74,7 +75,7 @@ MEMCHECK := TAGWIRE_TRANSPORTS=shm $(LIMITED) $(CARGO) test --locked --workspace
 	--exclude tagwire-mpi-tests --config "target.'cfg(unix)'.runner = '$(VALGRIND)'"
 
 .PHONY: all run test stress-seeds compare sweep compare-udp bench-softroce install stage program
-.PHONY: count-instructions dist check-install hardware-check clean $(CHECKS)
+.PHONY: compare-provider peers count-instructions dist check-install hardware-check clean $(CHECKS)
 .PHONY: fuzz mpi-seeds completions build-mpi-tests build-packages mpi-packages test-packages
 # cargo is parallel already, and apt takes one caller at a time.
 .NOTPARALLEL:
@@ -150,7 +151,7 @@ check-format: test-packages
 
 check-shell: test-packages
 	$(LIMITED) shellcheck .ci/run scripts/* benches/compare-softroce benches/yardstick/hpcc \
-		tests/mlx5-mock/run provider/tests/pingpong provider/tests/fabtests
+		benches/yardstick/lammps tests/mlx5-mock/run provider/tests/pingpong provider/tests/fabtests
 
 check-python: test-packages $(LINT)/bin/mypy
 	$(LIMITED) "$(LINT)/bin/ruff" check --no-cache $(PYTHON) $(PYTHON_TESTS)
@@ -194,12 +195,20 @@ test-open-mpi-5: build-mpi-tests
 	MPI_TEST_SERIES=5 MPI_TEST_ROUNDS=60 $(MPI_TESTS) --test comparison --test applications -- \
 		with_default_settings buffers_on_tagwire
 
-compare: stage
-	@scripts/install-packages hpcc iproute2 python3
+compare: stage stage-open-mpi-5 peers
+	@scripts/install-packages hpcc lammps
 	benches/yardstick/compare --component "$(TARGET)/stage/lib/openmpi" $(ARGS)
+	$(if $(ARGS),,$(MAKE) --old-file=stage compare-provider)
 
-sweep: stage
-	@scripts/install-packages gnuplot-nox iproute2 python3
+compare-provider: stage peers
+	benches/yardstick/compare --provider "$(TARGET)/stage/lib/libfabric" $(ARGS)
+
+peers:
+	@scripts/install-packages iproute2 libmpich-dev mpich python3 python3-venv
+	benches/yardstick/compare --install-peers
+
+sweep: stage peers
+	@scripts/install-packages gnuplot-nox
 	benches/yardstick/compare --component "$(TARGET)/stage/lib/openmpi" --sweep \
 		--json "$(TARGET)/sweep.json" $(ARGS)
 	benches/yardstick/plot "$(TARGET)/sweep.json" "$(TARGET)"

@@ -34,6 +34,7 @@
 #include "opal/datatype/opal_datatype_internal.h"
 #include "opal/mca/base/mca_base_var.h"
 #include "opal/mca/installdirs/installdirs.h"
+#include "opal/mca/mpool/base/base.h"
 #include "opal/runtime/opal_progress.h"
 #include "opal/util/argv.h"
 #include "opal/util/os_path.h"

@@ -39,11 +39,12 @@ open-mpi-headers: $(if $(filter mpicc.openmpi,$(MPICC)),mpi-packages,build-packa
 MPI_LIBRARIES = $(addprefix -L,$(shell $(MPICC) --showme:libdirs)) -Wl,--push-state,--no-as-needed \
 	$(addprefix -l,$(firstword $(shell $(MPICC) --showme:libs))) -Wl,--pop-state
 
+# It stays loaded, since memory from MPI_Alloc_mem needs its fork handlers after MPI_Finalize too.
 component: open-mpi-headers
 	$(CARGO) build --locked --release -p tagwire-capi
 	mkdir -p "$(dir $(COMPONENT))"
 	$(CC) $(COMPONENT_CFLAGS) -shared -o "$(COMPONENT)" openmpi/*.c "$(RELEASE)/libtagwire_capi.a" \
-		-Wl,--exclude-libs,ALL -Wl,--gc-sections $(LDFLAGS) -pthread -ldl -lm $(MPI_LIBRARIES)
+		-Wl,--exclude-libs,ALL -Wl,--gc-sections -Wl,-z,nodelete $(LDFLAGS) -pthread -ldl -lm $(MPI_LIBRARIES)
 	echo $(OMPI_VERSION) >"$(RELEASE)/$(SERIES)-version"
 
 define install-component-under

@@ -98,6 +98,12 @@ bool tagwire_shares_host(tagwire_endpoint *endpoint, uint32_t peer);
  * by a handle for its communicator. With null, those that wait are dropped, and so are later ones. */
 void tagwire_use_context(tagwire_endpoint *endpoint, uint32_t context, void *handle);
 
+/* The address of ordinary memory that peers on this host can map, or 0; and its end. After
+ * tagwire_abandon_mem, what has not been freed stays valid for ever. */
+uintptr_t tagwire_alloc_mem(tagwire_endpoint *endpoint, size_t len, size_t align);
+void tagwire_free_mem(uintptr_t address);
+void tagwire_abandon_mem(void);
+
 /* The same with `used` false, and its receives that have not matched end as TAGWIRE_CANCELLED. */
 void tagwire_revoke_context(tagwire_endpoint *endpoint, uint32_t context);
 

@@ -8,12 +8,13 @@
 use std::ops::ControlFlow::{self, Continue};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use hashbrown::HashMap;
 
 use super::frame::{self, JUMP, ShortFrames, Tag};
 use super::layout::{LARGE_RINGS, SegmentHeader, hung_up};
+use super::load_choice::LoadChoice;
 use super::ring::{Consumer, Words};
 use super::segment::{Ring, Segment};
 use super::signs::{RingSigns, Sign};
@@ -25,9 +26,6 @@ use crate::{Header, MAX_ADDRESS, PeerId, Sink};
 const POLLED: usize = 16;
 /// How many frames one sender delivers before the next is polled.
 const FRAMES_PER_POLL: u32 = 64;
-/// One in so many frames of this length or more is timed, for the sender's choice of a way.
-const TIMED_EVERY: u8 = 7;
-const TIMED_FROM: usize = 8000;
 
 /// Takes what the inbox finds besides frames for the [`Sink`].
 pub(super) trait Events {
@@ -42,7 +40,7 @@ struct Sender {
     peer: PeerId,
     slot: usize,
     large_ring: Option<usize>,
-    long_frames: u8,
+    load_choice: LoadChoice,
     broken: bool,
 }
 
@@ -67,7 +65,7 @@ impl Sender {
         if self.consumer.peek().is_none() {
             return Drained::Nothing;
         }
-        let Some((header, payload)) = ShortFrames::new(&self.consumer, 1).next() else {
+        let Some((header, payload)) = ShortFrames::<1>::new(&self.consumer, 1).next() else {
             return self.drain(sink, events);
         };
         let flow = sink.frame(self.peer, header, payload);
@@ -85,17 +83,22 @@ impl Sender {
         while left > 0
             && let Some((line, tag)) = self.consumer.peek()
         {
-            let (count, flow) = match Tag(tag).len() {
-                ..=frame::ONE_LINE => sink.burst(self.peer, ShortFrames::new(&self.consumer, left)),
-                _ => (0, Continue(())),
+            let Self { consumer, peer, .. } = self;
+            let (lines, (count, flow)) = match Tag(tag).len() {
+                ..=frame::ONE_LINE => (1, sink.burst(*peer, ShortFrames::<1>::new(consumer, left))),
+                len if len <= frame::TWO_LINES => {
+                    (2, sink.burst(*peer, ShortFrames::<2>::new(consumer, left)))
+                }
+                _ => (1, (0, Continue(()))),
             };
             // Whatever a sink says, the cursor stays in the ring.
-            let count = (count as u32).min(left).min(self.consumer.words().lines() - line);
+            let count =
+                (count as u32).min(left).min((self.consumer.words().lines() - line) / lines);
             left -= count.max(1);
             let taken = if count == 0 {
                 self.take_any(line, Tag(tag), sink, events)
             } else {
-                self.consumer.release_short(count);
+                self.consumer.release_short(count, lines);
                 Drained::after(flow)
             };
             match taken {
@@ -135,14 +138,14 @@ impl Sender {
         } else if let Some((header, payload)) = unsafe { frame::read(ring, line, tag) } {
             frame::prepare_to_read(ring, line, tag);
             let mut flow = Continue(());
-            self.long_frames = self.long_frames.wrapping_add((payload.len() >= TIMED_FROM).into());
-            let timed = payload.len() >= TIMED_FROM && self.long_frames.is_multiple_of(TIMED_EVERY);
-            let start = timed.then(Instant::now);
+            let timing = self.load_choice.begin(payload.len());
             match header.kind {
                 ..Header::RESERVED => flow = sink.frame(self.peer, header, payload),
                 _ => events.own_frame(self.peer, header, payload),
             }
-            start.inspect(|start| ring.slot().ring_cost.sample(payload.len(), start.elapsed()));
+            if let Some(timing) = timing {
+                self.load_choice.end(timing, payload.len(), &ring.slot().ring_cost);
+            }
             self.consumer.release(tag.lines());
             return Drained::after(flow);
         } else {
@@ -271,7 +274,7 @@ impl Inbox {
                     peer,
                     slot,
                     large_ring: None,
-                    long_frames: 0,
+                    load_choice: LoadChoice::default(),
                     broken: false,
                 });
                 self.slots.insert(peer, slot);
