@@ -27,8 +27,8 @@ pub fn prepare(
     let pml = parameter("pml");
     let (may_be_ours, may_be_cm) = (line.allows(&pml, "tagwire"), line.allows(&pml, "cm"));
     let variables = match installation.component(release) {
-        _ if may_be_cm && !may_be_ours => provider(command, &mut line, installation)?,
-        Err(why) if may_be_cm => provider(command, &mut line, installation)
+        _ if may_be_cm && !may_be_ours => provider(command, release, &mut line, installation)?,
+        Err(why) if may_be_cm => provider(command, release, &mut line, installation)
             .map_err(|too| format!("{why}. Nor can tagwire run through libfabric: {too}"))?,
         directory => {
             line.insist(&pml, "tagwire")?;
@@ -50,6 +50,7 @@ pub fn prepare(
 
 fn provider(
     command: &mut Command,
+    release: &Release,
     line: &mut Line,
     installation: &Installation,
 ) -> Result<Vec<Variable>> {
@@ -57,6 +58,10 @@ fn provider(
     for (name, value) in THROUGH_LIBFABRIC {
         line.insist(&parameter(name), value)?;
         command.args(["--mca", name, value]);
+    }
+    // Windows between hosts need `osc pt2pt` there, which Debian's configuration turns off.
+    if release.major() < 5 && line.value(&parameter("osc")).is_none() {
+        command.args(["--mca", "osc", "^ucx"]);
     }
     if lacks_libfabric(command) {
         return Err(

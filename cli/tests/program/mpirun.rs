@@ -140,11 +140,12 @@ fn an_open_mpi_that_no_component_fits_runs_through_libfabric_or_says_what_to_do(
         tagwire -x FI_PROVIDER_PATH=@/lib/libfabric -x FI_PROVIDER=tagwire prog";
     let prefix = Prefix::with("mpirun (Open MPI) 4.1.7a1");
     assert!(prefix.passes(&[], "prog").contains("--mca pml tagwire"));
-    assert_eq!(prefix.passes(&[], "--mca pml cm --mca mtl ofi prog"), THROUGH_LIBFABRIC);
+    let with_windows = THROUGH_LIBFABRIC.replace("tagwire -x", "tagwire --mca osc ^ucx -x");
+    assert_eq!(prefix.passes(&[], "--mca pml cm --mca mtl ofi prog"), with_windows);
     for (release, built_for) in [("4.10.1", "4.1"), ("6.0.0", "5.0")] {
         prefix.launcher("mpirun", &format!("mpirun (Open MPI) {release}"));
         prefix.script("ompi_info", "echo mca:mtl:ofi:version");
-        assert_eq!(prefix.passes(&[], "prog"), THROUGH_LIBFABRIC);
+        assert_eq!(prefix.passes(&[("OMPI_MCA_osc", "rdma")], "prog"), THROUGH_LIBFABRIC);
         let insisting = run(&mut prefix.typed("--mca pml tagwire prog"));
         prefix.script("ompi_info", "echo mca:mtl:psm2:version");
         let lacking = run(&mut prefix.typed("prog"));

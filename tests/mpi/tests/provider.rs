@@ -149,7 +149,7 @@ under!(intel, Mpi::Intel, INTEL);
 
 #[test]
 fn open_mpi_needs_no_component() {
-    const GROUPS: &[&str] = &["requests", "modes", "matching", "errors"];
+    const GROUPS: &[&str] = &["requests", "modes", "matching", "errors", "one-sided"];
     for (mpi, hosts) in [(Mpi::OpenMpi4, 2), (Mpi::OpenMpi5, 1)] {
         passes(mpi, Layer::Provider, (2, hosts), GROUPS);
     }
