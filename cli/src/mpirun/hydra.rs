@@ -11,12 +11,15 @@ use crate::Result;
 const REQUIRED: [(&str, &str); 2] =
     [("MPIR_CVAR_CH4_NETMOD", "ofi"), ("I_MPI_OFI_PROVIDER", "tagwire")];
 /// An option may give these other values.
-const DEFAULTS: [(&str, &str); 3] = [
+const DEFAULTS: [(&str, &str); 5] = [
     // These turn off the MPI's own shared memory. With that kept, tagwire has the rest.
     ("MPIR_CVAR_NOLOCAL", "1"),
     ("I_MPI_FABRICS", "ofi"),
     // MPICH 5 divides by zero after it has received some structures through iovecs.
     ("MPIR_CVAR_CH4_OFI_ENABLE_PT2PT_NOPACK", "0"),
+    // Or else it asks that every send wait for its delivery, which only those would need.
+    ("MPIR_CVAR_CH4_OFI_ENABLE_RMA", "0"),
+    ("MPIR_CVAR_CH4_OFI_ENABLE_ATOMICS", "0"),
 ];
 /// Intel MPI fits the sender's bits in a tag to one world, so messages between two never match.
 /// These fix the bits: 65,535 ranks, and tags below 2²¹.

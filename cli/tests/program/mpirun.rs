@@ -172,7 +172,8 @@ fn hydra_is_given_the_provider_whatever_the_site_has_set() {
             "-genv FI_PROVIDER_PATH @/lib/libfabric:/site -genv FI_PROVIDER tagwire \
              -genv MPIR_CVAR_CH4_NETMOD ofi -genv I_MPI_OFI_PROVIDER tagwire \
              -genv MPIR_CVAR_NOLOCAL 1 -genv I_MPI_FABRICS ofi \
-             -genv MPIR_CVAR_CH4_OFI_ENABLE_PT2PT_NOPACK 0 -genv TAGWIRE_REPORT 1 -n 2 a : b"
+             -genv MPIR_CVAR_CH4_OFI_ENABLE_PT2PT_NOPACK 0 -genv MPIR_CVAR_CH4_OFI_ENABLE_RMA 0 \
+             -genv MPIR_CVAR_CH4_OFI_ENABLE_ATOMICS 0 -genv TAGWIRE_REPORT 1 -n 2 a : b"
         );
     }
 }
@@ -195,7 +196,7 @@ fn the_users_options_are_merged_and_the_programs_own_are_left_alone() {
     let line = "-genv FI_PROVIDER_PATH=/x -ppn 2 -genv I_MPI_FABRICS shm:ofi a -genv FI_PROVIDER b";
     let passed = prefix.passes(&[], line);
     assert!(passed.starts_with("-genv FI_PROVIDER_PATH @/lib/libfabric:/x "), "{passed}");
-    assert!(passed.ends_with(&line.replace("-genv FI_PROVIDER_PATH=/x", "NOPACK 0")), "{passed}");
+    assert!(passed.ends_with(&line.replace("-genv FI_PROVIDER_PATH=/x", "ATOMICS 0")), "{passed}");
 
     prefix.launcher("mpirun", OPEN_MPI);
     prefix.script("node", "");

@@ -56,7 +56,8 @@ fn left_out(mpi: Mpi, layer: Layer) -> Vec<&'static str> {
 
 fn job(mpi: Mpi, layer: Layer, ranks: usize, hosts: usize) -> Job {
     let job = Job::with(mpi, layer, ranks);
-    if hosts == 2 { job.on_two_hosts(&[]) } else { job }
+    // Open MPI's windows look for a way of their own.
+    if hosts == 2 { job.on_two_hosts(&[]).mca("btl", "self,vader,tcp") } else { job }
 }
 
 /// Checks that the report has traffic on just these transports, besides each rank's to itself.
