@@ -122,6 +122,8 @@ def with_provider(name: str, folder: Path, between_hosts: bool) -> list[Library]
     else:
         mpi, search = mpich5(root), str(folder)
         flags = genv(MPIR_CVAR_CH4_NETMOD="ofi", MPIR_CVAR_NOLOCAL="1")
+    # Both providers get what `tagwire mpirun` sets.
+    flags += genv(**{f"MPIR_CVAR_CH4_OFI_ENABLE_{it}": "0" for it in ("PT2PT_NOPACK", "RMA", "ATOMICS")})
     flags += genv(FI_PROVIDER_PATH=search, FI_TCP_IFACE="data0")
     found = [Library(column, mpi, flags + genv(FI_PROVIDER=provider))
              for column, provider in [("tagwire", "tagwire"), (f"fi-{rival}", rival)]]
