@@ -65,6 +65,7 @@ pub(super) fn open_shm(settings: &Settings, id: u64) -> Result<Option<Shm>, Stri
     let config =
         shm::Config { id, credits: local_credits(settings), single_copy: settings.single_copy };
     let shm = settings.transports.allows(TransportName::Shm).then(|| Shm::open(config));
+    let shm = shm.map(|shm| shm.map(|it| it.relaying(settings.eager_limit.is_none())));
     shm.transpose().map_err(|error| format!("shared memory cannot be set up: {}", explain(&error)))
 }
 

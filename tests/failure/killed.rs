@@ -20,7 +20,9 @@ const EAGER: Changes = &[("eager-limit", "1M"), ("unexpected-limit", "2M")];
 /// A transfer then stays where the last turn left it.
 const IN_TURNS: Changes = &[("progress", "calls")];
 const STREAMED: Changes = &[("single-copy", "off")];
-const DIRECT: Changes = &[("single-copy", "on")];
+const DIRECT: Changes = &[("eager-limit", "32K")];
+/// A pair's first large messages go through the ring.
+const RELAYED: Changes = &[];
 
 /// One side of the dealings.
 struct Side<'e> {
@@ -163,6 +165,16 @@ fn a_sender_during_a_direct_copy() {
 #[test]
 fn a_receiver_during_a_direct_copy() {
     kill(DIRECT, 3, |it| vec![it.send(CHUNKS)], |it| forget(it.post(CHUNKS)));
+}
+
+#[test]
+fn a_sender_that_relays() {
+    kill(RELAYED, 3, |it| vec![it.post(CHUNKS)], |it| forget(it.send(CHUNKS)));
+}
+
+#[test]
+fn a_receiver_that_is_relayed_to() {
+    kill(RELAYED, 3, |it| vec![it.send(CHUNKS)], |it| forget(it.post(CHUNKS)));
 }
 
 #[test]

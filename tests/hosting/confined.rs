@@ -188,8 +188,12 @@ fn a_process_of_another_user_cannot_attach_and_uses_the_network() {
             let expected = (rank.index == 2).then_some(io::ErrorKind::PermissionDenied);
             assert_eq!(refusal.map(|it| it.kind()), expected);
             rank.barrier();
-            let partners = if rank.index == 0 { &peers[1..] } else { &peers[..1] };
-            partners.iter().for_each(|&peer| swap(&endpoint, peer, 0));
+            for partner in [1, 2] {
+                if [0, partner].contains(&rank.index) {
+                    swap(&endpoint, peers[partner - rank.index], 0);
+                }
+                rank.barrier();
+            }
         });
         assert!(logs[1].contains("transport=shm"), "{}", logs[1]);
         assert!(logs[2].contains("not shm: the peer does not run as the same user"), "{}", logs[2]);

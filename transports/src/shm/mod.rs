@@ -91,6 +91,7 @@ pub struct Shm {
     contacts: Contacts,
     /// Whether a helper thread is polling.
     is_helper: bool,
+    may_relay: bool,
     /// The link that `ring_for_help` last looked at.
     bell_cursor: usize,
     config: Config,
@@ -148,12 +149,19 @@ impl Shm {
             wake_socket,
             contacts,
             is_helper: false,
+            may_relay: true,
             bell_cursor: 0,
             config,
             address,
             introduction: Box::default(),
             segment_file,
         })
+    }
+
+    /// Says whether offered messages may go through the ring, where that measures faster.
+    pub fn relaying(mut self, may_relay: bool) -> Self {
+        self.may_relay = may_relay;
+        self
     }
 
     /// What [`Transport::connect`] takes: the identity, and then the [`part`](Self::part).
@@ -328,7 +336,8 @@ impl Transport for Shm {
         let worthwhile =
             (self.config.single_copy || location.is_in_heap()) && len > EAGER_LIMIT as usize;
         let peer = self.links[link].peer;
-        let relays = !location.is_in_heap()
+        let relays = self.may_relay
+            && !location.is_in_heap()
             && self.links.outbound(link).is_some_and(|it| it.prefers_relay(len));
         // SAFETY: the caller keeps the buffer until `retract`, or until the link has failed.
         worthwhile.then(|| unsafe {
