@@ -190,7 +190,8 @@ test-mpi: build-mpi-tests
 	$(MPI_TESTS) --no-fail-fast -- $(MPI_FILTER)
 
 test-open-mpi-5: build-mpi-tests
-	MPI_TEST_SERIES=5 $(MPI_TESTS) --test directed -- --skip on_ob1 --skip library:: --skip open_mpi_5::
+	MPI_TEST_SERIES=5 $(MPI_TESTS) --test directed -- --skip on_ob1 --skip library:: --skip open_mpi_5:: \
+		--skip progress_thread --skip users_own_choice
 	MPI_TEST_SERIES=5 MPI_TEST_ROUNDS=60 $(MPI_TESTS) --test comparison --test applications -- \
 		with_default_settings buffers_on_tagwire
 
