@@ -87,7 +87,9 @@ impl Job {
         // The script sets these.
         self.mca.retain(|(name, _)| *name != "plm" && !name.ends_with("_if_include"));
         let job = Self { hosts: Some(options), ..self };
-        if job.layer == Layer::Own { job.mca("btl", "self,vader,tcp") } else { job }
+        // Open MPI 5 moves a window's data over its BTLs.
+        let needs_tcp = job.layer == Layer::Own || job.mpi == Mpi::OpenMpi5;
+        if needs_tcp { job.mca("btl", "self,vader,tcp") } else { job }
     }
 
     /// Starts each rank through this command, which gets the program as further arguments.
