@@ -30,7 +30,7 @@ const FRAMES_PER_POLL: u32 = 64;
 /// Takes what the inbox finds besides frames for the [`Sink`].
 pub(super) trait Events {
     /// A frame of a kind that is the transport's own.
-    fn own_frame(&mut self, from: PeerId, header: Header, payload: &[u8]);
+    fn own_frame(&mut self, from: PeerId, header: Header, payload: &[u8]) -> ControlFlow<()>;
     /// The sender's ring makes no sense, and is no longer read.
     fn corrupt(&mut self, from: PeerId, what: &'static str);
 }
@@ -137,12 +137,11 @@ impl Sender {
         // SAFETY: `peek` found the frame, and the payload is last used before `release`.
         } else if let Some((header, payload)) = unsafe { frame::read(ring, line, tag) } {
             frame::prepare_to_read(ring, line, tag);
-            let mut flow = Continue(());
             let timing = self.load_choice.begin(payload.len());
-            match header.kind {
-                ..Header::RESERVED => flow = sink.frame(self.peer, header, payload),
+            let flow = match header.kind {
+                ..Header::RESERVED => sink.frame(self.peer, header, payload),
                 _ => events.own_frame(self.peer, header, payload),
-            }
+            };
             if let Some(timing) = timing {
                 self.load_choice.end(timing, payload.len(), &ring.slot().ring_cost);
             }

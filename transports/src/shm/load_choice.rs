@@ -8,7 +8,7 @@ use std::time::Instant;
 use super::cost::Cost;
 use crate::bytes;
 
-const TIMED_FROM: usize = 8000;
+const TIMED_FROM: usize = 4096;
 /// Odd, so that each piece of a message has its turn.
 const TIMED_EVERY: u8 = 13;
 const TRIED_EVERY: u8 = 5 * TIMED_EVERY;

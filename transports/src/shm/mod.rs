@@ -34,6 +34,7 @@ mod wake_socket;
 
 use std::fs::File;
 use std::io;
+use std::ops::ControlFlow;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -110,13 +111,19 @@ struct ControlSink {
 }
 
 impl Events for ControlSink {
-    fn own_frame(&mut self, from: PeerId, header: Header, payload: &[u8]) {
+    fn own_frame(&mut self, from: PeerId, header: Header, payload: &[u8]) -> ControlFlow<()> {
         if header.kind == frame::PIECE {
             if !self.fetcher.take_piece(from, header, payload) {
                 self.corrupt(from, "a piece that is not the next of its message");
             }
         } else if header.kind != frame::ASSIST || !self.copy_helper.accept(from, payload) {
             self.corrupt(from, "a request that is damaged, or for a buffer not offered to it");
+        }
+        // Two that swap messages would otherwise take turns, and the faster side would stand idle.
+        if self.copy_helper.is_relaying() {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
         }
     }
 

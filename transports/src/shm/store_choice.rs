@@ -13,10 +13,11 @@ use crate::bytes::Store;
 /// Shorter frames are always stored plainly.
 pub(super) const CHOSEN_FROM: usize = 3072;
 const KINDS: [Store; 3] = [Store::Prefetched, Store::String, Store::Streamed];
-/// In sixteenths, how much a kind's cost counts. Memory is shared by every core.
-const WEIGHTS: [u64; 3] = [16, 16, 18];
-/// Bytes from one timed frame to the next.
-const SAMPLED_EVERY: usize = 100_000;
+/// In sixteenths, how much a kind's cost counts. A timed write cannot overlap its start with the
+/// last one's end, which wrongs the string instruction most. Memory is shared by every core.
+const WEIGHTS: [u64; 3] = [20, 16, 22];
+/// Bytes from one timed frame to the next: on trial, and afterwards.
+const SAMPLED_EVERY: [usize; 2] = [100_000, 400_000];
 const SAMPLES_PER_TRIAL: u8 = 4;
 /// Bytes between rounds of trials, which then cost about a hundredth. It starts at a part of that,
 /// in case the choice came from a moment's noise.
@@ -75,8 +76,8 @@ impl StoreChoice {
     pub fn sample(&mut self, len: usize, took: Duration, read: u32) {
         self.writes[self.kind].sample(len, took);
         self.reads[self.kind] = read;
-        (self.samples, self.next_sample) =
-            (self.samples.saturating_add(1), self.written + SAMPLED_EVERY);
+        self.samples = self.samples.saturating_add(1);
+        self.next_sample = self.written + SAMPLED_EVERY[usize::from(!self.is_on_trial())];
         if self.is_on_trial() {
             return;
         }
@@ -125,7 +126,7 @@ mod tests {
     fn the_fastest_kind_is_found_again_when_the_costs_change() {
         let mut choice = StoreChoice::default();
         for (writes, reads, best) in [
-            ([55, 80, 110], [40; 3], Store::Prefetched),
+            ([55, 110, 110], [40; 3], Store::Prefetched),
             ([220, 220, 100], [40; 3], Store::Streamed),
             ([150, 45, 45], [40; 3], Store::String),
             ([55, 45, 110], [30, 90, 90], Store::Prefetched),

@@ -5,7 +5,6 @@ mod mapping;
 pub(super) mod processes;
 mod relay;
 
-use std::ops::ControlFlow;
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering::Relaxed;
 

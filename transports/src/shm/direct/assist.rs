@@ -15,10 +15,12 @@ use crate::shm::heap::windows::{Direction, Windows};
 use crate::shm::layout::{TRANSFERS, Transfer};
 use crate::shm::links::{Links, Remote};
 use crate::shm::outbound::Relayed;
-use crate::{Handle, Header, LinkId, PeerId};
+use crate::{Fault, Handle, Header, LinkId, PeerId};
 
-/// How many pieces are relayed between two polls.
-const PIECES_PER_POLL: usize = 4;
+/// How many claims are relayed between two polls.
+const CLAIMS_PER_POLL: usize = 2;
+/// A claim waits for all earlier stores, so one takes so many bytes if the ring has room for them.
+const STRETCH: usize = 128 << 10;
 
 struct Exposed {
     link: LinkId,
@@ -43,6 +45,8 @@ struct Job {
 pub struct CopyHelper {
     exposed: Slab<Exposed>,
     jobs: VecDeque<Job>,
+    /// Whether the last `relay` found a ring full, and no other with room.
+    lacked_room: bool,
 }
 
 impl CopyHelper {
@@ -105,10 +109,15 @@ impl CopyHelper {
         self.jobs.is_empty()
     }
 
+    /// Whether its oldest job is a relay that has room.
+    pub fn is_relaying(&self) -> bool {
+        self.jobs.front().is_some_and(|job| job.unrelayed.is_some()) && !self.lacked_room
+    }
+
     /// Relays a few pieces, and says whether it has.
     pub fn relay(&mut self, links: &mut Links) -> bool {
-        let (mut pieces, mut index, mut full) = (0, 0, None);
-        while pieces < PIECES_PER_POLL
+        let (mut claims, mut index, mut full) = (0, 0, None);
+        while claims < CLAIMS_PER_POLL
             && let Some(job) = self.jobs.get_mut(index)
         {
             let exposed = &mut self.exposed[job.key];
@@ -116,13 +125,14 @@ impl CopyHelper {
                 index += 1;
                 continue;
             }
-            match job.relay_piece(exposed, links) {
-                Relayed::Piece => (pieces, exposed.awaits_relay) = (pieces + 1, false),
+            match job.relay_claim(exposed, links) {
+                Relayed::Piece => (claims, exposed.awaits_relay) = (claims + 1, false),
                 Relayed::RingIsFull => full = Some(exposed.link),
                 Relayed::NoMore => drop(self.jobs.remove(index)),
             }
         }
-        pieces > 0
+        self.lacked_room = full.is_some() && claims == 0;
+        claims > 0
     }
 
     /// Writes one chunk, if any is left to claim.
@@ -152,21 +162,43 @@ impl Job {
         Some(&remote.outbound()?.header().transfers[self.slot].0)
     }
 
-    fn relay_piece(&mut self, exposed: &Exposed, links: &mut Links) -> Relayed {
+    /// Claims only what goes at once, so that the receiver never depends on another poll.
+    fn relay_claim(&mut self, exposed: &Exposed, links: &mut Links) -> Relayed {
         let (Some(outbound), Some(left)) = (links.outbound(exposed.link), &mut self.unrelayed)
         else {
             return Relayed::NoMore;
         };
-        outbound.relay(((*left).into(), self.plan.unit), |segment_header, most| {
-            let claim =
-                self.plan.claim_piece(&segment_header.transfers[self.slot].0, most as u16)?;
-            *left = claim.start;
-            let (bytes, word) = (self.plan.bytes(&claim), self.plan.generation);
-            let start = std::ptr::with_exposed_provenance(exposed.data + bytes.start);
-            // SAFETY: the buffer is exposed on an open link, and `accept` bounded the plan.
-            let payload = unsafe { std::slice::from_raw_parts(start, bytes.len()) };
-            Some((Header { kind: PIECE, word, bits: claim.start.into() }, payload))
-        })
+        let (plan, slot) = (self.plan, self.slot);
+        let stretch = (STRETCH / plan.unit).min((*left).into());
+        let stretch = if outbound.has_room(stretch * plan.unit) { stretch } else { 0 };
+        let mut claimed_from = None;
+        loop {
+            let relayed = outbound.relay(((*left).into(), plan.unit), |segment_header, most| {
+                let shared = &segment_header.transfers[slot].0;
+                if claimed_from.is_none() {
+                    let claim = plan.claim_piece(shared, most.max(stretch) as u16);
+                    claimed_from = claim.filter(|it| it.end == *left).map(|it| it.start);
+                }
+                let piece = left.saturating_sub(most as u16).max(claimed_from?)..*left;
+                *left = piece.start;
+                let bytes = plan.bytes(&piece);
+                let start = std::ptr::with_exposed_provenance(exposed.data + bytes.start);
+                // SAFETY: the buffer is exposed on an open link, and `accept` bounded the plan.
+                let payload = unsafe { std::slice::from_raw_parts(start, bytes.len()) };
+                Some((
+                    Header { kind: PIECE, word: plan.generation, bits: piece.start.into() },
+                    payload,
+                ))
+            });
+            match relayed {
+                Relayed::Piece if claimed_from != Some(*left) => {}
+                Relayed::RingIsFull | Relayed::NoMore if claimed_from.is_some() => {
+                    links.fail(exposed.link, Fault::Corrupt("a ring position that has gone back"));
+                    return Relayed::NoMore;
+                }
+                _ => return relayed,
+            }
+        }
     }
 
     fn write_chunk(&self, exposed: &Exposed, links: &mut Links, windows: &mut Windows) -> bool {

@@ -16,6 +16,9 @@ const PIECE: usize = 16 << 10;
 /// With stores that have to end before the next piece can begin.
 const LONG_PIECE: usize = 2 * PIECE;
 
+/// A longer message is claimed in units of more than a piece.
+const LONGEST_RELAY: usize = u16::MAX as usize * PIECE;
+
 /// The outcome of [`Outbound::relay`].
 pub enum Relayed {
     Piece,
@@ -42,12 +45,8 @@ impl Outbound {
     /// Whether a message above the eager limit goes at once even so. One that is not `awaited` has
     /// to fit, or its receiver would depend on the sender's next call.
     pub fn prefers_frames(&mut self, len: usize, awaited: bool) -> bool {
-        // Headers, and the lines that are skipped at the ring's end.
-        let lines = (len + len / 32 + LONG_PIECE + PIECE) / LINE;
         let by_ring = self.is_ring_faster(len);
-        let at_once = by_ring
-            && len < LARGE
-            && (awaited || self.producer.has_room(lines as u32, (2 * len / PIECE + 1) as u32));
+        let at_once = by_ring && len < LARGE && (awaited || self.has_room(len));
         self.offer_by_ring = (!at_once).then_some(by_ring);
         at_once
     }
@@ -55,6 +54,7 @@ impl Outbound {
     /// Whether a message that is offered is best [relayed](Self::relay).
     pub fn prefers_relay(&mut self, len: usize) -> bool {
         self.offer_by_ring.take().unwrap_or_else(|| self.is_ring_faster(len))
+            && len <= LONGEST_RELAY
     }
 
     /// A message was to be relayed, and its receiver had to read all of it.
@@ -119,6 +119,13 @@ impl Outbound {
         true
     }
 
+    /// Whether so many bytes would go now, in whatever pieces.
+    pub fn has_room(&mut self, len: usize) -> bool {
+        // Headers, and the lines that are skipped at the ring's end.
+        let lines = (len + len / 32 + LONG_PIECE + PIECE) / LINE;
+        self.producer.has_room(lines as u32, (2 * len / PIECE + 1) as u32)
+    }
+
     /// Sends a piece of an offered message, of which so many `units` of `unit` bytes are left. Once
     /// there is room, `claim` is told for how many, and gives the frame unless none are left.
     pub fn relay<'a>(
@@ -126,8 +133,8 @@ impl Outbound {
         (units, unit): (usize, usize),
         claim: impl FnOnce(&SegmentHeader, usize) -> Option<(Header, &'a [u8])>,
     ) -> Relayed {
-        let units = self.piece_of(units * unit) / unit;
-        if units == 0 {
+        let units = (self.piece_of(units * unit) / unit).max(1);
+        if unit > PIECE.min(self.capacity()) {
             return Relayed::NoMore;
         }
         let Some(line) = self.room_for_piece(units * unit, Lane::Data) else {

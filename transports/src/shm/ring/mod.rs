@@ -134,9 +134,8 @@ impl<W: Words> Producer<W> {
         self.cursor.position().lines
     }
 
-    /// As far as it has seen.
-    pub fn is_half_full(&self) -> bool {
-        self.left().0 < self.words.lines() / 2
+    pub fn is_half_full(&mut self) -> bool {
+        !self.has_room(self.words.lines() / 2, 0)
     }
 
     /// The first line of room for a data frame, if that is known without touching shared memory.
