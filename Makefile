@@ -6,7 +6,7 @@
 # make mpi-seeds            2,000 random MPI programs against ob1; make test runs 200
 # make fabtests             libfabric's own tests of the provider
 # make test-provider-rdma   MPICH and Intel MPI through the provider, on the mlx5 mock and Soft-RoCE
-# make fuzz                 every parser of untrusted bytes, for FUZZ_SECONDS each; or FUZZ_TARGETS
+# make fuzz                 the parsers of packets, rings, addresses and PMI, for FUZZ_SECONDS each; or FUZZ_TARGETS
 # make install PREFIX=DIR   the program, the libraries, completions and the manual; honours DESTDIR
 # make install MPICC=...    the same for another Open MPI; OMPI_HEADERS=DIR if it has no internal headers
 # make install-library ...  the same for libtagwire alone, which needs no Open MPI
@@ -22,7 +22,8 @@
 # make bench-softroce       RC and UD against UCX, in an emulated guest
 # make count-instructions   what a small message costs: on RC and UD, and on shared memory from Rust and MPI
 #
-# Each installs the Debian or Ubuntu packages that it lacks.
+# Each installs the Debian or Ubuntu packages that it lacks. The MPI tests are for Debian 12. They and the
+# comparisons also need micromamba, and put other MPIs in ~/.cache/tagwire.
 
 PREFIX ?= /usr/local
 # Only some shells expand the ~ of PREFIX=~/.local.

@@ -68,7 +68,7 @@ fn blocked_receive_and_probe_are_listed() {
 
 #[test]
 fn keepalives_neither_put_a_report_off_nor_repeat_it() {
-    let logs = ranks::run(2, |rank| {
+    ranks::run(2, |rank| {
         let (endpoint, peers) = rank.connect(&[("transports", "udp"), ("devices", "lo"), REPORT]);
         let (endpoint, other) = (endpoint.into_shared(), peers[1 - rank.index]);
         let world = endpoint.context(0);
@@ -82,11 +82,12 @@ fn keepalives_neither_put_a_report_off_nor_repeat_it() {
             });
             stir();
             thread::sleep(LONG);
+            let log = fs::read_to_string("/proc/self/fd/2").unwrap();
             rank.barrier();
             world.send(other, 5, b"").unwrap();
+            assert_eq!(log.matches("stall:").count(), 1, "{log}");
         });
     });
-    assert!(logs.iter().all(|log| log.matches("stall:").count() == 1), "{logs:?}");
 }
 
 #[test]

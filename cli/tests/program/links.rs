@@ -19,7 +19,8 @@ const HOSTS: &str = r#"
     done"#;
 /// Each rank goes to the host of its number, counted round.
 const RANK: &str = r#"n=$((PMI_RANK % 4)); eval "$EACH"
-    exec /run/two-hosts --on n$n "[ $n != 3 ] || printf 'n<3>' >/proc/sys/kernel/hostname; exec $*""#;
+    rename="python3 -c 'import socket; socket.sethostname(\"n<3>\")'"
+    exec /run/two-hosts --on n$n "[ $n != 3 ] || $rename; exec $*""#;
 
 /// A job of so many ranks that run these arguments, after `change` has been made to the network.
 fn on_four_hosts(change: &str, ranks: usize, args: &str) -> Command {

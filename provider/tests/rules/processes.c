@@ -189,7 +189,8 @@ static void waits_leave_the_core_to_a_thread_that_computes(void) {
     OK(sched_getaffinity(0, sizeof all, &all));
     CPU_SET(sched_getcpu(), &one);
     OK(sched_setaffinity(0, sizeof one, &one));
-    for (int probes = 0; probes < 2; probes++) {
+    /* Other load on the host can spoil a try. */
+    for (int probes = 0, tries = 1; probes < 2; tries++) {
         double before = cpu_seconds();
         has_computed = false;
         pthread_create(&thread, NULL, compute, NULL);
@@ -199,7 +200,8 @@ static void waits_leave_the_core_to_a_thread_that_computes(void) {
             else turn();
         }
         pthread_join(thread, NULL);
-        CHECK(cpu_seconds() - before < 0.15);
+        if (cpu_seconds() - before < 0.15) probes++, tries = 0;
+        CHECK(tries < 5);
     }
     OK(sched_setaffinity(0, sizeof all, &all));
 }

@@ -142,7 +142,8 @@ fn watch_shows_who_waits_for_a_slow_rank_until_the_job_ends() {
     let job = Job::start("slow", 3);
     let mut watch = Running::start(&mut tagwire(&format!("why --watch {}", job.ranks[1])));
     let mut until = |is_it: &dyn Fn(&[&str]) -> bool| {
-        while !is_it(&Vec::from_iter(watch.line().split_whitespace())) {}
+        let mut lines = (0..1000).map(|_| watch.line());
+        assert!(lines.any(|line| is_it(&Vec::from_iter(line.split_whitespace()))));
     };
     until(&|words| words.join(" ").starts_with("ranks 1 and 2 exchange messages, and wait"));
     until(
