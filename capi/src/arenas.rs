@@ -7,7 +7,8 @@ use std::ops::DerefMut;
 pub(crate) const PAGE: usize = 4096;
 /// The least size of a block.
 const ARENA: usize = 32 << 20;
-/// Blocks with no buffer are kept up to this total, so that a loop does not fault pages in anew.
+/// Blocks with no buffer are kept up to this total, and so are the pages of freed buffers. A loop
+/// then need not fault them in anew.
 const MOST_SPARE: usize = 2 * ARENA;
 
 /// All by address.
@@ -18,12 +19,14 @@ pub(crate) struct Arenas<B> {
     gaps: BTreeMap<usize, usize>,
     gaps_by_length: BTreeSet<(usize, usize)>,
     spare: usize,
+    /// About how many bytes of the gaps have pages.
+    idle: usize,
 }
 
 impl<B> Default for Arenas<B> {
     fn default() -> Self {
         let (blocks, buffers, gaps, gaps_by_length) = Default::default();
-        Self { blocks, buffers, gaps, gaps_by_length, spare: 0 }
+        Self { blocks, buffers, gaps, gaps_by_length, spare: 0, idle: 0 }
     }
 }
 
@@ -38,6 +41,7 @@ impl<B: DerefMut<Target = [u8]>> Arenas<B> {
         let (room, at) = match self.gaps_by_length.range((len, 0)..).next() {
             Some(&(room, at)) => {
                 self.remove_gap(at);
+                self.idle = self.idle.saturating_sub(len);
                 self.spare -= if self.is_whole_block(at, room) { room } else { 0 };
                 (room, at)
             }
@@ -55,9 +59,13 @@ impl<B: DerefMut<Target = [u8]>> Arenas<B> {
         Some(at)
     }
 
-    /// Frees the buffer at this address, if there is one.
-    pub fn give_back(&mut self, mut at: usize) {
+    /// Frees the buffer at this address, if there is one. `release` may be told to drop its pages.
+    pub fn give_back(&mut self, mut at: usize, release: impl FnOnce(usize, usize)) {
         let Some(mut len) = self.buffers.remove(&at) else { return };
+        match self.idle + len {
+            idle @ ..=MOST_SPARE => self.idle = idle,
+            _ => release(at, len),
+        }
         if !self.blocks.contains_key(&(at + len)) {
             len += self.remove_gap(at + len);
         }
@@ -106,6 +114,15 @@ mod tests {
     use super::*;
 
     #[test]
+    fn freed_pages_go_back_though_their_blocks_are_in_use() {
+        let (mut arenas, mut released) = (Arenas::default(), 0);
+        let mut take = |len| arenas.take(len, |size| Some(vec![0; size])).unwrap();
+        let large = [(); 20].map(|()| [ARENA - PAGE, PAGE].map(&mut take)[0]);
+        large.into_iter().for_each(|at| arenas.give_back(at, |_, len| released += len));
+        assert_eq!(released, 18 * (ARENA - PAGE));
+    }
+
+    #[test]
     fn buffers_never_overlap_or_span_adjacent_blocks_and_all_but_the_spare_is_freed() {
         let mut space = vec![0; 4 << 30];
         let (mut rest, mut arenas) = (&mut space[..], Arenas::default());
@@ -116,7 +133,7 @@ mod tests {
                 && let Some(&at) = live.keys().nth(noise / 5 % live.len().max(1))
             {
                 live.remove(&at);
-                arenas.give_back(at);
+                arenas.give_back(at, |_, _| ());
                 continue;
             }
             let len = 1 + noise % if step % 200 == 0 { 3 * ARENA } else { 1 << 20 };
@@ -129,7 +146,7 @@ mod tests {
             live.insert(at, len);
         }
         assert!(arenas.blocks.len() > 4);
-        live.keys().for_each(|&at| arenas.give_back(at));
+        live.keys().for_each(|&at| arenas.give_back(at, |_, _| ()));
         let kept: usize = arenas.blocks.values().map(|block| block.len()).sum();
         assert!((1..=MOST_SPARE).contains(&kept) && kept == arenas.spare);
     }

@@ -2,7 +2,8 @@
 //! `openmpi/library.h` declares these calls, which check no argument.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::process;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use tagwire::raw::{Engine, PackFn, PeerId, Ticket, UnpackFn, callbacks};
 use tagwire::{Memory, Settings};
@@ -106,16 +107,20 @@ unsafe extern "C" fn tagwire_use_context(endpoint: &Endpoint, context: u32, hand
     unsafe { endpoint.with(set) };
 }
 
-fn arenas() -> MutexGuard<'static, Option<Arenas<Memory>>> {
+/// `None` in a forked child, where a thread that was not copied may hold the lock.
+fn arenas() -> Option<MutexGuard<'static, Option<Arenas<Memory>>>> {
     static ARENAS: Mutex<Option<Arenas<Memory>>> = Mutex::new(None);
-    ARENAS.lock().unwrap_or_else(PoisonError::into_inner)
+    static OWNER: OnceLock<u32> = OnceLock::new();
+    let is_mine = *OWNER.get_or_init(process::id) == process::id();
+    is_mine.then(|| ARENAS.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn tagwire_alloc_mem(endpoint: &Endpoint, len: usize, align: usize) -> usize {
     let mut address = None;
     let take = |state: &mut State| {
-        address = arenas().get_or_insert_default().take(len, |size| state.alloc_ordinary(size));
+        let new_block = |size| state.alloc_ordinary(size);
+        address = arenas().and_then(|mut it| it.get_or_insert_default().take(len, new_block));
         true
     };
     // SAFETY: the header's contract.
@@ -125,38 +130,20 @@ unsafe extern "C" fn tagwire_alloc_mem(endpoint: &Endpoint, len: usize, align: u
 
 #[unsafe(no_mangle)]
 extern "C" fn tagwire_free_mem(address: usize) {
-    arenas().iter_mut().for_each(|arenas| arenas.give_back(address));
+    if let Some(Some(arenas)) = arenas().as_deref_mut() {
+        // SAFETY: only the whole pages of a buffer that has just been freed lose their contents. The
+        // registration cache learns of this advice.
+        arenas.give_back(address, |at, len| unsafe {
+            let page = libc::sysconf(libc::_SC_PAGESIZE) as usize;
+            let pages = at.next_multiple_of(page)..(at + len) / page * page;
+            libc::madvise(pages.start as *mut c_void, pages.len(), libc::MADV_REMOVE);
+        });
+    }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn tagwire_abandon_mem() {
-    arenas().take().unwrap_or_default().abandon();
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn tagwire_revoke_context(endpoint: &Endpoint, context: u32) {
-    let revoke = |state: &mut State| {
-        state.cancel_context(context);
-        state.retire_context(context);
-        Ok(OK)
-    };
-    // SAFETY: the header's contract.
-    unsafe { endpoint.with(revoke) };
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn tagwire_declare_dead(endpoint: &Endpoint, peer: u32) {
-    let declare = |state: &mut State| {
-        state.declare_dead(PeerId(peer));
-        Ok(OK)
-    };
-    // SAFETY: the header's contract.
-    unsafe { endpoint.with(declare) };
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn tagwire_share(endpoint: &mut Endpoint) {
-    endpoint.0.share();
+    arenas().and_then(|mut it| it.take()).unwrap_or_default().abandon();
 }
 
 #[unsafe(no_mangle)]
