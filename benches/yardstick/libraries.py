@@ -117,14 +117,14 @@ def with_provider(name: str, folder: Path, between_hosts: bool) -> list[Library]
         return []
     rival = "tcp" if between_hosts else "shm"
     if name == "intel":
-        mpi, search = intel(root), f"{folder}:{root}/lib"
+        mpi, own = intel(root), root / "lib"
         flags = (*(() if between_hosts else ("-launcher", "fork")), *genv(I_MPI_FABRICS="ofi"))
     else:
-        mpi, search = mpich5(root), str(folder)
+        mpi, own = mpich5(root), root / "lib/libfabric"
         flags = genv(MPIR_CVAR_CH4_NETMOD="ofi", MPIR_CVAR_NOLOCAL="1")
     # Both providers get what `tagwire mpirun` sets.
     flags += genv(**{f"MPIR_CVAR_CH4_OFI_ENABLE_{it}": "0" for it in ("PT2PT_NOPACK", "RMA", "ATOMICS")})
-    flags += genv(FI_PROVIDER_PATH=search, FI_TCP_IFACE="data0")
-    found = [Library(column, mpi, flags + genv(FI_PROVIDER=provider))
-             for column, provider in [("tagwire", "tagwire"), (f"fi-{rival}", rival)]]
+    flags += genv(FI_TCP_IFACE="data0")
+    found = [Library(column, mpi, flags + genv(FI_PROVIDER=provider, FI_PROVIDER_PATH=str(path)))
+             for column, provider, path in [("tagwire", "tagwire", folder), (f"fi-{rival}", rival, own)]]
     return found + [it for it in with_own_transport() if it.mpi == mpi and not between_hosts]
