@@ -25,6 +25,7 @@ fn shell(script: &str) -> String {
 }
 
 /// How many of a job's two ranks got a message by a direct copy, as an ordinary user under Yama.
+/// The eager limit is set, or a fetch might go through the ring.
 fn direct_copies(command: &str) -> usize {
     // That user may not be let into the folders where the programs are.
     let report = shell(&format!(
@@ -34,6 +35,7 @@ fn direct_copies(command: &str) -> usize {
         mkdir stage; mount --bind "$STAGE" stage
         export HOME=$PWD TMPDIR=$PWD PATH=$PWD/stage/bin:/usr/bin:/bin
         export LD_LIBRARY_PATH=$PWD/stage/lib
+        export TAGWIRE_EAGER_LIMIT=32K
         TAGWIRE_REPORT=1 timeout -k 10 300 setpriv --reuid 65534 --regid 65534 --clear-groups \
             {command} 2>&1 | tail -n 100"#
     ));
