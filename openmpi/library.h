@@ -7,6 +7,9 @@
 
 #include <stdbool.h>
 
+/* Open MPI's own symbols are found at run time, so the linker would let one of these be missing too. */
+#pragma GCC visibility push(hidden)
+
 /* The short cuts. src/driver/shortcuts.rs says when each applies. */
 
 /* The commonest cases of tagwire_send_now and tagwire_start_recv, in half the instructions. In any
@@ -104,7 +107,7 @@ uintptr_t tagwire_alloc_mem(tagwire_endpoint *endpoint, size_t len, size_t align
 void tagwire_free_mem(uintptr_t address);
 void tagwire_abandon_mem(void);
 
-/* The same with `used` false, and its receives that have not matched end as TAGWIRE_CANCELLED. */
+/* tagwire_use_context with null, and its receives that have not matched end as TAGWIRE_CANCELLED. */
 void tagwire_revoke_context(tagwire_endpoint *endpoint, uint32_t context);
 
 /* Takes a peer for dead, as if a transport had found it so. */
@@ -115,5 +118,7 @@ void tagwire_share(tagwire_endpoint *endpoint);
 
 /* Lets the helper thread run these two, which touch nothing but their packer and its buffer. */
 void tagwire_trust_callbacks(tagwire_pack_fn pack, tagwire_unpack_fn unpack);
+
+#pragma GCC visibility pop
 
 #endif

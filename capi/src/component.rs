@@ -147,6 +147,32 @@ extern "C" fn tagwire_abandon_mem() {
 }
 
 #[unsafe(no_mangle)]
+unsafe extern "C" fn tagwire_revoke_context(endpoint: &Endpoint, context: u32) {
+    let revoke = |state: &mut State| {
+        state.cancel_context(context);
+        state.retire_context(context);
+        Ok(OK)
+    };
+    // SAFETY: the header's contract.
+    unsafe { endpoint.with(revoke) };
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tagwire_declare_dead(endpoint: &Endpoint, peer: u32) {
+    let declare = |state: &mut State| {
+        state.declare_dead(PeerId(peer));
+        Ok(OK)
+    };
+    // SAFETY: the header's contract.
+    unsafe { endpoint.with(declare) };
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tagwire_share(endpoint: &mut Endpoint) {
+    endpoint.0.share();
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn tagwire_trust_callbacks(pack: PackFn, unpack: UnpackFn) {
     callbacks::trust(pack as usize);
     callbacks::trust(unpack as usize);
