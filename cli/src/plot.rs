@@ -1,5 +1,6 @@
 //! The file of `--plot`: line charts as SVG, two to a row, or heat maps.
 
+mod grid;
 mod heat_map;
 
 use std::fs::File;
@@ -12,6 +13,7 @@ use plotters::coord::ranged1d::{DefaultFormatting, KeyPointHint};
 use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::*;
 
+pub use self::grid::Grid;
 pub use self::heat_map::{Cell, HeatMap};
 use crate::Result;
 
@@ -116,7 +118,7 @@ fn wrapped(line: &str) -> Vec<String> {
 }
 
 /// Leaves out the middle of a name that is too long. Hosts and files differ at either end.
-fn shortened(name: &str, most: usize) -> String {
+pub fn shortened(name: &str, most: usize) -> String {
     let letters = Vec::from_iter(name.chars());
     if letters.len() <= most {
         return name.into();
@@ -125,7 +127,7 @@ fn shortened(name: &str, most: usize) -> String {
     head.iter().chain(&['…']).chain(tail).collect()
 }
 
-fn unwritable(path: &Path, error: std::io::Error) -> String {
+pub fn unwritable(path: &Path, error: std::io::Error) -> String {
     format!("cannot write {}, the file of --plot: {error}", path.display())
 }
 

@@ -3,7 +3,7 @@
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::{Area, FONT, Plot, WIDTH, shortened};
+use super::{Area, FONT, Grid, Plot, WIDTH, shortened};
 use crate::Result;
 
 /// With more hosts than this, a cell stands for several links and shows the worst.
@@ -79,13 +79,11 @@ fn draw_map(area: &Area, names: &[String], map: &HeatMap) -> Result<()> {
     let per_cell = names.len().div_ceil(MOST_CELLS);
     let cells = names.len().div_ceil(per_cell);
     let hosts = |cell: usize| cell * per_cell..names.len().min((cell + 1) * per_cell);
-    let edge = |cell: usize| SIDE * cell as i32 / cells as i32;
-    let middle = |cell: usize| (edge(cell) + edge(cell + 1)) / 2;
+    let grid = Grid { origin: (LABELS, TITLE), side: SIDE, cells };
     for (row, column) in (0..cells).flat_map(|row| (0..cells).map(move |column| (row, column))) {
         let all = hosts(row).flat_map(|a| hosts(column).map(move |b| (map.cell)(a, b)));
         let worst = all.max_by(|a, b| a.badness().total_cmp(&b.badness())).unwrap_or(Cell::Blank);
-        let corners = [0, 1].map(|far| (LABELS + edge(column + far), TITLE + edge(row + far)));
-        area.draw(&Rectangle::new(corners, worst.colour().filled()))?;
+        area.draw(&Rectangle::new(grid.corners(row, column), worst.colour().filled()))?;
         let text = match worst {
             _ if names.len() > WRITTEN => continue,
             Cell::Blank => continue,
@@ -93,15 +91,15 @@ fn draw_map(area: &Area, names: &[String], map: &HeatMap) -> Result<()> {
             Cell::Dead => "dead".into(),
         };
         let ink = if worst.badness() >= 4.0 { &WHITE } else { &BLACK };
-        let place = (LABELS + middle(column), TITLE + middle(row));
-        area.draw_text(&text, &style(FONT.1, HPos::Center).color(ink), place)?;
+        area.draw_text(&text, &style(FONT.1, HPos::Center).color(ink), grid.middle(row, column))?;
     }
     area.draw(&Rectangle::new([(LABELS, TITLE), (LABELS + SIDE, TITLE + SIDE)], BLACK))?;
     for cell in (0..cells).step_by(cells.div_ceil(MOST_LABELS)) {
         let name = shortened(&names[hosts(cell).start], LONGEST_LABEL);
-        area.draw_text(&name, &style(14, HPos::Right), (LABELS - 6, TITLE + middle(cell)))?;
+        let (across, down) = grid.middle(cell, cell);
+        area.draw_text(&name, &style(14, HPos::Right), (LABELS - 6, down))?;
         let upright = style(14, HPos::Left).transform(FontTransform::Rotate90);
-        area.draw_text(&name, &upright, (LABELS + middle(cell), TITLE + SIDE + 6))?;
+        area.draw_text(&name, &upright, (across, TITLE + SIDE + 6))?;
     }
     Ok(())
 }

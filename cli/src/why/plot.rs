@@ -9,6 +9,7 @@ use tagwire::raw::why::{Diagnosis, size};
 
 use super::table::label;
 use crate::Result;
+use crate::plot::{Grid, shortened, unwritable};
 
 const WIDTH: u32 = 1100;
 /// A square's side, and where its top is.
@@ -69,35 +70,28 @@ impl Square<'_> {
     /// With the label of each row's first rank.
     fn draw(&self, page: &Page, labels: &[String]) -> Result<()> {
         let (count, left) = (labels.len(), self.left);
-        let edge = |nth: usize| nth as i32 * SIDE / count as i32;
-        let middle = |nth: usize| (edge(nth) + edge(nth + 1)) / 2;
+        let grid = Grid { origin: (left, TOP), side: SIDE, cells: count };
         for (nth, cell) in self.cells.iter().enumerate().filter(|it| it.1.value > 0.0) {
             let (row, column, share) = (nth / count, nth % count, cell.value / self.most);
             let colour = cell.deadlock.map_or(shade(self.colour, share), |it| DEADLOCKED[it].0);
-            let corners = [0, 1].map(|by| (left + edge(column + by), TOP + edge(row + by)));
-            page.draw(&Rectangle::new(corners, colour.filled()))?;
+            page.draw(&Rectangle::new(grid.corners(row, column), colour.filled()))?;
             if count <= MOST_LABELLED {
                 let is_dark = colour == RED || (self.colour == BLUE && share > 0.6);
                 let style = (15, HPos::Center, if is_dark { WHITE } else { BLACK });
-                write(
-                    page,
-                    &(self.figure)(cell.value),
-                    (left + middle(column), TOP + middle(row)),
-                    style,
-                )?;
+                write(page, &(self.figure)(cell.value), grid.middle(row, column), style)?;
             }
         }
         let step = count.div_ceil(MOST_LABELLED);
         for (nth, label) in labels.iter().enumerate().step_by(step) {
-            let (at, end) = (edge(nth), edge((nth + step).min(count)));
             for corners in [
-                [(left, TOP + at), (left + SIDE, TOP + end)],
-                [(left + at, TOP), (left + end, TOP + SIDE)],
+                [grid.corner(nth, 0), grid.corner(nth + step, count)],
+                [grid.corner(0, nth), grid.corner(count, nth + step)],
             ] {
                 page.draw(&Rectangle::new(corners, GREY))?;
             }
-            write(page, label, (left + middle(nth), TOP - 12), (15, HPos::Center, BLACK))?;
-            write(page, label, (left - 8, TOP + middle(nth)), (15, HPos::Right, BLACK))?;
+            let (across, down) = grid.middle(nth, nth);
+            write(page, label, (across, TOP - 12), (15, HPos::Center, BLACK))?;
+            write(page, label, (left - 8, down), (15, HPos::Right, BLACK))?;
         }
         let ([title, rows, columns], centre) = (self.words, left + SIDE / 2);
         write(page, title, (centre, TOP - 62), (19, HPos::Center, BLACK))?;
@@ -155,15 +149,11 @@ fn render(headline: &str, diagnosis: &Diagnosis) -> Result<String> {
     let height = first_line + LINE_HEIGHT * diagnosis.lines.len() as i32;
     let page = SVGBackend::with_string(&mut svg, (WIDTH, height as u32)).into_drawing_area();
     page.fill(&WHITE)?;
-    let fitted = |line: &str, most| match line.char_indices().nth(most) {
-        Some((end, _)) => format!("{}...", &line[..end]),
-        None => line.into(),
-    };
-    write(&page, &fitted(headline, 110), (WIDTH as i32 / 2, 24), (20, HPos::Center, BLACK))?;
+    write(&page, &shortened(headline, 110), (WIDTH as i32 / 2, 24), (20, HPos::Center, BLACK))?;
     [sent, waits].iter().try_for_each(|square| square.draw(&page, &labels))?;
     for (top, line) in (first_line..).step_by(LINE_HEIGHT as usize).zip(&diagnosis.lines) {
         let left = if line.starts_with(' ') { 60 } else { 40 };
-        write(&page, &fitted(line.trim(), LONGEST_LINE), (left, top), (16, HPos::Left, BLACK))?;
+        write(&page, &shortened(line.trim(), LONGEST_LINE), (left, top), (16, HPos::Left, BLACK))?;
     }
     page.present()?;
     drop(page);
@@ -171,7 +161,5 @@ fn render(headline: &str, diagnosis: &Diagnosis) -> Result<String> {
 }
 
 pub fn draw(path: &Path, headline: &str, diagnosis: &Diagnosis) -> Result<()> {
-    let written = std::fs::write(path, render(headline, diagnosis)?);
-    Ok(written
-        .map_err(|error| format!("cannot write {}, the file of --plot: {error}", path.display()))?)
+    Ok(std::fs::write(path, render(headline, diagnosis)?).map_err(|it| unwritable(path, it))?)
 }
