@@ -224,7 +224,9 @@ fn a_sender_that_holds_a_chunk_of_a_direct_copy() {
 fn a_peer_between_claiming_a_slot_and_opening_it() {
     let logs = ranks::run(3, |rank| {
         let pids = crate::pids(rank);
-        let (endpoint, peers) = rank.connect(host::SHM);
+        // A helper thread of the victim's could connect before the trap is set.
+        let progress = if rank.index == 2 { "calls" } else { "auto" };
+        let (endpoint, peers) = rank.connect(&[host::SHM, &[("progress", progress)]].concat());
         let world = endpoint.context(0);
         if rank.index == 2 {
             rank.barrier();
