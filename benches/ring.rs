@@ -43,7 +43,14 @@ struct Side {
 impl Side {
     fn pair() -> [Self; 2] {
         let ends = [(); 2].map(|()| {
-            Shm::open(Config { id: fastrand::u64(..), credits: 2048, single_copy: false }).unwrap()
+            Shm::open(Config {
+                id: fastrand::u64(..),
+                credits: 2048,
+                single_copy: false,
+                huge_pages: true,
+                long_frames: true,
+            })
+            .unwrap()
         });
         let mut others = [ends[1].address().to_vec(), ends[0].address().to_vec()].into_iter();
         ends.map(|mut shm| {

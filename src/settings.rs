@@ -124,6 +124,8 @@ settings! {
         "Pack messages that wait for credit into one frame.";
     single_copy: bool = "TAGWIRE_SINGLE_COPY", "on", Switch,
         "Move large messages straight between the two buffers where the transport can.";
+    huge_pages: bool = "TAGWIRE_HUGE_PAGES", "on", Switch,
+        "Move a buffer that has carried many large local messages into transparent huge pages, from which single copy is faster.";
     progress: Progress = "TAGWIRE_PROGRESS", "auto", OneOf(&[("auto", Progress::Auto), ("calls", Progress::Calls), ("thread", Progress::Thread)]),
         "What moves messages besides calls: a helper thread while the program is away, nothing, or a thread that all traffic wakes and that also runs callbacks.";
     progress_cpu: Option<u32> = "TAGWIRE_PROGRESS_CPU", "auto", OrAuto(Count(0..=1023)),

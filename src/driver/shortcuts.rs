@@ -136,10 +136,10 @@ impl<C: Core> Driver<C> {
         then: impl FnOnce(Found),
     ) -> bool {
         let Some(room) = target.room() else { return false };
-        let (mut looks, lock) = (0u16, &self.shared.lock);
+        let (mut looks, lock) = (0u32, &self.shared.lock);
         let keep_looking = move || {
             looks += 1;
-            looks < self.policy.looks() && !lock.is_contended()
+            looks < self.policy.looks().into() && !lock.is_contended()
         };
         // SAFETY: the caller's promise is passed on.
         unsafe {

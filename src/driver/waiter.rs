@@ -14,8 +14,8 @@ pub(super) const SPIN: Duration = Duration::from_micros(30);
 /// polls seldom pay for the clock, and system calls do not overshoot by much.
 const FIRST_STRETCH: u16 = 32;
 const LONGEST_STRETCH: u16 = 1024;
-/// Looks at one ring that take a few microseconds.
-const LOOKS: u16 = 4096;
+/// Looks at one ring, or polls of an adapter, that take a few microseconds.
+const LOOKS: u16 = 1024;
 /// Polls between yields.
 const BETWEEN_YIELDS: u16 = 32;
 /// The same on a crowded core.

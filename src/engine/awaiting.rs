@@ -10,8 +10,6 @@ use super::arrivals::Arrivals;
 use super::shortcuts::RECEIVES_PER_POLL;
 use super::{Engine, Found};
 
-/// A poll takes about as long as so many looks at a ring.
-const LOOKS_PER_POLL: usize = 4;
 /// A longer message may come in pieces, which would be copied twice for lack of a posted receive.
 const LARGEST_ROOM: usize = 960;
 
@@ -41,7 +39,7 @@ impl Engine {
             if self.routes.poll(&mut sink) {
                 self.activity.advance();
             }
-            if sink.found.is_some() || !(0..LOOKS_PER_POLL).all(|_| keep_looking()) {
+            if sink.found.is_some() || !keep_looking() {
                 break;
             }
         }

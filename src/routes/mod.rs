@@ -331,10 +331,7 @@ impl Transport for Routes {
     }
 
     fn prefers_frames(&mut self, link: LinkId, data: *const u8, len: usize, awaited: bool) -> bool {
-        self.eager_limit.is_none()
-            && self
-                .resolve(link)
-                .is_some_and(|(it, link)| it.prefers_frames(link, data, len, awaited))
+        self.resolve(link).is_some_and(|(it, link)| it.prefers_frames(link, data, len, awaited))
     }
 
     fn is_congested(&mut self, link: LinkId) -> bool {

@@ -62,10 +62,10 @@ fn local_credits(settings: &Settings) -> u32 {
 
 /// `None` if it is not allowed.
 pub(super) fn open_shm(settings: &Settings, id: u64) -> Result<Option<Shm>, String> {
-    let config =
-        shm::Config { id, credits: local_credits(settings), single_copy: settings.single_copy };
+    let Settings { single_copy, huge_pages, eager_limit, .. } = *settings;
+    let (credits, long_frames) = (local_credits(settings), eager_limit.is_none());
+    let config = shm::Config { id, credits, single_copy, huge_pages, long_frames };
     let shm = settings.transports.allows(TransportName::Shm).then(|| Shm::open(config));
-    let shm = shm.map(|shm| shm.map(|it| it.relaying(settings.eager_limit.is_none())));
     shm.transpose().map_err(|error| format!("shared memory cannot be set up: {}", explain(&error)))
 }
 

@@ -6,6 +6,7 @@ pub mod common;
 mod buffers;
 mod confined;
 mod containers;
+mod huge_pages;
 mod limits;
 mod names;
 mod neighbours;

@@ -10,7 +10,7 @@ pub const BRIEF: usize = SHORT + 64;
 
 /// Longer copies are left to the C library.
 #[cfg(target_arch = "x86_64")]
-const LONGEST_PIECE: usize = 40 << 10;
+const LONGEST_PIECE: usize = 80 << 10;
 
 /// How far ahead of itself a long copy asks for the lines that it will write.
 const AHEAD: usize = 2048;

@@ -98,3 +98,9 @@ fn namespace_of_thread(request: libc::Ioctl) -> io::Result<fs::Metadata> {
         own(libc::ioctl(thread.as_raw_fd(), request, 0usize))?.metadata()
     }
 }
+
+/// The size of a page of memory.
+pub fn page_size() -> usize {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}

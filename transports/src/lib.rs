@@ -14,6 +14,6 @@ pub mod reliable;
 pub mod shm;
 mod transport;
 
-pub use host::{explain, shortage};
+pub use host::{explain, page_size, shortage};
 pub use link::{Link, LinkId};
 pub use transport::*;

@@ -13,8 +13,8 @@ use crate::{Link, LinkId};
 
 /// A payload of this many bytes fits one frame on every transport.
 pub const MIN_FRAME: usize = 128;
-/// From this size, a message waits for its receive even if its transport [prefers
-/// frames](Transport::prefers_frames).
+/// From this size, a message above the eager limit waits for its receive, and its transport is not
+/// asked whether it [prefers frames](Transport::prefers_frames).
 pub const LARGE: usize = 256 << 10;
 /// A shorter buffer is never [lent](Transport::lend).
 pub const LEAST_LENT: usize = 4 << 10;

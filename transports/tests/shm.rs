@@ -11,8 +11,14 @@ impl conformance::Rig for Host {
     type Transport = Shm;
 
     fn open(&mut self, credits: u32) -> (Shm, Vec<u8>) {
-        let shm = Shm::open(Config { id: getrandom::u64().unwrap(), credits, single_copy: true })
-            .unwrap();
+        let shm = Shm::open(Config {
+            id: getrandom::u64().unwrap(),
+            credits,
+            single_copy: true,
+            huge_pages: true,
+            long_frames: true,
+        })
+        .unwrap();
         let address = shm.address().to_vec();
         (shm, address)
     }

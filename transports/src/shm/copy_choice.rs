@@ -12,6 +12,8 @@ use crate::LARGE;
 /// Of so many messages, the first few go the way that seems slower. The first of those only warms
 /// the caches.
 const PERIOD: u16 = 256;
+/// The same while that way seems over twice as slow.
+const LONG_PERIOD: u16 = 2048;
 const TRIAL: std::ops::Range<u16> = 4..7;
 /// Nanoseconds that a direct copy takes besides the copying: an offer, a request and an answer.
 const HANDSHAKE: u64 = 2000;
@@ -48,6 +50,11 @@ impl CopyChoice {
         self.direct_ones_due = DIRECT_AFTER_ABSENCE;
     }
 
+    /// Direct copies may have become faster.
+    pub fn try_direct(&mut self) {
+        self.direct_ones_due = self.direct_ones_due.max(TRIAL.len() as u8);
+    }
+
     /// Whether the next message goes directly, whatever that costs.
     pub fn avoids_ring(&mut self, len: usize) -> bool {
         let avoids = len >= LARGE && self.direct_ones_due > 0;
@@ -56,13 +63,17 @@ impl CopyChoice {
     }
 
     /// Chooses for the next message, by the [costs](super::cost::Cost) of the ring's slower side
-    /// and of a direct read.
-    pub fn is_by_ring(&mut self, len: usize, ring: u32, read: u32) -> bool {
-        self.messages = (self.messages + 1) % PERIOD;
-        // Each side copies half.
-        let direct = u64::from(read / 2) + (HANDSHAKE << 20) / len.max(1) as u64;
-        let direct_wins = read != 0 && direct < ring.into();
-        direct_wins == TRIAL.contains(&self.messages)
+    /// and of a direct copy.
+    pub fn is_by_ring(&mut self, len: usize, ring: u32, direct: u32) -> bool {
+        let handshake = (HANDSHAKE << 20) / len.max(1) as u64;
+        let (is_known, direct, ring) =
+            (direct != 0, u64::from(direct) + handshake, u64::from(ring));
+        let is_clear = is_known && direct.max(ring) > 2 * direct.min(ring);
+        self.messages += 1;
+        if self.messages >= if is_clear { LONG_PERIOD } else { PERIOD } {
+            self.messages = 0;
+        }
+        (is_known && direct < ring) == TRIAL.contains(&self.messages)
     }
 }
 
@@ -71,7 +82,7 @@ mod tests {
     use super::super::cost::Cost;
     use super::*;
 
-    /// How many of a period's messages go by ring, at these nanoseconds for each KiB.
+    /// How many of a long period's messages go by ring, at these nanoseconds for each KiB.
     fn by_ring(
         (copy_choice, writes, reads): &mut (CopyChoice, Cost, Cost),
         ring: u64,
@@ -85,7 +96,7 @@ mod tests {
             }
             by_ring
         };
-        (0..PERIOD).filter(send).count() as u16
+        (0..LONG_PERIOD).filter(send).count() as u16
     }
 
     #[test]
@@ -103,19 +114,16 @@ mod tests {
     #[test]
     fn the_faster_way_is_found_again_when_the_costs_change() {
         let mut copy_choice = Default::default();
-        for (ring, direct, ring_wins) in [
-            (80, 200, true),
-            (340, 230, false),
-            (340, 640, true),
-            (340, 230, false),
-            (80, 230, true),
+        let (seldom, often) = (TRIAL.len() as u16, TRIAL.len() as u16 * (LONG_PERIOD / PERIOD));
+        for (ring, direct, wanted) in [
+            (80, 100, LONG_PERIOD - often),
+            (340, 115, seldom),
+            (340, 320, LONG_PERIOD - often),
+            (200, 115, often),
+            (40, 115, LONG_PERIOD - seldom),
         ] {
-            by_ring(&mut copy_choice, ring, direct);
-            let trial = TRIAL.len() as u16;
-            assert_eq!(
-                by_ring(&mut copy_choice, ring, direct),
-                if ring_wins { PERIOD - trial } else { trial }
-            );
+            (0..2).for_each(|_| _ = by_ring(&mut copy_choice, ring, direct));
+            assert_eq!(by_ring(&mut copy_choice, ring, direct), wanted, "{ring} and {direct}");
         }
     }
 }

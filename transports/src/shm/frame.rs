@@ -23,7 +23,10 @@ const _: () = assert!(ONE_LINE == bytes::SHORT && TWO_LINES == bytes::BRIEF);
 const ALIGNED: u32 = 1 << 29;
 /// From this size up a payload is aligned: one more line costs less than a misaligned copy.
 const ALIGN_FROM: usize = 1024;
-const PREFETCHED_LINES: u32 = 17;
+/// How much of a frame is asked for at once: in a poll, and when it is all that is waited for. More
+/// in a poll slows a stream of frames down.
+pub(super) const POLLED_LINES: u32 = 17;
+pub(super) const AWAITED_LINES: u32 = 65;
 
 /// Moves the pair to the ring that the length field names: a large one plus one, or zero.
 pub(super) const JUMP: u8 = Header::RESERVED;
@@ -121,9 +124,8 @@ pub(super) unsafe fn read(ring: &Ring, line: u32, tag: Tag) -> Option<(Header, &
 /// Asks for the first lines of a frame that `read` has accepted. Together they arrive in little
 /// more time than one, and the processor fetches the rest by itself.
 #[inline(always)]
-pub(super) fn prepare_to_read(ring: &Ring, line: u32, tag: Tag) {
-    (line + 1..line + tag.lines().min(PREFETCHED_LINES))
-        .for_each(|line| ring.prepare_to_read(line));
+pub(super) fn prepare_to_read(ring: &Ring, line: u32, tag: Tag, most: u32) {
+    (line + 1..line + tag.lines().min(most)).for_each(|line| ring.prepare_to_read(line));
 }
 
 /// The frames from some line on, up to the first that is not `LINES` long and for the sink.

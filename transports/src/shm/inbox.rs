@@ -15,6 +15,7 @@ use hashbrown::HashMap;
 use super::frame::{self, JUMP, ShortFrames, Tag};
 use super::layout::{LARGE_RINGS, SegmentHeader, hung_up};
 use super::load_choice::LoadChoice;
+use super::reply::ReplyLine;
 use super::ring::{Consumer, Words};
 use super::segment::{Ring, Segment};
 use super::signs::{RingSigns, Sign};
@@ -61,13 +62,19 @@ impl Drained {
 impl Sender {
     /// Delivers a first short frame by the quickest way, since it may be all that is awaited.
     #[inline(always)]
-    fn poll(&mut self, sink: &mut impl Sink, events: &mut impl Events) -> Drained {
+    fn poll(
+        &mut self,
+        reply_line: &mut ReplyLine,
+        sink: &mut impl Sink,
+        events: &mut impl Events,
+    ) -> Drained {
         if self.consumer.peek().is_none() {
             return Drained::Nothing;
         }
         let Some((header, payload)) = ShortFrames::<1>::new(&self.consumer, 1).next() else {
             return self.drain(sink, events);
         };
+        reply_line.prepare();
         let flow = sink.frame(self.peer, header, payload);
         self.consumer.release(1);
         if flow.is_break() || matches!(self.drain(sink, events), Drained::Enough) {
@@ -136,7 +143,7 @@ impl Sender {
             "a jump to a ring that it does not hold"
         // SAFETY: `peek` found the frame, and the payload is last used before `release`.
         } else if let Some((header, payload)) = unsafe { frame::read(ring, line, tag) } {
-            frame::prepare_to_read(ring, line, tag);
+            frame::prepare_to_read(ring, line, tag, frame::POLLED_LINES);
             let timing = self.load_choice.begin(payload.len());
             let flow = match header.kind {
                 ..Header::RESERVED => sink.frame(self.peer, header, payload),
@@ -178,13 +185,23 @@ pub(super) struct Inbox {
     slots: HashMap<PeerId, usize>,
     /// Per slot: its sender is in `polled` or `parked`.
     attached: Vec<bool>,
+    pub reply_line: ReplyLine,
 }
 
 impl Inbox {
     pub fn new(segment: Arc<Segment>) -> Self {
         let (polled, parked, attached) =
             (Vec::with_capacity(POLLED), Vec::new(), vec![false; segment.slots()]);
-        Self { segment, polled, turn: 0, parked, parked_cursor: 0, slots: HashMap::new(), attached }
+        Self {
+            segment,
+            polled,
+            turn: 0,
+            parked,
+            parked_cursor: 0,
+            slots: HashMap::new(),
+            attached,
+            reply_line: ReplyLine::default(),
+        }
     }
 
     #[inline(always)]
@@ -210,7 +227,7 @@ impl Inbox {
         for _ in 0..self.polled.len() {
             let turn = if self.turn < self.polled.len() { self.turn } else { 0 };
             self.turn = turn + 1;
-            match self.polled[turn].poll(sink, events) {
+            match self.polled[turn].poll(&mut self.reply_line, sink, events) {
                 Drained::Nothing => {}
                 Drained::Some => any = true,
                 Drained::Enough => return true,
@@ -231,9 +248,12 @@ impl Inbox {
         let consumer = &mut self.polled.iter_mut().find(|sender| sender.peer == from)?.consumer;
         let (line, tag) = consumer.await_frame(&mut patient)?;
         let (ring, tag) = (consumer.words(), Tag(tag));
+        if tag.len() <= frame::ONE_LINE {
+            self.reply_line.prepare();
+        }
         // SAFETY: the frame was just found, and the payload is last used before `release`.
         let (header, payload) = unsafe { frame::read(ring, line, tag) }?;
-        frame::prepare_to_read(ring, line, tag);
+        frame::prepare_to_read(ring, line, tag, frame::AWAITED_LINES);
         let taken = (header.kind < Header::RESERVED).then(|| take(header, payload))??;
         consumer.release(tag.lines());
         Some(taken)
@@ -355,8 +375,8 @@ impl Inbox {
         slots::reclaim(&self.segment, &self.attached);
     }
 
-    /// Tells a peer how long a direct read from it has taken.
-    pub fn tell_read_time(&self, peer: PeerId, bytes: usize, took: Duration) {
+    /// Tells a peer how long a direct copy from it has taken.
+    pub fn tell_direct_time(&self, peer: PeerId, bytes: usize, took: Duration) {
         if let Some(&slot) = self.slots.get(&peer) {
             self.segment.ring(slot, None).slot().direct_cost.sample(bytes, took);
         }

@@ -111,7 +111,7 @@ pub(super) struct SlotHeader {
     pub hung_up: AtomicU32,
     /// Set while the sender sleeps until the position moves.
     pub blocked: WakeFlag,
-    /// What the owner's reads from this sender have taken: direct ones, and those of long frames.
+    /// What this sender's direct copies have taken, and the owner's reads of its long frames.
     pub direct_cost: Cost,
     pub ring_cost: Cost,
     pub credits: AtomicU32,

@@ -53,7 +53,8 @@ impl LoadChoice {
         bytes::copy_by_string(self.string_wins());
     }
 
+    /// It wins a close call: its time includes all its stores, and that of vectors does not.
     fn string_wins(&self) -> bool {
-        self.costs[1].get() < self.costs[0].get()
+        self.costs[1].get() / 9 < self.costs[0].get() / 8
     }
 }

@@ -6,10 +6,7 @@ use std::ops::Range;
 use std::os::fd::{AsRawFd, RawFd};
 use std::ptr::{self, NonNull};
 
-pub(super) fn page_size() -> usize {
-    // SAFETY: a call with no pointer.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
-}
+use crate::page_size;
 
 /// The whole pages around its bytes are mapped.
 pub(super) struct Mapping {

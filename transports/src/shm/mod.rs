@@ -22,6 +22,7 @@ mod memfd;
 mod outbound;
 mod passing;
 mod process;
+mod reply;
 mod ring;
 mod segment;
 mod signs;
@@ -48,11 +49,13 @@ use self::contact::Contacts;
 use self::direct::BufferLocation;
 use self::direct::assist::CopyHelper;
 use self::direct::fetch::Fetcher;
+use self::direct::huge_pages::HugePages;
 use self::heap::windows::Windows;
 pub use self::heap::{Block, HEAP_NAME, Heap, HeapError};
 use self::inbox::{Events, Inbox};
 use self::links::Links;
 use self::liveness_timer::LivenessTimer;
+use self::outbound::Data;
 use self::segment::Segment;
 pub use self::signs::RingSigns;
 use self::spares::Spares;
@@ -77,6 +80,10 @@ pub struct Config {
     pub credits: u32,
     /// Whether to use `process_vm_readv` and `process_vm_writev`.
     pub single_copy: bool,
+    /// Whether much-used buffers may be moved to huge pages, which makes those calls faster.
+    pub huge_pages: bool,
+    /// Whether a message above the eager limit may go through the ring, where that measures faster.
+    pub long_frames: bool,
 }
 
 /// The shared-memory transport of one endpoint.
@@ -85,6 +92,7 @@ pub struct Shm {
     links: Links,
     heap: Option<Arc<Heap>>,
     windows: Windows,
+    huge_pages: HugePages,
     control_sink: ControlSink,
     liveness_timer: LivenessTimer,
     /// Peers take its absence for death.
@@ -92,7 +100,6 @@ pub struct Shm {
     contacts: Contacts,
     /// Whether a helper thread is polling.
     is_helper: bool,
-    may_relay: bool,
     /// The link that `ring_for_help` last looked at.
     bell_cursor: usize,
     config: Config,
@@ -151,24 +158,18 @@ impl Shm {
             links: Links::default(),
             heap: None,
             windows: Windows::new(spares),
+            huge_pages: HugePages::new(config.huge_pages),
             control_sink: ControlSink::default(),
             liveness_timer: LivenessTimer::new(),
             wake_socket,
             contacts,
             is_helper: false,
-            may_relay: true,
             bell_cursor: 0,
             config,
             address,
             introduction: Box::default(),
             segment_file,
         })
-    }
-
-    /// Says whether offered messages may go through the ring, where that measures faster.
-    pub fn relaying(mut self, may_relay: bool) -> Self {
-        self.may_relay = may_relay;
-        self
     }
 
     /// What [`Transport::connect`] takes: the identity, and then the [`part`](Self::part).
@@ -231,7 +232,7 @@ impl Shm {
     #[inline(always)]
     pub fn send_short(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
         match self.links.outbound(link) {
-            Some(outbound) => outbound.send_short(header, payload),
+            Some(outbound) => outbound.send_short(header, payload, &mut self.inbox.reply_line),
             None => false,
         }
     }
@@ -248,8 +249,11 @@ impl Shm {
     fn copy(&mut self, sink: &mut impl Sink) -> bool {
         // The number of a process that died long ago may be another's by now.
         let has_news = self.liveness_timer.is_due_now() && self.on_timer(sink);
-        let report = |token, complete| sink.fetched(token, complete);
-        let Self { inbox, links, windows, control_sink, .. } = self;
+        let Self { inbox, links, windows, control_sink, huge_pages, .. } = self;
+        let report = |token, complete, buffer| {
+            huge_pages.note(buffer);
+            sink.fetched(token, complete);
+        };
         let ControlSink { fetcher, copy_helper, .. } = control_sink;
         inbox.header().presence.note_copying();
         let relayed = !self.is_helper && copy_helper.relay(links);
@@ -322,19 +326,22 @@ impl Transport for Shm {
         fill: impl FnOnce(&mut [u8], Store) -> (Header, usize),
     ) -> bool {
         let fill = |room: &mut [u8], store, _: &mut Vec<u8>| fill(room, store);
-        self.links.outbound(link).is_some_and(|it| it.send_piece(Lane::Data, want, fill))
+        self.links
+            .outbound(link)
+            .is_some_and(|it| it.send_piece(Lane::Data, want, Data::Contiguous, fill))
     }
 
     #[inline(always)]
     fn send(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
         match self.links.outbound(link) {
-            Some(outbound) => outbound.send(header, payload),
+            Some(outbound) => outbound.send(header, payload, &mut self.inbox.reply_line),
             None => false,
         }
     }
 
     fn prefers_frames(&mut self, link: LinkId, data: *const u8, len: usize, awaited: bool) -> bool {
-        !self.location_of(data, len).is_in_heap()
+        self.config.long_frames
+            && !self.location_of(data, len).is_in_heap()
             && self.links.outbound(link).is_some_and(|it| it.prefers_frames(len, awaited))
     }
 
@@ -343,7 +350,7 @@ impl Transport for Shm {
         let worthwhile =
             (self.config.single_copy || location.is_in_heap()) && len > EAGER_LIMIT as usize;
         let peer = self.links[link].peer;
-        let relays = self.may_relay
+        let relays = self.config.long_frames
             && !location.is_in_heap()
             && self.links.outbound(link).is_some_and(|it| it.prefers_relay(len));
         // SAFETY: the caller keeps the buffer until `retract`, or until the link has failed.
@@ -353,10 +360,14 @@ impl Transport for Shm {
     }
 
     fn retract(&mut self, link: LinkId, handle: Handle) {
-        if self.control_sink.copy_helper.retract(handle)
-            && let Some(outbound) = self.links.outbound(link)
-        {
-            outbound.note_absence();
+        let Some(it) = self.control_sink.copy_helper.retract(handle) else { return };
+        let has_moved = self.links[link].may_write
+            && !it.in_heap
+            && self.huge_pages.note(it.data..it.data + it.len);
+        match self.links.outbound(link) {
+            Some(outbound) if it.awaits_relay => outbound.copy_choice.note_absence(),
+            Some(outbound) if has_moved => outbound.copy_choice.try_direct(),
+            _ => {}
         }
     }
 
@@ -374,9 +385,10 @@ impl Transport for Shm {
         let possible = self.links[link].is_readable(BufferLocation::offered(from));
         if possible {
             let into = (into, self.location_of(into, len));
+            let ControlSink { fetcher, copy_helper, .. } = &mut self.control_sink;
             // SAFETY: the caller keeps the buffer until it is reported, which `shut_down` awaits.
-            unsafe { self.control_sink.fetcher.add(link, from, into, len, token) };
-            self.control_sink.fetcher.start(self.inbox.header(), &mut self.links);
+            unsafe { fetcher.add(link, from, into, len, token, copy_helper.has_offers()) };
+            fetcher.start(self.inbox.header(), &mut self.links);
         }
         possible
     }
@@ -433,7 +445,7 @@ impl Transport for Shm {
                 &mut self.links,
                 &mut self.windows,
                 true,
-                |_, _| (),
+                |_, _, _| (),
             ) {
                 std::thread::yield_now();
                 if self.liveness_timer.is_due_now() && self.liveness_timer.take_check() {

@@ -13,9 +13,11 @@ use crate::bytes::Store;
 /// Shorter frames are always stored plainly.
 pub(super) const CHOSEN_FROM: usize = 3072;
 const KINDS: [Store; 3] = [Store::Prefetched, Store::String, Store::Streamed];
-/// In sixteenths, how much a kind's cost counts. A timed write cannot overlap its start with the
-/// last one's end, which wrongs the string instruction most. Memory is shared by every core.
-const WEIGHTS: [u64; 3] = [20, 16, 22];
+/// In sixteenths, how much a kind's cost counts. A timed copy cannot overlap its start with the last
+/// one's end, which wrongs the string instruction most. Memory is shared by every core.
+const COPY_WEIGHTS: [u64; 3] = [20, 16, 22];
+/// Packed data reaches the ring in the first way alone without a further copy.
+const PACKED_WEIGHTS: [u64; 3] = [16, 19, 22];
 /// Bytes from one timed frame to the next: on trial, and afterwards.
 const SAMPLED_EVERY: [usize; 2] = [100_000, 400_000];
 const SAMPLES_PER_TRIAL: u8 = 4;
@@ -26,6 +28,7 @@ const PERIOD: usize = 256 << 20;
 
 #[derive(Default)]
 pub(super) struct StoreChoice {
+    is_for_packed: bool,
     kind: usize,
     /// By kind: what writes cost, and the reads that followed them.
     writes: [Cost; 3],
@@ -42,6 +45,11 @@ pub(super) struct StoreChoice {
 }
 
 impl StoreChoice {
+    /// The default is for copies of contiguous data.
+    pub fn for_packed() -> Self {
+        Self { is_for_packed: true, ..Self::default() }
+    }
+
     #[inline(always)]
     pub fn store(&self) -> Store {
         KINDS[self.kind]
@@ -96,7 +104,8 @@ impl StoreChoice {
 
     /// Zero for a kind that is due a trial. The present one wins a close call.
     fn score(&self, kind: usize) -> u64 {
-        let weight = WEIGHTS[kind] - u64::from(kind == self.kind);
+        let weights = if self.is_for_packed { PACKED_WEIGHTS } else { COPY_WEIGHTS };
+        let weight = weights[kind] - u64::from(kind == self.kind);
         match self.writes[kind].get() {
             0 => 0,
             write => (u64::from(write) + u64::from(self.reads[kind])) * weight,

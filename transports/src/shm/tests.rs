@@ -15,7 +15,8 @@ use super::ring::Words;
 use super::slots::State;
 use super::*;
 
-pub(super) const CONFIG: Config = Config { id: 0, credits: 64, single_copy: false };
+pub(super) const CONFIG: Config =
+    Config { id: 0, credits: 64, single_copy: false, huge_pages: true, long_frames: true };
 
 pub(super) fn open(config: Config) -> Shm {
     Shm::open(Config { id: getrandom::u64().unwrap(), ..config }).unwrap()

@@ -219,10 +219,6 @@ impl Transport for Ip {
         self.carrier(link).into_iter().for_each(|(it, link)| it.end_burst(link));
     }
 
-    fn prefers_frames(&mut self, link: LinkId, data: *const u8, len: usize, awaited: bool) -> bool {
-        self.carrier(link).is_some_and(|(it, link)| it.prefers_frames(link, data, len, awaited))
-    }
-
     fn is_congested(&mut self, link: LinkId) -> bool {
         self.carrier(link).is_some_and(|(it, link)| it.is_congested(link))
     }

@@ -138,11 +138,9 @@ pub fn note(result: device::Result<()>) {
 /// # Safety
 /// The range is the caller's own heap memory, and may be zeroed.
 unsafe fn discard_pages(start: *mut u8, len: usize) {
+    let page = crate::page_size();
     // SAFETY: only whole pages of the range are named. A start within a page is refused.
-    unsafe {
-        let page = libc::sysconf(libc::_SC_PAGESIZE) as usize;
-        libc::madvise(start.cast(), len / page * page, libc::MADV_DONTNEED);
-    }
+    unsafe { libc::madvise(start.cast(), len / page * page, libc::MADV_DONTNEED) };
 }
 
 /// A point in the stream of completions. See [`Nic::cq_mark`].

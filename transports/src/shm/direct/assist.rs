@@ -22,14 +22,14 @@ const CLAIMS_PER_POLL: usize = 2;
 /// A claim waits for all earlier stores, so one takes so many bytes if the ring has room for them.
 const STRETCH: usize = 128 << 10;
 
-struct Exposed {
+pub struct Exposed {
     link: LinkId,
     peer: PeerId,
-    data: usize,
-    len: usize,
-    in_heap: bool,
+    pub data: usize,
+    pub len: usize,
+    pub in_heap: bool,
     /// Whether it was to be relayed, and none of it has been.
-    awaits_relay: bool,
+    pub awaits_relay: bool,
 }
 
 struct Job {
@@ -70,12 +70,15 @@ impl CopyHelper {
         Handle(zerocopy::transmute!(Exposure::new(location.pack(), key as u32 | flag)))
     }
 
-    /// Says whether its receiver has waited in vain for a relay.
-    pub fn retract(&mut self, handle: Handle) -> bool {
+    pub fn retract(&mut self, handle: Handle) -> Option<Exposed> {
         let exposure: Exposure = zerocopy::transmute!(handle.0);
         let key = (exposure.key & !Exposure::RELAYS) as usize;
         self.jobs.retain(|job| job.key != key);
-        self.exposed.try_remove(key).is_some_and(|it| it.awaits_relay)
+        self.exposed.try_remove(key)
+    }
+
+    pub fn has_offers(&self) -> bool {
+        !self.exposed.is_empty()
     }
 
     /// Takes the payload of an `ASSIST` frame; false if it is not a sound one.
@@ -173,23 +176,25 @@ impl Job {
         let stretch = if outbound.has_room(stretch * plan.unit) { stretch } else { 0 };
         let mut claimed_from = None;
         loop {
-            let relayed = outbound.relay(((*left).into(), plan.unit), |segment_header, most| {
-                let shared = &segment_header.transfers[slot].0;
-                if claimed_from.is_none() {
-                    let claim = plan.claim_piece(shared, most.max(stretch) as u16);
-                    claimed_from = claim.filter(|it| it.end == *left).map(|it| it.start);
-                }
-                let piece = left.saturating_sub(most as u16).max(claimed_from?)..*left;
-                *left = piece.start;
-                let bytes = plan.bytes(&piece);
-                let start = std::ptr::with_exposed_provenance(exposed.data + bytes.start);
-                // SAFETY: the buffer is exposed on an open link, and `accept` bounded the plan.
-                let payload = unsafe { std::slice::from_raw_parts(start, bytes.len()) };
-                Some((
-                    Header { kind: PIECE, word: plan.generation, bits: piece.start.into() },
-                    payload,
-                ))
-            });
+            let claimed = claimed_from.map_or(usize::MAX, |from: u16| (*left - from).into());
+            let relayed =
+                outbound.relay(((*left).into(), plan.unit), claimed, |segment_header, most| {
+                    let shared = &segment_header.transfers[slot].0;
+                    if claimed_from.is_none() {
+                        let claim = plan.claim_piece(shared, most.max(stretch) as u16);
+                        claimed_from = claim.filter(|it| it.end == *left).map(|it| it.start);
+                    }
+                    let piece = left.saturating_sub(most as u16).max(claimed_from?)..*left;
+                    *left = piece.start;
+                    let bytes = plan.bytes(&piece);
+                    let start = std::ptr::with_exposed_provenance(exposed.data + bytes.start);
+                    // SAFETY: the buffer is exposed on an open link, and `accept` bounded the plan.
+                    let payload = unsafe { std::slice::from_raw_parts(start, bytes.len()) };
+                    Some((
+                        Header { kind: PIECE, word: plan.generation, bits: piece.start.into() },
+                        payload,
+                    ))
+                });
             match relayed {
                 Relayed::Piece if claimed_from != Some(*left) => {}
                 Relayed::RingIsFull | Relayed::NoMore if claimed_from.is_some() => {

@@ -11,6 +11,9 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::shm::layout::Transfer;
 
 const PAGE: usize = 4096;
+/// Less is not worth another system call.
+const LEAST_QUARTER: usize = 128 << 10;
+/// With more, a late side would leave the other idle for long.
 const MAX_CHUNK: usize = 2 << 20;
 
 /// Both sides' common view of one transfer.
@@ -28,8 +31,9 @@ impl Plan {
     pub fn new(generation: u32, len: usize) -> Self {
         let unit = len.div_ceil(u16::MAX.into()).max(1).next_multiple_of(PAGE);
         let units = len.div_ceil(unit) as u16;
-        // Half each, unless that is so much that a late side would leave the other idle for long.
-        let chunk = usize::from(units.div_ceil(2)).min(MAX_CHUNK / unit).max(1) as u16;
+        // Quarters let a side that is three times as fast, by huge pages, do three times as much.
+        let parts = if len < 4 * LEAST_QUARTER { 2 } else { 4 };
+        let chunk = usize::from(units.div_ceil(parts)).min(MAX_CHUNK / unit).max(1) as u16;
         Self { generation, len, unit, units, chunk }
     }
 

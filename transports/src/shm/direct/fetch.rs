@@ -4,6 +4,7 @@
 //! whatever else went wrong: until then the sender may write to the buffer. One that relays never does.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -14,7 +15,7 @@ use super::{BufferLocation, Exposure, Request, cross_copy, is_lasting};
 use crate::shm::frame::ASSIST;
 use crate::shm::heap::windows::{Direction, Windows};
 use crate::shm::inbox::Inbox;
-use crate::shm::layout::{SegmentHeader, TRANSFERS};
+use crate::shm::layout::{LONG_RING_BYTES, SegmentHeader, TRANSFERS};
 use crate::shm::links::Links;
 use crate::{Handle, Header, Lane, LinkId, PeerId, bytes};
 
@@ -22,6 +23,8 @@ use crate::{Handle, Header, Lane, LinkId, PeerId, bytes};
 const PATIENCE: Duration = Duration::from_millis(1);
 /// How long a sender that meant to relay may be silent before its buffer is read.
 const RELAY_PATIENCE: Duration = Duration::from_micros(30);
+/// A sender is at worst about so many times slower. A longer wait was the program's own absence.
+const MOST_IDLE_PER_READING: u32 = 3;
 
 struct Fetch {
     link: LinkId,
@@ -31,6 +34,8 @@ struct Fetch {
     location: BufferLocation,
     len: usize,
     token: u32,
+    /// Whether this side has a message on offer too.
+    is_exchange: bool,
 }
 
 impl Fetch {
@@ -45,6 +50,10 @@ struct Running {
     slot: usize,
     /// How many units were read, all from the front and without a gap; `None` after a failure.
     read: Option<u16>,
+    /// The time that its system calls have taken.
+    reading: Duration,
+    /// Since when there has been nothing to do but wait for its sender.
+    idle_since: Option<Instant>,
     relay: Option<Relay>,
 }
 
@@ -85,9 +94,10 @@ impl Fetcher {
         (into, location): (*mut u8, BufferLocation),
         len: usize,
         token: u32,
+        is_exchange: bool,
     ) {
         let (from, into) = (zerocopy::transmute!(from.0), into.expose_provenance());
-        self.waiting.push_back(Fetch { link, from, into, location, len, token });
+        self.waiting.push_back(Fetch { link, from, into, location, len, token, is_exchange });
     }
 
     /// Gives waiting fetches the free transfer slots, and asks their senders to help.
@@ -120,7 +130,15 @@ impl Fetcher {
                     (Header { kind: ASSIST, ..Header::default() }, room.len())
                 });
             }
-            self.running.push_back(Running { fetch, plan, slot, read: Some(0), relay });
+            self.running.push_back(Running {
+                fetch,
+                plan,
+                slot,
+                read: Some(0),
+                reading: Duration::ZERO,
+                idle_since: None,
+                relay,
+            });
         }
     }
 
@@ -175,14 +193,16 @@ impl Fetcher {
         self.watched.get_or_insert_with(|| (written, Instant::now())).1.elapsed() < PATIENCE
     }
 
-    /// Reads one chunk at most, if it `may_read`, and reports the fetches that have ended; true if it did either.
+    /// Reads one chunk at most, if it `may_read`, and reports the fetches that have ended; true if it
+    /// did either. A report gives the token, whether the data is whole, and what of the buffer system
+    /// calls may reach.
     pub fn work(
         &mut self,
         inbox: &Inbox,
         links: &mut Links,
         windows: &mut Windows,
         may_read: bool,
-        mut report: impl FnMut(u32, bool),
+        mut report: impl FnMut(u32, bool, Range<usize>),
     ) -> bool {
         let (mut copied, mut ended, mut index) = (false, false, 0);
         let (next, mut now) = (self.next_front_half(inbox.header()), None);
@@ -202,13 +222,22 @@ impl Fetcher {
                 && running.read_chunk(inbox, links, windows);
             match running.outcome(inbox, links) {
                 Some(complete) => {
-                    report(running.fetch.token, complete);
+                    running.tell_cost(inbox, links);
+                    let Fetch { token, into, len, location, link, .. } = running.fetch;
+                    let is_reached = links[link].may_read && !location.is_in_heap();
+                    report(token, complete, into..into + if is_reached { len } else { 0 });
                     self.free_slots.push(running.slot);
                     self.running.remove(index);
                     ended = true;
                 }
                 None => index += 1,
             }
+        }
+        if may_read
+            && !copied
+            && let Some(oldest) = self.running.front_mut().filter(|it| !it.reading.is_zero())
+        {
+            oldest.idle_since.get_or_insert_with(Instant::now);
         }
         self.start(inbox.header(), links);
         if self.is_idle() {
@@ -247,8 +276,7 @@ impl Running {
                 cross_copy(libc::process_vm_readv, remote.pid(), into, from, bytes.len())
             } {
                 Ok(()) => {
-                    self.read = Some(claim.end);
-                    inbox.tell_read_time(remote.peer, bytes.len(), start.elapsed());
+                    (self.read, self.reading) = (Some(claim.end), self.reading + start.elapsed())
                 }
                 Err(error) => {
                     log::debug!("process_vm_readv from process {} failed: {error}", remote.pid());
@@ -258,6 +286,24 @@ impl Running {
             return true;
         }
         false
+    }
+
+    /// Tells the sender what the copy has taken, for comparison with the ring's slower side.
+    fn tell_cost(&self, inbox: &Inbox, links: &Links) {
+        if self.relay.is_some() || self.reading.is_zero() {
+            return;
+        }
+        let Fetch { link, len, is_exchange, .. } = self.fetch;
+        let read = self.plan.bytes(&(0..self.read.unwrap_or(0))).len();
+        let idle = self.idle_since.map_or(Duration::ZERO, |it| it.elapsed());
+        let (bytes, took) = match is_exchange {
+            false => (len, self.reading + idle.min(MOST_IDLE_PER_READING * self.reading)),
+            // Each core then copies a whole message, and would do so twice by the ring. But the owner
+            // of a buffer that fits a cache has to take every line back, to write it again.
+            true if len <= LONG_RING_BYTES => (read, self.reading),
+            true => (2 * read, self.reading),
+        };
+        inbox.tell_direct_time(links[link].peer, bytes, took);
     }
 
     /// Whether the data is all there, once nobody writes to the buffer any more.

@@ -20,6 +20,7 @@
 pub(super) mod assist;
 mod claim;
 pub(super) mod fetch;
+pub(super) mod huge_pages;
 
 use std::io;
 

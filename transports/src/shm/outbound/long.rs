@@ -2,12 +2,12 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Outbound;
 use crate::bytes::{self, Store};
 use crate::shm::frame::{self, Tag};
-use crate::shm::layout::{LINE, SegmentHeader};
+use crate::shm::layout::{LINE, LONG_RING_BYTES, SegmentHeader};
 use crate::shm::ring::Words;
 use crate::shm::store_choice::CHOSEN_FROM;
 use crate::{Header, LARGE, Lane};
@@ -15,9 +15,21 @@ use crate::{Header, LARGE, Lane};
 const PIECE: usize = 16 << 10;
 /// With stores that have to end before the next piece can begin.
 const LONG_PIECE: usize = 2 * PIECE;
+/// While the receiver is behind.
+const LONGEST_PIECE: usize = 4 * PIECE;
 
 /// A longer message is claimed in units of more than a piece.
 const LONGEST_RELAY: usize = u16::MAX as usize * PIECE;
+
+/// A receiver that is reading makes room for any message in this time.
+const ROOM_PATIENCE: Duration = Duration::from_micros(20);
+
+/// What a frame is filled from.
+#[derive(Clone, Copy)]
+pub enum Data {
+    Contiguous,
+    Packed,
+}
 
 /// The outcome of [`Outbound::relay`].
 pub enum Relayed {
@@ -30,14 +42,15 @@ impl Outbound {
     fn is_ring_faster(&mut self, len: usize) -> bool {
         self.grow();
         let slot = self.producer.words().slot();
+        let store_choice = &self.store_choices[Data::Contiguous as usize];
         let (ring, direct) =
-            (self.store_choice.cost().max(slot.ring_cost.get()), slot.direct_cost.get());
+            (store_choice.cost().max(slot.ring_cost.get()), slot.direct_cost.get());
         let by_ring = self.in_large_ring
             && !(len >= LARGE && self.header().presence.is_helped())
             && !self.copy_choice.avoids_ring(len)
-            && (self.copy_choice.is_by_ring(len, ring, direct) || self.store_choice.is_on_trial());
+            && (self.copy_choice.is_by_ring(len, ring, direct) || store_choice.is_on_trial());
         if !by_ring {
-            self.store_choice.grow_older(len);
+            self.store_choices[Data::Contiguous as usize].grow_older(len);
         }
         by_ring
     }
@@ -46,27 +59,29 @@ impl Outbound {
     /// to fit, or its receiver would depend on the sender's next call.
     pub fn prefers_frames(&mut self, len: usize, awaited: bool) -> bool {
         let by_ring = self.is_ring_faster(len);
-        let at_once = by_ring && len < LARGE && (awaited || self.has_room(len));
+        // Short pieces only help a receiver that waits for this very message.
+        self.least_piece = if awaited { 0 } else { LONG_PIECE };
+        let at_once = by_ring && (awaited || self.finds_room(len));
         self.offer_by_ring = (!at_once).then_some(by_ring);
         at_once
     }
 
     /// Whether a message that is offered is best [relayed](Self::relay).
     pub fn prefers_relay(&mut self, len: usize) -> bool {
+        self.least_piece = 0;
         self.offer_by_ring.take().unwrap_or_else(|| self.is_ring_faster(len))
             && len <= LONGEST_RELAY
     }
 
-    /// A message was to be relayed, and its receiver had to read all of it.
-    pub fn note_absence(&mut self) {
-        self.copy_choice.note_absence();
-    }
-
     /// The length of the next piece, when so much is left.
-    fn piece_of(&mut self, left: usize) -> usize {
-        let whole = if self.store_choice.store() == Store::Prefetched { PIECE } else { LONG_PIECE };
+    fn piece_of(&mut self, left: usize, data: Data) -> usize {
+        let whole = if self.store_choices[data as usize].store() == Store::Prefetched {
+            PIECE
+        } else {
+            LONG_PIECE
+        };
         // The receiver copies the last piece alone, so those of the last stretch are half as long.
-        let piece = if left > 2 * whole { whole } else { whole / 2 };
+        let piece = if left > 2 * whole { whole } else { whole / 2 }.max(self.least_piece);
         // A small rest is not worth a frame of its own.
         let piece = if left > piece + piece / 4 { piece } else { left };
         if left > self.capacity().min(piece) {
@@ -90,7 +105,7 @@ impl Outbound {
         want: usize,
         fill: impl FnOnce(&mut [u8]) -> (Header, usize),
     ) -> bool {
-        self.send_piece(lane, want, |room, store, stage| {
+        self.send_piece(lane, want, Data::Packed, |room, store, stage| {
             if matches!(store, Store::Plain | Store::Prefetched) {
                 return fill(room);
             }
@@ -106,15 +121,19 @@ impl Outbound {
         &mut self,
         lane: Lane,
         want: usize,
+        data: Data,
         fill: impl FnOnce(&mut [u8], Store, &mut Vec<u8>) -> (Header, usize),
     ) -> bool {
-        let len = self.piece_of(want);
+        let len = self.piece_of(want, data);
         let Some(line) = self.room_for_piece(len, lane) else { return false };
         match len {
             ..CHOSEN_FROM => {
                 self.write(line, len, |room| fill(room, Store::Plain, &mut Vec::new()))
             }
-            _ => self.write_long(line, len, fill),
+            _ => self.write_long(line, len, data, fill),
+        }
+        if len == want {
+            self.least_piece = 0;
         }
         true
     }
@@ -122,18 +141,35 @@ impl Outbound {
     /// Whether so many bytes would go now, in whatever pieces.
     pub fn has_room(&mut self, len: usize) -> bool {
         // Headers, and the lines that are skipped at the ring's end.
-        let lines = (len + len / 32 + LONG_PIECE + PIECE) / LINE;
+        let lines = (len + len / 32 + self.capacity().min(LONGEST_PIECE * 5 / 4)) / LINE + 2;
         self.producer.has_room(lines as u32, (2 * len / PIECE + 1) as u32)
     }
 
-    /// Sends a piece of an offered message, of which so many `units` of `unit` bytes are left. Once
-    /// there is room, `claim` is told for how many, and gives the frame unless none are left.
+    /// The same, after a short wait for a receiver that has lately kept up. An offer would cost both
+    /// sides more.
+    fn finds_room(&mut self, len: usize) -> bool {
+        let mut found = self.has_room(len);
+        if !found && self.keeps_up {
+            let start = Instant::now();
+            while !found && start.elapsed() < ROOM_PATIENCE {
+                found = self.has_room(len);
+            }
+            self.least_piece = LONGEST_PIECE;
+        }
+        self.keeps_up = found && self.producer.words().lines() as usize * LINE == LONG_RING_BYTES;
+        found
+    }
+
+    /// Sends a piece of an offered message, of which so many `units` of `unit` bytes are left, and at
+    /// `most` so many are to go. Once there is room, `claim` is told for how many, and gives the frame
+    /// unless none are left.
     pub fn relay<'a>(
         &mut self,
         (units, unit): (usize, usize),
+        most: usize,
         claim: impl FnOnce(&SegmentHeader, usize) -> Option<(Header, &'a [u8])>,
     ) -> Relayed {
-        let units = (self.piece_of(units * unit) / unit).max(1);
+        let units = (self.piece_of(units * unit, Data::Contiguous) / unit).min(most).max(1);
         if unit > PIECE.min(self.capacity()) {
             return Relayed::NoMore;
         }
@@ -152,10 +188,11 @@ impl Outbound {
         &mut self,
         line: u32,
         room: usize,
+        data: Data,
         fill: impl FnOnce(&mut [u8], Store, &mut Vec<u8>) -> (Header, usize),
     ) {
-        let Self { producer, store_choice, stage, .. } = self;
-        let ring = producer.words();
+        let Self { producer, store_choices, stage, .. } = self;
+        let (ring, store_choice) = (producer.words(), &mut store_choices[data as usize]);
         let timed = store_choice.wants_timed(room, ring.lines() as usize * LINE);
         let fill = |room: &mut [u8]| {
             // The next frame's first line is cleared before this one is published.

@@ -8,12 +8,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
-pub(super) use self::long::Relayed;
+pub(super) use self::long::{Data, Relayed};
 use crate::shm::address::Name;
 use crate::shm::copy_choice::CopyChoice;
 use crate::shm::frame::{self, JUMP, Tag};
 use crate::shm::layout::{LINE, LONG_RING_BYTES, SENDER_SLOTS, SegmentHeader, hung_up};
 use crate::shm::passing::Failure;
+use crate::shm::reply::ReplyLine;
 use crate::shm::ring::Producer;
 use crate::shm::segment::{Ring, Segment};
 use crate::shm::slots::{self, State};
@@ -48,10 +49,15 @@ pub(super) struct Outbound {
     refused_at: Option<u32>,
     /// How many senders connected to this peer before.
     pub arrival: u32,
-    copy_choice: CopyChoice,
-    store_choice: Box<StoreChoice>,
+    pub copy_choice: CopyChoice,
+    /// By [`Data`].
+    store_choices: Box<[StoreChoice; 2]>,
     /// Whether the ring is the faster way for a message that is about to be offered, if known.
     offer_by_ring: Option<bool>,
+    /// Whether the last long message found room, in a ring that is long enough for any.
+    keeps_up: bool,
+    /// For the message that is being sent.
+    least_piece: usize,
     /// Where a frame is packed before it is stored in some other way than by vectors.
     stage: Vec<u8>,
 }
@@ -109,8 +115,10 @@ impl Outbound {
             refused_at: None,
             arrival,
             copy_choice: CopyChoice::default(),
-            store_choice: Box::default(),
+            store_choices: Box::new([StoreChoice::default(), StoreChoice::for_packed()]),
             offer_by_ring: None,
+            keeps_up: false,
+            least_piece: 0,
             stage: Vec::new(),
         };
         link.ring_doorbell();
@@ -137,28 +145,36 @@ impl Outbound {
 
     /// Sends a payload in one frame, if it is short enough and there is room.
     #[inline(always)]
-    pub fn send(&mut self, header: Header, payload: &[u8]) -> bool {
-        self.send_short(header, payload)
+    pub fn send(&mut self, header: Header, payload: &[u8], next: &mut ReplyLine) -> bool {
+        self.send_short(header, payload, next)
             || self.send_any(header.kind, header.word, header.bits, payload)
     }
 
     /// The common case of `send`. In any other, it returns false having done nothing.
     #[inline(always)]
-    pub fn send_short(&mut self, header: Header, payload: &[u8]) -> bool {
+    pub fn send_short(&mut self, header: Header, payload: &[u8], next: &mut ReplyLine) -> bool {
         match payload.len() {
-            ..=frame::ONE_LINE => self.send_lines::<1>(header, payload),
-            len => len <= frame::TWO_LINES && self.send_lines::<2>(header, payload),
+            ..=frame::ONE_LINE => self.send_lines::<1>(header, payload, next),
+            len => len <= frame::TWO_LINES && self.send_lines::<2>(header, payload, next),
         }
     }
 
     #[inline(always)]
-    fn send_lines<const LINES: usize>(&mut self, header: Header, payload: &[u8]) -> bool {
+    fn send_lines<const LINES: usize>(
+        &mut self,
+        header: Header,
+        payload: &[u8],
+        next: &mut ReplyLine,
+    ) -> bool {
         let Some((line, lap)) = self.producer.take_lines(LINES == 2) else { return false };
         let start = self.producer.words().line(line);
         // SAFETY: the lines are taken, and start with their stamp.
         unsafe {
             let tag = frame::write_short(start, header, payload);
             AtomicU32::from_ptr(start.cast()).store(lap | tag.0, Release);
+        }
+        if LINES == 1 {
+            next.set(start.wrapping_add(LINE));
         }
         prepare_to_write(start, AHEAD * LINES..(AHEAD + 1) * LINES);
         self.announce();
@@ -188,7 +204,7 @@ impl Outbound {
     fn write_copy(&mut self, line: u32, header: Header, payload: &[u8]) {
         let len = payload.len();
         if len >= CHOSEN_FROM {
-            return self.write_long(line, len, |room, store, _| {
+            return self.write_long(line, len, Data::Contiguous, |room, store, _| {
                 store.copy(room, payload);
                 (header, len)
             });

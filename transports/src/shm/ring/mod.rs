@@ -10,7 +10,8 @@
 //!
 //! A pair may move from one ring to another. Positions count on across such a jump.
 
-use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::fence;
 
 use crate::Lane;
 
@@ -313,6 +314,9 @@ impl<W: Words> Consumer<W> {
     }
 
     /// Does `peek` once there is a stamp, unless `patient` says first that it is time to give up.
+    ///
+    /// The fence orders nothing. Without it the pipeline fills with looks while this core's last frame
+    /// is still being stored, and a round trip takes up to twice as long.
     #[inline(always)]
     pub fn await_frame(&mut self, mut patient: impl FnMut() -> bool) -> Option<(u32, u32)> {
         let Cursor { at, lap, .. } = self.cursor;
@@ -320,7 +324,7 @@ impl<W: Words> Consumer<W> {
             match self.words.load_stamp(at, Acquire) ^ lap {
                 tag @ ..SKIP => return Some((at, tag)),
                 SKIP => return self.peek(),
-                _ if patient() => {}
+                _ if patient() => fence(SeqCst),
                 _ => return None,
             }
         }

@@ -15,7 +15,7 @@ fn mapped(owner: &Shm) -> usize {
 
 #[test]
 fn a_sender_maps_the_header_and_its_slot_and_then_only_the_rings_that_it_gets() {
-    let (mut owner, page) = (open(CONFIG), super::super::mapping::page_size());
+    let (mut owner, page) = (open(CONFIG), crate::page_size());
     let mut sender = attached(&owner, 1);
     assert!(sender.send(header(1), &[]));
     let quiet = mapped(&owner);

@@ -151,8 +151,7 @@ pub(super) fn refusal(call: &'static str, what: &'static str, need: u64, errno: 
 
 /// The bytes in the pages that a range touches.
 pub(super) fn page_bytes(start: usize, len: usize) -> u64 {
-    // SAFETY: `sysconf` has no precondition.
-    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
+    let page = crate::page_size() as u64;
     (start as u64 % page).saturating_add(len as u64).div_ceil(page).saturating_mul(page)
 }
 
