@@ -104,6 +104,12 @@ impl<K, T> Line<K, T> {
         (start..).zip(&self.places[start..]).map(|(at, (key, _))| (at, key))
     }
 
+    /// The first position from `start` on whose entry or hole has a `wanted` key.
+    #[inline(always)]
+    pub fn next_key(&self, start: usize, wanted: impl Fn(&K) -> bool) -> Option<usize> {
+        Some(start + self.places[start..].iter().position(|(key, _)| wanted(key))?)
+    }
+
     #[inline(always)]
     pub fn get(&self, at: usize) -> Option<(&K, &T)> {
         let (key, value) = self.places.get(at).filter(|_| at >= self.head)?;
@@ -136,14 +142,22 @@ impl<K, T> Line<K, T> {
         Some(value)
     }
 
-    /// Removes the entry at a position that a search has just given, and does not drop it.
+    /// Shows the entry at a position that a search has just given. If that gives something, the entry
+    /// is removed and not dropped.
     #[inline(always)]
-    pub fn forget(&mut self, at: usize) {
-        std::mem::forget(self.places[at].1.take());
+    pub fn consume<R>(
+        &mut self,
+        at: usize,
+        show: impl FnOnce(&K, &mut T) -> Option<R>,
+    ) -> Option<R> {
+        let (key, value) = self.places.get_mut(at)?;
+        let result = show(key, value.as_mut()?)?;
+        std::mem::forget(value.take());
         self.len -= 1;
         if at == self.head {
             self.move_head(1);
         }
+        Some(result)
     }
 
     /// The oldest entries, up to the first hole.

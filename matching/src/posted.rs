@@ -97,12 +97,40 @@ impl<T> PostedQueue<T> {
         if let Some(at) = first_to_accept(&self.standing, envelope) {
             return Some(self.take_standing(at));
         }
-        let at = match self.line.front_if(|it| it.pattern.matches(envelope)) {
-            Some(front) => front,
-            None if self.line.len() <= 1 => return None,
-            None => self.search(envelope)?,
-        };
+        let at = self.find_in_line(envelope)?;
         self.line.take(at)
+    }
+
+    /// Lets `fill` use that receive where it lies, and removes it if that gives something. It is not
+    /// dropped, so it should own nothing. `None` if there is no such receive; a standing one is left.
+    #[inline(always)]
+    pub fn consume<R>(
+        &mut self,
+        envelope: Envelope,
+        fill: impl FnOnce(&mut T) -> Option<R>,
+    ) -> Option<Option<R>> {
+        if self.stands_for(envelope) {
+            return Some(None);
+        }
+        let at = self.find_in_line(envelope)?;
+        Some(self.line.consume(
+            at,
+            #[inline(always)]
+            |_, value| fill(value),
+        ))
+    }
+
+    #[inline(always)]
+    fn find_in_line(&mut self, envelope: Envelope) -> Option<usize> {
+        match &mut self.tables[..] {
+            [only, ..] if self.line.tables() == 1 && self.sorted == self.line.span().end => {
+                only.find(&self.line, envelope)
+            }
+            _ => match self.line.front_if(|it| it.pattern.matches(envelope)) {
+                None if self.line.len() > 1 => self.search(envelope),
+                front => front,
+            },
+        }
     }
 
     /// The same, if that receive is the oldest of all that are not standing.
@@ -131,18 +159,8 @@ impl<T> PostedQueue<T> {
         self.line.remove_oldest(count);
     }
 
-    #[inline(always)]
-    fn search(&mut self, envelope: Envelope) -> Option<usize> {
-        match &mut self.tables[..] {
-            [only, ..] if self.line.tables() == 1 && self.sorted == self.line.span().end => {
-                only.find(&self.line, envelope)
-            }
-            _ => self.search_all(envelope),
-        }
-    }
-
     #[inline(never)]
-    fn search_all(&mut self, envelope: Envelope) -> Option<usize> {
+    fn search(&mut self, envelope: Envelope) -> Option<usize> {
         let wanted = |it: &Posting| it.pattern.matches(envelope);
         if self.line.tables() == 0 {
             let near = self.line.scan(SHORT, wanted);
@@ -177,12 +195,12 @@ impl<T> PostedQueue<T> {
 
     /// Opens a table for the class of each new receive, as far as there are tables.
     fn sort(&mut self) {
-        let mut known = None;
-        for at in self.sorted..self.line.span().end {
+        let (mut from, mut known) = (self.sorted, None);
+        while let Some(at) =
+            self.line.next_key(from, |it| known.is_none_or(|class| !it.is_of(class)))
+        {
             let class = Mask::of(&self.line.key(at).pattern);
-            if known == Some(class) {
-                continue;
-            }
+            from = at + 1;
             if !self.tables[..self.line.tables()].iter().any(|table| table.class() == class) {
                 if self.line.tables() == MAX_CLASSES {
                     self.overflow.push(at);

@@ -53,11 +53,41 @@ struct Chain {
 
 const VACANT: Chain = Chain { first: u32::MAX, last: u32::MAX };
 
-#[derive(Debug)]
-pub(crate) struct Table {
+/// Where a class's keys go.
+#[derive(Clone, Copy, Debug)]
+struct Hasher {
     class: Mask,
     multiplier: u64,
     shift: u32,
+}
+
+impl Hasher {
+    /// The slot that has this key's chain or is vacant for it, and how many were in the way.
+    #[inline(always)]
+    fn slot_of<K: Key, T>(
+        self,
+        chains: &[Chain],
+        line: &Line<K, T>,
+        key: Envelope,
+    ) -> (usize, usize) {
+        let source = u64::from(key.source & self.class.source).wrapping_mul(SOURCE_SPREAD);
+        let bits = key.bits & self.class.bits;
+        let hash = (bits / RUN as u64).wrapping_add(source).wrapping_mul(self.multiplier);
+        let (mut slot, mut collisions) = ((hash >> self.shift) as usize ^ (bits as usize % RUN), 0);
+        loop {
+            work::step();
+            let last = chains[slot].last;
+            if last == VACANT.last || self.class.same(line.key(last as usize).envelope(), key) {
+                return (slot, collisions);
+            }
+            (slot, collisions) = ((slot + RUN + 1) & (chains.len() - 1), collisions + 1);
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Table {
+    hasher: Hasher,
     /// Open addressing, a power of two long, and never full.
     chains: Vec<Chain>,
     /// By position: the next of the same chain.
@@ -72,18 +102,19 @@ pub(crate) struct Table {
 
 impl Table {
     pub fn new(class: Mask) -> Self {
-        let (chains, next, multiplier) = (Vec::new(), Vec::new(), GOLDEN_RATIO);
-        Self { class, multiplier, shift: 0, chains, next, indexed: 0, limit: 0, tolerance: 0 }
+        let hasher = Hasher { class, multiplier: GOLDEN_RATIO, shift: 0 };
+        Self { hasher, chains: Vec::new(), next: Vec::new(), indexed: 0, limit: 0, tolerance: 0 }
     }
 
     /// Forgets every position, and gives its memory to this class.
     pub fn reset(&mut self, class: Mask) {
-        (self.class, self.multiplier, self.indexed, self.limit) = (class, GOLDEN_RATIO, 0, 0);
+        self.hasher = Hasher { class, multiplier: GOLDEN_RATIO, shift: 0 };
+        (self.indexed, self.limit) = (0, 0);
     }
 
     #[inline(always)]
     pub fn class(&self) -> Mask {
-        self.class
+        self.hasher.class
     }
 
     /// The position of the oldest entry of its class with this key, in a line that is not empty.
@@ -92,7 +123,7 @@ impl Table {
         if self.indexed != line.span().end {
             self.catch_up(line);
         }
-        let (slot, _) = self.slot_of(line, key);
+        let (slot, _) = self.hasher.slot_of(&self.chains, line, key);
         let chain = &mut self.chains[slot];
         while line.get(chain.first as usize).is_none() {
             work::step();
@@ -104,23 +135,6 @@ impl Table {
         Some(chain.first as usize)
     }
 
-    /// The slot that has this key's chain or is vacant for it, and how many were in the way.
-    #[inline(always)]
-    fn slot_of<K: Key, T>(&self, line: &Line<K, T>, key: Envelope) -> (usize, usize) {
-        let source = u64::from(key.source & self.class.source).wrapping_mul(SOURCE_SPREAD);
-        let (bits, last_slot) = (key.bits & self.class.bits, self.chains.len() - 1);
-        let hash = (bits / RUN as u64).wrapping_add(source).wrapping_mul(self.multiplier);
-        let (mut slot, mut collisions) = ((hash >> self.shift) as usize ^ (bits as usize % RUN), 0);
-        loop {
-            work::step();
-            let last = self.chains[slot].last;
-            if last == VACANT.last || self.class.same(line.key(last as usize).envelope(), key) {
-                return (slot, collisions);
-            }
-            (slot, collisions) = ((slot + RUN + 1) & last_slot, collisions + 1);
-        }
-    }
-
     #[inline(never)]
     fn catch_up<K: Key, T>(&mut self, line: &Line<K, T>) {
         let mut tolerance = FIRST_TOLERANCE;
@@ -128,7 +142,8 @@ impl Table {
             self.empty_for(line, tolerance);
         }
         while !self.add_rest(line) {
-            self.multiplier = self.multiplier.rotate_left(23).wrapping_mul(SOURCE_SPREAD) | 1;
+            let multiplier = &mut self.hasher.multiplier;
+            *multiplier = multiplier.rotate_left(23).wrapping_mul(SOURCE_SPREAD) | 1;
             tolerance += tolerance / 2;
             self.empty_for(line, tolerance);
         }
@@ -140,7 +155,7 @@ impl Table {
         let slots = (2 * span.len()).next_power_of_two().max(64);
         self.chains.clear();
         self.chains.resize(slots, VACANT);
-        self.shift = u64::BITS - slots.ilog2();
+        self.hasher.shift = u64::BITS - slots.ilog2();
         (self.indexed, self.limit) = (span.start, span.start + slots / 8 * 5);
         self.tolerance = tolerance.saturating_mul(slots);
     }
@@ -148,22 +163,30 @@ impl Table {
     /// False if there were too many collisions.
     #[inline(always)]
     fn add_rest<K: Key, T>(&mut self, line: &Line<K, T>) -> bool {
-        for (at, key) in line.keys_from(self.indexed).filter(|(_, key)| key.is_of(self.class)) {
-            let (slot, collisions) = self.slot_of(line, key.envelope());
-            let Some(tolerance) = self.tolerance.checked_sub(collisions) else { return false };
-            self.tolerance = tolerance;
-            let chain = &mut self.chains[slot];
+        let (hasher, chains) = (self.hasher, &mut self.chains[..]);
+        for (at, key) in line.keys_from(self.indexed).filter(|(_, key)| key.is_of(hasher.class)) {
+            let (slot, collisions) = hasher.slot_of(chains, line, key.envelope());
+            if collisions > 0 {
+                let Some(left) = self.tolerance.checked_sub(collisions) else { return false };
+                self.tolerance = left;
+            }
+            let chain = &mut chains[slot];
             match std::mem::replace(&mut chain.last, at as u32) {
                 u32::MAX => chain.first = at as u32,
-                last => {
-                    self.next.resize(self.next.len().max(line.span().end), 0);
-                    self.next[last as usize] = at as u32;
-                }
+                last => link(&mut self.next, last as usize, at, line.span().end),
             }
         }
         self.indexed = line.span().end;
         true
     }
+}
+
+/// Out of line, so that the loop over keys that differ keeps its values in registers.
+#[cold]
+#[inline(never)]
+fn link(next: &mut Vec<u32>, from: usize, to: usize, places: usize) {
+    next.resize(next.len().max(places), 0);
+    next[from] = to as u32;
 }
 
 /// Makes one more of `tables` current for `line`, for this class, and gives its place.

@@ -72,8 +72,11 @@ impl<T> UnexpectedQueue<T> {
         read: impl FnOnce(Envelope, &T) -> Option<R>,
     ) -> Option<R> {
         let at = self.find(pattern)?;
-        let (&envelope, value) = self.line.get(at)?;
-        read(envelope, value).inspect(|_| self.line.forget(at))
+        self.line.consume(
+            at,
+            #[inline(always)]
+            |&envelope, value| read(envelope, value),
+        )
     }
 
     /// Removes the oldest message that `pattern` accepts.
@@ -95,16 +98,21 @@ impl<T> UnexpectedQueue<T> {
         if let front @ Some(_) = self.line.front_if(|envelope| pattern.matches(*envelope)) {
             return front;
         }
-        let mut current = self.tables.iter_mut().take(self.line.tables());
-        match current.find(|table| table.class() == Mask::of(pattern)) {
-            Some(table) => table.find(&self.line, pattern.example()),
-            None if self.line.len() == 0 => None,
-            None => self.find_without_table(*pattern),
+        match &mut self.tables[..] {
+            [first, ..] if self.line.tables() > 0 && first.class() == Mask::of(pattern) => {
+                first.find(&self.line, pattern.example())
+            }
+            _ if self.line.len() == 0 => None,
+            _ => self.search(*pattern),
         }
     }
 
     #[inline(never)]
-    fn find_without_table(&mut self, pattern: Pattern) -> Option<usize> {
+    fn search(&mut self, pattern: Pattern) -> Option<usize> {
+        let mut current = self.tables.iter_mut().take(self.line.tables());
+        if let Some(table) = current.find(|table| table.class() == Mask::of(&pattern)) {
+            return table.find(&self.line, pattern.example());
+        }
         let (span, wanted) = (self.line.span(), |it: &Envelope| pattern.matches(*it));
         let near = self.line.scan(SHORT, wanted);
         if near.is_some() || span.len() <= SHORT {

@@ -9,18 +9,19 @@ use tagwire_transports::{Burst, PeerId, bytes};
 use crate::completion::Completions;
 use crate::eager::EagerAccount;
 use crate::message::{MessageInfo, Pool};
-use crate::{Matcher, Outcome, wire};
+use crate::{Matcher, Outcome, Receive, wire};
 
 /// Fills the oldest receives, for as long as each wants the next message.
 #[inline(never)]
 pub(crate) fn take_in_order<'a>(
     peer: PeerId,
     mut account: EagerAccount,
-    mut frames: impl Burst<'a>,
+    frames: &impl Burst<'a>,
     matcher: &mut impl Matcher,
     done: &mut Completions,
 ) -> usize {
     let (affordable, mut payload) = (account.channel.share.ample() / Cost::of(bytes::BRIEF).0, 0);
+    let mut frames = frames.clone();
     // The receives come first: a look at one frame more could be a cache miss.
     let completions = matcher.oldest().map_while(
         #[inline(always)]
@@ -50,17 +51,30 @@ pub(crate) fn take_in_any_order<'a>(
     pool: &mut Pool,
     done: &mut Completions,
 ) -> usize {
-    let mut taken = 0;
-    for (header, data) in frames {
-        if header.kind != wire::WHOLE || !account.is_ample(data.len()) {
+    let affordable = account.channel.share.ample() / Cost::of(bytes::BRIEF).0;
+    let (mut kept, mut filled, mut payload) = (0, 0, 0);
+    for (header, data) in frames.take(affordable as usize) {
+        if header.kind != wire::WHOLE {
             break;
         }
-        taken += 1;
         let info = MessageInfo { peer, word: header.word, bits: header.bits, len: data.len() };
-        account.deliver(info, data, matcher, pool, done);
+        let fill =
+            |receive: &mut Receive| receive.target.write_short(data).then_some(receive.token);
+        match matcher.consume(peer, header.bits, fill) {
+            Some(Some(token)) => {
+                done.push(info.completion(token, Outcome::Done));
+                (filled, payload) = (filled + 1, payload + data.len() as u64);
+            }
+            Some(None) => break,
+            None => {
+                account.keep(info, data, matcher, pool);
+                kept += 1;
+            }
+        }
         if !done.is_empty() && !matcher.is_awaiting() {
             break;
         }
     }
-    taken
+    account.consume(filled, payload);
+    kept + filled
 }

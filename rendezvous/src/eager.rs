@@ -67,7 +67,7 @@ impl EagerAccount<'_> {
         done.push(receive.fill(info, data));
     }
 
-    /// The same for whichever receive matches. With none, it keeps the message or drops it.
+    /// The same for whichever receive matches, if any does.
     #[inline(always)]
     pub fn deliver(
         &mut self,
@@ -79,11 +79,23 @@ impl EagerAccount<'_> {
     ) {
         match matcher.take(info.peer, info.bits) {
             Some(receive) => self.fill(receive, info, data, done),
-            None if matcher.is_retired(info.bits) => self.consume(1, data.len() as u64),
-            None => {
-                self.hold(data.len());
-                Message::keep(info, data, pool, matcher);
-            }
+            None => self.keep(info, data, matcher, pool),
         }
+    }
+
+    /// Books a whole message that has no receive, and keeps it or drops it.
+    #[inline(always)]
+    pub fn keep(
+        &mut self,
+        info: MessageInfo,
+        data: &[u8],
+        matcher: &mut impl Matcher,
+        pool: &mut Pool,
+    ) {
+        if matcher.is_retired(info.bits) {
+            return self.consume(1, data.len() as u64);
+        }
+        self.hold(data.len());
+        Message::keep(info, data, pool, matcher);
     }
 }

@@ -10,6 +10,14 @@ pub trait Matcher {
     fn take(&mut self, from: PeerId, bits: u64) -> Option<Receive>;
     /// The same, or `None` if finding that receive takes a search.
     fn take_oldest(&mut self, from: PeerId, bits: u64) -> Option<Receive>;
+    /// Lets `fill` use that receive where it lies, and removes it if that gives something. `None` if
+    /// there is no such receive, and `Some(None)` if it is left for `take`.
+    fn consume<R>(
+        &mut self,
+        from: PeerId,
+        bits: u64,
+        fill: impl FnOnce(&mut Receive) -> Option<R>,
+    ) -> Option<Option<R>>;
     /// Some of the oldest receives, in order, each with its test of an envelope.
     fn oldest(&mut self) -> impl Iterator<Item = (impl Fn(PeerId, u64) -> bool, &mut Receive)>;
     /// Removes the first so many of those.

@@ -126,7 +126,7 @@ impl Receiver {
         match burst::take_in_order(
             peer,
             EagerAccount { channel, budget },
-            frames.clone(),
+            &frames,
             matcher,
             fx.done,
         ) {
@@ -415,7 +415,13 @@ impl Receiver {
         request: Request,
         channels: &mut Channels,
     ) -> Result<(), Violation> {
-        let sound = self.budget.on_request(peer, &mut channels.of(peer).share, request);
+        let channel = channels.of(peer);
+        let is_first = matches!(request, Request::Ask(_)) && channel.counts.received == 0;
+        let sound = self.budget.on_request(peer, &mut channel.share, request);
+        // A first message often gets a reply, which then need not wait for a round trip of its own.
+        if is_first && channel.counts.sent == 0 {
+            channels.tell(peer, Control::Request(Request::Wish(Cost::of(0))));
+        }
         self.announce(channels);
         sound.then_some(()).ok_or("a claim to credit that it does not have")
     }

@@ -1,6 +1,6 @@
 //! The records that endpoints exchange, each a [`Header`] and a payload.
 //!
-//! A frame holds one record, or a batch of them. `docs/protocols.md` has the table. `OFFER` is the
+//! A frame holds one record, or a batch of them. `OFFER` is the
 //! rendezvous protocol's RTS, `ACCEPT` its CTS and `DONE` its FIN.
 
 use crate::credit::{Cost, Notice, Request};
@@ -30,6 +30,7 @@ const REFUSE: u8 = 23;
 const RECALL: u8 = 24;
 const DISCARD: u8 = 25;
 const PAUSE: u8 = 26;
+const WISH: u8 = 27;
 const CANCEL: u8 = 30;
 const CANCELLED: u8 = 31;
 
@@ -129,6 +130,7 @@ impl Control {
             Self::Pause(is_paused) => (PAUSE, is_paused.into(), 0),
             Self::Request(Request::Claim(arrival)) => (CLAIM, arrival, 0),
             Self::Request(Request::Ask(need)) => (ASK, 0, need.0),
+            Self::Request(Request::Wish(need)) => (WISH, 0, need.0),
             Self::Request(Request::Repay(credit)) => (REPAY, 0, credit.0),
             Self::Credit(Notice::Grant(total)) => (GRANT, 0, total),
             Self::Credit(Notice::Refuse) => (REFUSE, 0, 0),
@@ -201,6 +203,7 @@ impl<'a> Record<'a> {
             PAUSE => Self::Control(Control::Pause(word != 0)),
             CLAIM => Self::Control(Control::Request(Request::Claim(word))),
             ASK => Self::Control(Control::Request(Request::Ask(Cost(bits)))),
+            WISH => Self::Control(Control::Request(Request::Wish(Cost(bits)))),
             REPAY => Self::Control(Control::Request(Request::Repay(Cost(bits)))),
             GRANT => Self::Control(Control::Credit(Notice::Grant(bits))),
             REFUSE => Self::Control(Control::Credit(Notice::Refuse)),

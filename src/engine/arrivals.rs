@@ -34,6 +34,16 @@ impl Matcher for Queues {
     }
 
     #[inline(always)]
+    fn consume<R>(
+        &mut self,
+        from: PeerId,
+        bits: u64,
+        fill: impl FnOnce(&mut Receive) -> Option<R>,
+    ) -> Option<Option<R>> {
+        self.posted.consume(Envelope { source: from.0, bits }, fill)
+    }
+
+    #[inline(always)]
     fn oldest(&mut self) -> impl Iterator<Item = (impl Fn(PeerId, u64) -> bool, &mut Receive)> {
         self.posted.oldest().map(|(is_for, receive)| {
             (move |from: PeerId, bits| is_for(Envelope { source: from.0, bits }), receive)

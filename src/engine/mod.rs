@@ -203,6 +203,10 @@ impl Engine {
     }
 
     fn queue_send(&mut self, send: Send) -> Result<Option<Completion>> {
+        // A run of sends would not see the credit that has come meanwhile, and turn to offers.
+        if self.arrivals.protocol.is_offered_for_credit(&send) {
+            self.poll();
+        }
         if !self.arrivals.protocol.is_open(send.peer) {
             self.arrivals.directory.check(send.peer)?;
             if self.arrivals.directory.is_removed(send.peer) {

@@ -83,6 +83,11 @@ fn check_posted(steps: &[Step]) {
                         let first = queue.oldest().next().filter(|(is_for, _)| is_for(envelope));
                         first.map(|(_, value)| *value).inspect(|_| queue.remove_oldest(1))
                     }
+                    2 => {
+                        let found = queue.consume(envelope, |&mut it| (it % 4 > 0).then_some(it));
+                        assert_eq!(found.is_some(), expected.is_some());
+                        found.flatten()
+                    }
                     _ => None,
                 };
                 assert_eq!(quickly.or_else(|| queue.take(envelope)), expected.map(|entry| entry.2));

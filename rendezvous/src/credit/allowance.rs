@@ -33,6 +33,8 @@ pub struct Allowance {
     next: Next,
     /// There has been a refusal and no grant since, so asking is of no use.
     refused: bool,
+    /// Nonblocking sends above the eager limit have wanted some.
+    pub pays_for_long: bool,
 }
 
 impl Allowance {

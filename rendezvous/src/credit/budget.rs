@@ -160,6 +160,14 @@ impl Budget {
                 self.ask(peer, share, need);
                 true
             }
+            Request::Wish(need) => {
+                // The credit may lie idle, so it must leave room for the offers that it comes with.
+                let total = need.0.saturating_mul(2).saturating_add(self.lent() + self.held);
+                if share.lent < need.0 && total <= self.limit / 8 {
+                    self.lend(peer, share, need.0);
+                }
+                true
+            }
         }
     }
 

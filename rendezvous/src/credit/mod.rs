@@ -44,6 +44,8 @@ pub enum Request {
     Claim(u32),
     /// It lacks credit for a message of this cost.
     Ask(Cost),
+    /// It could use this much, and needs no answer.
+    Wish(Cost),
     /// It gives this much back.
     Repay(Cost),
 }

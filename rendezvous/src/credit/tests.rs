@@ -193,3 +193,19 @@ fn credit_moves_from_idle_senders_to_busy_ones() {
     (0..600).for_each(|index| job.burst(index, 30, 4096));
     assert!(job.senders.iter().all(|sender| sender.offered == 0));
 }
+
+#[test]
+fn wishes_leave_room_for_the_offers_that_they_come_with() {
+    let cost = Cost::of(200 << 10);
+    for (limit, senders, granted) in [(512 << 10, 1, 0), (16 << 20, 1, 1), (16 << 20, 40, 3)] {
+        let mut budget = Budget::new(limit);
+        for peer in (0..senders).map(PeerId) {
+            let mut share = Share::default();
+            assert!(budget.on_request(peer, &mut share, Request::Wish(cost)));
+            assert!(budget.hold_offer(&mut share, cost), "{senders} senders under {limit}");
+        }
+        let notices = Vec::from_iter(std::iter::from_fn(|| budget.poll_notice()));
+        assert!(notices.iter().all(|(_, it)| matches!(it, Notice::Grant(_))));
+        assert_eq!(notices.len(), granted);
+    }
+}

@@ -45,8 +45,8 @@ enum Stage {
 pub(super) enum Step {
     /// Room for a record with a payload of this size.
     Write(usize),
-    /// An `ASK` for this much credit.
-    Ask(Cost),
+    /// A request for credit.
+    Request(Request),
     /// A call of `chosen`, for a message of these bytes that is awaited or not.
     Choose(*const u8, usize, bool),
     /// A call of `exposed`.
@@ -113,15 +113,24 @@ impl Backlog {
         let Some(send) = self.queue.front() else { return Step::Nothing };
         let len = send.source.len();
         if let Stage::Fresh = self.stage {
-            if len > eager_limit.max(Self::SMALL)
+            // A large message waits for its receive in any case, to be copied no third time.
+            if (eager_limit.max(Self::SMALL) + 1..LARGE).contains(&len)
                 && let Some(data) = send.source.bytes()
-                && (send.awaited || allowance.covers(Cost::of(len)))
             {
                 return Step::Choose(data.as_ptr(), len, send.awaited);
             }
             self.stage = if len <= eager_limit { Stage::Unpaid } else { Stage::Unexposed };
         }
         let send = &self.queue[0];
+        // One that the transport chose frames for must not wait for its sender's next call. It is
+        // offered, with a wish on behalf of those that follow.
+        if matches!(self.stage, Stage::Unpaid) && len > eager_limit && !send.awaited {
+            allowance.pays_for_long = true;
+            if !allowance.covers(Cost::of(len)) {
+                self.stage = Stage::Unexposed;
+                return Step::Request(Request::Wish(Cost::of(len)));
+            }
+        }
         if let Stage::Unpaid = self.stage {
             self.stage = match allowance.spend(Cost::of(len)) {
                 Spend::Paid => Stage::Paid,
@@ -129,7 +138,7 @@ impl Backlog {
                     self.lacks_credit = !send.synchronous;
                     Stage::Unexposed
                 }
-                Spend::Ask => return Step::Ask(Cost::of(len)),
+                Spend::Ask => return Step::Request(Request::Ask(Cost::of(len))),
                 Spend::Wait => return Step::Nothing,
             };
         }
@@ -155,13 +164,8 @@ impl Backlog {
             && matches!(self.stage, Stage::Paid | Stage::Begun { .. })
     }
 
-    /// A large message that goes in frames still waits for its receive, to be copied no third time.
     pub fn chosen(&mut self, in_frames: bool) {
-        self.stage = match in_frames {
-            true if self.queue[0].source.len() < LARGE => Stage::Unpaid,
-            true => Stage::Offer(None),
-            false => Stage::Unexposed,
-        };
+        self.stage = if in_frames { Stage::Unpaid } else { Stage::Unexposed };
     }
 
     pub fn exposed(&mut self, handle: Option<Handle>) {

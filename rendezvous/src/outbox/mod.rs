@@ -151,6 +151,11 @@ impl Outbox {
         may_go.then_some(self.params.link)
     }
 
+    /// Whether a long message of this length would go at once only with more credit.
+    pub fn lacks_credit(&self, len: usize) -> bool {
+        self.params.allowance.pays_for_long && !self.params.allowance.covers(Cost::of(len))
+    }
+
     #[inline(always)]
     pub fn pay(&mut self, len: usize) {
         self.params.allowance.pay(Cost::of(len));

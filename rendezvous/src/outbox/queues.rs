@@ -170,8 +170,8 @@ impl Queues {
             let want = match self.backlog.step(&mut params.allowance, params.eager_limit as usize) {
                 Step::Write(_) if self.backlog.must_wait() => break,
                 Step::Write(want) => want,
-                Step::Ask(need) => {
-                    self.tell(Control::Request(Request::Ask(need)));
+                Step::Request(request) => {
+                    self.tell(Control::Request(request));
                     continue;
                 }
                 Step::Choose(data, len, awaited) => {
@@ -259,8 +259,8 @@ impl Queues {
                     Step::Write(len)
                         if batch.push(len, |room| self.backlog.write(room, Store::Plain, done)) => {
                     }
-                    Step::Ask(need) => {
-                        self.controls.push_back(Control::Request(Request::Ask(need)).header());
+                    Step::Request(request) => {
+                        self.controls.push_back(Control::Request(request).header());
                         break;
                     }
                     _ => break,

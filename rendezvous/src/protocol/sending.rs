@@ -1,10 +1,13 @@
 //! Sends: at once or through a peer's queue, and what can be done with those that wait there.
 
-use tagwire_transports::{Header, LinkId, PeerId};
+use tagwire_transports::{Header, LARGE, LinkId, PeerId};
 
 use super::Protocol;
 use crate::channel::Status;
 use crate::{Completion, Send, wire};
+
+/// A shorter message is not worth a poll before it.
+const LONG: usize = 32 << 10;
 
 /// Why a message cannot go at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +53,15 @@ impl Protocol {
             Some((outbox, frames)) if !outbox.is_clear() => Refusal::Behind { frames },
             _ => Refusal::NotEager,
         }
+    }
+
+    /// Whether a message would be offered for want of credit, where it might otherwise go at once.
+    #[inline(always)]
+    pub fn is_offered_for_credit(&self, send: &Send) -> bool {
+        let len = send.source.len();
+        (LONG..LARGE).contains(&len)
+            && !send.awaited
+            && self.channels.get(send.peer).is_some_and(|it| it.outbox.lacks_credit(len))
     }
 
     /// Queues a message for the next flush.

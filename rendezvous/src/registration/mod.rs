@@ -14,5 +14,6 @@ mod monitor;
 mod watcher;
 
 pub use cache::Cache;
-pub use monitor::{Monitor, MonitorError, page_size};
+pub use monitor::{Monitor, MonitorError};
+pub use tagwire_transports::page_size;
 pub use watcher::{Change, ManualWatcher, Notifier, Watcher};

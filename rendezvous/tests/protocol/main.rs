@@ -24,7 +24,7 @@ fn damage(
     match random.u8(..9) {
         0 => return Vec::new(),
         1 => return vec![(header, payload); 2],
-        2 => header.kind = random.u8(..27),
+        2 => header.kind = random.u8(..28),
         3 => header.word = number(random) as u32,
         4 => header.bits = number(random),
         5 => payload.resize(random.usize(..len + 40), 0),
@@ -33,7 +33,7 @@ fn damage(
         7 if len > 0 => payload[len - 1 - random.usize(..len.min(8))] = random.u8(..),
         _ => {
             let (word, bits) = (number(random) as u32, number(random));
-            header = Header { kind: random.u8(..27), word, bits };
+            header = Header { kind: random.u8(..28), word, bits };
             payload = (0..[0, 8, 32, 200][random.usize(..4)]).map(|_| random.u8(..)).collect();
         }
     }
@@ -81,5 +81,29 @@ fn damaged_frames_cost_the_peer_and_nothing_else() {
     for percent in [2, 10, 100] {
         let objections = (0..2000).filter(|&seed| converse(seed, percent).1).count();
         assert!(objections > 500, "{objections} objections at {percent}%");
+    }
+}
+
+#[test]
+fn a_long_message_that_lacks_credit_is_offered_and_gets_some_for_the_next() {
+    // The first credit is a 128th of this, which is less than a message.
+    const LIMIT: usize = 256 << 10;
+    let random = &mut Rng::with_seed(1);
+    let [mut sender, mut receiver] = [(); 2].map(|()| Side::new(LIMIT, random));
+    (sender.mock.room, receiver.mock.room) = (Room::Own(u32::MAX), Room::Own(u32::MAX));
+    sender.mock.always_prefers_frames = true;
+    for has_credit in [false, true, true] {
+        sender.send_to(PEER, LONGEST, false);
+        sender.step(LIMIT);
+        assert_eq!(sender.protocol.pop_completion().is_some(), has_credit);
+        receiver.receive(LONGEST);
+        for _ in 0..10 {
+            sender.mock.sent.drain(..).for_each(|it| receiver.take(it));
+            receiver.step(LIMIT);
+            receiver.mock.sent.drain(..).for_each(|it| sender.take(it));
+            sender.step(LIMIT);
+        }
+        assert_eq!(sender.protocol.pop_completion().is_some(), !has_credit);
+        assert_eq!(receiver.protocol.pop_completion().map(|it| it.len), Some(LONGEST));
     }
 }

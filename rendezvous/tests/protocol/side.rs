@@ -26,6 +26,7 @@ pub enum Room {
 pub struct Mock {
     pub room: Room,
     pub tries: u32,
+    pub always_prefers_frames: bool,
     random: Rng,
     pub sent: VecDeque<(Header, Vec<u8>)>,
     exposed: usize,
@@ -65,6 +66,10 @@ impl Transport for Mock {
 
     fn send(&mut self, _: LinkId, _: Header, _: &[u8]) -> bool {
         false
+    }
+
+    fn prefers_frames(&mut self, _: LinkId, _: *const u8, _: usize, _: bool) -> bool {
+        self.always_prefers_frames || self.random.bool()
     }
 
     fn is_congested(&mut self, _: LinkId) -> bool {
@@ -139,6 +144,15 @@ impl Matcher for Queues {
         std::iter::empty::<(fn(PeerId, u64) -> bool, _)>()
     }
 
+    fn consume<R>(
+        &mut self,
+        _: PeerId,
+        _: u64,
+        fill: impl FnOnce(&mut Receive) -> Option<R>,
+    ) -> Option<Option<R>> {
+        Some(fill(self.posted.front_mut()?).inspect(|_| drop(self.posted.pop_front())))
+    }
+
     fn remove_oldest(&mut self, _: usize) {}
 
     fn is_retired(&mut self, _: u64) -> bool {
@@ -185,8 +199,16 @@ impl Side {
         let protocol =
             Protocol::new(Config { unexpected_limit, buffers_below: 0, coalesce: random.bool() });
         let (random, sent, fetches) = (random.fork(), VecDeque::new(), Vec::new());
-        let mock =
-            Mock { room: Room::Random, tries: 0, random, sent, exposed: 0, fetches, fault: None };
+        let mock = Mock {
+            room: Room::Random,
+            tries: 0,
+            always_prefers_frames: false,
+            random,
+            sent,
+            exposed: 0,
+            fetches,
+            fault: None,
+        };
         Self { protocol, mock, queues: Queues::default(), rooms: Vec::new(), lost: false }
     }
 

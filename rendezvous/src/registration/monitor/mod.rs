@@ -21,7 +21,6 @@ use tagwire_transports::shortage;
 
 use self::log::{Cursor, Log};
 use self::maps::Maps;
-pub use self::process::page_size;
 use self::process::{Instance, PerProcess};
 use self::refusals::Refusals;
 use self::uffd::Userfaultfd;

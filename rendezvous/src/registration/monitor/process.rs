@@ -7,11 +7,7 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::SeqCst};
 use std::{io, ptr, thread};
 
-/// The size of a page, the unit in which pinned memory is counted.
-pub fn page_size() -> usize {
-    // SAFETY: the call takes no pointer.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
-}
+use tagwire_transports::page_size;
 
 /// A value made once per process and never dropped. A forked child makes its own.
 pub struct PerProcess<T>(AtomicPtr<Slot<T>>);
