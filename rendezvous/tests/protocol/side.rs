@@ -150,7 +150,7 @@ impl Matcher for Queues {
         _: u64,
         fill: impl FnOnce(&mut Receive) -> Option<R>,
     ) -> Option<Option<R>> {
-        Some(fill(self.posted.front_mut()?).inspect(|_| drop(self.posted.pop_front())))
+        Some(fill(self.posted.front_mut()?).inspect(|_| _ = self.posted.pop_front()))
     }
 
     fn remove_oldest(&mut self, _: usize) {}

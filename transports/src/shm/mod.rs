@@ -334,7 +334,10 @@ impl Transport for Shm {
     #[inline(always)]
     fn send(&mut self, link: LinkId, header: Header, payload: &[u8]) -> bool {
         match self.links.outbound(link) {
-            Some(outbound) => outbound.send(header, payload, &mut self.inbox.reply_line),
+            Some(outbound) => {
+                outbound.send_short(header, payload, &mut self.inbox.reply_line)
+                    || outbound.send(header, payload)
+            }
             None => false,
         }
     }

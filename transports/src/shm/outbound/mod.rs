@@ -145,12 +145,11 @@ impl Outbound {
 
     /// Sends a payload in one frame, if it is short enough and there is room.
     #[inline(always)]
-    pub fn send(&mut self, header: Header, payload: &[u8], next: &mut ReplyLine) -> bool {
-        self.send_short(header, payload, next)
-            || self.send_any(header.kind, header.word, header.bits, payload)
+    pub fn send(&mut self, header: Header, payload: &[u8]) -> bool {
+        self.send_any(header.kind, header.word, header.bits, payload)
     }
 
-    /// The common case of `send`. In any other, it returns false having done nothing.
+    /// A quicker way for the common case of `send`. In any other, it returns false having done nothing.
     #[inline(always)]
     pub fn send_short(&mut self, header: Header, payload: &[u8], next: &mut ReplyLine) -> bool {
         match payload.len() {
