@@ -12,7 +12,9 @@ fn fast_senders_cannot_push_unexpected_payload_past_the_limit() {
     const EACH: usize = 500;
     let len = |id: usize| [3000, 20_000, 700][id % 3];
     let logs = ranks::run(5, |rank| {
-        let (endpoint, peers) = rank.connect(&[("unexpected-limit", "1M"), ("report", "on")]);
+        // What a helper thread allocates would not be measured.
+        let changes = [("unexpected-limit", "1M"), ("report", "on"), ("progress", "calls")];
+        let (endpoint, peers) = rank.connect(&changes);
         let world = endpoint.context(0);
         if rank.index > 0 {
             let send = |id| world.isend(peers[0], 1, data(id, len(id))).unwrap();

@@ -270,7 +270,13 @@ fn fetched_when_refused(refused: &[usize]) -> u64 {
             );
             seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
         }
-        let changes = [("transports", "shm"), ("single-copy", "on"), ("report", "on")];
+        // A message that was relayed through the ring would count too. An eager limit rules that out.
+        let changes = [
+            ("transports", "shm"),
+            ("single-copy", "on"),
+            ("eager-limit", "32K"),
+            ("report", "on"),
+        ];
         transfer(rank, &changes, &[16 << 20, 8, LARGE, LARGE + 1]);
     });
     reported(&logs[1], "fetched")[0]
