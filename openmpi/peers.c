@@ -3,19 +3,32 @@
 
 bool tw_has_peers;
 
+/* A job's ranks start MPI equally often. PMIx may still have a peer's address from an earlier time, so
+ * from the second time on they use a key that has the count. */
+static unsigned starts;
+static char later_key[32];
+
 int tw_publish_address(void) {
     const uint8_t *address;
     size_t len;
     int result;
     if (tagwire_address(tw_endpoint, &address, &len) != TAGWIRE_OK) return tw_report_failure();
     OPAL_MODEX_SEND(result, TW_MODEX_SCOPE, tw_component_version, address, len);
+    if (++starts > 1 && result == OPAL_SUCCESS) {
+        snprintf(later_key, sizeof later_key, "pml.tagwire.start.%u", starts);
+        OPAL_MODEX_SEND_STRING(result, TW_MODEX_SCOPE, later_key, address, len);
+    }
     return result;
 }
 
 uint8_t *tw_published_address(const opal_process_name_t *name, size_t *len) {
     uint8_t *address = NULL;
     int result;
-    OPAL_MODEX_RECV(result, tw_component_version, name, (void **)&address, len);
+    if (starts > 1 && name->jobid == OMPI_PROC_MY_NAME->jobid) {
+        OPAL_MODEX_RECV_STRING(result, later_key, name, (void **)&address, len);
+    } else {
+        OPAL_MODEX_RECV(result, tw_component_version, name, (void **)&address, len);
+    }
     return result == OPAL_SUCCESS ? address : NULL;
 }
 

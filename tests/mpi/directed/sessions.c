@@ -1,8 +1,11 @@
 /* MPI 4's sessions, beside MPI_Init or with none. */
 #include "check.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #if MPI_VERSION >= 4 || OPEN_MPI_5
 
@@ -101,10 +104,23 @@ static void use_window_and_nonblocking_collective(MPI_Comm on) {
 }
 
 /* MPI ends altogether between the rounds. */
+static void give_up(int number) {
+    static const char line[] = "stuck in MPI_Session_init\n";
+    _exit(write(STDERR_FILENO, line, sizeof line - 1) ? number : 1);
+}
+
+/* PMIx is kept open between the sessions, as another library may keep it, with their old addresses. */
 void run_sessions_alone(void) {
+    void *program = dlopen(NULL, RTLD_NOW);
+    int (*hold)(void *, void *, size_t) = dlsym(program, "PMIx_Init");
+    int (*let_go)(void *, size_t) = dlsym(program, "PMIx_Finalize");
     for (int round = 0; round < 3; round++) {
         MPI_Group world;
+        signal(SIGALRM, give_up);
+        alarm(15);
         MPI_Session session = begin("MPI_THREAD_SINGLE", &world);
+        alarm(0);
+        if (round == 0) CHECK(hold && let_go && hold(NULL, NULL, 0) == 0);
         MPI_Comm all = from_group(world, "outer");
         exchange_with_all(all, SMALL);
         use_window_and_nonblocking_collective(all);
@@ -114,6 +130,7 @@ void run_sessions_alone(void) {
         MPI_Group_free(&world);
         MPI_Session_finalize(&session);
     }
+    let_go(NULL, 0);
     if (rank == 0) fprintf(stderr, "passed sessions-alone\n");
 }
 

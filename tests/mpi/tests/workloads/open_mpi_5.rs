@@ -44,10 +44,16 @@ fn sessions_work_beside_mpi_init() {
     is_carried(job(Layer::Tagwire, 3), &["sessions"]);
 }
 
-/// With any PML, osc/ucx crashes when MPI has been started for a second time.
+/// When MPI is started for a second time, with any PML, osc/ucx crashes, and about one job in thirty
+/// stays in PMIx's fence. Such a job is run again.
 #[test]
 fn sessions_work_alone_and_one_after_another() {
-    is_carried(job(Layer::Tagwire, 3).mca("osc", "^ucx"), &["sessions-alone"]);
+    let program = [Mpi::OpenMpi5.directed_program(), "sessions-alone"];
+    let run = |_| job(Layer::Tagwire, 3).mca("osc", "^ucx").run_to_any_end(&program);
+    let ended = (0..5).map(run).find(|it| !it.log.contains("stuck in MPI_Session_init"));
+    let ended = ended.expect("a job gets past MPI_Session_init");
+    assert!(ended.stderr(0).contains("passed sessions-alone\n"), "{}", ended.log);
+    ended.traffic(0).assert_at_least(Traffic::each_way(1, 1));
 }
 
 #[test]
